@@ -1,0 +1,45 @@
+"""What an operator can be told about."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class AlertKind(StrEnum):
+    WORK_LATE = "work_late"
+    BUDGET_REACHED = "budget_reached"
+    CREDIT_LOW = "credit_low"
+    LAUNCHES_FAILING = "launches_failing"
+    LAUNCHES_IN_DOUBT = "launches_in_doubt"
+    WORKER_SICK = "worker_sick"
+    WORKER_UNMATCHED = "worker_unmatched"
+    INSTANCE_STOPPED = "instance_stopped"
+    PRICE_ROSE = "price_rose"
+    ROLLOUT_HALTED = "rollout_halted"
+    VAST_UNREACHABLE = "vast_unreachable"
+    DEMAND_UNREACHABLE = "demand_unreachable"
+    MODEL_UNREACHABLE = "model_unreachable"
+    DESTROY_FAILING = "destroy_failing"
+    SEARCH_QUOTA = "search_quota"
+    CHARGES_DIFFER = "charges_differ"
+    INSTANCE_FOUND = "instance_found"
+    TRIAL_ENDED = "trial_ended"
+    APPROVAL_WAITING = "approval_waiting"
+    AGENT_NOT_RUNNING = "agent_not_running"
+    HOLD_OVERRULED = "hold_overruled"
+    FROM_MODEL = "from_model"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Concern:
+    """A condition that holds now. Its alert stays open for as long as it does."""
+
+    kind: AlertKind
+    text: str
+    severity: Severity = Severity.WARNING
+    subject: str = ""  # tells apart alerts of one kind: a worker's label, say

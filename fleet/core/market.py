@@ -1,0 +1,95 @@
+"""What vast.ai sells and what it says about a rented instance, in our units."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+# A search every ten minutes, all day, stays inside vast.ai's 20,000 rows a day.
+SEARCH_ROWS = 100
+QUOTE_LIFETIME = timedelta(minutes=10)
+RAM_TIERS_GB = (512, 384, 256, 128, 64, 0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Host:
+    """The share of one machine that an offer covers."""
+
+    machine_id: int
+    host_id: int = 0
+    gpu_name: str = ""
+    num_gpus: int = 1
+    gpu_ids: tuple[int, ...] = ()
+    gpu_ram_gb: float = 0.0
+    cpu_ram_gb: float = 0.0
+    cpu_cores: float = 0.0
+    cuda: float = 0.0
+    verified: bool = False
+    reliability: float = 0.0
+    country: str = ""  # two upper-case letters, or empty when unknown
+    location: str = ""
+    download_mbps: float = 0.0
+
+    @property
+    def hardware_class(self) -> str:
+        """GPU model and RAM per GPU: RAM alone moves a prover's rate fourfold."""
+        # A "256 GB" machine reports a little less.
+        ram = self.cpu_ram_gb / max(self.num_gpus, 1) * 1.07
+        return f"{self.gpu_name} / {next(tier for tier in RAM_TIERS_GB if ram >= tier)}+ GB"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Price:
+    gpu_per_hour: float  # for all of the offer's GPUs
+    disk_per_hour: float = 0.0  # for the disk size that we ask for
+    download_per_gb: float = 0.0
+
+    @property
+    def per_hour(self) -> float:
+        return self.gpu_per_hour + self.disk_per_hour
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quote:
+    """An offer, as a search returned it."""
+
+    id: int
+    host: Host
+    price: Price
+    disk_gb: float = 0.0  # room available
+    ends_at: datetime | None = None
+
+
+class RentalStatus(StrEnum):
+    LOADING = "loading"  # provisioning, or pulling the image
+    RUNNING = "running"
+    STOPPED = "stopped"  # halted on purpose: only the disk bills
+    EXITED = "exited"  # halted although it should run
+    OFFLINE = "offline"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rental:
+    """An instance as vast.ai lists it, without the secrets that its row holds."""
+
+    id: int
+    label: str = ""
+    status: RentalStatus = RentalStatus.UNKNOWN
+    status_message: str = ""
+    host: Host | None = None  # None where an odd row didn't say
+    price: Price | None = None
+    started_at: datetime | None = None
+    ends_at: datetime | None = None
+    ssh_host: str = ""
+    ssh_port: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Charge:
+    """What vast.ai has billed for one instance over a period."""
+
+    instance_id: int
+    label: str
+    start: datetime
+    end: datetime
+    usd: float

@@ -1,0 +1,75 @@
+"""The operator's limits and standing rules, as plain values."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    APPROVE = "approve"
+    AUTO = "auto"
+    PAUSED = "paused"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PolicyValues:
+    """The fields of Policy that decisions read, under the same names. The defaults are Policy's."""
+
+    mode: Mode = Mode.AUTO
+    max_usd_per_hour: float = 15.0
+    max_usd_per_day: float = 250.0
+    max_usd_per_month: float | None = None
+    max_usd_per_job: float | None = None
+    max_offer_usd_per_hour: float = 2.0
+    min_instances: int = 0
+    max_instances: int = 30
+    max_launches_per_run: int = 5
+    max_blind_minutes: int = 180
+
+    max_wait_minutes: int = 120
+    max_drain_minutes: int = 30
+    expected_jobs_per_hour: float = 60.0
+    min_benchmark_jobs_per_hour: float | None = None  # per GPU
+
+    disk_gb: int = 150
+    download_gb: float = 80.0
+    warmup_minutes: int = 30  # from the end of the download to the first job
+    worker_version: str = ""
+
+    min_ram_gb: float = 240.0
+    min_vram_gb: float = 12.5
+    min_cpu_cores: float = 25.0
+    min_download_mbps: float = 100.0
+    min_cuda: float = 13.0
+    min_reliability: float = 0.9
+    verified_only: bool = True
+    gpu_names: tuple[str, ...] = ()  # empty allows any
+
+
+class RuleKind(StrEnum):
+    AVOID = "avoid"
+    CAP = "cap"
+    FLOOR = "floor"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuleTerms:
+    """A rule that binds now or later. Exactly one subject is set."""
+
+    id: int = 0
+    kind: RuleKind
+    starts_at: datetime
+    ends_at: datetime | None = None
+    confirmed: bool = True  # only an avoid rule binds unconfirmed, and it yields when work would be late
+
+    country: str = ""  # avoid
+    gpu_name: str = ""  # avoid
+    machine_id: int | None = None  # avoid
+    host_id: int | None = None  # avoid
+    usd_per_hour: float | None = None  # cap
+    instances: int | None = None  # cap or floor
+    jobs_per_hour: float | None = None  # floor
+
+    def binds(self, at: datetime) -> bool:
+        return self.starts_at <= at and (self.ends_at is None or at < self.ends_at)

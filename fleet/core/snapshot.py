@@ -1,0 +1,77 @@
+"""Everything that a decision may read: running totals, never history."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from fleet.core.demand import Demand
+from fleet.core.health import LaunchHealth, Rollout
+from fleet.core.market import Quote, Rental
+from fleet.core.policy import PolicyValues, RuleTerms
+from fleet.core.records import Ban, TrackRecord
+from fleet.core.spend import Cost, Spend
+from fleet.core.steps import Step
+from fleet.core.trend import Trend
+from fleet.core.worker import Worker
+
+STALE_AFTER = timedelta(minutes=10)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    policy: PolicyValues = field(default_factory=PolicyValues)
+    label_prefix: str = "fw-"  # marks the instances of this installation
+    rules: tuple[RuleTerms, ...] = ()
+    workers: tuple[Worker, ...] = ()  # ours and adopted, not gone, in the order of their requests
+    proposals: tuple[Step, ...] = ()  # waiting for a click
+    extra_launches: int = 0  # the model's launches past the plan in the last 24 hours
+
+    # Production loads only the machines behind `workers` and `quotes`, and the banned ones.
+    machines: Mapping[int, TrackRecord] = field(default_factory=dict)
+    classes: Mapping[str, TrackRecord] = field(default_factory=dict)
+    bans: Mapping[int, Ban] = field(default_factory=dict)
+
+    quotes: tuple[Quote, ...] = ()
+    quoted_at: datetime | None = None
+    listed_at: datetime | None = None  # the last complete listing
+    demand: Demand | None = None  # None when the last read failed
+    demand_at: datetime | None = None  # the last good read
+    credit: float | None = None
+
+    trend: Trend = field(default_factory=Trend)
+    spend: Spend = field(default_factory=Spend)
+    health: LaunchHealth = field(default_factory=LaunchHealth)
+    rollout: Rollout | None = None
+
+    def worker(self, label: str) -> Worker | None:
+        return next((worker for worker in self.workers if worker.label == label), None)
+
+    def known_demand(self, now: datetime) -> Demand | None:
+        return self.demand if _fresh(self.demand_at, now) else None
+
+    def fleet_is_known(self, now: datetime) -> bool:
+        return _fresh(self.listed_at, now)
+
+
+def _fresh(at: datetime | None, now: datetime) -> bool:
+    return at is not None and abs(now - at) <= STALE_AFTER
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reading:
+    """What one watch learned from outside. None is a read that failed."""
+
+    started_at: datetime
+    rentals: tuple[Rental, ...] | None  # the whole account, other people's instances included
+    demand: Demand | None
+    credit: float | None = None
+    vanished: frozenset[int] = frozenset()  # ids that vast.ai, asked one by one, says are gone
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Update:
+    """The next snapshot, and the history made on the way to it."""
+
+    snapshot: Snapshot
+    gone: tuple[Worker, ...] = ()  # final records, no longer in the snapshot
+    costs: tuple[Cost, ...] = ()

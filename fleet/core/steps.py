@@ -1,0 +1,52 @@
+"""The one form in which planner, model, watch and people ask for a change to the fleet."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fleet.core.market import Quote
+from fleet.core.worker import Purpose
+
+
+class StepKind(StrEnum):
+    LAUNCH = "launch"
+    RELEASE = "release"  # starts the drain; the watch destroys the instance when it ends
+    RESUME = "resume"
+    DESTROY = "destroy"
+    STOP = "stop"
+    START = "start"
+
+
+class ActorKind(StrEnum):
+    PLANNER = "planner"  # also a plan that the model accepted
+    MODEL = "model"
+    WATCH = "watch"
+    PERSON = "person"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    kind: StepKind
+    reason: str
+    quote: Quote | None = None  # for a launch
+    label: str = ""  # the worker, for every other kind
+    purpose: Purpose = Purpose.WORK
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    steps: tuple[Step, ...]
+    reason: str  # a sentence with numbers, also when there is nothing to do
+
+
+class Disposition(StrEnum):
+    REFUSE = "refuse"
+    OBSERVE = "observe"
+    PROPOSE = "propose"
+    SEND = "send"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    disposition: Disposition
+    step: Step  # as admitted: the guard marks a launch past the plan as extra
+    refusal: str = ""  # names the limit and the room left
