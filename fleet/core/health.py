@@ -1,7 +1,35 @@
-"""Whether launches work, and how far a change of worker version has come."""
+"""Whether launches work. Three failures in a row point at us, not at three hosts."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from fleet.core.market import Host, Quote
+
+if TYPE_CHECKING:
+    from fleet.core.snapshot import Snapshot
+
+FAILURES_TO_HALT = 3
+FIRST_PROBE_AFTER = timedelta(minutes=30)
+LONGEST_PROBE_INTERVAL = timedelta(hours=8)
+# Hosts that failed longer ago may be probed again, or a small market would run out of untried ones.
+FAILURES_REMEMBERED = 20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    """A launch that has failed, or whose outcome is still open."""
+
+    label: str
+    machine_id: int
+    owner: int
+    hardware_class: str = ""
+    version: str = ""
+    failed: bool = False
+    blamed: bool = False  # its machine was banned and its records charged for the failure
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -9,6 +37,11 @@ class LaunchHealth:
     """It is stored as JSON, so every field has a default."""
 
     halted_at: datetime | None = None
+    attempts: tuple[Attempt, ...] = ()  # in launch order, since the latest launch that worked
+    proven_version: str | None = None
+    failed_version: str = ""
+    failed_probes: int = 0
+    next_probe_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,3 +49,94 @@ class Rollout:
     version: str
     started_at: datetime
     halted: str = ""  # why, once a new worker has failed
+    passed: int = 0  # new workers that have proved themselves
+    keep_old: int | None = None  # old workers beyond this number have been replaced
+    old_at_launch: int | None = None  # how many there were when the replacement under way was rented
+
+
+def owner(host: Host) -> int:
+    """Who runs the machine. Where vast.ai doesn't say, each machine stands for itself."""
+    return host.host_id or -host.machine_id
+
+
+def launches_allowed(snapshot: Snapshot, now: datetime) -> int | None:
+    """None when launching is free, 1 when a probe is due, otherwise 0."""
+    health, version = snapshot.health, snapshot.policy.worker_version
+    if health.halted_at is None:
+        return 0 if _awaits_verdict(health, version) else None
+    if any(worker.version == version and worker.unproven for worker in snapshot.workers):
+        return 0
+    if version != health.failed_version or health.next_probe_at is None:
+        return 1
+    wait = health.next_probe_at - now
+    # A wait longer than any that we set means that the clock was put back.
+    return 0 if timedelta(0) < wait <= LONGEST_PROBE_INTERVAL else 1
+
+
+def halt_reason(snapshot: Snapshot, now: datetime) -> str:
+    """Why `launches_allowed` is 0, or "" when it isn't."""
+    health = snapshot.health
+    if launches_allowed(snapshot, now) != 0:
+        return ""
+    if health.halted_at is None:
+        return "The latest launches are failing, so new ones wait until those under way show whether the fault is ours."
+    halted = f"Launching is halted, because {FAILURES_TO_HALT} launches in a row failed on different hosts."
+    if health.next_probe_at and health.next_probe_at > now:
+        return f"{halted} The next probe is due at {health.next_probe_at:%d %b %H:%M} UTC."
+    return f"{halted} A launch that will test it again is under way."
+
+
+def probe_exclusion(snapshot: Snapshot, quote: Quote) -> str:
+    health = snapshot.health
+    if health.halted_at and any(attempt.owner == owner(quote.host) for attempt in health.attempts):
+        return "a probe needs a host that hasn't been tried"
+    return ""
+
+
+def after_success(health: LaunchHealth, label: str, version: str) -> LaunchHealth:
+    """A launch that works clears every launch before it of being our fault."""
+    labels = [attempt.label for attempt in health.attempts]
+    if label not in labels:
+        return health
+    later = health.attempts[labels.index(label) + 1 :]
+    if health.halted_at and streak(later):
+        return replace(health, attempts=later)
+    return LaunchHealth(attempts=later, proven_version=version)
+
+
+def after_failure(health: LaunchHealth, label: str, now: datetime, *, probe: bool) -> LaunchHealth:
+    failure = next((attempt for attempt in health.attempts if attempt.label == label), None)
+    if failure is None:
+        return health
+    failed = replace(failure, failed=True, blamed=health.halted_at is None)
+    attempts = _bounded(tuple(failed if attempt is failure else attempt for attempt in health.attempts))
+    health = replace(health, attempts=attempts)
+    if health.halted_at is None and streak(attempts):
+        return _next_probe(replace(health, halted_at=now), failure.version, 0, now)
+    if health.halted_at and probe:
+        failed_probes = health.failed_probes + 1 if failure.version == health.failed_version else 0
+        return _next_probe(health, failure.version, failed_probes, now)
+    return health
+
+
+def streak(attempts: tuple[Attempt, ...]) -> bool:
+    runs = (run for failed, run in groupby(attempts, lambda attempt: attempt.failed) if failed)
+    return any(len({attempt.owner for attempt in run}) >= FAILURES_TO_HALT for run in runs)
+
+
+def _next_probe(health: LaunchHealth, version: str, failed_probes: int, now: datetime) -> LaunchHealth:
+    interval = min(FIRST_PROBE_AFTER * 2 ** min(failed_probes, 10), LONGEST_PROBE_INTERVAL)
+    return replace(health, failed_version=version, failed_probes=failed_probes, next_probe_at=now + interval)
+
+
+def _bounded(attempts: tuple[Attempt, ...]) -> tuple[Attempt, ...]:
+    forgotten = [attempt for attempt in attempts if attempt.failed][:-FAILURES_REMEMBERED]
+    return tuple(attempt for attempt in attempts if attempt not in forgotten)
+
+
+def _awaits_verdict(health: LaunchHealth, version: str) -> bool:
+    """Replacing each failure at once would buy a second round of a broken image before the first is known."""
+    attempts = [attempt for attempt in health.attempts if attempt.version == version]
+    failures = sum(attempt.failed for attempt in attempts)
+    suspicious = failures >= (FAILURES_TO_HALT - 1 if version == health.proven_version else 1)
+    return suspicious and FAILURES_TO_HALT <= len(attempts) > failures

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from fleet.core.demand import Demand
 from fleet.core.health import LaunchHealth, Rollout
 from fleet.core.market import Quote, Rental
+from fleet.core.notes import WatchNotes
 from fleet.core.policy import PolicyValues, RuleTerms
 from fleet.core.records import Ban, TrackRecord
 from fleet.core.spend import Cost, Spend
@@ -42,6 +43,7 @@ class Snapshot:
     spend: Spend = field(default_factory=Spend)
     health: LaunchHealth = field(default_factory=LaunchHealth)
     rollout: Rollout | None = None
+    notes: WatchNotes = field(default_factory=WatchNotes)
 
     def worker(self, label: str) -> Worker | None:
         return next((worker for worker in self.workers if worker.label == label), None)

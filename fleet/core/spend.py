@@ -1,7 +1,14 @@
 """Running totals of money spent."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from fleet.core.market import Charge
+
+SLOT_SECONDS = 900
+# A slot counts in full until all of it is a day old, so the rolling day errs high.
+SLOTS = 24 * 3600 // SLOT_SECONDS + 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -11,7 +18,7 @@ class Cost:
     label: str
     at: datetime
     working: float = 0.0
-    booting: float = 0.0
+    booting: float = 0.0  # negative when today's boot of a worker that never worked moves to `failed`
     idle: float = 0.0
     failed: float = 0.0
     disk: float = 0.0
@@ -26,3 +33,99 @@ class Cost:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Spend:
     """It is stored as JSON, so every field has a default."""
+
+    slots: tuple[float, ...] = ()  # dollars in each quarter of an hour, oldest first
+    last_slot: int = 0  # the newest one's number, counted from the epoch
+    months: tuple[tuple[str, float], ...] = ()  # the latest three, in case the clock is put back
+    charged_until: datetime | None = None  # vast.ai's charges already cover the time before this
+
+
+def spent_today(spend: Spend, now: datetime) -> float:
+    """Over the last 24 hours."""
+    return sum(_window(spend, now))
+
+
+def spent_this_month(spend: Spend, now: datetime) -> float:
+    """Over the calendar month, in UTC."""
+    return dict(spend.months).get(_month(now), 0.0)
+
+
+def month_start(now: datetime) -> datetime:
+    return now.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+
+
+def month_end(now: datetime) -> datetime:
+    return month_start(month_start(now) + timedelta(days=32))
+
+
+def expiries(spend: Spend, now: datetime) -> Iterator[tuple[float, float]]:
+    """For each slot of the rolling day: the hours until it leaves that day, and its dollars."""
+    first = 1 - now.timestamp() % SLOT_SECONDS / SLOT_SECONDS
+    return (((first + index) * SLOT_SECONDS / 3600, usd) for index, usd in enumerate(_window(spend, now)))
+
+
+def with_spent(spend: Spend, usd: float, since: datetime, now: datetime) -> Spend:
+    """Adds dollars that were spent evenly from `since` until now."""
+    if spend.charged_until and since < spend.charged_until <= now:
+        usd *= _share(since, now, spend.charged_until, now)
+        since = spend.charged_until
+    slots = _window(spend, now)
+    _spread(slots, usd, since, now, now)
+    month = spent_this_month(spend, now) + usd * _share(since, now, month_start(now), now)
+    return _stored(spend, slots, month, now)
+
+
+def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Iterable[Charge], now: datetime) -> Spend:
+    """Raises the totals to what vast.ai has billed, as after a restore. It never lowers them."""
+    billed = [0.0] * SLOTS
+    for charge in day_charges:
+        end = min(charge.end, now)
+        _spread(billed, charge.usd, min(charge.start, end), end, now)
+    slots = _window(spend, now)
+    shortfall = sum(billed) - sum(slots)
+    if shortfall > 0:
+        gaps = [max(theirs - ours, 0.0) for theirs, ours in zip(billed, slots, strict=True)]
+        scale = shortfall / sum(gaps)
+        slots = [ours + gap * scale for ours, gap in zip(slots, gaps, strict=True)]
+    month = max(spent_this_month(spend, now), sum(charge.usd for charge in month_charges))
+    return replace(_stored(spend, slots, month, now), charged_until=now)
+
+
+def _stored(spend: Spend, slots: list[float], month_usd: float, now: datetime) -> Spend:
+    month = _month(now)
+    others = [entry for entry in spend.months if entry[0] != month][-2:]
+    return Spend(
+        slots=tuple(slots),
+        last_slot=_slot(now),
+        months=(*others, (month, month_usd)),
+        charged_until=spend.charged_until,
+    )
+
+
+def _window(spend: Spend, now: datetime) -> list[float]:
+    """The slots of the day that ends now. When the clock is put back, the whole day moves with it."""
+    passed = min(max(_slot(now) - spend.last_slot, 0), SLOTS)
+    kept = spend.slots[passed:]
+    return [*kept, *[0.0] * (SLOTS - len(kept))]
+
+
+def _spread(slots: list[float], usd: float, start: datetime, end: datetime, now: datetime) -> None:
+    oldest = _slot(now) - SLOTS + 1
+    begins, ends = start.timestamp(), end.timestamp()
+    for slot in range(max(_slot(min(start, end)), oldest), _slot(end) + 1):
+        overlap = min(ends, (slot + 1) * SLOT_SECONDS) - max(begins, slot * SLOT_SECONDS)
+        slots[slot - oldest] += usd * overlap / (ends - begins) if ends > begins else usd
+
+
+def _share(start: datetime, end: datetime, period_start: datetime, period_end: datetime) -> float:
+    if end <= start:
+        return 1.0
+    return (min(end, period_end) - max(start, period_start)) / (end - start)
+
+
+def _slot(at: datetime) -> int:
+    return int(at.timestamp() // SLOT_SECONDS)
+
+
+def _month(at: datetime) -> str:
+    return f"{at.year}-{at.month:02}"

@@ -18,6 +18,7 @@ class Phase(StrEnum):
 
 
 BOOTING = frozenset({Phase.REQUESTED, Phase.LOADING, Phase.WARMING})
+ACTIVE = BOOTING | {Phase.WORKING}
 
 
 class Purpose(StrEnum):
@@ -25,7 +26,15 @@ class Purpose(StrEnum):
     EXTRA = "extra"  # the model's launch past the plan
     PROBE = "probe"  # tests whether launches work again
     CANARY = "canary"  # the first of a new worker version
+    REPLACEMENT = "replacement"  # takes over from an old worker once the canary has passed
     TRIAL = "trial"  # a person's "try one worker"
+
+
+class Launch(StrEnum):
+    NEW = "new"  # no watch has seen it yet
+    OPEN = "open"
+    WORKED = "worked"
+    FAILED = "failed"
 
 
 class Fault(StrEnum):
@@ -52,10 +61,43 @@ class CheckIn:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Output:
+    """What the queue's counters, or the worker's own, have shown so far."""
+
+    source: str = ""  # "queue" or "check_in"; empty until one of them has counted its jobs
+    completed: int = 0  # the counters as last read
+    failed: int = 0
+    listed: bool = False  # the queue has named it at least once
+    cordoned: bool = False
+    busy: bool = False  # at the last reading it had work, and more was waiting
+    stalled_minutes: float = 0.0  # since its last job, counting only time when it should have worked
+    # Both pairs are halved as they grow, so that a worker that turns bad can't live off its past.
+    recent_done: float = 0.0
+    recent_failed: float = 0.0
+    recent_busy_hours: float = 0.0
+    recent_busy_jobs: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Tally:
     """Running state that only the watch's rules read. It is stored as JSON, so every field has a default."""
 
     accrued_until: datetime | None = None
+    agreed_per_hour: float | None = None  # the price at which it was rented
+    download_due: bool = False  # its download is still to be booked
+    booting_usd: float = 0.0  # booked as booting today; moved to "failed" if it never works
+
+    absences: int = 0  # complete listings that lacked a perhaps-rented instance
+    absent_since: datetime | None = None
+    status_minutes: float = 0.0  # how long it has been seen in its present status
+    excused_minutes: float = 0.0  # time in this phase that doesn't count against its deadline
+    output: Output = Output()
+
+    name_unknown: bool = False  # adopted under a name that the queue hasn't confirmed
+    launch: Launch | None = None  # None for an instance whose start we didn't follow
+    judged: bool = False  # its fault has gone into the records
+    drained: bool = False  # seen to hold no work since its release
+    condemned: bool = False  # a destroy has been sent
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,3 +128,31 @@ class Worker:
     fault: Fault | None = None
     check_in: CheckIn | None = None
     tally: Tally = field(default_factory=Tally)
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.instance_id is None
+
+    @property
+    def unmatched(self) -> bool:
+        """Adopted, but nobody can tell what it works on. Only a person may release it."""
+        return self.adopted and (not self.name or self.tally.name_unknown)
+
+    @property
+    def unproven(self) -> bool:
+        """We launched it, and are waiting to see whether that worked."""
+        return self.tally.launch in (Launch.NEW, Launch.OPEN) and self.phase in ACTIVE
+
+    @property
+    def on_trial(self) -> bool:
+        """A person's trial that hasn't reached its first job or a fault."""
+        return self.purpose is Purpose.TRIAL and self.unproven
+
+    @property
+    def resumable(self) -> bool:
+        return self.phase is Phase.DRAINING and self.fault is None and not self.tally.condemned
+
+    @property
+    def title(self) -> str:
+        """How sentences name it."""
+        return f"Launch {self.label}" if self.instance_id is None else f"Instance {self.instance_id}"

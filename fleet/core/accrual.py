@@ -1,0 +1,137 @@
+"""What each worker has cost. Where the bill is uncertain, the estimate errs high."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from fleet.core.market import Host, RentalStatus
+from fleet.core.records import TrackRecord
+from fleet.core.snapshot import STALE_AFTER, Snapshot
+from fleet.core.spend import Cost, with_spent
+from fleet.core.worker import BOOTING, Launch, Phase, Worker
+
+_GPU_IS_FREE = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.OFFLINE})
+
+
+@dataclass(slots=True)
+class _Earned:
+    usd: float = 0.0
+    jobs: int = 0
+    busy_gpu_hours: float = 0.0
+    busy_jobs: int = 0
+
+
+class Books:
+    """Collects one watch's costs, so that the totals and each record are rewritten only once."""
+
+    def __init__(self, snapshot: Snapshot, now: datetime) -> None:
+        self.now = now
+        self.download_gb = snapshot.policy.download_gb
+        self.costs: list[Cost] = []
+        self._usd_since: defaultdict[datetime, float] = defaultdict(float)
+        self._machines: defaultdict[int, _Earned] = defaultdict(_Earned)
+        self._classes: defaultdict[str, _Earned] = defaultdict(_Earned)
+
+    def enter(self, host: Host, cost: Cost, since: datetime, busy_hours: float = 0.0) -> None:
+        usd = cost.usd
+        if not (usd or cost.jobs or cost.failed or busy_hours):
+            return
+        self.costs.append(cost)
+        self._usd_since[since] += usd - cost.traffic
+        self._usd_since[self.now] += cost.traffic
+        for earned in (self._machines[host.machine_id], self._classes[host.hardware_class]):
+            earned.usd += usd
+            earned.jobs += cost.jobs
+            if busy_hours:
+                earned.busy_gpu_hours += busy_hours * host.num_gpus
+                earned.busy_jobs += cost.jobs
+
+    def closed(self, snapshot: Snapshot) -> Snapshot:
+        spend = snapshot.spend
+        for since, usd in self._usd_since.items():
+            if usd:
+                spend = with_spent(spend, usd, since, self.now)
+        machines = {key: _plus(snapshot.machines.get(key), earned) for key, earned in self._machines.items()}
+        classes = {key: _plus(snapshot.classes.get(key), earned) for key, earned in self._classes.items()}
+        return replace(
+            snapshot, spend=spend, machines={**snapshot.machines, **machines}, classes={**snapshot.classes, **classes}
+        )
+
+
+def _plus(record: TrackRecord | None, earned: _Earned) -> TrackRecord:
+    record = record or TrackRecord()
+    return replace(
+        record,
+        spent_usd=record.spent_usd + earned.usd,
+        jobs=record.jobs + earned.jobs,
+        busy_gpu_hours=record.busy_gpu_hours + earned.busy_gpu_hours,
+        busy_jobs=record.busy_jobs + earned.busy_jobs,
+    )
+
+
+def hourly_usd(worker: Worker) -> float:
+    """What it costs, or will once it has booted."""
+    return worker.price.disk_per_hour if worker.phase is Phase.STOPPED else worker.price.per_hour
+
+
+def unbooked_usd(worker: Worker, download_gb: float, now: datetime) -> float:
+    """What it may have cost, or soon will, beyond what has been accrued."""
+    hours = max((now - accrued_until(worker)).total_seconds(), 0.0) / 3600
+    download = download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
+    return hours * hourly_usd(worker) + download
+
+
+def accrued_until(worker: Worker) -> datetime:
+    return worker.tally.accrued_until or worker.requested_at
+
+
+def span(worker: Worker, now: datetime) -> tuple[datetime, datetime]:
+    """The period to accrue. Servers' clocks differ a little; a bigger step back starts the count afresh."""
+    since = accrued_until(worker)
+    if since <= now:
+        return since, now
+    return (since, since) if since - now <= STALE_AFTER else (now, now)
+
+
+def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, traffic: float, now: datetime) -> Cost:
+    """The cost of `hours` that began as `worker` and ended in `status`, which is None when unknown."""
+    if status is None:
+        free = worker.phase is Phase.STOPPED and worker.status is not RentalStatus.RUNNING
+    else:
+        free = status in _GPU_IS_FREE and (worker.status is None or worker.status in _GPU_IS_FREE)
+    gpu = 0.0 if free else hours * worker.price.gpu_per_hour
+    disk = hours * worker.price.disk_per_hour
+    label = worker.label
+    if jobs:
+        return Cost(label=label, at=now, working=gpu, disk=disk, traffic=traffic, jobs=jobs)
+    if worker.fault or worker.status is RentalStatus.EXITED:
+        return Cost(label=label, at=now, failed=gpu, disk=disk, traffic=traffic)
+    if worker.phase in BOOTING or worker.ready_at is None:
+        return Cost(label=label, at=now, booting=gpu, disk=disk, traffic=traffic)
+    if worker.running == 0:
+        return Cost(label=label, at=now, idle=gpu, disk=disk, traffic=traffic)
+    return Cost(label=label, at=now, working=gpu, disk=disk, traffic=traffic)
+
+
+def booting_today(worker: Worker, now: datetime) -> float:
+    return worker.tally.booting_usd if accrued_until(worker).date() == now.date() else 0.0
+
+
+def download_usd(worker: Worker, books: Books) -> float:
+    """It is booked when it is surely over, so it never leaves our rolling day before it leaves vast.ai's."""
+    return books.download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
+
+
+def settle(worker: Worker, books: Books) -> Worker:
+    """The last accrual. A launch that rented nothing costs nothing."""
+    if worker.in_doubt:
+        return worker
+    since, until = span(worker, books.now)
+    hours = (until - since).total_seconds() / 3600
+    last = cost(worker, None, hours, 0, download_usd(worker, books), books.now)
+    if worker.tally.launch is Launch.FAILED:
+        wasted = booting_today(worker, books.now)
+        last = replace(last, booting=last.booting - wasted, failed=last.failed + wasted)
+    books.enter(worker.host, last, since)
+    tally = replace(worker.tally, accrued_until=until, download_due=False, booting_usd=0.0)
+    return replace(worker, spent_usd=worker.spent_usd + last.usd, tally=tally)

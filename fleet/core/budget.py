@@ -1,0 +1,113 @@
+"""Whether a fleet can be paid for over the coming hours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fleet.core.accrual import hourly_usd, unbooked_usd
+from fleet.core.lifecycle import deadline
+from fleet.core.notes import Limit, Strain
+from fleet.core.policy import PolicyValues
+from fleet.core.rules import hourly_ceiling
+from fleet.core.snapshot import Snapshot
+from fleet.core.spend import expiries, month_end, spent_this_month, spent_today
+from fleet.core.worker import Phase, Worker
+
+# Launches stop short of where shedding starts, and shedding short of the limit, which leaves room for what
+# can't be foreseen: uploads, a price rise, an instance that turns up late.
+LAUNCH_SHARE = 0.95
+SHED_SHARE = 0.98
+# With cron, a drain is begun up to one run late and ended up to one run late.
+SLACK = timedelta(minutes=10)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Burn:
+    """Spend to come."""
+
+    per_hour: float
+    draining_per_hour: float
+    drain_hours: float
+    lump: float  # downloads, and time not yet accrued
+
+    def usd(self, hours: float) -> float:
+        return self.lump + self.per_hour * hours + self.draining_per_hour * min(hours, self.drain_hours)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Period:
+    """A limit on a sum, and how far ahead decisions look."""
+
+    limit: Limit
+    setting: str
+    launch_hours: float  # a launch must be affordable for this long
+    shed_hours: float  # the fleet is cut once it can't be paid for this long
+
+    def usd(self, policy: PolicyValues) -> float | None:
+        return policy.max_usd_per_day if self.limit is Limit.DAY else policy.max_usd_per_month
+
+    def spent(self, snapshot: Snapshot, now: datetime) -> float:
+        return (spent_today if self.limit is Limit.DAY else spent_this_month)(snapshot.spend, now)
+
+    def lasting_hours(self, now: datetime) -> float:
+        """A fleet that can be paid for this long can be kept."""
+        return 24.25 if self.limit is Limit.DAY else max(_hours(month_end(now) - now), self.launch_hours)
+
+    def fits(self, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime) -> bool:
+        usd = self.usd(snapshot.policy)
+        if usd is None:
+            return True
+        room = usd * share - self.spent(snapshot, now)
+        if burn.usd(hours) <= room:
+            return True
+        if self.limit is Limit.MONTH:
+            before = burn.usd(min(hours, _hours(month_end(now) - now)))
+            return before <= room and burn.usd(hours) - before <= usd * share
+        for leaves_in, expiring in expiries(snapshot.spend, now):
+            if burn.usd(min(leaves_in, hours)) > room:
+                return False
+            if leaves_in >= hours:
+                break
+            room += expiring
+        return True
+
+
+PERIODS = (
+    Period(limit=Limit.DAY, setting="max_usd_per_day", launch_hours=8, shed_hours=4),
+    Period(limit=Limit.MONTH, setting="max_usd_per_month", launch_hours=24, shed_hours=12),
+)
+
+
+def drain_time(policy: PolicyValues) -> timedelta:
+    return timedelta(minutes=policy.max_drain_minutes) + SLACK
+
+
+def burn_of(workers: Sequence[Worker], policy: PolicyValues, now: datetime) -> Burn:
+    per_hour = draining_per_hour = drain_hours = lump = 0.0
+    for worker in workers:
+        lump += unbooked_usd(worker, policy.download_gb, now)
+        if worker.phase is Phase.DRAINING:
+            draining_per_hour += worker.price.per_hour
+            drain_hours = max(drain_hours, _hours(max(deadline(worker, policy) or now, now) - now + SLACK / 2))
+        else:
+            per_hour += hourly_usd(worker)
+    return Burn(per_hour=per_hour, draining_per_hour=draining_per_hour, drain_hours=drain_hours, lump=lump)
+
+
+def strain(snapshot: Snapshot, limit: Limit, now: datetime) -> Strain | None:
+    """The strain on this limit, unless it has lapsed or the limit has been raised since."""
+    for noted in snapshot.notes.strains:
+        if noted.limit is limit and now < noted.until:
+            usd = limit_usd(snapshot, limit, now)
+            return noted if usd is not None and usd <= noted.usd else None
+    return None
+
+
+def limit_usd(snapshot: Snapshot, limit: Limit, now: datetime) -> float | None:
+    if limit is Limit.HOUR:
+        return hourly_ceiling(snapshot, now, drain_time(snapshot.policy))[0]
+    return next(period for period in PERIODS if period.limit is limit).usd(snapshot.policy)
+
+
+def _hours(span: timedelta) -> float:
+    return span.total_seconds() / 3600

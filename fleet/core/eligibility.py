@@ -1,0 +1,73 @@
+"""Which offers may be rented at all, whatever room the limits leave."""
+
+from datetime import datetime, timedelta
+
+from fleet.core.limits import ROUNDING, shortest_stay
+from fleet.core.market import Host, Quote
+from fleet.core.need import outlook
+from fleet.core.policy import PolicyValues
+from fleet.core.rules import avoiding, same_gpu
+from fleet.core.snapshot import Snapshot
+
+# A worker is released about an hour before its contract ends.
+CONTRACT_MARGIN = timedelta(hours=1)
+
+
+def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+    """Why the offer may not be rented, as a short phrase, or "" when it may."""
+    return _unfit(snapshot, quote, now) or _avoided(snapshot, quote, now)
+
+
+def share_gpus(one: Host, other: Host) -> bool:
+    """Where vast.ai doesn't name the GPUs, any two shares of a machine may overlap."""
+    if one.machine_id != other.machine_id:
+        return False
+    return not one.gpu_ids or not other.gpu_ids or not set(one.gpu_ids).isdisjoint(other.gpu_ids)
+
+
+def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+    policy, host = snapshot.policy, quote.host
+    if reason := _filtered(policy, host):
+        return reason
+    if 0 < quote.disk_gb < policy.disk_gb:
+        return f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}"
+    if quote.price.per_hour > policy.max_offer_usd_per_hour + ROUNDING:
+        return f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${policy.max_offer_usd_per_hour:.2f})"
+    if (ban := snapshot.bans.get(host.machine_id)) and ban.holds(now):
+        return f"machine {host.machine_id} is banned: {ban.reason}"
+    for worker in snapshot.workers:
+        if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):
+            return f"shares GPUs with our {worker.title.lower()}"
+    if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + CONTRACT_MARGIN:
+        return "its contract ends too soon"
+    return ""
+
+
+def _filtered(policy: PolicyValues, host: Host) -> str:
+    for has, least, unit in (
+        (host.cpu_ram_gb, policy.min_ram_gb, "GB of RAM"),
+        (host.gpu_ram_gb, policy.min_vram_gb, "GB of VRAM"),
+        (host.cpu_cores, policy.min_cpu_cores, "cores"),
+        (host.download_mbps, policy.min_download_mbps, "Mbit/s"),
+        (host.cuda, policy.min_cuda, "as its CUDA version"),
+        (host.reliability, policy.min_reliability, "reliability"),
+    ):
+        if has < least:
+            return f"{has:.4g} {unit}, under {least:g}"
+    if policy.verified_only and not host.verified:
+        return "not verified"
+    if policy.gpu_names and not any(same_gpu(name, host.gpu_name) for name in policy.gpu_names):
+        return "not one of the allowed GPU models"
+    return ""
+
+
+def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+    rule = avoiding(snapshot, quote.host, now) if snapshot.rules else None
+    if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
+        return ""
+    return f"avoided by rule {rule.id}"
+
+
+def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:
+    others = (quote for quote in snapshot.quotes if not avoiding(snapshot, quote.host, now))
+    return all(_unfit(snapshot, quote, now) for quote in others) and outlook(snapshot, now).late

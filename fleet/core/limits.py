@@ -1,0 +1,168 @@
+"""Whether the limits leave room for one more worker. Each refusal names the limit and the room left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from fleet.core import budget
+from fleet.core.accrual import hourly_usd
+from fleet.core.estimates import host_rate
+from fleet.core.lifecycle import expected_warmup_minutes
+from fleet.core.market import Host, Price, Quote
+from fleet.core.notes import Limit
+from fleet.core.rules import hourly_ceiling, instance_ceiling
+from fleet.core.snapshot import Snapshot
+from fleet.core.spend import month_end, spent_this_month
+from fleet.core.worker import ACTIVE, Worker
+
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Addition:
+    snapshot: Snapshot
+    others: tuple[Worker, ...]
+    host: Host
+    price: Price
+    download_usd: float
+    stay: timedelta  # its warm-up, an hour's work and its drain
+    now: datetime
+
+
+def usd_per_hour(snapshot: Snapshot) -> float:
+    """Booting, draining and perhaps-rented instances count in full, and stopped ones with their disk."""
+    return sum(map(hourly_usd, snapshot.workers))
+
+
+def runway_hours(snapshot: Snapshot) -> float | None:
+    """None when the credit is unknown or nothing is being spent."""
+    rate = usd_per_hour(snapshot)
+    return None if snapshot.credit is None or rate <= 0 else max(snapshot.credit, 0.0) / rate
+
+
+def month_forecast(snapshot: Snapshot, now: datetime) -> float:
+    """The month's spend if today's fleet stays until its end."""
+    hours = (month_end(now) - now).total_seconds() / 3600
+    return spent_this_month(snapshot.spend, now) + budget.burn_of(snapshot.workers, snapshot.policy, now).usd(hours)
+
+
+def shortest_stay(snapshot: Snapshot, host: Host) -> timedelta:
+    """Warm-up, an hour's work and the drain."""
+    policy = snapshot.policy
+    return timedelta(minutes=expected_warmup_minutes(host, policy) + 60) + budget.drain_time(policy)
+
+
+def launch_refusal(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+    return _refusal(
+        _Addition(
+            snapshot=snapshot,
+            others=snapshot.workers,
+            host=quote.host,
+            price=quote.price,
+            download_usd=snapshot.policy.download_gb * quote.price.download_per_gb,
+            stay=shortest_stay(snapshot, quote.host),
+            now=now,
+        )
+    )
+
+
+def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """For resuming a draining worker or starting a stopped one, which the limits treat like a launch."""
+    return _refusal(
+        _Addition(
+            snapshot=snapshot,
+            others=tuple(other for other in snapshot.workers if other.label != worker.label),
+            host=worker.host,
+            price=worker.price,
+            download_usd=snapshot.policy.download_gb * worker.price.download_per_gb * worker.tally.download_due,
+            stay=shortest_stay(snapshot, worker.host),
+            now=now,
+        )
+    )
+
+
+def _refusal(addition: _Addition) -> str:
+    return next(filter(None, (check(addition) for check in CHECKS)), "")
+
+
+def _credit(new: _Addition) -> str:
+    credit = new.snapshot.credit
+    return f"The vast.ai account has no credit (${credit:.2f})." if credit is not None and credit <= 0 else ""
+
+
+def _instances(new: _Addition) -> str:
+    most, source = instance_ceiling(new.snapshot, new.now, new.stay)
+    if len(new.others) < most:
+        return ""
+    return f"The limit is {most} instances ({source}), and {len(new.others)} are rented: no room is left."
+
+
+def _offer_price(new: _Addition) -> str:
+    most = new.snapshot.policy.max_offer_usd_per_hour
+    if new.price.per_hour <= most + ROUNDING:
+        return ""
+    return f"At ${new.price.per_hour:.2f}/h it is over the ${most:.2f}/h limit for one offer (max_offer_usd_per_hour)."
+
+
+def _job_price(new: _Addition) -> str:
+    most = new.snapshot.policy.max_usd_per_job
+    if most is None:
+        return ""
+    rate = host_rate(new.snapshot, new.host)
+    if new.price.per_hour <= most * rate + ROUNDING:
+        return ""
+    return f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h it is over ${most:.4f} a job (max_usd_per_job)."
+
+
+def _hourly(new: _Addition) -> str:
+    most, source = hourly_ceiling(new.snapshot, new.now, new.stay)
+    room = most - sum(map(hourly_usd, new.others))
+    if new.price.per_hour <= room + ROUNDING:
+        return ""
+    return f"It costs ${new.price.per_hour:.2f}/h, and ${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})."
+
+
+def _settled(new: _Addition) -> str:
+    """Filling the gap that shedding left with a cheaper worker would pay for a second warm-up."""
+    strain = budget.strain(new.snapshot, Limit.HOUR, new.now)
+    if strain is None or sum(worker.phase in ACTIVE for worker in new.others) < max(strain.size, 1):
+        return ""
+    return (
+        f"The fleet was cut to {strain.size} to fit ${strain.usd:.2f}/h. It stays at that size until "
+        f"{strain.until:%d %b %H:%M} UTC, unless the hourly limit is raised."
+    )
+
+
+def _day_and_month(new: _Addition) -> str:
+    snapshot, now = new.snapshot, new.now
+    burn = budget.burn_of(new.others, snapshot.policy, now)
+    burn = replace(burn, per_hour=burn.per_hour + new.price.per_hour, lump=burn.lump + new.download_usd)
+    for period in budget.PERIODS:
+        hours = max(new.stay.total_seconds() / 3600, _hours_to_afford(new, period))
+        if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now):
+            most = period.usd(snapshot.policy) or 0.0
+            return (
+                f"With it the fleet would cost ${burn.usd(hours):.2f} over the next {hours:.1f} hours, and "
+                f"${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({period.setting}), "
+                f"of which {1 - budget.LAUNCH_SHARE:.0%} is kept in reserve."
+            )
+    return ""
+
+
+def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
+    """A lone worker needs only its shortest stay, so that a budget too small to run all day still buys work."""
+    if not any(worker.phase in ACTIVE for worker in new.others):
+        return 0.0
+    strained = budget.strain(new.snapshot, period.limit, new.now)
+    return period.lasting_hours(new.now) if strained else period.launch_hours
+
+
+CHECKS: tuple[Callable[[_Addition], str], ...] = (
+    _credit,
+    _instances,
+    _offer_price,
+    _job_price,
+    _hourly,
+    _settled,
+    _day_and_month,
+)

@@ -1,0 +1,121 @@
+"""How a worker's record changes when we act on it."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fleet.core.accrual import Books, settle
+from fleet.core.market import Host, Price, Rental, RentalStatus
+from fleet.core.policy import PolicyValues
+from fleet.core.snapshot import Snapshot, Update
+from fleet.core.steps import Step
+from fleet.core.worker import Launch, Phase, Tally, Worker
+
+
+def requested(step: Step, label: str, policy: PolicyValues, now: datetime) -> Worker:
+    quote = step.quote
+    if quote is None:
+        raise ValueError("Only a launch, which has a quote, requests a worker.")
+    return Worker(
+        label=label,
+        name=label,
+        host=quote.host,
+        price=quote.price,
+        requested_at=now,
+        phase=Phase.REQUESTED,
+        phase_since=now,
+        offer_id=quote.id,
+        purpose=step.purpose,
+        version=policy.worker_version,
+        ends_at=quote.ends_at,
+        tally=Tally(accrued_until=now, agreed_per_hour=quote.price.per_hour, download_due=True, launch=Launch.NEW),
+    )
+
+
+def created(worker: Worker, instance_id: int, now: datetime) -> Worker:
+    """A worker that was released while its create was in doubt stays released."""
+    worker = replace(worker, instance_id=instance_id)
+    return entered(worker, Phase.LOADING, now) if worker.phase is Phase.REQUESTED else worker
+
+
+def released(worker: Worker, now: datetime) -> Worker:
+    if worker.phase is Phase.DRAINING:
+        return worker
+    return noted(entered(worker, Phase.DRAINING, now), drained=False)
+
+
+def resumed(worker: Worker, now: datetime) -> Worker:
+    if worker.in_doubt:
+        phase = Phase.REQUESTED
+    elif worker.ready_at:
+        phase = Phase.WORKING
+    else:
+        phase = Phase.WARMING if worker.status is RentalStatus.RUNNING else Phase.LOADING
+    return noted(entered(worker, phase, now), drained=False)
+
+
+def condemned(worker: Worker, now: datetime) -> Worker:
+    return noted(released(worker, now), condemned=True)
+
+
+def stopped(worker: Worker, now: datetime) -> Worker:
+    return replace(entered(worker, Phase.STOPPED, now), running=None, idle_since=None, fault=None)
+
+
+def started(worker: Worker, now: datetime) -> Worker:
+    """It boots again, so it has to become ready again."""
+    return replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None)
+
+
+def adopted(rental: Rental, name: str, now: datetime) -> Worker:
+    worker = found(rental, f"vast-{rental.id}", name, now, now)
+    if rental.status is RentalStatus.RUNNING:
+        worker = replace(worker, phase=Phase.WORKING, ready_at=now)
+    return noted(replace(worker, adopted=True), name_unknown=True, download_due=False)
+
+
+def found(rental: Rental, label: str, name: str, billed_since: datetime, now: datetime) -> Worker:
+    """An instance that we meet already rented."""
+    price = rental.price or Price(gpu_per_hour=0.0)
+    phases = {RentalStatus.RUNNING: Phase.WARMING, RentalStatus.STOPPED: Phase.STOPPED}
+    return Worker(
+        label=label,
+        name=name,
+        host=rental.host or Host(machine_id=0),
+        price=price,
+        requested_at=min(rental.started_at or now, now),
+        phase=phases.get(rental.status, Phase.LOADING),
+        phase_since=now,
+        instance_id=rental.id,
+        status=rental.status,
+        status_message=rental.status_message,
+        ends_at=rental.ends_at,
+        tally=Tally(accrued_until=billed_since, agreed_per_hour=price.per_hour or None, download_due=True),
+    )
+
+
+def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
+    """Closes the books on a worker that vast.ai has confirmed as gone, or surely never rented."""
+    worker = snapshot.worker(label)
+    if worker is None:
+        return Update(snapshot=snapshot)
+    books = Books(snapshot, now)
+    final = entered(settle(worker, books), Phase.GONE, now)
+    attempts = tuple(attempt for attempt in snapshot.health.attempts if attempt.failed or attempt.label != label)
+    ids = () if worker.instance_id is None else ((worker.instance_id, now),)
+    after = replace(
+        books.closed(snapshot),
+        workers=tuple(other for other in snapshot.workers if other is not worker),
+        health=replace(snapshot.health, attempts=attempts),
+        notes=replace(snapshot.notes, retired=snapshot.notes.retired + ids),
+    )
+    return Update(snapshot=after, gone=(replace(final, running=None, idle_since=None),), costs=tuple(books.costs))
+
+
+def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:
+    return replace(worker, phase=phase, phase_since=now, tally=replace(worker.tally, excused_minutes=0.0))
+
+
+def noted(worker: Worker, **changes: Any) -> Worker:
+    """The worker with these fields of its tally changed."""
+    return replace(worker, tally=replace(worker.tally, **changes))
