@@ -1,0 +1,59 @@
+"""Leases that expire, so that a killed holder blocks nobody, and that a paused holder can't act under."""
+
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Q
+
+from fleet import clock
+from fleet.errors import FleetError
+from fleet.models import Lease
+
+
+class LeaseLost(FleetError):
+    pass
+
+
+@dataclass(frozen=True)
+class Hold:
+    name: str
+    token: str
+    duration: timedelta
+
+    def check(self) -> None:
+        if not Lease.objects.filter(name=self.name, token=self.token, expires_at__gt=clock.now()).exists():
+            raise LeaseLost(f"This {self.name}'s lease has expired, so it may no longer act.")
+
+    def renew(self) -> None:
+        self.check()
+        Lease.objects.filter(name=self.name, token=self.token).update(expires_at=clock.now() + self.duration)
+
+
+@contextmanager
+def held(name: str, duration: timedelta) -> Iterator[Hold | None]:
+    """Yields None while somebody else holds the lease."""
+    hold = _take(name, duration)
+    try:
+        yield hold
+    finally:
+        if hold:
+            Lease.objects.filter(name=name, token=hold.token).update(token="", holder="", expires_at=None)
+
+
+def is_held(name: str) -> bool:
+    return Lease.objects.filter(name=name, expires_at__gt=clock.now()).exists()
+
+
+def _take(name: str, duration: timedelta) -> Hold | None:
+    Lease.objects.get_or_create(name=name)
+    now, token = clock.now(), secrets.token_hex(16)
+    # An expiry that far ahead was written by a clock that has since been set back.
+    free = Q(expires_at=None) | Q(expires_at__lte=now) | Q(expires_at__gt=now + 3 * duration)
+    holder = f"{socket.gethostname()}:{os.getpid()}"
+    taken = Lease.objects.filter(free, name=name).update(token=token, holder=holder, expires_at=now + duration)
+    return Hold(name, token, duration) if taken else None

@@ -1,0 +1,29 @@
+from fleet.models.action import Action
+from fleet.models.alert import Alert
+from fleet.models.coordination import Lease, Pace
+from fleet.models.history import CostEntry, Sample
+from fleet.models.instance import Instance, InstanceEvent, LogLine
+from fleet.models.machine import HardwareClass, Machine
+from fleet.models.offer import Offer
+from fleet.models.policy import Policy, PolicyChange
+from fleet.models.rule import Rule
+from fleet.models.state import FleetState
+
+__all__ = [
+    "Action",
+    "Alert",
+    "CostEntry",
+    "FleetState",
+    "HardwareClass",
+    "Instance",
+    "InstanceEvent",
+    "Lease",
+    "LogLine",
+    "Machine",
+    "Offer",
+    "Pace",
+    "Policy",
+    "PolicyChange",
+    "Rule",
+    "Sample",
+]

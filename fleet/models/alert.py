@@ -1,0 +1,44 @@
+from django.db import models
+
+from fleet.core.alert_kinds import AlertKind, Severity
+from fleet.models import columns
+
+
+class AlertQuerySet(models.QuerySet["Alert"]):
+    def open(self) -> "AlertQuerySet":
+        return self.filter(resolved_at=None)
+
+
+class Alert(models.Model):
+    kind = models.CharField(max_length=20, choices=columns.choices(AlertKind))
+    subject = models.TextField(blank=True)
+    severity = models.CharField(max_length=8, choices=columns.choices(Severity))
+    text = models.TextField()
+    count = models.IntegerField("times raised", default=1)
+
+    opened_at = models.DateTimeField()
+    last_seen_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    acknowledged_at = models.DateTimeField(null=True, blank=True)
+    acknowledged_by = models.TextField(blank=True)
+    observed_at = models.DateTimeField("shown to the agent", null=True, blank=True)
+
+    deliver_at = models.DateTimeField("next delivery", null=True, blank=True, db_index=True)
+    delivered_at = models.DateTimeField(null=True, blank=True)
+    failed_deliveries = models.IntegerField(default=0)
+    reached = models.JSONField(
+        default=list, blank=True, help_text="Digests of the addresses that a partly failed delivery did reach."
+    )
+
+    objects = AlertQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["kind", "subject"], condition=models.Q(resolved_at=None), name="one_open_alert"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.kind.replace("_", " ").capitalize().replace("Vast", "vast.ai")

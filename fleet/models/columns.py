@@ -1,0 +1,116 @@
+"""Between the core's frozen values and database columns of the same names."""
+
+import math
+from dataclasses import fields
+from decimal import Decimal
+from enum import StrEnum
+from functools import cache
+from typing import Any, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from pydantic import TypeAdapter
+
+from fleet.core.market import Host, Price
+
+Value = TypeVar("Value")
+
+# A minute of a small disk costs a thousandth of a cent, and those minutes have to add up.
+MONEY_PLACES = 9
+
+
+def money_field(verbose_name: str | None = None, **options: Any) -> "models.DecimalField[Any, Any]":
+    if not options.get("null"):
+        options.setdefault("default", Decimal(0))
+    return models.DecimalField(verbose_name, max_digits=18, decimal_places=MONEY_PLACES, **options)
+
+
+def money(usd: float) -> Decimal:
+    return Decimal(f"{usd:.{MONEY_PLACES}f}")
+
+
+def finite(number: float) -> None:
+    """A validator: NaN passes every comparison that the others make."""
+    if not math.isfinite(number):
+        raise ValidationError("Enter a number.")
+
+
+def choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
+    return [(kind.value, kind.value.replace("_", " ")) for kind in kinds]
+
+
+@cache
+def field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
+@cache
+def _money_columns(model: type[models.Model]) -> frozenset[str]:
+    return frozenset(field.name for field in model._meta.fields if isinstance(field, models.DecimalField))
+
+
+def read(kind: type[Value], row: models.Model, **special: Any) -> Value:
+    """Builds a core value from a row. `special` gives the fields that aren't plain columns."""
+    plain = {name: getattr(row, name) for name in field_names(kind) if name not in special}  # type: ignore[arg-type]
+    return kind(**{name: float(v) if isinstance(v, Decimal) else v for name, v in plain.items()}, **special)
+
+
+def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:
+    in_dollars = _money_columns(type(row))
+    for name in field_names(type(value)):  # type: ignore[arg-type]
+        if name not in skip:
+            content = getattr(value, name)
+            setattr(row, name, money(content) if name in in_dollars and content is not None else content)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def to_json(value: object) -> Any:
+    return None if value is None else _adapter(type(value)).dump_python(value, mode="json")  # type: ignore[arg-type]
+
+
+def from_json(kind: type[Value], stored: Any) -> Value:
+    value: Value = _adapter(kind).validate_python(stored)  # type: ignore[arg-type]
+    return value
+
+
+class HostColumns(models.Model):
+    """The hardware and price that an offer and an instance both have."""
+
+    machine_id = models.BigIntegerField("machine", db_index=True)
+    host_id = models.BigIntegerField("host", default=0)
+    gpu_name = models.TextField("GPU", blank=True)
+    num_gpus = models.IntegerField("GPUs", default=1)
+    gpu_ids = models.JSONField(default=list, blank=True)
+    gpu_ram_gb = models.FloatField("VRAM (GB)", default=0)
+    cpu_ram_gb = models.FloatField("RAM (GB)", default=0)
+    cpu_cores = models.FloatField("cores", default=0)
+    cuda = models.FloatField("CUDA", default=0)
+    verified = models.BooleanField(default=False)
+    reliability = models.FloatField(default=0)
+    country = models.CharField(max_length=2, blank=True)
+    location = models.TextField(blank=True)
+    download_mbps = models.FloatField("download (Mbit/s)", default=0)
+
+    gpu_per_hour = money_field("GPUs ($/h)")
+    disk_per_hour = money_field("disk ($/h)")
+    download_per_gb = money_field("download ($/GB)")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def host(self) -> Host:
+        return read(Host, self, gpu_ids=tuple(self.gpu_ids))
+
+    @property
+    def price(self) -> Price:
+        return read(Price, self)
+
+    def set_terms(self, host: Host, price: Price) -> None:
+        write(self, host)
+        write(self, price)
+        self.gpu_ids = list(host.gpu_ids)

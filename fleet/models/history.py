@@ -1,0 +1,66 @@
+from decimal import Decimal
+
+from django.db import models
+
+from fleet.models import columns
+from fleet.models.instance import Instance
+
+COST_CATEGORIES = ("working", "booting", "idle", "failed", "disk", "traffic")
+
+
+class Sample(models.Model):
+    """Demand and fleet at one watch. Empty means unknown. Capacities are in jobs an hour."""
+
+    at = models.DateTimeField(db_index=True)
+    lasting = models.BooleanField(default=False, help_text="The first of its quarter hour, which outlives the others.")
+
+    pending = models.BigIntegerField(null=True)
+    running = models.BigIntegerField(null=True)
+    completed = models.BigIntegerField(null=True, help_text="The queue's counter, which may restart from zero.")
+    upcoming = models.BigIntegerField(null=True)
+    oldest_pending_seconds = models.FloatField(null=True)
+    arrivals_per_hour = models.FloatField(null=True)
+
+    need = models.FloatField(null=True)
+    ready = models.FloatField(default=0)
+    booting = models.FloatField(default=0)
+    own = models.FloatField(default=0)
+    instances = models.IntegerField(default=0)
+    usd_per_hour = columns.money_field()
+    # Since the installation began, so that any two samples give the spend and the jobs between them.
+    total_usd = columns.money_field()
+    total_jobs = models.BigIntegerField(default=0)
+
+    class Meta:
+        ordering = ["at"]
+        indexes = [models.Index(fields=["at"], condition=models.Q(lasting=True), name="lasting_samples")]
+
+    def __str__(self) -> str:
+        return f"Sample at {self.at:%Y-%m-%d %H:%M}"
+
+
+class CostEntry(models.Model):
+    """What one instance cost, in dollars, on one UTC day."""
+
+    instance = models.ForeignKey(Instance, models.PROTECT, related_name="costs")
+    day = models.DateField(db_index=True)
+    machine_id = models.BigIntegerField("machine")
+    working = columns.money_field()
+    booting = columns.money_field()
+    idle = columns.money_field()
+    failed = columns.money_field()
+    disk = columns.money_field()
+    traffic = columns.money_field()
+    jobs = models.BigIntegerField(default=0)
+    charge_difference = columns.money_field(help_text="What vast.ai charged above our count, found on this day.")
+
+    class Meta:
+        verbose_name_plural = "cost entries"
+        constraints = [models.UniqueConstraint(fields=["instance", "day"], name="one_cost_entry_a_day")]
+
+    def __str__(self) -> str:
+        return f"${self.usd:.2f} on {self.day}"
+
+    @property
+    def usd(self) -> Decimal:
+        return sum((getattr(self, category) for category in COST_CATEGORIES), Decimal(0))

@@ -1,0 +1,78 @@
+from datetime import datetime
+
+from django.db import models
+
+from fleet.core.records import Ban, TrackRecord
+from fleet.models import columns
+
+
+class RecordColumns(models.Model):
+    launches = models.IntegerField(default=0)
+    failures = models.IntegerField(default=0)
+    boots = models.IntegerField(default=0)
+    boot_minutes = models.FloatField(default=0)
+    busy_gpu_hours = models.FloatField(default=0)
+    busy_jobs = models.BigIntegerField(default=0)
+    jobs = models.BigIntegerField(default=0)
+    spent_usd = columns.money_field("spent ($)")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def record(self) -> TrackRecord:
+        return columns.read(TrackRecord, self)
+
+    @property
+    def jobs_per_gpu_hour(self) -> float | None:
+        return self.busy_jobs / self.busy_gpu_hours if self.busy_gpu_hours else None
+
+    @property
+    def mean_boot_minutes(self) -> float | None:
+        return self.boot_minutes / self.boots if self.boots else None
+
+    @property
+    def usd_per_job(self) -> float | None:
+        return float(self.spent_usd) / self.jobs if self.jobs else None
+
+
+class MachineQuerySet(models.QuerySet["Machine"]):
+    def banned(self, now: datetime) -> "MachineQuerySet":
+        return self.exclude(ban_reason="").filter(models.Q(banned_until=None) | models.Q(banned_until__gt=now))
+
+
+class Machine(RecordColumns):
+    """What we have learned about one physical machine, under vast.ai's id for it."""
+
+    id = models.BigIntegerField(primary_key=True)
+    hardware_class = models.TextField(blank=True)
+    location = models.TextField(blank=True)
+    ban_reason = models.TextField(blank=True)
+    banned_until = models.DateTimeField(null=True, blank=True, help_text="Empty for a person's ban.")
+
+    objects = MachineQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"Machine {self.id}"
+
+    @property
+    def ban(self) -> Ban | None:
+        """The latest ban, which may have expired."""
+        return Ban(reason=self.ban_reason, until=self.banned_until) if self.ban_reason else None
+
+    def set_ban(self, ban: Ban | None) -> None:
+        self.ban_reason, self.banned_until = (ban.reason, ban.until) if ban else ("", None)
+
+
+class HardwareClass(RecordColumns):
+    name = models.TextField(unique=True)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name_plural = "hardware classes"
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,225 @@
+import hashlib
+import json
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+
+from fleet import redaction
+from fleet.core.policy import Mode, PolicyValues
+from fleet.models import columns, policy_checks
+
+DEFAULTS = PolicyValues()
+MIN_CONTEXT_TOKENS = 7000
+WORKER_FIELDS = (
+    "image",
+    "template_hash",
+    "registry_login",
+    "launch_type",
+    "ports",
+    "start_script",
+    "environment",
+    "disk_gb",
+)
+# Only admins see these, and the history says no more than that they changed.
+SECRET_FIELDS = ("registry_login", "start_script", "environment")
+
+
+def _dollars(name: str, default: float | None, help_text: str, places: int = 2) -> "models.DecimalField[Any, Any]":
+    return models.DecimalField(
+        name,
+        max_digits=12,
+        decimal_places=places,
+        default=None if default is None else Decimal(str(default)),
+        null=default is None,
+        blank=default is None,
+        validators=[MinValueValidator(0)],
+        help_text=help_text,
+    )
+
+
+def _whole(name: str, default: int, low: int, high: int, help_text: str) -> "models.IntegerField[int, int]":
+    limits = [MinValueValidator(low), MaxValueValidator(high)]
+    return models.IntegerField(name, default=default, validators=limits, help_text=help_text)
+
+
+def _number(name: str, default: float | None, low: float, high: float, help_text: str) -> "models.FloatField[Any, Any]":
+    limits: list[Any] = [columns.finite, MinValueValidator(low), MaxValueValidator(high)]
+    optional = default is None
+    return models.FloatField(
+        name, default=default, null=optional, blank=optional, validators=limits, help_text=help_text
+    )
+
+
+class Policy(models.Model):
+    """The operator's limits and the worker's settings. There is one row, and only a person changes it."""
+
+    class LaunchType(models.TextChoices):
+        SSH = "ssh", "SSH through vast.ai's proxy"
+        SSH_DIRECT = "ssh_direct", "direct SSH"
+        ARGS = "args", "the image's own entry point, no SSH"
+
+    mode = models.CharField(
+        max_length=10,
+        choices=columns.choices(Mode),
+        default=Mode.OBSERVE.value,
+        help_text="observe records what it would do, approve waits for a click, auto acts, paused stops the runs.",
+    )
+    max_usd_per_hour = _dollars("limit per hour ($)", DEFAULTS.max_usd_per_hour, "For the whole fleet, disks included.")
+    max_usd_per_day = _dollars("limit per day ($)", DEFAULTS.max_usd_per_day, "Over any 24 hours.")
+    max_usd_per_month = _dollars("limit per month ($)", None, "Per calendar month in UTC. Empty means no limit.")
+    max_usd_per_job = _dollars(
+        "limit per job ($)", None, "What a job is worth. The fleet doesn't grow at a higher cost.", places=4
+    )
+    max_offer_usd_per_hour = _dollars(
+        "dearest offer ($/h)", DEFAULTS.max_offer_usd_per_hour, "For one instance, with all its GPUs and its disk.", 3
+    )
+    min_instances = _whole("fewest instances", DEFAULTS.min_instances, 0, 10_000, "Kept even with no work.")
+    max_instances = _whole(
+        "most instances", DEFAULTS.max_instances, 0, 10_000, "Booting, stopped and perhaps-rented ones count."
+    )
+    max_launches_per_run = _whole(
+        "launches per run", DEFAULTS.max_launches_per_run, 1, 30, "A run happens every five minutes."
+    )
+    max_blind_minutes = _whole(
+        "longest time blind (minutes)",
+        DEFAULTS.max_blind_minutes,
+        10,
+        10_080,
+        "When demand has been unknown for this long, the fleet drains to its fewest instances.",
+    )
+
+    max_wait_minutes = _whole(
+        "longest wait (minutes)",
+        DEFAULTS.max_wait_minutes,
+        1,
+        43_200,
+        "A job is on time if it starts within this. A longer wait makes a cheaper fleet.",
+    )
+    max_drain_minutes = _whole(
+        "longest drain (minutes)",
+        DEFAULTS.max_drain_minutes,
+        1,
+        1440,
+        "How long a released worker may take to finish the jobs in hand. Set it above your longest job.",
+    )
+    expected_jobs_per_hour = _number(
+        "expected rate (jobs/h)", DEFAULTS.expected_jobs_per_hour, 0.01, 1e7, "One GPU's rate, until one is measured."
+    )
+    min_benchmark_jobs_per_hour = _number(
+        "benchmark pass mark (jobs/h)", None, 0, 1e7, "Per GPU, for workers that check in. Empty passes all."
+    )
+    task_types = models.TextField(
+        "Curio task types", blank=True, help_text="Separated by commas. Empty counts the usual SNARK tasks."
+    )
+    context_tokens = _whole(
+        "context (tokens)",
+        30_000,
+        MIN_CONTEXT_TOKENS,
+        1_000_000,
+        "The most that one request to the model holds, system prompt and tools included.",
+    )
+
+    image = models.CharField(max_length=1024, blank=True, help_text="The Docker image, best with a fixed tag.")
+    template_hash = models.CharField(
+        "vast.ai template", max_length=128, blank=True, help_text="A template's hash, instead of or under the image."
+    )
+    registry_login = models.CharField(
+        max_length=1024, blank=True, help_text="-u USER -p TOKEN REGISTRY. Hosts can read it: use a pull-only token."
+    )
+    launch_type = models.CharField(max_length=12, choices=LaunchType, default=LaunchType.SSH)
+    ports = models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp.")
+    start_script = models.TextField(blank=True, help_text="Runs when the container starts. Hosts can read it.")
+    environment = models.TextField(blank=True, help_text="One NAME=VALUE to a line. Hosts can read it.")
+    disk_gb = _whole("disk (GB)", DEFAULTS.disk_gb, 8, 100_000, "Billed for as long as the instance exists.")
+    download_gb = _number(
+        "download (GB)", DEFAULTS.download_gb, 0, 100_000, "Image and data fetched at boot. Deadlines scale with it."
+    )
+    warmup_minutes = _whole(
+        "warm-up (minutes)", DEFAULTS.warmup_minutes, 0, 1440, "From the end of the download to the first job."
+    )
+
+    min_ram_gb = _number("least RAM (GB)", DEFAULTS.min_ram_gb, 0, 100_000, "The offer's share of the machine.")
+    min_vram_gb = _number("least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "Per GPU.")
+    min_cpu_cores = _number("fewest cores", DEFAULTS.min_cpu_cores, 0, 10_000, "The offer's share of the machine.")
+    min_download_mbps = _number("least bandwidth (Mbit/s)", DEFAULTS.min_download_mbps, 0, 1e6, "Downwards.")
+    min_cuda = _number("oldest CUDA", DEFAULTS.min_cuda, 0, 100, "The version that the image needs.")
+    min_reliability = _number("least reliability", DEFAULTS.min_reliability, 0, 1, "vast.ai's score, from 0 to 1.")
+    verified_only = models.BooleanField("verified hosts only", default=DEFAULTS.verified_only)
+    gpu_names = models.TextField(
+        "GPU models", blank=True, help_text="Separated by commas: RTX 4090, RTX 5090. Empty allows any."
+    )
+
+    class Meta:
+        verbose_name_plural = "policy"
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_policy")]
+        permissions = [
+            ("view_fleet", "Can see the fleet and the conversation"),
+            ("operate_fleet", "Can give feedback, approve, write rules and act on instances"),
+            ("administer_fleet", "Can change Policy"),
+        ]
+
+    def __str__(self) -> str:
+        return "Policy"
+
+    @classmethod
+    def current(cls) -> "Policy":
+        start = {"mode": Mode.AUTO.value, "image": "sandbox/prover:1"} if settings.SANDBOX else {}
+        policy = cls.objects.get_or_create(pk=1, defaults=start)[0]
+        redaction.learn(policy.secrets)
+        return policy
+
+    def clean(self) -> None:
+        # Browsers send CRLF, which breaks a shell script.
+        self.start_script = self.start_script.replace("\r\n", "\n")
+        self.environment = self.environment.replace("\r\n", "\n")
+        if problems := policy_checks.problems(self):
+            raise ValidationError(problems)
+
+    @property
+    def values(self) -> PolicyValues:
+        gpu_names = tuple(name.replace("_", " ") for name in policy_checks.listed(self.gpu_names))
+        return columns.read(PolicyValues, self, mode=Mode(self.mode), gpu_names=gpu_names)
+
+    @property
+    def worker_version(self) -> str:
+        """Changes with anything that a running worker would have to be replaced to get."""
+        worker = json.dumps([getattr(self, name) for name in WORKER_FIELDS])
+        return hashlib.sha256(worker.encode()).hexdigest()[:8]
+
+    @property
+    def can_launch(self) -> bool:
+        return bool(self.image or self.template_hash)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return policy_checks.variables(self.environment)
+
+    @property
+    def port_list(self) -> tuple[str, ...]:
+        return policy_checks.listed(self.ports)
+
+    @property
+    def task_type_list(self) -> tuple[str, ...]:
+        return policy_checks.listed(self.task_types)
+
+    @property
+    def secrets(self) -> list[str]:
+        login = self.registry_login.split()
+        passwords = [word for flag, word in zip(login, login[1:], strict=False) if flag in ("-p", "--password")]
+        return [*self.variables.values(), self.registry_login, *passwords]
+
+
+class PolicyChange(models.Model):
+    at = models.DateTimeField(db_index=True)
+    author = models.TextField()
+    changes = models.JSONField(help_text="Each field's name, with its value before and after.")
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name}: {before} → {after}" for name, (before, after) in self.changes.items())

@@ -1,0 +1,82 @@
+"""Reading Policy's text fields, and checking its fields against each other."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+
+from fleet.core.policy import Mode
+
+if TYPE_CHECKING:
+    from fleet.models.policy import Policy
+
+# vast.ai's limits.
+MAX_SCRIPT_CHARS = 16_384
+MAX_ENVIRONMENT_CHARS = 32_000
+
+VARIABLE = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(.*)")
+PORT = re.compile(r"([0-9]{1,5})(/udp|/tcp)?")
+SET_AT_LAUNCH = ("FLEET_WORKER_NAME", "CURIO_NODE_NAME")
+
+Problems = Iterator[tuple[str, str]]
+
+
+def listed(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in re.split(r"[,;\n]", text) if item.strip())
+
+
+def variables(text: str) -> dict[str, str]:
+    matches = (VARIABLE.fullmatch(line) for _, line in _lines(text))
+    return {match[1]: _unquoted(match[2]) for match in matches if match}
+
+
+def problems(policy: "Policy") -> dict[str, str]:
+    return dict([*_limits(policy), *_worker(policy), *_environment(policy), *_leaks(policy)])
+
+
+def _lines(text: str) -> list[tuple[int, str]]:
+    stripped = (line.strip() for line in text.split("\n"))
+    return [(number, line) for number, line in enumerate(stripped, 1) if line and not line.startswith("#")]
+
+
+def _unquoted(value: str) -> str:
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
+
+
+def _limits(policy: "Policy") -> Problems:
+    # One limit may be lowered past another: cutting spend in a hurry must never be refused.
+    if policy.min_instances > policy.max_instances:
+        yield "min_instances", f"{policy.min_instances} is more than max_instances, {policy.max_instances}."
+    if policy.download_gb > policy.disk_gb:
+        yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
+
+
+def _worker(policy: "Policy") -> Problems:
+    if policy.mode in (Mode.AUTO, Mode.APPROVE) and not policy.can_launch:
+        yield "image", f"Mode {policy.mode} rents workers, so it needs an image or a vast.ai template."
+    if len(policy.image.split()) > 1:
+        yield "image", "An image's name has no spaces."
+    if len(policy.start_script) > MAX_SCRIPT_CHARS:
+        yield "start_script", f"vast.ai takes {MAX_SCRIPT_CHARS:,} characters at most. Put the rest in the image."
+    for port in policy.port_list:
+        if not (match := PORT.fullmatch(port)) or not int(match[1]):
+            yield "ports", f"{port!r} is not a port. Write them like 8000, 9000/udp."
+
+
+def _environment(policy: "Policy") -> Problems:
+    if len(policy.environment) > MAX_ENVIRONMENT_CHARS:
+        yield "environment", f"vast.ai takes {MAX_ENVIRONMENT_CHARS:,} characters at most."
+    for number, line in _lines(policy.environment):
+        if not (match := VARIABLE.fullmatch(line)):
+            yield "environment", f"Line {number} is not NAME=VALUE."
+        elif match[1] in SET_AT_LAUNCH:
+            yield "environment", f"Line {number}: each worker gets its own {match[1]} at launch. Remove the line."
+
+
+def _leaks(policy: "Policy") -> Problems:
+    for setting in ("VAST_API_KEY", "OPENAI_API_KEY", "SECRET_KEY"):
+        key = getattr(settings, setting)
+        for field in ("registry_login", "start_script", "environment"):
+            if len(key) >= 8 and key in getattr(policy, field):
+                yield field, f"This holds your {setting}, which every host could then read."

@@ -1,0 +1,65 @@
+import secrets
+
+from django.conf import settings
+from django.db import models
+
+from fleet.models import columns
+
+
+def configured_kind() -> str:
+    return "sandbox" if settings.SANDBOX else "live"
+
+
+def new_label_prefix() -> str:
+    return f"fw-{secrets.token_hex(3)}-"
+
+
+class FleetState(models.Model):
+    """The one row of running totals and last readings."""
+
+    kind = models.CharField(max_length=7, default=configured_kind)
+    label_prefix = models.CharField(max_length=20, default=new_label_prefix)
+
+    # The core's own values, as JSON.
+    trend = models.JSONField(default=dict)
+    spend = models.JSONField(default=dict)
+    health = models.JSONField(default=dict)
+    rollout = models.JSONField(null=True)
+    demand = models.JSONField(null=True)
+
+    watched_at = models.DateTimeField(null=True)
+    listed_at = models.DateTimeField(null=True)
+    demand_at = models.DateTimeField(null=True)
+    credit = columns.money_field(null=True)
+    total_usd = columns.money_field()
+    total_jobs = models.BigIntegerField(default=0)
+
+    vast_error = models.TextField(blank=True)
+    vast_failing_since = models.DateTimeField(null=True)
+    demand_error = models.TextField(blank=True)
+    demand_failing_since = models.DateTimeField(null=True)
+
+    quoted_at = models.DateTimeField(null=True)
+    search_day = models.DateField(null=True)
+    search_rows = models.IntegerField(default=0)
+    search_blocked_until = models.DateTimeField(null=True)
+
+    housekept_at = models.DateTimeField(null=True)
+    restored_at = models.DateTimeField(null=True, help_text="Set until the spend has been rebuilt from charges.")
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_fleet_state")]
+
+    def __str__(self) -> str:
+        return f"State of the {self.kind} fleet"
+
+    @classmethod
+    def current(cls) -> "FleetState":
+        return cls.objects.get_or_create(pk=1)[0]
+
+    @classmethod
+    def change(cls, **values: object) -> None:
+        """Writes only these columns: watch, run and pages each keep their own."""
+        if not cls.objects.update(**values):
+            cls.current()
+            cls.objects.update(**values)

@@ -1,0 +1,27 @@
+"""Three roles, each a group that holds the permissions of the one before it."""
+
+from django.apps import apps
+from django.contrib.auth.management import create_permissions
+from django.contrib.auth.models import Group, Permission
+
+VIEW = "fleet.view_fleet"
+OPERATE = "fleet.operate_fleet"
+ADMINISTER = "fleet.administer_fleet"
+MANAGE_USERS = ("auth.add_user", "auth.change_user", "auth.delete_user", "auth.view_user")
+
+ROLES = {
+    "viewer": (VIEW,),
+    "operator": (VIEW, OPERATE),
+    "admin": (VIEW, OPERATE, ADMINISTER, *MANAGE_USERS),
+}
+
+
+def create_groups(using: str = "default", **_: object) -> None:
+    """Runs after each `migrate`, perhaps before Django has made the permissions itself."""
+    for label in ("auth", "fleet"):
+        create_permissions(apps.get_app_config(label), verbosity=0, using=using)
+    known = Permission.objects.using(using).select_related("content_type")
+    by_name = {f"{permission.content_type.app_label}.{permission.codename}": permission for permission in known}
+    for role, names in ROLES.items():
+        group = Group.objects.using(using).get_or_create(name=role)[0]
+        group.permissions.add(*(by_name[name] for name in names if name in by_name))

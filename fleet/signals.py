@@ -1,0 +1,8 @@
+"""What the fleet tells the layers above it. Each is sent inside the transaction that made the change."""
+
+from django.dispatch import Signal
+
+alert_raised = Signal()  # alert: opened, or grown more severe
+proposal_closed = Signal()  # action: approved, rejected or expired
+rule_decided = Signal()  # rule, text: what a person or the clock did to it
+policy_changed = Signal()  # change
