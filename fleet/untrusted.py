@@ -1,0 +1,45 @@
+"""Makes text from hosts, workers and queues fit to store and to show."""
+
+import re
+
+from pydantic import ValidationError
+
+from fleet.redaction import redact
+
+TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07)")
+# Controls other than white space, zero-width and direction marks, lone surrogates, and the tags that hide text.
+INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
+)
+LOG_LINE_CHARS = 500
+
+
+def name(value: object, limit: int) -> str:
+    """For text that identifies something, which redaction could make unrecognisable."""
+    return _shortened(_visible(value), limit)
+
+
+def line(value: object, limit: int) -> str:
+    """Redacts before it cuts, so that no half of a secret is left behind."""
+    return _shortened(redact(_visible(value)), limit)
+
+
+def log_lines(text: str, count: int) -> list[str]:
+    """The last lines that hold anything."""
+    written = [entry for entry in text.splitlines() if entry.strip()]
+    return [cleaned for entry in written[-count:] if (cleaned := line(entry, LOG_LINE_CHARS))]
+
+
+def first_problem(error: ValidationError) -> str:
+    """Names the field and the fault. pydantic's own text would quote the value too."""
+    problem = error.errors()[0]
+    field, fault = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    return line(f"{field}: {fault}." if field else f"{fault}.", 200)
+
+
+def _visible(value: object) -> str:
+    return " ".join(INVISIBLE.sub("", TERMINAL_CODE.sub("", value)).split()) if isinstance(value, str) else ""
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,239 @@
+"""vast.ai's REST API, in the core's types."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+import requests
+
+from fleet import clock, untrusted
+from fleet.core.market import SEARCH_ROWS, Charge, Quote, Rental
+from fleet.core.policy import PolicyValues
+from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
+from fleet.vast import rows
+from fleet.vast.errors import CreateInDoubt, NoSuchInstance, VastError
+from fleet.vast.launch import LaunchSpec
+from fleet.vast.transport import REPLY_SECONDS, Call, Endpoint, Pacer, Transport
+
+logger = logging.getLogger(__name__)
+
+CREATE_SECONDS = 30  # longer than other calls get: giving up leaves a doubt
+MAX_SEARCH_ROWS = 512
+INSTANCES_PER_PAGE = 25
+CHARGES_PER_PAGE = 500
+MAX_PAGES = 400
+PAGING_TIME = timedelta(seconds=90)
+MAX_LOG_LINES = 1000
+MAX_LOG_BYTES = 2 * MEGABYTE
+LOG_WAIT = timedelta(seconds=10)
+
+
+class VastClient:
+    """Every method raises VastError, or one of its kinds, when it can't give a sure answer."""
+
+    def __init__(
+        self, url: str, key: str, *, session: requests.Session | None = None, pacer: Pacer | None = None
+    ) -> None:
+        """Without a pacer calls go out at once, which suits only a simulated market."""
+        self._transport = Transport(url, key, session or new_session(), pacer)
+
+    def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS) -> tuple[Quote, ...]:
+        """The cheapest offers that vast.ai says pass the filter. It is known to let others through."""
+        return self._offers("search offers", _offer_filter(policy), policy, min(limit, MAX_SEARCH_ROWS))
+
+    def quote(self, offer_id: int, policy: PolicyValues) -> Quote | None:
+        """The offer at its current price, or None when it is gone."""
+        # A filter on `id` finds nothing.
+        quotes = self._offers(f"check offer {offer_id}", {"ask_contract_id": {"eq": offer_id}}, policy, 1)
+        return next((quote for quote in quotes if quote.id == offer_id), None)
+
+    def create(self, offer_id: int, spec: LaunchSpec) -> int:
+        """Returns the instance's id. It is sent once, whatever happens: a second create would rent a second time."""
+        call = Call(f"rent offer {offer_id}", Endpoint.CREATE, "PUT", f"/api/v0/asks/{offer_id}/", body=spec.body())
+        try:
+            answer = self._transport.once(call, CREATE_SECONDS, spec.secrets())
+        except NotSent as failure:
+            raise VastError(f"Couldn't {call.doing} at vast.ai: {failure}.") from None
+        except FetchError as failure:
+            raise CreateInDoubt(f"Offer {offer_id} may have been rented: {failure}.") from None
+        if answer.ok and (instance_id := rows.whole(answer.body.get("new_contract"))):
+            return instance_id
+        if answer.proves_nothing_rented:
+            raise answer.error(call.doing)
+        raise CreateInDoubt(f"Offer {offer_id} may have been rented: {answer}.")
+
+    def rentals(self) -> tuple[Rental, ...]:
+        """Every instance on the account. A listing that may be partial is an error."""
+        query = {"select_filters": "{}", "order_by": json.dumps([{"col": "id", "dir": "asc"}])}
+        call = Call("list instances", Endpoint.LIST, "GET", "/api/v1/instances/", query)
+        found: dict[int, Rental] = {}
+        for row in self._paged(call, "instances", "total_instances", INSTANCES_PER_PAGE):
+            if rental := rows.rental(row):
+                found[rental.id] = rental
+            elif label := rows.label(row):
+                # Leaving it out could settle a doubtful create as never rented.
+                raise VastError(f"Couldn't {call.doing}: vast.ai lists one labelled {label!r} without an id.")
+            else:
+                logger.warning("vast.ai's list of instances has a row with neither an id nor a label.")
+        return tuple(found.values())
+
+    def rental(self, instance_id: int) -> Rental | None:
+        """None only when vast.ai says that there is no such instance."""
+        call = Call(f"read instance {instance_id}", Endpoint.SHOW, "GET", _instance_path(instance_id), {"owner": "me"})
+        try:
+            body = self._transport.retried(call)
+        except NoSuchInstance:
+            return None
+        if "instances" in body and body["instances"] is None:
+            return None
+        rental = rows.rental(rows.as_row(body.get("instances")))
+        if not rental or rental.id != instance_id:
+            raise _unreadable(call, "that instance")
+        return rental
+
+    def stop(self, instance_id: int) -> None:
+        self._set_state("stop", instance_id, "stopped")
+
+    def start(self, instance_id: int) -> None:
+        self._set_state("start", instance_id, "running")
+
+    def destroy(self, instance_id: int) -> None:
+        """An instance that is already gone counts as destroyed."""
+        path = _instance_path(instance_id)
+        with suppress(NoSuchInstance):
+            self._confirmed(Call(f"destroy instance {instance_id}", Endpoint.DESTROY, "DELETE", path, body={}))
+
+    def logs(self, instance_id: int, tail: int = 200) -> str:
+        tail = max(1, min(tail, MAX_LOG_LINES))
+        path = f"/api/v0/instances/request_logs/{instance_id}/"
+        call = Call(f"get the logs of instance {instance_id}", Endpoint.LOGS, "PUT", path, body={"tail": str(tail)})
+        url = self._transport.retried(call).get("result_url")
+        plain_http = ("http://",) if self._transport.origin.startswith("http://") else ()
+        if not isinstance(url, str) or not url.startswith(("https://", *plain_http)):
+            raise _unreadable(call, "an https address for them")
+        return "\n".join(untrusted.log_lines(self._uploaded_log(call, url), tail))
+
+    def credit(self) -> float:
+        """Funds are in `credit` and debt is in `balance`, though the documentation knows only the latter."""
+        call = Call("read the credit", Endpoint.USER, "GET", "/api/v0/users/current/")
+        body = self._transport.retried(call)
+        amounts = [rows.number(body[name], low=-1e9) for name in ("credit", "balance") if body.get(name) is not None]
+        if not amounts or None in amounts:
+            raise _unreadable(call, "an amount")
+        return float(sum(amount for amount in amounts if amount))
+
+    def charges(self, start: datetime, end: datetime) -> tuple[Charge, ...]:
+        """A charge grows while its instance runs, and may reach outside the period."""
+        days = {"day": {"gte": int(start.timestamp()), "lte": int(end.timestamp())}}
+        call = Call("read charges", Endpoint.CHARGES, "GET", "/api/v0/charges/", {"select_filters": json.dumps(days)})
+        charges = [rows.charge(row) for row in self._paged(call, "results", "total", CHARGES_PER_PAGE)]
+        if skipped := charges.count(None):
+            logger.info("%d of vast.ai's charges are unreadable or not for an instance.", skipped)
+        return tuple(filter(None, charges))
+
+    def _offers(self, doing: str, filters: dict[str, Any], policy: PolicyValues, limit: int) -> tuple[Quote, ...]:
+        body = {
+            **filters,
+            "rentable": {"eq": True},
+            "type": "on-demand",
+            "order": [["dph_total", "asc"]],
+            "limit": limit,
+            "allocated_storage": policy.disk_gb,
+        }
+        call = Call(doing, Endpoint.SEARCH, "POST", "/api/v0/bundles/", body=body)
+        listed = _rows(call, self._transport.retried(call), "offers")
+        quotes = [rows.quote(row, policy.disk_gb) for row in listed if row.get("rentable") is not False]
+        if quotes and not any(quotes):
+            raise _unreadable(call, "a readable id, machine and price for any offer")
+        if skipped := quotes.count(None):
+            logger.warning("Left out %d offers whose id, machine or price can't be read.", skipped)
+        return tuple({quote.id: quote for quote in quotes if quote}.values())[:limit]
+
+    def _paged(self, call: Call, field: str, total_field: str, page_size: int) -> list[rows.Row]:
+        found: list[rows.Row] = []
+        totals = []
+        for page in self._pages(replace(call, query={**(call.query or {}), "limit": page_size})):
+            on_page = _rows(call, page, field)
+            found += on_page
+            if (total := rows.whole(page.get(total_field), low=0)) is not None:
+                totals.append(total)
+            elif "next_token" not in page and len(on_page) >= page_size:
+                raise _unreadable(call, "word of whether more pages follow")
+        # Rows come and go between pages, so only the lowest total is owed. A row that came twice counts once.
+        distinct = len({rows.whole(row.get("id")) or -place for place, row in enumerate(found)})
+        if distinct < min(totals, default=0):
+            raise VastError(f"Couldn't {call.doing}: vast.ai counts {min(totals)}, but listed only {distinct}.")
+        return found
+
+    def _pages(self, call: Call) -> Iterator[rows.Row]:
+        give_up_at = clock.now() + PAGING_TIME
+        tokens: set[str] = set()
+        while True:
+            page = self._transport.retried(call)
+            yield page
+            if not page.get("next_token"):
+                return
+            token = str(page["next_token"])
+            if token in tokens or len(tokens) >= MAX_PAGES or clock.now() > give_up_at:
+                raise VastError(f"Couldn't {call.doing}: vast.ai's pages hadn't ended after {len(tokens) + 1}.")
+            tokens.add(token)
+            call = replace(call, query={**(call.query or {}), "after_token": token})
+
+    def _set_state(self, verb: str, instance_id: int, state: str) -> None:
+        path = _instance_path(instance_id)
+        self._confirmed(Call(f"{verb} instance {instance_id}", Endpoint.STATE, "PUT", path, body={"state": state}))
+
+    def _confirmed(self, call: Call) -> None:
+        if self._transport.retried(call).get("success") is not True:
+            raise _unreadable(call, "a confirmation")
+
+    def _uploaded_log(self, call: Call, url: str) -> str:
+        """The host uploads its log to a third party's storage, which must never see the key."""
+        give_up_at = clock.now() + LOG_WAIT
+        while clock.now() < give_up_at:
+            try:
+                reply = fetch(self._transport.session, "GET", url, seconds=REPLY_SECONDS, max_bytes=MAX_LOG_BYTES)
+            except FetchError as failure:
+                raise VastError(f"Couldn't {call.doing}: {failure}.") from None
+            if reply.status == 200:
+                return reply.text
+            clock.sleep(0.5)
+        raise VastError(f"Couldn't {call.doing}: the host sent none within {LOG_WAIT.seconds} s. It may be offline.")
+
+
+def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
+    least = {
+        "cpu_ram": policy.min_ram_gb * rows.MB_PER_GB,
+        "gpu_ram": policy.min_vram_gb * rows.MB_PER_GB,
+        "cpu_cores_effective": policy.min_cpu_cores,
+        "inet_down": policy.min_download_mbps,
+        "cuda_max_good": policy.min_cuda,
+        "reliability": policy.min_reliability,
+        "disk_space": policy.disk_gb,
+        "num_gpus": 1,
+    }
+    filters: dict[str, Any] = {field: {"gte": value} for field, value in least.items() if value}
+    filters |= {"dph_total": {"lte": policy.max_offer_usd_per_hour}, "external": {"eq": False}, "rented": {"eq": False}}
+    if policy.verified_only:
+        filters["verified"] = {"eq": True}
+    if policy.gpu_names:
+        filters["gpu_name"] = {"in": [name.replace("_", " ") for name in policy.gpu_names]}
+    return filters
+
+
+def _instance_path(instance_id: int) -> str:
+    return f"/api/v0/instances/{instance_id}/"
+
+
+def _rows(call: Call, body: rows.Row, field: str) -> list[rows.Row]:
+    if not isinstance(listed := body.get(field), list):
+        raise _unreadable(call, f"a list of {field}")
+    return [rows.as_row(row) for row in listed]
+
+
+def _unreadable(call: Call, lacking: str) -> VastError:
+    return VastError(f"Couldn't {call.doing}: vast.ai's answer lacks {lacking}.")
