@@ -1,0 +1,257 @@
+"""The renting side of the world: a vast.ai account, its instances and its credit."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from fleet.core.market import SEARCH_ROWS, Host, Price, Quote, Rental
+from fleet.core.policy import PolicyValues
+from fleet.errors import FleetError
+from fleet.sandbox import logs
+from fleet.sandbox.chance import dice
+from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.instance import STATUS, Instance, State
+from fleet.sandbox.machines import HOUR, Nature
+from fleet.sandbox.market import NO_GPUS, Held, Market, Share, market_of
+from fleet.sandbox.queue import Prover, WorkQueue
+
+FIRST_INSTANCE_ID = 7_000_001
+CARD_BALANCE_USD = 2000.0
+SSH_HOST = "ssh.sandbox.invalid"
+DEFAULT_POLICY = PolicyValues()
+
+
+class OfferTaken(FleetError):
+    pass
+
+
+class OutOfCredit(FleetError):
+    pass
+
+
+@dataclass
+class Account:
+    seed: int
+    start: datetime
+    _: KW_ONLY
+    conditions: Conditions = field(default_factory=Conditions)
+    time: float = 0.0  # seconds since `start`
+    queue: WorkQueue = field(default_factory=WorkQueue)
+
+    instances: dict[int, Instance] = field(default_factory=dict)
+    destroyed: list[Instance] = field(default_factory=list)
+    launches: dict[int, int] = field(default_factory=dict)  # by machine
+    settled_usd: float = 0.0  # the bills of all destroyed instances
+    paid_usd: float | None = None  # None: a saved card keeps the credit up
+
+    natures: dict[int, Nature] = field(default_factory=dict)  # by machine, over what the seed gave
+    next_natures: list[Nature] = field(default_factory=list)  # for the next machines rented
+    bad_images: set[str] = field(default_factory=set)
+
+    @cached_property
+    def market(self) -> Market:
+        return market_of(self.seed, self.start, self.conditions)
+
+    @cached_property
+    def _rentals(self) -> dict[int, tuple[object, Rental]]:
+        """A replay lists thousands of times, and an instance seldom changes."""
+        return {}
+
+    @property
+    def now(self) -> datetime:
+        return self.at(self.time)
+
+    def at(self, time: float) -> datetime:
+        return self.start + timedelta(seconds=time)
+
+    def seconds(self, at: datetime) -> float:
+        return (at - self.start).total_seconds()
+
+    @property
+    def spent_usd(self) -> float:
+        return self.settled_usd + sum(instance.total_bill(self.time) for instance in self.instances.values())
+
+    def credit(self) -> float:
+        if self.paid_usd is None:
+            return CARD_BALANCE_USD - self.spent_usd % (CARD_BALANCE_USD / 2)
+        return self.paid_usd - self.spent_usd
+
+    def set_credit(self, usd: float) -> None:
+        """Also removes the saved card, so that the credit can run out."""
+        self.paid_usd = self.spent_usd + usd
+
+    def search(self, policy: PolicyValues = DEFAULT_POLICY, limit: int = SEARCH_ROWS) -> tuple[Quote, ...]:
+        return tuple(self.market.matching(policy, self.time, self.held())[:limit])
+
+    def quote(self, offer_id: int, disk_gb: float = DEFAULT_POLICY.disk_gb) -> Quote | None:
+        share = self.market.share(offer_id)
+        if share is None or not self.market.is_free(share, self.time, self.held()):
+            return None
+        return self.market.quote(share, self.time, disk_gb)
+
+    def held(self) -> Held:
+        held: dict[int, frozenset[int]] = {}
+        for instance in self.instances.values():
+            if instance.state is not State.STOPPED:
+                held[instance.machine_id] = held.get(instance.machine_id, NO_GPUS) | self.share_of(instance).positions
+        return held
+
+    def share_of(self, instance: Instance) -> Share:
+        share = self.market.share(instance.offer_id)
+        assert share is not None
+        return share
+
+    def nature_of(self, machine_id: int) -> Nature:
+        return self.natures.get(machine_id, self.market.machines[machine_id].nature)
+
+    def true_rate(self, host: Host) -> float:
+        """Jobs per hour that this host does while it works."""
+        rate = self.market.machines[host.machine_id].jobs_per_gpu_hour * host.num_gpus
+        return rate / 3 if self.nature_of(host.machine_id) is Nature.SLOW else rate
+
+    def typical_rate(self, host: Host) -> float:
+        """Jobs per hour of the median healthy host with this hardware."""
+        return self.market.machines[host.machine_id].typical_jobs_per_gpu_hour * host.num_gpus
+
+    def create(
+        self,
+        offer_id: int,
+        label: str,
+        *,
+        disk_gb: float = DEFAULT_POLICY.disk_gb,
+        image: str = "",
+        environment: Mapping[str, str] | None = None,
+        start_script: str = "",
+        even_if_held: bool = False,
+    ) -> int:
+        """Rents an offer and returns the instance's id. Raises OfferTaken or OutOfCredit."""
+        if self.paid_usd is not None and self.credit() <= 0:
+            raise OutOfCredit("The sandbox account has no credit.")
+        share, held = self.market.share(offer_id), self.held()
+        if share is None or not self.market.is_free(share, self.time, {} if even_if_held else held):
+            raise OfferTaken(f"Offer {offer_id} is no longer on the market.")
+        machine, price = share.machine, self.market.quote(share, self.time, disk_gb).price
+        if self.next_natures:
+            self.natures[machine.id] = self.next_natures.pop(0)
+        instance = Instance(
+            id=FIRST_INSTANCE_ID + sum(self.launches.values()),
+            offer_id=offer_id,
+            machine_id=machine.id,
+            label=label,
+            name=(environment or {}).get("FLEET_WORKER_NAME", label),
+            nature=self.nature_of(machine.id),
+            image=image,
+            bad_image=image in self.bad_images,
+            shares_gpus=not share.positions.isdisjoint(held.get(machine.id, NO_GPUS)),
+            environment=dict(environment or {}),
+            start_script=start_script,
+            disk_gb=disk_gb,
+            gpu_per_hour=price.gpu_per_hour,
+            disk_per_hour=price.disk_per_hour,
+            ends_at=machine.contract_end(self.time),
+        )
+        self.instances[instance.id] = instance
+        self.launches[machine.id] = self.launches.get(machine.id, 0) + 1
+        self._boot(instance)
+        return instance.id
+
+    def destroy(self, instance_id: int) -> bool:
+        """False if there is no such instance."""
+        instance = self.instances.pop(instance_id, None)
+        if instance is None:
+            return False
+        if prover := self.queue.provers.get(instance_id):
+            instance.jobs_lost = self.queue.leave(instance_id)
+            instance.jobs, instance.busy_gpu_seconds = prover.completed, prover.busy_gpu_seconds
+            del self.queue.provers[instance_id]
+        instance.agenda = []
+        instance.enter(State.DESTROYED, self.time)
+        self.settled_usd += instance.total_bill(self.time)
+        self.destroyed.append(instance)
+        return True
+
+    def stop(self, instance_id: int) -> None:
+        instance = self.instances[instance_id]
+        instance.start_queued = False
+        if instance.state is not State.STOPPED:
+            self.force(instance_id, State.STOPPED)
+
+    def restart(self, instance_id: int) -> bool:
+        """Starts a stopped instance. False if it can't start now; the start then stays queued."""
+        instance = self.instances[instance_id]
+        if instance.state is State.STOPPED:
+            free = self.market.is_free(self.share_of(instance), self.time, self.held())
+            instance.start_queued = not (free and self.time < instance.ends_at and self.credit() > 0)
+            if not instance.start_queued:
+                self._boot(instance)
+        return not instance.start_queued
+
+    def force(self, instance_id: int, state: State, *, minutes: float | None = None) -> None:
+        """Puts an instance in a state now, for good or for some minutes, after which it works."""
+        instance = self.instances[instance_id]
+        instance.agenda = [] if minutes is None else [(self.time + minutes * 60, State.WORKING)]
+        self._enter(instance, state)
+
+    def raise_price(self, instance_id: int, factor: float) -> None:
+        instance = self.instances[instance_id]
+        instance.gpu_per_hour = round(instance.gpu_per_hour * factor, 4)
+        instance.enter(instance.state, self.time)
+
+    def rent_by_hand(self, label: str = "", *, name: str = "") -> int:
+        """A healthy instance, up at once, as if rented in the console. With a name, it works for the queue."""
+        offer = next(quote for quote in self.search() if not self.nature_of(quote.host.machine_id).is_bad)
+        instance_id = self.create(offer.id, label, image="by-hand", environment={"FLEET_WORKER_NAME": name})
+        self.instances[instance_id].by_hand = True
+        self.force(instance_id, State.WORKING)
+        return instance_id
+
+    def rentals(self) -> tuple[Rental, ...]:
+        return tuple(self._remembered_rental(instance) for instance in self.instances.values())
+
+    def _remembered_rental(self, instance: Instance) -> Rental:
+        key = (len(instance.stretches), instance.label, instance.status_message, instance.ends_at)
+        if self._rentals.get(instance.id, (None,))[0] != key:
+            self._rentals[instance.id] = key, self.rental_of(instance)
+        return self._rentals[instance.id][1]
+
+    def rental_of(self, instance: Instance) -> Rental:
+        machine, first, size = self.share_of(instance)
+        return Rental(
+            id=instance.id,
+            label=instance.label,
+            status=STATUS[instance.state],
+            status_message=logs.status_message(instance),
+            host=replace(machine.host(first, size), gpu_ids=()),  # vast.ai names GPUs only in offers
+            price=Price(
+                gpu_per_hour=instance.gpu_per_hour,
+                disk_per_hour=instance.disk_per_hour,
+                download_per_gb=machine.usd_per_gb_moved,
+            ),
+            started_at=self.at(instance.rented_at),
+            ends_at=self.at(instance.ends_at),
+            ssh_host=SSH_HOST,
+            ssh_port=10_000 + instance.id % 30_000,
+        )
+
+    def logs(self, instance_id: int) -> list[str]:
+        return logs.container_log(self.instances[instance_id], self.queue.provers.get(instance_id), self.at)
+
+    def _boot(self, instance: Instance) -> None:
+        machine = self.market.machines[instance.machine_id]
+        roll = dice(self.seed, "boot", machine.id, self.launches[machine.id], len(instance.stretches))
+        instance.schedule_boot(self.time, machine, self.conditions, roll)
+        instance.enter(State.CREATED, self.time)
+
+    def _enter(self, instance: Instance, state: State) -> None:
+        instance.enter(state, self.time)
+        if instance.id in self.queue.provers:
+            self.queue.leave(instance.id)
+        if instance.name and state in (State.WORKING, State.STALLED):
+            machine, _, size = self.share_of(instance)
+            rate = machine.jobs_per_gpu_hour / (3 if instance.nature is Nature.SLOW else 1)
+            failure_share = 0.8 if instance.nature is Nature.FAILS_JOBS else 0.0
+            prover = Prover(name=instance.name, job_seconds=HOUR / rate, failure_share=failure_share)
+            prover = self.queue.provers.setdefault(instance.id, prover)
+            self.queue.join(instance.id, size)
+            prover.stalled = state is State.STALLED

@@ -1,0 +1,115 @@
+"""The world's own accounts. Fleetwarden never reads them; tests and backtests judge it by them."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleet.core.market import Charge
+from fleet.sandbox.account import Account
+from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.machines import HOUR, Nature
+from fleet.sandbox.queue import MARKET_DEADLINE_MINUTES
+
+CATEGORIES = ("working", "idle", "booting", "failed", "disk", "traffic")
+
+
+@dataclass(frozen=True, slots=True)
+class Books:
+    world: Account
+
+    @property
+    def instances(self) -> list[Instance]:
+        """Every instance ever rented, in order."""
+        return sorted([*self.world.destroyed, *self.world.instances.values()], key=lambda instance: instance.id)
+
+    @property
+    def usd_per_hour(self) -> float:
+        return sum(instance.usd_per_hour for instance in self.world.instances.values())
+
+    @property
+    def committed_usd_per_hour(self) -> float:
+        """The rate once everything that is loading runs."""
+        return sum(
+            instance.disk_per_hour + (0 if instance.state is State.STOPPED else instance.gpu_per_hour)
+            for instance in self.world.instances.values()
+        )
+
+    def spent(self, start: datetime | None = None, end: datetime | None = None) -> float:
+        if start is None and end is None:
+            return self.world.spent_usd
+        return sum(charge.usd for charge in self.charges(start or self.world.start, end or self.world.now))
+
+    def charges(self, start: datetime, end: datetime) -> tuple[Charge, ...]:
+        world = self.world
+        first, last = world.seconds(start), min(world.seconds(end), world.time)
+        spans = (
+            (instance, max(first, instance.rented_at), min(last, _end_of(instance))) for instance in self.instances
+        )
+        return tuple(
+            Charge(
+                instance_id=instance.id,
+                label=instance.label,
+                start=world.at(since),
+                end=world.at(until),
+                usd=sum(instance.bill(since, until)),
+            )
+            for instance, since, until in spans
+            if since < until
+        )
+
+    def by_category(self) -> dict[str, float]:
+        totals = dict.fromkeys(CATEGORIES, 0.0)
+        for instance in self.instances:
+            for category, usd in self.categories_of(instance).items():
+                totals[category] += usd
+        return totals
+
+    def categories_of(self, instance: Instance) -> dict[str, float]:
+        usd = dict.fromkeys(CATEGORIES, 0.0)
+        _, usd["disk"], usd["traffic"] = instance.bill(0, self.world.time)
+        never_works = instance.ready_at is None and instance.nature.is_bad
+        up_usd = up_hours = 0.0
+        for stretch, hours in instance.hours_by_stretch(0, self.world.time):
+            if stretch.state is State.WORKING:
+                up_usd, up_hours = up_usd + stretch.gpu * hours, up_hours + hours
+            else:
+                failed = never_works or stretch.state in (State.STALLED, State.EXITED)
+                usd["failed" if failed else "booting"] += stretch.gpu * hours
+        prover = self.world.queue.provers.get(instance.id)
+        busy_hours = (prover or instance).busy_gpu_seconds / HOUR / self.world.share_of(instance).size
+        usd["working"] = up_usd * min(1.0, busy_hours / up_hours) if up_hours else 0.0
+        usd["failed" if instance.nature is Nature.FAILS_JOBS else "idle"] += up_usd - usd["working"]
+        return usd
+
+    @property
+    def jobs_done(self) -> int:
+        return self.world.queue.completed
+
+    @property
+    def jobs_lost(self) -> int:
+        """Jobs that were in hand when their instance was destroyed."""
+        return sum(instance.jobs_lost for instance in self.world.destroyed)
+
+    @property
+    def usd_per_job(self) -> float | None:
+        return self.spent() / self.jobs_done if self.jobs_done else None
+
+    def on_time_share(self, max_wait_minutes: float) -> float:
+        """Of the jobs whose fate is known: those done, those withdrawn and those that have waited too long already."""
+        queue = self.world.queue
+        limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES) if queue.self_limited else max_wait_minutes
+        overdue = sum(at < queue.time - limit * 60 for at in queue.jobs)
+        known = queue.completed + queue.withdrawn + overdue
+        return sum(jobs for minutes, jobs in queue.waits.items() if minutes <= limit) / known if known else 1.0
+
+    def wait_minutes(self, quantile: float) -> int:
+        """The wait that this share of the completed jobs stayed within."""
+        remaining = quantile * self.jobs_done
+        for minutes, jobs in sorted(self.world.queue.waits.items()):
+            if (remaining := remaining - jobs) <= 0:
+                return minutes
+        return 0
+
+
+def _end_of(instance: Instance) -> float:
+    return math.inf if instance.destroyed_at is None else instance.destroyed_at

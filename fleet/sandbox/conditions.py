@@ -1,0 +1,21 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conditions:
+    """What kind of world it is. Fixed for the world's life."""
+
+    machines: int = 320
+    bad_share: float = 0.1  # of machines
+    surprises: bool = True  # slow boots, short outages and price rises on good machines
+
+    gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter
+    download_gb: float = 80.0
+    warmup_minutes: float = 30.0
+
+    own_gpus: int = 0  # the operator's, always up and free of charge
+    lists_workers: bool = True
+    can_drain: bool = True
+    look_ahead: bool = False
+    snark_market: bool = False
+    patience_hours: float | None = None  # a job that has waited this long is withdrawn

@@ -1,0 +1,193 @@
+"""A rented instance as it truly is: its states, what lies ahead of it and what it is billed."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+from random import Random
+from typing import NamedTuple
+
+from fleet.core.market import RentalStatus
+from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.machines import HOUR, Machine, Nature
+
+MINUTE = 60.0
+IMAGE_GB = 4.0
+OUTAGE_SHARE = 0.05
+PRICE_RISE_SHARE = 0.03
+
+
+class State(StrEnum):
+    CREATED = "created"
+    PULLING = "pulling"
+    DOWNLOADING = "downloading"
+    WARMING = "warming"
+    WORKING = "working"
+    STALLED = "stalled"
+    EXITED = "exited"
+    OFFLINE = "offline"
+    STOPPED = "stopped"
+    DESTROYED = "destroyed"
+
+
+STATUS = {
+    State.CREATED: RentalStatus.LOADING,
+    State.PULLING: RentalStatus.LOADING,
+    State.DOWNLOADING: RentalStatus.RUNNING,
+    State.WARMING: RentalStatus.RUNNING,
+    State.WORKING: RentalStatus.RUNNING,
+    State.STALLED: RentalStatus.RUNNING,
+    State.EXITED: RentalStatus.EXITED,
+    State.OFFLINE: RentalStatus.OFFLINE,
+    State.STOPPED: RentalStatus.STOPPED,
+}
+# vast.ai doesn't say whether a crashed container bills for its GPU, so the sandbox assumes the worse.
+BILLS_GPU = frozenset({State.DOWNLOADING, State.WARMING, State.WORKING, State.STALLED, State.EXITED})
+BILLS_NOTHING = frozenset({State.OFFLINE, State.DESTROYED})
+
+
+class Stretch(NamedTuple):
+    """A state and its rates in $/hour, which hold until the next stretch begins."""
+
+    since: float
+    state: State
+    gpu: float
+    disk: float
+    traffic: float
+
+
+class Bill(NamedTuple):
+    gpu: float
+    disk: float
+    traffic: float
+
+
+Agenda = list[tuple[float, State]]
+
+
+@dataclass(slots=True, kw_only=True)
+class Instance:
+    """Times are seconds since the world's start; `World.at` turns them into dates."""
+
+    id: int
+    offer_id: int
+    machine_id: int
+    label: str
+    name: str  # in the queue; empty for an instance that does other work
+    nature: Nature
+    image: str = ""
+    bad_image: bool = False
+    by_hand: bool = False
+    shares_gpus: bool = False  # rented on top of another of the account's instances
+    environment: dict[str, str] = field(default_factory=dict)
+    start_script: str = ""
+    disk_gb: float
+    gpu_per_hour: float
+    disk_per_hour: float
+    traffic_per_hour: float = 0.0  # while it downloads
+    ends_at: float
+
+    stretches: list[Stretch] = field(default_factory=list)
+    billed_usd: float = 0.0  # before the last stretch
+    agenda: Agenda = field(default_factory=list)
+    price_rise: tuple[float, float] | None = None  # when, and by what factor
+    start_queued: bool = False
+    ready_at: float | None = None
+    jobs: int = 0  # like the next two, filled in by the destroy; until then see the queue's prover
+    busy_gpu_seconds: float = 0.0
+    jobs_lost: int = 0
+
+    status_message: str | None = None  # replaces the usual one
+    planted_log: list[str] = field(default_factory=list)
+    unlisted_for: int = 0  # listings that will still leave it out
+    visible_at: float = 0.0
+
+    @property
+    def state(self) -> State:
+        return self.stretches[-1].state
+
+    @property
+    def rented_at(self) -> float:
+        return self.stretches[0].since
+
+    @property
+    def destroyed_at(self) -> float | None:
+        return self.stretches[-1].since if self.state is State.DESTROYED else None
+
+    @property
+    def usd_per_hour(self) -> float:
+        """What it bills right now, traffic apart."""
+        return self.stretches[-1].gpu + self.stretches[-1].disk
+
+    @property
+    def next_event_at(self) -> float:
+        return min(
+            self.agenda[0][0] if self.agenda else math.inf,
+            self.price_rise[0] if self.price_rise else math.inf,
+            math.inf if self.state is State.STOPPED else self.ends_at,
+        )
+
+    def enter(self, state: State, time: float) -> None:
+        gpu = self.gpu_per_hour if state in BILLS_GPU else 0.0
+        disk = 0.0 if state in BILLS_NOTHING else self.disk_per_hour
+        traffic = self.traffic_per_hour if state is State.DOWNLOADING else 0.0
+        self.billed_usd = self.total_bill(time) if self.stretches else 0.0
+        self.stretches.append(Stretch(time, state, gpu, disk, traffic))
+        if state is State.WORKING and self.ready_at is None:
+            self.ready_at = time
+
+    def hours_by_stretch(self, start: float, end: float) -> list[tuple[Stretch, float]]:
+        ends = [stretch.since for stretch in self.stretches[1:]] + [end]
+        return [
+            (stretch, max(0.0, min(until, end) - max(stretch.since, start)) / HOUR)
+            for stretch, until in zip(self.stretches, ends, strict=True)
+        ]
+
+    def total_bill(self, time: float) -> float:
+        last = self.stretches[-1]
+        return self.billed_usd + (last.gpu + last.disk + last.traffic) * (time - last.since) / HOUR
+
+    def bill(self, start: float, end: float) -> Bill:
+        gpu = disk = traffic = 0.0
+        for stretch, hours in self.hours_by_stretch(start, end):
+            gpu += stretch.gpu * hours
+            disk += stretch.disk * hours
+            traffic += stretch.traffic * hours
+        return Bill(gpu, disk, traffic)
+
+    def schedule_boot(self, time: float, machine: Machine, conditions: Conditions, roll: Random) -> None:
+        slow = self.nature is Nature.SLOW_BOOT
+        seconds_per_gb = 8000 / (machine.download_mbps * (roll.uniform(0.6, 0.75) if slow else roll.uniform(0.75, 1)))
+        pulling = time + roll.uniform(15, 45)
+        running = pulling + IMAGE_GB * seconds_per_gb + (roll.uniform(8, 15) if slow else roll.uniform(1, 4)) * MINUTE
+        # A restart finds the download on its disk.
+        download = 0.0 if self.ready_at is not None else conditions.download_gb * seconds_per_gb
+        ready = running + download + conditions.warmup_minutes * MINUTE * roll.uniform(1 if slow else 0.75, 1.25)
+        self.traffic_per_hour = machine.usd_per_gb_moved * HOUR / seconds_per_gb
+        boot = [
+            (pulling, State.PULLING),
+            (running, State.DOWNLOADING),
+            (running + download, State.WARMING),
+            (ready, State.WORKING),
+        ]
+        if self.bad_image:
+            self.agenda = boot[:1]
+        elif self.nature is Nature.DUD or self.shares_gpus:
+            self.agenda = [boot[0], (running, State.CREATED)]
+        elif self.nature is Nature.NEVER_JOINS:
+            self.agenda = boot[:-1]
+        else:
+            self.agenda = boot + _later_life(self.nature, ready, conditions, roll)
+        if conditions.surprises and roll.random() < PRICE_RISE_SHARE:
+            self.price_rise = (ready + roll.uniform(1, 24) * HOUR, roll.uniform(1.1, 1.4))
+
+
+ENDINGS = {Nature.STALLS: State.STALLED, Nature.EXITS: State.EXITED, Nature.GOES_OFFLINE: State.OFFLINE}
+
+
+def _later_life(nature: Nature, ready: float, conditions: Conditions, roll: Random) -> Agenda:
+    if nature in ENDINGS:
+        return [(ready + roll.uniform(0.5, 6) * HOUR, ENDINGS[nature])]
+    if conditions.surprises and roll.random() < OUTAGE_SHARE:
+        down = ready + roll.uniform(1, 24) * HOUR
+        return [(down, State.OFFLINE), (down + roll.uniform(2, 8) * MINUTE, State.WORKING)]
+    return []

@@ -1,0 +1,164 @@
+"""The work queue, job by job. Times are seconds since the world's start."""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from heapq import heapify, heapreplace
+
+from fleet.core.demand import QueueWorker
+
+# Jobs differ a little in length. The mean is 1.
+JOB_LENGTHS = (1.0, 0.9, 1.08, 0.96, 1.12, 0.93, 1.04, 0.88, 1.1, 0.99)
+GOLDEN_RATIO = 0.6180339887  # spreads a worker's failures evenly over its attempts
+
+MARKET_LOW, MARKET_HIGH = 5, 8
+MARKET_DEADLINE_MINUTES = 45
+MARKET_SHELF_SECONDS = 600  # after this, another prover has taken the job
+
+
+@dataclass(slots=True)
+class Slot:
+    """One GPU of a prover, and the job that it took last."""
+
+    free_at: float
+    started_at: float | None = None  # None once that job is accounted for
+    arrived_at: float | None = None  # None for an attempt that will fail
+
+
+@dataclass(slots=True, kw_only=True)
+class Prover:
+    name: str
+    job_seconds: float
+    failure_share: float = 0.0
+    slots: list[Slot] = field(default_factory=list)  # empty while it is down
+    cordoned: bool = False
+    stalled: bool = False
+    attempts: int = 0
+    completed: int = 0
+    failed: int = 0
+    busy_gpu_seconds: float = 0.0  # on jobs that succeeded
+
+    @property
+    def running(self) -> int:
+        return sum(slot.started_at is not None for slot in self.slots)
+
+    def report(self) -> QueueWorker:
+        return QueueWorker(
+            name=self.name, running=self.running, completed=self.completed, failed=self.failed, cordoned=self.cordoned
+        )
+
+
+@dataclass(slots=True, kw_only=True)
+class WorkQueue:
+    self_limited: bool = False
+    time: float = 0.0
+    jobs: deque[float] = field(default_factory=deque)  # arrival times in order, those of the current step included
+    on_market: deque[float] = field(default_factory=deque)  # Snark Market jobs that we have not fetched
+    provers: dict[int, Prover] = field(default_factory=dict)  # by instance id; the operator's own are negative
+    completed: int = 0
+    withdrawn: int = 0
+    interrupted: int = 0  # attempts cut off by a destroy, a stop or a crash; the job is queued again
+    waits: dict[int, int] = field(default_factory=dict)  # completed jobs by minutes waited, rounded up
+
+    @property
+    def pending(self) -> int:
+        if not self.jobs or self.jobs[0] > self.time:
+            return 0
+        return len(self.jobs) - next(ahead for ahead, at in enumerate(reversed(self.jobs)) if at <= self.time)
+
+    @property
+    def oldest_pending_seconds(self) -> float:
+        return max(0.0, self.time - self.jobs[0]) if self.jobs else 0.0
+
+    def up(self) -> list[Prover]:
+        return [prover for prover in self.provers.values() if prover.slots]
+
+    def add(self, arrivals: Iterable[float]) -> None:
+        line = self.on_market if self.self_limited else self.jobs
+        for at in arrivals:
+            if line and at < line[-1]:
+                line.insert(bisect_right(line, at), at)
+            else:
+                line.append(at)
+        if self.self_limited:
+            self._fetch(self.time)
+
+    def withdraw_older_than(self, seconds: float) -> None:
+        while self.jobs and self.jobs[0] < self.time - seconds:
+            self.jobs.popleft()
+            self.withdrawn += 1
+
+    def join(self, key: int, gpus: int) -> None:
+        prover = self.provers[key]
+        prover.slots, prover.stalled = [Slot(self.time) for _ in range(gpus)], False
+        if self.self_limited:
+            self._fetch(self.time)
+
+    def leave(self, key: int) -> int:
+        """Takes a prover down and returns how many jobs it had in hand."""
+        prover = self.provers[key]
+        in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
+        cut_off = [at for at in in_hand if at is not None]
+        prover.slots = []
+        for at in cut_off:
+            self.jobs.insert(bisect_right(self.jobs, at), at)
+        self.interrupted += len(cut_off)
+        if self.self_limited and not self.up():
+            self.withdrawn += self.pending
+            self.jobs.clear()
+        return len(cut_off)
+
+    def run(self, until: float) -> None:
+        """Hands each job to the GPU that has been free for longest."""
+        takers = [
+            (slot.free_at, key, position, slot, prover)
+            for key, prover in self.provers.items()
+            if not (prover.cordoned or prover.stalled)
+            for position, slot in enumerate(prover.slots)
+        ]
+        heapify(takers)
+        while takers and self.jobs:
+            free_at, key, position, slot, prover = takers[0]
+            start = max(free_at, self.jobs[0], self.time)
+            if start > until:
+                break
+            self._start(prover, slot, start)
+            heapreplace(takers, (slot.free_at, key, position, slot, prover))
+        self.time = until
+        for prover in self.provers.values():
+            for slot in prover.slots:
+                if slot.free_at <= until:
+                    self._finish(prover, slot)
+
+    def _start(self, prover: Prover, slot: Slot, at: float) -> None:
+        self._finish(prover, slot)
+        prover.attempts += 1
+        fails = prover.attempts * GOLDEN_RATIO % 1 < prover.failure_share
+        # A job that is going to fail keeps its place in the line.
+        slot.arrived_at = None if fails else self.jobs.popleft()
+        slot.started_at = at
+        slot.free_at = at + prover.job_seconds * JOB_LENGTHS[prover.attempts % len(JOB_LENGTHS)]
+        if self.self_limited:
+            self._fetch(at)
+
+    def _finish(self, prover: Prover, slot: Slot) -> None:
+        if slot.started_at is None:
+            return
+        if slot.arrived_at is None:
+            prover.failed += 1
+        else:
+            minutes = math.ceil((slot.started_at - slot.arrived_at) / 60)
+            self.waits[minutes] = self.waits.get(minutes, 0) + 1
+            self.completed += 1
+            prover.completed += 1
+            prover.busy_gpu_seconds += slot.free_at - slot.started_at
+        slot.started_at = None
+
+    def _fetch(self, at: float) -> None:
+        while self.on_market and self.on_market[0] < at - MARKET_SHELF_SECONDS:
+            self.on_market.popleft()
+        if len(self.jobs) < MARKET_LOW and self.up():
+            while self.on_market and len(self.jobs) < MARKET_HIGH:
+                self.jobs.append(max(at, self.on_market.popleft(), self.jobs[-1] if self.jobs else at))

@@ -1,0 +1,157 @@
+"""A simulated vast.ai account and work queue, moved through time together.
+
+Everything that happens has a moment of its own, so the outcome doesn't depend on how often the world is advanced or
+asked. Its whole state is in dataclass fields, which is what the store saves.
+"""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from fleet.core.demand import Demand
+from fleet.sandbox.account import Account
+from fleet.sandbox.arrivals import Arrivals, Series
+from fleet.sandbox.books import Books
+from fleet.sandbox.chance import dice
+from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.machines import HOUR
+from fleet.sandbox.queue import Prover
+
+LOOK_AHEAD_SECONDS = 75 * 60
+REVIEW_SECONDS = 60  # how often vast.ai looks at an account's credit and its queued starts
+
+
+@dataclass(kw_only=True)
+class World(Account):
+    arrivals: Arrivals = field(default_factory=Series)
+    next_step: int = 0
+
+    faults: dict[ApiFault, int | None] = field(default_factory=dict)  # calls left; None lasts until cleared
+    calls: dict[str, int] = field(default_factory=dict)  # requests on the wire, by endpoint
+    rows_searched: tuple[int, int] = (0, 0)  # the day's ordinal, and the rows that count against its quota
+
+    def __post_init__(self) -> None:
+        self.queue.self_limited = self.conditions.snark_market
+        for number in range(1, self.conditions.own_gpus + 1):
+            if -number not in self.queue.provers:
+                job_seconds = HOUR / self.conditions.gpu_jobs_per_hour
+                self.queue.provers[-number] = Prover(name=f"own-{number}", job_seconds=job_seconds)
+                self.queue.join(-number, 1)
+
+    @property
+    def books(self) -> Books:
+        return Books(self)
+
+    def advance(self, to: datetime) -> None:
+        """Time never runs backwards here: an earlier moment changes nothing."""
+        until = max(self.time, self.seconds(to))
+        while True:
+            step_at, review_at = self.next_step * self.arrivals.step_seconds, self._next_review()
+            due = min(self.instances.values(), key=lambda instance: instance.next_event_at, default=None)
+            moment = min(step_at, review_at, due.next_event_at if due else math.inf)
+            if moment > until:
+                break
+            self._run(moment)
+            if moment == step_at:
+                self._feed()
+            if moment == review_at:
+                self._review()
+            if due and due.next_event_at <= moment:
+                self._happen(due)
+        self._run(until)
+
+    def add_jobs(self, count: int, *, waited_minutes: float = 0.0) -> None:
+        self.queue.add([self.time - waited_minutes * 60] * count)
+        self._run(self.time)
+
+    def demand(self) -> Demand:
+        queue, pending = self.queue, self.queue.pending
+        workers = tuple(prover.report() for prover in queue.up())
+        return Demand(
+            pending=pending,
+            running=sum(worker.running or 0 for worker in workers),
+            completed=queue.completed,
+            oldest_pending_seconds=round(queue.oldest_pending_seconds, 3),
+            upcoming=self._upcoming() if self.conditions.look_ahead else 0,
+            workers=workers if self.conditions.lists_workers else None,
+            self_limited=queue.self_limited,
+            market_pending=pending if queue.self_limited else 0,
+        )
+
+    def drain(self, name: str) -> bool:
+        """False if this queue can't drain."""
+        return self._cordon(name, True)
+
+    def resume(self, name: str) -> bool:
+        return self._cordon(name, False)
+
+    def inject(self, fault: ApiFault, times: int | None = None) -> None:
+        """Spoils the next `times` calls that the fault applies to, or all of them until `clear`."""
+        self.faults[fault] = times
+
+    def clear(self, *faults: ApiFault) -> None:
+        """Ends the given faults, or all."""
+        for fault in faults or tuple(self.faults):
+            self.faults.pop(fault, None)
+
+    def strikes(self, fault: ApiFault) -> bool:
+        """Whether the fault spoils the call at hand, which uses up one of its turns."""
+        left = self.faults.get(fault, 0)
+        if left is not None and left <= 1:
+            self.faults.pop(fault, None)
+        elif left is not None:
+            self.faults[fault] = left - 1
+        return left is None or left > 0
+
+    def forget_instances(self, older_than: timedelta) -> None:
+        horizon = self.time - older_than.total_seconds()
+        self.destroyed = [instance for instance in self.destroyed if instance.stretches[-1].since >= horizon]
+
+    def _run(self, until: float) -> None:
+        self.time = max(self.time, until)
+        self.queue.run(self.time)
+
+    def _feed(self) -> None:
+        if count := self.arrivals.count(self.next_step, self.seed, self.start):
+            roll, span = dice(self.seed, "arrivals", self.next_step), self.arrivals.step_seconds
+            self.queue.add(sorted(self.time + roll.random() * span for _ in range(count)))
+        if self.conditions.patience_hours is not None:
+            self.queue.withdraw_older_than(self.conditions.patience_hours * HOUR)
+        self.next_step += 1
+
+    def _upcoming(self) -> int:
+        steps = round(LOOK_AHEAD_SECONDS / self.arrivals.step_seconds)
+        ahead = range(self.next_step, self.next_step + steps - 1)
+        this_step = len(self.queue.jobs) - self.queue.pending
+        return this_step + sum(self.arrivals.count(step, self.seed, self.start) for step in ahead)
+
+    def _next_review(self) -> float:
+        may_run_dry = self.paid_usd is not None
+        if not any(i.start_queued or (may_run_dry and i.state is not State.STOPPED) for i in self.instances.values()):
+            return math.inf
+        return (self.time // REVIEW_SECONDS + 1) * REVIEW_SECONDS
+
+    def _review(self) -> None:
+        broke = self.credit() <= 0
+        for instance in self.instances.values():
+            if instance.start_queued:
+                self.restart(instance.id)
+            elif broke:
+                self.stop(instance.id)
+
+    def _happen(self, instance: Instance) -> None:
+        if instance.agenda and instance.agenda[0][0] <= self.time:
+            self._enter(instance, instance.agenda.pop(0)[1])
+        elif instance.price_rise and instance.price_rise[0] <= self.time:
+            self.raise_price(instance.id, instance.price_rise[1])
+            instance.price_rise = None
+        else:
+            self.stop(instance.id)  # its contract has ended
+
+    def _cordon(self, name: str, cordoned: bool) -> bool:
+        if self.conditions.can_drain:
+            for prover in self.queue.provers.values():
+                if prover.name == name:
+                    prover.cordoned = cordoned
+        return self.conditions.can_drain
