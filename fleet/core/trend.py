@@ -1,10 +1,236 @@
-"""Running estimates of demand."""
+"""Running estimates of demand: how fast jobs arrive, how long the pending ones have waited, what others complete."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from fleet.core import backlog, estimates, saturation
+from fleet.core.demand import Demand, QueueWorker
+from fleet.core.worker import Phase
+
+if TYPE_CHECKING:
+    from fleet.core.snapshot import Snapshot
+
+SLOTS_PER_HOUR = 4
+HISTORY_SLOTS = 48 * SLOTS_PER_HOUR
+LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
+ARRIVAL_MEMORY_HOURS = 0.75
+SPEED_MEMORY_HOURS = 2.0
+PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
+SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
+BOOT_MEMORY = 8  # launches
+# An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
+HIDDEN_ARRIVALS_SHARE = 0.6
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    """The last good reading, which a failed one doesn't erase."""
+
+    at: datetime
+    pending: int
+    running: int | None = None
+    completed: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Average:
+    """A rate in which older evidence fades."""
+
+    amount: float = 0.0
+    weight: float = 0.0
+
+    def including(self, amount: float, weight: float, memory: float) -> Average:
+        kept = math.exp(-weight / memory)
+        return Average(amount=self.amount * kept + amount, weight=self.weight * kept + weight)
+
+    def value(self, prior: float, prior_weight: float) -> float:
+        return (self.amount + prior * prior_weight) / (self.weight + prior_weight)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trend:
     """It is stored as JSON, so every field has a default."""
 
+    last: Totals | None = None
     arrivals_per_hour: float | None = None
+    arrivals: Average = field(default_factory=Average)
+    history: tuple[float, ...] = ()  # arrivals in each quarter of an hour, the current one last
+    cohorts: backlog.Cohorts = ()
+    own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
+    unexplained: Average = field(default_factory=Average)  # completions beyond our estimates, when none are listed
+    slack_since: datetime | None = None  # from then on, jobs have started almost at once
+    boot_ratio: float = 1.0  # real boot times over nominal ones
+    level: saturation.Level | None = None
+
+    def mean_arrivals(self, hours: float) -> float:
+        """Jobs an hour, over as much of the last `hours` as we have seen."""
+        if self.last is None or len(self.history) < 2:
+            return self.arrivals_per_hour or 0.0
+        slots = self.history[-round(hours * SLOTS_PER_HOUR) - 1 :]
+        current = self.last.at.timestamp() / 3600 * SLOTS_PER_HOUR % 1
+        return sum(slots) / (len(slots) - 1 + current) * SLOTS_PER_HOUR
+
+    def hourly_arrivals(self) -> list[float]:
+        """In each whole hour that we remember, the latest last."""
+        slots = self.history[:-1]
+        starts = range(len(slots) % SLOTS_PER_HOUR, len(slots), SLOTS_PER_HOUR)
+        return [sum(slots[start : start + SLOTS_PER_HOUR]) for start in starts]
+
+
+def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
+    """Take in a reading. `snapshot` still holds the one before."""
+    trend, last = snapshot.trend, snapshot.trend.last
+    hours = (now - last.at).total_seconds() / 3600 if last else math.inf
+    if hours == 0:
+        return _reread(trend, demand, now)
+    if last is None or not 0 < hours <= LONGEST_GAP_HOURS:
+        return _restarted(trend, demand, now)
+
+    counted = _counted_completions(snapshot, demand, last)
+    busy = last.pending > 0 and demand.pending > 0
+    done = counted if counted is not None else _guessed_completions(snapshot, demand, hours, busy)
+    arrived = max(done + demand.pending - last.pending + _change(last.running, demand.running), 0)
+    arrivals = trend.arrivals.including(arrived, hours, ARRIVAL_MEMORY_HOURS)
+    unexplained = trend.unexplained
+    if demand.workers is None and counted is not None:
+        unexplained = _speed(unexplained, counted - _rented_rate(snapshot) * hours, hours, busy)
+    return Trend(
+        last=_totals(demand, now),
+        # One minute's arrivals are not yet a rate.
+        arrivals_per_hour=arrivals.amount / max(arrivals.weight, 0.25),
+        arrivals=arrivals,
+        history=_history(trend.history, arrived, last.at, now),
+        cohorts=backlog.advanced(trend.cohorts, arrived, demand, last.at, now),
+        own_speed=_own_speed(snapshot, demand, hours, busy),
+        unexplained=unexplained,
+        slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
+        boot_ratio=_boot_ratio(snapshot, last.at),
+        level=saturation.updated(snapshot, demand, done, hours, now),
+    )
+
+
+def own_workers(snapshot: Snapshot, demand: Demand) -> list[QueueWorker]:
+    """Those that take work and that we don't rent. One that we destroyed stays in Curio's list for a while."""
+    rented = {worker.name for worker in snapshot.workers}
+    return [
+        worker
+        for worker in demand.workers or ()
+        if worker.name not in rented and not worker.cordoned and not worker.name.startswith(snapshot.label_prefix)
+    ]
+
+
+def own_rate(snapshot: Snapshot, demand: Demand) -> float:
+    """Jobs an hour that get done without renting. Below zero, unlisted rented workers do less than we expect."""
+    trend = snapshot.trend
+    if demand.workers is None:
+        return trend.unexplained.value(0.0, PRIOR_HOURS)
+    speed = trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
+    return len(own_workers(snapshot, demand)) * speed
+
+
+def _totals(demand: Demand, now: datetime) -> Totals:
+    return Totals(at=now, pending=demand.pending, running=demand.running, completed=demand.completed)
+
+
+def _reread(trend: Trend, demand: Demand, now: datetime) -> Trend:
+    """No time has passed, so the next reading will count what changed. Only the backlog can't wait for it."""
+    return replace(trend, cohorts=backlog.advanced(trend.cohorts, 0, demand, now, now))
+
+
+def _restarted(trend: Trend, demand: Demand, now: datetime) -> Trend:
+    """Start from one reading: jobs that wait in order arrived over the age of the oldest."""
+    age_hours = (demand.oldest_pending_seconds or 0) / 3600
+    weight = min(age_hours, ARRIVAL_MEMORY_HOURS) if demand.pending else 0.0
+    arrivals = Average(amount=demand.pending / age_hours * weight, weight=weight) if weight else Average()
+    return replace(
+        trend,
+        last=_totals(demand, now),
+        arrivals_per_hour=arrivals.amount / max(weight, 0.25) if weight else None,
+        arrivals=arrivals,
+        history=(),
+        cohorts=backlog.first_seen(demand, now),
+        slack_since=None,
+        level=None,
+    )
+
+
+def _change(before: int | None, after: int | None) -> int:
+    return 0 if before is None or after is None else after - before
+
+
+def _growth(before: int | None, after: int | None) -> int | None:
+    """Of a counter. One that fell has restarted, and what it counted just before is lost."""
+    return None if before is None or after is None or after < before else after - before
+
+
+def _counted_completions(snapshot: Snapshot, demand: Demand, last: Totals) -> int | None:
+    total = _growth(last.completed, demand.completed)
+    if total is None and (counts := _completions_by_worker(snapshot, demand)):
+        return sum(counts.values())
+    return total
+
+
+def _completions_by_worker(snapshot: Snapshot, demand: Demand) -> dict[str, int]:
+    if snapshot.demand is None:
+        return {}
+    before = {worker.name: worker.completed for worker in snapshot.demand.workers or ()}
+    growths = {worker.name: _growth(before.get(worker.name), worker.completed) for worker in demand.workers or ()}
+    return {name: growth for name, growth in growths.items() if growth is not None}
+
+
+def _rented_rate(snapshot: Snapshot) -> float:
+    return sum(estimates.worker_rate(snapshot, worker) for worker in snapshot.workers if worker.phase is Phase.WORKING)
+
+
+def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> float:
+    """Without a counter, workers are taken to run at their rate for as long as they have work."""
+    trend = snapshot.trend
+    own = own_workers(snapshot, demand)
+    capacity = _rented_rate(snapshot) + own_rate(snapshot, demand)
+    if busy:
+        return capacity * hours
+    if demand.running is not None:
+        gpus = len(own) + sum(worker.host.num_gpus for worker in snapshot.workers if worker.phase is Phase.WORKING)
+        return capacity * hours * min(demand.running / max(gpus, 1), 1)
+    return min(capacity, trend.arrivals_per_hour or 0) * HIDDEN_ARRIVALS_SHARE * hours
+
+
+def _speed(average: Average, jobs: float, hours: float, busy: bool, prior: float = 0.0) -> Average:
+    """Time without a backlog shows only that the speed is at least what was done in it."""
+    if busy or jobs > average.value(prior, PRIOR_HOURS) * hours + 2 * math.sqrt(abs(jobs)):
+        return average.including(jobs, hours, SPEED_MEMORY_HOURS)
+    return average
+
+
+def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
+    speed = snapshot.trend.own_speed
+    own = own_workers(snapshot, demand)
+    counts = _completions_by_worker(snapshot, demand) if own else {}
+    jobs = [counts[worker.name] for worker in own if worker.name in counts]
+    if not jobs:
+        return speed
+    return _speed(speed, sum(jobs) / len(jobs), hours, busy, snapshot.policy.expected_jobs_per_hour)
+
+
+def _history(history: tuple[float, ...], arrived: float, since: datetime, now: datetime) -> tuple[float, ...]:
+    start, end = (at.timestamp() / 3600 * SLOTS_PER_HOUR for at in (since, now))
+    slots = list(history or (0.0,))
+    for slot in range(int(start), int(end) + 1):
+        if slot > int(start):
+            slots.append(0.0)
+        slots[-1] = round(slots[-1] + arrived * (min(end, slot + 1) - max(start, slot)) / (end - start), 2)
+    return tuple(slots[-HISTORY_SLOTS:])
+
+
+def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
+    ratio = snapshot.trend.boot_ratio
+    for worker in snapshot.workers:
+        if worker.ready_at and worker.ready_at >= since and not worker.adopted:
+            minutes = (worker.ready_at - worker.requested_at).total_seconds() / 60
+            seen = minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
+            ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / BOOT_MEMORY
+    return ratio

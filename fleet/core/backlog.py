@@ -1,0 +1,44 @@
+"""When the pending jobs arrived. The queue tells at most the age of the oldest, so the rest is kept from readings."""
+
+from datetime import datetime
+
+from fleet.core.demand import Demand
+
+Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
+
+COHORT_SECONDS = 290
+MOST_COHORTS = 48
+
+
+def first_seen(demand: Demand, now: datetime) -> Cohorts:
+    """With no earlier reading, the jobs are taken to have arrived evenly since the oldest."""
+    if demand.pending <= 0:
+        return ()
+    age = demand.oldest_pending_seconds or 0.0
+    count = min(int(age / COHORT_SECONDS) + 1, MOST_COHORTS, demand.pending)
+    return tuple((now.timestamp() - age * (1 - index / count), demand.pending / count) for index in range(count))
+
+
+def advanced(cohorts: Cohorts, arrived: float, demand: Demand, since: datetime, now: datetime) -> Cohorts:
+    """Jobs are taken to start in order, so the pending ones are the latest to have arrived."""
+    if demand.pending <= 0:
+        return ()
+    arrived = max(arrived, demand.pending - sum(jobs for _, jobs in cohorts))
+    at = (since.timestamp() + now.timestamp()) / 2
+    if cohorts and at - cohorts[-1][0] < COHORT_SECONDS:
+        cohorts = (*cohorts[:-1], (cohorts[-1][0], cohorts[-1][1] + arrived))
+    elif arrived > 0:
+        cohorts = (*cohorts, (at, arrived))
+
+    # An older job than ours may be a lone retry, but none can be older than the queue says.
+    age = demand.oldest_pending_seconds
+    earliest = 0.0 if age is None else now.timestamp() - age
+    kept: list[tuple[float, float]] = []
+    left = float(demand.pending)
+    for at, jobs in reversed(cohorts):
+        last = jobs >= left or at <= earliest or len(kept) == MOST_COHORTS - 1
+        kept.append((max(at, earliest), left if last else jobs))
+        left -= jobs
+        if last:
+            break
+    return tuple(reversed(kept))

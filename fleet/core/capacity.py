@@ -1,0 +1,127 @@
+"""What the fleet can do, and from when. Times are hours from now."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleet.core import estimates
+from fleet.core.demand import Demand
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import StepKind
+from fleet.core.trend import own_rate
+from fleet.core.worker import ACTIVE, Worker
+
+# Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
+BOOT_SPREAD = 0.25
+WEEK_MINUTES = 7 * 24 * 60
+CONTRACT_MARGIN_HOURS = 1.0  # the watch releases a worker this long before its contract ends
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    rate: float  # discounted by the chance that it never starts
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capacity:
+    """In jobs an hour."""
+
+    ready: float
+    booting: float
+    proposed: float
+    own: float
+    instances: int
+    steady: float  # the part that works now, with no end in sight
+    changing: tuple[Source, ...]  # the rest
+
+    @property
+    def planned(self) -> float:
+        return self.ready + self.booting + self.proposed + self.own
+
+    def jobs_by(self, hours: float) -> float:
+        jobs = self.steady * max(hours, 0.0)
+        for source in self.changing:
+            if hours > source.start:
+                jobs += source.rate * (min(hours, source.end) - source.start)
+        return jobs
+
+    def hours_for(self, jobs: float) -> float | None:
+        """Until that many have started, to the minute. None if it takes over a week."""
+        minutes = bisect_left(range(WEEK_MINUTES), jobs, key=lambda minute: self.jobs_by(minute / 60))
+        return minutes / 60 if minutes < WEEK_MINUTES else None
+
+
+def serving(snapshot: Snapshot) -> list[Worker]:
+    """The workers that count, taking every proposal as approved."""
+    proposed = {step.label: step.kind for step in snapshot.proposals}
+    return [
+        worker
+        for worker in snapshot.workers
+        if worker.fault is None
+        and (worker.phase in ACTIVE or proposed.get(worker.label) in (StepKind.RESUME, StepKind.START))
+        and proposed.get(worker.label) not in (StepKind.RELEASE, StepKind.DESTROY, StepKind.STOP)
+    ]
+
+
+def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
+    demand = snapshot.known_demand(now)
+    workers = serving(snapshot)
+    ready = booting = proposed = steady = 0.0
+    changing = []
+    for worker in workers:
+        if _counted_as_own(worker, demand):
+            continue
+        rate, end = estimates.worker_rate(snapshot, worker), _hours_left(worker, now)
+        if worker.ready_at is None:
+            booting += rate
+            start, chance = _boot_ahead(snapshot, worker, now)
+            changing.append(Source(rate * chance, start, max(end, start)))
+            continue
+        ready += rate
+        if end < math.inf:
+            changing.append(Source(rate, 0.0, end))
+        else:
+            steady += rate
+
+    quotes = [step.quote for step in snapshot.proposals if step.quote]
+    for quote in quotes:
+        rate = estimates.host_rate(snapshot, quote.host)
+        proposed += rate
+        chance = 1 - estimates.failure_chance(snapshot, quote.host)
+        changing.append(Source(rate * chance, estimates.boot_minutes(snapshot, quote.host) / 60, math.inf))
+
+    own = max(own_rate(snapshot, demand), -ready) if demand else 0.0
+    return Capacity(
+        ready=ready + min(own, 0.0),
+        booting=booting,
+        proposed=proposed,
+        own=max(own, 0.0),
+        instances=len(workers) + len(quotes),
+        steady=steady + own,
+        changing=tuple(changing),
+    )
+
+
+def _counted_as_own(worker: Worker, demand: Demand | None) -> bool:
+    """If it works at all, the queue lists it under a name that we don't know."""
+    return worker.unmatched and demand is not None and demand.workers is not None
+
+
+def _hours_left(worker: Worker, now: datetime) -> float:
+    if worker.ends_at is None:
+        return math.inf
+    hours = (worker.ends_at - now).total_seconds() / 3600 - CONTRACT_MARGIN_HOURS
+    return max(hours, 0.0) if hours < 24 else math.inf
+
+
+def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[float, float]:
+    """The hours until it should be ready, and the chance that it ever is."""
+    boot = estimates.boot_minutes(snapshot, worker.host) / 60
+    left = boot - (now - worker.requested_at).total_seconds() / 3600
+    failure = estimates.failure_chance(snapshot, worker.host)
+    spread = BOOT_SPREAD * boot
+    still_booting = (1 - failure) * math.exp(min(left / spread, 0.0))
+    return max(left, spread / 2), still_booting / (still_booting + failure)

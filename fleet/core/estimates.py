@@ -1,0 +1,80 @@
+"""What to expect of a host: its speed, its boot time, its chance of failing and its cost per job.
+
+Each estimate starts from the policy, moves toward the hardware class's record, and from there toward the machine's own,
+in proportion to the evidence.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from fleet.core.lifecycle import expected_warmup_minutes
+from fleet.core.market import Host
+from fleet.core.policy import PolicyValues
+from fleet.core.records import TrackRecord
+from fleet.core.worker import Worker
+
+if TYPE_CHECKING:
+    from fleet.core.snapshot import Snapshot
+
+# How much evidence a prior is worth.
+PRIOR_GPU_HOURS = 0.25
+PRIOR_LAUNCHES = 4.0
+PRIOR_BOOTS = 1.0
+
+PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
+TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
+FAILURE_CHANCE = 0.08  # of a perfectly reliable host, on a market of strangers
+SLOWEST_JOBS_PER_HOUR = 0.01
+UNTRIED = TrackRecord()
+
+
+def host_rate(snapshot: Snapshot, host: Host) -> float:
+    """Jobs an hour, for all of the host's GPUs."""
+    per_gpu = snapshot.policy.expected_jobs_per_hour
+    for record in (snapshot.classes.get(host.hardware_class), snapshot.machines.get(host.machine_id)):
+        if record:
+            per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
+    return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
+
+
+def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
+    """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
+    benchmark = worker.check_in.benchmark_jobs_per_hour if worker.check_in else None
+    prior = benchmark or host_rate(snapshot, worker.host)
+    rate = (worker.busy_jobs + prior * PRIOR_GPU_HOURS) / (worker.busy_hours + PRIOR_GPU_HOURS)
+    return max(rate, SLOWEST_JOBS_PER_HOUR)
+
+
+def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
+    return PROVISIONING_MINUTES + expected_warmup_minutes(host, policy)
+
+
+def typical_boot_minutes(snapshot: Snapshot) -> float:
+    """Of the next launch, before its offer is known."""
+    return nominal_boot_minutes(snapshot.policy, TYPICAL_HOST) * snapshot.trend.boot_ratio
+
+
+def boot_minutes(snapshot: Snapshot, host: Host) -> float:
+    """From the request to the first job."""
+    record = snapshot.machines.get(host.machine_id, UNTRIED)
+    prior = nominal_boot_minutes(snapshot.policy, host) * snapshot.trend.boot_ratio
+    return (record.boot_minutes + prior * PRIOR_BOOTS) / (record.boots + PRIOR_BOOTS)
+
+
+def failure_chance(snapshot: Snapshot, host: Host) -> float:
+    """That a launch never comes to work."""
+    record = snapshot.machines.get(host.machine_id, UNTRIED)
+    prior = min(FAILURE_CHANCE + (1 - (host.reliability or snapshot.policy.min_reliability)), 0.5)
+    return min((record.failures + prior * PRIOR_LAUNCHES) / (record.launches + PRIOR_LAUNCHES), 0.9)
+
+
+def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
+    """From here on, while it has work: what its boot cost is spent either way."""
+    return worker.price.per_hour / worker_rate(snapshot, worker)
+
+
+def worst_first(snapshot: Snapshot, now: datetime) -> list[Worker]:
+    """The workers in the order in which to give them up: the sick, then by cost per job."""
+    return sorted(snapshot.workers, key=lambda worker: (worker.fault is None, -usd_per_job(snapshot, worker)))

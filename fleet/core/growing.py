@@ -1,0 +1,119 @@
+"""Adding capacity: for the work and the floors, for a market that hides its size, and in place of a dear worker."""
+
+import math
+from datetime import datetime
+
+from fleet.core import estimates, need, ranking
+from fleet.core.capacity import serving
+from fleet.core.draft import Draft
+from fleet.core.snapshot import Snapshot
+from fleet.core.worker import Phase, Worker
+
+MARKET_STEP_SHARE = 0.3  # a smaller step would be lost in the noise of the count
+REPLACEMENT_PAYBACK = 2.0  # estimates err, and the best-looking offer errs most
+
+
+def close_gap(draft: Draft, gap: need.Gap) -> None:
+    """A draining worker is warm, so it comes before any offer."""
+    for worker in reversed(estimates.worst_first(draft.snapshot, draft.now)):
+        if gap.is_open and draft.may_resume(worker):
+            rate = estimates.worker_rate(draft.snapshot, worker)
+            draft.resume(
+                worker, f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h."
+            )
+            gap = need.gap(draft.snapshot, draft.now)
+    while gap.is_open:
+        offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
+        if offer is None:
+            return
+        draft.launch(offer, shortage(draft.snapshot, gap))
+        gap = need.gap(draft.snapshot, draft.now)
+
+
+def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
+    have, floor = gap.capacity, gap.floor
+    when = f" in {floor.hours * 60:.0f} min" if floor.hours < math.inf else ""
+    if gap.instances:
+        return f"{have.instances} of the {floor.instances} instances wanted{when} for {floor.source} are planned."
+    if gap.for_floor >= gap.for_work:
+        return (
+            f"{have.planned:.0f} of the {floor.jobs_per_hour:.0f} jobs/h wanted{when} for {floor.source} are planned."
+        )
+    return (
+        f"Starting every job within {snapshot.policy.max_wait_minutes} min takes "
+        f"{math.ceil(gap.for_work)} jobs/h more than the {have.planned:.0f} planned."
+    )
+
+
+def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
+    """The workers are saturated, the last step paid, and the next isn't under way."""
+    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    if level is None or demand is None or not demand.market_pending or not level.may_grow(now):
+        return False
+    most = snapshot.policy.max_usd_per_job
+    return _settled(snapshot) and (most is None or market_usd_per_job(snapshot) <= most)
+
+
+def market_usd_per_job(snapshot: Snapshot) -> float:
+    """What the rented workers cost for each job that they really finish."""
+    level = snapshot.trend.level
+    workers = [worker for worker in serving(snapshot) if worker.phase is Phase.WORKING]
+    if level is None or not workers:
+        return 0.0
+    rate = min(level.jobs_per_hour, sum(estimates.worker_rate(snapshot, worker) for worker in workers))
+    return sum(worker.price.per_hour for worker in workers) / max(rate, estimates.SLOWEST_JOBS_PER_HOUR)
+
+
+def step_into_market(draft: Draft, gap: need.Gap) -> None:
+    level = draft.snapshot.trend.level
+    assert level is not None
+    why = (
+        f"The Snark Market has kept every worker busy for {level.hours * 60:.0f} min, at {level.jobs_per_hour:.0f} "
+        "jobs/h, so this step tries whether it holds more."
+    )
+    added = 0.0
+    while added <= MARKET_STEP_SHARE * level.jobs_per_hour:
+        offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
+        if offer is None:
+            return
+        draft.launch(offer, why)
+        added += offer.jobs_per_hour
+
+
+def replaceable(snapshot: Snapshot, gap: need.Gap, now: datetime) -> tuple[Worker, float] | None:
+    """The dearest worker, if it has been measured and is needed, and the hours for which it should stay so."""
+    if snapshot.rollout or snapshot.trend.level or not _settled(snapshot):
+        return None
+    workers = [worker for worker in serving(snapshot) if worker.busy_hours >= 0.5 and not worker.unmatched]
+    if not workers:
+        return None
+    worst = max(workers, key=lambda worker: estimates.usd_per_job(snapshot, worker))
+    level = gap.capacity.planned - estimates.worker_rate(snapshot, worst) / 2
+    if level > snapshot.trend.mean_arrivals(3):
+        return None
+    stay = ranking.expected_stay(snapshot, level) - estimates.typical_boot_minutes(snapshot) / 60
+    return (worst, stay) if stay >= 2 else None
+
+
+def replace_dearest(draft: Draft, worst: Worker, stay: float) -> None:
+    """Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first."""
+    snapshot = draft.snapshot
+    rate, dear = estimates.worker_rate(snapshot, worst), estimates.usd_per_job(snapshot, worst)
+
+    def saving(offer: ranking.Ranked) -> float:
+        return (dear - offer.quote.price.per_hour / offer.jobs_per_hour) * min(rate, offer.jobs_per_hour) * stay
+
+    offers = [ranking.appraisal(snapshot, quote, stay, rate, math.inf) for quote in draft.quotes]
+    paying = [o for o in offers if saving(o) > REPLACEMENT_PAYBACK * ranking.start_usd(snapshot, o.quote)]
+    offer = draft.first_admissible(sorted(paying, key=lambda offer: offer.usd_per_job))
+    draft.obstacle = ""
+    if offer:
+        draft.launch(
+            offer,
+            f"{worst.title} costs ${dear:.4f} a job. Replacing it should save ${saving(offer):.2f} over "
+            f"{stay:.0f} h, for a start that costs ${ranking.start_usd(snapshot, offer.quote):.2f}.",
+        )
+
+
+def _settled(snapshot: Snapshot) -> bool:
+    return not snapshot.proposals and all(worker.phase is Phase.WORKING for worker in serving(snapshot))

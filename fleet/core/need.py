@@ -1,0 +1,199 @@
+"""How much capacity the work needs, and how much of it is missing or to spare."""
+
+import math
+import statistics
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from fleet.core import estimates
+from fleet.core.capacity import Capacity, capacity
+from fleet.core.deadlines import Deadlines, cohorts, deadlines
+from fleet.core.demand import Demand
+from fleet.core.policy import RuleKind
+from fleet.core.snapshot import Snapshot
+from fleet.core.trend import own_workers
+from fleet.core.worker import Worker
+
+WAIT_SHARE = 0.88  # of max_wait_minutes that plans use; the rest absorbs slow boots and wrong estimates
+FORECAST_HOURS = 0.5  # of arrivals that launches provide for
+SHORTEST_WORK_HOURS = 0.4  # no worker is rented for less
+CATCH_UP_HOURS = 1.0  # added to that for a backlog that is late whatever we do
+TOLERANCE = 0.05  # a gap under this share of the need is within the error of the estimates
+FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
+KEEP_HOURS = 1.0  # capacity is kept for the arrivals of this long
+KEEP_WAIT_SHARE = 0.4  # and for starting the backlog within this share of the wait
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outlook:
+    """Rates are jobs an hour."""
+
+    need: float | None  # None while demand is unknown
+    ready: float
+    booting: float
+    proposed: float
+    own: float
+    wait_minutes: float | None  # the longest that a pending job should wait; None if unknown or nothing will take it
+    late: bool  # pending jobs will pass max_wait_minutes, even with a launch now
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Floor:
+    instances: int = 0
+    jobs_per_hour: float = 0.0
+    hours: float = math.inf  # until the first one that is still ahead starts
+    source: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gap:
+    """What is missing now, if anything."""
+
+    capacity: Capacity
+    floor: Floor
+    for_work: float  # jobs an hour
+    first_miss: float | None  # hours until a job would be late without it
+
+    @property
+    def for_floor(self) -> float:
+        return max(self.floor.jobs_per_hour - self.capacity.planned, 0.0)
+
+    @property
+    def instances(self) -> int:
+        return max(self.floor.instances - self.capacity.instances, 0)
+
+    @property
+    def jobs_per_hour(self) -> float:
+        return max(self.for_work, self.for_floor)
+
+    @property
+    def is_open(self) -> bool:
+        worth_closing = self.for_work > TOLERANCE * (self.capacity.planned + self.for_work)
+        return worth_closing or self.for_floor > 0 or self.instances > 0
+
+
+def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
+    have, demand = capacity(snapshot, now), snapshot.known_demand(now)
+    need, wait, late = None, None, False
+    if demand is not None:
+        need = _need(snapshot, demand, gap(snapshot, now), now)
+        wait = _longest_wait_minutes(snapshot, demand, have, now)
+        due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+        late = due.missed(have, estimates.typical_boot_minutes(snapshot) / 60) >= max(0.02 * demand.pending, 1)
+    return Outlook(
+        need=need,
+        ready=have.ready,
+        booting=have.booting,
+        proposed=have.proposed,
+        own=have.own,
+        wait_minutes=wait,
+        late=late,
+    )
+
+
+def gap(snapshot: Snapshot, now: datetime) -> Gap:
+    """While demand is unknown only the floors can be short."""
+    have, demand = capacity(snapshot, now), snapshot.known_demand(now)
+    boot = estimates.typical_boot_minutes(snapshot) / 60
+    least = floor(snapshot, now, boot * FLOOR_LEAD)
+    if demand is None:
+        return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
+    due = _launch_deadlines(snapshot, demand, now, boot)
+    lost = due.missed(have, boot) / max(demand.pending, 1)
+    short = due.shortfall(have, boot, SHORTEST_WORK_HOURS + CATCH_UP_HOURS * min(lost, 1.0))
+    short = max(short, _reserve(snapshot, demand, boot) - have.planned, 0.0)
+    return Gap(capacity=have, floor=least, for_work=short, first_miss=due.first_miss(have) if short else None)
+
+
+def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
+    """The highest floors that bind now or within the lead."""
+    policy, demand = snapshot.policy, snapshot.known_demand(now)
+    least = Floor(instances=policy.min_instances, source="min_instances")
+    if not least.instances and demand and demand.self_limited and not own_workers(snapshot, demand):
+        least = Floor(instances=1, source="the Snark Market, which shows no work while no worker is up")
+    for rule in snapshot.rules:
+        starts = max(rule.starts_at, now)
+        if rule.kind is not RuleKind.FLOOR or not rule.confirmed or not rule.binds(starts):
+            continue
+        instances, rate = rule.instances or 0, rule.jobs_per_hour or 0.0
+        if starts - now <= timedelta(hours=lead_hours) and (instances > least.instances or rate > least.jobs_per_hour):
+            least = Floor(
+                instances=max(instances, least.instances),
+                jobs_per_hour=max(rate, least.jobs_per_hour),
+                hours=min((starts - now).total_seconds() / 3600 or math.inf, least.hours),
+                source=f"floor rule {rule.id}",
+            )
+    return least
+
+
+def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
+    """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
+    trend = snapshot.trend
+    boot = estimates.typical_boot_minutes(snapshot) / 60
+    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(KEEP_HOURS))
+    wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
+    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    return max(rate, _steady_rate(due), _reserve(snapshot, demand, boot) * 1.1)
+
+
+def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    """Whether the work and the floors can do without this worker."""
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return False
+    rest = without(snapshot, worker)
+    left = gap(rest, now)
+    if left.capacity == capacity(snapshot, now):
+        return True
+    due = deadlines(rest, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+    enough = left.capacity.planned + 1 > (snapshot.trend.arrivals_per_hour or 0.0)
+    return enough and not left.jobs_per_hour and not left.instances and due.first_miss(left.capacity) is None
+
+
+def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
+    return replace(snapshot, workers=tuple(other for other in snapshot.workers if other.label != worker.label))
+
+
+def _launch_deadlines(snapshot: Snapshot, demand: Demand, now: datetime, boot: float) -> Deadlines:
+    wait = snapshot.policy.max_wait_minutes / 60 * WAIT_SHARE
+    # Jobs that will be due before a later launch could work must be provided for now.
+    ahead = max(FORECAST_HOURS, boot + SHORTEST_WORK_HOURS - wait)
+    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(0.25))
+    if not demand.pending and not demand.running:
+        rate = 0.0
+    return deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)
+
+
+def _reserve(snapshot: Snapshot, demand: Demand, boot: float) -> float:
+    """When jobs can't wait for a boot, capacity has to be there before them: enough for a busy recent hour."""
+    slack = snapshot.policy.max_wait_minutes / 60 - boot
+    exposure = min(1 - slack / SHORTEST_WORK_HOURS, 1.0)
+    if exposure <= 0 or demand.self_limited:
+        return 0.0
+    rate = snapshot.trend.arrivals_per_hour or 0.0
+    hours = snapshot.trend.hourly_arrivals()[-6:]
+    return exposure * (rate + (statistics.pstdev(hours) if hours else 0.0))
+
+
+def _steady_rate(due: Deadlines) -> float:
+    return max((jobs / max(hours, 0.25) for hours, jobs in due.points), default=0.0)
+
+
+def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> float:
+    if missing.for_work:
+        return max(missing.capacity.planned + missing.for_work, missing.floor.jobs_per_hour)
+    wait = snapshot.policy.max_wait_minutes / 60 * WAIT_SHARE
+    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    for_backlog = min(_steady_rate(due), missing.capacity.planned)
+    return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)
+
+
+def _longest_wait_minutes(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> float | None:
+    longest = ahead = 0.0
+    for at, jobs in cohorts(snapshot, demand, now):
+        ahead += jobs
+        start = have.hours_for(ahead)
+        if start is None:
+            return None
+        longest = max(longest, (now.timestamp() - at) / 60 + start * 60)
+    return longest

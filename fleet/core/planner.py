@@ -1,0 +1,128 @@
+"""The cheapest fleet that starts jobs on time: what to change now, and why."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from fleet.core import estimates, growing, need, ranking, rollout, shrinking
+from fleet.core.capacity import Capacity
+from fleet.core.draft import Draft, launch_allowance
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import Plan, StepKind
+from fleet.core.worker import Worker
+
+BARGAIN_SEARCH_EVERY = timedelta(hours=1)
+HOLD_HOURS = 0.25  # a plan that the model held isn't put to it again for this long
+LONGEST_IDLE = timedelta(hours=1)
+
+
+def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether a launch is in question and allowed."""
+    if not snapshot.fleet_is_known(now) or not launch_allowance(snapshot, now)[0]:
+        return False
+    gap = need.gap(snapshot, now)
+    if gap.is_open or growing.market_wants_more(snapshot, now):
+        return True
+    if (move := rollout.next_move(snapshot, now)) and move.kind is StepKind.LAUNCH:
+        return True
+    searched_lately = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < BARGAIN_SEARCH_EVERY
+    if searched_lately or snapshot.known_demand(now) is None:
+        return False
+    return growing.replaceable(snapshot, gap, now) is not None
+
+
+def plan(snapshot: Snapshot, now: datetime) -> Plan:
+    if not snapshot.fleet_is_known(now):
+        reason = (
+            f"vast.ai's list of instances is out of date, so the {len(snapshot.workers)} known ones are left alone."
+        )
+        return Plan(steps=(), reason=reason)
+    draft, gap = Draft(snapshot, now), need.gap(snapshot, now)
+    if gap.is_open:
+        growing.close_gap(draft, gap)
+    else:
+        _improve(draft, gap)
+    _follow_rollout(draft, gap)
+    return Plan(steps=tuple(draft.steps), reason=f"{_situation(snapshot, gap.capacity, now)} {_decision(draft, gap)}")
+
+
+def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
+    """Why this plan can't be held back any longer, or "" while it can."""
+    if any(step.kind in (StepKind.LAUNCH, StepKind.RESUME) for step in plan.steps):
+        gap, boot = need.gap(snapshot, now), estimates.typical_boot_minutes(snapshot)
+        if (gap.instances or gap.for_floor) and not boot / 60 + HOLD_HOURS < gap.floor.hours < float("inf"):
+            return f"{growing.shortage(snapshot, gap)} A worker takes {boot:.0f} min to boot."
+        if gap.is_open and gap.first_miss is not None and gap.first_miss <= boot / 60 + 2 * HOLD_HOURS:
+            return f"Jobs are due in {max(gap.first_miss, 0) * 60:.0f} min, and a worker takes {boot:.0f} min to boot."
+    released = (snapshot.worker(step.label) for step in plan.steps if step.kind is StepKind.RELEASE)
+    idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
+    if idle:
+        usd = sum(worker.price.per_hour for worker in idle)
+        return f"{len(idle)} of the workers have not been needed for an hour, at ${usd:.2f}/h."
+    return ""
+
+
+def _idle_for(snapshot: Snapshot, worker: Worker, now: datetime) -> timedelta:
+    """A trickle of jobs keeps every worker of a fleet that is too large from ever being idle for long."""
+    slack = snapshot.trend.slack_since
+    unneeded = max(slack, worker.ready_at) if slack and worker.ready_at else None
+    return now - min(worker.idle_since or now, unneeded or now)
+
+
+def _improve(draft: Draft, gap: need.Gap) -> None:
+    """With nothing missing, at most one kind of change, so that each is measured before the next."""
+    snapshot, now = draft.snapshot, draft.now
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return
+    if growing.market_wants_more(snapshot, now):
+        growing.step_into_market(draft, gap)
+        return
+    shrinking.step_out_of_market(draft, gap.capacity)
+    if not draft.steps:
+        shrinking.release_surplus(draft, demand, gap.capacity)
+    if not draft.steps and draft.quotes and (dearest := growing.replaceable(snapshot, gap, now)):
+        growing.replace_dearest(draft, *dearest)
+
+
+def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
+    move = rollout.next_move(draft.snapshot, draft.now)
+    if move is None:
+        return
+    if move.kind is StepKind.LAUNCH:
+        if offer := draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap)):
+            draft.launch(offer, move.reason, move.purpose)
+    elif worker := draft.snapshot.worker(move.label):
+        draft.release(worker, move.reason)
+
+
+def _situation(snapshot: Snapshot, have: Capacity, now: datetime) -> str:
+    parts = {"booting": have.booting, "proposed": have.proposed, "the operator's own": have.own}
+    capacity = f"{have.ready:.0f} jobs/h ready" + "".join(
+        f", {rate:.0f} {name}" for name, rate in parts.items() if rate
+    )
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return f"Demand is unknown; {capacity}."
+    rate = snapshot.trend.arrivals_per_hour
+    arriving = "arrivals not yet measured" if rate is None else f"{rate:.0f} arriving an hour"
+    upcoming = f", {demand.upcoming} upcoming" if demand.upcoming else ""
+    return f"{demand.pending} pending{upcoming}, {arriving}; {capacity}."
+
+
+def _decision(draft: Draft, gap: need.Gap) -> str:
+    snapshot = draft.snapshot
+    counts = Counter(step.kind for step in draft.steps)
+    if counts:
+        changes = " and ".join(f"{kind} {count}" for kind, count in counts.items()).capitalize()
+        why = f"{growing.shortage(snapshot, gap)} " if gap.is_open else ""
+        return f"{why}{changes}. {draft.obstacle}".strip()
+    if gap.is_open:
+        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+    if snapshot.known_demand(draft.now) is None:
+        return f"The fleet of {gap.capacity.instances} is held until demand is known again."
+    if gap.for_work:
+        share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
+        return f"That is {share:.0%} of the need, close enough to hold."
+    on_time = f"Nothing more is needed to start jobs within {snapshot.policy.max_wait_minutes} min"
+    kept = f", and none of the {gap.capacity.instances} instances is worth giving up" if gap.capacity.instances else ""
+    return f"{on_time}{kept}. {draft.obstacle}".strip()

@@ -1,0 +1,86 @@
+"""Offers in the order of what a job would cost on them, over the time that the worker is likely to stay."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+from fleet.core import estimates, need
+from fleet.core.eligibility import exclusion
+from fleet.core.market import Quote
+from fleet.core.snapshot import Snapshot
+
+SHORTEST_STAY_HOURS = 1.5
+LONGEST_STAY_HOURS = 24.0
+FLOOR_STAY_HOURS = 8.0
+IDLE_HOURS = 0.5  # between its last job and its release
+FAILED_BOOTS = 1.5  # a dud bills until its deadline
+SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ranked:
+    quote: Quote
+    jobs_per_hour: float
+    boot_minutes: float
+    usd_per_job: float
+    in_time: bool = True  # ready before the work that it is for is due
+    excluded: str = ""
+
+
+def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
+    """Best first, then those that can't be ready in time, then the excluded."""
+    offers = appraised(snapshot, snapshot.quotes, need.gap(snapshot, now))
+    marked = (replace(offer, excluded=exclusion(snapshot, offer.quote, now)) for offer in offers)
+    return tuple(sorted(marked, key=lambda offer: bool(offer.excluded)))
+
+
+def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
+    """Best first for this gap, whether or not they may be rented."""
+    planned = gap.capacity.planned
+    stay = expected_stay(snapshot, planned + gap.jobs_per_hour / 2)
+    if gap.instances or gap.for_floor:
+        stay = max(stay, FLOOR_STAY_HOURS)
+    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, snapshot.policy.expected_jobs_per_hour)
+    due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
+    if gap.first_miss is not None:
+        due = min(due, gap.first_miss)
+    # When no boot could make it, being quick still matters more than being cheap.
+    due_minutes = max(due * 60 - need.SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
+    offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
+    return sorted(offers, key=lambda offer: (not offer.in_time, offer.usd_per_job, offer.quote.id))
+
+
+def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_minutes: float) -> Ranked:
+    """Its start is paid in full, but spread only over the jobs that there are for it."""
+    rate = estimates.host_rate(snapshot, quote.host)
+    boot = estimates.boot_minutes(snapshot, quote.host)
+    overhead = start_usd(snapshot, quote) + IDLE_HOURS * quote.price.per_hour
+    if quote.ends_at and snapshot.quoted_at:
+        stay = min(stay, max((quote.ends_at - snapshot.quoted_at).total_seconds() / 3600 - boot / 60 - 1, 0.1))
+    useful = min(rate, wanted)
+    return Ranked(
+        quote=quote,
+        jobs_per_hour=rate,
+        boot_minutes=boot,
+        usd_per_job=quote.price.per_hour / ((rate + useful) / 2) + overhead / (useful * stay),
+        in_time=boot <= due_minutes,
+    )
+
+
+def start_usd(snapshot: Snapshot, quote: Quote) -> float:
+    """What it costs to get one such worker working, failed attempts included."""
+    failure = estimates.failure_chance(snapshot, quote.host)
+    boot = estimates.boot_minutes(snapshot, quote.host) / 60 * quote.price.per_hour
+    download = snapshot.policy.download_gb * quote.price.download_per_gb
+    return boot + download + failure / (1 - failure) * (FAILED_BOOTS * boot + download)
+
+
+def expected_stay(snapshot: Snapshot, level: float) -> float:
+    """Hours of work for a worker that lifts capacity to `level`: how long arrivals have tended to stay above it."""
+    hours = snapshot.trend.hourly_arrivals()
+    # The allowed wait evens out one hour with the next.
+    above = [(one + other) / 2 > level for one, other in pairwise(hours)]
+    spells = sum(after and not before for before, after in pairwise([False, *above]))
+    return min(SHORTEST_STAY_HOURS + sum(above) / max(spells, 1), LONGEST_STAY_HOURS)

@@ -1,0 +1,78 @@
+"""Giving up capacity, the worst value first."""
+
+from fleet.core import estimates, growing, need
+from fleet.core.capacity import Capacity, serving
+from fleet.core.demand import Demand
+from fleet.core.draft import Draft
+from fleet.core.worker import Phase, Purpose, Worker
+
+FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
+
+
+def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
+    snapshot = draft.snapshot
+    keep = need.to_keep(snapshot, demand, draft.now)
+    _release_down_to(draft, have, keep, f"{have.ready + have.own:.0f} jobs/h are ready where {keep:.0f} are enough.")
+
+
+def step_out_of_market(draft: Draft, have: Capacity) -> None:
+    """Takes back a step that added no completions, or the worst worker while jobs cost too much."""
+    snapshot = draft.snapshot
+    level, most = snapshot.trend.level, snapshot.policy.max_usd_per_job
+    working = [worker for worker in serving(snapshot) if worker.phase is Phase.WORKING]
+    gpus = sum(worker.host.num_gpus for worker in working)
+    if level is None or not level.measured or gpus != level.gpus:
+        return
+    if level.step_was_useless(snapshot.policy.expected_jobs_per_hour):
+        excess = gpus - level.base_gpus
+        why = (
+            f"{gpus} GPUs finish {level.jobs_per_hour:.0f} jobs/h, and {level.base_gpus} finished "
+            f"{level.base_jobs_per_hour:.0f}: the Snark Market has no work for the last step."
+        )
+    elif most is not None and (usd := growing.market_usd_per_job(snapshot)) > most:
+        excess = 1
+        why = f"Market jobs cost ${usd:.4f} each, over the limit of ${most:.4f} (max_usd_per_job)."
+    else:
+        return
+    for worker in _candidates(draft):
+        if excess > 0 and not need.gap(need.without(draft.snapshot, worker), draft.now).is_open:
+            draft.release(worker, f"{why} {_value(draft, worker)}")
+            excess -= worker.host.num_gpus
+
+
+def _release_down_to(draft: Draft, have: Capacity, keep: float, why: str) -> None:
+    snapshot = draft.snapshot
+    ready, planned, instances = have.ready + have.own, have.planned, have.instances
+    if ready < keep:
+        return
+    floor = need.floor(snapshot, draft.now, estimates.typical_boot_minutes(snapshot) / 60 * FLOOR_LEAD)
+    for worker in _candidates(draft):
+        rate = estimates.worker_rate(snapshot, worker)
+        left = ready - rate if worker.ready_at else ready
+        if left + 0.1 * rate < keep or planned - rate < floor.jobs_per_hour or instances <= floor.instances:
+            break
+        if need.gap(need.without(draft.snapshot, worker), draft.now).for_work:
+            break
+        draft.release(worker, f"{why} {_value(draft, worker)}")
+        ready, planned, instances = left, planned - rate, instances - 1
+
+
+def _candidates(draft: Draft) -> list[Worker]:
+    """The worst value first, but during a rollout the old version before the new."""
+    snapshot = draft.snapshot
+    labels = {worker.label for worker in serving(snapshot) if _may_release(worker)}
+    workers = [worker for worker in estimates.worst_first(snapshot, draft.now) if worker.label in labels]
+    if rollout := snapshot.rollout:
+        workers.sort(key=lambda worker: worker.version == rollout.version)
+    return workers
+
+
+def _may_release(worker: Worker) -> bool:
+    """A launch that was made to learn something, or against the plan, is left to finish its boot."""
+    on_test = worker.unproven and worker.purpose is not Purpose.WORK
+    return not (on_test or worker.unmatched or worker.in_doubt or worker.phase is Phase.DRAINING)
+
+
+def _value(draft: Draft, worker: Worker) -> str:
+    usd = estimates.usd_per_job(draft.snapshot, worker)
+    return f"{worker.title} is the worst value, at ${usd:.4f} a job (${worker.price.per_hour:.2f}/h)."
