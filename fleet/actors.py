@@ -20,6 +20,10 @@ class Actor:
         if self.lease:
             self.lease.check()
 
+    def renew_lease(self) -> None:
+        if self.lease:
+            self.lease.renew()
+
 
 def person(name: str) -> Actor:
     return Actor(kind=ActorKind.PERSON, name=name)

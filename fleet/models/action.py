@@ -25,7 +25,7 @@ class Action(models.Model):
 
     created_at = models.DateTimeField(db_index=True)
     kind = models.CharField(max_length=8, choices=columns.choices(StepKind))
-    purpose = models.CharField(max_length=8, choices=columns.choices(Purpose), default=Purpose.WORK.value)
+    purpose = models.CharField(max_length=16, choices=columns.choices(Purpose), default=Purpose.WORK.value)
     reason = models.TextField()
     instance = models.ForeignKey(Instance, models.PROTECT, null=True, blank=True, related_name="actions")
     offer_id = models.BigIntegerField("offer", null=True, blank=True)

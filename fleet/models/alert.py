@@ -8,6 +8,10 @@ class AlertQuerySet(models.QuerySet["Alert"]):
     def open(self) -> "AlertQuerySet":
         return self.filter(resolved_at=None)
 
+    def worst_first(self) -> "AlertQuerySet":
+        ranks = (models.When(severity=severity, then=rank) for rank, severity in enumerate(Severity))
+        return self.order_by(models.Case(*ranks).desc(), "-id")
+
 
 class Alert(models.Model):
     kind = models.CharField(max_length=20, choices=columns.choices(AlertKind))

@@ -31,7 +31,7 @@ class Instance(columns.HostColumns):
     instance_id = models.BigIntegerField("vast.ai id", null=True, blank=True, db_index=True)
     offer_id = models.BigIntegerField("offer", null=True, blank=True)
     name = models.TextField("worker name", blank=True)
-    purpose = models.CharField(max_length=8, choices=columns.choices(Purpose), default=Purpose.WORK.value)
+    purpose = models.CharField(max_length=16, choices=columns.choices(Purpose), default=Purpose.WORK.value)
     version = models.CharField("worker version", max_length=16, blank=True)
 
     phase = models.CharField(max_length=10, choices=columns.choices(Phase))

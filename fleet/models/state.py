@@ -24,6 +24,7 @@ class FleetState(models.Model):
     trend = models.JSONField(default=dict)
     spend = models.JSONField(default=dict)
     health = models.JSONField(default=dict)
+    notes = models.JSONField(default=dict)
     rollout = models.JSONField(null=True)
     demand = models.JSONField(null=True)
 

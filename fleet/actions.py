@@ -1,0 +1,129 @@
+"""The one way in which anybody changes the fleet: judge the step, record the intent, then send it."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+
+from fleet import clock, executors, offers, store
+from fleet.actors import Actor
+from fleet.core import guard, transitions
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.errors import FleetError
+from fleet.models import Action, Instance, Policy, columns
+from fleet.redaction import redact
+
+MAX_REASON_CHARS = 1000
+# Past this the offer is no longer the one that was chosen, whatever the limits allow.
+PRICE_TOLERANCE = 1.10
+NOTE_REPEATS_AFTER = timedelta(hours=1)
+
+STATUSES = {
+    Disposition.REFUSE: Action.Status.REFUSED,
+    Disposition.OBSERVE: Action.Status.OBSERVED,
+    Disposition.PROPOSE: Action.Status.PROPOSED,
+    Disposition.SEND: Action.Status.SENDING,
+}
+# What the intent alone does to the worker. A stop counts only once vast.ai has agreed to it.
+INTENTS = {
+    StepKind.RELEASE: transitions.released,
+    StepKind.RESUME: transitions.resumed,
+    StepKind.DESTROY: transitions.condemned,
+    StepKind.START: transitions.started,
+}
+
+
+def submit(step: Step, actor: Actor) -> Action:
+    """Returns the step's Action, also when it is refused. Raises LeaseLost."""
+    step, refusal = at_current_price(step, PRICE_TOLERANCE)
+    with store.locked():
+        actor.check_lease()
+        snapshot = store.load()
+        action = _record(snapshot, refused(step, refusal) if refusal else judge(snapshot, step, actor), actor)
+    return executors.send(action, actor)
+
+
+def admit(snapshot: Snapshot, steps: Iterable[Step], actor: Actor) -> list[Action]:
+    """Records many steps at once, for the caller to send once it has left the lock.
+
+    All are judged against one snapshot, so this is only for steps that spend nothing.
+    """
+    actor.check_lease()
+    return [_record(snapshot, judge(snapshot, step, actor), actor) for step in steps]
+
+
+def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
+    """The step with its offer read afresh, and why it can't go on, if it can't."""
+    if step.quote is None:
+        return step, ""
+    try:
+        quote = offers.recheck(step.quote)
+    except FleetError as error:
+        return step, str(error)
+    was, now = step.quote.price.per_hour, quote.price.per_hour
+    dearer = f"Offer {quote.id} has gone up from ${was:.3f}/h to ${now:.3f}/h." if now > was * tolerance else ""
+    return replace(step, quote=quote), dearer
+
+
+def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:
+    verdict = guard.judge(snapshot, step, actor.kind, clock.now(), launches=_launches_in(actor.run_id))
+    if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and not Policy.current().can_launch:
+        return refused(step, "Policy names no image or template for the worker.")
+    return verdict
+
+
+def refused(step: Step, refusal: str) -> Verdict:
+    return Verdict(disposition=Disposition.REFUSE, step=step, refusal=refusal)
+
+
+def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
+    """Saves the action. One that is to be sent commits its money here, before any call is made."""
+    step, now = verdict.step, clock.now()
+    action.status, action.outcome, action.updated_at = STATUSES[verdict.disposition], redact(verdict.refusal), now
+    action.purpose = step.purpose
+    if step.quote:
+        action.offer_id, action.offered = step.quote.id, columns.to_json(step.quote)
+        action.usd_per_hour = columns.money(step.quote.price.per_hour)
+    worker = snapshot.worker(step.label)
+    if worker:
+        action.usd_per_hour = columns.money(worker.price.per_hour)
+    if verdict.disposition == Disposition.SEND:
+        if step.kind == StepKind.LAUNCH:
+            label = snapshot.label_prefix + secrets.token_hex(4)
+            action.instance = store.save_worker(None, transitions.requested(step, label, snapshot.policy, now))
+        elif worker and step.kind in INTENTS:
+            store.save_worker(worker, INTENTS[step.kind](worker, now))
+    action.save()
+
+
+def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
+    step = verdict.step
+    action = Action(
+        created_at=clock.now(),
+        kind=step.kind,
+        reason=redact(step.reason)[:MAX_REASON_CHARS],
+        instance=Instance.objects.filter(label=step.label).first() if step.label else None,
+        actor=actor.kind,
+        author=actor.name,
+        run_id=actor.run_id,
+        message_id=actor.message_id,
+    )
+    if actor.kind == ActorKind.WATCH and (noted := _noted_lately(action, verdict)):
+        return noted
+    apply_verdict(action, snapshot, verdict)
+    return action
+
+
+def _noted_lately(action: Action, verdict: Verdict) -> Action | None:
+    """The watch asks again every minute for what it may not do. Once an hour is enough for the ledger."""
+    if verdict.disposition == Disposition.SEND:
+        return None
+    same = Action.objects.filter(instance=action.instance, kind=action.kind, status=STATUSES[verdict.disposition])
+    return same.filter(actor=action.actor, created_at__gt=clock.now() - NOTE_REPEATS_AFTER).first()
+
+
+def _launches_in(run_id: int | None) -> int:
+    if run_id is None:
+        return 0
+    return Action.objects.filter(run_id=run_id, kind=StepKind.LAUNCH).exclude(status=Action.Status.REFUSED).count()

@@ -1,0 +1,89 @@
+"""Instances that we didn't rent: shown, left alone, and adopted when a person asks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet import clock, store
+from fleet.core import transitions
+from fleet.core.market import Host, Price, Rental, RentalStatus
+from fleet.core.snapshot import Snapshot, Update
+from fleet.core.worker import Phase
+from fleet.errors import FleetError
+from fleet.models import Instance
+from fleet.models.instance import InstanceQuerySet
+from fleet.redaction import redact
+
+MAX_NAME_CHARS = 200
+PHASES = {RentalStatus.LOADING: Phase.LOADING, RentalStatus.STOPPED: Phase.STOPPED, RentalStatus.EXITED: Phase.STOPPED}
+
+
+def list_others(rentals: Sequence[Rental], update: Update) -> None:
+    """Mirrors the rest of a complete listing. Call under the lock."""
+    managed = {worker.instance_id for worker in (*update.snapshot.workers, *update.gone)}
+    others = [r for r in rentals if r.id not in managed and not r.label.startswith(update.snapshot.label_prefix)]
+    rows = Instance.objects.in_bulk([f"vast-{rental.id}" for rental in others], field_name="label")
+    for rental in others:
+        _mirror(rows.get(f"vast-{rental.id}"), rental)
+    left = foreign().exclude(instance_id__in=[rental.id for rental in others])
+    left.update(phase=Phase.GONE, phase_since=clock.now())
+
+
+def foreign() -> InstanceQuerySet:
+    return Instance.objects.live().filter(owner=Instance.Owner.FOREIGN)
+
+
+def suggested_name(instance: Instance, snapshot: Snapshot) -> str:
+    """The one free worker in the queue that bears the instance's label or id, or "" if there isn't exactly one."""
+    names = free_names(snapshot)
+    if instance.vast_label in names:
+        return instance.vast_label
+    bearing_id = [name for name in names if str(instance.instance_id) in re.findall(r"\d+", name)]
+    return bearing_id[0] if len(bearing_id) == 1 else ""
+
+
+def free_names(snapshot: Snapshot) -> list[str]:
+    """Workers in the queue that no instance is mapped to."""
+    taken = {worker.name for worker in snapshot.workers}
+    listed = (snapshot.demand.workers if snapshot.demand else None) or ()
+    return [worker.name for worker in listed if worker.name not in taken]
+
+
+def adopt(instance: Instance, name: str = "") -> Instance:
+    """Also maps an adopted instance to another name. With none given, it takes the suggested one."""
+    with store.locked():
+        instance.refresh_from_db()
+        if instance.owner == Instance.Owner.OURS or instance.phase == Phase.GONE:
+            raise FleetError(f"{instance} {'is gone' if instance.phase == Phase.GONE else 'was rented here'}.")
+        snapshot = store.load()
+        name = name.strip() or instance.name or suggested_name(instance, snapshot)
+        _check_name(name, instance, snapshot)
+        known = snapshot.worker(instance.label)
+        adopted = replace(known, name=name) if known else transitions.adopted(instance.rental, name, clock.now())
+        store.save_worker(known, adopted)
+    instance.refresh_from_db()
+    return instance
+
+
+def _check_name(name: str, instance: Instance, snapshot: Snapshot) -> None:
+    if len(name) > MAX_NAME_CHARS or not name.isprintable():
+        raise FleetError(f"A worker's name is one line of at most {MAX_NAME_CHARS} characters.")
+    for worker in snapshot.workers:
+        if name and worker.name == name and worker.label != instance.label:
+            raise FleetError(f"Instance {worker.instance_id} is already mapped to the worker {name}.")
+
+
+def _mirror(row: Instance | None, rental: Rental) -> None:
+    now, phase = clock.now(), PHASES.get(rental.status, Phase.WORKING)
+    if row is None:
+        row = Instance(label=f"vast-{rental.id}", instance_id=rental.id, requested_at=rental.started_at or now)
+        row.set_terms(Host(machine_id=0), Price(gpu_per_hour=0))
+    elif row.owner != Instance.Owner.FOREIGN:
+        return  # adopted and then destroyed, after this listing was read
+    if row.phase != phase:
+        row.phase, row.phase_since = phase, now
+    row.set_terms(rental.host or row.host, rental.price or row.price)
+    row.owner, row.status, row.ends_at = Instance.Owner.FOREIGN, rental.status, rental.ends_at
+    row.status_message, row.vast_label = redact(rental.status_message), redact(rental.label)
+    row.ssh_host, row.ssh_port = rental.ssh_host, rental.ssh_port
+    row.save()

@@ -1,0 +1,90 @@
+"""Alerts open, merge when repeated, are acknowledged, and resolve themselves."""
+
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+
+from django.db import transaction
+
+from fleet import clock, signals
+from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet.models import Alert
+from fleet.redaction import redact
+
+MAX_TEXT_CHARS = 1000
+# A condition that comes and goes is one alert, not one for each time.
+REOPEN_WITHIN = timedelta(minutes=30)
+# These report an event, so there is no condition whose end could resolve them.
+EVENTS = (AlertKind.INSTANCE_FOUND, AlertKind.TRIAL_ENDED, AlertKind.HOLD_OVERRULED, AlertKind.FROM_MODEL)
+EVENT_LIFETIME = timedelta(hours=24)
+RANK = {severity.value: rank for rank, severity in enumerate(Severity)}
+
+
+@transaction.atomic
+def raise_alert(concern: Concern) -> Alert:
+    now, text = clock.now(), _text(concern)
+    key = {"kind": concern.kind, "subject": redact(concern.subject)[:200]}
+    alert = Alert.objects.open().filter(**key).first() or _just_resolved(concern.kind, key["subject"])
+    if alert is None:
+        new = {"severity": concern.severity, "text": text, "opened_at": now, "last_seen_at": now}
+        alert, created = Alert.objects.get_or_create(**key, resolved_at=None, defaults=new)
+        if created:
+            _announce(alert)
+            return alert
+    alert.count += 1
+    _refresh(alert, concern)
+    return alert
+
+
+def resolve(kind: AlertKind) -> None:
+    Alert.objects.open().filter(kind=kind).update(resolved_at=clock.now())
+
+
+@transaction.atomic
+def sync(concerns: Iterable[Concern], kinds: Collection[AlertKind]) -> None:
+    """Makes the open alerts of these kinds match the conditions that hold now."""
+    now = clock.now()
+    unmatched = {(alert.kind, alert.subject): alert for alert in Alert.objects.open().filter(kind__in=kinds)}
+    for concern in concerns:
+        if alert := unmatched.pop((concern.kind, concern.subject), None):
+            _refresh(alert, concern)
+        else:
+            raise_alert(concern)
+    over = Alert.objects.filter(id__in=[alert.id for alert in unmatched.values()])
+    old_news = Alert.objects.open().filter(kind__in=EVENTS, last_seen_at__lt=now - EVENT_LIFETIME)
+    (over | old_news).update(resolved_at=now)
+
+
+def acknowledge(alert: Alert, by: str) -> None:
+    """Stops the reminders. The alert stays open for as long as its cause does."""
+    now, row = clock.now(), Alert.objects.filter(id=alert.id)
+    row.filter(acknowledged_at=None).update(acknowledged_at=now, acknowledged_by=by, deliver_at=None)
+    row.filter(kind__in=EVENTS, resolved_at=None).update(resolved_at=now)
+    alert.refresh_from_db()
+
+
+def _text(concern: Concern) -> str:
+    return redact(concern.text)[:MAX_TEXT_CHARS]
+
+
+def _just_resolved(kind: AlertKind, subject: str) -> Alert | None:
+    if kind in EVENTS:
+        return None
+    return Alert.objects.filter(kind=kind, subject=subject, resolved_at__gt=clock.now() - REOPEN_WITHIN).first()
+
+
+def _refresh(alert: Alert, concern: Concern) -> None:
+    worse = RANK[concern.severity] > RANK[alert.severity]
+    alert.text, alert.last_seen_at, alert.resolved_at = _text(concern), clock.now(), None
+    # It keeps the worst severity it has had, or one that wavers would be announced again and again.
+    alert.severity = concern.severity if worse else alert.severity
+    alert.save(update_fields=["text", "last_seen_at", "resolved_at", "severity", "count"])
+    if worse:
+        _announce(alert)
+
+
+def _announce(alert: Alert) -> None:
+    alert.deliver_at, alert.reached = clock.now(), []
+    alert.observed_at = alert.acknowledged_at = alert.delivered_at = None
+    alert.acknowledged_by = ""
+    alert.save()
+    signals.alert_raised.send(Alert, alert=alert)

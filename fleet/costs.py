@@ -1,0 +1,102 @@
+"""The books: what each instance cost on each day, and what it was spent on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import F, QuerySet, Sum
+
+from fleet import clock
+from fleet.core.snapshot import Update
+from fleet.models import CostEntry, FleetState, Instance, Sample, columns
+from fleet.models.history import COST_CATEGORIES
+
+SUMMED = (*COST_CATEGORIES, "jobs", "charge_difference")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    working: Decimal = Decimal(0)
+    booting: Decimal = Decimal(0)
+    idle: Decimal = Decimal(0)
+    failed: Decimal = Decimal(0)
+    disk: Decimal = Decimal(0)
+    traffic: Decimal = Decimal(0)
+    jobs: int = 0
+    charge_difference: Decimal = Decimal(0)
+
+    @property
+    def usd(self) -> Decimal:
+        return sum((getattr(self, category) for category in COST_CATEGORIES), Decimal(0))
+
+    @property
+    def usd_per_job(self) -> Decimal | None:
+        return self.usd / self.jobs if self.jobs else None
+
+
+def totals(first: date, last: date) -> Totals:
+    """Days are UTC, as vast.ai's are, and both ends count."""
+    return _totals(_entries(first, last).aggregate(**_sums()))
+
+
+def by_day(first: date, last: date) -> dict[date, Totals]:
+    return {row["day"]: _totals(row) for row in _entries(first, last).values("day").annotate(**_sums()).order_by("day")}
+
+
+def by_machine(first: date, last: date, limit: int | None = None) -> dict[int, Totals]:
+    """The dearest first."""
+    rows = _entries(first, last).values("machine_id").annotate(**_sums())
+    spent = sum((F(f"sum_{category}") for category in COST_CATEGORIES[1:]), F("sum_working") + 0)
+    return {row["machine_id"]: _totals(row) for row in rows.order_by(spent.desc(), "machine_id")[:limit]}
+
+
+def recent(span: timedelta) -> tuple[float, int]:
+    """Dollars spent and jobs finished by rented workers, over as much of the span as has been sampled."""
+    state = FleetState.current()
+    if not (first := Sample.objects.filter(at__gte=clock.now() - span).first()):
+        return 0.0, 0
+    return float(state.total_usd - first.total_usd), state.total_jobs - first.total_jobs
+
+
+def book_difference(instance: Instance, usd: Decimal) -> None:
+    entry = instance.costs.get_or_create(day=clock.now().date(), defaults={"machine_id": instance.machine_id})[0]
+    CostEntry.objects.filter(id=entry.id).update(charge_difference=F("charge_difference") + usd)
+
+
+def book(update: Update, rows: Mapping[str, Instance]) -> None:
+    if not (costs := update.costs):
+        return
+    machine_ids = {worker.label: worker.host.machine_id for worker in (*update.snapshot.workers, *update.gone)}
+    stored = CostEntry.objects.filter(
+        instance__in={rows[cost.label].id for cost in costs}, day__in={cost.at.date() for cost in costs}
+    )
+    entries = {(entry.instance_id, entry.day): entry for entry in stored}
+    for cost in costs:
+        instance_id, day = key = rows[cost.label].id, cost.at.date()
+        if key not in entries:
+            entries[key] = CostEntry(instance_id=instance_id, day=day, machine_id=machine_ids[cost.label])
+        entry = entries[key]
+        entry.jobs += cost.jobs
+        for category in COST_CATEGORIES:
+            setattr(entry, category, getattr(entry, category) + columns.money(getattr(cost, category)))
+    CostEntry.objects.bulk_create(
+        entries.values(), update_conflicts=True, unique_fields=["id"], update_fields=[*COST_CATEGORIES, "jobs"]
+    )
+    FleetState.change(
+        total_usd=F("total_usd") + columns.money(sum(cost.usd for cost in costs)),
+        total_jobs=F("total_jobs") + sum(cost.jobs for cost in costs),
+    )
+
+
+def _entries(first: date, last: date) -> QuerySet[CostEntry]:
+    return CostEntry.objects.filter(day__range=(first, last))
+
+
+def _sums() -> dict[str, Sum]:
+    return {f"sum_{name}": Sum(name, default=0) for name in SUMMED}
+
+
+def _totals(row: Mapping[str, Any]) -> Totals:
+    return Totals(**{name: row[f"sum_{name}"] for name in SUMMED})

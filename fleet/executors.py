@@ -1,0 +1,153 @@
+"""Carrying out a recorded intent: claim it once, call outside any transaction, record the outcome."""
+
+from collections.abc import Callable
+
+from django.db.models import F
+
+from fleet import checkin, clock, connections, offers, store
+from fleet.actors import Actor
+from fleet.core import transitions
+from fleet.core.steps import StepKind
+from fleet.core.worker import Phase, Worker
+from fleet.errors import FleetError
+from fleet.models import Action, Instance, Policy
+from fleet.redaction import redact
+from fleet.vast.errors import CreateInDoubt, OfferGone, StartQueued, VastError
+from fleet.vast.launch import LaunchSpec
+
+Status = Action.Status
+Outcome = tuple[Status, str]
+
+
+def send(action: Action, actor: Actor) -> Action:
+    """Does nothing unless the action is open and this caller wins the claim. Raises LeaseLost."""
+    if action.status in Action.OPEN and _claim(action, actor):
+        instance = Instance.objects.get(actions=action)
+        conclude(action, *EXECUTORS[StepKind(action.kind)](instance))
+    return Action.objects.select_related("instance").get(id=action.id)
+
+
+def conclude(action: Action, status: Status, outcome: str) -> None:
+    """The watch may have settled the action meanwhile, and then its word stands."""
+    row = Action.objects.filter(id=action.id, status__in=Action.OPEN)
+    row.exclude(status=status).update(updated_at=clock.now())
+    row.update(status=status, outcome=redact(outcome))
+
+
+def _claim(action: Action, actor: Actor) -> bool:
+    unclaimed = Action.objects.filter(id=action.id, status__in=Action.OPEN, attempts=action.attempts)
+    if action.kind == StepKind.LAUNCH:
+        unclaimed = unclaimed.filter(status=Status.SENDING, attempts=0)
+    with store.locked():
+        actor.check_lease()
+        return bool(unclaimed.update(attempts=F("attempts") + 1, sent_at=clock.now()))
+
+
+def _launch(instance: Instance) -> Outcome:
+    assert instance.offer_id is not None
+    try:
+        instance_id = connections.vast().create(instance.offer_id, _launch_spec(instance))
+    except CreateInDoubt as error:
+        offers.withdraw(instance.offer_id)
+        return Status.DOUBTFUL, f"Perhaps rented, until the listings tell. {error}"
+    except VastError as error:
+        if isinstance(error, OfferGone):
+            offers.withdraw(instance.offer_id)
+        store.retire(instance.label)
+        return Status.FAILED, str(error)
+    offers.withdraw(instance.offer_id)
+
+    def rented(worker: Worker) -> Worker:
+        return worker if worker.instance_id else transitions.created(worker, instance_id, clock.now())
+
+    store.change_worker(instance.label, rented)
+    return Status.DONE, f"Rented as instance {instance_id}."
+
+
+def _launch_spec(instance: Instance) -> LaunchSpec:
+    policy = Policy.current()
+    names = {"FLEET_WORKER_NAME": instance.name, "CURIO_NODE_NAME": instance.name}
+    return LaunchSpec(
+        label=instance.label,
+        disk_gb=policy.disk_gb,
+        image=policy.image,
+        template_hash=policy.template_hash,
+        registry_login=policy.registry_login,
+        launch_type=policy.launch_type,
+        ports=policy.port_list,
+        start_script=policy.start_script,
+        environment={**policy.variables, **checkin.environment(instance.label), **names},
+    )
+
+
+def _release(instance: Instance) -> Outcome:
+    if instance.phase != Phase.DRAINING:
+        return Status.DONE, f"Nothing to tell the queue: it is {instance.phase} now."
+    try:
+        told = bool(instance.name) and connections.demand_source().drain(instance.name)
+    except FleetError as error:
+        return Status.DOUBTFUL, f"Draining, but the queue hasn't been told yet. {error}"
+    return Status.DONE, "Draining: it gets no more work." if told else "Draining, though the queue can't be told."
+
+
+def _resume(instance: Instance) -> Outcome:
+    if instance.phase in (Phase.DRAINING, Phase.GONE):
+        return Status.DONE, f"Nothing to tell the queue: it is {instance.phase} now."
+    try:
+        if instance.name:
+            connections.demand_source().resume(instance.name)
+    except FleetError as error:
+        return Status.DOUBTFUL, f"Resumed, but the queue hasn't been told yet. {error}"
+    return Status.DONE, "Back at work."
+
+
+def _destroy(instance: Instance) -> Outcome:
+    if instance.instance_id is None:
+        return Status.DOUBTFUL, "It is only perhaps rented, and will be destroyed if it appears."
+    vast = connections.vast()
+    try:
+        vast.destroy(instance.instance_id)
+        if vast.rental(instance.instance_id) is not None:
+            return Status.DOUBTFUL, "vast.ai took the request, but still shows the instance."
+    except VastError as error:
+        return Status.DOUBTFUL, f"It may still be billing. {error}"
+    store.retire(instance.label)
+    return Status.DONE, "vast.ai confirms that it is gone."
+
+
+def _stop(instance: Instance) -> Outcome:
+    assert instance.instance_id is not None
+    try:
+        connections.vast().stop(instance.instance_id)
+    except VastError as error:
+        return Status.FAILED, str(error)
+    _mark_stopped(instance)
+    return Status.DONE, "Stopped. Its disk bills until it is released."
+
+
+def _start(instance: Instance) -> Outcome:
+    assert instance.instance_id is not None
+    try:
+        connections.vast().start(instance.instance_id)
+    except StartQueued:
+        # Left queued, it would start and bill at some hour that no limit has allowed for.
+        status, outcome = _stop(instance)
+        return Status.FAILED, f"Its GPU is rented to somebody else. {outcome if status == Status.FAILED else ''}"
+    except VastError as error:
+        _mark_stopped(instance)
+        return Status.FAILED, str(error)
+    return Status.DONE, "Starting."
+
+
+def _mark_stopped(instance: Instance) -> None:
+    store.change_worker(instance.label, lambda worker: transitions.stopped(worker, clock.now()))
+
+
+EXECUTORS: dict[StepKind, Callable[[Instance], Outcome]] = {
+    StepKind.LAUNCH: _launch,
+    StepKind.RELEASE: _release,
+    StepKind.RESUME: _resume,
+    StepKind.DESTROY: _destroy,
+    StepKind.STOP: _stop,
+    StepKind.START: _start,
+}

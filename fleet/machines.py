@@ -1,0 +1,83 @@
+"""Track records and bans of machines and hardware classes."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from django.db.models import F, FloatField, QuerySet
+from django.db.models.functions import Cast
+
+from fleet import clock
+from fleet.core.market import Host
+from fleet.core.records import Ban, TrackRecord
+from fleet.core.snapshot import Snapshot
+from fleet.models import HardwareClass, Machine, columns
+
+RECORD_COLUMNS = list(columns.field_names(TrackRecord))
+# With fewer jobs than this, a machine's cost per job is mostly its boot.
+ENOUGH_JOBS = 20
+
+
+def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRecord], dict[int, Ban]]:
+    rows = list(Machine.objects.filter(id__in=machine_ids) | Machine.objects.banned(now))
+    bans = {row.id: ban for row in rows if (ban := row.ban) and ban.holds(now)}
+    return {row.id: row.record for row in rows}, bans
+
+
+def load_classes() -> dict[str, TrackRecord]:
+    return {row.name: row.record for row in HardwareClass.objects.all()}
+
+
+def save(before: Snapshot, after: Snapshot, hosts: Iterable[Host]) -> None:
+    _save_records(before, after, {host.machine_id: host for host in hosts})
+    for name, record in after.classes.items():
+        if record != before.classes.get(name):
+            row = HardwareClass(name=name)
+            columns.write(row, record)
+            HardwareClass.objects.update_or_create(name=name, defaults={c: getattr(row, c) for c in RECORD_COLUMNS})
+    for machine_id in {*before.bans, *after.bans}:
+        if before.bans.get(machine_id) != after.bans.get(machine_id):
+            set_ban(machine_id, after.bans.get(machine_id))
+
+
+def set_ban(machine_id: int, ban: Ban | None) -> Machine:
+    machine = Machine.objects.get_or_create(id=machine_id)[0]
+    machine.set_ban(ban)
+    machine.save(update_fields=["ban_reason", "banned_until"])
+    return machine
+
+
+def best(count: int) -> list[Machine]:
+    return list(_proven().order_by("cost", "id")[:count])
+
+
+def worst(count: int) -> list[Machine]:
+    """Those that failed most, then the dearest of those that aren't among the best."""
+    failing = list(Machine.objects.filter(failures__gt=0).order_by("-failures", "jobs", "id")[:count])
+    named = [machine.id for machine in (*failing, *best(count))]
+    return [*failing, *_proven().exclude(id__in=named).order_by("-cost", "id")[: count - len(failing)]]
+
+
+def banned() -> QuerySet[Machine]:
+    return Machine.objects.banned(clock.now())
+
+
+def _proven() -> QuerySet[Machine]:
+    return Machine.objects.filter(jobs__gte=ENOUGH_JOBS).alias(cost=Cast("spent_usd", FloatField()) / F("jobs"))
+
+
+def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> None:
+    rows = []
+    for machine_id, record in after.machines.items():
+        if record != before.machines.get(machine_id):
+            row = Machine(id=machine_id)
+            columns.write(row, record)
+            if host := hosts.get(machine_id):
+                row.hardware_class, row.location = host.hardware_class, host.location
+            rows.append(row)
+    for described in (True, False):
+        Machine.objects.bulk_create(
+            [row for row in rows if (row.id in hosts) == described],
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=[*RECORD_COLUMNS, "hardware_class", "location"] if described else RECORD_COLUMNS,
+        )

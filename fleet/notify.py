@@ -1,0 +1,84 @@
+"""Reaching people: alerts through Apprise, and the heartbeat that tells of a dead server by its silence."""
+
+import hashlib
+import logging
+from datetime import timedelta
+
+import requests
+from django.conf import settings
+from django.db.models import Q
+
+from fleet import clock
+from fleet.core.alert_kinds import Severity
+from fleet.models import Alert
+
+logger = logging.getLogger(__name__)
+
+REMIND_EVERY = timedelta(hours=1)
+LONGEST_RETRY_MINUTES = 30
+GIVE_UP_AFTER_RESOLVED = timedelta(hours=6)
+TIME_LIMIT = timedelta(seconds=20)
+HEARTBEAT_TIMEOUT_SECONDS = 5
+NOTIFY_TYPES = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
+
+
+def deliver_alerts() -> None:
+    """Safe to call from several processes at once."""
+    now = clock.now()
+    # People hear of an alert that resolved before it got through, but aren't reminded of one.
+    unheard = Q(delivered_at=None, resolved_at__gt=now - GIVE_UP_AFTER_RESOLVED)
+    due = Alert.objects.filter(Q(resolved_at=None) | unheard, deliver_at__lte=now)
+    if not settings.ALERT_URLS:
+        due.update(deliver_at=None)
+        return
+    for alert in due.order_by("deliver_at"):
+        if clock.now() - now > TIME_LIMIT:
+            break
+        _deliver(alert)
+
+
+def send(url: str, title: str, body: str, severity: Severity = Severity.INFO) -> bool:
+    import apprise
+
+    target = apprise.Apprise()
+    # Saying that the body is text makes Apprise escape it for services that read HTML.
+    return target.add(url) and bool(
+        target.notify(body, title, notify_type=NOTIFY_TYPES[severity], body_format=apprise.NotifyFormat.TEXT)
+    )
+
+
+def ping_heartbeat() -> None:
+    if not settings.HEARTBEAT_URL:
+        return
+    try:
+        with requests.get(settings.HEARTBEAT_URL, timeout=HEARTBEAT_TIMEOUT_SECONDS, stream=True) as reply:
+            reply.raise_for_status()
+    except requests.RequestException as error:
+        # The error's own text holds the URL, which is a secret.
+        logger.warning("HEARTBEAT_URL didn't take the ping (%s).", type(error).__name__)
+
+
+def _deliver(alert: Alert) -> None:
+    retry_at = clock.now() + timedelta(minutes=min(2**alert.failed_deliveries, LONGEST_RETRY_MINUTES))
+    # Claimed by scheduling the retry, so a process killed while it sends loses nothing.
+    if not Alert.objects.filter(id=alert.id, deliver_at=alert.deliver_at).update(deliver_at=retry_at):
+        return
+    urls = {hashlib.sha256(url.encode()).hexdigest()[:12]: url for url in settings.ALERT_URLS}
+    title, body, severity = _title(alert), _body(alert), Severity(alert.severity)
+    reached = [key for key, url in urls.items() if key in alert.reached or send(url, title, body, severity)]
+    claimed = Alert.objects.filter(id=alert.id, deliver_at=retry_at)
+    if len(reached) < len(urls):
+        logger.warning("Alert %s reached %s of %s addresses, and will be retried.", alert.id, len(reached), len(urls))
+        claimed.update(reached=reached, failed_deliveries=alert.failed_deliveries + 1)
+        return
+    reminder = clock.now() + REMIND_EVERY if severity == Severity.CRITICAL else None
+    claimed.update(reached=[], failed_deliveries=0, delivered_at=clock.now(), deliver_at=reminder)
+
+
+def _title(alert: Alert) -> str:
+    site = "Fleetwarden sandbox" if settings.SANDBOX else "Fleetwarden"
+    return f"{site}, {'since resolved' if alert.resolved_at else alert.severity}: {alert}"
+
+
+def _body(alert: Alert) -> str:
+    return f"{alert.text}\n{settings.PUBLIC_URL or 'http://127.0.0.1:8000'}/admin/fleet/alert/{alert.id}/change/"

@@ -1,0 +1,83 @@
+"""What people ask of the fleet, from the admin, a command or the API."""
+
+from fleet import actions, clock, executors, machines, offers, policy, settlement, store
+from fleet.actors import Actor, person
+from fleet.core import ranking, rollout
+from fleet.core.health import Rollout
+from fleet.core.policy import Mode
+from fleet.core.records import Ban
+from fleet.core.steps import Step, StepKind
+from fleet.core.worker import Phase, Purpose
+from fleet.errors import FleetError
+from fleet.models import Action, FleetState, Instance, Machine, columns
+from fleet.redaction import redact
+
+
+def find_instance(instance_id: int) -> Instance:
+    """By vast.ai's id."""
+    if instance := Instance.objects.filter(instance_id=instance_id).first():
+        return instance
+    raise FleetError(f"There is no instance {instance_id}.")
+
+
+def act_on(instance: Instance, kind: StepKind, actor: Actor, reason: str = "") -> Action:
+    """Releases, resumes, destroys, stops or starts. The guard refuses an instance that isn't ours."""
+    return actions.submit(Step(kind=kind, label=instance.label, reason=reason or f"{actor.name} asked."), actor)
+
+
+def rent(offer_id: int, actor: Actor, reason: str = "") -> Action:
+    step = Step(kind=StepKind.LAUNCH, quote=offers.cached(offer_id), reason=reason or f"{actor.name} chose the offer.")
+    return actions.submit(step, actor)
+
+
+def try_one_worker(by: str) -> Action:
+    """Rents the best offer in any mode. An alert tells of its first job, or of its failure."""
+    if trial := next((worker for worker in store.load().workers if worker.on_trial), None):
+        raise FleetError(f"{trial.title} is already on trial.")
+    offers.refresh()
+    ranked = ranking.ranked(store.load(), clock.now())
+    if not ranked or ranked[0].excluded:
+        why = f"The best is excluded: {ranked[0].excluded}" if ranked else "None passes Policy's offer filter."
+        raise FleetError(f"There is no offer to try. {why}")
+    reason = f"{by} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
+    step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)
+    return actions.submit(step, person(by))
+
+
+def drain_all(by: str) -> list[Action]:
+    """Pauses and releases everything in one transaction, so that the watch can finish it if this process can't."""
+    actor, reason = person(by), f"{by} asked to drain everything and pause."
+    with store.locked():
+        policy.change({"mode": Mode.PAUSED}, by)
+        snapshot = store.load()
+        staying = [worker for worker in snapshot.workers if worker.phase != Phase.DRAINING]
+        steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
+        admitted = actions.admit(snapshot, steps, actor)
+    until = clock.now() + settlement.SENDING_TIME
+    return [executors.send(action, actor) if clock.now() < until else action for action in admitted]
+
+
+def start_rollout() -> int:
+    """Replaces the workers of older versions, a canary first, also after a halt. Returns how many there are."""
+    with store.locked() as current:
+        started = Rollout(version=current.worker_version, started_at=clock.now())
+        if not (outdated := len(rollout.old_workers(store.load(), started))):
+            raise FleetError("Every worker already runs the current image and settings.")
+        FleetState.change(rollout=columns.to_json(started))
+    return outdated
+
+
+def cancel_rollout() -> None:
+    with store.locked():
+        FleetState.change(rollout=None)
+
+
+def ban(machine_id: int, by: str, reason: str = "") -> Machine:
+    """For good. Instances that already run on the machine stay."""
+    with store.locked():
+        return machines.set_ban(machine_id, Ban(reason=redact(f"Banned by {by}. {reason}".strip())[:500]))
+
+
+def lift_ban(machine_id: int) -> Machine:
+    with store.locked():
+        return machines.set_ban(machine_id, None)

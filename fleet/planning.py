@@ -1,0 +1,28 @@
+"""The planner, on the stored fleet."""
+
+from dataclasses import replace
+
+from fleet import actions, clock, offers, store
+from fleet.actors import Actor
+from fleet.core import planner
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import Plan
+from fleet.errors import FleetError
+from fleet.models import Action
+
+
+def make_plan() -> tuple[Snapshot, Plan]:
+    """Searches offers only when a launch is in question."""
+    snapshot, trouble = store.load(), ""
+    if planner.wants_offers(snapshot, clock.now()):
+        try:
+            offers.refresh()
+        except FleetError as error:
+            trouble = f" The search for offers failed: {error}"
+        snapshot = store.load()
+    plan = planner.plan(snapshot, clock.now())
+    return snapshot, replace(plan, reason=plan.reason + trouble)
+
+
+def apply(plan: Plan, actor: Actor) -> list[Action]:
+    return [actions.submit(step, actor) for step in plan.steps]

@@ -1,0 +1,102 @@
+"""Steps that wait for a person's click."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
+
+from fleet import actions, clock, executors, signals, store
+from fleet.actors import person
+from fleet.core.policy import Mode
+from fleet.core.snapshot import Snapshot
+from fleet.errors import FleetError
+from fleet.models import Action
+from fleet.redaction import redact
+
+Status = Action.Status
+
+LIFETIME = timedelta(minutes=30)
+# A person approves the price on the card. This allows for no more than its rounding.
+PRICE_TOLERANCE = 1.005
+
+
+def waiting() -> QuerySet[Action]:
+    return Action.objects.filter(status=Status.PROPOSED).select_related("instance").order_by("id")
+
+
+def expires_at(action: Action) -> datetime:
+    return action.created_at + LIFETIME
+
+
+def approve(action_id: int, by: str) -> Action:
+    """Guards the step again, at the current price. Raises FleetError if it isn't waiting, as on a second click."""
+    step, stale = actions.at_current_price(_waiting(action_id).step, PRICE_TOLERANCE)
+    approver = person(by)
+    with store.locked():
+        action, snapshot = _waiting(action_id), store.load()
+        action.decided_by = by
+        if stale := stale or _why_stale(action, snapshot):
+            return _close(action, Status.EXPIRED, stale)
+        others = tuple(other.step for other in waiting().exclude(id=action_id))
+        actions.apply_verdict(action, snapshot, actions.judge(replace(snapshot, proposals=others), step, approver))
+        signals.proposal_closed.send(Action, action=action)
+    return executors.send(action, approver)
+
+
+def reject(action_id: int, by: str, reason: str = "") -> Action:
+    if len(reason) > actions.MAX_REASON_CHARS:
+        raise FleetError(f"A reason can have {actions.MAX_REASON_CHARS:,} characters, and this has {len(reason):,}.")
+    with store.locked():
+        action = _waiting(action_id)
+        action.decided_by = by
+        return _close(action, Status.REJECTED, reason.strip())
+
+
+def expire(snapshot: Snapshot) -> None:
+    """Call under the lock."""
+    for action in waiting():
+        if stale := _why_stale(action, snapshot) or _why_offer_is_stale(action, snapshot):
+            _close(action, Status.EXPIRED, stale)
+
+
+def void(why: str) -> None:
+    """Call under the lock."""
+    for action in waiting():
+        _close(action, Status.EXPIRED, why)
+
+
+def _waiting(action_id: int) -> Action:
+    action = Action.objects.select_related("instance").filter(id=action_id).first()
+    if action is None:
+        raise FleetError(f"There is no action {action_id}.")
+    if action.status != Status.PROPOSED:
+        raise FleetError(f"{action} isn't waiting for approval: it is {action.status}.")
+    return action
+
+
+def _why_stale(action: Action, snapshot: Snapshot) -> str:
+    if clock.now() >= expires_at(action):
+        return f"Nobody approved it within {LIFETIME // timedelta(minutes=1)} minutes."
+    if snapshot.policy.mode != Mode.APPROVE:
+        return f"The mode is {snapshot.policy.mode} now."
+    if action.instance and not snapshot.worker(action.instance.label):
+        return "The instance is gone."
+    return ""
+
+
+def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:
+    if not (proposed := action.quote):
+        return ""
+    current = next((quote for quote in snapshot.quotes if quote.id == proposed.id), None)
+    if current is None:
+        return "The offer is gone."
+    if current.price.per_hour > proposed.price.per_hour * PRICE_TOLERANCE:
+        return f"The offer has gone up to ${current.price.per_hour:.3f}/h."
+    return ""
+
+
+def _close(action: Action, status: Status, outcome: str) -> Action:
+    action.status, action.outcome, action.updated_at = status, redact(outcome), clock.now()
+    action.save()
+    signals.proposal_closed.send(Action, action=action)
+    return action

@@ -1,0 +1,22 @@
+"""Making a database from the past safe to run on."""
+
+from fleet import clock, offers, policy, proposals, store
+from fleet.core.policy import Mode
+from fleet.core.steps import StepKind
+from fleet.models import Action, FleetState, Lease
+
+
+def after_restore() -> None:
+    """The next watch finds the instances rented since, and rebuilds the spend from vast.ai's charges."""
+    now = clock.now()
+    with store.locked():
+        proposals.void("The database was restored from a backup.")
+        policy.change({"mode": Mode.OBSERVE}, "restore")
+        unsettled = Action.objects.filter(status__in=Action.OPEN)
+        unsettled.filter(kind=StepKind.LAUNCH).update(attempts=1)
+        unsettled.update(
+            status=Action.Status.DOUBTFUL, outcome="It may have been sent after the backup was taken.", updated_at=now
+        )
+        Lease.objects.all().delete()
+        offers.forget()
+        FleetState.change(restored_at=now, listed_at=None, demand=None)

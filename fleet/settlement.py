@@ -1,0 +1,66 @@
+"""Bringing open actions to an end, whatever became of the process that opened them."""
+
+from datetime import timedelta
+
+from fleet import clock, executors, store
+from fleet.actors import Actor
+from fleet.core.steps import StepKind
+from fleet.core.worker import Phase
+from fleet.models import Action
+
+Status = Action.Status
+
+# Longer than an executor can be busy with one call and its time-outs.
+ABANDONED_AFTER = timedelta(minutes=3)
+# Leaves the watch time to end before the next is due. The rest is sent then.
+SENDING_TIME = timedelta(seconds=45)
+SAFE_TO_REPEAT = (StepKind.DESTROY, StepKind.RELEASE, StepKind.RESUME)
+
+
+def open_actions() -> list[Action]:
+    return list(Action.objects.filter(status__in=Action.OPEN).select_related("instance").order_by("id"))
+
+
+def settle() -> None:
+    """Call under the lock, after a reading has been stored."""
+    for action in open_actions():
+        assert action.instance is not None
+        if action.kind == StepKind.LAUNCH:
+            _settle_launch(action)
+        elif action.instance.phase == Phase.GONE:
+            executors.conclude(action, Status.DONE, "The instance is gone.")
+        elif action.kind not in SAFE_TO_REPEAT and _is_abandoned(action):
+            executors.conclude(action, Status.FAILED, "Its outcome was never recorded. The listing shows the state.")
+
+
+def send_open(actor: Actor) -> None:
+    """Sends what nobody has, and repeats what is safe to repeat. One that keeps failing doesn't starve the others."""
+    until = clock.now() + SENDING_TIME
+    due = [action for action in open_actions() if action.kind in SAFE_TO_REPEAT and not _is_in_flight(action)]
+    for action in sorted(due, key=lambda action: (action.attempts, SAFE_TO_REPEAT.index(StepKind(action.kind)))):
+        if clock.now() > until:
+            break
+        actor.renew_lease()
+        executors.send(action, actor)
+
+
+def _settle_launch(action: Action) -> None:
+    assert action.instance is not None
+    if action.instance.instance_id:
+        executors.conclude(action, Status.DONE, f"Rented as instance {action.instance.instance_id}.")
+    elif action.instance.phase == Phase.GONE:
+        executors.conclude(action, Status.FAILED, "Not rented: its label never appeared in the listings.")
+    elif action.status == Status.SENDING and _is_abandoned(action):
+        if action.attempts:
+            executors.conclude(action, Status.DOUBTFUL, "Perhaps rented: the answer was never recorded.")
+        else:
+            executors.conclude(action, Status.FAILED, "Never sent: its process ended first.")
+            store.retire(action.instance.label)
+
+
+def _is_abandoned(action: Action) -> bool:
+    return abs(clock.now() - (action.sent_at or action.updated_at)) > ABANDONED_AFTER
+
+
+def _is_in_flight(action: Action) -> bool:
+    return action.status == Status.SENDING and action.attempts > 0 and not _is_abandoned(action)

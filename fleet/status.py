@@ -1,0 +1,175 @@
+"""The state of things in one value, for the command, the dashboard, the API and the agent's observation."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.conf import settings
+
+from fleet import adoption, clock, costs, store
+from fleet.core import limits, need, spend
+from fleet.core.demand import Demand
+from fleet.core.policy import Mode
+from fleet.core.snapshot import STALE_AFTER, Snapshot
+from fleet.core.worker import Phase
+from fleet.models import Alert, FleetState, Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queue:
+    """None is unknown."""
+
+    pending: int | None
+    running: int | None
+    upcoming: int | None
+    oldest_pending_seconds: float | None
+    arrivals_per_hour: float | None
+    read_at: datetime | None
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    """In jobs an hour."""
+
+    need: float | None
+    ready: float
+    booting: float
+    proposed: float
+    own: float
+    wait_minutes: float | None
+    max_wait_minutes: int
+    late: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    instances: int
+    max_instances: int
+    phases: dict[str, int]
+    not_ours: int
+    listed_at: datetime | None
+    error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Money:
+    usd_per_hour: float
+    max_usd_per_hour: float
+    last_day_usd: float
+    max_usd_per_day: float
+    month_usd: float
+    month_forecast_usd: float
+    max_usd_per_month: float | None
+    last_day_jobs: int
+    usd_per_job: float | None
+    credit_usd: float | None
+    runway_hours: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenAlert:
+    id: int
+    kind: str
+    severity: str
+    text: str
+    opened_at: datetime
+    acknowledged: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    sandbox: bool
+    mode: Mode
+    watched_at: datetime | None
+    stale: bool
+    demand: Queue
+    capacity: Capacity
+    fleet: Fleet
+    spend: Money
+    proposals_waiting: int
+    rules_waiting: int
+    alerts: list[OpenAlert]
+
+
+def status(snapshot: Snapshot | None = None) -> Status:
+    now, state, snapshot = clock.now(), FleetState.current(), snapshot or store.load()
+    return Status(
+        sandbox=settings.SANDBOX,
+        mode=snapshot.policy.mode,
+        watched_at=state.watched_at,
+        stale=state.watched_at is None or now - state.watched_at > STALE_AFTER,
+        demand=_queue(snapshot.known_demand(now), snapshot, state),
+        capacity=_capacity(snapshot, now),
+        fleet=_fleet(snapshot, state),
+        spend=_money(snapshot, now),
+        proposals_waiting=len(snapshot.proposals),
+        rules_waiting=Rule.objects.waiting(now).count(),
+        alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
+    )
+
+
+def _queue(demand: Demand | None, snapshot: Snapshot, state: FleetState) -> Queue:
+    return Queue(
+        pending=demand.pending if demand else None,
+        running=demand.running if demand else None,
+        upcoming=demand.upcoming if demand else None,
+        oldest_pending_seconds=demand.oldest_pending_seconds if demand else None,
+        arrivals_per_hour=snapshot.trend.arrivals_per_hour if demand else None,
+        read_at=snapshot.demand_at,
+        error=state.demand_error,
+    )
+
+
+def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
+    outlook = need.outlook(snapshot, now)
+    return Capacity(
+        need=outlook.need,
+        ready=outlook.ready,
+        booting=outlook.booting,
+        proposed=outlook.proposed,
+        own=outlook.own,
+        wait_minutes=outlook.wait_minutes,
+        max_wait_minutes=snapshot.policy.max_wait_minutes,
+        late=outlook.late,
+    )
+
+
+def _fleet(snapshot: Snapshot, state: FleetState) -> Fleet:
+    counts = Counter(worker.phase for worker in snapshot.workers)
+    return Fleet(
+        instances=len(snapshot.workers),
+        max_instances=snapshot.policy.max_instances,
+        phases={phase.value: counts[phase] for phase in Phase if counts[phase]},
+        not_ours=adoption.foreign().count(),
+        listed_at=snapshot.listed_at,
+        error=state.vast_error,
+    )
+
+
+def _money(snapshot: Snapshot, now: datetime) -> Money:
+    usd, jobs = costs.recent(timedelta(days=1))
+    return Money(
+        usd_per_hour=limits.usd_per_hour(snapshot),
+        max_usd_per_hour=snapshot.policy.max_usd_per_hour,
+        last_day_usd=spend.spent_today(snapshot.spend, now),
+        max_usd_per_day=snapshot.policy.max_usd_per_day,
+        month_usd=spend.spent_this_month(snapshot.spend, now),
+        month_forecast_usd=limits.month_forecast(snapshot, now),
+        max_usd_per_month=snapshot.policy.max_usd_per_month,
+        last_day_jobs=jobs,
+        usd_per_job=usd / jobs if jobs else None,
+        credit_usd=snapshot.credit,
+        runway_hours=limits.runway_hours(snapshot),
+    )
+
+
+def _open_alert(alert: Alert) -> OpenAlert:
+    return OpenAlert(
+        id=alert.id,
+        kind=alert.kind,
+        severity=alert.severity,
+        text=alert.text,
+        opened_at=alert.opened_at,
+        acknowledged=alert.acknowledged_at is not None,
+    )

@@ -1,0 +1,53 @@
+"""A Status in a few lines, for a terminal or a model. Unknown is written as unknown, never as zero."""
+
+from fleet.status import Status
+
+
+def lines(status: Status) -> list[str]:
+    return [demand_line(status), capacity_line(status), fleet_line(status), spend_line(status)]
+
+
+def demand_line(status: Status) -> str:
+    demand = status.demand
+    if demand.pending is None:
+        return f"Demand: unknown. {demand.error or 'It has not been read lately.'}"
+    parts = [f"{demand.pending} pending", f"{figure(demand.running)} running"]
+    if demand.upcoming:
+        parts.append(f"{demand.upcoming} upcoming")
+    if demand.pending and demand.oldest_pending_seconds is not None:
+        parts.append(f"oldest waiting {demand.oldest_pending_seconds / 60:.0f} min")
+    return f"Demand: {', '.join(parts)}, arrivals {figure(demand.arrivals_per_hour, '{:.0f}/h')}."
+
+
+def capacity_line(status: Status) -> str:
+    capacity = status.capacity
+    parts = [f"need {figure(capacity.need)}", f"ready {capacity.ready:.0f}", f"booting {capacity.booting:.0f}"]
+    parts += [f"{name} {rate:.0f}" for name, rate in (("proposed", capacity.proposed), ("own", capacity.own)) if rate]
+    verdict = "" if capacity.need is None else " Work will be late." if capacity.late else " Work is on time."
+    return f"Capacity (jobs/h): {', '.join(parts)}.{verdict}"
+
+
+def fleet_line(status: Status) -> str:
+    fleet = status.fleet
+    phases = ", ".join(f"{count} {phase}" for phase, count in fleet.phases.items())
+    others = f" {fleet.not_ours} more on the account, not ours." if fleet.not_ours else ""
+    trouble = f" vast.ai can't be read: {fleet.error}" if fleet.error else ""
+    return f"Fleet: {fleet.instances} of {fleet.max_instances} instances{phases and f' ({phases})'}.{others}{trouble}"
+
+
+def spend_line(status: Status) -> str:
+    spend = status.spend
+    month_limit = "" if spend.max_usd_per_month is None else f" of ${spend.max_usd_per_month:.2f}"
+    parts = [
+        f"${spend.usd_per_hour:.2f}/h of ${spend.max_usd_per_hour:.2f}",
+        f"24 h ${spend.last_day_usd:.2f} of ${spend.max_usd_per_day:.2f}",
+        f"month ${spend.month_usd:.2f}{month_limit} (forecast ${spend.month_forecast_usd:.0f})",
+        f"per job {figure(spend.usd_per_job, '${:.4f}')}",
+        f"credit {figure(spend.credit_usd, '${:.2f}')}",
+    ]
+    runway = "" if spend.runway_hours is None else f" (lasts {spend.runway_hours:.0f} h)"
+    return f"Spend: {', '.join(parts)}{runway}."
+
+
+def figure(value: float | None, form: str = "{:.0f}") -> str:
+    return "unknown" if value is None else form.format(value)

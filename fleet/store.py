@@ -1,0 +1,136 @@
+"""The core's snapshot, out of the database and back into it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Q
+
+from fleet import clock, costs, machines, timeline
+from fleet.core import transitions
+from fleet.core.demand import Demand
+from fleet.core.health import LaunchHealth, Rollout
+from fleet.core.notes import WatchNotes
+from fleet.core.snapshot import Snapshot, Update
+from fleet.core.spend import Spend
+from fleet.core.trend import Trend
+from fleet.core.worker import Purpose, Worker
+from fleet.errors import FleetError
+from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
+from fleet.models.state import configured_kind
+
+# A check-in or a comparison with the charges may have written these since the rows were read.
+NOT_THE_CORES = {"id", "check_in", "charged_usd", "charge_difference", "vast_label", "ssh_host", "ssh_port"}
+WORKER_COLUMNS = [field.name for field in Instance._meta.fields if field.name not in NOT_THE_CORES]
+
+
+def check_kind() -> None:
+    stamped, configured = FleetState.current().kind, configured_kind()
+    if stamped != configured:
+        fix = "Set VAST_API_KEY" if stamped == "live" else "Unset VAST_API_KEY"
+        raise FleetError(f"This database holds {stamped} data, not {configured} data. {fix}, or use another database.")
+
+
+@contextmanager
+def locked() -> Iterator[Policy]:
+    """The one transaction at a time in which commitments may change. Keep the network out of it."""
+    with transaction.atomic():
+        yield Policy.objects.select_for_update().filter(pk=1).first() or Policy.current()
+
+
+def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
+    now, state = clock.now(), FleetState.current()
+    workers = tuple(row.worker for row in Instance.objects.live().managed().order_by("requested_at", "id"))
+    quotes = tuple(offer.quote for offer in Offer.objects.filter(position__gte=0))
+    machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
+    records, bans = machines.load(machine_ids, now)
+    proposals = Action.objects.filter(status=Action.Status.PROPOSED).select_related("instance").order_by("id")
+    return Snapshot(
+        policy=Policy.current().values,
+        label_prefix=state.label_prefix,
+        rules=tuple(terms for rule in Rule.objects.standing(now).order_by("id") if (terms := rule.terms)),
+        workers=workers,
+        proposals=tuple(action.step for action in proposals),
+        extra_launches=_extra_launches(),
+        machines=records,
+        classes=machines.load_classes(),
+        bans=bans,
+        quotes=quotes,
+        quoted_at=state.quoted_at,
+        listed_at=state.listed_at,
+        demand=columns.from_json(Demand, state.demand) if state.demand else None,
+        demand_at=state.demand_at,
+        credit=None if state.credit is None else float(state.credit),
+        trend=columns.from_json(Trend, state.trend),
+        spend=columns.from_json(Spend, state.spend),
+        health=columns.from_json(LaunchHealth, state.health),
+        notes=columns.from_json(WatchNotes, state.notes),
+        rollout=columns.from_json(Rollout, state.rollout) if state.rollout else None,
+    )
+
+
+def save(before: Snapshot, update: Update) -> None:
+    """Stores what the core made of `before`, which must have been loaded under the same lock."""
+    after, workers = update.snapshot, (*update.snapshot.workers, *update.gone)
+    previous = {worker.label: worker for worker in before.workers}
+    changes = [(previous.get(worker.label), worker) for worker in workers]
+    rows = _save_workers(changes)
+    costs.book(update, rows)
+    timeline.announce(after, changes)
+    machines.save(before, after, [worker.host for worker in workers])
+    FleetState.change(
+        listed_at=after.listed_at,
+        demand=columns.to_json(after.demand),
+        demand_at=after.demand_at,
+        credit=None if after.credit is None else columns.money(after.credit),
+        trend=columns.to_json(after.trend),
+        spend=columns.to_json(after.spend),
+        health=columns.to_json(after.health),
+        notes=columns.to_json(after.notes),
+        rollout=columns.to_json(after.rollout),
+    )
+
+
+def save_worker(before: Worker | None, after: Worker) -> Instance:
+    return _save_workers([(before, after)])[after.label]
+
+
+def change_worker(label: str, change: Callable[[Worker], Worker]) -> None:
+    """Does nothing to a worker that has gone meanwhile."""
+    with locked():
+        if row := Instance.objects.live().managed().filter(label=label).first():
+            worker = row.worker
+            save_worker(worker, change(worker))
+
+
+def retire(label: str) -> None:
+    """For an instance that vast.ai has confirmed gone, or that was surely never rented."""
+    with locked():
+        snapshot = load()
+        if snapshot.worker(label):
+            save(snapshot, transitions.retired(snapshot, label, clock.now()))
+
+
+def _extra_launches() -> int:
+    rented = Q(status__in=[*Action.OPEN, Action.Status.DONE, Action.Status.PROPOSED])
+    return Action.objects.filter(rented, purpose=Purpose.EXTRA, updated_at__gt=clock.now() - timedelta(days=1)).count()
+
+
+def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Instance]:
+    # A label can come back: an instance given up for never rented may still appear.
+    ids = dict(Instance.objects.filter(label__in=[after.label for _, after in changes]).values_list("label", "id"))
+    rows, changed = {}, []
+    for before, after in changes:
+        row = rows[after.label] = Instance(id=ids.get(after.label), label=after.label)
+        if after == before:
+            continue
+        row.set_worker(after)
+        if row.id is None:
+            row.save()
+        else:
+            changed.append(row)
+    # One upsert: bulk_update would build a CASE for every cell.
+    Instance.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=WORKER_COLUMNS)
+    timeline.record((rows[after.label], before, after) for before, after in changes if after != before)
+    return rows

@@ -1,0 +1,93 @@
+"""The conditions worth an alert that the core can't see: outages, the ledger, the bill."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from fleet import clock, costs, proposals
+from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import StepKind
+from fleet.models import Action, FleetState, Rule
+
+KINDS = (
+    AlertKind.VAST_UNREACHABLE,
+    AlertKind.DEMAND_UNREACHABLE,
+    AlertKind.DESTROY_FAILING,
+    AlertKind.LAUNCHES_FAILING,
+    AlertKind.APPROVAL_WAITING,
+    AlertKind.SEARCH_QUOTA,
+    AlertKind.CHARGES_DIFFER,
+)
+# One failed read isn't news.
+WARN_AFTER = timedelta(minutes=4)
+CRITICAL_AFTER = timedelta(minutes=30)
+REFUSED_CREATES = 3
+CHARGES_MAY_DIFFER_USD = Decimal(1)
+CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
+
+
+def troubles(snapshot: Snapshot) -> Iterator[Concern]:
+    state = FleetState.current()
+    yield from _outages(state, snapshot)
+    yield from _failing_destroys()
+    yield from _refused_creates()
+    yield from _waiting_clicks()
+    yield from _differing_charges()
+    if state.search_blocked_until and clock.now() < state.search_blocked_until:
+        text = f"vast.ai's search quota is spent until {state.search_blocked_until:%H:%M} UTC, so launches must wait."
+        yield Concern(kind=AlertKind.SEARCH_QUOTA, text=text)
+
+
+def _outages(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
+    if severity := _severity(state.vast_failing_since):
+        text = f"vast.ai has failed since {state.vast_failing_since:%H:%M} UTC, while instances go on billing."
+        yield Concern(kind=AlertKind.VAST_UNREACHABLE, severity=severity, text=f"{text} {state.vast_error}")
+    if severity := _severity(state.demand_failing_since):
+        text = (
+            f"Demand has been unknown since {state.demand_failing_since:%H:%M} UTC. After "
+            f"{snapshot.policy.max_blind_minutes} minutes the fleet drains to {snapshot.policy.min_instances}."
+        )
+        yield Concern(kind=AlertKind.DEMAND_UNREACHABLE, severity=severity, text=f"{text} {state.demand_error}")
+
+
+def _severity(since: datetime | None) -> Severity | None:
+    if since is None or clock.now() - since < WARN_AFTER:
+        return None
+    return Severity.CRITICAL if clock.now() - since >= CRITICAL_AFTER else Severity.WARNING
+
+
+def _failing_destroys() -> Iterator[Concern]:
+    doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL).select_related("instance")
+    failing = [a for a in doubtful if a.kind == StepKind.DESTROY and a.attempts > 1 and _severity(a.updated_at)]
+    if failing := [action for action in failing if action.instance and action.instance.instance_id]:
+        targets = ", ".join(action.target for action in failing[:10])
+        text = f"Can't destroy {targets}. Check vast.ai's console. {failing[0].outcome}"
+        yield Concern(kind=AlertKind.DESTROY_FAILING, severity=Severity.CRITICAL, text=text)
+
+
+def _refused_creates() -> Iterator[Concern]:
+    lately = Action.objects.filter(created_at__gt=clock.now() - timedelta(hours=1), attempts__gt=0)
+    creates = [action for action in lately.order_by("-created_at", "-id") if action.kind == StepKind.LAUNCH]
+    latest = creates[:REFUSED_CREATES]
+    if len(latest) == REFUSED_CREATES and all(action.status == Action.Status.FAILED for action in latest):
+        text = f"The last {REFUSED_CREATES} creates rented nothing. {latest[0].outcome}"
+        yield Concern(kind=AlertKind.LAUNCHES_FAILING, subject="creates", text=text)
+
+
+def _waiting_clicks() -> Iterator[Concern]:
+    waiting = [*map(str, proposals.waiting()), *(f"Rule {r.id} ({r})" for r in Rule.objects.waiting(clock.now()))]
+    if waiting:
+        yield Concern(kind=AlertKind.APPROVAL_WAITING, text=f"Waiting for your click: {'; '.join(waiting)}.")
+
+
+def _differing_charges() -> Iterator[Concern]:
+    today = clock.now().date()
+    totals = costs.totals(today - timedelta(days=1), today)
+    # Charging less than we counted is expected: a conflict in vast.ai's rules is counted the dearer way.
+    if totals.charge_difference > max(CHARGES_MAY_DIFFER_USD, totals.usd * CHARGES_MAY_DIFFER_SHARE):
+        text = (
+            f"vast.ai has charged ${totals.charge_difference:.2f} more than the ${totals.usd:.2f} counted here "
+            "since yesterday. The limits go by our count, so check download_gb and the workers' traffic."
+        )
+        yield Concern(kind=AlertKind.CHARGES_DIFFER, text=text)

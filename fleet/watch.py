@@ -1,0 +1,87 @@
+"""The watch: every minute, whatever the model is doing. It only sequences."""
+
+import logging
+from datetime import timedelta
+
+from fleet import (
+    actions,
+    alerts,
+    charges,
+    clock,
+    leases,
+    notify,
+    proposals,
+    readings,
+    retention,
+    rules,
+    settlement,
+    store,
+    troubles,
+)
+from fleet.actors import Actor
+from fleet.core import concerns, enforce
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import ActorKind
+from fleet.errors import FleetError
+from fleet.models import FleetState
+
+logger = logging.getLogger(__name__)
+
+LEASE = "watch"
+LEASE_DURATION = timedelta(minutes=3)
+HOUSEKEEPING_EVERY = timedelta(hours=1)
+
+
+def watch() -> bool:
+    """Returns False if another process has the watch."""
+    try:
+        with leases.held(LEASE, LEASE_DURATION) as lease:
+            if lease is None:
+                return False
+            _watch(Actor(kind=ActorKind.WATCH, lease=lease))
+    except leases.LeaseLost as error:
+        logger.warning("%s", error)
+        return False
+    notify.deliver_alerts()
+    notify.ping_heartbeat()
+    return True
+
+
+def _watch(actor: Actor) -> None:
+    report = readings.read()
+    with store.locked():
+        actor.renew_lease()
+        readings.record(report)
+        settlement.settle()
+        rules.close_finished()
+        snapshot = store.load()
+        proposals.expire(snapshot)
+        _raise_alerts(snapshot)
+        _enforce(snapshot, actor)
+    settlement.send_open(actor)
+    if not report.vast_error:
+        _keep_house()
+
+
+def _enforce(snapshot: Snapshot, actor: Actor) -> None:
+    under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
+    steps = enforce.enforce(snapshot, clock.now())
+    actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)
+
+
+def _raise_alerts(snapshot: Snapshot) -> None:
+    holding = [*concerns.concerns(snapshot, clock.now()), *troubles.troubles(snapshot)]
+    alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS})
+
+
+def _keep_house() -> None:
+    state = FleetState.current()
+    try:
+        if state.restored_at:
+            charges.rebuild_spend()
+        if state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
+            FleetState.change(housekept_at=clock.now())
+            retention.thin()
+            charges.compare()
+    except FleetError as error:
+        logger.warning("vast.ai's charges can't be read. %s", error)
