@@ -1,6 +1,6 @@
 """Whether a fleet can be paid for over the coming hours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -82,7 +82,7 @@ def drain_time(policy: PolicyValues) -> timedelta:
     return timedelta(minutes=policy.max_drain_minutes) + SLACK
 
 
-def burn_of(workers: Sequence[Worker], policy: PolicyValues, now: datetime) -> Burn:
+def burn_of(workers: Iterable[Worker], policy: PolicyValues, now: datetime) -> Burn:
     per_hour = draining_per_hour = drain_hours = lump = 0.0
     for worker in workers:
         lump += unbooked_usd(worker, policy.download_gb, now)

@@ -8,6 +8,7 @@ from fleet.core.need import outlook
 from fleet.core.policy import PolicyValues
 from fleet.core.rules import avoiding, same_gpu
 from fleet.core.snapshot import Snapshot
+from fleet.core.worker import Worker
 
 # A worker is released about an hour before its contract ends.
 CONTRACT_MARGIN = timedelta(hours=1)
@@ -16,6 +17,17 @@ CONTRACT_MARGIN = timedelta(hours=1)
 def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
     """Why the offer may not be rented, as a short phrase, or "" when it may."""
     return _unfit(snapshot, quote, now) or _avoided(snapshot, quote, now)
+
+
+def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """Why only a person may resume this draining worker, or ""."""
+    if (ban := snapshot.bans.get(worker.host.machine_id)) and ban.holds(now):
+        return "its machine is banned"
+    if rule := avoiding(snapshot, worker.host, now):
+        return f"it is avoided by rule {rule.id}"
+    if snapshot.rollout and not snapshot.rollout.halted and worker.version != snapshot.rollout.version:
+        return "a rollout is replacing its version"
+    return ""
 
 
 def share_gpus(one: Host, other: Host) -> bool:

@@ -64,7 +64,7 @@ def stopped(worker: Worker, now: datetime) -> Worker:
 
 def started(worker: Worker, now: datetime) -> Worker:
     """It boots again, so it has to become ready again."""
-    return replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None)
+    return noted(replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None), boot_unseen=True)
 
 
 def adopted(rental: Rental, name: str, now: datetime) -> Worker:

@@ -95,6 +95,7 @@ class Tally:
 
     name_unknown: bool = False  # adopted under a name that the queue hasn't confirmed
     launch: Launch | None = None  # None for an instance whose start we didn't follow
+    boot_unseen: bool = False  # nobody watched all of its boot, so its length teaches nothing
     judged: bool = False  # its fault has gone into the records
     drained: bool = False  # seen to hold no work since its release
     condemned: bool = False  # a destroy has been sent

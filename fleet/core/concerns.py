@@ -1,0 +1,147 @@
+"""The conditions in a snapshot that an operator should hear of."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from fleet.core import budget, limits, need, shedding
+from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.blame import price_rose
+from fleet.core.enforce import watched_in_every_mode
+from fleet.core.faults import DESCRIPTIONS
+from fleet.core.guard import MAX_OPEN_DOUBTS
+from fleet.core.health import FAILURES_TO_HALT
+from fleet.core.lifecycle import deadline
+from fleet.core.notes import Limit
+from fleet.core.policy import Mode
+from fleet.core.snapshot import Snapshot
+from fleet.core.worker import ACTIVE, Fault, Phase, Worker
+
+KINDS = frozenset(
+    {
+        AlertKind.WORK_LATE,
+        AlertKind.BUDGET_REACHED,
+        AlertKind.CREDIT_LOW,
+        AlertKind.LAUNCHES_FAILING,
+        AlertKind.LAUNCHES_IN_DOUBT,
+        AlertKind.WORKER_SICK,
+        AlertKind.WORKER_UNMATCHED,
+        AlertKind.INSTANCE_STOPPED,
+        AlertKind.PRICE_ROSE,
+        AlertKind.ROLLOUT_HALTED,
+    }
+)
+LOW_RUNWAY_HOURS = 24
+CRITICAL_RUNWAY_HOURS = 4
+NEAR_LIMIT_SHARE = 0.9
+STOPPED_CRITICAL_AFTER = timedelta(hours=48)
+
+
+def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
+    return (
+        *_late_work(snapshot, now),
+        *_budget(snapshot, now),
+        *_credit(snapshot),
+        *_launches(snapshot),
+        *(concern for worker in snapshot.workers for concern in _worker(snapshot, worker, now)),
+    )
+
+
+def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    """Work that is late, rather than work that a launch may yet save."""
+    demand, most = snapshot.known_demand(now), snapshot.policy.max_wait_minutes
+    if demand is None or not demand.pending:
+        return
+    if demand.oldest_pending_seconds is not None:
+        minutes, wording = demand.oldest_pending_seconds / 60, "the oldest has waited"
+    else:
+        minutes, wording = need.outlook(snapshot, now).wait_minutes or 0.0, "the expected wait is"
+    if minutes > most:
+        yield Concern(
+            kind=AlertKind.WORK_LATE,
+            severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
+            text=f"{demand.pending} jobs are pending, and {wording} {minutes:.0f} minutes; the limit is {most}.",
+        )
+
+
+def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    cuts = shedding.cuts(snapshot, now)
+    sentences = list(dict.fromkeys([*shedding.breaches(snapshot, now), *(cut.reason for cut in cuts)]))
+    severity = Severity.WARNING
+    if sentences and snapshot.policy.mode is Mode.OBSERVE:
+        severity = Severity.CRITICAL
+        sentences.append("In observe mode nothing is released.")
+    elif sentences and any(worker.unmatched for worker in snapshot.workers):
+        severity = Severity.CRITICAL
+        sentences.append("Unmatched instances count, and only a person can release them.")
+    elif cuts:
+        sentences.append(f"Releasing {len(cuts)}, the worst value first.")
+    if text := " ".join(sentences or _held_down(snapshot, now)):
+        yield Concern(kind=AlertKind.BUDGET_REACHED, severity=severity, text=text)
+
+
+def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
+    if strain := budget.strain(snapshot, Limit.HOUR, now):
+        yield f"The fleet was cut to {strain.size} instances to fit ${strain.usd:.2f}/h."
+    for period in budget.PERIODS:
+        usd, spent = period.usd(snapshot.policy), period.spent(snapshot, now)
+        if usd and (budget.strain(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
+            yield f"${spent:.2f} of ${usd:.2f} is spent ({period.setting}), which holds the fleet to what it can keep."
+
+
+def _credit(snapshot: Snapshot) -> Iterator[Concern]:
+    credit, runway = snapshot.credit, limits.runway_hours(snapshot)
+    if credit is not None and credit <= 0:
+        text = f"The vast.ai account has no credit (${credit:.2f}). Instances stop, and their disks go on billing."
+        yield Concern(kind=AlertKind.CREDIT_LOW, severity=Severity.CRITICAL, text=text)
+    elif runway is not None and runway < LOW_RUNWAY_HOURS:
+        yield Concern(
+            kind=AlertKind.CREDIT_LOW,
+            severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,
+            text=f"${credit:.2f} of credit lasts {runway:.1f} hours at ${limits.usd_per_hour(snapshot):.2f}/h.",
+        )
+
+
+def _launches(snapshot: Snapshot) -> Iterator[Concern]:
+    health = snapshot.health
+    if health.halted_at:
+        text = (
+            f"{FAILURES_TO_HALT} launches in a row failed on different hosts, so the cause is probably the worker's "
+            "image or settings. Launching is halted, apart from single probes; changing the worker allows one at once."
+        )
+        yield Concern(kind=AlertKind.LAUNCHES_FAILING, severity=Severity.CRITICAL, text=text)
+    doubts = sum(worker.in_doubt for worker in snapshot.workers)
+    if doubts >= MAX_OPEN_DOUBTS:
+        text = f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
+        yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=text)
+    if snapshot.rollout and snapshot.rollout.halted:
+        text = f"The rollout is halted, and the old workers stay. {snapshot.rollout.halted}"
+        yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
+
+
+def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Concern]:
+    left_alone = worker.unmatched or (snapshot.policy.mode is Mode.OBSERVE and not watched_in_every_mode(worker))
+    subject = worker.label
+    if worker.fault and worker.fault is not Fault.CONTRACT_ENDING:
+        stays = left_alone and worker.phase in ACTIVE
+        fate = "It bills until a person releases it." if stays else "It is being removed."
+        yield Concern(
+            kind=AlertKind.WORKER_SICK,
+            severity=Severity.WARNING if stays else Severity.INFO,
+            subject=subject,
+            text=f"{worker.title} on machine {worker.host.machine_id} {DESCRIPTIONS[worker.fault]}. {fate}",
+        )
+    if worker.unmatched and worker.phase is not Phase.DRAINING:
+        text = f"{worker.title} was adopted but matches no worker in the queue. Give it its name, or release it."
+        yield Concern(kind=AlertKind.WORKER_UNMATCHED, subject=subject, text=text)
+    if worker.phase is Phase.STOPPED:
+        due = None if left_alone else deadline(worker, snapshot.policy)
+        fate = f"Unless started, it is destroyed after {due:%d %b %H:%M} UTC." if due else "Start it or release it."
+        yield Concern(
+            kind=AlertKind.INSTANCE_STOPPED,
+            severity=Severity.CRITICAL if now - worker.phase_since >= STOPPED_CRITICAL_AFTER else Severity.WARNING,
+            subject=subject,
+            text=f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}",
+        )
+    if price_rose(worker):
+        text = f"{worker.title} was rented at ${worker.tally.agreed_per_hour:.2f}/h and costs ${worker.price.per_hour:.2f}/h."
+        yield Concern(kind=AlertKind.PRICE_ROSE, subject=subject, text=text)

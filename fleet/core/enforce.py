@@ -1,0 +1,93 @@
+"""The watch's own steps: ending drains, removing sick workers, and keeping to the limits."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from fleet.core import shedding
+from fleet.core.faults import DESCRIPTIONS
+from fleet.core.lifecycle import STOPPED_MINUTES, is_overdue
+from fleet.core.market import RentalStatus
+from fleet.core.policy import Mode
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import Step, StepKind
+from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
+
+
+def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
+    """At most one step for each worker."""
+    observing = snapshot.policy.mode is Mode.OBSERVE
+    steps: dict[str, Step] = {}
+    for worker in snapshot.workers:
+        if (not observing or watched_in_every_mode(worker)) and (step := _due(snapshot, worker, now)):
+            steps[worker.label] = step
+    for cut in shedding.cuts(snapshot, now):
+        if not observing or watched_in_every_mode(cut.worker):
+            steps.setdefault(cut.worker.label, _removal(cut.worker, cut.reason))
+    if not observing:
+        steps.update((step.label, step) for step in list(_blind_drain(snapshot, set(steps), now)))
+    return tuple(steps.values())
+
+
+def watched_in_every_mode(worker: Worker) -> bool:
+    """Somebody asked for that drain or that trial, and expects it to end."""
+    return worker.phase is Phase.DRAINING or worker.purpose is Purpose.TRIAL
+
+
+def is_blind(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether demand has been unknown for longer than Policy allows."""
+    since = snapshot.notes.blind_since or snapshot.demand_at
+    if snapshot.demand is not None or since is None:
+        return False
+    return now - since >= timedelta(minutes=snapshot.policy.max_blind_minutes)
+
+
+def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
+    if worker.in_doubt:
+        return None
+    if worker.phase is Phase.DRAINING:
+        return _end_of_drain(snapshot, worker, now)
+    if worker.unmatched:
+        return None
+    if worker.fault:
+        return _removal(worker, f"{worker.title} {DESCRIPTIONS[worker.fault]}.")
+    if worker.phase is Phase.STOPPED:
+        reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
+        return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
+    unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
+    if unmanaged and worker.purpose is Purpose.TRIAL and not worker.on_trial:
+        return _removal(worker, f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it.")
+    return None
+
+
+def _end_of_drain(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
+    if worker.tally.condemned:
+        reason = "The last attempt to destroy it was not confirmed."
+    elif worker.tally.drained:
+        reason = "It has drained."
+    elif is_overdue(worker, snapshot.policy, now):
+        reason = f"Its drain has had its {snapshot.policy.max_drain_minutes} minutes."
+    else:
+        return None
+    return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
+
+
+def _removal(worker: Worker, reason: str) -> Step:
+    """Only a worker that surely holds no work, and was at fault or stopped, skips the drain."""
+    down = worker.status in (RentalStatus.LOADING, RentalStatus.EXITED, RentalStatus.STOPPED)
+    never_up = worker.ready_at is None and worker.running == 0
+    empty = (worker.fault and (down or never_up)) or (worker.phase is Phase.STOPPED and down)
+    return Step(kind=StepKind.DESTROY if empty else StepKind.RELEASE, label=worker.label, reason=reason)
+
+
+def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterator[Step]:
+    if not is_blind(snapshot, now):
+        return
+    policy = snapshot.policy
+    staying = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)
+    candidates = [worker for worker in shedding.in_shedding_order(snapshot, now) if worker.label not in leaving]
+    reason = (
+        f"Demand has been unknown for {policy.max_blind_minutes} minutes (max_blind_minutes), "
+        f"so the fleet drains to {policy.min_instances} (min_instances)."
+    )
+    for worker in candidates[: max(staying - policy.min_instances, 0)]:
+        yield Step(kind=StepKind.RELEASE, label=worker.label, reason=reason)

@@ -1,0 +1,188 @@
+"""Tells a sick worker from a healthy one."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from statistics import median
+
+from fleet.core.estimates import worker_rate
+from fleet.core.lifecycle import is_overdue, passes_benchmark
+from fleet.core.market import RentalStatus
+from fleet.core.sight import Sight
+from fleet.core.snapshot import Snapshot
+from fleet.core.worker import ACTIVE, BOOTING, Fault, Phase, Worker
+
+EXITED_MINUTES = 10  # vast.ai restarts a container that exits, so a short spell proves nothing
+OFFLINE_MINUTES = 30
+START_ERROR_MINUTES = 10
+START_ERRORS = ("oci runtime create failed", "pull access denied", "manifest unknown", "no space left on device")
+STALL_MINUTES = 30
+STALL_JOBS = 6  # or the time that this many jobs take, where jobs are long
+FAILED_JOBS = 5
+SLOW_RATE_SHARE = 0.5
+SLOW_COST_FACTOR = 1.5
+MEASURED_HOURS = 0.75
+MEASURED_JOBS = 20
+CONTRACT_NOTICE = timedelta(minutes=20)  # on top of the drain
+
+DESCRIPTIONS = {
+    Fault.NEVER_STARTED: "never started",
+    Fault.EXITED: "exited",
+    Fault.OFFLINE: "went offline",
+    Fault.TAKES_NO_WORK: "takes no work",
+    Fault.FAILING_JOBS: "fails its jobs",
+    Fault.TOO_SLOW: "is too slow for its price",
+    Fault.FAILED_BENCHMARK: "failed its benchmark",
+    Fault.CONTRACT_ENDING: "is near the end of its contract",
+}
+_UNREACHABLE = frozenset({RentalStatus.OFFLINE, RentalStatus.UNKNOWN})
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    jobs_per_gpu_hour: float
+    usd_per_job: float
+
+
+class Examination:
+    """Each worker is judged beside the others: what ails most of the fleet is not one host's fault."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def fault(self, worker: Worker, sight: Sight, *, seen: bool) -> Fault | None:
+        """A fault stands until it can be judged again, and clears if the worker recovers before it is removed."""
+        if worker.phase not in ACTIVE or not seen:
+            return worker.fault
+        fault = worker.fault
+        if sight.fair:
+            fault = _status_fault(worker) or _boot_fault(worker, sight) or self._work_fault(worker)
+        return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
+
+    def is_hosts_fault(self, worker: Worker) -> bool:
+        if worker.fault is Fault.CONTRACT_ENDING or (
+            worker.fault is Fault.TAKES_NO_WORK and worker.tally.output.cordoned
+        ):
+            return False
+        if worker.unproven:
+            return True
+        match worker.fault:
+            case Fault.TAKES_NO_WORK:
+                stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in self._veterans]
+                return len(stalled) > 1 and not _most(stalled)
+            case Fault.EXITED | Fault.OFFLINE:
+                return not _most([other.status is not RentalStatus.RUNNING for other in self._veterans])
+        return True
+
+    def usual_pace(self, worker: Worker) -> Pace | None:
+        """What the fleet manages, or else other machines of its class. None while nothing compares."""
+        return self._fleet_pace or self._class_pace(worker)
+
+    def _work_fault(self, worker: Worker) -> Fault | None:
+        if worker.phase is not Phase.WORKING:
+            return None
+        if _fails_jobs(worker):
+            return Fault.FAILING_JOBS if worker.unproven or not self._jobs_are_bad else None
+        stalled = worker.tally.output.stalled_minutes
+        if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
+            # Where every job fails, nobody finishes one.
+            return None if self._jobs_are_bad and not worker.unproven else Fault.TAKES_NO_WORK
+        return Fault.TOO_SLOW if self._is_too_slow(worker) else None
+
+    def _gpu_rate(self, worker: Worker) -> float:
+        """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
+        output = worker.tally.output
+        hours = worker.busy_hours - output.stalled_minutes / 60
+        rate = worker.busy_jobs / hours if worker.busy_jobs >= STALL_JOBS and hours > 0 else None
+        return (rate or worker_rate(self._snapshot, worker)) / max(worker.host.num_gpus, 1)
+
+    def _is_too_slow(self, worker: Worker) -> bool:
+        own = pace(worker)
+        usual = own and self.usual_pace(worker)
+        if own is None or usual is None or worker.tally.output.stalled_minutes >= STALL_MINUTES / 3:
+            return False
+        expected_jobs = usual.jobs_per_gpu_hour * worker.host.num_gpus * worker.tally.output.recent_busy_hours
+        slow = own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
+        return expected_jobs >= MEASURED_JOBS and slow and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
+
+    def _class_pace(self, worker: Worker) -> Pace | None:
+        kind = self._snapshot.classes.get(worker.host.hardware_class)
+        machine = self._snapshot.machines.get(worker.host.machine_id)
+        if kind is None or machine is None or kind.jobs <= machine.jobs:
+            return None
+        hours, jobs = kind.busy_gpu_hours - machine.busy_gpu_hours, kind.busy_jobs - machine.busy_jobs
+        if hours < 2 * MEASURED_HOURS or jobs < MEASURED_JOBS:
+            return None
+        # With no fleet to compare prices with, its own price stands for its class's.
+        return Pace(jobs / hours, worker.price.per_hour / max(worker.host.num_gpus, 1) / (jobs / hours))
+
+    @cached_property
+    def _veterans(self) -> list[Worker]:
+        return [worker for worker in self._snapshot.workers if worker.phase is Phase.WORKING and not worker.unproven]
+
+    @cached_property
+    def _jobs_are_bad(self) -> bool:
+        outputs = (worker.tally.output for worker in self._veterans)
+        return _most(
+            [output.recent_failed >= 2 and 2 * output.recent_failed > output.recent_done for output in outputs]
+        )
+
+    @cached_property
+    def _fleet_pace(self) -> Pace | None:
+        paces = [measured for measured in map(pace, self._veterans) if measured]
+        if len(paces) < 3:
+            return None
+        return Pace(median(each.jobs_per_gpu_hour for each in paces), median(each.usd_per_job for each in paces))
+
+
+def pace(worker: Worker) -> Pace | None:
+    """Measured only while work was waiting: an idle worker is not a slow one."""
+    output = worker.tally.output
+    if output.recent_busy_hours < MEASURED_HOURS or not output.recent_busy_jobs:
+        return None
+    rate = output.recent_busy_jobs / output.recent_busy_hours
+    return Pace(rate / max(worker.host.num_gpus, 1), worker.price.per_hour / rate)
+
+
+def start_error(worker: Worker) -> str:
+    """The known container error that its status shows, in our own words."""
+    message = worker.status_message.lower()
+    return next((error for error in START_ERRORS if error in message), "")
+
+
+def _status_fault(worker: Worker) -> Fault | None:
+    minutes = worker.tally.status_minutes
+    if worker.status is RentalStatus.EXITED and minutes >= EXITED_MINUTES:
+        return Fault.EXITED
+    if worker.status in _UNREACHABLE and minutes >= OFFLINE_MINUTES:
+        return Fault.OFFLINE
+    if worker.check_in and worker.check_in.phase == "failed":
+        return Fault.NEVER_STARTED if worker.ready_at is None else Fault.EXITED
+    return None
+
+
+def _boot_fault(worker: Worker, sight: Sight) -> Fault | None:
+    if passes_benchmark(worker, sight.policy) is False:
+        return Fault.FAILED_BENCHMARK
+    if worker.phase not in BOOTING:
+        return None
+    stuck = worker.status is RentalStatus.LOADING and worker.tally.status_minutes >= START_ERROR_MINUTES
+    if stuck and start_error(worker):
+        return Fault.NEVER_STARTED
+    return Fault.NEVER_STARTED if is_overdue(worker, sight.policy, sight.now) else None
+
+
+def _contract_is_ending(worker: Worker, sight: Sight) -> bool:
+    """One that still runs after its end shows that our clock is wrong, or that the host has extended it."""
+    if worker.ends_at is None or worker.ends_at <= sight.now:
+        return False
+    return worker.ends_at - sight.now <= timedelta(minutes=sight.policy.max_drain_minutes) + CONTRACT_NOTICE
+
+
+def _fails_jobs(worker: Worker) -> bool:
+    output = worker.tally.output
+    return output.recent_failed >= FAILED_JOBS and output.recent_failed > output.recent_done
+
+
+def _most(flags: list[bool]) -> bool:
+    return sum(flags) >= 2 and 2 * sum(flags) > len(flags)

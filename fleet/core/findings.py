@@ -1,0 +1,108 @@
+"""What the rules alone can say about a worker. Text from its host is left out."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from fleet.core import faults
+from fleet.core.blame import price_rose
+from fleet.core.lifecycle import deadline, expected_warmup_minutes, passes_benchmark
+from fleet.core.market import RentalStatus
+from fleet.core.sight import minutes_between
+from fleet.core.snapshot import Snapshot
+from fleet.core.worker import Fault, Launch, Phase, Purpose, Worker
+
+ADVICE = {
+    Fault.NEVER_STARTED: "Read its logs. If other hosts fail alike, check the image, registry login and start script.",
+    Fault.EXITED: "Read its logs for a crash or a lack of memory or disk.",
+    Fault.OFFLINE: "The host has lost its link to vast.ai. Nothing on our side can mend that.",
+    Fault.TAKES_NO_WORK: "Check that it can reach the queue, runs the right task types, and isn't cordoned.",
+    Fault.FAILING_JOBS: "Read its logs for GPU, memory or driver errors.",
+    Fault.TOO_SLOW: "The host is probably throttled or shared. Another machine will do more for the money.",
+    Fault.FAILED_BENCHMARK: "If healthy hosts fail it too, lower min_benchmark_jobs_per_hour.",
+    Fault.CONTRACT_ENDING: "Only the host can extend a contract, so it is drained before vast.ai stops it.",
+}
+
+
+def findings(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[str, ...]:
+    """The verdict first, then the evidence, then any advice."""
+    verdict = f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}." if worker.fault else "The rules find no fault."
+    return (
+        verdict,
+        *_phase(snapshot, worker, now),
+        *_work(snapshot, worker),
+        *_machine(snapshot, worker, now),
+        *_caveats(snapshot, worker, now),
+        *([ADVICE[worker.fault]] if worker.fault else []),
+    )
+
+
+def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """How a trial ended, or "" while it goes on."""
+    if worker.purpose is not Purpose.TRIAL or worker.on_trial:
+        return ""
+    if worker.tally.launch is Launch.FAILED:
+        return " ".join(("The trial failed.", *findings(snapshot, worker, now)))
+    if worker.ready_at is None or (worker.tally.launch is not Launch.WORKED and not worker.jobs):
+        return f"The trial ended early: {worker.title.lower()} was {worker.phase} before its first job."
+    ready = f"{worker.title} was ready after {minutes_between(worker.requested_at, worker.ready_at):.0f} minutes"
+    if worker.jobs:
+        return f"The trial passed. {ready}, and has finished its first job."
+    why = "there was no work for it" if worker.tally.output.source else "neither the queue nor a check-in counts them"
+    return f"{ready}, as far as can be told. No job of its was seen: {why}."
+
+
+def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
+    status = f"vast.ai reports it {worker.status}" if worker.status else "vast.ai hasn't listed it"
+    yield f"It has been {worker.phase} for {max(minutes_between(worker.phase_since, now), 0):.0f} minutes; {status}."
+    if due := deadline(worker, snapshot.policy):
+        left = minutes_between(now, due)
+        yield f"That phase has {left:.0f} minutes left." if left > 0 else "That phase is past its deadline."
+    if worker.phase in (Phase.LOADING, Phase.WARMING):
+        yield (
+            f"At {worker.host.download_mbps:.0f} Mbit/s, downloading {snapshot.policy.download_gb:.0f} GB and warming "
+            f"up should take about {expected_warmup_minutes(worker.host, snapshot.policy):.0f} minutes."
+        )
+    if worker.status is RentalStatus.LOADING and (error := faults.start_error(worker)):
+        yield f'Its status shows a container error: "{error}".'
+    if worker.check_in:
+        yield f"It last checked in {max(minutes_between(worker.check_in.at, now), 0):.0f} minutes ago."
+
+
+def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
+    output = worker.tally.output
+    if worker.check_in and (passes := passes_benchmark(worker, snapshot.policy)) is not None:
+        rate = worker.check_in.benchmark_jobs_per_hour
+        yield f"Its benchmark of {rate:.0f} jobs/h {'passes' if passes else 'is under the pass mark'}."
+    if output.source:
+        yield f"It has finished {worker.jobs} jobs and failed {worker.failed_jobs}."
+    elif worker.ready_at:
+        yield "Neither the queue nor a check-in counts its jobs, so its speed is unknown."
+    if output.stalled_minutes >= faults.STALL_MINUTES / 3:
+        yield f"It has finished nothing in {output.stalled_minutes:.0f} minutes in which it should have."
+    if output.cordoned:
+        yield "The queue has it cordoned, so it gets no new work."
+    if own := faults.pace(worker):
+        yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at ${own.usd_per_job:.4f} a job."
+        if usual := faults.Examination(snapshot).usual_pace(worker):
+            yield f"Others do {usual.jobs_per_gpu_hour:.0f}, at ${usual.usd_per_job:.4f}."
+
+
+def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
+    machine_id = worker.host.machine_id
+    if (record := snapshot.machines.get(machine_id)) and record.failures:
+        yield f"Machine {machine_id} has failed {record.failures} of {record.launches} launches."
+    if (ban := snapshot.bans.get(machine_id)) and ban.holds(now):
+        yield f"Machine {machine_id} is banned {f'until {ban.until:%d %b %H:%M} UTC' if ban.until else 'for good'}."
+    if price_rose(worker):
+        yield f"Its price rose from ${worker.tally.agreed_per_hour:.2f}/h to ${worker.price.per_hour:.2f}/h."
+
+
+def _caveats(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
+    if worker.unmatched:
+        yield "It was adopted and matches no worker in the queue, so only a person will release it."
+    if snapshot.health.halted_at:
+        yield "Launches are failing on several hosts, so the cause is probably our image or settings."
+    if snapshot.known_demand(now) is None:
+        yield "The queue can't be read, so its deadlines are paused."
+    if snapshot.credit is not None and snapshot.credit <= 0:
+        yield "The account has no credit, which stops every instance."

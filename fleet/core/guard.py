@@ -1,0 +1,302 @@
+"""Decides on every step, whoever asks for it. Each check returns a refusal, or "" when it has none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from fleet.core import eligibility, health, limits, need, planner, rollout
+from fleet.core.enforce import is_blind, watched_in_every_mode
+from fleet.core.market import Quote
+from fleet.core.policy import Mode
+from fleet.core.rules import instance_floor
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
+
+MAX_OPEN_DOUBTS = 3
+EXTRA_LAUNCHES_A_DAY = 3
+
+_MAY_ASK = {
+    ActorKind.PERSON: set(StepKind),
+    ActorKind.PLANNER: {StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME},
+    ActorKind.MODEL: {StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME},
+    ActorKind.WATCH: {StepKind.RELEASE, StepKind.DESTROY},
+}
+_APPLIES_TO = {
+    StepKind.RELEASE: ACTIVE | {Phase.STOPPED},
+    StepKind.RESUME: {Phase.DRAINING},
+    StepKind.DESTROY: ACTIVE | {Phase.STOPPED, Phase.DRAINING},
+    StepKind.STOP: ACTIVE,
+    StepKind.START: {Phase.STOPPED},
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Case:
+    snapshot: Snapshot
+    step: Step
+    actor: ActorKind
+    now: datetime
+    launches: int
+    quote: Quote | None  # set for a launch only
+    worker: Worker | None  # set for every other kind
+
+    @property
+    def from_run(self) -> bool:
+        return self.actor in (ActorKind.PLANNER, ActorKind.MODEL)
+
+    @property
+    def adds_spend(self) -> bool:
+        return self.step.kind in (StepKind.LAUNCH, StepKind.RESUME, StepKind.START)
+
+    @property
+    def released_by_run(self) -> Worker | None:
+        return self.worker if self.from_run and self.step.kind is StepKind.RELEASE else None
+
+
+def judge(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime, *, launches: int = 0) -> Verdict:
+    """`launches` counts those already made in this run."""
+    launch = step.kind is StepKind.LAUNCH
+    if launch:
+        step = replace(step, purpose=_purpose(snapshot, step, actor, now))
+    case = Case(
+        snapshot=snapshot,
+        step=step,
+        actor=actor,
+        now=now,
+        launches=launches,
+        quote=step.quote if launch else None,
+        worker=None if launch else snapshot.worker(step.label),
+    )
+    for check in CHECKS:
+        if refusal := check(case):
+            return Verdict(disposition=Disposition.REFUSE, step=step, refusal=refusal)
+    return Verdict(disposition=_disposition(case), step=step)
+
+
+def _purpose(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime) -> Purpose:
+    if actor is ActorKind.PERSON:
+        return step.purpose
+    if actor is ActorKind.MODEL:
+        planned = [each for each in planner.plan(snapshot, now).steps if each.kind is StepKind.LAUNCH]
+        if not planned:
+            return Purpose.EXTRA
+        step = planned[0]
+    return Purpose.PROBE if snapshot.health.halted_at else step.purpose
+
+
+def _disposition(case: Case) -> Disposition:
+    mode = case.snapshot.policy.mode
+    if case.actor is ActorKind.PERSON:
+        return Disposition.SEND
+    if case.actor is ActorKind.WATCH:
+        sent = mode is not Mode.OBSERVE or (case.worker is not None and watched_in_every_mode(case.worker))
+        return Disposition.SEND if sent else Disposition.OBSERVE
+    return {Mode.AUTO: Disposition.SEND, Mode.APPROVE: Disposition.PROPOSE}.get(mode, Disposition.OBSERVE)
+
+
+def _actor_may_ask(case: Case) -> str:
+    return "" if case.step.kind in _MAY_ASK[case.actor] else f"The {case.actor} may not {case.step.kind} an instance."
+
+
+def _not_paused(case: Case) -> str:
+    paused = case.from_run and case.snapshot.policy.mode is Mode.PAUSED
+    return "The fleet is paused: only people can change it." if paused else ""
+
+
+def _names_its_subject(case: Case) -> str:
+    if case.quote or case.worker:
+        return ""
+    if case.step.kind is StepKind.LAUNCH:
+        return "A launch needs an offer."
+    return "That instance is gone, or was neither rented nor adopted by this installation."
+
+
+def _fits_phase(case: Case) -> str:
+    worker, kind = case.worker, case.step.kind
+    if worker is None or worker.phase in _APPLIES_TO[kind]:
+        return ""
+    return f"{worker.title} is {worker.phase}, so there is nothing to {kind}."
+
+
+def _is_rented(case: Case) -> str:
+    if case.worker and case.worker.in_doubt and case.step.kind in (StepKind.DESTROY, StepKind.STOP):
+        return f"{case.worker.title} is only perhaps rented. Release it, and it will be destroyed if it appears."
+    return ""
+
+
+def _spares_unmatched(case: Case) -> str:
+    worker = case.worker
+    if worker and worker.unmatched and case.actor is not ActorKind.PERSON and worker.phase is not Phase.DRAINING:
+        return f"{worker.title} was adopted and matches no worker in the queue, so only a person may release it."
+    return ""
+
+
+def _spares_trial(case: Case) -> str:
+    worker = case.released_by_run
+    return f"{worker.title} is a person's trial, and stays until its first job." if worker and worker.on_trial else ""
+
+
+def _not_yet_proposed(case: Case) -> str:
+    for proposal in case.snapshot.proposals if case.from_run else ():
+        same_worker = case.worker and (proposal.kind, proposal.label) == (case.step.kind, case.step.label)
+        same_gpus = case.quote and proposal.quote and eligibility.share_gpus(case.quote.host, proposal.quote.host)
+        if same_worker or same_gpus:
+            return "That is already proposed, and waits for a person's approval."
+    return ""
+
+
+def _fleet_is_known(case: Case) -> str:
+    if case.adds_spend and not case.snapshot.fleet_is_known(case.now):
+        return "vast.ai hasn't listed the instances in the last 10 minutes, so the room under the limits is unknown."
+    return ""
+
+
+def _few_doubts(case: Case) -> str:
+    doubts = sum(worker.in_doubt for worker in case.snapshot.workers) if case.quote else 0
+    if doubts < MAX_OPEN_DOUBTS:
+        return ""
+    return f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
+
+
+def _launches_per_run(case: Case) -> str:
+    most = case.snapshot.policy.max_launches_per_run
+    if case.quote and case.from_run and case.launches >= most:
+        return f"This run has made its {most} launches (max_launches_per_run): none is left."
+    return ""
+
+
+def _not_halted(case: Case) -> str:
+    if not (case.quote and case.from_run):
+        return ""
+    if case.snapshot.health.halted_at and any(step.kind is StepKind.LAUNCH for step in case.snapshot.proposals):
+        return "Launching is halted, and a probe already waits for approval."
+    tried = health.probe_exclusion(case.snapshot, case.quote)
+    return health.halt_reason(case.snapshot, case.now) or (tried and f"Launching is halted, and {tried}.")
+
+
+def _not_blind(case: Case) -> str:
+    policy = case.snapshot.policy
+    if not (case.from_run and case.adds_spend and is_blind(case.snapshot, case.now)):
+        return ""
+    if _active(case.snapshot) < policy.min_instances:
+        return ""
+    return (
+        f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
+        f"so the fleet is held to {policy.min_instances} (min_instances)."
+    )
+
+
+def _offer_is_eligible(case: Case) -> str:
+    if case.quote and (reason := eligibility.exclusion(case.snapshot, case.quote, case.now)):
+        return f"Offer {case.quote.id} is excluded: {reason}."
+    return ""
+
+
+def _within_limits(case: Case) -> str:
+    if case.quote:
+        return limits.launch_refusal(case.snapshot, case.quote, case.now)
+    return limits.return_refusal(case.snapshot, case.worker, case.now) if case.worker and case.adds_spend else ""
+
+
+def _may_resume(case: Case) -> str:
+    worker = case.worker
+    if worker is None or case.step.kind is not StepKind.RESUME:
+        return ""
+    if not worker.resumable:
+        return f"{worker.title} is sick or already being destroyed."
+    reason = eligibility.unwelcome(case.snapshot, worker, case.now) if case.from_run else ""
+    return reason and f"{worker.title} is not resumed: {reason}."
+
+
+def _resumes_before_renting(case: Case) -> str:
+    if case.quote is None or case.actor is not ActorKind.MODEL:
+        return ""
+    if any(step.kind is StepKind.RESUME for step in planner.plan(case.snapshot, case.now).steps):
+        return "The plan resumes a draining worker, which is ready at once. Apply it before renting another."
+    return ""
+
+
+def _one_extra_at_a_time(case: Case) -> str:
+    if not (case.quote and case.from_run and case.step.purpose is Purpose.EXTRA):
+        return ""
+    snapshot = case.snapshot
+    extras = (worker for worker in snapshot.workers if worker.purpose is Purpose.EXTRA and worker.phase in ACTIVE)
+    if any(step.purpose is Purpose.EXTRA for step in snapshot.proposals) or any(extras):
+        return "The plan has no launch, and one worker past the plan is already rented or proposed: no room is left."
+    return ""
+
+
+def _few_extras_a_day(case: Case) -> str:
+    extra = case.quote and case.from_run and case.step.purpose is Purpose.EXTRA
+    if extra and case.snapshot.extra_launches >= EXTRA_LAUNCHES_A_DAY:
+        return f"The plan has no launch, and all {EXTRA_LAUNCHES_A_DAY} launches past it in 24 hours are used."
+    return ""
+
+
+def _demand_is_known(case: Case) -> str:
+    if case.released_by_run and case.snapshot.known_demand(case.now) is None:
+        return "Demand is unknown, which is not the same as none. No worker is released until the queue answers."
+    return ""
+
+
+def _keeps_the_floor(case: Case) -> str:
+    worker, floor = case.released_by_run, instance_floor(case.snapshot, case.now)
+    if worker is None or worker.fault or worker.phase not in ACTIVE or _active(case.snapshot) > floor:
+        return ""
+    if (
+        case.actor is ActorKind.PLANNER
+        and (move := rollout.next_move(case.snapshot, case.now))
+        and move.label == worker.label
+    ):
+        return ""
+    return f"The fleet must keep {floor} instances (min_instances or a floor rule): none can be spared."
+
+
+def _keeps_needed_capacity(case: Case) -> str:
+    worker = case.released_by_run if case.actor is ActorKind.MODEL else None
+    if worker is None or worker.fault or need.can_spare(case.snapshot, worker, case.now):
+        return ""
+    outlook = need.outlook(case.snapshot, case.now)
+    return (
+        f"The work needs {worker.title.lower()}: it takes {outlook.need or 0:.0f} jobs/h, and "
+        f"{outlook.ready + outlook.own:.0f} are ready, with {outlook.booting:.0f} booting."
+    )
+
+
+def _spares_stopped(case: Case) -> str:
+    worker = case.released_by_run
+    if worker and worker.phase is Phase.STOPPED:
+        return f"{worker.title} was stopped on purpose. A person decides, or the watch when its deadline passes."
+    return ""
+
+
+def _active(snapshot: Snapshot) -> int:
+    return sum(worker.phase in ACTIVE and not worker.fault for worker in snapshot.workers)
+
+
+CHECKS: tuple[Callable[[Case], str], ...] = (
+    _actor_may_ask,
+    _not_paused,
+    _names_its_subject,
+    _fits_phase,
+    _is_rented,
+    _spares_unmatched,
+    _spares_trial,
+    _spares_stopped,
+    _not_yet_proposed,
+    _fleet_is_known,
+    _few_doubts,
+    _launches_per_run,
+    _not_halted,
+    _not_blind,
+    _offer_is_eligible,
+    _may_resume,
+    _within_limits,
+    _resumes_before_renting,
+    _one_extra_at_a_time,
+    _few_extras_a_day,
+    _demand_is_known,
+    _keeps_the_floor,
+    _keeps_needed_capacity,
+)

@@ -1,0 +1,73 @@
+"""Turns what a watch has read into the next snapshot."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from fleet.core import blame, phases, shedding, trend
+from fleet.core.accrual import Books
+from fleet.core.faults import Examination
+from fleet.core.market import Rental
+from fleet.core.reconcile import recently_retired, reconciled
+from fleet.core.sight import Sight, sight_of
+from fleet.core.snapshot import Reading, Snapshot, Update
+from fleet.core.transitions import retired
+from fleet.core.worker import Worker
+
+
+def missing(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
+    """The known instances that a complete listing lacks. Only vast.ai's word on each makes it gone."""
+    listed = {rental.id for rental in rentals}
+    known = (worker.instance_id for worker in snapshot.workers)
+    return tuple(instance_id for instance_id in known if instance_id is not None and instance_id not in listed)
+
+
+def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
+    sight = sight_of(snapshot, reading, now)
+    fleet = reconciled(snapshot, reading, now)
+    books = Books(snapshot, now)
+    workers = tuple(
+        worker
+        if worker.instance_id is None
+        else phases.advanced(worker, fleet.rentals.get(worker.instance_id), sight, books)
+        for worker in fleet.workers
+    )
+    after = _with_reading(books.closed(snapshot), snapshot, reading, workers, now)
+
+    gone, costs = [], books.costs
+    for label in fleet.gone:
+        update = retired(after, label, now)
+        after = update.snapshot
+        gone += update.gone
+        costs += update.costs
+
+    after = _examined(after, sight, fleet.rentals)
+    # Strays join last, because the records of their machines may not have been loaded.
+    if fleet.strays:
+        after = replace(after, workers=(*after.workers, *fleet.strays))
+    return Update(snapshot=shedding.with_strains(after, now), gone=tuple(gone), costs=tuple(costs))
+
+
+def _with_reading(
+    snapshot: Snapshot, before: Snapshot, reading: Reading, workers: tuple[Worker, ...], now: datetime
+) -> Snapshot:
+    blind_since = None if reading.demand else min(before.notes.blind_since or now, now)
+    return replace(
+        snapshot,
+        workers=workers,
+        listed_at=before.listed_at if reading.rentals is None else now,
+        demand=reading.demand,
+        demand_at=now if reading.demand else before.demand_at,
+        credit=before.credit if reading.credit is None else reading.credit,
+        trend=trend.updated(before, reading.demand, now) if reading.demand else before.trend,
+        notes=replace(before.notes, watched_at=now, blind_since=blind_since, retired=recently_retired(before, now)),
+    )
+
+
+def _examined(snapshot: Snapshot, sight: Sight, rentals: dict[int, Rental]) -> Snapshot:
+    examination = Examination(snapshot)
+    workers = []
+    for worker in snapshot.workers:
+        fault = examination.fault(worker, sight, seen=worker.instance_id in rentals)
+        workers.append(worker if fault is worker.fault else replace(worker, fault=fault))
+    return blame.judged(replace(snapshot, workers=tuple(workers)), examination, sight.now)

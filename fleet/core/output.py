@@ -1,0 +1,97 @@
+"""What a worker holds and has finished, from the queue's counters or its own check-in."""
+
+from dataclasses import dataclass
+
+from fleet.core.demand import QueueWorker
+from fleet.core.sight import Sight
+from fleet.core.snapshot import STALE_AFTER
+from fleet.core.worker import CheckIn, Output, Phase, Worker
+
+RECENT_ATTEMPTS = 20
+RECENT_BUSY_HOURS = 3.0
+# While nobody finishes anything, the queue may be stuck or the jobs long, so a stall counts for less.
+LONE_STALL_WEIGHT = 0.25
+
+
+@dataclass(slots=True)
+class Progress:
+    """Since the last watch."""
+
+    output: Output
+    running: int | None
+    done: int
+    failed: int
+    busy_hours: float
+
+
+def progress(worker: Worker, sight: Sight, *, seen: bool) -> Progress:
+    """`seen` says that this watch's listing showed the instance."""
+    before = worker.tally.output
+    entry = sight.queue.get(worker.name) if sight.queue and worker.name else None
+    source, counters = _counters(worker, entry)
+    completed, failed, done, lost = before.completed, before.failed, 0, 0
+    if counters is not None:
+        completed, failed = counters.completed or 0, counters.failed or 0
+        # What an instance did before we met it, or what another source has already counted, isn't new.
+        if source == before.source or (not before.source and worker.tally.launch is not None):
+            done, lost = _growth(before.completed, completed), _growth(before.failed, failed)
+
+    running = _running(worker, entry, sight)
+    cordoned = bool(entry and entry.cordoned)
+    busy = counters is not None and worker.phase is Phase.WORKING and running != 0 and not cordoned
+    busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited else 0.0
+    stalled = 0.0 if done else before.stalled_minutes
+    if not done and seen and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
+        stalled = max(stalled + sight.minutes * _stall_weight(before, entry, running, sight), 0.0)
+
+    attempts_kept = 0.5 if before.recent_done + before.recent_failed > RECENT_ATTEMPTS and done + lost else 1.0
+    busy_kept = 0.5 if before.recent_busy_hours > RECENT_BUSY_HOURS else 1.0
+    output = Output(
+        source=source,
+        completed=completed,
+        failed=failed,
+        listed=before.listed or entry is not None,
+        cordoned=cordoned,
+        busy=busy,
+        stalled_minutes=stalled,
+        recent_done=before.recent_done * attempts_kept + done,
+        recent_failed=before.recent_failed * attempts_kept + (lost if sight.unbroken and sight.funded else 0),
+        recent_busy_hours=before.recent_busy_hours * busy_kept + busy_hours,
+        recent_busy_jobs=before.recent_busy_jobs * busy_kept + (done if busy_hours else 0),
+    )
+    return Progress(output, running, done, lost, busy_hours)
+
+
+def _counters(worker: Worker, entry: QueueWorker | None) -> tuple[str, QueueWorker | CheckIn | None]:
+    source = worker.tally.output.source
+    if entry is not None and entry.completed is not None:
+        return "queue", entry
+    if source != "queue" and worker.check_in and worker.check_in.completed is not None:
+        return "check_in", worker.check_in
+    return source, None
+
+
+def _growth(before: int, now: int) -> int:
+    """A counter that fell has restarted from zero."""
+    return now - before if now >= before else now
+
+
+def _running(worker: Worker, entry: QueueWorker | None, sight: Sight) -> int | None:
+    if entry is not None and entry.running is not None:
+        return entry.running
+    check_in = worker.check_in
+    if check_in and check_in.running is not None and abs(sight.now - check_in.at) <= STALE_AFTER:
+        return check_in.running
+    # The queue lists a worker once it is up, so one of ours that it has never listed holds nothing.
+    never_up = entry is None and worker.ready_at is None and not worker.tally.output.listed
+    return 0 if never_up and sight.queue is not None and worker.name and not worker.adopted else None
+
+
+def _stall_weight(before: Output, entry: QueueWorker | None, running: int | None, sight: Sight) -> float:
+    """How much a minute without a finished job tells against it. Rightful idleness counts in its favour."""
+    dropped = before.listed and entry is None and sight.queue is not None
+    if not dropped and not before.source:
+        return 0.0
+    if not (dropped or running or sight.work_waited):
+        return -1.0
+    return 1.0 if sight.queue_moved else LONE_STALL_WEIGHT

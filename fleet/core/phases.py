@@ -1,0 +1,148 @@
+"""Carries one worker forward by one watch: its status, cost, output and phase."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from fleet.core import accrual
+from fleet.core.lifecycle import expected_warmup_minutes
+from fleet.core.market import Rental, RentalStatus
+from fleet.core.output import Progress, progress
+from fleet.core.sight import Sight, minutes_between
+from fleet.core.transitions import entered, noted, started, stopped
+from fleet.core.worker import BOOTING, Phase, Worker
+
+# vast.ai goes on showing the old status for a minute or so after a stop or a start.
+STATUS_LAG = timedelta(minutes=5)
+# A Curio node notices a cordon at its next poll, up to 30 seconds later.
+CORDON_LAG = timedelta(seconds=45)
+_HOLDS_NOTHING = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED})
+
+
+def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual.Books) -> Worker:
+    """`rental` is None when this watch learned nothing about the instance."""
+    before = worker
+    if rental is not None:
+        worker = _with_terms(worker, rental)
+    worker = _accrued(worker, rental, progress(worker, sight, seen=rental is not None), sight, books)
+    if worker.tally.name_unknown and sight.demand and (sight.queue is None or worker.name in sight.queue):
+        worker = noted(worker, name_unknown=False)
+    if worker.phase is Phase.DRAINING:
+        return noted(worker, drained=_is_drained(before, worker, rental, sight))
+    return worker if rental is None else _next_phase(before, worker, sight)
+
+
+def _with_terms(worker: Worker, rental: Rental) -> Worker:
+    price, ends_at = rental.price or worker.price, rental.ends_at or worker.ends_at
+    host = rental.host if rental.host and not worker.host.machine_id else worker.host
+    if price == worker.price and ends_at == worker.ends_at and host is worker.host:
+        return worker
+    if not price.download_per_gb:
+        price = replace(price, download_per_gb=worker.price.download_per_gb)
+    return replace(worker, price=price, ends_at=ends_at, host=host)
+
+
+def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight, books: accrual.Books) -> Worker:
+    now, tally = sight.now, worker.tally
+    since, until = accrual.span(worker, now)
+    downloaded = tally.download_due and worker.ready_at is not None
+    traffic = accrual.download_usd(worker, books) if downloaded else 0.0
+    status = rental.status if rental else None
+    cost = accrual.cost(worker, status, (until - since).total_seconds() / 3600, made.done, traffic, now)
+    books.enter(worker.host, cost, since, made.busy_hours)
+    idle = made.running == 0 and worker.ready_at is not None
+    return replace(
+        worker,
+        status=status or worker.status,
+        status_message=rental.status_message if rental else worker.status_message,
+        running=made.running,
+        idle_since=(now if made.done else min(worker.idle_since or now, now)) if idle else None,
+        jobs=worker.jobs + made.done,
+        failed_jobs=worker.failed_jobs + made.failed,
+        busy_hours=worker.busy_hours + made.busy_hours,
+        busy_jobs=worker.busy_jobs + (made.done if made.busy_hours else 0),
+        spent_usd=worker.spent_usd + cost.usd,
+        tally=replace(
+            tally,
+            accrued_until=until,
+            download_due=tally.download_due and not downloaded,
+            booting_usd=accrual.booting_today(worker, now) + cost.booting,
+            status_minutes=_status_minutes(worker, status, made, sight),
+            excused_minutes=_excused_minutes(worker, sight, seen=rental is not None),
+            boot_unseen=tally.boot_unseen or (worker.phase in BOOTING and not sight.unbroken and sight.gap_minutes > 0),
+            output=made.output,
+        ),
+    )
+
+
+def _status_minutes(worker: Worker, status: RentalStatus | None, made: Progress, sight: Sight) -> float:
+    """A host that vast.ai has lost touch with is not offline while it finishes jobs."""
+    if made.done or (status is not None and status is not worker.status):
+        return 0.0
+    return worker.tally.status_minutes + (sight.minutes if status is not None and sight.fair else 0.0)
+
+
+def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
+    if worker.phase is Phase.WORKING:
+        return 0.0
+    in_phase = minutes_between(worker.phase_since, sight.now)
+    counts = worker.phase is Phase.DRAINING or (seen and sight.fair)
+    unjudged = min(sight.gap_minutes, in_phase) - (sight.minutes if counts else 0.0)
+    # The upper bound brings a deadline back with a clock that was put back.
+    return min(worker.tally.excused_minutes + max(unjudged, 0.0), in_phase)
+
+
+def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Sight) -> bool:
+    if sight.started_at < worker.phase_since <= sight.now:
+        return False
+    if rental is not None and rental.status in _HOLDS_NOTHING:
+        return True
+    if worker.running != 0 or _load_read_at(worker, sight) - worker.phase_since < CORDON_LAG:
+        return False
+    # A queue that can't drain may hand it another job at any moment, unless it has stopped taking them.
+    no_work_waits = sight.demand is not None and sight.demand.pending == 0
+    stayed_idle = before.running == 0 and before.jobs == worker.jobs
+    return worker.tally.output.cordoned or no_work_waits or stayed_idle
+
+
+def _load_read_at(worker: Worker, sight: Sight) -> datetime:
+    entry = sight.queue.get(worker.name) if sight.queue else None
+    from_queue = worker.check_in is None or worker.check_in.running is None or (entry and entry.running is not None)
+    return sight.started_at if from_queue or worker.check_in is None else worker.check_in.at
+
+
+def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
+    now, status = sight.now, worker.status
+    if worker.phase is Phase.WORKING and status is not RentalStatus.STOPPED:
+        return worker
+    if (worker.phase is Phase.STOPPED) != (status is RentalStatus.STOPPED):
+        if _listing_lags(before, worker, sight):
+            return worker
+        if status is RentalStatus.STOPPED:
+            return stopped(worker, now)
+        if status in (RentalStatus.LOADING, RentalStatus.RUNNING):
+            worker = started(worker, now)
+    if worker.phase is Phase.LOADING and status is RentalStatus.RUNNING:
+        worker = entered(worker, Phase.WARMING, now)
+    if worker.phase is Phase.WARMING and status is RentalStatus.RUNNING and _is_up(worker, sight):
+        worker = replace(entered(worker, Phase.WORKING, now), ready_at=now)
+    return worker
+
+
+def _listing_lags(before: Worker, worker: Worker, sight: Sight) -> bool:
+    """Whether a status that contradicts the phase may be older than our own stop or start."""
+    if sight.started_at < worker.phase_since <= sight.now:
+        return True
+    return worker.status is before.status and abs(sight.started_at - worker.phase_since) < STATUS_LAG
+
+
+def _is_up(worker: Worker, sight: Sight) -> bool:
+    said = worker.check_in.phase if worker.check_in else ""
+    listed = sight.queue is not None and worker.name in sight.queue
+    if said == "working" or (listed and (worker.running or worker.jobs)):
+        return True
+    if said:
+        return False
+    if sight.queue is not None and worker.name and not worker.unmatched:
+        return listed
+    warm = minutes_between(worker.phase_since, sight.now) >= expected_warmup_minutes(worker.host, sight.policy)
+    return warm and sight.demand is not None

@@ -1,0 +1,81 @@
+"""Squares our records with vast.ai's listing. A failed or partial read changes nothing."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from fleet.core.lifecycle import DOUBT_MINUTES
+from fleet.core.market import Rental
+from fleet.core.snapshot import Reading, Snapshot
+from fleet.core.transitions import created, found, noted
+from fleet.core.worker import Worker
+
+DOUBT_LISTINGS = 3
+# How long a listing may lack a new instance, or go on showing a destroyed one.
+LISTING_LAG = timedelta(minutes=DOUBT_MINUTES)
+
+
+@dataclass(slots=True)
+class Reconciled:
+    workers: list[Worker] = field(default_factory=list)
+    rentals: dict[int, Rental] = field(default_factory=dict)  # by instance id
+    gone: list[str] = field(default_factory=list)  # labels
+    strays: list[Worker] = field(default_factory=list)  # ours by label, but new to us
+
+
+def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconciled:
+    result = Reconciled(rentals={rental.id: rental for rental in reading.rentals or ()})
+    unclaimed = _unclaimed(snapshot, result.rentals, now)
+    for worker in snapshot.workers:
+        if worker.in_doubt and reading.rentals is not None:
+            claims = unclaimed.get(worker.label)
+            worker = created(worker, claims.pop(0).id, now) if claims else _absent(worker, reading, now)
+        result.workers.append(worker)
+        listed = worker.instance_id in result.rentals
+        if _never_rented(worker, reading, now) or (not listed and _vanished(worker, reading, now)):
+            result.gone.append(worker.label)
+    taken = {worker.label for worker in snapshot.workers}
+    for rentals in unclaimed.values():
+        for rental in rentals:
+            result.strays.append(_stray(rental, twin=rental.label in taken, now=now))
+            taken.add(rental.label)
+    return result
+
+
+def recently_retired(snapshot: Snapshot, now: datetime) -> tuple[tuple[int, datetime], ...]:
+    return tuple(entry for entry in snapshot.notes.retired if abs(now - entry[1]) < LISTING_LAG)
+
+
+def _unclaimed(snapshot: Snapshot, rentals: dict[int, Rental], now: datetime) -> dict[str, list[Rental]]:
+    """Rentals that carry our label and belong to no worker yet, oldest first."""
+    known = {worker.instance_id for worker in snapshot.workers}
+    known.update(instance_id for instance_id, _ in recently_retired(snapshot, now))
+    by_label: dict[str, list[Rental]] = {}
+    for instance_id in sorted(rental_id for rental_id in rentals if rental_id not in known):
+        rental = rentals[instance_id]
+        if snapshot.label_prefix and rental.label.startswith(snapshot.label_prefix):
+            by_label.setdefault(rental.label, []).append(rental)
+    return by_label
+
+
+def _absent(worker: Worker, reading: Reading, now: datetime) -> Worker:
+    if reading.started_at < worker.requested_at <= now:
+        return worker
+    since = min(worker.tally.absent_since or now, now)
+    return noted(worker, absences=worker.tally.absences + 1, absent_since=since)
+
+
+def _never_rented(worker: Worker, reading: Reading, now: datetime) -> bool:
+    if not worker.in_doubt or reading.rentals is None:
+        return False
+    return worker.tally.absences >= DOUBT_LISTINGS and now - (worker.tally.absent_since or now) >= LISTING_LAG
+
+
+def _vanished(worker: Worker, reading: Reading, now: datetime) -> bool:
+    too_young_to_tell = worker.status is None and abs(now - worker.requested_at) < LISTING_LAG
+    return worker.instance_id in reading.vanished and not too_young_to_tell
+
+
+def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
+    """A twin answers to its sibling's name, so the queue can say nothing about it."""
+    label, name = (f"vast-{rental.id}", "") if twin else (rental.label, rental.label)
+    return found(rental, label, name, min(rental.started_at or now, now), now)

@@ -1,0 +1,177 @@
+"""Which workers must go for the fleet to fit its limits. The worst value goes first."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from fleet.core import budget
+from fleet.core.accrual import hourly_usd
+from fleet.core.estimates import worst_first
+from fleet.core.limits import ROUNDING
+from fleet.core.notes import Limit, Strain
+from fleet.core.rules import hourly_ceiling, instance_ceiling
+from fleet.core.snapshot import Snapshot
+from fleet.core.spend import month_end, spent_today
+from fleet.core.transitions import released
+from fleet.core.worker import ACTIVE, Phase, Worker
+
+HOUR_STRAIN = timedelta(hours=6)
+DAY_STRAIN = timedelta(hours=48)
+STILL_STRAINED_SHARE = 0.8  # a day's strain is renewed while the day's spend stays above this share
+PRICE_TOLERANCE = 1.01
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    worker: Worker
+    reason: str
+    limit: Limit | None = None
+
+
+def cuts(snapshot: Snapshot, now: datetime) -> list[Cut]:
+    """Sick workers are leaving anyway, so they count as gone. Unmatched ones count, but are never cut."""
+    shedder = _Shedder(snapshot, now)
+    shedder.dear_workers()
+    shedder.instances()
+    shedder.hourly()
+    for period in budget.PERIODS:
+        shedder.period(period)
+    return shedder.cuts
+
+
+def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
+    """A sentence for each limit that the fleet passes, or would pass if it stayed as it is."""
+    shedder = _Shedder(snapshot, now)
+    sentences = [shedder.too_many(), shedder.too_dear(), *(shedder.short_of(period) for period in budget.PERIODS)]
+    return [sentence for sentence in sentences if sentence]
+
+
+def with_strains(snapshot: Snapshot, now: datetime) -> Snapshot:
+    """Notes which limits are cutting the fleet, so that it doesn't grow straight back."""
+    made = cuts(snapshot, now)
+    if not made and not snapshot.notes.strains:
+        return snapshot
+    leaving = {cut.worker.label for cut in made}
+    size = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)
+    lasts = {Limit.HOUR: now + HOUR_STRAIN, Limit.DAY: now + DAY_STRAIN, Limit.MONTH: month_end(now)}
+    strains = []
+    for limit in Limit:
+        strain, usd = budget.strain(snapshot, limit, now), budget.limit_usd(snapshot, limit, now)
+        if usd is not None and (any(cut.limit is limit for cut in made) or _still_near(snapshot, strain, now)):
+            strain = Strain(limit=limit, usd=usd, until=lasts[limit], size=size)
+        if strain:
+            strains.append(strain)
+    return replace(snapshot, notes=replace(snapshot.notes, strains=tuple(strains)))
+
+
+def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> bool:
+    if strain is None or strain.limit is not Limit.DAY:
+        return False
+    return spent_today(snapshot.spend, now) >= STILL_STRAINED_SHARE * strain.usd
+
+
+def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
+    """The running and booting workers that the watch may release."""
+    rank = {worker.label: index for index, worker in enumerate(worst_first(snapshot, now))}
+    workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not w.fault)
+    return sorted(workers, key=lambda worker: rank.get(worker.label, -1))
+
+
+class _Shedder:
+    def __init__(self, snapshot: Snapshot, now: datetime) -> None:
+        self.cuts: list[Cut] = []
+        self._snapshot, self._now = snapshot, now
+        self._ahead = budget.drain_time(snapshot.policy)
+        self._fleet = {
+            worker.label: released(worker, now) if worker.fault and not worker.unmatched else worker
+            for worker in snapshot.workers
+        }
+
+    def dear_workers(self) -> None:
+        most = self._snapshot.policy.max_offer_usd_per_hour
+        for worker in self._staying():
+            if worker.phase in ACTIVE and worker.price.per_hour > most * PRICE_TOLERANCE and not worker.unmatched:
+                self._cut(
+                    worker, f"It costs ${worker.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})."
+                )
+
+    def instances(self) -> None:
+        if reason := self.too_many():
+            excess = len(self._staying()) - instance_ceiling(self._snapshot, self._now, self._ahead)[0]
+            for worker in (self._stopped() + self._running())[:excess]:
+                self._cut(worker, reason)
+
+    def hourly(self) -> None:
+        if reason := self.too_dear():
+            self._cut_until(lambda: not self.too_dear(), self._running() + self._stopped(), reason, Limit.HOUR)
+
+    def period(self, period: budget.Period) -> None:
+        """Cuts early, to a size that can be kept. The best worker alone runs on until the money is really out."""
+        if not (reason := self.short_of(period)):
+            return
+        lasting, to_drain = period.lasting_hours(self._now), self._ahead.total_seconds() / 3600
+        self._cut_until(lambda: self._fits(period, lasting), self._running()[:-1], reason, period.limit)
+        self._cut_until(lambda: self._fits(period, to_drain), self._running() + self._stopped(), reason, period.limit)
+
+    def too_many(self) -> str:
+        most, source = instance_ceiling(self._snapshot, self._now, self._ahead)
+        count = len(self._staying())
+        return f"{count} instances are rented, and the limit is {most} ({source})." if count > most else ""
+
+    def too_dear(self) -> str:
+        most, source = hourly_ceiling(self._snapshot, self._now, self._ahead)
+        rate = sum(map(hourly_usd, self._staying()))
+        if rate <= most + ROUNDING:
+            return ""
+        return f"The fleet costs ${rate:.2f}/h, and the limit is ${most:.2f}/h ({source})."
+
+    def short_of(self, period: budget.Period) -> str:
+        hours = max(period.shed_hours, self._ahead.total_seconds() / 3600)
+        if self._fits(period, hours):
+            return ""
+        return (
+            f"${period.spent(self._snapshot, self._now):.2f} of ${period.usd(self._snapshot.policy):.2f} is spent "
+            f"({period.setting}), and at ${sum(map(hourly_usd, self._staying())):.2f}/h the rest lasts under "
+            f"{hours:.0f} hours."
+        )
+
+    def _fits(self, period: budget.Period, hours: float) -> bool:
+        if period.usd(self._snapshot.policy) is None:
+            return True
+        burn = budget.burn_of(self._fleet.values(), self._snapshot.policy, self._now)
+        return period.fits(self._snapshot, burn, hours, budget.SHED_SHARE, self._now)
+
+    def _cut_until(self, fits: Callable[[], bool], candidates: list[Worker], reason: str, limit: Limit) -> None:
+        """Cuts the fewest from the front of the list, then keeps any of those that still fit."""
+
+        def fits_without(workers: list[Worker]) -> bool:
+            self._fleet.update((worker.label, leaving[worker.label]) for worker in workers)
+            answer = fits()
+            self._fleet.update((worker.label, worker) for worker in workers)
+            return answer
+
+        leaving = {worker.label: released(worker, self._now) for worker in candidates}
+        count = bisect_left(range(len(candidates)), True, key=lambda count: fits_without(candidates[:count]))
+        chosen = candidates[:count]
+        for worker in sorted(chosen, key=hourly_usd):
+            rest = [other for other in chosen if other is not worker]
+            if not fits_without(rest):
+                break
+            chosen = rest
+        for worker in chosen:
+            self._cut(worker, reason, limit)
+
+    def _cut(self, worker: Worker, reason: str, limit: Limit | None = None) -> None:
+        self._fleet[worker.label] = released(worker, self._now)
+        self.cuts.append(Cut(worker, reason, limit))
+
+    def _staying(self) -> list[Worker]:
+        return [worker for worker in self._fleet.values() if worker.phase is not Phase.DRAINING]
+
+    def _running(self) -> list[Worker]:
+        order = in_shedding_order(self._snapshot, self._now)
+        return [worker for worker in order if self._fleet[worker.label].phase in ACTIVE]
+
+    def _stopped(self) -> list[Worker]:
+        return [worker for worker in self._fleet.values() if worker.phase is Phase.STOPPED and not worker.unmatched]

@@ -1,0 +1,68 @@
+"""What one watch could see, and how much time it can vouch for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleet.core.demand import Demand, QueueWorker
+from fleet.core.policy import PolicyValues
+from fleet.core.snapshot import Reading, Snapshot
+
+# A longer gap between watches is a clock jump or a server that was off. No worker answers for the rest of it.
+LONGEST_STEP_MINUTES = 15.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sight:
+    now: datetime
+    started_at: datetime
+    policy: PolicyValues
+    gap_minutes: float  # since the last watch
+    minutes: float  # the part of that gap that counts
+    demand: Demand | None
+    queue: Mapping[str, QueueWorker] | None  # by name; None when the queue lists no workers
+    funded: bool
+    unbroken: bool  # this reading of the queue closely follows another
+    work_waited: bool  # at both readings
+    queue_moved: bool  # somebody finished a job between them
+
+    @property
+    def fair(self) -> bool:
+        """With the queue down or the credit gone, a healthy worker looks like a sick one."""
+        return self.demand is not None and self.funded
+
+
+def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
+    before, demand = snapshot.demand, reading.demand
+    gap = max(minutes_between(snapshot.notes.watched_at or now, now), 0.0)
+    credit = snapshot.credit if reading.credit is None else reading.credit
+    queue = None if demand is None or demand.workers is None else {entry.name: entry for entry in demand.workers}
+    unbroken = work_waited = queue_moved = False
+    if before is not None and demand is not None and 0 < gap <= LONGEST_STEP_MINUTES:
+        unbroken = True
+        work_waited = before.pending > 0 and demand.pending > 0
+        queue_moved = _moved(before, demand, queue or {})
+    return Sight(
+        now=now,
+        started_at=reading.started_at,
+        policy=snapshot.policy,
+        gap_minutes=gap,
+        minutes=min(gap, LONGEST_STEP_MINUTES),
+        demand=demand,
+        queue=queue,
+        funded=credit is None or credit > 0,
+        unbroken=unbroken,
+        work_waited=work_waited,
+        queue_moved=queue_moved,
+    )
+
+
+def minutes_between(start: datetime, end: datetime) -> float:
+    return (end - start).total_seconds() / 60
+
+
+def _moved(before: Demand, after: Demand, queue: Mapping[str, QueueWorker]) -> bool:
+    if (after.completed or 0) > (before.completed or 0):
+        return True
+    earlier = (entry for entry in before.workers or () if entry.name in queue)
+    return any((queue[entry.name].completed or 0) > (entry.completed or 0) for entry in earlier)
