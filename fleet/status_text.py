@@ -51,3 +51,8 @@ def spend_line(status: Status) -> str:
 
 def figure(value: float | None, form: str = "{:.0f}") -> str:
     return "unknown" if value is None else form.format(value)
+
+
+def one_line(text: str) -> str:
+    """Outside text must not move a terminal's cursor or fake a line of its own."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,6 +1,7 @@
 import hashlib
 import json
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 from django.conf import settings
@@ -209,7 +210,7 @@ class Policy(models.Model):
     @property
     def secrets(self) -> list[str]:
         login = self.registry_login.split()
-        passwords = [word for flag, word in zip(login, login[1:], strict=False) if flag in ("-p", "--password")]
+        passwords = [word for flag, word in pairwise(login) if flag in ("-p", "--password")]
         return [*self.variables.values(), self.registry_login, *passwords]
 
 

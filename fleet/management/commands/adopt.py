@@ -1,0 +1,46 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import transaction
+
+from fleet import adoption, operations, status_text, store
+from fleet.models import Instance
+
+
+class Command(BaseCommand):
+    help = "Lists the instances on the account that aren't ours, or takes them over. Adopted ones may be released."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "instances", nargs="*", metavar="ID[=WORKER]", help="vast.ai's id, and its name in the queue"
+        )
+        parser.add_argument("--all", action="store_true", help="every instance that isn't ours")
+
+    def handle(self, *args: Any, instances: list[str], **options: Any) -> None:
+        names = dict.fromkeys(adoption.foreign() if options["all"] else (), "") | dict(map(_parsed, instances))
+        with transaction.atomic():
+            lines = [_adopted(adoption.adopt(instance, name)) for instance, name in names.items()] or _candidates()
+        self.stdout.write("\n".join(map(status_text.one_line, lines)) or "The last watch saw nothing to adopt.")
+
+
+def _parsed(argument: str) -> tuple[Instance, str]:
+    instance_id, _, name = argument.partition("=")
+    if not instance_id.strip().isdecimal():
+        raise CommandError(f"{argument!r} is not ID or ID=WORKER.")
+    return operations.find_instance(int(instance_id)), name
+
+
+def _adopted(instance: Instance) -> str:
+    if instance.name:
+        return f"{instance} is adopted as the worker {instance.name}."
+    return f"{instance} is adopted but matches no worker, so only a person can release it. Give it as ID=WORKER."
+
+
+def _candidates() -> list[str]:
+    snapshot = store.load()
+    return [
+        f"{row.instance_id}: {row.num_gpus}x {row.gpu_name}, ${row.price.per_hour:.2f}/h, label {row.vast_label!r}, "
+        f"worker {adoption.suggested_name(row, snapshot) or 'unknown'}"
+        for row in adoption.foreign()
+    ]

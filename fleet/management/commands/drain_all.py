@@ -1,0 +1,16 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from fleet import operations, status_text
+from fleet.actors import COMMAND_LINE
+
+
+class Command(BaseCommand):
+    help = "Pauses the agent and releases every instance. The watch destroys each once it has drained."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        released = operations.drain_all(COMMAND_LINE)
+        for action in released:
+            self.stdout.write(status_text.one_line(action.summary))
+        self.stdout.write("Paused. Instances bill until the watch destroys them: keep `serve` or `run_agent` going.")

@@ -1,0 +1,26 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from fleet import policy
+from fleet.actors import COMMAND_LINE
+from fleet.models import Policy
+
+
+class Command(BaseCommand):
+    help = "Shows Policy, or sets its fields, validated as in the admin."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("assignments", nargs="*", metavar="NAME=VALUE", help="an empty VALUE clears the field")
+        parser.add_argument("--preset", choices=policy.PRESETS, help="first set the offer filter and worker sizes")
+
+    def handle(self, *args: Any, assignments: list[str], preset: str | None, **options: Any) -> None:
+        values = {**(policy.PRESETS[preset] if preset else {}), **policy.parse(assignments)}
+        if not values:
+            lines = [f"{name}={value}" for name, value in policy.describe(Policy.current()).items()]
+        elif change := policy.change(values, COMMAND_LINE):
+            lines = [f"{name}={after} (was {before or 'empty'})" for name, (before, after) in change.changes.items()]
+        else:
+            lines = ["Policy already says that."]
+        self.stdout.write("\n".join(lines))

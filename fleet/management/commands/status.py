@@ -1,0 +1,34 @@
+import json
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from fleet import status_text
+from fleet.models import columns
+from fleet.status import Status, status
+
+
+class Command(BaseCommand):
+    help = "Shows fleet, demand, spend and open alerts, as the last watch left them."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--json", action="store_true", help="for programs")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        current = status()
+        self.stdout.write(json.dumps(columns.to_json(current), indent=2) if options["json"] else _text(current))
+
+
+def _text(current: Status) -> str:
+    lines = [f"Mode: {current.mode}. {_last_watch(current)}", *status_text.lines(current)]
+    if waiting := current.proposals_waiting + current.rules_waiting:
+        lines.append(f"Waiting for a click: {waiting}.")
+    lines += [f"Alert ({alert.severity}): {alert.text}" for alert in current.alerts] or ["No open alerts."]
+    return "\n".join(map(status_text.one_line, lines))
+
+
+def _last_watch(current: Status) -> str:
+    if current.watched_at is None:
+        return "Nothing has been observed yet: start `serve`, or run `run_agent`."
+    return f"Last watch: {current.watched_at:%Y-%m-%d %H:%M} UTC{', so this is stale' if current.stale else ''}."
