@@ -1,10 +1,68 @@
-"""The entry point of `manage.py` and of the installed `fleetwarden` command."""
+"""The entry point of `manage.py` and of the installed `fleetwarden` command, and what all commands share.
+
+A command gets the sandbox notice, the database checks and one-line errors from here, with no code of its own.
+One that can work on an unmigrated database says `needs_database = False`.
+"""
 
 import os
+import sys
+from importlib import import_module
+from typing import Any
 
-from django.core.management import execute_from_command_line
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import BaseCommand, CommandError, ManagementUtility, get_commands
+from django.db import InterfaceError, OperationalError
+
+from fleet.errors import FleetError
+from fleet.redaction import redact
+
+OUR_APPS = ("fleetwarden", "agent", "fleet", "conversation")
+BORROWED_COMMANDS = ("qcluster", "createsuperuser", "changepassword", "axes_reset")
+INTERRUPTED = 130
 
 
 def main() -> None:
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "fleetwarden.settings")
-    execute_from_command_line()
+    settings_module = os.environ.setdefault("DJANGO_SETTINGS_MODULE", "fleetwarden.settings")
+    try:
+        # Django would put this error off, and then report it as an unknown command or a traceback.
+        import_module(settings_module)
+        Utility().execute()
+        sys.stdout.flush()
+    except ImproperlyConfigured as error:
+        sys.exit(f"Bad setting: {error}")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+class Utility(ManagementUtility):
+    def fetch_command(self, subcommand: str) -> BaseCommand:
+        from fleetwarden import database
+
+        command = super().fetch_command(subcommand)
+        ours = get_commands()[subcommand].partition(".")[0] in OUR_APPS or subcommand in BORROWED_COMMANDS
+        execute = command.execute
+
+        def execute_checked(*args: Any, **options: Any) -> str | None:
+            try:
+                if ours and settings.SANDBOX:
+                    print(sandbox_notice(), file=sys.stderr)
+                if ours and getattr(command, "needs_database", True):
+                    database.make_ready()
+                return execute(*args, **options)
+            except FleetError as error:
+                raise CommandError(redact(str(error))) from error
+            except (OperationalError, InterfaceError) as error:
+                raise CommandError(database.describe_failure(error)) from error
+
+        command.execute = execute_checked  # type: ignore[method-assign]
+        return command
+
+
+def sandbox_notice() -> str:
+    simulated = "the market is" if settings.DEMAND_URL else "the market and the queue are"
+    return f"Sandbox: {simulated} simulated, and no GPU is really rented."

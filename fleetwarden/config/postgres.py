@@ -1,0 +1,75 @@
+"""PostgreSQL URLs as other programs write them, turned into what libpq accepts."""
+
+import re
+from typing import Any
+from urllib.parse import quote, unquote
+
+from django.core.exceptions import ImproperlyConfigured
+
+# The user and password run to the last @, so that a password needs no escaping.
+URL = re.compile(
+    r"(?:postgres(?:ql)?(?:\+\w+)?|yugabyte(?:db)?)://"
+    r"(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)?(?P<hosts>[^/?]*)(?P<database>[^?]*)(?:\?(?P<query>.*))?",
+    re.IGNORECASE,
+)
+HOST = re.compile(r"(?:\[[\w:.%]+\]|[^\s:\[\]]*)(?::(?P<port>[0-9]{1,5}))?")
+YUGABYTE_DRIVER_OPTIONS = (
+    "load_balance",
+    "topology_keys",
+    "yb_servers_refresh_interval",
+    "fallback_to_topology_keys_only",
+)
+
+
+def is_url(value: str) -> bool:
+    return URL.fullmatch(value) is not None
+
+
+def libpq_url(name: str, value: str) -> str:
+    url = URL.fullmatch(value)
+    if not url:
+        raise ImproperlyConfigured(f"{name} must look like postgresql://user:password@host:5432/database.")
+    for host in map(HOST.fullmatch, url["hosts"].split(",")):
+        if not host or not 0 < int(host["port"] or 5432) < 65536:
+            raise ImproperlyConfigured(f"{name} needs each host as host or host:port, with a port from 1 to 65535.")
+    login = ":".join(quote(unquote(part), safe="") for part in url.group("user", "password") if part is not None)
+    query = "&".join(filter(None, map(_libpq_option, (url["query"] or "").rstrip("/").split("&"))))
+    cleaned = f"postgresql://{login}{'@' if login else ''}{url['hosts']}{url['database'].rstrip('/')}"
+    cleaned += f"?{query}" if query else ""
+    _parameters(name, cleaned)
+    return cleaned
+
+
+def django_database(name: str, value: str) -> dict[str, Any]:
+    options = {"connect_timeout": "10"} | _parameters(name, libpq_url(name, value))
+    if "dbname" not in options:
+        raise ImproperlyConfigured(f"{name} names no database. End it with one, as in /fleetwarden.")
+    return {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": options.pop("dbname"),
+        **{part.upper(): options.pop(part, "") for part in ("user", "password", "host", "port")},
+        "OPTIONS": options,
+        # Without these, django-q2 would reconnect at every poll of its queue.
+        "CONN_MAX_AGE": 60,
+        "CONN_HEALTH_CHECKS": True,
+    }
+
+
+def _libpq_option(option: str) -> str:
+    name, _, value = option.partition("=")
+    if name == "search_path":
+        return f"options=-csearch_path%3D{value}"
+    return "" if name.replace("-", "_") in YUGABYTE_DRIVER_OPTIONS else option
+
+
+def _parameters(name: str, url: str) -> dict[str, str]:
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
+    try:
+        return {option: str(value) for option, value in conninfo_to_dict(url).items()}
+    except (ProgrammingError, UnicodeError) as error:
+        # libpq's other messages quote the URL, password included.
+        option = re.search(r'URI query parameter: ("\w+")', str(error))
+        cause = f"PostgreSQL doesn't understand its option {option[1]}" if option else "write % as %25, a space as %20"
+        raise ImproperlyConfigured(f"{name} can't be read: {cause}.") from None

@@ -1,0 +1,105 @@
+"""Typed readers of environment variables. An error names the variable and never repeats its value."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
+
+from fleetwarden.config import postgres
+from fleetwarden.config.env_file import QUOTED
+
+NAMES = (
+    "VAST_API_KEY",
+    "VAST_URL",
+    "DEMAND_URL",
+    "LLM_MODEL",
+    "OPENAI_BASE_URL",
+    "OPENAI_API_KEY",
+    "LLM_EXTRA_BODY",
+    "DATA_DIR",
+    "DATABASE_URL",
+    "SECRET_KEY",
+    "PUBLIC_URL",
+    "ALERT_URLS",
+    "HEARTBEAT_URL",
+)
+SCHEME = r"[A-Za-z][\w+.-]*://"
+
+
+def text(name: str) -> str:
+    """`docker --env-file` and the like hand over quotes and carriage returns as part of the value."""
+    value = os.environ.get(name, "").strip()
+    quoted = QUOTED.fullmatch(value)
+    return quoted[2].strip() if quoted else value
+
+
+def path(name: str, default: Path) -> Path:
+    return Path(os.path.expanduser(text(name) or default)).absolute()  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+def key(name: str) -> str:
+    value = text(name)
+    if not re.fullmatch(r"[!-~]*", value):
+        raise ImproperlyConfigured(f"{name} holds a space or a character that no key has. Copy the key again.")
+    return value
+
+
+def http_url(name: str) -> str:
+    value = text(name)
+    if not value:
+        return ""
+    scheme, _, rest = value.partition("://")
+    if scheme.lower() not in ("http", "https"):
+        raise ImproperlyConfigured(f"{name} must start with http:// or https://.")
+    try:
+        parts = urlsplit(value)
+        sound = parts.hostname and parts.hostname.encode("idna") and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or re.search(r"\s", value):
+        raise ImproperlyConfigured(f"{name} needs a host name, a port from 1 to 65535 if any, and no spaces.")
+    return f"{scheme.lower()}://{rest}"
+
+
+def base_url(name: str, *, without: str) -> str:
+    """`without` is a path that the client adds itself, and that people paste along."""
+    return http_url(name).rstrip("/").removesuffix(without)
+
+
+def origin(name: str) -> str:
+    value = base_url(name, without="/admin").lower()
+    if not re.fullmatch(rf"({SCHEME}[^/?#@]+)?", value):
+        raise ImproperlyConfigured(f"{name} must be only a scheme, a host and a port, as in https://fleet.example.com.")
+    return value
+
+
+def demand_url(name: str) -> str:
+    value = text(name)
+    if postgres.is_url(value):
+        return postgres.libpq_url(name, value)
+    if value and not value.lower().startswith(("http://", "https://")):
+        raise ImproperlyConfigured(f"{name} must start with postgresql:// (Curio), or http:// or https:// (any queue).")
+    return http_url(name)
+
+
+def url_list(name: str) -> list[str]:
+    # A comma inside an Apprise URL separates its recipients.
+    urls = [url for url in re.split(rf"[\s,]*\s[\s,]*|,+(?={SCHEME})|,+$", text(name)) if url]
+    for number, url in enumerate(urls, start=1):
+        if not re.match(SCHEME, url):
+            raise ImproperlyConfigured(f"{name}: entry {number} isn't a URL such as ntfys://ntfy.sh/my-topic.")
+    return urls
+
+
+def json_object(name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text(name) or "{}")
+    except json.JSONDecodeError as error:
+        raise ImproperlyConfigured(f"{name} isn't JSON: {error.msg} at character {error.pos + 1}.") from None
+    if not isinstance(value, dict):
+        raise ImproperlyConfigured(f'{name} must be a JSON object, as in {{"temperature": 0.2}}.')
+    return value

@@ -1,0 +1,112 @@
+"""What must hold of the database before anything acts on it."""
+
+import fcntl
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import DatabaseError, connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.utils.crypto import salted_hmac
+
+from fleet import store
+from fleet.errors import FleetError
+from fleet.redaction import redact
+from fleetwarden.config.data_dir import SECRET_KEY_FILE
+from fleetwarden.models import Installation
+
+logger = logging.getLogger(__name__)
+
+SETUP_LOCK = 0x466C656574  # any number that other users of the PostgreSQL database won't pick
+
+
+def make_ready() -> None:
+    check()
+    recover_if_restored()
+
+
+def check() -> None:
+    if _is_behind():
+        raise FleetError(f"The database ({location()}) isn't set up or up to date. Run `{settings.PROGRAM} migrate`.")
+    store.check_kind()
+
+
+def migrate() -> None:
+    if _is_behind():
+        call_command("migrate", interactive=False, verbosity=0)
+
+
+def recover_if_restored() -> None:
+    """A backup carries a mark, so this holds for one that was put in place by hand too."""
+    marked = Installation.objects.filter(is_backup=True)
+    if not marked.exists():
+        return
+    from fleet import restore  # it loads the clients, which most commands can do without
+
+    with transaction.atomic():
+        if marked.update(is_backup=False):
+            restore.after_restore()
+            logger.warning("The database comes from a backup, so the mode is now observe and proposals are void.")
+
+
+def check_secret_key() -> None:
+    """A cluster silently deletes the tasks that were signed with another key."""
+    known = Installation.current().key_fingerprint
+    if connection.vendor != "sqlite" and known not in ("", _key_fingerprint()):
+        raise FleetError(
+            "This database is served under another secret key. Set SECRET_KEY on every machine to the first one's "
+            f"(its SECRET_KEY, or else the file {SECRET_KEY_FILE} in its DATA_DIR). "
+            f"To change the key, stop them all and run `{settings.PROGRAM} serve --new-secret-key` once."
+        )
+
+
+def record_secret_key() -> None:
+    Installation.objects.update_or_create(pk=1, defaults={"key_fingerprint": _key_fingerprint()})
+
+
+@contextmanager
+def setup_lock() -> Iterator[None]:
+    """Makes servers that start together take turns. It can't be a lease, as there may be no tables yet."""
+    if connection.vendor == "sqlite":
+        with (settings.DATA_DIR / "setup.lock").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+        return
+    session = connection.copy()
+    try:
+        session.cursor().execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK])
+        yield
+    finally:
+        session.close()
+
+
+def location() -> str:
+    database = connection.settings_dict
+    if connection.vendor == "sqlite":
+        return str(database["NAME"])
+    return f"{database['NAME']} on {database['HOST'] or 'the local socket'}"
+
+
+def describe_failure(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    fix = "Check the file and its disk" if connection.vendor == "sqlite" else "Check DATABASE_URL and the server"
+    return redact(f"The database ({location()}) can't be used: {cause}. {fix}.")
+
+
+def _is_behind() -> bool:
+    """Raises FleetError if it is unreachable, or ahead of this code."""
+    try:
+        executor = MigrationExecutor(connection)
+    except DatabaseError as error:
+        raise FleetError(describe_failure(error)) from error
+    loader = executor.loader
+    known = {*loader.disk_migrations, *(old for squash in loader.disk_migrations.values() for old in squash.replaces)}
+    if any(app in loader.migrated_apps for app, _ in loader.applied_migrations.keys() - known):
+        raise FleetError(f"A newer Fleetwarden has migrated the database ({location()}). Upgrade this one.")
+    return bool(executor.migration_plan(loader.graph.leaf_nodes()))
+
+
+def _key_fingerprint() -> str:
+    return salted_hmac("fleetwarden.key", "", algorithm="sha256").hexdigest()
