@@ -16,7 +16,6 @@ from fleet.sandbox.machines import HOUR, Nature
 from fleet.sandbox.market import NO_GPUS, Held, Market, Share, market_of
 from fleet.sandbox.queue import Prover, WorkQueue
 
-FIRST_INSTANCE_ID = 7_000_001
 CARD_BALANCE_USD = 2000.0
 SSH_HOST = "ssh.sandbox.invalid"
 DEFAULT_POLICY = PolicyValues()
@@ -39,6 +38,7 @@ class Account:
     time: float = 0.0  # seconds since `start`
     queue: WorkQueue = field(default_factory=WorkQueue)
 
+    first_instance_id: int = 7_000_001
     instances: dict[int, Instance] = field(default_factory=dict)
     destroyed: list[Instance] = field(default_factory=list)
     launches: dict[int, int] = field(default_factory=dict)  # by machine
@@ -135,7 +135,7 @@ class Account:
         if self.next_natures:
             self.natures[machine.id] = self.next_natures.pop(0)
         instance = Instance(
-            id=FIRST_INSTANCE_ID + sum(self.launches.values()),
+            id=self.first_instance_id + sum(self.launches.values()),
             offer_id=offer_id,
             machine_id=machine.id,
             label=label,
@@ -165,7 +165,7 @@ class Account:
             instance.jobs_lost = self.queue.leave(instance_id)
             instance.jobs, instance.busy_gpu_seconds = prover.completed, prover.busy_gpu_seconds
             del self.queue.provers[instance_id]
-        instance.agenda = []
+        instance.agenda, instance.environment, instance.start_script = [], {}, ""
         instance.enter(State.DESTROYED, self.time)
         self.settled_usd += instance.total_bill(self.time)
         self.destroyed.append(instance)

@@ -123,7 +123,7 @@ class Machine:
             verified=self.verified,
             reliability=self.reliability,
             country=self.location[-2:],
-            location=self.location,
+            location=self.location.lstrip(", "),
             download_mbps=self.download_mbps,
         )
 

@@ -104,6 +104,9 @@ class World(Account):
             self.faults[fault] = left - 1
         return left is None or left > 0
 
+    def count_call(self, endpoint: str) -> None:
+        self.calls[endpoint] = self.calls.get(endpoint, 0) + 1
+
     def forget_instances(self, older_than: timedelta) -> None:
         horizon = self.time - older_than.total_seconds()
         self.destroyed = [instance for instance in self.destroyed if instance.stretches[-1].since >= horizon]

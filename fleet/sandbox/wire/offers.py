@@ -1,0 +1,119 @@
+"""Searching the market, and renting from it."""
+
+from datetime import UTC, datetime, timedelta
+
+from fleet.core.market import Quote
+from fleet.sandbox.account import OfferTaken, OutOfCredit
+from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.machines import GPUS
+from fleet.sandbox.wire import rows, selecting
+from fleet.sandbox.wire.http import BadRequest, Json, Outcome, Reply, Request, Silence, page, refusal, reply, struck
+from fleet.sandbox.world import World
+
+DAILY_ROWS = 20_000
+DEFAULT_ROWS, MOST_ROWS = 64, 512
+LEAST_DISK_GB = 8
+LONGEST = {"image": 1024, "label": 256, "onstart": 16_384, "template_hash_id": 1024}
+LATE_SECONDS = 30 * 60
+
+NO_SUCH_ASK = refusal(404, "invalid_args", "error 404/3603: no_such_ask Instance type is not available.")
+NOT_RENTED: dict[ApiFault, Outcome] = {
+    ApiFault.CREATE_502_NOT_RENTED: page(502, "502 Bad Gateway"),
+    ApiFault.CREATE_OFFER_GONE: NO_SUCH_ASK,
+}
+RENTED_UNSEEN: dict[ApiFault, Outcome] = {
+    ApiFault.CREATE_502: page(502, "502 Bad Gateway"),
+    ApiFault.CREATE_NO_ANSWER: Silence.HANGS_UP,
+    ApiFault.CREATE_SUCCESS_FALSE: reply({"success": False}),
+}
+
+
+def gpu_names(world: World, request: Request) -> Outcome:
+    return reply({"gpu_names": sorted(gpu.name for gpu in GPUS)})
+
+
+def search(world: World, request: Request) -> Outcome:
+    day = world.now.astimezone(UTC).toordinal()
+    used = world.rows_searched[1] if world.rows_searched[0] == day else 0
+    if world.strikes(ApiFault.SEARCH_QUOTA) or used >= DAILY_ROWS:
+        return _quota_spent(world, datetime.fromordinal(day).replace(tzinfo=UTC) + timedelta(days=1))
+    if world.strikes(ApiFault.SEARCH_500):
+        return page(500, "500 Internal Server Error")
+    filters = request.json()
+    filters.pop("type", None)
+    order = filters.pop("order", [["score", "desc"]])
+    limit = min(MOST_ROWS, max(0, int(selecting.number(filters.pop("limit", None), DEFAULT_ROWS))))
+    disk_gb = max(0.0, selecting.number(filters.pop("allocated_storage", None), LEAST_DISK_GB))
+    offers = (rows.offer(world, quote) for quote in _candidates(world, filters, disk_gb))
+    found = selecting.ordered(selecting.filtered(offers, filters), order)[:limit]
+    world.rows_searched = day, used + len(found)
+    return reply({"offers": found})
+
+
+def create(world: World, request: Request, offer_id: int) -> Outcome:
+    body = request.json()
+    _check_create(body)
+    if fault := struck(world, NOT_RENTED):
+        return fault
+    try:
+        instance_id = _rent(world, offer_id, body, world.strikes(ApiFault.CREATE_SHARES_GPUS))
+    except OfferTaken:
+        return NO_SUCH_ASK
+    except OutOfCredit:
+        return reply({"error": "insufficient_credit", "msg": "Your account lacks credit; see the billing page."}, 400)
+    if world.strikes(ApiFault.CREATE_TWICE):
+        _rent(world, offer_id, body, even_if_held=True)
+    if world.strikes(ApiFault.CREATE_UNLISTED):
+        world.instances[instance_id].unlisted_for = 2
+    if world.strikes(ApiFault.CREATE_APPEARS_LATE):
+        world.instances[instance_id].visible_at = world.time + LATE_SECONDS
+    if world.strikes(ApiFault.CREATE_DEARER):
+        world.raise_price(instance_id, 3)
+    success = {"success": True, "new_contract": instance_id, "instance_api_key": rows.INSTANCE_API_KEY}
+    return struck(world, RENTED_UNSEEN) or reply(success)
+
+
+def _candidates(world: World, filters: Json, disk_gb: float) -> list[Quote]:
+    match filters:
+        case {"id": _}:
+            return []  # as on vast.ai, though its documentation lists the filter
+        case {"ask_contract_id": {"eq": offer_id}}:
+            quote = world.quote(int(selecting.number(offer_id)), disk_gb)
+            return [quote] if quote else []
+    return list(world.market.offers(world.time, disk_gb, world.held()))
+
+
+def _quota_spent(world: World, resets_at: datetime) -> Reply:
+    body = {
+        "success": False,
+        "error": "search_quota_exceeded",
+        "retry_after": round((resets_at - world.now).total_seconds()),
+        "limit": DAILY_ROWS,
+        "remaining": 0,
+    }
+    return reply(body, 429, {"X-RateLimit-Reset": str(int(resets_at.timestamp()))})
+
+
+def _check_create(body: Json) -> None:
+    if not (body.get("image") or body.get("template_hash_id")):
+        raise BadRequest("an image or a template is required", "invalid_args")
+    if not isinstance(body.get("env") or {}, dict):
+        raise BadRequest("env must be an object", "invalid_args")
+    if body.get("price") is not None:
+        raise BadRequest("the sandbox takes no bids", "invalid_price")
+    for name, longest in LONGEST.items():
+        value = body.get(name) or ""
+        if not isinstance(value, str) or len(value) > longest:
+            raise BadRequest(f"error 400/3471: {name} must be text of at most {longest} characters", "invalid_args")
+
+
+def _rent(world: World, offer_id: int, body: Json, even_if_held: bool) -> int:
+    return world.create(
+        offer_id,
+        body.get("label") or "",
+        disk_gb=max(LEAST_DISK_GB, selecting.number(body.get("disk"), LEAST_DISK_GB)),
+        image=body.get("image") or body["template_hash_id"],
+        environment={name: str(value) for name, value in (body.get("env") or {}).items()},
+        start_script=body.get("onstart") or "",
+        even_if_held=even_if_held,
+    )
