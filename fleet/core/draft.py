@@ -5,10 +5,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from fleet.core import health, limits, transitions
-from fleet.core.eligibility import exclusion, share_gpus
+from fleet.core.eligibility import exclusion, share_gpus, unwelcome
 from fleet.core.market import QUOTE_LIFETIME, Quote
 from fleet.core.ranking import Ranked
-from fleet.core.rules import avoiding
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import Step, StepKind
 from fleet.core.worker import Purpose, Worker
@@ -60,14 +59,11 @@ class Draft:
 
     def may_resume(self, worker: Worker) -> bool:
         snapshot, now = self.snapshot, self.now
-        ban = snapshot.bans.get(worker.host.machine_id)
         return (
             worker.resumable
             and not worker.in_doubt
-            and not (ban and ban.holds(now))
-            and not (snapshot.rollout and worker.version != snapshot.rollout.version)
             and not any(step.label == worker.label for step in snapshot.proposals)
-            and not avoiding(snapshot, worker.host, now)
+            and not unwelcome(snapshot, worker, now)
             and not limits.return_refusal(snapshot, worker, now)
         )
 

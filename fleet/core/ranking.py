@@ -11,6 +11,7 @@ from fleet.core.eligibility import exclusion
 from fleet.core.market import Quote
 from fleet.core.snapshot import Snapshot
 
+PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
 SHORTEST_STAY_HOURS = 1.5
 LONGEST_STAY_HOURS = 24.0
 FLOOR_STAY_HOURS = 8.0

@@ -1,0 +1,115 @@
+"""The production rules against the simulated world, in memory.
+
+A tick is what `run_agent` does with no model: one watch, then one run. The rules get only what vast.ai and the queue
+would tell them.
+"""
+
+from dataclasses import replace
+from datetime import datetime
+
+from fleet.backtest.result import Recorder, Result
+from fleet.backtest.scenario import Progress, Scenario, unreported
+from fleet.core import enforce, guard, observe, planner, transitions
+from fleet.core.market import QUOTE_LIFETIME, Quote
+from fleet.core.policy import Mode, PolicyValues, RuleTerms
+from fleet.core.ranking import PRICE_TOLERANCE
+from fleet.core.snapshot import Reading, Snapshot
+from fleet.core.steps import ActorKind, Disposition, Plan, Step, StepKind
+from fleet.core.worker import Worker
+from fleet.sandbox.world import World
+
+NAME = "Fleetwarden"
+PROGRESS_EVERY = 50  # ticks
+
+
+def replay(scenario: Scenario, progress: Progress = unreported) -> Result:
+    world = scenario.new_world()
+    engine, recorder = Engine(world, scenario.policy, scenario.rules), Recorder(scenario, world)
+    for index, _ in enumerate(scenario.ticks(world)):
+        plan = engine.tick()
+        assert engine.snapshot.demand is not None
+        recorder.tick(engine.snapshot.demand, changed=bool(plan.steps))
+        if index % PROGRESS_EVERY == 0:
+            progress(index / scenario.tick_count)
+    return recorder.result(NAME)
+
+
+class Engine:
+    def __init__(self, world: World, policy: PolicyValues, rules: tuple[RuleTerms, ...] = ()) -> None:
+        self.world = world
+        self.snapshot = Snapshot(policy=replace(policy, mode=Mode.AUTO), rules=rules)
+        self.sent: list[tuple[datetime, Step]] = []
+
+    def tick(self) -> Plan:
+        """At the world's present time."""
+        now = self.world.now
+        self._watch(now)
+        return self._run(now)
+
+    def _watch(self, now: datetime) -> None:
+        world = self.world
+        rentals = world.rentals()
+        vanished = frozenset(observe.missing(self.snapshot, rentals))
+        reading = Reading(
+            started_at=now, rentals=rentals, demand=world.demand(), credit=world.credit(), vanished=vanished
+        )
+        snapshot = self.snapshot = observe.observe(self.snapshot, reading, now).snapshot
+        for step in enforce.enforce(snapshot, now):
+            verdict = guard.judge(snapshot, step, ActorKind.WATCH, now)
+            if verdict.disposition is Disposition.SEND:
+                self._send(verdict.step, now)
+
+    def _run(self, now: datetime) -> Plan:
+        quoted_at = self.snapshot.quoted_at
+        if (quoted_at is None or now - quoted_at >= QUOTE_LIFETIME) and planner.wants_offers(self.snapshot, now):
+            self.snapshot = replace(self.snapshot, quotes=self.world.search(self.snapshot.policy), quoted_at=now)
+        plan, launches = planner.plan(self.snapshot, now), 0
+        for step in plan.steps:
+            if current := self._at_current_price(step):
+                verdict = guard.judge(self.snapshot, current, ActorKind.PLANNER, now, launches=launches)
+                if verdict.disposition is Disposition.SEND:
+                    self._send(verdict.step, now)
+                    launches += step.kind is StepKind.LAUNCH
+        return plan
+
+    def _at_current_price(self, step: Step) -> Step | None:
+        if step.quote is None:
+            return step
+        quote = self.world.quote(step.quote.id, self.snapshot.policy.disk_gb)
+        self._requote(step.quote.id, quote)
+        if quote is None or quote.price.per_hour > step.quote.price.per_hour * PRICE_TOLERANCE:
+            return None
+        return replace(step, quote=quote)
+
+    def _requote(self, offer_id: int, current: Quote | None) -> None:
+        quotes = (current if quote.id == offer_id else quote for quote in self.snapshot.quotes)
+        self.snapshot = replace(self.snapshot, quotes=tuple(filter(None, quotes)))
+
+    def _send(self, step: Step, now: datetime) -> None:
+        self.sent.append((now, step))
+        if step.quote:
+            self._launch(step, step.quote, now)
+            return
+        worker = self.snapshot.worker(step.label)
+        assert worker is not None and worker.instance_id is not None
+        if step.kind is StepKind.RELEASE:
+            self._store(transitions.released(worker, now))
+            self.world.drain(worker.name)
+        elif step.kind is StepKind.RESUME:
+            self._store(transitions.resumed(worker, now))
+            self.world.resume(worker.name)
+        else:
+            self._store(transitions.condemned(worker, now))
+            self.world.destroy(worker.instance_id)
+            self.snapshot = transitions.retired(self.snapshot, worker.label, now).snapshot
+
+    def _launch(self, step: Step, quote: Quote, now: datetime) -> None:
+        policy, label = self.snapshot.policy, f"{self.snapshot.label_prefix}{len(self.sent):08x}"
+        instance_id = self.world.create(quote.id, label, disk_gb=policy.disk_gb)
+        worker = transitions.created(transitions.requested(step, label, policy, now), instance_id, now)
+        self.snapshot = replace(self.snapshot, workers=(*self.snapshot.workers, worker))
+        self._requote(quote.id, None)
+
+    def _store(self, changed: Worker) -> None:
+        workers = tuple(changed if worker.label == changed.label else worker for worker in self.snapshot.workers)
+        self.snapshot = replace(self.snapshot, workers=workers)

@@ -1,0 +1,132 @@
+"""Our rewritings of other autoscalers' sizing rules, from their source and manuals, at the backtest's tick."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fleet.backtest.rig import Rival, Rule
+from fleet.backtest.scenario import TICK, TICK_HOURS
+from fleet.core.demand import Demand
+
+Settings = Mapping[str, float]
+TICK_SECONDS = TICK.total_seconds()
+
+
+class Fixed:
+    benchmarks = spares_busy = False
+
+    def __init__(self, gpus: int) -> None:
+        self.gpus = gpus
+
+    def wanted(self, demand: Demand, size: float) -> float:
+        return self.gpus
+
+
+class Keda:
+    """A ScaledObject on the horizontal pod autoscaler, one pod per GPU. Its step limit never binds in five minutes."""
+
+    benchmarks = spares_busy = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.target, self.least = settings["jobs_per_gpu"], settings["min_gpus"]
+        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / TICK_SECONDS) + 1)
+
+    def wanted(self, demand: Demand, size: float) -> float:
+        queue = demand.pending + (demand.running or 0)
+        within_tolerance = size and abs(queue / (self.target * size) - 1) <= 0.1
+        want = size if within_tolerance else math.ceil(queue / self.target)
+        self.recent.append(want)
+        return max(want if want > size else min(max(self.recent), size), self.least)
+
+
+class SkyPilot:
+    """The queue-length autoscaler of its pools, one replica per GPU."""
+
+    benchmarks, spares_busy = False, True
+    OWN_TICK_SECONDS = 20
+
+    def __init__(self, settings: Settings) -> None:
+        self.threshold, self.least, self.most = settings["threshold"], settings["min_gpus"], settings["max_gpus"]
+        self.up_ticks = settings["upscale_seconds"] / self.OWN_TICK_SECONDS
+        self.down_ticks = settings["downscale_seconds"] / self.OWN_TICK_SECONDS
+        self.target, self.rising, self.falling = self.least, 0, 0
+
+    def wanted(self, demand: Demand, size: float) -> float:
+        for _ in range(round(TICK_SECONDS / self.OWN_TICK_SECONDS)):
+            proposal = self._proposal(demand.pending)
+            self.rising = self.rising + 1 if proposal > self.target else 0
+            self.falling = self.falling + 1 if proposal < self.target else 0
+            if not self.target or self.rising >= self.up_ticks or self.falling >= self.down_ticks:
+                self.target, self.rising, self.falling = proposal, 0, 0
+        return self.target
+
+    def _proposal(self, queue: int) -> float:
+        proposal = max(self.target + (queue > self.threshold) - (queue < self.threshold), 1) if queue else 0
+        return min(max(proposal, self.least), self.most)
+
+
+class VastServerless:
+    """An approximation: its forecast, delays and queue term are unpublished. It keeps no stopped workers here."""
+
+    benchmarks, spares_busy = True, False
+
+    def __init__(self, settings: Settings) -> None:
+        self.utilisation, self.least = settings["target_util"], settings["min_load"]
+        self.queue_hours = settings["target_queue_seconds"] / 3600
+        self.smoothing = 1 - math.exp(-TICK_SECONDS / 60 / settings["smoothing_minutes"])
+        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / TICK_SECONDS) + 1)
+        self.arrived, self.rate = 0, 0.0
+
+    def wanted(self, demand: Demand, size: float) -> float:
+        arrived = demand.pending + (demand.running or 0) + (demand.completed or 0)
+        self.rate += (max(arrived - self.arrived, 0) / TICK_HOURS - self.rate) * self.smoothing
+        self.arrived = arrived
+        want = (math.floor(self.rate) + demand.pending / self.queue_hours) / self.utilisation
+        self.recent.append(want)
+        return max(want if want > size else min(max(self.recent), size), self.least)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peer:
+    name: str
+    rule: Callable[[Settings], Rule]
+    defaults: Settings
+    ranks_by_value: bool  # at its defaults; tuned, all do
+
+    def at_defaults(self) -> Rival:
+        return self._rival("defaults", self.defaults, self.ranks_by_value)
+
+    def tuned(self, settings: Settings) -> Rival:
+        return self._rival("tuned", settings, True)
+
+    def _rival(self, how: str, settings: Settings, by_value: bool) -> Rival:
+        text = ", ".join(f"{name}={value:g}" for name, value in settings.items())
+        return Rival(name=f"{self.name}, {how}", settings=text, new_rule=lambda: self.rule(settings), by_value=by_value)
+
+
+KEDA = Peer(
+    name="KEDA",
+    rule=Keda,
+    defaults={"jobs_per_gpu": 5, "scale_down_minutes": 5, "min_gpus": 0},
+    ranks_by_value=False,
+)
+SKYPILOT = Peer(
+    name="SkyPilot",
+    rule=SkyPilot,
+    defaults={"threshold": 1, "upscale_seconds": 300, "downscale_seconds": 1200, "min_gpus": 0, "max_gpus": 100},
+    ranks_by_value=False,
+)
+VAST_SERVERLESS = Peer(
+    name="vast.ai Serverless",
+    rule=VastServerless,
+    defaults={
+        "target_queue_seconds": 10,
+        "target_util": 0.9,
+        "smoothing_minutes": 5,
+        "scale_down_minutes": 5,
+        "min_load": 1,
+    },
+    ranks_by_value=True,
+)
+PEERS = (KEDA, SKYPILOT, VAST_SERVERLESS)

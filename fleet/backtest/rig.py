@@ -1,0 +1,152 @@
+"""What every rival's sizing rule runs on: renting, draining and replacing sick hosts.
+
+The rivals get more than their real versions have: draining, a start limit that fits these boots, replacement of any
+worker that stops finishing jobs, a memory for bad machines, and no limit on launches per run or dollars per day.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Protocol
+
+from fleet.backtest.result import Recorder, Result
+from fleet.backtest.scenario import Scenario
+from fleet.core.demand import Demand, QueueWorker
+from fleet.core.lifecycle import expected_warmup_minutes
+from fleet.core.market import Quote
+from fleet.sandbox.world import World
+
+SILENCE_LIMIT = timedelta(minutes=20)
+
+
+@dataclass(slots=True, kw_only=True)
+class Node:
+    id: int
+    name: str
+    quote: Quote
+    size: float  # in the rule's units
+    deadline: datetime  # for its start, then for its next job, then for its drain
+    ready: bool = False
+    draining: bool = False
+    busy: bool = False
+    completed: int = 0
+    failed: int = 0
+
+
+class Rule(Protocol):
+    """Says how large the fleet should be: in GPUs, or in jobs an hour if it benchmarks its workers."""
+
+    benchmarks: bool
+    spares_busy: bool
+
+    def wanted(self, demand: Demand, size: float) -> float:
+        """Called once a tick. `size` counts booting workers too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rival:
+    name: str
+    settings: str
+    new_rule: Callable[[], Rule]
+    by_value: bool = True  # rents by typical rate per dollar, not by price per GPU
+
+
+def replay(scenario: Scenario, rival: Rival) -> Result:
+    world = scenario.new_world()
+    rig, recorder = _Rig(scenario, world, rival), Recorder(scenario, world)
+    for now in scenario.ticks(world):
+        demand = world.demand()
+        recorder.tick(demand, changed=rig.tick(demand, now))
+    return recorder.result(rival.name, rival.settings)
+
+
+class _Rig:
+    def __init__(self, scenario: Scenario, world: World, rival: Rival) -> None:
+        self.world, self.policy = world, scenario.policy
+        self.rule, self.by_value = rival.new_rule(), rival.by_value
+        self.nodes: list[Node] = []
+        self.bad_machines: set[int] = set()
+        self.launches = 0
+
+    def tick(self, demand: Demand, now: datetime) -> bool:
+        """Returns whether the fleet changed."""
+        # A rival's orchestrator sees its own workers, even where the queue lists none.
+        listed = demand.workers or tuple(prover.report() for prover in self.world.queue.up())
+        reports = {worker.name: worker for worker in listed}
+        for node in tuple(self.nodes):
+            self._tend(node, reports.get(node.name), demand.pending > 0, now)
+        size = self._size()
+        wanted = self.rule.wanted(demand, size)
+        if wanted > size:
+            self._grow(wanted - size, now)
+        elif wanted < size:
+            self._shrink(size - wanted, now)
+        return self._size() != size
+
+    def _size(self) -> float:
+        return sum(node.size for node in self.nodes if not node.draining)
+
+    def _tend(self, node: Node, report: QueueWorker | None, backlog: bool, now: datetime) -> None:
+        node.busy = bool(report and report.running)
+        if node.draining:
+            if not node.busy or now >= node.deadline:
+                self._destroy(node)
+            return
+        if report:
+            done, failed = (report.completed or 0) - node.completed, (report.failed or 0) - node.failed
+            node.completed, node.failed = node.completed + done, node.failed + failed
+            if not node.ready and self.rule.benchmarks:
+                node.size = self.world.true_rate(node.quote.host)
+            if not node.ready or done > failed or (not failed and (node.busy or not backlog)):
+                node.ready, node.deadline = True, now + SILENCE_LIMIT
+        if now >= node.deadline:
+            self.bad_machines.add(node.quote.host.machine_id)
+            self._destroy(node)
+
+    def _destroy(self, node: Node) -> None:
+        self.world.destroy(node.id)
+        self.nodes.remove(node)
+
+    def _grow(self, missing: float, now: datetime) -> None:
+        for node in self.nodes:
+            if node.draining and missing > 0:
+                self.world.resume(node.name)
+                node.draining, node.deadline = False, now + SILENCE_LIMIT
+                missing -= node.size
+        room = self.policy.max_usd_per_hour - sum(node.quote.price.per_hour for node in self.nodes)
+        if missing <= 0 or len(self.nodes) >= self.policy.max_instances or room <= 0:
+            return
+        for quote in sorted(self.world.search(self.policy), key=self._dearness):
+            size = self.world.typical_rate(quote.host) if self.rule.benchmarks else quote.host.num_gpus
+            fits = size - size / quote.host.num_gpus < missing and quote.price.per_hour <= room
+            if fits and quote.host.machine_id not in self.bad_machines and self.world.quote(quote.id):
+                self._rent(quote, size, now)
+                missing, room = missing - size, room - quote.price.per_hour
+            if missing <= 0 or len(self.nodes) >= self.policy.max_instances:
+                return
+
+    def _dearness(self, quote: Quote) -> float:
+        return quote.price.per_hour / (self.world.typical_rate(quote.host) if self.by_value else quote.host.num_gpus)
+
+    def _rent(self, quote: Quote, size: float, now: datetime) -> None:
+        self.launches += 1
+        name = f"node-{self.launches}"
+        start_limit = timedelta(minutes=20 + 1.5 * expected_warmup_minutes(quote.host, self.policy))
+        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb)
+        self.nodes.append(Node(id=instance_id, name=name, quote=quote, size=size, deadline=now + start_limit))
+
+    def _shrink(self, excess: float, now: datetime) -> None:
+        for node in sorted(self.nodes, key=self._leaving_order):
+            if node.draining or node.size > excess + 1e-6 or (node.busy and self.rule.spares_busy):
+                continue
+            excess -= node.size
+            self.world.drain(node.name)
+            node.draining, node.deadline = True, now + timedelta(minutes=self.policy.max_drain_minutes)
+            if not node.busy:
+                self._destroy(node)
+
+    def _leaving_order(self, node: Node) -> tuple[bool, float]:
+        """Those not yet ready, newest first, then the worst value."""
+        if not node.ready:
+            return False, -node.id
+        return True, -(node.quote.price.per_hour / node.size if self.rule.benchmarks else self._dearness(node.quote))

@@ -1,0 +1,37 @@
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fleet.core.policy import PolicyValues, RuleTerms
+from fleet.sandbox.world import World
+
+TICK = timedelta(minutes=5)
+TICK_HOURS = TICK / timedelta(hours=1)
+
+Progress = Callable[[float], None]  # is told the share that is done
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What every contender faces."""
+
+    new_world: Callable[[], World]  # a fresh one each time, at its start
+    hours: float
+    policy: PolicyValues
+    rules: tuple[RuleTerms, ...] = ()
+
+    @property
+    def tick_count(self) -> int:
+        return round(self.hours / TICK_HOURS) + 1
+
+    def ticks(self, world: World) -> Iterator[datetime]:
+        """Advances the world to each tick, the first at its start and the last at the scenario's end."""
+        start = world.now
+        for index in range(self.tick_count):
+            now = start + index * TICK
+            world.advance(now)
+            yield now
+
+
+def unreported(share: float) -> None:
+    """For a caller that shows no progress."""

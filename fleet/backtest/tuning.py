@@ -1,0 +1,114 @@
+"""Finding each rival's best settings, with hindsight: on the very demand and markets on which it is then measured."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+
+from fleet.backtest import rig
+from fleet.backtest.peers import KEDA, SKYPILOT, Fixed, Peer, Settings
+from fleet.backtest.result import ON_TIME, Result
+from fleet.backtest.scenario import Progress, Scenario, unreported
+
+MOST_TRIALS = 60
+CLEARLY_WORSE = 1.04  # less than this may be luck, so the search walks on
+LATENESS_PRICE = 10  # in the search, each point short of ON_TIME counts as this many percent of cost
+
+Ladder = tuple[Sequence[float], int]  # a setting's values, and the index at which the search starts
+
+
+def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unreported) -> list[Result]:
+    """The results of the one setting that does best over all the scenarios.
+
+    The search walks up or down each setting's ladder in turn, until none holds anything better.
+    """
+    ladders = _ladders(peer, scenarios[0])
+    trials: dict[tuple[int, ...], list[Result]] = {}
+
+    def score(place: tuple[int, ...]) -> float:
+        if place not in trials and len(trials) < MOST_TRIALS:
+            settings: Settings = {name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)}
+            trials[place] = [rig.replay(scenario, peer.tuned(settings)) for scenario in scenarios]
+            progress(len(trials) / MOST_TRIALS)
+        if place not in trials:
+            return math.inf
+        lateness, usd_per_job = _merit(trials[place])
+        return (usd_per_job or 1.0) * math.exp(LATENESS_PRICE * lateness)
+
+    best, before = tuple(start for _, start in ladders.values()), None
+    while best != before:
+        before = best
+        for axis, (values, _) in enumerate(ladders.values()):
+            for rungs in (range(best[axis] + 1, len(values)), range(best[axis] - 1, -1, -1)):
+                for rung in rungs:
+                    step = (*best[:axis], rung, *best[axis + 1 :])
+                    if score(best) * CLEARLY_WORSE < score(step):
+                        break
+                    best = min(best, step, key=score)
+    return min(trials.values(), key=_merit)
+
+
+def best_fixed_fleet(scenario: Scenario) -> Result:
+    """The smallest that is on time, or the largest that the limits allow."""
+
+    @cache
+    def fleet_of(gpus: int) -> Result:
+        rival = rig.Rival(name="Best fixed fleet", settings=f"{gpus} GPUs", new_rule=partial(Fixed, gpus))
+        return rig.replay(scenario, rival)
+
+    low, high = -1, max(round(_jobs_per_hour(scenario) / scenario.policy.expected_jobs_per_hour), 1)
+    while fleet_of(high).on_time < ON_TIME:
+        if fleet_of(2 * high).launches == fleet_of(high).launches or high > 8 * scenario.policy.max_instances:
+            return fleet_of(high)
+        low, high = high, 2 * high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fleet_of(middle).on_time < ON_TIME else (low, middle)
+    return fleet_of(high)
+
+
+def _merit(results: list[Result]) -> tuple[float, float]:
+    on_time = statistics.fmean(result.on_time for result in results)
+    return max(ON_TIME - on_time, 0.0), statistics.fmean(result.usd_per_job or 0.0 for result in results)
+
+
+def _jobs_per_hour(scenario: Scenario) -> float:
+    world = scenario.new_world()
+    steps = math.ceil(scenario.hours * 3600 / world.arrivals.step_seconds)
+    return sum(world.arrivals.count(step, world.seed, world.start) for step in range(steps)) / (scenario.hours or 1)
+
+
+def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
+    """Scaled to the demand and the allowed wait, so that the search starts near the best."""
+    policy, load = scenario.policy, _jobs_per_hour(scenario)
+    gpus, wait = max(load / policy.expected_jobs_per_hour, 1), policy.max_wait_minutes / 60
+
+    def ladder(unit: float, factors: Sequence[float], start: float, least: int = 0) -> Ladder:
+        values = sorted({max(round(unit * factor), least) for factor in factors})
+        return values, values.index(max(round(unit * start), least))
+
+    delays = ladder(1, (5, 15, 30, 45, 60, 90, 120, 180, 240, 480), 60)
+    floors = (0, 0.25, 0.5, 0.75, 1, 1.25, 2, 3, 5)
+    if peer is KEDA:
+        shares = (0.05, 0.1, 0.17, 0.25, 0.32, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 1, 1.2)
+        return {
+            "jobs_per_gpu": ladder(policy.expected_jobs_per_hour * wait, shares, 0.6, 1),
+            "scale_down_minutes": delays,
+            "min_gpus": ladder(gpus, floors, 0),
+        }
+    if peer is SKYPILOT:
+        steady = load > 5 * policy.expected_jobs_per_hour
+        return {
+            "max_gpus": ladder(gpus, (1, 1.2, 1.4, 1.7, 2, 3, 4, 6, 10, 16, 25, 40), 1.4 if steady else 10, 1),
+            "upscale_seconds": ladder(1, (20, 60, 120, 300, 600, 1200, 2400), 600 if steady else 60),
+            "threshold": ladder(load * wait, (0, 0.05, 0.12, 0.25, 0.5, 1, 2), 0.25, 1),
+            "downscale_seconds": ladder(1, (60, 300, 600, 1200, 2400, 3600, 7200), 1200),
+            "min_gpus": ladder(gpus, floors, 0.5 if steady else 0),
+        }
+    return {
+        "target_queue_seconds": ladder(wait * 3600, (0.12, 0.25, 0.37, 0.5, 0.7, 1, 1.5, 2, 4), 1, 10),
+        "target_util": ((0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6, 2.0), 3),
+        "smoothing_minutes": ladder(1, (15, 30, 60, 120, 240, 480, 960), 120),
+        "scale_down_minutes": delays,
+        "min_load": ladder(load, floors, 0),
+    }
