@@ -2,8 +2,10 @@
 
 import fcntl
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from django.conf import settings
 from django.core.management import call_command
@@ -23,6 +25,8 @@ SETUP_LOCK = 0x466C656574  # any number that other users of the PostgreSQL datab
 
 
 def make_ready() -> None:
+    if connection.vendor == "sqlite":
+        fcntl.flock(usage_file(), fcntl.LOCK_SH)
     check()
     recover_if_restored()
 
@@ -80,6 +84,12 @@ def setup_lock() -> Iterator[None]:
         yield
     finally:
         session.close()
+
+
+@cache
+def usage_file() -> int:
+    """Each process holds a shared lock on this until it exits, so that a restore can tell that it isn't alone."""
+    return os.open(f"{location()}.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def location() -> str:

@@ -19,6 +19,7 @@ YUGABYTE_DRIVER_OPTIONS = (
     "yb_servers_refresh_interval",
     "fallback_to_topology_keys_only",
 )
+DEFAULT_OPTIONS = {"connect_timeout": "10", "application_name": "fleetwarden"}
 
 
 def is_url(value: str) -> bool:
@@ -41,7 +42,7 @@ def libpq_url(name: str, value: str) -> str:
 
 
 def django_database(name: str, value: str) -> dict[str, Any]:
-    options = {"connect_timeout": "10"} | _parameters(name, libpq_url(name, value))
+    options = DEFAULT_OPTIONS | _parameters(name, libpq_url(name, value))
     if "dbname" not in options:
         raise ImproperlyConfigured(f"{name} names no database. End it with one, as in /fleetwarden.")
     return {

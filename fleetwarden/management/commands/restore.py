@@ -1,0 +1,33 @@
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand
+
+from fleet.errors import FleetError
+from fleetwarden import backups, database
+
+
+class Command(BaseCommand):
+    help = "Replaces the database with a backup, and puts the fleet in observe mode. Stop every server first."
+    needs_database = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("source", type=Path, help="a file that `backup` wrote")
+        parser.add_argument("--noinput", "--no-input", action="store_true", help="don't ask first")
+
+    def handle(self, source: Path, noinput: bool, **options: Any) -> None:
+        backups.check(source)
+        if not noinput:
+            self.stdout.write(f"This replaces the database ({database.location()}). Type yes to go on: ", ending="")
+            self.stdout.flush()
+            if sys.stdin.readline().strip().lower() != "yes":
+                raise FleetError("Nothing was restored. Answer yes, or pass --noinput.")
+        if kept := backups.restore(source):
+            self.stdout.write(f"The data that was replaced is kept in {kept}.")
+        self.stdout.write(
+            "Restored, in observe mode. The next watch finds the instances rented since and rebuilds the spend. "
+            f"Check `{settings.PROGRAM} status` after it, then set the mode again."
+        )
