@@ -1,8 +1,9 @@
-"""Makes text from hosts, workers and queues fit to store and to show."""
+"""Makes text and numbers from hosts, workers and queues fit to store and to show."""
 
 import re
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from fleet.redaction import redact
 
@@ -12,6 +13,18 @@ INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
 )
 LOG_LINE_CHARS = 500
+
+
+def _no_flag(value: object) -> object:
+    # Left to itself, pydantic reads false as 0.
+    if isinstance(value, bool):
+        raise ValueError("it should be a number, not true or false")
+    return value
+
+
+Jobs = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_no_flag)]
+Counter = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_no_flag)]
+Amount = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), BeforeValidator(_no_flag)]
 
 
 def name(value: object, limit: int) -> str:

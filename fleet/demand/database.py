@@ -65,7 +65,7 @@ class Database:
                     connection.read_only = True
                     connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 connection.execute(
-                    "SELECT set_config('statement_timeout', %s, true),"
+                    "SELECT set_config('statement_timeout', %s, true) AS time_limit,"
                     " set_config('search_path', coalesce(%s, current_setting('search_path')), true)",
                     (str(round(seconds * 1000)), self._search_path),
                 )

@@ -5,34 +5,23 @@ from typing import Annotated
 from urllib.parse import unquote_to_bytes
 
 import requests
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from fleet import untrusted
 from fleet.core.demand import Demand, QueueWorker
 from fleet.demand.source import MAX_NAME_CHARS, DemandError, address, split_url
 from fleet.fetch import MEGABYTE, FetchError, Reply, fetch, new_session
+from fleet.untrusted import Amount, Counter, Jobs
 
 REPLY_SECONDS = 10
 MAX_REPLY_BYTES = 2 * MEGABYTE
 CANNOT_DRAIN = (404, 405, 501)
 
 
-def _no_flag(value: object) -> object:
-    # Left to itself, pydantic reads false as 0.
-    if isinstance(value, bool):
-        raise ValueError("it should be a number, not true or false")
-    return value
-
-
 def _worker_name(value: str) -> str:
     if not (name := untrusted.name(value, MAX_NAME_CHARS)):
         raise ValueError("it is empty")
     return name
-
-
-Jobs = Annotated[int, Field(ge=0, le=10**9), BeforeValidator(_no_flag)]
-Counter = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_no_flag)]
-Seconds = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), BeforeValidator(_no_flag)]
 
 
 class WorkerReport(BaseModel):
@@ -47,7 +36,7 @@ class QueueReport(BaseModel):
     pending: Jobs
     running: Jobs | None = None
     completed: Counter | None = None
-    oldest_pending_seconds: Seconds | None = None
+    oldest_pending_seconds: Amount | None = None
     upcoming: Jobs | None = None
     workers: Annotated[list[WorkerReport], Field(fail_fast=True)] | None = None
 
