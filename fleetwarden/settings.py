@@ -57,7 +57,7 @@ INSTALLED_APPS = [
     "agent",
     "fleet",
     "conversation",
-    "django.contrib.admin",
+    "fleetwarden.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -79,6 +79,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "fleetwarden.viewer.time_zone",
+    "fleetwarden.viewer.return_after_login",
     "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
@@ -127,6 +129,7 @@ AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # so that a stranger can
 AXES_RESET_ON_SUCCESS = True
 AXES_DISABLE_ACCESS_LOG = True
 AXES_ENABLE_ADMIN = False
+AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 
 # Background work
 

@@ -1,0 +1,85 @@
+"""The bases of every model's admin. They go by the three roles, not by Django's permissions for each model."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import PAGE_VAR
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import URLPattern
+
+from fleet import roles
+from fleet.admin import pages
+from fleet.admin.paging import NearPaginator
+
+
+class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    """A list with an introduction, advice when it is empty, and no full count."""
+
+    intro = ""
+    when_empty = ""
+    list_per_page = 50
+    list_max_show_all = 0
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural).capitalize()
+        return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def get_paginator(self, request: HttpRequest, queryset: QuerySet[Any], per_page: int, *_: Any, **__: Any) -> Any:
+        page = request.GET.get(PAGE_VAR, "")
+        return NearPaginator(queryset, per_page, max(int(page), 1) if page.isdecimal() and len(page) < 9 else 1)
+
+
+class RoleAdmin(ListAdmin):
+    """Viewers read. `editor` names the role that may add and change rows: with none, they are history."""
+
+    editor = ""
+    page_template = ""  # shown for one row instead of the stock form
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm(roles.VIEW)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm(roles.VIEW)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return bool(self.editor) and request.user.has_perm(self.editor)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return bool(self.editor) and request.user.has_perm(self.editor)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_operate_permission(self, request: HttpRequest) -> bool:
+        """For `@admin.action(permissions=["operate"])`."""
+        return request.user.has_perm(roles.OPERATE)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [*self.routes(), *super().get_urls()]
+
+    def routes(self) -> list[URLPattern]:
+        return []
+
+    def route(self, pattern: str, view: Callable[..., HttpResponseBase], name: str, role: str) -> URLPattern:
+        """Its full name is admin:APP_MODEL_NAME."""
+        return pages.route(pattern, view, f"{self.opts.app_label}_{self.opts.model_name}_{name}", role)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.page_template:
+            return super().change_view(request, object_id, form_url, extra_context)
+        if request.method == "POST":
+            raise PermissionDenied
+        if (row := self.get_object(request, object_id)) is None:
+            raise Http404
+        context = {"title": str(row), "original": row, "opts": self.opts, str(self.opts.model_name): row}
+        return pages.render(request, self.page_template, **context | self.page_context(request, row))
+
+    def page_context(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,18 @@
+"""Links by URL name, which is the only way to reach the layers above this one."""
+
+from django.urls import NoReverseMatch, reverse
+from django.utils.html import format_html
+
+
+def url_of(name: str, *args: object) -> str:
+    """Empty if there is no such page."""
+    try:
+        return "" if None in args else reverse(name, args=args)
+    except NoReverseMatch:
+        return ""
+
+
+def link(text: object, name: str, *args: object) -> str:
+    """Plain text if there is no such page."""
+    url = url_of(name, *args)
+    return format_html('<a href="{}">{}</a>', url, text) if url else format_html("{}", text)

@@ -1,0 +1,93 @@
+"""How figures, times and states look on every page. None is shown as a dash, never as zero."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from django import template
+from django.conf import settings
+from django.utils import timezone
+from django.utils.html import format_html
+
+from fleet import clock
+from fleet.admin import links
+
+register = template.Library()
+register.simple_tag(links.link, name="link")
+
+Number = float | Decimal | None
+DASH = "\N{EN DASH}"
+TONES = {
+    "good": ("working", "done", "active", "auto", "resolved"),
+    "busy": ("requested", "loading", "warming", "sending", "approve", "observe", "observed", "info"),
+    "warn": ("draining", "stopped", "proposed", "doubtful", "draft", "warning", "paused", "refused"),
+    "bad": ("failed", "critical", "banned"),
+}
+TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
+
+
+@register.simple_tag
+def simulated() -> str:
+    """What the sandbox simulates here. Empty on a live account."""
+    if not settings.SANDBOX:
+        return ""
+    return "market" if settings.DEMAND_URL else "market and queue"
+
+
+@register.filter
+def usd(amount: Number, places: int = 2) -> str:
+    if amount is None:
+        return DASH
+    sign = "\N{MINUS SIGN}" if round(amount, places) < 0 else ""
+    return f"{sign}${abs(amount):,.{places}f}"
+
+
+@register.filter
+def figure(number: Number, places: int = 0) -> str:
+    return DASH if number is None else f"{number:,.{places}f}"
+
+
+@register.filter
+def duration(span: timedelta | None) -> str:
+    if span is None:
+        return DASH
+    seconds = abs(round(span.total_seconds()))
+    hours, minutes = divmod(seconds // 60, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    if hours:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    return f"{minutes} min" if minutes else f"{seconds} s"
+
+
+@register.filter
+def minutes(count: float | None) -> str:
+    # timedelta overflows on an estimate that amounts to never.
+    return duration(None if count is None else timedelta(minutes=min(count, 1e9)))
+
+
+@register.filter
+def when(at: datetime | None) -> str:
+    """In the viewer's zone."""
+    if at is None:
+        return DASH
+    local = timezone.localtime(at)
+    year = "" if local.year == timezone.localtime(clock.now()).year else f" {local.year}"
+    return _time(local, f"{local.day} {local:%b}{year} {local:%H:%M}")
+
+
+@register.filter
+def ago(at: datetime | None) -> str:
+    """Also for a time to come: "in 3 min"."""
+    if at is None:
+        return DASH
+    span = clock.now() - at
+    return _time(timezone.localtime(at), f"{duration(span)} ago" if span >= timedelta(0) else f"in {duration(span)}")
+
+
+@register.filter
+def badge(state: str, tone: str = "") -> str:
+    return format_html('<span class="badge {}">{}</span>', tone or TONE_OF.get(state, ""), state.replace("_", " "))
+
+
+def _time(local: datetime, text: str) -> str:
+    return format_html('<time datetime="{}" title="{}">{}</time>', local.isoformat(), f"{local:%F %T %Z}", text)

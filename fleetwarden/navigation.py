@@ -1,0 +1,64 @@
+"""The menu and the header's state, on every page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import HttpRequest
+
+from fleet import roles
+from fleet.admin.links import url_of
+from fleet.models import Alert, Policy
+
+MENU = {
+    "": (
+        ("Dashboard", "admin:index"),
+        ("Conversation", "conversation:thread"),
+        ("Alerts", "admin:fleet_alert_changelist"),
+    ),
+    "Fleet": (
+        ("Instances", "admin:fleet_instance_changelist"),
+        ("Offers", "admin:fleet_offer_changelist"),
+        ("Machines", "admin:fleet_machine_changelist"),
+        ("Hardware", "admin:fleet_hardwareclass_changelist"),
+    ),
+    "History": (
+        ("Actions", "admin:fleet_action_changelist"),
+        ("Runs", "admin:agent_run_changelist"),
+        ("Costs", "admin:costs"),
+    ),
+    "Steering": (
+        ("Policy", "admin:fleet_policy_changelist"),
+        ("Rules", "admin:fleet_rule_changelist"),
+        ("Knowledge", "admin:agent_knowledgeentry_changelist"),
+        ("Users", "admin:auth_user_changelist"),
+    ),
+}
+FOR_ADMINS = {"Users"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    url: str
+    current: bool
+
+
+def context(request: HttpRequest) -> dict[str, Any]:
+    return {
+        "menu": _menu(request),
+        "mode": Policy.current().mode,
+        "unseen_alerts": Alert.objects.open().filter(acknowledged_at=None).count(),
+    }
+
+
+def _menu(request: HttpRequest) -> dict[str, list[Entry]]:
+    hidden = set() if request.user.has_perm(roles.ADMINISTER) else FOR_ADMINS
+    urls = {title: url_of(name) for entries in MENU.values() for title, name in entries if title not in hidden}
+
+    def is_current(title: str) -> bool:
+        return request.path == urls[title] if title == "Dashboard" else request.path.startswith(urls[title])
+
+    return {
+        section: [Entry(title, urls[title], is_current(title)) for title, _ in entries if urls.get(title)]
+        for section, entries in MENU.items()
+    }
