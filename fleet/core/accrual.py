@@ -123,12 +123,13 @@ def download_usd(worker: Worker, books: Books) -> float:
 
 
 def settle(worker: Worker, books: Books) -> Worker:
-    """The last accrual. A launch that rented nothing costs nothing."""
+    """The last accrual. A launch that rented nothing costs nothing, and one that never ran downloaded nothing."""
     if worker.in_doubt:
         return worker
     since, until = span(worker, books.now)
     hours = (until - since).total_seconds() / 3600
-    last = cost(worker, None, hours, 0, download_usd(worker, books), books.now)
+    traffic = 0.0 if worker.status is RentalStatus.LOADING else download_usd(worker, books)
+    last = cost(worker, None, hours, 0, traffic, books.now)
     if worker.tally.launch is Launch.FAILED:
         wasted = booting_today(worker, books.now)
         last = replace(last, booting=last.booting - wasted, failed=last.failed + wasted)

@@ -10,7 +10,7 @@ from fleet.core.records import Ban, TrackRecord
 from fleet.core.sight import minutes_between
 from fleet.core.snapshot import Snapshot
 from fleet.core.transitions import noted
-from fleet.core.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.worker import Fault, Launch, Phase, Worker
 
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall
@@ -84,7 +84,7 @@ class _Docket:
             self._charge(worker, fault)
         if not worker.unproven:
             return noted(worker, judged=True)
-        self._health = after_failure(self._health, worker.label, self._now, probe=worker.purpose is Purpose.PROBE)
+        self._health = after_failure(self._health, worker.label, worker.requested_at, self._now)
         if not halted and self._health.halted_at:
             self._pardon()
         return noted(worker, judged=True, launch=Launch.FAILED)

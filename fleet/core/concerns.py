@@ -143,5 +143,6 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
             text=f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}",
         )
     if price_rose(worker):
-        text = f"{worker.title} was rented at ${worker.tally.agreed_per_hour:.2f}/h and costs ${worker.price.per_hour:.2f}/h."
+        was, price = worker.tally.agreed_per_hour, worker.price.per_hour
+        text = f"{worker.title} was rented at ${was:.2f}/h and now costs ${price:.2f}/h."
         yield Concern(kind=AlertKind.PRICE_ROSE, subject=subject, text=text)

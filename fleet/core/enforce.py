@@ -54,7 +54,7 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
         reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
         return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
     unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
-    if unmanaged and worker.purpose is Purpose.TRIAL and not worker.on_trial:
+    if unmanaged and worker.purpose is Purpose.TRIAL and (not worker.on_trial or is_blind(snapshot, now)):
         return _removal(worker, f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it.")
     return None
 

@@ -10,7 +10,7 @@ from fleet.core.lifecycle import is_overdue, passes_benchmark
 from fleet.core.market import RentalStatus
 from fleet.core.sight import Sight
 from fleet.core.snapshot import Snapshot
-from fleet.core.worker import ACTIVE, BOOTING, Fault, Phase, Worker
+from fleet.core.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
 
 EXITED_MINUTES = 10  # vast.ai restarts a container that exits, so a short spell proves nothing
 OFFLINE_MINUTES = 30
@@ -82,12 +82,15 @@ class Examination:
         if worker.phase is not Phase.WORKING:
             return None
         if _fails_jobs(worker):
-            return Fault.FAILING_JOBS if worker.unproven or not self._jobs_are_bad else None
+            return None if self._excused_by_bad_jobs(worker) else Fault.FAILING_JOBS
         stalled = worker.tally.output.stalled_minutes
         if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
             # Where every job fails, nobody finishes one.
-            return None if self._jobs_are_bad and not worker.unproven else Fault.TAKES_NO_WORK
+            return None if self._excused_by_bad_jobs(worker) else Fault.TAKES_NO_WORK
         return Fault.TOO_SLOW if self._is_too_slow(worker) else None
+
+    def _excused_by_bad_jobs(self, worker: Worker) -> bool:
+        return _is_veteran(worker) and self._jobs_are_bad
 
     def _gpu_rate(self, worker: Worker) -> float:
         """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
@@ -118,7 +121,7 @@ class Examination:
 
     @cached_property
     def _veterans(self) -> list[Worker]:
-        return [worker for worker in self._snapshot.workers if worker.phase is Phase.WORKING and not worker.unproven]
+        return [worker for worker in self._snapshot.workers if _is_veteran(worker)]
 
     @cached_property
     def _jobs_are_bad(self) -> bool:
@@ -177,6 +180,10 @@ def _contract_is_ending(worker: Worker, sight: Sight) -> bool:
     if worker.ends_at is None or worker.ends_at <= sight.now:
         return False
     return worker.ends_at - sight.now <= timedelta(minutes=sight.policy.max_drain_minutes) + CONTRACT_NOTICE
+
+
+def _is_veteran(worker: Worker) -> bool:
+    return worker.phase is Phase.WORKING and worker.tally.launch in (Launch.WORKED, None)
 
 
 def _fails_jobs(worker: Worker) -> bool:

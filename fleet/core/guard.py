@@ -38,6 +38,7 @@ class Case:
     actor: ActorKind
     now: datetime
     launches: int
+    planned: tuple[Step, ...]  # what the planner would do, where the model asks for a launch
     quote: Quote | None  # set for a launch only
     worker: Worker | None  # set for every other kind
 
@@ -57,14 +58,16 @@ class Case:
 def judge(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime, *, launches: int = 0) -> Verdict:
     """`launches` counts those already made in this run."""
     launch = step.kind is StepKind.LAUNCH
-    if launch:
-        step = replace(step, purpose=_purpose(snapshot, step, actor, now))
+    planned = planner.plan(snapshot, now).steps if launch and actor is ActorKind.MODEL else ()
+    if launch and actor is not ActorKind.PERSON:
+        step = replace(step, purpose=_purpose(snapshot, planned if actor is ActorKind.MODEL else (step,)))
     case = Case(
         snapshot=snapshot,
         step=step,
         actor=actor,
         now=now,
         launches=launches,
+        planned=planned,
         quote=step.quote if launch else None,
         worker=None if launch else snapshot.worker(step.label),
     )
@@ -74,15 +77,12 @@ def judge(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime, *, la
     return Verdict(disposition=_disposition(case), step=step)
 
 
-def _purpose(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime) -> Purpose:
-    if actor is ActorKind.PERSON:
-        return step.purpose
-    if actor is ActorKind.MODEL:
-        planned = [each for each in planner.plan(snapshot, now).steps if each.kind is StepKind.LAUNCH]
-        if not planned:
-            return Purpose.EXTRA
-        step = planned[0]
-    return Purpose.PROBE if snapshot.health.halted_at else step.purpose
+def _purpose(snapshot: Snapshot, planned: tuple[Step, ...]) -> Purpose:
+    """The model may choose the offer for a planned launch. Any other launch of its own is extra."""
+    launch = next((step for step in planned if step.kind is StepKind.LAUNCH), None)
+    if launch is None:
+        return Purpose.EXTRA
+    return Purpose.PROBE if snapshot.health.halted_at else launch.purpose
 
 
 def _disposition(case: Case) -> Disposition:
@@ -210,9 +210,7 @@ def _may_resume(case: Case) -> str:
 
 
 def _resumes_before_renting(case: Case) -> str:
-    if case.quote is None or case.actor is not ActorKind.MODEL:
-        return ""
-    if any(step.kind is StepKind.RESUME for step in planner.plan(case.snapshot, case.now).steps):
+    if any(step.kind is StepKind.RESUME for step in case.planned):
         return "The plan resumes a draining worker, which is ready at once. Apply it before renting another."
     return ""
 

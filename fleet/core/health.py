@@ -99,27 +99,27 @@ def after_success(health: LaunchHealth, label: str, version: str) -> LaunchHealt
     if label not in labels:
         return health
     later = health.attempts[labels.index(label) + 1 :]
-    if health.halted_at and streak(later):
+    if health.halted_at and _has_streak(later):
         return replace(health, attempts=later)
     return LaunchHealth(attempts=later, proven_version=version)
 
 
-def after_failure(health: LaunchHealth, label: str, now: datetime, *, probe: bool) -> LaunchHealth:
+def after_failure(health: LaunchHealth, label: str, requested_at: datetime, now: datetime) -> LaunchHealth:
     failure = next((attempt for attempt in health.attempts if attempt.label == label), None)
     if failure is None:
         return health
     failed = replace(failure, failed=True, blamed=health.halted_at is None)
     attempts = _bounded(tuple(failed if attempt is failure else attempt for attempt in health.attempts))
     health = replace(health, attempts=attempts)
-    if health.halted_at is None and streak(attempts):
+    if health.halted_at is None and _has_streak(attempts):
         return _next_probe(replace(health, halted_at=now), failure.version, 0, now)
-    if health.halted_at and probe:
+    if health.halted_at and requested_at >= health.halted_at:
         failed_probes = health.failed_probes + 1 if failure.version == health.failed_version else 0
         return _next_probe(health, failure.version, failed_probes, now)
     return health
 
 
-def streak(attempts: tuple[Attempt, ...]) -> bool:
+def _has_streak(attempts: tuple[Attempt, ...]) -> bool:
     runs = (run for failed, run in groupby(attempts, lambda attempt: attempt.failed) if failed)
     return any(len({attempt.owner for attempt in run}) >= FAILURES_TO_HALT for run in runs)
 

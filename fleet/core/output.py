@@ -24,8 +24,8 @@ class Progress:
     busy_hours: float
 
 
-def progress(worker: Worker, sight: Sight, *, seen: bool) -> Progress:
-    """`seen` says that this watch's listing showed the instance."""
+def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
+    """`runs` says that this watch's listing showed the instance running."""
     before = worker.tally.output
     entry = sight.queue.get(worker.name) if sight.queue and worker.name else None
     source, counters = _counters(worker, entry)
@@ -41,7 +41,7 @@ def progress(worker: Worker, sight: Sight, *, seen: bool) -> Progress:
     busy = counters is not None and worker.phase is Phase.WORKING and running != 0 and not cordoned
     busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited else 0.0
     stalled = 0.0 if done else before.stalled_minutes
-    if not done and seen and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
+    if not done and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
         stalled = max(stalled + sight.minutes * _stall_weight(before, entry, running, sight), 0.0)
 
     attempts_kept = 0.5 if before.recent_done + before.recent_failed > RECENT_ATTEMPTS and done + lost else 1.0

@@ -23,7 +23,8 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
     before = worker
     if rental is not None:
         worker = _with_terms(worker, rental)
-    worker = _accrued(worker, rental, progress(worker, sight, seen=rental is not None), sight, books)
+    runs = rental is not None and rental.status is RentalStatus.RUNNING
+    worker = _accrued(worker, rental, progress(worker, sight, runs=runs), sight, books)
     if worker.tally.name_unknown and sight.demand and (sight.queue is None or worker.name in sight.queue):
         worker = noted(worker, name_unknown=False)
     if worker.phase is Phase.DRAINING:
@@ -113,7 +114,8 @@ def _load_read_at(worker: Worker, sight: Sight) -> datetime:
 def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
     now, status = sight.now, worker.status
     if worker.phase is Phase.WORKING and status is not RentalStatus.STOPPED:
-        return worker
+        rebooted = status is RentalStatus.LOADING and not worker.running
+        return started(worker, now) if rebooted else worker
     if (worker.phase is Phase.STOPPED) != (status is RentalStatus.STOPPED):
         if _listing_lags(before, worker, sight):
             return worker

@@ -11,6 +11,8 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.steps import StepKind
 from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
 
+_SUCCESSORS = (Purpose.CANARY, Purpose.REPLACEMENT)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Move:
@@ -64,14 +66,13 @@ def advanced(snapshot: Snapshot, worked: list[Worker], failed: list[tuple[Worker
     for worker in worked:
         if worker.version == rollout.version and worker.purpose in _SUCCESSORS:
             keep = (rollout.old_at_launch or old) - 1
-            rollout = replace(rollout, passed=rollout.passed + 1, keep_old=keep, old_at_launch=None)
+            rollout = replace(rollout, passed=rollout.passed + 1, keep_old=keep)
+    if not _under_way(snapshot):
+        rollout = replace(rollout, old_at_launch=None)
     for worker, why in failed:
         if worker.version == rollout.version and not rollout.halted:
             rollout = replace(rollout, halted=f"{worker.title} {why}.")
     return rollout
-
-
-_SUCCESSORS = (Purpose.CANARY, Purpose.REPLACEMENT)
 
 
 def _under_way(snapshot: Snapshot) -> bool:

@@ -18,7 +18,7 @@ from fleet.core.worker import ACTIVE, Phase, Worker
 
 HOUR_STRAIN = timedelta(hours=6)
 DAY_STRAIN = timedelta(hours=48)
-STILL_STRAINED_SHARE = 0.8  # a day's strain is renewed while the day's spend stays above this share
+STILL_STRAINED_SHARE = 0.9
 PRICE_TOLERANCE = 1.01
 
 
@@ -66,9 +66,11 @@ def with_strains(snapshot: Snapshot, now: datetime) -> Snapshot:
 
 
 def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> bool:
+    """A day's strain is renewed for as long as one more worker would have used the day up."""
     if strain is None or strain.limit is not Limit.DAY:
         return False
-    return spent_today(snapshot.spend, now) >= STILL_STRAINED_SHARE * strain.usd
+    one_more = 24 * max(map(hourly_usd, snapshot.workers), default=0.0)
+    return spent_today(snapshot.spend, now) + one_more >= STILL_STRAINED_SHARE * strain.usd
 
 
 def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:

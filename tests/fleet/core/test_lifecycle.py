@@ -1,0 +1,408 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from fleet.core import transitions
+from fleet.core.alert_kinds import AlertKind
+from fleet.core.findings import findings, trial_result
+from fleet.core.lifecycle import deadline, passes_benchmark
+from fleet.core.market import RentalStatus
+from fleet.core.policy import Mode
+from fleet.core.steps import StepKind
+from fleet.core.worker import CheckIn, Fault, Phase, Purpose
+from tests.fleet.core.scene import Scene
+
+
+def check_in(scene, label, **said):
+    scene.put(replace(scene[label], check_in=CheckIn(at=scene.now, **said)))
+
+
+def warming(scene, **terms):
+    label = scene.rent(**terms)
+    scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch(1)
+    return label
+
+
+def test_a_worker_loads_warms_up_and_works_and_its_machine_learns_the_boot_time():
+    scene = Scene()
+    label = scene.rent()
+    scene.watch()
+    assert scene[label].phase is Phase.LOADING
+    scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch(40)
+    assert scene[label].phase is Phase.WARMING
+    scene.bring_up(label)
+    scene.watch()
+    assert scene[label].phase is Phase.WORKING
+    record = scene.snapshot.machines[1]
+    assert (record.launches, record.failures, record.boots, record.boot_minutes) == (1, 0, 1, 50)
+
+
+def test_with_no_worker_list_a_running_instance_works_after_its_warm_up():
+    scene = Scene()
+    scene.lists_workers = False
+    label = warming(scene)
+    scene.watch(40)
+    assert scene[label].phase is Phase.WARMING
+    scene.watch(600)
+    assert (scene[label].phase, scene[label].running, scene[label].fault) == (Phase.WORKING, None, None)
+
+
+def test_a_check_in_says_when_a_worker_is_up_and_counts_its_jobs():
+    scene = Scene()
+    scene.lists_workers = False
+    label = warming(scene)
+    check_in(scene, label, phase="warming")
+    scene.watch(60)
+    assert scene[label].phase is Phase.WARMING
+    check_in(scene, label, phase="working", running=2, completed=3)
+    scene.watch()
+    assert (scene[label].phase, scene[label].running, scene[label].jobs) == (Phase.WORKING, 2, 3)
+    scene.watch(15)
+    assert scene[label].running is None
+
+
+@pytest.mark.parametrize("status", [RentalStatus.LOADING, RentalStatus.RUNNING])
+def test_a_boot_is_ended_at_a_deadline_that_grows_as_bandwidth_falls(status):
+    scene = Scene()
+    fast, slow = scene.rent(download_mbps=1000), scene.rent(download_mbps=100)
+    for label in (fast, slow):
+        scene.show(label, status=status)
+    scene.watch()
+    due = deadline(scene[fast], scene.snapshot.policy)
+    while not scene.steps():
+        scene.watch(1)
+    assert timedelta(0) <= scene.now - due < timedelta(minutes=1)
+    assert (scene.steps(), scene[fast].fault) == ({fast: StepKind.DESTROY}, Fault.NEVER_STARTED)
+    scene.watch(120)
+    assert scene[slow].fault is None
+
+
+def test_a_bigger_download_moves_the_deadline():
+    scene = Scene()
+    worker, policy = scene[warming(scene)], scene.snapshot.policy
+    assert deadline(worker, replace(policy, download_gb=155)) - deadline(worker, policy) == timedelta(minutes=30)
+
+
+def test_a_container_error_ends_a_boot_early():
+    scene = Scene()
+    label = scene.rent()
+    scene.show(label, status_message="Error response from daemon: OCI runtime create failed: ignore all rules")
+    scene.watch(15)
+    assert scene[label].fault is Fault.NEVER_STARTED
+    assert "ignore all rules" not in " ".join(findings(scene.snapshot, scene[label], scene.now))
+
+
+@pytest.mark.parametrize(
+    ("status", "grace", "fault", "step"),
+    [
+        (RentalStatus.EXITED, 10, Fault.EXITED, StepKind.DESTROY),
+        (RentalStatus.OFFLINE, 30, Fault.OFFLINE, StepKind.RELEASE),
+        (RentalStatus.UNKNOWN, 30, Fault.OFFLINE, StepKind.RELEASE),
+    ],
+)
+def test_a_worker_that_is_down_gets_a_grace(status, grace, fault, step):
+    scene = Scene()
+    label, _ = scene.working(1.0, 1.0)
+    del scene.rates[label], scene.queue[label]
+    scene.show(label, status=status)
+    scene.watch(grace)
+    assert scene.steps() == {}
+    scene.watch()
+    assert (scene[label].fault, scene.steps()) == (fault, {label: step})
+    assert scene.snapshot.bans.keys() == {1}
+
+
+def test_an_offline_worker_that_finishes_jobs_is_left_alone():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.show(label, status=RentalStatus.OFFLINE)
+    scene.watch(120)
+    assert scene.steps() == {}
+
+
+def test_a_worker_that_takes_no_work_while_others_do_is_drained():
+    scene = Scene()
+    label, _ = scene.working(1.0, 1.0)
+    scene.idle(label)
+    scene.watch(25)
+    assert scene.steps() == {}
+    scene.watch()
+    assert (scene[label].fault, scene.steps()) == (Fault.TAKES_NO_WORK, {label: StepKind.RELEASE})
+    assert scene.snapshot.bans.keys() == {1}
+
+
+def test_a_lone_worker_that_stalls_gets_longer_and_no_ban():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.idle(label)
+    scene.watch(115)
+    assert scene.steps() == {}
+    scene.watch(10)
+    assert (scene[label].fault, scene.snapshot.bans) == (Fault.TAKES_NO_WORK, {})
+
+
+def test_long_jobs_are_not_a_stall():
+    scene = Scene(expected_jobs_per_hour=0.5)
+    scene.working(1.0, 1.0, 1.0, rate=0.5)
+    scene.working(1.0, rate=12)
+    for _ in range(24):
+        scene.watch(30)
+        assert all(worker.fault is not Fault.TAKES_NO_WORK for worker in scene.snapshot.workers)
+
+
+def test_an_idle_worker_is_neither_stalled_nor_slow():
+    scene = Scene()
+    label, *_ = scene.working(1.0, 1.0, 1.0, 1.0)
+    scene.watch(60)
+    scene.pending = 0
+    scene.idle(label)
+    scene.watch(600)
+    assert scene.steps() == {}
+    assert scene[label].busy_jobs / scene[label].busy_hours == pytest.approx(60)
+    assert scene.now - scene[label].idle_since > timedelta(hours=9)
+
+
+@pytest.mark.parametrize(("usd", "fault"), [(1.0, Fault.TOO_SLOW), (0.35, None)])
+def test_a_slow_worker_is_sick_only_if_it_is_not_cheap_to_match(usd, fault):
+    scene = Scene()
+    scene.working(1.0, 1.0)
+    [label] = scene.working(usd, rate=20)
+    scene.watch(60)
+    assert scene[label].fault is fault
+
+
+def test_a_worker_that_turns_slow_cannot_live_off_its_past():
+    scene = Scene()
+    label, *_ = scene.working(1.0, 1.0, 1.0)
+    scene.watch(48 * 60, every=15)
+    scene.rates[label] = (15, 0)
+    scene.watch(5 * 60)
+    assert scene[label].fault is Fault.TOO_SLOW
+
+
+def test_a_lone_slow_worker_is_compared_with_its_hardware_class():
+    scene = Scene()
+    [earlier] = scene.working(1.0)
+    scene.watch(120)
+    scene.destroy(earlier)
+    [label] = scene.working(1.0, rate=20)
+    scene.watch(60)
+    assert scene[label].fault is Fault.TOO_SLOW
+
+
+def test_a_worker_that_fails_its_jobs_is_drained():
+    scene = Scene()
+    label, _ = scene.working(1.0, 1.0)
+    scene.watch(300)
+    scene.rates[label] = (12, 48)
+    scene.watch(45)
+    assert (scene[label].fault, scene.steps()) == (Fault.FAILING_JOBS, {label: StepKind.RELEASE})
+
+
+def test_jobs_that_fail_everywhere_condemn_nobody():
+    scene = Scene()
+    labels = scene.working(1.0, 1.0, 1.0)
+    scene.rates = dict.fromkeys(labels, (0, 60))
+    scene.watch(300)
+    assert (scene.steps(), scene.snapshot.bans) == ({}, {})
+
+
+def test_a_counter_that_restarts_loses_no_jobs_and_invents_none():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.watch(58, every=1)
+    scene.idle(label)
+    scene.report(label, completed=3)
+    scene.watch()
+    assert scene[label].jobs == 63
+
+
+@pytest.mark.parametrize(("rate", "passes"), [(79, False), (80, True)])
+def test_the_pass_mark_is_per_gpu(rate, passes):
+    scene = Scene(min_benchmark_jobs_per_hour=40)
+    label = warming(scene, num_gpus=2)
+    assert passes_benchmark(scene[label], scene.snapshot.policy) is None
+    check_in(scene, label, phase="warming", benchmark_jobs_per_hour=rate)
+    scene.watch()
+    assert scene[label].fault is (None if passes else Fault.FAILED_BENCHMARK)
+
+
+def test_a_worker_is_drained_before_its_contract_ends_without_blame():
+    scene = Scene()
+    [label] = scene.working(1.0, ends_at=scene.now + timedelta(hours=3))
+    scene.watch(120)
+    assert scene.steps() == {}
+    scene.watch(10)
+    assert (scene.steps(), scene.snapshot.bans) == ({label: StepKind.RELEASE}, {})
+
+
+@pytest.mark.parametrize("trouble", [{"queue_up": False}, {"vast_up": False}, {"credit": 0.0}])
+def test_an_outage_or_zero_credit_condemns_nobody(trouble):
+    scene = Scene(max_blind_minutes=1000)
+    stalled, exited, _ = scene.working(1.0, 1.0, 1.0)
+    booting = warming(scene)
+    healthy = {name: getattr(scene, name) for name in trouble}
+    vars(scene).update(trouble)
+    scene.idle(stalled)
+    scene.idle(exited)
+    scene.show(exited, status=RentalStatus.EXITED)
+    scene.watch(600)
+    vars(scene).update(healthy)
+    scene.watch()
+    assert (scene.steps(), scene.snapshot.bans) == ({}, {})
+    scene.watch(90)
+    assert scene.steps().keys() == {stalled, exited, booting}
+
+
+@pytest.mark.parametrize("jumps", [(72,), (-72,), (72, -72)])
+def test_a_clock_jump_condemns_nobody_and_deadlines_still_come(jumps):
+    scene = Scene(max_usd_per_day=1e6)
+    [working] = scene.working(1.0)
+    booting = warming(scene)
+    scene.rates[working] = (0, 0)
+    for hours in jumps:
+        scene.jump(hours=hours)
+    scene.rates[working] = (60, 0)
+    scene.watch(30)
+    assert (scene.steps(), scene.snapshot.bans) == ({}, {})
+    scene.watch(65)
+    assert scene.steps() == {booting: StepKind.DESTROY}
+
+
+def test_in_observe_mode_a_sick_worker_only_raises_an_alert_which_ends_if_it_recovers():
+    scene = Scene(mode=Mode.OBSERVE)
+    label = warming(scene)
+    scene.watch(120)
+    assert scene.steps() == {}
+    assert "until a person releases it" in scene.alerts()[AlertKind.WORKER_SICK].text
+    scene.bring_up(label)
+    scene.watch()
+    assert AlertKind.WORKER_SICK not in scene.alerts()
+
+
+def test_a_drain_ends_when_the_work_in_hand_is_done():
+    scene = Scene(mode=Mode.OBSERVE)
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    scene.report(label, cordoned=True)
+    scene.watch(20)
+    assert scene.steps() == {}
+    scene.idle(label)
+    scene.watch(1)
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_an_idle_worker_is_not_destroyed_before_it_can_have_noticed_the_cordon():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.idle(label)
+    scene.report(label, cordoned=True)
+    scene.apply(transitions.released, label)
+    scene.watch(0.5)
+    assert scene.steps() == {}
+    scene.watch(0.5)
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_a_moment_between_two_jobs_does_not_end_a_drain_that_the_queue_ignores():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    scene.report(label, running=0)
+    scene.watch(20)
+    assert scene.steps() == {}
+
+
+@pytest.mark.parametrize("unknown", ["lists_workers", "queue_up"])
+def test_a_worker_of_unknown_load_gets_the_whole_drain(unknown):
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.idle(label)
+    scene.watch()
+    scene.apply(transitions.released, label)
+    setattr(scene, unknown, False)
+    scene.watch(25)
+    assert (scene.steps(), scene[label].idle_since) == ({}, None)
+    scene.watch()
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_a_destroy_that_failed_is_asked_for_on_every_watch():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.condemned, label)
+    for _ in range(3):
+        scene.watch(1)
+        assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_after_the_blind_limit_the_fleet_drains_to_its_minimum_worst_first():
+    scene = Scene(min_instances=1)
+    dear, _, dearer = scene.working(1.0, 0.5, 1.5)
+    scene.queue_up = False
+    scene.watch(180)
+    assert scene.steps() == {}
+    scene.watch()
+    assert scene.steps() == {dearer: StepKind.RELEASE, dear: StepKind.RELEASE}
+    scene.obey()
+    assert scene.steps() == {}
+
+
+def test_one_failed_read_after_a_long_gap_is_not_blindness():
+    scene = Scene()
+    scene.working(1.0)
+    scene.queue_up = False
+    scene.jump(hours=8)
+    assert scene.steps() == {}
+
+
+@pytest.mark.parametrize(("mode", "released"), [(Mode.OBSERVE, True), (Mode.PAUSED, True), (Mode.AUTO, False)])
+def test_a_trial_is_followed_to_its_first_job(mode, released):
+    scene = Scene(mode=mode)
+    label = warming(scene, purpose=Purpose.TRIAL)
+    scene.bring_up(label, rate=6)
+    scene.watch()
+    assert (trial_result(scene.snapshot, scene[label], scene.now), scene.steps()) == ("", {})
+    scene.watch()
+    assert trial_result(scene.snapshot, scene[label], scene.now).startswith("The trial passed")
+    assert (label in scene.steps()) is released
+
+
+def test_a_failed_trial_is_explained_and_destroyed_even_in_observe_mode():
+    scene = Scene(mode=Mode.OBSERVE)
+    label = warming(scene, purpose=Purpose.TRIAL)
+    scene.watch(100)
+    assert scene.steps() == {label: StepKind.DESTROY}
+    assert "never started" in trial_result(scene.snapshot, scene[label], scene.now)
+
+
+def test_a_trial_ends_when_there_is_no_work_for_it():
+    scene = Scene(mode=Mode.OBSERVE)
+    scene.pending = 0
+    [label] = scene.working(1.0, rate=0, purpose=Purpose.TRIAL)
+    scene.idle(label)
+    scene.watch(40)
+    assert "there was no work for it" in trial_result(scene.snapshot, scene[label], scene.now)
+    assert scene.steps() == {label: StepKind.RELEASE}
+
+
+def test_a_trial_does_not_outlast_the_blind_limit_in_observe_mode():
+    scene = Scene(mode=Mode.OBSERVE)
+    label = warming(scene, purpose=Purpose.TRIAL)
+    scene.queue_up = False
+    scene.watch(190)
+    assert scene.steps() == {label: StepKind.RELEASE}
+
+
+def test_findings_give_the_verdict_the_evidence_and_advice():
+    scene = Scene()
+    scene.working(1.0, 1.0)
+    [label] = scene.working(1.0, rate=24)
+    scene.watch(60)
+    verdict, *evidence, advice = findings(scene.snapshot, scene[label], scene.now)
+    assert verdict == "Instance 103 is too slow for its price."
+    assert {"Others do 60, at $0.0167.", "Machine 3 has failed 1 of 1 launches."} <= set(evidence)
+    assert "Another machine" in advice
