@@ -38,6 +38,8 @@ class QueueReport(BaseModel):
     completed: Counter | None = None
     oldest_pending_seconds: Amount | None = None
     upcoming: Jobs | None = None
+    self_limited: bool = False
+    market_pending: Jobs | None = None
     workers: Annotated[list[WorkerReport], Field(fail_fast=True)] | None = None
 
     def demand(self) -> Demand:
@@ -48,6 +50,8 @@ class QueueReport(BaseModel):
             oldest_pending_seconds=self.oldest_pending_seconds,
             upcoming=self.upcoming or 0,
             workers=None if self.workers is None else _by_name(self.workers),
+            self_limited=self.self_limited,
+            market_pending=min(self.market_pending or 0, self.pending),
         )
 
 

@@ -66,7 +66,7 @@ class Answer:
             return errors.NoCredit(f"{text} Add credit to the account.")
         if self._says("no_such_ask"):
             return errors.OfferGone(f"{text} The offer is gone.")
-        if self._says("state change queued"):
+        if self._says("resources_unavailable", "state change queued"):
             return errors.StartQueued(f"{text} The instance will start, and bill, when its GPU is free.")
         if self.status in (200, 404) and self.body.get("error") in NO_INSTANCE:
             return errors.NoSuchInstance(text)

@@ -121,10 +121,10 @@ class VastClient:
         """Funds are in `credit` and debt is in `balance`, though the documentation knows only the latter."""
         call = Call("read the credit", Endpoint.USER, "GET", "/api/v0/users/current/")
         body = self._transport.retried(call)
-        amounts = [rows.number(body[name], low=-1e9) for name in ("credit", "balance") if body.get(name) is not None]
-        if not amounts or None in amounts:
+        credit, balance = (rows.number(body.get(name), low=-1e9) for name in ("credit", "balance"))
+        if (credit if "credit" in body else balance) is None:
             raise _unreadable(call, "an amount")
-        return float(sum(amount for amount in amounts if amount))
+        return (credit or 0.0) + (balance or 0.0)
 
     def charges(self, start: datetime, end: datetime) -> tuple[Charge, ...]:
         """A charge grows while its instance runs, and may reach outside the period."""
