@@ -56,6 +56,8 @@ class Utility(ManagementUtility):
                 return execute(*args, **options)
             except FleetError as error:
                 raise CommandError(redact(str(error))) from error
+            except PermissionError as error:
+                raise CommandError(f"{error}. Run every command as the user who owns DATA_DIR.") from error
             except (OperationalError, InterfaceError) as error:
                 raise CommandError(database.describe_failure(error)) from error
 

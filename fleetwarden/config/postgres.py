@@ -1,4 +1,4 @@
-"""PostgreSQL URLs as other programs write them, turned into what libpq accepts."""
+"""PostgreSQL URLs as people and other programs write them."""
 
 import re
 from typing import Any
@@ -9,16 +9,11 @@ from django.core.exceptions import ImproperlyConfigured
 # The user and password run to the last @, so that a password needs no escaping.
 URL = re.compile(
     r"(?:postgres(?:ql)?(?:\+\w+)?|yugabyte(?:db)?)://"
-    r"(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)?(?P<hosts>[^/?]*)(?P<database>[^?]*)(?:\?(?P<query>.*))?",
+    r"(?:(?P<user>[^:/?]*)(?::(?P<password>.*))?@)?(?P<hosts>[^/?]*)(?P<database>[^?]*)(?P<query>\?.*)?",
     re.IGNORECASE,
 )
 HOST = re.compile(r"(?:\[[\w:.%]+\]|[^\s:\[\]]*)(?::(?P<port>[0-9]{1,5}))?")
-YUGABYTE_DRIVER_OPTIONS = (
-    "load_balance",
-    "topology_keys",
-    "yb_servers_refresh_interval",
-    "fallback_to_topology_keys_only",
-)
+LOAD_BALANCE = re.compile(r"(?<=[?&])load[_-]balance=[^&]*&?")
 DEFAULT_OPTIONS = {"connect_timeout": "10", "application_name": "fleetwarden"}
 
 
@@ -26,23 +21,21 @@ def is_url(value: str) -> bool:
     return URL.fullmatch(value) is not None
 
 
-def libpq_url(name: str, value: str) -> str:
+def standard_url(name: str, value: str) -> str:
     url = URL.fullmatch(value)
     if not url:
         raise ImproperlyConfigured(f"{name} must look like postgresql://user:password@host:5432/database.")
     for host in map(HOST.fullmatch, url["hosts"].split(",")):
         if not host or not 0 < int(host["port"] or 5432) < 65536:
             raise ImproperlyConfigured(f"{name} needs each host as host or host:port, with a port from 1 to 65535.")
-    login = ":".join(quote(unquote(part), safe="") for part in url.group("user", "password") if part is not None)
-    query = "&".join(filter(None, map(_libpq_option, (url["query"] or "").rstrip("/").split("&"))))
-    cleaned = f"postgresql://{login}{'@' if login else ''}{url['hosts']}{url['database'].rstrip('/')}"
-    cleaned += f"?{query}" if query else ""
-    _parameters(name, cleaned)
-    return cleaned
+    login = ":".join(_escaped(part) for part in url.group("user", "password") if part is not None)
+    address = f"{url['hosts']}{url['database'].rstrip('/')}{url['query'] or ''}"
+    return f"postgresql://{login}@{address}" if login else f"postgresql://{address}"
 
 
 def django_database(name: str, value: str) -> dict[str, Any]:
-    options = DEFAULT_OPTIONS | _parameters(name, libpq_url(name, value))
+    # Only Yugabyte's own drivers know that option, which comes along with a URL copied from Curio.
+    options = DEFAULT_OPTIONS | _parameters(name, LOAD_BALANCE.sub("", standard_url(name, value)).rstrip("?&"))
     if "dbname" not in options:
         raise ImproperlyConfigured(f"{name} names no database. End it with one, as in /fleetwarden.")
     return {
@@ -56,11 +49,11 @@ def django_database(name: str, value: str) -> dict[str, Any]:
     }
 
 
-def _libpq_option(option: str) -> str:
-    name, _, value = option.partition("=")
-    if name == "search_path":
-        return f"options=-csearch_path%3D{value}"
-    return "" if name.replace("-", "_") in YUGABYTE_DRIVER_OPTIONS else option
+def _escaped(part: str) -> str:
+    try:
+        return quote(unquote(part, errors="strict"), safe="")
+    except UnicodeDecodeError:
+        return quote(part, safe="")  # its % wasn't meant as an escape
 
 
 def _parameters(name: str, url: str) -> dict[str, str]:

@@ -33,6 +33,8 @@ SCHEME = r"[A-Za-z][\w+.-]*://"
 def text(name: str) -> str:
     """`docker --env-file` and the like hand over quotes and carriage returns as part of the value."""
     value = os.environ.get(name, "").strip()
+    if re.search("[\ud800-\udfff]", value):
+        raise ImproperlyConfigured(f"{name} isn't UTF-8 text.")
     quoted = QUOTED.fullmatch(value)
     return quoted[2].strip() if quoted else value
 
@@ -80,7 +82,7 @@ def origin(name: str) -> str:
 def demand_url(name: str) -> str:
     value = text(name)
     if postgres.is_url(value):
-        return postgres.libpq_url(name, value)
+        return postgres.standard_url(name, value)
     if value and not value.lower().startswith(("http://", "https://")):
         raise ImproperlyConfigured(f"{name} must start with postgresql:// (Curio), or http:// or https:// (any queue).")
     return http_url(name)

@@ -1,0 +1,49 @@
+import json
+import sqlite3
+from contextlib import closing
+
+from tests.fleetwarden.test_settings import LIVE
+
+
+def test_the_sandbox_notice_leaves_json_clean(installation):
+    done = installation.run("status", "--json")
+    assert json.loads(done.stdout)["sandbox"] is True
+    assert done.stderr.startswith("Sandbox:")
+
+
+def test_a_bad_setting_is_one_line(new_installation):
+    assert "LLM_EXTRA_BODY isn't JSON" in new_installation.refusal("status", LLM_EXTRA_BODY="{")
+
+
+def test_a_refusal_is_one_line(installation):
+    assert "Did you mean mode?" in installation.refusal("policy", "mood=auto")
+
+
+def test_an_unmigrated_database_names_the_command_to_run(new_installation):
+    assert "Run `./run migrate`" in new_installation.refusal("status")
+
+
+def test_an_unreachable_database_is_one_line_without_its_password(new_installation, closed_port):
+    line = new_installation.refusal("status", DATABASE_URL=f"postgres://me:hunter2@127.0.0.1:{closed_port}/fleet")
+    assert "refused" in line
+    assert "Check DATABASE_URL" in line
+    assert "hunter2" not in line
+
+
+def test_sandbox_data_is_refused_as_live_data(sqlite_installation):
+    sqlite_installation.output("status")
+    (sqlite_installation.data_dir / "sandbox.sqlite3").rename(sqlite_installation.data_dir / "live.sqlite3")
+    assert "holds sandbox data" in sqlite_installation.refusal("status", **LIVE)
+
+
+def test_a_database_from_a_newer_version_is_refused(sqlite_installation):
+    with closing(sqlite3.connect(sqlite_installation.data_dir / "sandbox.sqlite3")) as database, database:
+        database.execute(
+            "INSERT INTO django_migrations (app, name, applied) VALUES ('fleet', '9999_new', '2030-01-01')"
+        )
+    assert "A newer Fleetwarden" in sqlite_installation.refusal("status")
+
+
+def test_the_deployment_checks_pass_with_an_https_address(new_installation):
+    said = new_installation.output("check", "--deploy", "--fail-level=DEBUG", PUBLIC_URL="https://fleet.example.com")
+    assert "no issues (0 silenced)" in said
