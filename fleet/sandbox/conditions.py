@@ -10,6 +10,7 @@ class Conditions:
     surprises: bool = True  # slow boots, short outages and price rises on good machines
 
     gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter
+    ram_sets_speed: bool = True  # as it does for a prover
     download_gb: float = 80.0
     warmup_minutes: float = 30.0
 

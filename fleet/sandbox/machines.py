@@ -157,7 +157,8 @@ def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
     )
     dearness = roll.gauss()
     reliability = round(1 - min(0.2, roll.lognormvariate(math.log(0.01), 1.0)), 4)
-    typical = conditions.gpu_jobs_per_hour * gpu.speed * PROOFS_PER_HOUR[ram] / TYPICAL_PROOFS_PER_HOUR
+    ram_factor = PROOFS_PER_HOUR[ram] / TYPICAL_PROOFS_PER_HOUR if conditions.ram_sets_speed else 1
+    typical = conditions.gpu_jobs_per_hour * gpu.speed * ram_factor
     rate = typical * roll.lognormvariate(0, 0.12)
     return Machine(
         seed=seed,

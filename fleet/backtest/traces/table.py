@@ -1,0 +1,178 @@
+"""From a file's bytes to a header and rows, whatever surrounds and separates them."""
+
+import codecs
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.backtest.traces import cells
+from fleet.backtest.traces.trace import TraceError
+
+MOST_BYTES = 20_000_000
+SEPARATORS = (",", ";", "\t", "|", " ")
+HEAD_ROWS = 40  # the table must begin within these
+MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Words in the name of the column that says when jobs arrived, surest first.
+TIME_WORDS = ("arrived", "arrival", "posted", "submit", "submitted", "enqueued", "queued", "created", "received")
+VAGUE_TIME_WORDS = ("timestamp", "datetime", "date", "day", "time", "ts", "hour", "when", "epoch")
+# A comment, but not a spreadsheet's #N/A, #REF! or ####; a code fence; Excel's hint; psql's ruler and footer.
+DECORATION = re.compile(r"#(?!###|N/A|\S+[!?]).*|```.*|sep=.?|[-+=:| ]+|\(\d+ rows?\)", re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]  # empty when the file has none
+    rows: list[Row]
+    separator: str
+
+    @property
+    def columns(self) -> range:
+        return range(len(self.header) or max(len(row.cells) for row in self.rows))
+
+    def name(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) and self.header[column] else str(column + 1)
+
+    def sample(self, column: int) -> list[str]:
+        return [row.cell(column) for row in self.rows[:HEAD_ROWS]]
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def read_table(path: Path) -> Table:
+    text = _decoded(_contents(path))
+    separator = max(SEPARATORS, key=lambda candidate: _fit(text, candidate))
+    rows = list(_rows(text, separator))
+    if not rows:
+        raise TraceError("It is empty.")
+    header, first = _header(rows[:HEAD_ROWS])
+    body = [row for row in rows[first:] if row.cells != header and not _is_total(row)]
+    if header and body and not re.search(r"\d", "".join(body[0].cells)):
+        del body[0]  # units
+    if not body:
+        raise TraceError("It has no rows below its header.")
+    table = Table(header, body, separator)
+    _check_widths(table)
+    return table
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise TraceError(f"It can't be read: {error.strerror}.") from None
+    if len(data) > MOST_BYTES:
+        raise TraceError(f"It is over the limit of {MOST_BYTES // 10**6} MB. Export fewer days, or counts per step.")
+    if data.startswith(WORKBOOKS):
+        raise TraceError("It is a workbook or an archive. Save the sheet as CSV.")
+    return data
+
+
+def _decoded(data: bytes) -> str:
+    encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise TraceError("It isn't text in a known encoding. Save it as CSV in UTF-8.")
+    # No-break spaces and full-width digits become the plain ones.
+    return unicodedata.normalize("NFKC", text).replace("\ufeff", "")
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for raw in reader:
+            row = Row(line, [cell.strip() for cell in raw])
+            while row.cells and not row.cells[-1]:
+                row.cells.pop()
+            if reader.line_num > line and any(_holds_rows(cell, separator) for cell in raw):
+                raise TraceError(f"Line {line}: a quotation mark is never closed.")
+            if row.cells and not DECORATION.fullmatch(" ".join(row.cells)):
+                yield row
+            line = reader.line_num + 1
+    except csv.Error:
+        raise TraceError(f"Line {line}: a cell never ends. A quotation mark may be unclosed.") from None
+
+
+def _holds_rows(cell: str, separator: str) -> bool:
+    return any(cells.is_time(part) for line in cell.split("\n")[1:] for part in line.split(separator))
+
+
+def _fit(text: str, separator: str) -> tuple[int, int]:
+    """How many rows show a time when split this way; failing that, how many split at all."""
+    head: list[Row] = []
+    with suppress(TraceError):  # The full reading will report it, if this is the separator.
+        head.extend(islice(_rows(text[:100_000], separator), HEAD_ROWS))
+    timed = sum(map(_has_time, head))
+    return timed, 0 if timed else sum(len(row.cells) > 1 and separator != " " for row in head)
+
+
+def _has_time(row: Row) -> bool:
+    return any(map(cells.is_time, row.cells))
+
+
+def _is_total(row: Row) -> bool:
+    return any(map(TOTAL.fullmatch, row.cells)) and not _has_time(row)
+
+
+def _header(head: list[Row]) -> tuple[list[str], int]:
+    """The column names, and the index of the first row below them."""
+    named = [index for index in range(len(head)) if _names_a_time(head[index], head[index + 1 : index + 3])]
+    if named:
+        # A title may speak of time too, but it fills fewer cells.
+        index = max(named, key=lambda at: sum(map(bool, head[at].cells)))
+        return head[index].cells, index + 1
+    first = next((index for index, row in enumerate(head) if _has_time(row)), None)
+    if first is None:
+        return (head[0].cells, 1) if _is_words(head[0]) else ([], 0)
+    while first and not _is_words(head[first - 1]):
+        first -= 1
+    return (head[first - 1].cells if first and len(head[first - 1].cells) >= len(head[first].cells) else []), first
+
+
+def _is_words(row: Row) -> bool:
+    return not any(cells.is_count(cell) or cells.is_time(cell) or cell[:1].isdigit() for cell in row.cells)
+
+
+def _names_a_time(row: Row, below: list[Row]) -> bool:
+    return _is_words(row) and any(
+        set(words(name)) & {*TIME_WORDS, *VAGUE_TIME_WORDS} and any(cells.could_be_time(r.cell(column)) for r in below)
+        for column, name in enumerate(row.cells)
+    )
+
+
+def _check_widths(table: Table) -> None:
+    width = len(table.header or table.rows[0].cells)
+    for row in table.rows:
+        if len(row.cells) > width:
+            raise TraceError(
+                f"Line {row.line} has {len(row.cells)} cells where the table has {width}. "
+                f"Put quotes around any value that holds {table.separator!r}."
+            )
