@@ -66,6 +66,8 @@ def _end_of_drain(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | N
         reason = "It has drained."
     elif is_overdue(worker, snapshot.policy, now):
         reason = f"Its drain has had its {snapshot.policy.max_drain_minutes} minutes."
+    elif worker.tally.missed_cordon:
+        return Step(kind=StepKind.RELEASE, label=worker.label, reason="It joined the queue after its release.")
     else:
         return None
     return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)

@@ -15,12 +15,18 @@ from fleet.core.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
 EXITED_MINUTES = 10  # vast.ai restarts a container that exits, so a short spell proves nothing
 OFFLINE_MINUTES = 30
 START_ERROR_MINUTES = 10
-START_ERRORS = ("oci runtime create failed", "pull access denied", "manifest unknown", "no space left on device")
+START_ERRORS = {
+    "oci runtime create failed": "the container can't be created",
+    "pull access denied": "the registry refuses the pull",
+    "manifest unknown": "the image doesn't exist",
+    "manifest for": "the image doesn't exist",
+    "no space left on device": "the disk is full",
+}
 STALL_MINUTES = 30
 STALL_JOBS = 6  # or the time that this many jobs take, where jobs are long
 FAILED_JOBS = 5
 SLOW_RATE_SHARE = 0.5
-SLOW_COST_FACTOR = 1.5
+SLOW_COST_FACTOR = 1.75
 MEASURED_HOURS = 0.75
 MEASURED_JOBS = 20
 CONTRACT_NOTICE = timedelta(minutes=20)  # on top of the drain
@@ -150,7 +156,7 @@ def pace(worker: Worker) -> Pace | None:
 def start_error(worker: Worker) -> str:
     """The known container error that its status shows, in our own words."""
     message = worker.status_message.lower()
-    return next((error for error in START_ERRORS if error in message), "")
+    return next((meaning for words, meaning in START_ERRORS.items() if words in message), "")
 
 
 def _status_fault(worker: Worker) -> Fault | None:

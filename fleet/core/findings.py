@@ -63,7 +63,7 @@ def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
             f"up should take about {expected_warmup_minutes(worker.host, snapshot.policy):.0f} minutes."
         )
     if worker.status is RentalStatus.LOADING and (error := faults.start_error(worker)):
-        yield f'Its status shows a container error: "{error}".'
+        yield f"Its status shows that {error}."
     if worker.check_in:
         yield f"It last checked in {max(minutes_between(worker.check_in.at, now), 0):.0f} minutes ago."
 

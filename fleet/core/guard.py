@@ -114,7 +114,8 @@ def _names_its_subject(case: Case) -> str:
 
 def _fits_phase(case: Case) -> str:
     worker, kind = case.worker, case.step.kind
-    if worker is None or worker.phase in _APPLIES_TO[kind]:
+    repeats_release = case.actor is ActorKind.WATCH and kind is StepKind.RELEASE
+    if worker is None or worker.phase in _APPLIES_TO[kind] or repeats_release:
         return ""
     return f"{worker.title} is {worker.phase}, so there is nothing to {kind}."
 

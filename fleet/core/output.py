@@ -51,6 +51,7 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         completed=completed,
         failed=failed,
         listed=before.listed or entry is not None,
+        present=before.present if sight.queue is None else entry is not None,
         cordoned=cordoned,
         busy=busy,
         stalled_minutes=stalled,

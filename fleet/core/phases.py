@@ -28,7 +28,10 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
     if worker.tally.name_unknown and sight.demand and (sight.queue is None or worker.name in sight.queue):
         worker = noted(worker, name_unknown=False)
     if worker.phase is Phase.DRAINING:
-        return noted(worker, drained=_is_drained(before, worker, rental, sight))
+        output = worker.tally.output
+        missed_cordon = output.present and not output.cordoned and not before.tally.output.present
+        drained = not missed_cordon and _is_drained(before, worker, rental, sight)
+        return noted(worker, drained=drained, missed_cordon=missed_cordon)
     return worker if rental is None else _next_phase(before, worker, sight)
 
 

@@ -68,6 +68,7 @@ class Output:
     completed: int = 0  # the counters as last read
     failed: int = 0
     listed: bool = False  # the queue has named it at least once
+    present: bool = False  # and did so at its last reading
     cordoned: bool = False
     busy: bool = False  # at the last reading it had work, and more was waiting
     stalled_minutes: float = 0.0  # since its last job, counting only time when it should have worked
@@ -98,6 +99,7 @@ class Tally:
     boot_unseen: bool = False  # nobody watched all of its boot, so its length teaches nothing
     judged: bool = False  # its fault has gone into the records
     drained: bool = False  # seen to hold no work since its release
+    missed_cordon: bool = False  # it has just joined the queue, too late for its release to have reached it
     condemned: bool = False  # a destroy has been sent
 
 

@@ -9,9 +9,9 @@ from fleet.core.findings import findings, trial_result
 from fleet.core.lifecycle import deadline, passes_benchmark
 from fleet.core.market import RentalStatus
 from fleet.core.policy import Mode
-from fleet.core.steps import StepKind
+from fleet.core.steps import ActorKind, StepKind
 from fleet.core.worker import CheckIn, Fault, Phase, Purpose
-from tests.fleet.core.scene import Scene
+from tests.fleet.core.scene import Scene, step_on
 
 
 def check_in(scene, label, **said):
@@ -328,6 +328,18 @@ def test_a_worker_of_unknown_load_gets_the_whole_drain(unknown):
     assert (scene.steps(), scene[label].idle_since) == ({}, None)
     scene.watch()
     assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_a_worker_that_comes_up_after_its_release_is_cordoned_again():
+    scene = Scene()
+    label = warming(scene)
+    scene.apply(transitions.released, label)
+    scene.bring_up(label)
+    scene.watch(1)
+    assert scene.steps() == {label: StepKind.RELEASE}
+    assert scene.judge(step_on(StepKind.RELEASE, label), ActorKind.WATCH).disposition == "send"
+    scene.watch(1)
+    assert scene.steps() == {}
 
 
 def test_a_destroy_that_failed_is_asked_for_on_every_watch():
