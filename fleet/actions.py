@@ -3,21 +3,18 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
 
 from fleet import clock, executors, offers, store
 from fleet.actors import Actor
 from fleet.core import guard, transitions
+from fleet.core.ranking import PRICE_TOLERANCE
 from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.steps import Disposition, Step, StepKind, Verdict
 from fleet.errors import FleetError
 from fleet.models import Action, Instance, Policy, columns
 from fleet.redaction import redact
 
 MAX_REASON_CHARS = 1000
-# Past this the offer is no longer the one that was chosen, whatever the limits allow.
-PRICE_TOLERANCE = 1.10
-NOTE_REPEATS_AFTER = timedelta(hours=1)
 
 STATUSES = {
     Disposition.REFUSE: Action.Status.REFUSED,
@@ -109,18 +106,8 @@ def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
         run_id=actor.run_id,
         message_id=actor.message_id,
     )
-    if actor.kind == ActorKind.WATCH and (noted := _noted_lately(action, verdict)):
-        return noted
     apply_verdict(action, snapshot, verdict)
     return action
-
-
-def _noted_lately(action: Action, verdict: Verdict) -> Action | None:
-    """The watch asks again every minute for what it may not do. Once an hour is enough for the ledger."""
-    if verdict.disposition == Disposition.SEND:
-        return None
-    same = Action.objects.filter(instance=action.instance, kind=action.kind, status=STATUSES[verdict.disposition])
-    return same.filter(actor=action.actor, created_at__gt=clock.now() - NOTE_REPEATS_AFTER).first()
 
 
 def _launches_in(run_id: int | None) -> int:

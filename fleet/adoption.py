@@ -84,6 +84,6 @@ def _mirror(row: Instance | None, rental: Rental) -> None:
         row.phase, row.phase_since = phase, now
     row.set_terms(rental.host or row.host, rental.price or row.price)
     row.owner, row.status, row.ends_at = Instance.Owner.FOREIGN, rental.status, rental.ends_at
-    row.status_message, row.vast_label = redact(rental.status_message), redact(rental.label)
+    row.status_message, row.vast_label = rental.status_message, redact(rental.label)
     row.ssh_host, row.ssh_port = rental.ssh_host, rental.ssh_port
     row.save()

@@ -29,11 +29,7 @@ def load_classes() -> dict[str, TrackRecord]:
 
 def save(before: Snapshot, after: Snapshot, hosts: Iterable[Host]) -> None:
     _save_records(before, after, {host.machine_id: host for host in hosts})
-    for name, record in after.classes.items():
-        if record != before.classes.get(name):
-            row = HardwareClass(name=name)
-            columns.write(row, record)
-            HardwareClass.objects.update_or_create(name=name, defaults={c: getattr(row, c) for c in RECORD_COLUMNS})
+    _save_classes(before, after)
     for machine_id in {*before.bans, *after.bans}:
         if before.bans.get(machine_id) != after.bans.get(machine_id):
             set_ban(machine_id, after.bans.get(machine_id))
@@ -63,6 +59,13 @@ def banned() -> QuerySet[Machine]:
 
 def _proven() -> QuerySet[Machine]:
     return Machine.objects.filter(jobs__gte=ENOUGH_JOBS).alias(cost=Cast("spent_usd", FloatField()) / F("jobs"))
+
+
+def _save_classes(before: Snapshot, after: Snapshot) -> None:
+    rows = [HardwareClass(name=name) for name, record in after.classes.items() if record != before.classes.get(name)]
+    for row in rows:
+        columns.write(row, after.classes[row.name])
+    HardwareClass.objects.bulk_create(rows, update_conflicts=True, unique_fields=["name"], update_fields=RECORD_COLUMNS)
 
 
 def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> None:

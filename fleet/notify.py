@@ -4,12 +4,12 @@ import hashlib
 import logging
 from datetime import timedelta
 
-import requests
 from django.conf import settings
 from django.db.models import Q
 
 from fleet import clock
 from fleet.core.alert_kinds import Severity
+from fleet.fetch import MEGABYTE, FetchError, fetch, new_session
 from fleet.models import Alert
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ REMIND_EVERY = timedelta(hours=1)
 LONGEST_RETRY_MINUTES = 30
 GIVE_UP_AFTER_RESOLVED = timedelta(hours=6)
 TIME_LIMIT = timedelta(seconds=20)
-HEARTBEAT_TIMEOUT_SECONDS = 5
+HEARTBEAT_SECONDS = 5
 NOTIFY_TYPES = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
 
 
@@ -51,11 +51,12 @@ def ping_heartbeat() -> None:
     if not settings.HEARTBEAT_URL:
         return
     try:
-        with requests.get(settings.HEARTBEAT_URL, timeout=HEARTBEAT_TIMEOUT_SECONDS, stream=True) as reply:
-            reply.raise_for_status()
-    except requests.RequestException as error:
-        # The error's own text holds the URL, which is a secret.
-        logger.warning("HEARTBEAT_URL didn't take the ping (%s).", type(error).__name__)
+        reply = fetch(new_session(), "GET", settings.HEARTBEAT_URL, seconds=HEARTBEAT_SECONDS, max_bytes=MEGABYTE)
+        trouble = "" if reply.ok else f"it answered {reply.status}"
+    except FetchError as error:
+        trouble = str(error)
+    if trouble:
+        logger.warning("HEARTBEAT_URL didn't take the ping: %s.", trouble)
 
 
 def _deliver(alert: Alert) -> None:

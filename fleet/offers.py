@@ -15,10 +15,10 @@ DAILY_ROWS = 18_000
 COLUMNS = [field.name for field in Offer._meta.fields if field.name != "id"]
 
 
-def refresh(*, force: bool = False) -> None:
-    """Searches unless the cache is fresh. Raises FleetError if the search can't be made."""
+def refresh(*, force: bool = False) -> bool:
+    """Searches unless the cache is fresh, and says whether it did. Raises FleetError if the search fails."""
     if not force and _is_fresh(FleetState.current().quoted_at):
-        return
+        return False
     _spend_rows(keep_for_planner=force)
     try:
         quotes = connections.vast().search(Policy.current().values)
@@ -30,6 +30,7 @@ def refresh(*, force: bool = False) -> None:
         rows = {quote.id: _row(quote, position) for position, quote in enumerate(quotes)}
         Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS)
         FleetState.change(quoted_at=clock.now())
+    return True
 
 
 def ranked() -> tuple[ranking.Ranked, ...]:

@@ -16,10 +16,9 @@ def make_plan() -> tuple[Snapshot, Plan]:
     snapshot, trouble = store.load(), ""
     if planner.wants_offers(snapshot, clock.now()):
         try:
-            offers.refresh()
+            snapshot = store.load() if offers.refresh() else snapshot
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
-        snapshot = store.load()
     plan = planner.plan(snapshot, clock.now())
     return snapshot, replace(plan, reason=plan.reason + trouble)
 

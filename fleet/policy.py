@@ -106,6 +106,8 @@ def _field(name: str) -> "models.Field[Any, Any]":
 def _converted(field: "models.Field[Any, Any]", value: Any) -> Any:
     if value is None and not field.null:
         value = ""
+    if isinstance(value, list | dict):
+        raise FleetError(f"{field.name}: Give one value. Several go in one text, separated by commas.")
     if isinstance(value, int | float) and not isinstance(field, models.BooleanField):
         # Through its text, so that 2.5 instances is an error and 0.1 dollars is exact.
         value = str(value)

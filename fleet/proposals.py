@@ -21,7 +21,7 @@ PRICE_TOLERANCE = 1.005
 
 
 def waiting() -> QuerySet[Action]:
-    return Action.objects.filter(status=Status.PROPOSED).select_related("instance").order_by("id")
+    return Action.objects.filter(status=Status.PROPOSED).prefetch_related("instance").order_by("id")
 
 
 def expires_at(action: Action) -> datetime:

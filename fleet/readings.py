@@ -78,7 +78,7 @@ def _listing(vast: VastClient) -> tuple[tuple[Rental, ...], frozenset[int]]:
                 rentals.append(rental)
             else:
                 vanished.add(instance_id)
-    return tuple(replace(r, status_message=redact(r.status_message)) for r in rentals), frozenset(vanished)
+    return tuple(rentals), frozenset(vanished)
 
 
 def _note_addresses(rentals: Sequence[Rental]) -> None:

@@ -1,11 +1,14 @@
 """Bringing open actions to an end, whatever became of the process that opened them."""
 
+from contextlib import suppress
 from datetime import timedelta
 
-from fleet import clock, executors, store
+from fleet import clock, connections, executors, store
 from fleet.actors import Actor
+from fleet.core.snapshot import Snapshot
 from fleet.core.steps import StepKind
 from fleet.core.worker import Phase
+from fleet.errors import FleetError
 from fleet.models import Action
 
 Status = Action.Status
@@ -18,7 +21,15 @@ SAFE_TO_REPEAT = (StepKind.DESTROY, StepKind.RELEASE, StepKind.RESUME)
 
 
 def open_actions() -> list[Action]:
-    return list(Action.objects.filter(status__in=Action.OPEN).select_related("instance").order_by("id"))
+    return list(Action.objects.filter(status__in=Action.OPEN).prefetch_related("instance").order_by("id"))
+
+
+def drop_unsent_launches() -> None:
+    """Frees the money that they reserved. Call under the lock, which an executor needs for its claim."""
+    for action in Action.objects.filter(status=Status.SENDING, attempts=0):
+        if action.kind == StepKind.LAUNCH and action.instance and _is_abandoned(action):
+            executors.conclude(action, Status.FAILED, "Never sent: its process ended first.")
+            store.retire(action.instance.label)
 
 
 def settle() -> None:
@@ -44,6 +55,16 @@ def send_open(actor: Actor) -> None:
         executors.send(action, actor)
 
 
+def repeat_drains(snapshot: Snapshot) -> None:
+    """A worker released while it booted joins the queue later, and would take work."""
+    draining = {worker.name for worker in snapshot.workers if worker.phase is Phase.DRAINING}
+    listed = (snapshot.demand.workers if snapshot.demand else None) or ()
+    with suppress(FleetError):  # the next watch asks again
+        for worker in listed:
+            if worker.cordoned is False and worker.name in draining:
+                connections.demand_source().drain(worker.name)
+
+
 def _settle_launch(action: Action) -> None:
     assert action.instance is not None
     if action.instance.instance_id:
@@ -51,11 +72,7 @@ def _settle_launch(action: Action) -> None:
     elif action.instance.phase == Phase.GONE:
         executors.conclude(action, Status.FAILED, "Not rented: its label never appeared in the listings.")
     elif action.status == Status.SENDING and _is_abandoned(action):
-        if action.attempts:
-            executors.conclude(action, Status.DOUBTFUL, "Perhaps rented: the answer was never recorded.")
-        else:
-            executors.conclude(action, Status.FAILED, "Never sent: its process ended first.")
-            store.retire(action.instance.label)
+        executors.conclude(action, Status.DOUBTFUL, "Perhaps rented: the answer was never recorded.")
 
 
 def _is_abandoned(action: Action) -> bool:

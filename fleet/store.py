@@ -45,7 +45,7 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     quotes = tuple(offer.quote for offer in Offer.objects.filter(position__gte=0))
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
     records, bans = machines.load(machine_ids, now)
-    proposals = Action.objects.filter(status=Action.Status.PROPOSED).select_related("instance").order_by("id")
+    proposals = Action.objects.filter(status=Action.Status.PROPOSED).prefetch_related("instance").order_by("id")
     return Snapshot(
         policy=Policy.current().values,
         label_prefix=state.label_prefix,

@@ -58,7 +58,7 @@ def _severity(since: datetime | None) -> Severity | None:
 
 
 def _failing_destroys() -> Iterator[Concern]:
-    doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL).select_related("instance")
+    doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL).prefetch_related("instance")
     failing = [a for a in doubtful if a.kind == StepKind.DESTROY and a.attempts > 1 and _severity(a.updated_at)]
     if failing := [action for action in failing if action.instance and action.instance.instance_id]:
         targets = ", ".join(action.target for action in failing[:10])

@@ -51,22 +51,23 @@ def _watch(actor: Actor) -> None:
     report = readings.read()
     with store.locked():
         actor.renew_lease()
-        readings.record(report)
-        settlement.settle()
+        settlement.drop_unsent_launches()
         rules.close_finished()
-        snapshot = store.load()
+        snapshot = readings.record(report)
+        settlement.settle()
         proposals.expire(snapshot)
         _raise_alerts(snapshot)
         _enforce(snapshot, actor)
+    settlement.repeat_drains(snapshot)
     settlement.send_open(actor)
     if not report.vast_error:
         _keep_house()
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:
-    under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
-    steps = enforce.enforce(snapshot, clock.now())
-    actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)
+    if steps := enforce.enforce(snapshot, clock.now()):
+        under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
+        actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)
 
 
 def _raise_alerts(snapshot: Snapshot) -> None:

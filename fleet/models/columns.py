@@ -49,10 +49,14 @@ def _money_columns(model: type[models.Model]) -> frozenset[str]:
     return frozenset(field.name for field in model._meta.fields if isinstance(field, models.DecimalField))
 
 
-def read(kind: type[Value], row: models.Model, **special: Any) -> Value:
+def read(kind: type[Value], row: models.Model, /, **special: Any) -> Value:
     """Builds a core value from a row. `special` gives the fields that aren't plain columns."""
-    plain = {name: getattr(row, name) for name in field_names(kind) if name not in special}  # type: ignore[arg-type]
-    return kind(**{name: float(v) if isinstance(v, Decimal) else v for name, v in plain.items()}, **special)
+    columns, in_dollars = row.__dict__, _money_columns(type(row))
+    for name in field_names(kind):  # type: ignore[arg-type]
+        if name not in special:
+            content = columns[name] if name in columns else getattr(row, name)
+            special[name] = float(content) if name in in_dollars and content is not None else content
+    return kind(**special)
 
 
 def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:

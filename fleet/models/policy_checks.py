@@ -60,7 +60,7 @@ def _worker(policy: "Policy") -> Problems:
     if len(policy.start_script) > MAX_SCRIPT_CHARS:
         yield "start_script", f"vast.ai takes {MAX_SCRIPT_CHARS:,} characters at most. Put the rest in the image."
     for port in policy.port_list:
-        if not (match := PORT.fullmatch(port)) or not int(match[1]):
+        if not (match := PORT.fullmatch(port)) or not 0 < int(match[1]) < 65_536:
             yield "ports", f"{port!r} is not a port. Write them like 8000, 9000/udp."
 
 

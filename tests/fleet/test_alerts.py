@@ -1,0 +1,151 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from fleet import alerts, notify
+from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet.models import Alert
+from fleet.sandbox.faults import ApiFault
+
+pytestmark = pytest.mark.django_db
+LATE = Concern(kind=AlertKind.WORK_LATE, text="Work is late.")
+BROKE = Concern(kind=AlertKind.CREDIT_LOW, text="No credit.", severity=Severity.CRITICAL)
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        failing = self.path in self.server.failing
+        if not failing:
+            self.server.received.append({"path": self.path, **json.loads(body or "{}")})
+        self.send_response(500 if failing else 200)
+        self.end_headers()
+
+    do_GET = do_POST
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def webhook(settings):
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.received, server.failing = [], set()
+        server.address = f"127.0.0.1:{server.server_port}"
+        settings.ALERT_URLS, settings.PUBLIC_URL = [f"json://{server.address}/one"], "https://fleet.example"
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def deliver_for(clock, minutes):
+    for _ in range(minutes):
+        notify.deliver_alerts()
+        clock.advance(minutes=1)
+
+
+def test_a_repeated_alert_merges(clock):
+    alerts.raise_alert(LATE)
+    alerts.raise_alert(Concern(kind=AlertKind.WORK_LATE, text="Later still."))
+
+    assert list(Alert.objects.values_list("count", "text")) == [(2, "Later still.")]
+
+
+def test_a_condition_resolves_itself_and_is_one_alert_while_it_wavers(clock, webhook):
+    for holding in ([LATE], [], [LATE], []):
+        alerts.sync(holding, [AlertKind.WORK_LATE])
+        deliver_for(clock, 5)
+
+    assert Alert.objects.get().resolved_at
+    assert len(webhook.received) == 1
+
+
+def test_news_resolves_after_a_day_or_when_acknowledged(clock):
+    read = alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, subject="a", text="Look."))
+    alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, subject="b", text="Look."))
+
+    alerts.acknowledge(read, "ann")
+    assert Alert.objects.open().count() == 1
+    clock.advance(hours=25)
+    alerts.sync([], [])
+    assert not Alert.objects.open()
+
+
+def test_the_webhook_receives_each_kind_with_a_link(clock, webhook):
+    raised = [alerts.raise_alert(Concern(kind=kind, text=f"About {kind}.")) for kind in AlertKind]
+
+    notify.deliver_alerts()
+
+    expected = {f"{a.text}\nhttps://fleet.example/admin/fleet/alert/{a.id}/change/" for a in raised}
+    assert {note["message"].replace("\r", "") for note in webhook.received} == expected
+    assert all("sandbox" in note["title"] for note in webhook.received)
+
+
+def test_only_a_critical_alert_repeats_and_only_until_acknowledged(clock, webhook):
+    alerts.raise_alert(LATE)
+    critical = alerts.raise_alert(BROKE)
+
+    deliver_for(clock, 70)
+    alerts.acknowledge(critical, "ann")
+    deliver_for(clock, 70)
+
+    assert sorted(note["type"] for note in webhook.received) == ["failure", "failure", "warning"]
+
+
+def test_an_acknowledged_alert_that_turns_critical_is_sent_again(clock, webhook):
+    alerts.acknowledge(alerts.raise_alert(LATE), "ann")
+
+    alerts.sync([Concern(kind=AlertKind.WORK_LATE, text="Very late.", severity=Severity.CRITICAL)], [LATE.kind])
+    notify.deliver_alerts()
+
+    assert [note["type"] for note in webhook.received] == ["failure"]
+
+
+def test_a_failed_delivery_is_retried_only_where_it_failed(clock, webhook, settings):
+    settings.ALERT_URLS = [*settings.ALERT_URLS, f"json://{webhook.address}/two"]
+    webhook.failing.add("/two")
+    alerts.raise_alert(LATE)
+    deliver_for(clock, 4)
+
+    webhook.failing.clear()
+    deliver_for(clock, 30)
+
+    assert [note["path"] for note in webhook.received] == ["/one", "/two"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(ApiFault.KEY_REVOKED, "vast_unreachable"), (ApiFault.DEMAND_EMPTY, "demand_unreachable")]
+)
+def test_an_outage_warns_then_turns_critical_then_resolves(yard, webhook, fault, kind):
+    yard.world.inject(fault)
+    yard.wait(1)
+    assert kind not in yard.alerts()
+
+    yard.wait(35)
+    yard.world.clear()
+    yard.wait(1)
+
+    assert [note["type"] for note in webhook.received] == ["warning", "failure"]
+    assert not yard.alerts()
+
+
+def test_creates_that_keep_being_refused_raise_an_alert(yard):
+    yard.world.inject(ApiFault.CREATE_OFFER_GONE)
+    for _ in range(3):
+        yard.rent()
+
+    yard.wait(1)
+
+    assert "rented nothing" in yard.alerts()["launches_failing"].text
+
+
+def test_each_watch_pings_the_heartbeat_and_survives_its_failure(yard, webhook, settings):
+    settings.HEARTBEAT_URL = f"http://{webhook.address}/beat"
+
+    yard.wait(2, every=1)
+    webhook.failing.add("/beat")
+    yard.wait(1)
+
+    assert [note["path"] for note in webhook.received] == ["/beat", "/beat"]

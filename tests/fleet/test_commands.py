@@ -1,0 +1,72 @@
+import json
+from io import StringIO
+
+import pytest
+from django.core.management import CommandError, call_command
+
+from fleet import rules
+from fleet.actors import Actor
+from fleet.core.steps import ActorKind
+from fleet.errors import FleetError
+from fleet.models import Instance, Policy, Rule
+
+
+def run(*arguments):
+    call_command(*arguments, stdout=(out := StringIO()))
+    return out.getvalue()
+
+
+def test_status_before_any_watch_says_unknown(db):
+    assert "Nothing has been observed yet" in run("status")
+    assert "Demand: unknown" in run("status")
+    assert json.loads(run("status", "--json"))["demand"]["pending"] is None
+
+
+def test_status_shows_fleet_demand_spend_and_alerts(yard):
+    instance = yard.worker()
+    yard.world.add_jobs(5000, waited_minutes=200)
+    yard.wait(1)
+
+    text, data = run("status"), json.loads(run("status", "--json"))
+
+    assert f"{yard.world.demand().pending} pending" in text
+    assert "1 of 30 instances (1 working)" in text
+    assert "Alert (" in text
+    assert data["spend"]["usd_per_hour"] == pytest.approx(instance.price.per_hour)
+
+
+def test_policy_sets_and_shows(db):
+    assert run("policy", "--preset", "generic", "min_ram_gb=32").count("(was ") == 7
+    assert "min_ram_gb=32\n" in run("policy")
+    with pytest.raises(FleetError, match="not NAME=VALUE"):
+        run("policy", "auto")
+
+
+def test_drain_all_reports_each_release(yard):
+    instance = yard.worker()
+
+    assert f"Release instance {instance.instance_id}: done" in run("drain_all")
+    assert Policy.current().mode == "paused"
+
+
+def test_rule_lists_confirms_and_ends(yard):
+    rule = rules.add(Rule(kind="cap", usd_per_hour="3"), Actor(kind=ActorKind.MODEL))
+
+    assert "Stay within $3.00/h" in run("rule")
+    assert "(active)" in run("rule", "confirm", rule.id)
+    assert "(ended)" in run("rule", "end", rule.id)
+    with pytest.raises(CommandError, match="which rule"):
+        run("rule", "end")
+
+
+def test_adopt_lists_then_takes_all_or_none(yard):
+    first, second = yard.world.rent_by_hand("a", name="a"), yard.world.rent_by_hand("b", name="prover-b")
+    yard.wait(90, every=90)
+    assert run("adopt").count("worker unknown") == 1
+
+    with pytest.raises(FleetError, match="already mapped"):
+        run("adopt", f"{first}=same", f"{second}=same")
+    assert not Instance.objects.managed()
+
+    run("adopt", "--all", f"{second}=prover-b")
+    assert sorted(Instance.objects.managed().values_list("name", flat=True)) == ["a", "prover-b"]

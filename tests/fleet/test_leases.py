@@ -1,0 +1,39 @@
+from datetime import timedelta
+
+import pytest
+
+from fleet import leases
+
+pytestmark = pytest.mark.django_db
+MINUTE = timedelta(minutes=1)
+
+
+def test_a_lease_has_one_holder_and_is_free_afterwards(clock):
+    with (
+        leases.held("run", MINUTE) as first,
+        leases.held("run", MINUTE) as second,
+        leases.held("watch", MINUTE) as other,
+    ):
+        assert (bool(first), bool(second), bool(other)) == (True, False, True)
+
+    assert not leases.is_held("run")
+
+
+def test_a_former_holder_neither_renews_nor_frees_its_successors_lease(clock):
+    former = leases.held("run", MINUTE)
+    hold = former.__enter__()
+    clock.advance(minutes=2)
+
+    with leases.held("run", MINUTE) as successor:
+        with pytest.raises(leases.LeaseLost):
+            hold.renew()
+        former.__exit__(None, None, None)
+        successor.check()
+        assert leases.is_held("run")
+
+
+def test_a_clock_set_back_does_not_block_the_lease(clock):
+    with leases.held("run", MINUTE):
+        clock.advance(days=-1)
+        with leases.held("run", MINUTE) as successor:
+            assert successor

@@ -1,0 +1,48 @@
+import pytest
+
+from fleet import offers, planning
+from fleet.errors import FleetError
+from fleet.sandbox.faults import ApiFault
+
+
+def test_one_search_serves_everybody_for_ten_minutes(yard):
+    offers.refresh()
+    yard.clock.advance(minutes=9)
+    offers.refresh()
+    assert yard.world.calls["search"] == 1
+
+    yard.clock.advance(minutes=1)
+    offers.refresh()
+    assert yard.world.calls["search"] == 2
+
+
+def test_a_plan_with_no_launch_in_question_searches_nothing(yard):
+    planning.make_plan()
+
+    assert "search" not in yard.world.calls
+
+
+def test_refreshing_by_hand_leaves_the_planner_its_share_of_the_quota(yard, monkeypatch):
+    monkeypatch.setattr(offers, "DAILY_ROWS", 72 * 100 + 200)  # the clock stands at noon
+    offers.refresh(force=True)
+    offers.refresh(force=True)
+
+    with pytest.raises(FleetError, match="kept for the planner"):
+        offers.refresh(force=True)
+    yard.clock.advance(minutes=10)
+    offers.refresh()
+    assert yard.world.calls["search"] == 3
+
+
+def test_a_spent_quota_is_not_asked_again_until_it_resets(yard):
+    yard.world.add_jobs(300, waited_minutes=30)
+    yard.world.inject(ApiFault.SEARCH_QUOTA)
+    for _ in range(3):
+        yard.wait(10)
+        assert "quota" in planning.make_plan()[1].reason
+    assert (yard.world.calls["search"], "search_quota" in yard.alerts()) == (1, True)
+
+    yard.world.clear()
+    yard.wait(12 * 60, every=12 * 60)
+
+    assert planning.make_plan()[1].steps
