@@ -29,12 +29,12 @@ Amount = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), BeforeVali
 
 def name(value: object, limit: int) -> str:
     """For text that identifies something, which redaction could make unrecognisable."""
-    return _shortened(_visible(value), limit)
+    return _one_line(_visible(value), limit)
 
 
 def line(value: object, limit: int) -> str:
     """Redacts before it cuts, so that no half of a secret is left behind."""
-    return _shortened(redact(_visible(value)), limit)
+    return _one_line(redact(_visible(value)), limit)
 
 
 def log_lines(text: str, count: int) -> list[str]:
@@ -51,8 +51,9 @@ def first_problem(error: ValidationError) -> str:
 
 
 def _visible(value: object) -> str:
-    return " ".join(INVISIBLE.sub("", TERMINAL_CODE.sub("", value)).split()) if isinstance(value, str) else ""
+    return INVISIBLE.sub("", TERMINAL_CODE.sub("", value)) if isinstance(value, str) else ""
 
 
-def _shortened(text: str, limit: int) -> str:
+def _one_line(text: str, limit: int) -> str:
+    text = " ".join(text.split())
     return text if len(text) <= limit else text[: limit - 1] + "…"

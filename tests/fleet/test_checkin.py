@@ -142,8 +142,8 @@ def test_a_burst_is_allowed_and_then_one_report_every_five_seconds(instance, war
 
 
 def test_log_lines_are_cleaned_and_redacted(instance):
-    set_policy(environment="DB=canary-database")
-    post({"log": ["a\x00\ud800\x1b[31mb", f"using canary-database and {tokens.issue(instance.label)}", "x" * 900]})
+    set_policy(environment="DB=canary  phrase")
+    post({"log": ["a\x00\ud800\x1b[31mb", f"using canary  phrase and {tokens.issue(instance.label)}", "x" * 900]})
     post(b'{"log": "raw\n\tbytes \xff"}')
 
     assert [line.text for line in instance.log_lines.all()] == [

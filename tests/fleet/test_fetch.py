@@ -1,4 +1,7 @@
 import gzip
+import shutil
+import ssl
+import subprocess
 import traceback
 
 import pytest
@@ -29,6 +32,27 @@ def test_the_time_limit_covers_the_whole_reply(loopback, answer):
         get(loopback.url, seconds=0.05)
 
     assert not isinstance(raised.value, NotSent)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_tls_is_verified_and_has_the_same_time_limit(loopback, tmp_path, monkeypatch):
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    monkeypatch.setattr(loopback, "get_request", lambda: secured(*loopback.socket.accept()))
+    url = loopback.url.replace("http:", "https:")
+    loopback.answers(reply(b"x" * 90_000), trickle(b"HTTP/1.1 200 OK\r\nX-Slow: a"))
+
+    def secured(connection, address):
+        return context.wrap_socket(connection, server_side=True), address
+
+    with pytest.raises(NotSent, match="certificate"):
+        get(url)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "cert"))
+    assert len(get(url).body) == 90_000
+    with pytest.raises(FetchError, match="no complete answer"):
+        get(url, seconds=0.05)
 
 
 def test_the_size_limit_counts_unpacked_bytes(loopback):
