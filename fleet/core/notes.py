@@ -28,4 +28,5 @@ class WatchNotes:
     watched_at: datetime | None = None
     blind_since: datetime | None = None  # the first of an unbroken run of failed demand reads
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
+    unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     strains: tuple[Strain, ...] = ()

@@ -34,7 +34,8 @@ def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
     )
     after = _with_reading(books.closed(snapshot), snapshot, reading, workers, now)
 
-    gone, costs = [], books.costs
+    gone: list[Worker] = []
+    costs = books.costs
     for label in fleet.gone:
         update = retired(after, label, now)
         after = update.snapshot

@@ -15,6 +15,7 @@ from fleet.core.worker import BOOTING, Phase, Worker
 STATUS_LAG = timedelta(minutes=5)
 # A Curio node notices a cordon at its next poll, up to 30 seconds later.
 CORDON_LAG = timedelta(seconds=45)
+LONGEST_STOPPED_STEP_MINUTES = 24 * 60.0
 _HOLDS_NOTHING = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED})
 
 
@@ -89,10 +90,16 @@ def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
     if worker.phase is Phase.WORKING:
         return 0.0
     in_phase = minutes_between(worker.phase_since, sight.now)
-    counts = worker.phase is Phase.DRAINING or (seen and sight.fair)
-    unjudged = min(sight.gap_minutes, in_phase) - (sight.minutes if counts else 0.0)
+    unjudged = min(sight.gap_minutes, in_phase) - _judged_minutes(worker.phase, sight, seen=seen)
     # The upper bound brings a deadline back with a clock that was put back.
     return min(worker.tally.excused_minutes + max(unjudged, 0.0), in_phase)
+
+
+def _judged_minutes(phase: Phase, sight: Sight, *, seen: bool) -> float:
+    if phase is Phase.STOPPED:
+        # Its deadline is days off, so rare watches may vouch for more, and it doesn't depend on the queue.
+        return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES) if seen and sight.funded else 0.0
+    return sight.minutes if phase is Phase.DRAINING or (seen and sight.fair) else 0.0
 
 
 def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Sight) -> bool:

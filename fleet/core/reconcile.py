@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from fleet.core.lifecycle import DOUBT_MINUTES
 from fleet.core.market import Rental
 from fleet.core.snapshot import Reading, Snapshot
-from fleet.core.transitions import created, found, noted
-from fleet.core.worker import Worker
+from fleet.core.transitions import created, found, noted, released
+from fleet.core.worker import Phase, Worker
 
 DOUBT_LISTINGS = 3
 # How long a listing may lack a new instance, or go on showing a destroyed one.
@@ -34,9 +34,11 @@ def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconcile
         if _never_rented(worker, reading, now) or (not listed and _vanished(worker, reading, now)):
             result.gone.append(worker.label)
     taken = {worker.label for worker in snapshot.workers}
+    unwanted = {*snapshot.notes.unwanted, *(w.label for w in snapshot.workers if w.phase is Phase.DRAINING)}
     for rentals in unclaimed.values():
         for rental in rentals:
-            result.strays.append(_stray(rental, twin=rental.label in taken, now=now))
+            stray = _stray(rental, twin=rental.label in taken, now=now)
+            result.strays.append(released(stray, now) if rental.label in unwanted else stray)
             taken.add(rental.label)
     return result
 

@@ -6,10 +6,13 @@ from typing import Any
 
 from fleet.core.accrual import Books, settle
 from fleet.core.market import Host, Price, Rental, RentalStatus
+from fleet.core.notes import WatchNotes
 from fleet.core.policy import PolicyValues
 from fleet.core.snapshot import Snapshot, Update
 from fleet.core.steps import Step
 from fleet.core.worker import Launch, Phase, Tally, Worker
+
+UNWANTED_REMEMBERED = 50
 
 
 def requested(step: Step, label: str, policy: PolicyValues, now: datetime) -> Worker:
@@ -102,14 +105,19 @@ def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
     books = Books(snapshot, now)
     final = entered(settle(worker, books), Phase.GONE, now)
     attempts = tuple(attempt for attempt in snapshot.health.attempts if attempt.failed or attempt.label != label)
-    ids = () if worker.instance_id is None else ((worker.instance_id, now),)
     after = replace(
         books.closed(snapshot),
         workers=tuple(other for other in snapshot.workers if other is not worker),
         health=replace(snapshot.health, attempts=attempts),
-        notes=replace(snapshot.notes, retired=snapshot.notes.retired + ids),
+        notes=_remembering(snapshot.notes, worker, now),
     )
     return Update(snapshot=after, gone=(replace(final, running=None, idle_since=None),), costs=tuple(books.costs))
+
+
+def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes:
+    if worker.status is None and worker.phase is Phase.DRAINING:
+        notes = replace(notes, unwanted=(*notes.unwanted, worker.label)[-UNWANTED_REMEMBERED:])
+    return notes if worker.instance_id is None else replace(notes, retired=(*notes.retired, (worker.instance_id, now)))
 
 
 def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:

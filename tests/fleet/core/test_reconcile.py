@@ -62,6 +62,19 @@ def test_a_launch_released_while_in_doubt_is_destroyed_when_it_appears():
     assert scene.steps() == {label: StepKind.DESTROY}
 
 
+def test_a_released_launch_that_turns_up_after_its_doubt_ended_is_still_released():
+    scene = Scene()
+    label = scene.request()
+    scene.list_rental(label)
+    rental = scene.rentals.pop(label)
+    scene.apply(transitions.released, label)
+    scene.watch(25)
+    assert label in scene.gone
+    scene.rentals[label] = rental
+    scene.watch(10)
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
 def test_a_second_instance_under_one_label_becomes_a_worker_of_its_own():
     scene = Scene()
     label = scene.request()
