@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from fleet import roles
-from fleet.admin.links import url_of
+from fleet.links import url_of
 from fleet.models import Alert, Policy
 
 MENU = {

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import FloatField
+from django.db.models.functions import Cast, NullIf
 from django.utils.html import format_html
 
 from fleet.templatetags import display
@@ -26,6 +28,11 @@ def usd_column(name: str, title: str, places: int = 2, *, order: Any = None) -> 
 
 def figure_column(name: str, title: str, places: int = 0, *, order: Any = None) -> Column:
     return _column(name, title, order or name, lambda value: number(display.figure(value, places)))
+
+
+def ratio(top: str, bottom: str) -> Any:
+    """For sorting by a figure that the model computes."""
+    return Cast(top, FloatField()) / NullIf(Cast(bottom, FloatField()), 0.0)
 
 
 def number(text: str) -> str:

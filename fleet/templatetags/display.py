@@ -8,8 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 from django.utils.html import format_html
 
-from fleet import clock
-from fleet.admin import links
+from fleet import clock, links
 
 register = template.Library()
 register.simple_tag(links.link, name="link")

@@ -1,0 +1,125 @@
+from collections.abc import Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.views.decorators.http import require_POST
+
+from fleet import proposals, roles
+from fleet.admin import pages, spreadsheet
+from fleet.admin.base import RoleAdmin
+from fleet.admin.columns import time_column, two_lines, usd_column
+from fleet.links import link
+from fleet.models import Action
+from fleet.templatetags.display import badge
+
+EXPORTED = {
+    "id": "id",
+    "time_utc": "created_at",
+    "kind": "kind",
+    "purpose": "purpose",
+    "status": "status",
+    "instance": "instance__instance_id",
+    "offer": "offer_id",
+    "usd_per_hour": "usd_per_hour",
+    "actor": "actor",
+    "person": "author",
+    "decided_by": "decided_by",
+    "run": "run_id",
+    "reason": "reason",
+    "outcome": "outcome",
+}
+EXPORT_BATCH = 2000
+
+
+@admin.register(Action)
+class ActionAdmin(RoleAdmin):
+    intro = "The ledger: every step that the planner, the model, the watch or a person asked for, and its outcome."
+    when_empty = "Nothing has been asked for yet. Press Run now on the dashboard, or rent an offer."
+    page_template = "admin/fleet/action.html"
+    list_display = [
+        "what",
+        time_column("created_at", "when"),
+        "by",
+        "why",
+        usd_column("usd_per_hour", "$/h", 3),
+        "result",
+    ]
+    list_filter = ["status", "kind", "actor"]
+    list_select_related = ["instance"]
+    search_fields = ["reason", "outcome", "instance__instance_id__exact", "offer_id__exact"]
+    search_help_text = "Reason, outcome, instance or offer"
+    sortable_by = ["created_at"]
+
+    def routes(self) -> list[URLPattern]:
+        return [
+            self.route("export/", self.export, "export", roles.VIEW),
+            self.route("<int:pk>/approve/", approve, "approve", roles.OPERATE),
+            self.route("<int:pk>/reject/", reject, "reject", roles.OPERATE),
+        ]
+
+    def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
+        return {"expires_at": proposals.expires_at(row)}
+
+    def export(self, request: HttpRequest) -> HttpResponseBase:
+        """Takes the list's search and filters."""
+        try:
+            chosen = self.get_changelist_instance(request).queryset
+        except IncorrectLookupParameters:
+            raise Http404 from None
+        return spreadsheet.download("actions", list(EXPORTED), _in_batches(chosen))
+
+    @admin.display(description="action")
+    def what(self, action: Action) -> str:
+        return str(action)
+
+    @admin.display(description="by")
+    def by(self, action: Action) -> str:
+        who = action.author or action.actor
+        if action.run_id is None:
+            return who
+        return two_lines(who, link(f"run\xa0{action.run_id}", "admin:agent_run_change", action.run_id))
+
+    @admin.display(description="reason")
+    def why(self, action: Action) -> str:
+        return format_html('<div class="prose">{}</div>', action.reason)
+
+    @admin.display(description="outcome")
+    def result(self, action: Action) -> str:
+        return format_html('{}<small class="prose">{}</small>', badge(action.status), action.outcome)
+
+
+@require_POST
+def approve(request: HttpRequest, pk: int) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        pages.report(request, proposals.approve(pk, pages.name_of(request)))
+    return pages.back(request)
+
+
+def reject(request: HttpRequest, pk: int) -> HttpResponseBase:
+    action, form = get_object_or_404(Action, pk=pk), pages.ReasonForm(pages.posted(request))
+    if not form.is_valid():
+        return pages.confirmation(
+            request,
+            title=f"Reject: {action.kind} {action.target}",
+            consequence="Nothing is sent. The agent reads your reason, but only a rule stops it from asking again.",
+            items=[action.reason],
+            form=form,
+            button="Reject",
+        )
+    with pages.refusals_shown(request):
+        pages.report(request, proposals.reject(pk, pages.name_of(request), form.cleaned_data["reason"]))
+    return pages.back(request)
+
+
+def _in_batches(actions: QuerySet[Action]) -> Iterator[tuple[Any, ...]]:
+    """A cursor that stayed open for a slow download would keep SQLite's writers out."""
+    left = rows = actions.order_by("-id").values_list(*EXPORTED.values())
+    while batch := list(left[:EXPORT_BATCH]):
+        yield from batch
+        left = rows.filter(id__lt=batch[-1][0])

@@ -1,0 +1,82 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin, messages
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.views.decorators.http import require_POST
+
+from fleet import alerts, roles
+from fleet.admin import pages
+from fleet.admin.base import RoleAdmin
+from fleet.admin.columns import badge_column, time_column, two_lines
+from fleet.models import Alert, Instance
+from fleet.templatetags.display import badge, when
+
+
+class StateFilter(admin.SimpleListFilter):
+    title = parameter_name = "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("open", "open"), ("resolved", "resolved")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Alert]) -> QuerySet[Alert]:
+        return queryset.filter(resolved_at__isnull=self.value() == "open") if self.value() else queryset
+
+
+@admin.register(Alert)
+class AlertAdmin(RoleAdmin):
+    intro = "An alert resolves itself when its cause ends. Acknowledging one stops its reminders."
+    when_empty = "Nothing has gone wrong yet. Set ALERT_URLS, so that alerts reach you when something does."
+    page_template = "admin/fleet/alert.html"
+    list_display = [
+        "what",
+        badge_column("severity", "severity"),
+        "details",
+        time_column("opened_at", "opened"),
+        "state",
+    ]
+    list_filter = [StateFilter, "severity", "kind"]
+    search_fields = ["text"]
+    ordering = [ExpressionWrapper(Q(resolved_at__isnull=False), BooleanField()).asc(), "-id"]
+    actions = ["acknowledge_chosen"]
+
+    def routes(self) -> list[URLPattern]:
+        return [self.route("<int:pk>/acknowledge/", acknowledge, "acknowledge", roles.OPERATE)]
+
+    def page_context(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
+        return {"instance": Instance.objects.filter(label=row.subject).first(), "delivers": bool(settings.ALERT_URLS)}
+
+    @admin.action(description="Acknowledge", permissions=["operate"])
+    def acknowledge_chosen(self, request: HttpRequest, chosen: QuerySet[Alert]) -> None:
+        unseen = list(chosen.filter(resolved_at=None, acknowledged_at=None))
+        for alert in unseen:
+            alerts.acknowledge(alert, pages.name_of(request))
+        messages.success(request, f"Acknowledged {len(unseen)}.")
+
+    @admin.display(description="alert")
+    def what(self, alert: Alert) -> str:
+        return str(alert)
+
+    @admin.display(description="details")
+    def details(self, alert: Alert) -> str:
+        return format_html('<div class="prose">{}</div>', alert.text)
+
+    @admin.display(description="state")
+    def state(self, alert: Alert) -> str:
+        if alert.resolved_at:
+            return two_lines(badge("resolved"), when(alert.resolved_at))
+        if alert.acknowledged_at:
+            return two_lines(badge("acknowledged"), f"by {alert.acknowledged_by}")
+        return badge("open", "warn")
+
+
+@require_POST
+def acknowledge(request: HttpRequest, pk: int) -> HttpResponseBase:
+    alert = get_object_or_404(Alert, pk=pk)
+    alerts.acknowledge(alert, pages.name_of(request))
+    messages.success(request, f"{alert}: acknowledged.")
+    return pages.back(request)

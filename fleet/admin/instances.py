@@ -1,0 +1,145 @@
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import SEARCH_VAR
+from django.db.models import F
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import URLPattern, reverse
+from django.utils.html import format_html
+
+from fleet import clock, connections, roles, store, timeline
+from fleet.admin import instance_steps
+from fleet.admin.base import RoleAdmin
+from fleet.admin.columns import figure_column, number, ratio, two_lines, usd_column
+from fleet.core import findings, lifecycle
+from fleet.core.worker import Phase
+from fleet.errors import FleetError
+from fleet.links import url_of
+from fleet.models import Instance
+from fleet.models.instance import InstanceQuerySet
+from fleet.redaction import redact
+from fleet.templatetags.display import ago, badge, duration, usd
+
+LOG_LINES_SHOWN = 200
+ACTIONS_SHOWN = 20
+
+
+class PhaseFilter(admin.SimpleListFilter):
+    """The list starts with the live instances, but a search looks at all."""
+
+    title = parameter_name = "phase"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, name) for name in ("live", "all", *(phase.value for phase in Phase))]
+
+    def value(self) -> str:
+        return super().value() or ("all" if self.request.GET.get(SEARCH_VAR) else "live")
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        return iter(list(super().choices(changelist))[1:])  # without the stock "All", which stands for no value
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if self.value() == "live":
+            return queryset.live()
+        return queryset if self.value() == "all" else queryset.filter(phase=self.value())
+
+
+def _bulk(name: str) -> Callable[..., HttpResponse]:
+    @admin.action(description=name.capitalize(), permissions=["operate"])
+    def action(_: object, request: HttpRequest, chosen: InstanceQuerySet) -> HttpResponse:
+        ids = ",".join(str(pk) for pk in chosen.live().values_list("pk", flat=True))
+        return redirect(f"{reverse(f'admin:fleet_instance_{name}')}?ids={ids}")
+
+    action.__name__ = name
+    return action
+
+
+@admin.register(Instance)
+class InstanceAdmin(RoleAdmin):
+    intro = "Everything on the vast.ai account. Instances that are not ours are left alone until you adopt them."
+    when_empty = format_html(
+        'No instance is running. Try one worker from the dashboard, or <a href="{}">see the past ones</a>.',
+        "?phase=all",
+    )
+    page_template = "admin/fleet/instance.html"
+    list_display = [
+        "title",
+        "state",
+        "hardware",
+        "per_hour",
+        figure_column("jobs_per_hour", "jobs/h", order=ratio("busy_jobs", "busy_hours")),
+        figure_column("jobs", "jobs"),
+        usd_column("usd_per_job", "per job", 4, order=ratio("spent_usd", "jobs")),
+        usd_column("spent_usd", "spent"),
+        "worker",
+    ]
+    list_filter = [PhaseFilter, "owner", "fault", "purpose"]
+    search_fields = ["instance_id__exact", "machine_id__exact", "name", "label", "vast_label", "gpu_name", "location"]
+    search_help_text = "Id, machine, worker, GPU or place"
+    actions = [_bulk(name) for name in ("release", "resume", "stop", "start", "adopt", "ban")]
+
+    def routes(self) -> list[URLPattern]:
+        return [
+            *(self.route(f"{name}/", view, name, roles.OPERATE) for name, view in instance_steps.VIEWS.items()),
+            self.route("<int:pk>/vast-logs/", vast_logs, "vast_logs", roles.OPERATE),
+        ]
+
+    def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
+        managed = row.owner != Instance.Owner.FOREIGN
+        return {
+            "steps": [step for step in instance_steps.STEPS if managed and row.phase in step.phases],
+            "diagnose_url": url_of("admin:agent_instance_diagnose", row.pk) if managed else "",
+            "stays": timeline.stays(row),
+            "actions": row.actions.all()[:ACTIONS_SHOWN],
+            "pushed_log": _pushed_log(row),
+            **(_judgement(row) if managed and row.phase != Phase.GONE else {}),
+        }
+
+    @admin.display(description="instance", ordering="instance_id")
+    def title(self, instance: Instance) -> str:
+        return str(instance.instance_id or instance.label)
+
+    @admin.display(description="state", ordering="phase")
+    def state(self, instance: Instance) -> str:
+        badges = format_html("{} {}", badge(instance.phase), badge(instance.fault, "bad") if instance.fault else "")
+        gone, since = instance.phase == Phase.GONE, instance.phase_since
+        return two_lines(badges, ago(since) if gone else f"for {duration(clock.now() - since)}")
+
+    @admin.display(description="hardware", ordering="gpu_name")
+    def hardware(self, instance: Instance) -> str:
+        return two_lines(f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}", instance.location)
+
+    @admin.display(description="$/h", ordering=F("gpu_per_hour") + F("disk_per_hour"))
+    def per_hour(self, instance: Instance) -> str:
+        return number(usd(instance.gpu_per_hour + instance.disk_per_hour, 3))
+
+    @admin.display(description="worker", ordering="name")
+    def worker(self, instance: Instance) -> str:
+        owner = "" if instance.owner == Instance.Owner.OURS else instance.get_owner_display()
+        return two_lines(instance.name or instance.vast_label, owner)
+
+
+def vast_logs(request: HttpRequest, pk: int) -> HttpResponseBase:
+    instance = get_object_or_404(Instance.objects.live().exclude(instance_id=None), pk=pk)
+    assert instance.instance_id is not None
+    try:
+        shown = {"log": connections.vast().logs(instance.instance_id, LOG_LINES_SHOWN)}
+    except FleetError as error:
+        shown = {"error": str(error)}
+    return render(request, "admin/fleet/vast_logs.html", shown)
+
+
+def _pushed_log(instance: Instance) -> str:
+    newest = instance.log_lines.order_by("-id").values_list("text", flat=True)[:LOG_LINES_SHOWN]
+    return redact("\n".join(reversed(newest)))
+
+
+def _judgement(instance: Instance) -> dict[str, Any]:
+    snapshot, worker = store.load(), instance.worker
+    return {
+        "findings": findings.findings(snapshot, worker, clock.now()),
+        "deadline": lifecycle.deadline(worker, snapshot.policy),
+        "outdated": worker.version != snapshot.policy.worker_version,
+    }

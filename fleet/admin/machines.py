@@ -1,0 +1,130 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern
+
+from fleet import clock, machines, operations, roles
+from fleet.admin import pages
+from fleet.admin.base import RoleAdmin
+from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
+from fleet.models import HardwareClass, Instance, Machine
+from fleet.templatetags.display import badge, when
+
+INSTANCES_SHOWN = 20
+
+
+RECORD = [
+    figure_column("jobs_per_gpu_hour", "jobs/h per GPU", order=ratio("busy_jobs", "busy_gpu_hours")),
+    usd_column("usd_per_job", "per job", 4, order=ratio("spent_usd", "jobs")),
+    figure_column("mean_boot_minutes", "boot (min)", order=ratio("boot_minutes", "boots")),
+    figure_column("launches", "launches"),
+    figure_column("failures", "failures"),
+    figure_column("jobs", "jobs"),
+    usd_column("spent_usd", "spent"),
+]
+
+
+class BanFilter(admin.SimpleListFilter):
+    title, parameter_name = "show", "only"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("banned", "banned"), ("failed", "with failures")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Machine]) -> QuerySet[Machine]:
+        if self.value() == "banned":
+            return queryset & machines.banned()
+        return queryset.filter(failures__gt=0) if self.value() else queryset
+
+
+@admin.register(Machine)
+class MachineAdmin(RoleAdmin):
+    intro = "What has been measured on each machine. The planner ranks offers by it, and rents no banned machine."
+    when_empty = "A machine gets a record once a worker has run on it. Try one worker from the dashboard."
+    page_template = "admin/fleet/machine.html"
+    list_display = ["id_number", "hardware", *RECORD, "standing"]
+    list_filter = [BanFilter]
+    search_fields = ["id__exact", "hardware_class", "location"]
+    search_help_text = "Id, hardware or place"
+    ordering = ["-jobs", "id"]
+
+    def routes(self) -> list[URLPattern]:
+        return [
+            self.route("<int:pk>/ban/", ban, "ban", roles.OPERATE),
+            self.route("<int:pk>/lift-ban/", lift_ban, "lift_ban", roles.OPERATE),
+        ]
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Machine | None:
+        return _known(int(object_id)) if object_id.isdecimal() and len(object_id) < 19 else None
+
+    def page_context(self, request: HttpRequest, row: Machine) -> dict[str, Any]:
+        return {"banned": _is_banned(row), "instances": Instance.objects.filter(machine_id=row.id)[:INSTANCES_SHOWN]}
+
+    @admin.display(description="machine", ordering="id")
+    def id_number(self, machine: Machine) -> str:
+        return str(machine.id)
+
+    @admin.display(description="hardware", ordering="hardware_class")
+    def hardware(self, machine: Machine) -> str:
+        return two_lines(machine.hardware_class, machine.location)
+
+    @admin.display(description="ban")
+    def standing(self, machine: Machine) -> str:
+        if not _is_banned(machine):
+            return ""
+        return two_lines(badge("banned"), when(machine.banned_until) if machine.banned_until else "for good")
+
+
+@admin.register(HardwareClass)
+class HardwareClassAdmin(RoleAdmin):
+    intro = "Machines with the same GPU and RAM. An untried machine is expected to do what its class has done."
+    when_empty = "Until a worker has been measured, the planner goes by the expected rate in Policy."
+    list_display = ["name", *RECORD]
+    list_display_links = None
+
+
+def ban(request: HttpRequest, pk: int) -> HttpResponseBase:
+    if (machine := _known(pk)) is None:
+        raise Http404
+    form = pages.ReasonForm(pages.posted(request))
+    if not form.is_valid():
+        return pages.confirmation(
+            request,
+            title=f"Ban machine {pk}",
+            consequence="It is never rented again, until somebody lifts the ban. Instances on it go on running.",
+            form=form,
+            button="Ban",
+            danger=True,
+        )
+    operations.ban(pk, pages.name_of(request), form.cleaned_data["reason"])
+    messages.success(request, f"{machine} is banned.")
+    return pages.back(request)
+
+
+def lift_ban(request: HttpRequest, pk: int) -> HttpResponseBase:
+    machine = get_object_or_404(Machine, pk=pk)
+    if request.method != "POST":
+        return pages.confirmation(
+            request,
+            title=f"Lift the ban on machine {pk}",
+            consequence="The planner may rent it again. Its failures still count against it in the ranking.",
+            items=[machine.ban_reason],
+            button="Lift the ban",
+        )
+    operations.lift_ban(pk)
+    messages.success(request, f"{machine} may be rented again.")
+    return pages.back(request)
+
+
+def _known(machine_id: int) -> Machine | None:
+    """A machine has no row until its first launch has an outcome, but its instance already links to it."""
+    if machine := Machine.objects.filter(id=machine_id).first():
+        return machine
+    instance = Instance.objects.filter(machine_id=machine_id).first()
+    return instance and Machine(id=machine_id, hardware_class=instance.host.hardware_class, location=instance.location)
+
+
+def _is_banned(machine: Machine) -> bool:
+    return machine.ban is not None and machine.ban.holds(clock.now())

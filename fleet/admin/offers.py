@@ -1,0 +1,71 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import URLPattern
+from django.views.decorators.http import require_POST
+
+from fleet import clock, offers, operations, roles
+from fleet.admin import pages
+from fleet.admin.base import RoleAdmin
+from fleet.core.market import QUOTE_LIFETIME, Quote
+from fleet.errors import FleetError
+from fleet.models import FleetState, Offer, Policy
+from fleet.proposals import PRICE_TOLERANCE
+from fleet.templatetags.display import usd
+
+
+class RentForm(pages.ReasonForm):
+    shown_price = forms.FloatField(widget=forms.HiddenInput, required=False)
+
+
+@admin.register(Offer)
+class OfferAdmin(RoleAdmin):
+    def routes(self) -> list[URLPattern]:
+        return [
+            self.route("refresh/", refresh, "refresh", roles.OPERATE),
+            self.route("<int:pk>/rent/", rent, "rent", roles.OPERATE),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        quoted_at = FleetState.current().quoted_at
+        stale = quoted_at is not None and clock.now() - quoted_at > QUOTE_LIFETIME
+        return pages.render(
+            request, "admin/fleet/offers.html", title="Offers", ranked=offers.ranked(), quoted_at=quoted_at, stale=stale
+        )
+
+
+@require_POST
+def refresh(request: HttpRequest) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        offers.refresh(force=True)
+        messages.success(request, "The offers are fresh.")
+    return pages.back(request)
+
+
+def rent(request: HttpRequest, pk: int) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        quote = offers.cached(pk)
+        form = RentForm(pages.posted(request), initial={"shown_price": quote.price.per_hour})
+        if not form.is_valid():
+            return _ask_to_rent(request, quote, form)
+        if quote.price.per_hour > (form.cleaned_data["shown_price"] or quote.price.per_hour) * PRICE_TOLERANCE:
+            raise FleetError(f"Offer {pk} has gone up to {usd(quote.price.per_hour, 3)}/h, so it wasn't rented.")
+        pages.report(request, operations.rent(pk, pages.actor_of(request), form.cleaned_data["reason"]))
+    return pages.back(request)
+
+
+def _ask_to_rent(request: HttpRequest, quote: Quote, form: RentForm) -> HttpResponseBase:
+    download = Policy.current().download_gb * quote.price.download_per_gb
+    return pages.confirmation(
+        request,
+        title=f"Rent offer {quote.id}",
+        consequence=(
+            f"It bills {usd(quote.price.per_hour, 3)} an hour until it is released, and about {usd(download)} for its "
+            "download. Policy's limits apply. In auto mode the planner releases it if the work doesn't need it."
+        ),
+        items=[f"{quote.host.num_gpus} \N{MULTIPLICATION SIGN} {quote.host.gpu_name}, {quote.host.location}"],
+        form=form,
+        button="Rent",
+    )

@@ -1,0 +1,84 @@
+"""Policy's form. It sends only what this person edited, so a page left open undoes nobody's pause or limit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django import forms
+from django.forms.models import fields_for_model
+
+from fleet import policy, store
+from fleet.models import Policy, PolicyChange
+from fleet.models.policy import SECRET_FIELDS
+
+GROUPS = {
+    "Mode": ("mode",),
+    "Money": ("max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_usd_per_job", "max_offer_usd_per_hour"),
+    "Fleet size": ("min_instances", "max_instances", "max_launches_per_run", "max_blind_minutes"),
+    "Work": (
+        "max_wait_minutes",
+        "max_drain_minutes",
+        "expected_jobs_per_hour",
+        "min_benchmark_jobs_per_hour",
+        "task_types",
+    ),
+    "Worker": (
+        "image",
+        "template_hash",
+        "registry_login",
+        "launch_type",
+        "ports",
+        "disk_gb",
+        "download_gb",
+        "warmup_minutes",
+        "start_script",
+        "environment",
+    ),
+    "Offer filter": policy.FILTER_FIELDS,
+    "Model": ("context_tokens",),
+}
+WIDGETS: dict[str, Any] = {
+    **dict.fromkeys(("task_types", "ports", "gpu_names"), forms.TextInput),
+    **dict.fromkeys(("start_script", "environment"), forms.Textarea({"rows": 6, "spellcheck": "false"})),
+}
+
+
+class PolicyForm(forms.Form):
+    def __init__(self, data: Any, *, editable: bool) -> None:
+        current = Policy.current()
+        initial = {name: getattr(current, name) for name in policy.FIELDS}
+        if not editable:
+            initial |= {name: policy.shown(name, initial[name]) for name in SECRET_FIELDS}
+        super().__init__(None if data is None else data.copy(), initial=initial)
+        self.fields = fields_for_model(Policy, list(policy.FIELDS), widgets=WIDGETS)
+        for field in self.fields.values():
+            # `changed_data` then compares with what the page showed, not with what is stored now.
+            field.show_hidden_initial, field.disabled = editable, not editable
+
+    def groups(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
+        return ((title, [self[name] for name in names]) for title, names in GROUPS.items())
+
+    def save(self, by: str) -> PolicyChange | None:
+        """Returns None if nothing changed, or if it has added errors to the form. Raises FleetError."""
+        with store.locked() as current:
+            edits = {name: self.cleaned_data[name] for name in self.changed_data}
+            for name, value in edits.items():
+                self._check_not_overtaken(name, getattr(current, name), value)
+                setattr(current, name, value)
+            try:
+                current.clean()
+            except forms.ValidationError as error:
+                self.add_error(None, error)
+            return None if self.errors else policy.change(edits, by)
+
+    def _check_not_overtaken(self, name: str, stored: Any, wanted: Any) -> None:
+        field, shown = self.fields[name], self[name].html_initial_name
+        if shown not in self.data or _same(stored, wanted) or _same(stored, field.to_python(self.data[shown])):
+            return
+        now = policy.shown(name, stored) or "nothing"
+        self.add_error(name, f"Somebody changed this to {now} after you opened the page. Save again to overrule them.")
+        self.data[shown] = "" if stored is None else str(stored)  # type: ignore[index]
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Browsers change line ends."""
+    return one.split() == other.split() if isinstance(one, str) else bool(one == other)
