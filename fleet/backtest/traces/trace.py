@@ -38,7 +38,10 @@ class Trace:
 
     def first(self, days: float) -> "Trace":
         steps = math.ceil(days * 86_400 / self.series.step_seconds)
-        return replace(self, series=replace(self.series, counts=self.series.counts[:steps]))
+        if steps >= len(self.series.counts):
+            return self
+        source = f"{self.source}, the first {days:g} of its {self.series.hours / 24:.3g} days"
+        return Trace(source, self.start, replace(self.series, counts=self.series.counts[:steps]))
 
     def scaled(self, jobs_per_hour: float) -> "Trace":
         """The same shape at another mean rate."""

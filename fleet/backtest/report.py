@@ -1,0 +1,111 @@
+"""A study in words, as a table and as JSON."""
+
+import json
+import math
+import textwrap
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from fleet.backtest import bound
+from fleet.backtest.result import ON_TIME, Result
+from fleet.backtest.study import Setup, Study
+
+COLUMNS = ("$ per 1,000 jobs", "vs ours", "on time", "p95 wait", "total $", "jobs", "unfinished", "launches")
+NOT_APPLICABLE = "-"
+LINE_WIDTH = 110
+
+
+def describe(setup: Setup) -> str:
+    trace, series = setup.trace, setup.trace.series
+    period = f"{series.hours / 24:.3g} days" if series.hours >= 48 else f"{series.hours:.3g} hours"
+    return (
+        f"Demand: {trace.source}. {trace.jobs:,} jobs over {period} from {trace.start:%Y-%m-%d %H:%M} UTC, "
+        f"{series.jobs_per_hour:,.1f} an hour on average."
+    )
+
+
+def verdict(study: Study) -> str:
+    ours, rival, wait = study.ours, study.best_rival, study.setup.policy.max_wait_minutes
+    if not ours.jobs:
+        return "Fleetwarden finished no job. Policy's limits may allow no worker, or the demand ends before one is up."
+    started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {wait} minutes"
+    if ours.on_time < ON_TIME:
+        return f"{started}, short of {ON_TIME:.0%}. Policy's limits may be too low, or its wait shorter than a boot."
+    if rival is None:
+        return f"{started}. No alternative reached {ON_TIME:.0%}."
+    ratio = (ours.usd_per_job or 0.0) / (rival.usd_per_job or 1.0)
+    gap = (
+        "about the same as"
+        if abs(ratio - 1) < 0.005
+        else f"{abs(ratio - 1):.0%} {'less' if ratio < 1 else 'more'} than"
+    )
+    return f"{started}. Per job it cost {gap} the cheapest alternative that was on time ({rival.name})."
+
+
+def caveats(setup: Setup) -> list[str]:
+    seeds = ", ".join(map(str, setup.seeds))
+    notes = [
+        f"The market is simulated, with {setup.bad_share:.0%} bad hosts: trust the comparison more than the dollars.",
+        f"Figures are means over the market seeds {seeds}."
+        if len(setup.seeds) > 1
+        else f"The market's seed is {seeds}.",
+        "The fixed fleet is sized with hindsight. The lower bound knows the future and pays for no boot or idle time.",
+    ]
+    if setup.peers:
+        notes.append(
+            "The peers are our rewritings of their sizing rules, not their code, and are tuned with hindsight. "
+            "vast.ai Serverless is an approximation, since its rule is unpublished."
+        )
+    return notes
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that a near miss never reads as the target."""
+    return f"{math.floor(share * 1000 + 1e-9) / 10:.1f}%"
+
+
+def cells(result: Result, ours: Result) -> tuple[str, ...]:
+    cost, our_cost, real = result.usd_per_job, ours.usd_per_job, result.name != bound.NAME
+    return (
+        NOT_APPLICABLE if cost is None else f"{cost * 1000:,.2f}",
+        f"{cost / our_cost:.2f}x" if cost is not None and our_cost else NOT_APPLICABLE,
+        percent(result.on_time),
+        f"{result.p95_wait_minutes:,.0f} min" if real and result.jobs else NOT_APPLICABLE,
+        f"{result.usd:,.2f}",
+        f"{result.jobs:,}",
+        f"{result.unfinished:,}" if real else NOT_APPLICABLE,
+        f"{result.launches:,}" if real else NOT_APPLICABLE,
+    )
+
+
+def as_text(study: Study) -> str:
+    rows = [("", *COLUMNS, "")]
+    rows += [(r.name, *cells(r, study.ours), "late" if r.on_time < ON_TIME else "") for r in study.results]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = "\n".join(
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip() for name, *figures in rows
+    )
+    paragraphs = (verdict(study), " ".join(caveats(study.setup)))
+    return "\n\n".join([table, *(textwrap.fill(paragraph, LINE_WIDTH) for paragraph in paragraphs)])
+
+
+def as_json(study: Study) -> str:
+    setup, trace = study.setup, study.setup.trace
+    document = {
+        "simulated": True,
+        "verdict": verdict(study),
+        "caveats": caveats(setup),
+        "demand": {"source": trace.source, "start": trace.start, "hours": trace.series.hours, "jobs": trace.jobs},
+        "market": {"bad_share": setup.bad_share, "own_gpus": setup.own_gpus, "look_ahead": setup.look_ahead},
+        "policy": asdict(setup.policy),
+        "policy_changes": setup.changes,
+        "results": [_figures(result, without="series") for result in study.results],
+        "runs": [{"seed": seed, "results": [_figures(r) for r in results]} for seed, results in study.runs.items()],
+    }
+    return json.dumps(document, indent=1, default=datetime.isoformat) + "\n"
+
+
+def _figures(result: Result, without: str = "") -> dict[str, Any]:
+    figures = {**asdict(result), "usd_per_job": result.usd_per_job}
+    return {name: value for name, value in figures.items() if name != without}

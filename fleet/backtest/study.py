@@ -1,0 +1,117 @@
+"""One trace replayed in several markets, and what the results say together."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+from functools import cached_property, partial
+from statistics import fmean
+
+from fleet.backtest import bound, engine
+from fleet.backtest.compare import compare
+from fleet.backtest.result import ON_TIME, Result, Waste
+from fleet.backtest.scenario import Progress, Scenario
+from fleet.backtest.traces import Trace
+from fleet.core.policy import PolicyValues
+from fleet.errors import FleetError
+from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.world import World
+
+MOST_JOBS = 5_000_000
+LONGEST_TAIL_HOURS = 24
+PROVER_RAM_GB = 64  # a filter that asks for less is not a prover's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    trace: Trace
+    policy: PolicyValues
+    changes: Mapping[str, str] = field(default_factory=dict)  # to the installation's Policy, as shown to people
+    seeds: tuple[int, ...] = (1,)
+    peers: bool = False
+    bad_share: float = Conditions().bad_share
+    own_gpus: int = 0
+    look_ahead: bool = False
+
+    def scenario(self, seed: int) -> Scenario:
+        """The workers are what Policy says they are, and the last jobs get their allowed wait too."""
+        policy, series = self.policy, self.trace.series
+        conditions = Conditions(
+            bad_share=self.bad_share,
+            own_gpus=self.own_gpus,
+            look_ahead=self.look_ahead,
+            gpu_jobs_per_hour=policy.expected_jobs_per_hour,
+            ram_sets_speed=policy.min_ram_gb >= PROVER_RAM_GB,
+            download_gb=policy.download_gb,
+            warmup_minutes=policy.warmup_minutes,
+        )
+        new_world = partial(World, seed, self.trace.start, conditions=conditions, arrivals=series)
+        return Scenario(new_world, series.hours + min(policy.max_wait_minutes / 60, LONGEST_TAIL_HOURS), policy)
+
+    def check(self) -> None:
+        """Refuses a replay that could show nothing, or would take hours."""
+        if not self.trace.jobs:
+            raise FleetError(f"No job arrives in that time: {self.trace.source}.")
+        if self.trace.jobs > MOST_JOBS:
+            raise FleetError(
+                f"That is {self.trace.jobs:,} jobs, and a replay takes {MOST_JOBS:,} at most. "
+                "Scale the demand with --jobs-per-hour, or shorten it with --days."
+            )
+        if not any(self.scenario(seed).new_world().search(self.policy) for seed in self.seeds):
+            raise FleetError(
+                "No offer in the simulated market passes Policy's filter and price. Loosen them with --set; "
+                "docs/sandbox.md lists what the market has."
+            )
+
+
+@dataclass(frozen=True)
+class Study:
+    setup: Setup
+    runs: Mapping[int, tuple[Result, ...]]  # by seed; each has the same contenders in the same order
+
+    @cached_property
+    def results(self) -> tuple[Result, ...]:
+        """Means over the seeds, with the first seed's series."""
+        return tuple(_mean(results) for results in zip(*self.runs.values(), strict=True))
+
+    @property
+    def ours(self) -> Result:
+        return next(result for result in self.results if result.name == engine.NAME)
+
+    @property
+    def best_rival(self) -> Result | None:
+        """The cheapest alternative that is on time."""
+        rivals = (result for result in self.results if result.name not in (engine.NAME, bound.NAME))
+        on_time = [result for result in rivals if result.on_time >= ON_TIME and result.usd_per_job]
+        return min(on_time, key=lambda result: result.usd_per_job or 0.0, default=None)
+
+
+def run(setup: Setup, progress: Progress) -> Study:
+    runs = {}
+    for index, seed in enumerate(setup.seeds):
+        stage = partial(_tell, progress, index, len(setup.seeds))
+        runs[seed] = compare(setup.scenario(seed), peers=setup.peers, progress=stage)
+    return Study(setup, runs)
+
+
+def _tell(progress: Progress, stage: int, stages: int, share: float) -> None:
+    progress((stage + share) / stages)
+
+
+def _mean(results: tuple[Result, ...]) -> Result:
+    def mean(name: str) -> float:
+        return fmean(getattr(result, name) for result in results)
+
+    boot, idle, dud, dear = map(fmean, zip(*(astuple(result.waste) for result in results), strict=True))
+    return Result(
+        name=results[0].name,
+        settings=" | ".join(dict.fromkeys(result.settings for result in results)),
+        jobs=round(mean("jobs")),
+        unfinished=round(mean("unfinished")),
+        on_time=mean("on_time"),
+        mean_wait_minutes=mean("mean_wait_minutes"),
+        p95_wait_minutes=mean("p95_wait_minutes"),
+        usd=mean("usd"),
+        launches=round(mean("launches")),
+        plans=round(mean("plans")),
+        waste=Waste(boot=boot, idle=idle, dud=dud, dear=dear),
+        series=results[0].series,
+    )

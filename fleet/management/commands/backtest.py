@@ -1,0 +1,142 @@
+import math
+import tempfile
+import textwrap
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import BaseCommand
+from tqdm import tqdm
+
+from fleet import clock, policy
+from fleet.backtest import report, report_page, study
+from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
+from fleet.backtest.traces.table import MOST_BYTES
+from fleet.backtest.traces.trace import MOST_DAYS, from_shape
+from fleet.errors import FleetError
+from fleet.models import Policy
+from fleet.sandbox.arrivals import SHAPES
+
+SHAPE_JOBS_PER_HOUR = 300
+MOST_SEEDS = 20
+DAY_FIRST = {"day-first": True, "month-first": False}
+
+
+class Command(BaseCommand):
+    help = "Replays demand in a simulated market, and compares Fleetwarden's cost and waits with the alternatives."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        demand = parser.add_argument_group("demand (by default the daily shape)")
+        source = demand.add_mutually_exclusive_group()
+        csv_help = f"a file of counts per step or one row per job, up to {MOST_BYTES // 10**6} MB"
+        source.add_argument("csv", nargs="?", type=Path, help=csv_help)
+        source.add_argument("--samples", action="store_true", help="what this installation has seen")
+        source.add_argument("--curio", action="store_true", help="the task history of the cluster in DEMAND_URL")
+        source.add_argument("--shape", choices=SHAPES, help="a built-in shape")
+        demand.add_argument(
+            "--days", type=_within(0.01, MOST_DAYS), default=14, help="a file's first or a history's last (default 14)"
+        )
+        demand.add_argument("--jobs-per-hour", type=_within(0.01, 1e6), metavar="N", help="scale it to this mean")
+        demand.add_argument("--dates", choices=DAY_FIRST, help="how the file means 01/02/2026")
+        demand.add_argument("--time-column", metavar="NAME", help="by name or number")
+        demand.add_argument("--count-column", metavar="NAME", help="by name or number; none for one row per job")
+
+        replay = parser.add_argument_group("replay")
+        replay.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="try another Policy")
+        replay.add_argument("--peers", action="store_true", help="add KEDA, SkyPilot and vast.ai Serverless (slow)")
+        replay.add_argument("--seeds", type=_seeds, default=(1,), metavar="1,2,3", help="a market for each")
+        replay.add_argument(
+            "--bad-share", type=_within(0, 1), default=study.Setup.bad_share, metavar="SHARE", help="of hosts"
+        )
+        replay.add_argument("--own-gpus", type=_within(0, 1000, int), default=0, metavar="N", help="yours, at no cost")
+        replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
+        replay.add_argument("--out", type=Path, metavar="FOLDER", help="for the reports (default DATA_DIR/reports)")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        setup = _setup(options)
+        setup.check()
+        folder = _writable(options["out"] or Path(settings.DATA_DIR) / "reports")
+        self.stdout.write(textwrap.fill(report.describe(setup), report.LINE_WIDTH) + "\n\n")
+        layout = "Replaying {percentage:3.0f}%|{bar}| {elapsed}"
+        with tqdm(total=1000, bar_format=layout, leave=False, disable=None if options["verbosity"] else True) as bar:
+            outcome = study.run(setup, lambda share: _show(bar, share))
+        self.stdout.write(report.as_text(outcome) + "\n\n")
+        page = _unused_name(folder)
+        page.write_text(report_page.as_html(outcome), encoding="utf-8")
+        page.with_suffix(".json").write_text(report.as_json(outcome), encoding="utf-8")
+        self.stdout.write(f"Report: {page}\nData:   {page.with_suffix('.json')}")
+
+
+def _setup(options: dict[str, Any]) -> study.Setup:
+    tried, changes = Policy.current(), policy.parse(options["set"])
+    if "mode" in changes:
+        raise FleetError("A backtest always acts as in mode auto. Leave mode out of --set.")
+    policy.assign(tried, changes)
+    trace = _trace(options)
+    return study.Setup(
+        trace=trace.scaled(options["jobs_per_hour"]) if options["jobs_per_hour"] else trace,
+        policy=tried.values,
+        changes={name: policy.shown(name, getattr(tried, name)) for name in changes},
+        **{name: options[name] for name in ("seeds", "peers", "bad_share", "own_gpus", "look_ahead")},
+    )
+
+
+def _trace(options: dict[str, Any]) -> Trace:
+    days = options["days"]
+    reading = CsvOptions(
+        day_first=DAY_FIRST.get(options["dates"]),
+        time_column=options["time_column"],
+        count_column=options["count_column"],
+    )
+    if options["csv"]:
+        return read_csv(options["csv"], reading).first(days)
+    if reading != CsvOptions():
+        raise FleetError("--dates, --time-column and --count-column say how to read a CSV file, and none was named.")
+    if options["samples"]:
+        return history.from_samples(days)
+    if options["curio"]:
+        return history.from_curio(days)
+    return from_shape(options["shape"] or "daily", options["jobs_per_hour"] or SHAPE_JOBS_PER_HOUR, days)
+
+
+def _show(bar: "tqdm[Any]", share: float) -> None:
+    bar.update(max(0, round(share * bar.total) - bar.n))
+
+
+def _writable(folder: Path) -> Path:
+    """Found out now, not after minutes of replay."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FleetError(f"Can't write reports in {folder}: {error.strerror}.") from None
+    return folder
+
+
+def _unused_name(folder: Path) -> Path:
+    stem = f"backtest-{clock.now():%Y%m%d-%H%M%S}"
+    pages = (folder / (f"{stem}-{number}.html" if number > 1 else f"{stem}.html") for number in count(1))
+    return next(page for page in pages if not page.exists())
+
+
+def _within(low: float, high: float, kind: Callable[[str], float] = float) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            raise ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number from {low:g} to {high:,.0f}")
+        return value
+
+    return read
+
+
+def _seeds(text: str) -> tuple[int, ...]:
+    seeds = tuple(dict.fromkeys(int(_within(0, 1e9, int)(part)) for part in text.split(",")))
+    if len(seeds) > MOST_SEEDS:
+        raise ArgumentTypeError(f"give {MOST_SEEDS} at most")
+    return seeds

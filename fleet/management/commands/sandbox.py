@@ -1,0 +1,66 @@
+from argparse import ArgumentParser
+from contextlib import suppress
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from fleet.errors import FleetError
+from fleet.sandbox import store
+from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.server import SandboxServer
+
+DEFAULT_PORT = 8100
+MOST_JOBS = 20_000
+INSTRUCTIONS = """The simulated vast.ai and queue are listening. They take any key. Ctrl-C stops them.
+
+  VAST_URL={server.url}
+  DEMAND_URL={server.queue_url}"""
+
+
+class Command(BaseCommand):
+    help = "Serves the sandbox's world on a loopback port, or changes what happens in it."
+    needs_database = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="0 takes a free one (default %(default)s)")
+        staging = parser.add_argument_group("instead of serving")
+        staging.add_argument("--add-jobs", type=int, metavar="N", help="queue a burst of jobs")
+        staging.add_argument(
+            "--inject",
+            action="append",
+            default=[],
+            choices=[fault.value for fault in ApiFault],
+            metavar="FAULT",
+            help="until --clear; one of %(choices)s",
+        )
+        staging.add_argument("--clear", action="store_true", help="end all injected faults")
+
+    def handle(
+        self, *args: Any, port: int, add_jobs: int | None, inject: list[str], clear: bool, **options: Any
+    ) -> None:
+        if add_jobs is not None or inject or clear:
+            self.stdout.write(_stage(add_jobs or 0, inject, clear))
+            return
+        with _listen(port) as server, suppress(KeyboardInterrupt):
+            self.stdout.write(INSTRUCTIONS.format(server=server))
+            self.stdout.flush()
+            server.serve_forever()
+
+
+def _listen(port: int) -> SandboxServer:
+    try:
+        return SandboxServer(port)
+    except (OSError, OverflowError) as error:
+        raise FleetError(f"Can't listen on port {port} ({error}). Choose another with --port.") from None
+
+
+def _stage(jobs: int, faults: list[str], clear: bool) -> str:
+    if not 0 <= jobs <= MOST_JOBS:
+        raise FleetError(f"--add-jobs takes a number from 0 to {MOST_JOBS:,}.")
+    with store.opened() as world:
+        world.add_jobs(jobs)
+        if clear:
+            world.clear()
+        for fault in faults:
+            world.inject(ApiFault(fault))
+        return f"{world.queue.pending:,} jobs are waiting. Faults: {', '.join(world.faults) or 'none'}."
