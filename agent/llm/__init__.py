@@ -1,0 +1,1 @@
+"""Talks to any OpenAI-compatible chat API, and survives whatever it answers."""

@@ -1,0 +1,89 @@
+"""Decides whether each call of a run may act, and runs it."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from agent.llm.replies import Call
+from agent.llm.tools import Arguments, InvalidCall, Result, Tool
+from conversation import threads
+from conversation.models import Thread
+from fleet.errors import FleetError
+from fleet.leases import LeaseLost
+
+CUT_OFF = "Not run: the reply reached its length limit inside this call. Send it again, with less before it."
+FEEDBACK_WAITS = "Not run: an operator has written since you decided. Read that first, and call again if it still fits."
+
+logger = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, thread: Thread, tools: Sequence[Tool[Any]]) -> None:
+        self.thread = thread
+        self.tools = {tool.name: tool for tool in tools}
+        self.acted: dict[tuple[str, str], str] = {}
+        self.ran: list[str] = []
+
+    def distinct(self, calls: Sequence[Call]) -> list[Call]:
+        """The calls of one reply, without its repeats."""
+        first: dict[tuple[str, str], Call] = {}
+        for call in calls:
+            try:
+                identity = _identity(*self._understand(call))
+            except InvalidCall:
+                identity = (call.name, f"invalid {call.arguments}")
+            first.setdefault(identity, call)
+        return list(first.values())
+
+    def is_valid(self, call: Call) -> bool:
+        try:
+            self._understand(call)
+        except InvalidCall:
+            return False
+        return True
+
+    def dispatch(self, call: Call) -> Result:
+        """Every failure becomes a result for the model, except the loss of the lease."""
+        try:
+            return self._run(*self._understand(call))
+        except LeaseLost:
+            raise
+        except FleetError as error:
+            return Result(str(error), failed=True)
+
+    def _understand(self, call: Call) -> tuple[Tool[Any], Arguments]:
+        if call.cut_off:
+            raise InvalidCall(CUT_OFF)
+        if call.name not in self.tools:
+            raise InvalidCall(f"Not run: there is no such tool. The tools are {', '.join(self.tools)}.")
+        tool = self.tools[call.name]
+        return tool, tool.parse(call.arguments)
+
+    def _run(self, tool: Tool[Any], arguments: Arguments) -> Result:
+        identity = _identity(tool, arguments)
+        if identity in self.acted:
+            return Result(f"Not run again: you made this call before. It gave: {self.acted[identity]}", failed=True)
+        if tool.moves_money and threads.unread_feedback(self.thread).exists():
+            return Result(FEEDBACK_WAITS, failed=True)
+        self.ran.append(tool.name)
+        result = _outcome(tool, arguments)
+        if not tool.read_only and not result.failed:
+            self.acted[identity] = result.text
+        return result
+
+
+def _outcome(tool: Tool[Any], arguments: Arguments) -> Result:
+    try:
+        result = tool.run(arguments)
+    except FleetError:
+        raise
+    except Exception as error:
+        logger.exception("The tool %s broke.", tool.name)
+        # It may have acted before it broke, so it doesn't count as a failure that can be tried again.
+        return Result(f"The tool broke ({type(error).__name__}), and whether it took effect is unknown.")
+    return result if isinstance(result, Result) else Result(result)
+
+
+def _identity(tool: Tool[Any], arguments: Arguments) -> tuple[str, str]:
+    # The same act is a repeat, however its reason is worded.
+    return tool.name, arguments.model_dump_json(exclude={"reason"})

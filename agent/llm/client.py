@@ -1,0 +1,97 @@
+"""Asks the configured model, retrying what may pass and adapting to what the provider refuses."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+
+from agent.llm import replies
+from agent.llm.errors import BadRequest, ModelError, Unavailable
+from conversation.view import ReasoningMode
+from conversation.wire import ChatMessage, with_reasoning
+from fleet import clock
+
+# With the default cap of 30,000, prompt and reply fit a 32,768-token model.
+MAX_REPLY_TOKENS = 2500
+CALL_SECONDS = 120
+RETRY_SECONDS = (1, 3)
+LONGEST_RETRY_SECONDS = 20
+TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
+OURS = ("model", "messages", "tools", "stream")
+REASONING_FIELD = re.compile(r"\breasoning(_content|_text|_details)?\b")
+REASONING_WANTED = re.compile(r"passed back|missing|is required")
+
+
+@dataclass
+class ChatModel:
+    name: str
+    base_url: str
+    key: str = field(default="", repr=False)
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    call_seconds: float = CALL_SECONDS
+    # Learned from the provider's refusals.
+    limit_field: str = field(default="max_tokens", init=False)
+    reasoning_mode: ReasoningMode = field(default="own", init=False)
+
+    def complete(
+        self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]], deadline: datetime
+    ) -> replies.Reply:
+        """Raises ModelError, and ContextOverflow if the prompt is too long for the provider."""
+        pauses = list(RETRY_SECONDS)
+        while True:
+            try:
+                return self._ask(messages, tools, deadline)
+            except BadRequest as error:
+                if not self._adapt(str(error).lower()):
+                    raise
+            except Unavailable as error:
+                pause = max(pauses.pop(0), error.retry_after) if pauses else None
+                if pause is None or pause > min(LONGEST_RETRY_SECONDS, _seconds_until(deadline) - 1):
+                    raise
+                clock.sleep(pause)
+
+    def _ask(self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]], deadline: datetime) -> replies.Reply:
+        if not self.base_url:
+            raise ModelError(
+                "OPENAI_BASE_URL is not set, and no host is assumed for your key. "
+                "For OpenAI itself, set it to https://api.openai.com/v1."
+            )
+        from agent.llm import transport
+
+        seconds = min(self.call_seconds, _seconds_until(deadline))
+        if seconds <= 0:
+            raise ModelError("No time was left to ask the model.")
+        body = transport.post(self.base_url, self.key, self._body(messages, tools), seconds)
+        reply = replies.parse(body, [tool["function"]["name"] for tool in tools])
+        return replace(reply, reasoning_mode=self.reasoning_mode)
+
+    def _body(self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        ignored = OURS if tools else OURS + TOOL_OPTIONS
+        options = {"max_tokens": MAX_REPLY_TOKENS} | {k: v for k, v in self.extra_body.items() if k not in ignored}
+        limit = options.pop("max_tokens")
+        if "max_completion_tokens" not in options:
+            options[self.limit_field] = limit
+        body = {"model": self.name, "messages": with_reasoning(messages, self.reasoning_mode), "tools": tools or None}
+        return {name: value for name, value in (body | options).items() if value is not None}
+
+    def _adapt(self, refusal: str) -> bool:
+        if self.limit_field == "max_tokens" and "max_tokens" in refusal and re.search("support|max_compl", refusal):
+            self.limit_field = "max_completion_tokens"
+        elif self.reasoning_mode == "own" and REASONING_FIELD.search(refusal):
+            self.reasoning_mode = "always" if REASONING_WANTED.search(refusal) else "never"
+        else:
+            return False
+        return True
+
+
+def configured_model() -> ChatModel | None:
+    if not settings.LLM_MODEL:
+        return None
+    return ChatModel(settings.LLM_MODEL, settings.OPENAI_BASE_URL, settings.OPENAI_API_KEY, settings.LLM_EXTRA_BODY)
+
+
+def _seconds_until(deadline: datetime) -> float:
+    return (deadline - clock.now()).total_seconds()

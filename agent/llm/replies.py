@@ -1,0 +1,153 @@
+"""Reads a chat completion, however odd, into a typed reply."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agent.llm import errors
+from conversation.view import ReasoningMode
+from conversation.wire import REASONING_FIELDS, Echo
+
+MAX_TOKEN_COUNT = 10**8
+CALL_MARKUP = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]")
+FUNCTION = re.compile(r"<function=([\w-]+)>(.*)</function>", re.DOTALL)
+PARAMETER = re.compile(r"\s*<parameter=(\w+)>(.*)", re.DOTALL)
+# Gemini signs only the first of several calls, and we replay each in a message of its own.
+UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str  # as written, valid or not
+    cut_off: bool = False
+    echo: Echo = field(default_factory=Echo)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str
+    calls: tuple[Call, ...]
+    cut_off: bool
+    echo: Echo
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    reasoning_mode: ReasoningMode = "own"
+
+    @property
+    def is_answer(self) -> bool:
+        """Whole text that can be taken at its word: not a call that went astray."""
+        return bool(self.text) and not self.cut_off and not CALL_MARKUP.search(self.text)
+
+
+def parse(body: str, tool_names: Collection[str]) -> Reply:
+    payload, choice = _choice(body)
+    message = _mapping(choice.get("message"))
+    text, reasoning, echo = _prose(message)
+    calls = _calls(message, keep_ids="reasoning_details" in echo)
+    if not calls:
+        text, calls = _calls_in_text(text, tool_names)
+    cut_off = choice.get("finish_reason") in ("length", "max_tokens")
+    if calls and cut_off:
+        # Some servers close the JSON themselves, so even arguments that parse may have lost digits.
+        calls[-1] = replace(calls[-1], cut_off=True)
+    usage = _mapping(payload.get("usage") or choice.get("usage"))
+    counts = (_count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens")))
+    return Reply(text, reasoning, tuple(calls), cut_off, echo, *counts)
+
+
+def _choice(body: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        decoded = json.loads(body, parse_constant=str)
+    except (ValueError, RecursionError):
+        decoded = None
+    payload = _mapping(_first(decoded) or decoded)
+    choice = _mapping(_first(payload.get("choices")))
+    if error := payload.get("error") or choice.get("error"):
+        raise errors.from_payload(error)
+    if not choice or choice.get("finish_reason") == "error":
+        raise errors.ModelError(f"The model's server sent no chat completion: {errors.excerpt(body) or '(no body)'}")
+    return payload, choice
+
+
+def _prose(message: dict[str, Any]) -> tuple[str, str, Echo]:
+    content = message.get("content") or message.get("refusal")
+    if isinstance(content, list):
+        content = "".join(_string(_mapping(part).get("text")) for part in content)
+    thought, _, text = _string(content).rpartition("</think>")
+    text, _, unfinished = text.partition("<think>")
+    thoughts = [thought.replace("<think>", ""), unfinished]
+    echo = Echo()
+    if name := next((name for name in REASONING_FIELDS if _string(message.get(name)).strip()), None):
+        echo["reasoning_field"] = name
+        thoughts.insert(0, message[name])
+    if (details := message.get("reasoning_details")) and isinstance(details, list):
+        echo["reasoning_details"] = details
+    return text.strip(), "\n".join(filter(None, map(str.strip, thoughts))), echo
+
+
+def _calls(message: dict[str, Any], *, keep_ids: bool) -> list[Call]:
+    listed = message.get("tool_calls")
+    entries = [_mapping(entry) for entry in listed] if isinstance(listed, list) else []
+    signed = any("google" in _mapping(entry.get("extra_content")) for entry in entries)
+    calls = []
+    for entry in entries:
+        echo = Echo()
+        if (call_id := _string(entry.get("id"))) and (keep_ids or call_id.startswith("functions.")):
+            echo["call_id"] = call_id
+        if signature := _mapping(entry.get("extra_content")) or (UNSIGNED if signed else None):
+            echo["extra_content"] = signature
+        calls.append(replace(_call(_mapping(entry.get("function"))), echo=echo))
+    return calls
+
+
+def _call(function: dict[str, Any]) -> Call:
+    arguments = function.get("arguments")
+    written = arguments if isinstance(arguments, str) else json.dumps({} if arguments is None else arguments)
+    return Call(_string(function.get("name")).strip(), written)
+
+
+def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Call]]:
+    """Takes calls that the server left as markup, but only whole ones that end the reply: others may be quotations."""
+    prose, *blocks = text.split("<tool_call>")
+    calls = [_call_in_block(block.strip()) for block in blocks]
+    whole = [call for call in calls if call and call.name in tool_names]
+    quoted = prose.count("```") % 2 or prose.rpartition("\n")[2].strip()
+    return (prose.strip(), whole) if len(whole) == len(calls) and not quoted else (text, [])
+
+
+def _call_in_block(block: str) -> Call | None:
+    if not block.endswith("</tool_call>"):
+        return None
+    inner = block.removesuffix("</tool_call>").strip()
+    if function := FUNCTION.fullmatch(inner):
+        *closed, rest = function[2].split("</parameter>")
+        parameters = [
+            match for part in closed if (match := PARAMETER.fullmatch(part)) and "<parameter=" not in match[2]
+        ]
+        if rest.strip() or len(parameters) < len(closed):
+            return None
+        return Call(function[1], json.dumps({match[1]: match[2].strip() for match in parameters}))
+    try:
+        return _call(_mapping(json.loads(inner)))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else None
+
+
+def _string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and 0 < value < MAX_TOKEN_COUNT else None

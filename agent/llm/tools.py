@@ -1,0 +1,102 @@
+"""What a tool is: its schema for the model, and how a model's arguments become its own."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from conversation.text import storable_json
+from fleet.errors import FleetError
+
+SCHEMA_KEYS = ("type", "description", "enum", "items")
+
+
+class Arguments(BaseModel):
+    """The base of every tool's arguments. A misspelt name is an error: ignoring it could drop a rule's end."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True)
+
+
+Given = TypeVar("Given", bound=Arguments)
+
+
+class InvalidCall(FleetError):
+    pass
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    refs: Mapping[str, Any] = field(default_factory=dict)
+    failed: bool = False  # nothing was done, so the same call may be tried again
+
+
+@dataclass(frozen=True)
+class Tool(Generic[Given]):
+    name: str
+    description: str
+    arguments: type[Given]
+    run: Callable[[Given], str | Result]
+    moves_money: bool = False  # waits while there is unread feedback
+    read_only: bool = False  # any other tool acts once a run on the same arguments
+
+    def schema(self) -> dict[str, Any]:
+        full = self.arguments.model_json_schema()
+        properties = {name: _flat(each, full.get("$defs", {})) for name, each in full["properties"].items()}
+        parameters = {"type": "object", "properties": properties}
+        if "required" in full:
+            parameters["required"] = full["required"]
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
+        return {"type": "function", "function": function}
+
+    def parse(self, written: str) -> Given:
+        """Never repairs: `{"offer_id":1` may have been on its way to 123."""
+        properties = self.schema()["function"]["parameters"]["properties"]
+        given = _object(written)
+        values = {name: _decoded(value, properties.get(name, {})) for name, value in given.items()}
+        try:
+            return self.arguments.model_validate({name: value for name, value in values.items() if value is not None})
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
+            raise InvalidCall(f"Not run. {'; '.join(problems)}") from None
+
+
+def _flat(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """One `type` and no `anyOf` or `$ref`, which some servers' parsers turn into strings."""
+    if "anyOf" in schema:
+        first = next(option for option in schema["anyOf"] if option.get("type") != "null")
+        return _flat(first | {key: value for key, value in schema.items() if key != "anyOf"}, definitions)
+    if "$ref" in schema:
+        target = definitions[schema["$ref"].rpartition("/")[2]]
+        schema = {key: value for key, value in target.items() if key != "description"} | schema
+    if "const" in schema:
+        schema = schema | {"enum": [schema["const"]]}
+    flat = {key: schema[key] for key in SCHEMA_KEYS if key in schema}
+    return flat | {"items": _flat(flat["items"], definitions)} if "items" in flat else flat
+
+
+def _object(written: str) -> dict[str, Any]:
+    try:
+        value = json.loads(written.strip() or "{}")
+        if isinstance(value, str):
+            value = json.loads(value)
+        value = storable_json(value)
+    except (ValueError, RecursionError):
+        raise InvalidCall("Not run: the arguments are cut off or aren't JSON. Send the whole call again.") from None
+    if not isinstance(value, dict):
+        raise InvalidCall("Not run: the arguments must be a JSON object.")
+    return value
+
+
+def _decoded(value: Any, schema: dict[str, Any]) -> Any:
+    """Undoes the quoting of servers that send every value as a string."""
+    kind = schema.get("type", "string")
+    if isinstance(value, str) and kind != "string":
+        try:
+            value = storable_json(json.loads(value.strip() or "null"))
+        except (ValueError, RecursionError):
+            return value
+    # pydantic would read true as 1, which is somebody's offer.
+    return str(value) if isinstance(value, bool) and kind in ("integer", "number") else value

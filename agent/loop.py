@@ -1,0 +1,211 @@
+"""The tool loop: a thread, tools and limits. Each request is built afresh from the database."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+from agent.llm.calls import Dispatcher
+from agent.llm.client import ChatModel
+from agent.llm.errors import ContextOverflow, ModelError
+from agent.llm.replies import Call, Reply
+from agent.llm.summariser import summarise
+from agent.llm.tools import Tool
+from conversation import requests, threads, tokens
+from conversation.calibration import LEAST_RATIO
+from conversation.errors import ConversationError
+from conversation.models import Kind, Message, Speaker, Thread
+from conversation.window import Prompt, Window
+from conversation.wire import ChatMessage, Echo
+from fleet import clock
+from fleet.leases import LeaseLost
+from fleet.redaction import redact
+
+MAX_UNUSABLE_REPLIES = 3  # in a row
+ASK_AGAIN = (
+    "Your reply was empty, cut off, or had a tool call in its text or reasoning. Call a tool, or answer briefly."
+)
+
+
+class Ending(StrEnum):
+    REPLIED = "replied"
+    STEP_LIMIT = "step_limit"
+    TOKEN_LIMIT = "token_limit"
+    TIME_LIMIT = "time_limit"
+    NO_USABLE_REPLY = "no_usable_reply"
+    MODEL_ERROR = "model_error"
+    RESET = "reset"
+    LEASE_LOST = "lease_lost"
+
+
+@dataclass(frozen=True)
+class Limits:
+    context_tokens: int
+    steps: int = 10  # replies
+    calls: int = 20
+    tokens: int = 400_000  # prompts and replies together, summaries included
+    seconds: float = 180
+
+
+@dataclass
+class Outcome:
+    ending: Ending = Ending.REPLIED
+    detail: str = ""  # why it ended, unless the model simply replied
+    warning: str = ""
+    reply: str = ""
+    steps: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    tools_run: tuple[str, ...] = ()
+
+
+class Stop(Exception):
+    def __init__(self, ending: Ending, detail: str) -> None:
+        super().__init__(detail)
+        self.ending = ending
+
+
+class Loop:
+    """Append an observation to the thread, then `run()` once. `on_message` hears of each message that it stores."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        model: ChatModel,
+        system: str,
+        tools: Sequence[Tool[Any]],
+        limits: Limits,
+        *,
+        run_id: int | None = None,
+        on_message: Callable[[Message], None] = lambda message: None,
+    ) -> None:
+        self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
+        self.deadline = clock.now() + timedelta(seconds=limits.seconds)
+        self.dispatcher = Dispatcher(thread, tools)
+        schemas = [tool.schema() for tool in tools]
+        summariser = partial(summarise, self._ask_for_summary)
+        self.window = Window(
+            thread, model.name, redact(system), schemas, limits.context_tokens, summariser, clock.now, run_id
+        )
+        self.outcome = Outcome()
+        self.calls = 0
+        self.unusable = 0
+
+    def run(self) -> Outcome:
+        try:
+            while not self._step():
+                pass
+        except Stop as stop:
+            self._end(stop.ending, stop)
+        except ModelError as error:
+            self._end(Ending.MODEL_ERROR, error)
+        except ConversationError as error:
+            self._end(Ending.TOKEN_LIMIT, error)
+        except LeaseLost as error:
+            self._end(Ending.LEASE_LOST, error)
+        self.outcome.tools_run = tuple(self.dispatcher.ran)
+        return self.outcome
+
+    def _step(self) -> bool:
+        """One reply and its calls. True once the model has answered and no feedback is waiting."""
+        self._check_may_go_on()
+        if self.outcome.steps >= self.limits.steps:
+            raise Stop(Ending.STEP_LIMIT, f"The model used all {self.limits.steps} of its steps.")
+        prompt, reply = self._ask()
+        self.outcome.steps += 1
+        calls = self.dispatcher.distinct(reply.calls)
+        usable = any(map(self.dispatcher.is_valid, calls)) if calls else reply.is_answer
+        if usable:
+            requests.mark_feedback_read(prompt, clock.now(), self.run_id)
+        self._take(reply, calls)
+        self.unusable = 0 if usable else self.unusable + 1
+        if self.unusable >= MAX_UNUSABLE_REPLIES:
+            raise Stop(Ending.NO_USABLE_REPLY, f"The model gave {self.unusable} unusable replies in a row.")
+        if calls:
+            return False
+        if not usable:
+            self._store(Speaker.SYSTEM, Kind.NOTE, ASK_AGAIN)
+            return False
+        self.outcome.reply = redact(reply.text)
+        self._check_not_reset()
+        return self.outcome.steps >= self.limits.steps or not threads.unread_feedback(self.thread).exists()
+
+    def _ask(self) -> tuple[Prompt, Reply]:
+        prompt = self.window.prompt()
+        try:
+            return prompt, self._send(prompt)
+        except ContextOverflow as error:
+            self.outcome.warning = f"The model's context may be smaller than context_tokens. {error}"
+            prompt = self.window.prompt_after_overflow(prompt)
+            return prompt, self._send(prompt)
+
+    def _send(self, prompt: Prompt) -> Reply:
+        self._check_may_go_on()
+        if self.outcome.prompt_tokens + self.outcome.completion_tokens + prompt.tokens > self.limits.tokens:
+            raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's {self.limits.tokens:,} tokens.")
+        request = requests.record(prompt, clock.now(), self.run_id)
+        reply = self.model.complete(prompt.messages, prompt.tools, self.deadline)
+        requests.record_answer(request, prompt, reply.prompt_tokens, reply.reasoning_mode)
+        self._count(reply, prompt.tokens)
+        if reply.prompt_tokens and reply.prompt_tokens < LEAST_RATIO * prompt.size.total:
+            self.outcome.warning = (
+                f"The server counted {reply.prompt_tokens:,} of about {prompt.tokens:,} prompt tokens, so it may be "
+                "dropping messages. Raise its context size or lower context_tokens."
+            )
+        return reply
+
+    def _ask_for_summary(self, messages: list[ChatMessage]) -> Reply:
+        # Half of the time at most, so that a slow summary leaves the run a chance.
+        reply = self.model.complete(messages, [], clock.now() + (self.deadline - clock.now()) / 2)
+        self._count(reply, sum(map(tokens.of_message, messages)))
+        return reply
+
+    def _count(self, reply: Reply, estimated_prompt: int) -> None:
+        written = "".join([reply.text, reply.reasoning, *(call.arguments for call in reply.calls)])
+        self.outcome.prompt_tokens += reply.prompt_tokens or estimated_prompt
+        self.outcome.completion_tokens += reply.completion_tokens or tokens.estimate(written)
+
+    def _take(self, reply: Reply, calls: Sequence[Call]) -> None:
+        """Stores the reply and makes its calls. The reasoning goes with the first message stored."""
+        reasoning, echo = redact(reply.reasoning), reply.echo
+        if reply.text or (reasoning and not calls):
+            self._store(Speaker.MODEL, Kind.REPLY, reply.text, author=self.model.name, reasoning=reasoning, echo=echo)
+            reasoning, echo = "", _without_details(echo)
+        for call in calls:
+            self._call(call, reasoning, echo | call.echo)
+            reasoning, echo = "", _without_details(echo)
+
+    def _call(self, call: Call, reasoning: str, echo: Echo) -> None:
+        self._check_may_go_on()
+        self.calls += 1
+        if self.calls > self.limits.calls:
+            raise Stop(Ending.STEP_LIMIT, f"The model used all {self.limits.calls} of its tool calls.")
+        name = redact(call.name)
+        fields = {"author": self.model.name, "tool_name": name, "reasoning": reasoning, "echo": echo}
+        stored = self._store(Speaker.MODEL, Kind.TOOL_CALL, call.arguments, **fields)
+        result = self.dispatcher.dispatch(call)
+        fields = {"call": stored, "tool_name": name, "refs": dict(result.refs), "failed": result.failed}
+        self._store(Speaker.SYSTEM, Kind.TOOL_RESULT, result.text, **fields)
+
+    def _store(self, speaker: Speaker, kind: Kind, text: str, **fields: Any) -> Message:
+        message = threads.append(self.thread, speaker, kind, redact(text), clock.now(), run_id=self.run_id, **fields)
+        self.on_message(message)
+        return message
+
+    def _check_may_go_on(self) -> None:
+        self._check_not_reset()
+        if clock.now() >= self.deadline:
+            raise Stop(Ending.TIME_LIMIT, f"The model used all {self.limits.seconds:.0f} s of its time.")
+
+    def _check_not_reset(self) -> None:
+        if threads.is_archived(self.thread):
+            raise Stop(Ending.RESET, "The conversation was reset during the run.")
+
+    def _end(self, ending: Ending, cause: Exception) -> None:
+        self.outcome.ending, self.outcome.detail = ending, str(cause)
+
+
+def _without_details(echo: Echo) -> Echo:
+    return Echo(reasoning_field=echo["reasoning_field"]) if "reasoning_field" in echo else Echo()

@@ -1,0 +1,108 @@
+"""Every write to a thread. Each locks the thread's row, so that its messages commit in the order of their ids."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from conversation.errors import ConversationError
+from conversation.models import Kind, Message, Speaker, Thread
+from conversation.text import storable, storable_json
+
+MAX_FEEDBACK_CHARACTERS = 4000
+MAX_NAME_CHARACTERS = 150
+
+
+def active_thread(now: datetime) -> Thread:
+    return Thread.objects.get_or_create(is_main=True, archived_at=None, defaults={"created_at": now})[0]
+
+
+def start_child(
+    title: str, now: datetime, *, run_id: int | None = None, refs: Mapping[str, Any] | None = None
+) -> Thread:
+    return Thread.objects.create(
+        is_main=False,
+        parent=active_thread(now),
+        title=storable(title)[:200],
+        run_id=run_id,
+        refs=storable_json(dict(refs or {})),
+        created_at=now,
+    )
+
+
+def is_archived(thread: Thread) -> bool:
+    return Thread.objects.filter(pk=thread.pk, archived_at__isnull=False).exists()
+
+
+@transaction.atomic
+def append(thread: Thread, speaker: Speaker, kind: Kind, text: str, now: datetime, **fields: Any) -> Message:
+    """`fields` are Message's. A run appends to the thread that it began in, even once that is archived."""
+    _lock(thread)
+    return _create(thread, speaker, kind, text, now, fields)
+
+
+@transaction.atomic
+def post_note(speaker: Speaker, text: str, now: datetime, **fields: Any) -> Message:
+    """Adds to whichever thread is active. Safe from any process at any time."""
+    return _create(_lock_active(now), speaker, Kind.NOTE, text, now, fields)
+
+
+@transaction.atomic
+def post_feedback(text: str, author: str, now: datetime) -> Message:
+    text = text.replace("\r\n", "\n").strip()
+    if not text:
+        raise ConversationError("The feedback is empty.")
+    if len(text) > MAX_FEEDBACK_CHARACTERS:
+        raise ConversationError(
+            f"Feedback may be {MAX_FEEDBACK_CHARACTERS:,} characters long at most, and this has {len(text):,}."
+        )
+    return _create(_lock_active(now), Speaker.OPERATOR, Kind.FEEDBACK, text, now, {"author": author})
+
+
+def unread_feedback(thread: Thread) -> QuerySet[Message]:
+    return Message.objects.filter(thread=thread, kind=Kind.FEEDBACK, read_after=None).order_by("id")
+
+
+@transaction.atomic
+def mark_read(thread: Thread, ids: Sequence[int], after: int, now: datetime, run_id: int | None) -> None:
+    # A reset has carried this feedback over, and the run that answers it is still to come.
+    if _lock(thread).archived_at is None:
+        unread_feedback(thread).filter(pk__in=ids).update(read_at=now, read_after=after, read_in_run=run_id)
+
+
+@transaction.atomic
+def reset(now: datetime, author: str = "") -> Thread:
+    """Archives the active thread and returns a new one, which holds copies of the unread feedback."""
+    old = _lock_active(now)
+    Thread.objects.filter(pk=old.pk).update(archived_at=now, archived_by=_name(author), anchor={})
+    new = Thread.objects.create(created_at=now)
+    for feedback in list(unread_feedback(old)):
+        fields = {"author": feedback.author, "refs": {**feedback.refs, "carried_from": feedback.pk}}
+        _create(new, Speaker.OPERATOR, Kind.FEEDBACK, feedback.text, feedback.created_at, fields)
+    return new
+
+
+def _lock(thread: Thread) -> Thread:
+    return Thread.objects.select_for_update(no_key=True).only("archived_at").get(pk=thread.pk)
+
+
+def _lock_active(now: datetime) -> Thread:
+    while True:
+        thread = active_thread(now)
+        # A reset may have held the lock while we waited for it.
+        if _lock(thread).archived_at is None:
+            return thread
+
+
+def _name(author: str) -> str:
+    return storable(author)[:MAX_NAME_CHARACTERS]
+
+
+def _create(thread: Thread, speaker: Speaker, kind: Kind, text: str, now: datetime, fields: dict[str, Any]) -> Message:
+    fields = storable_json(fields)
+    fields |= {"author": _name(fields.get("author", "")), "tool_name": fields.get("tool_name", "")[:64]}
+    return Message.objects.create(
+        thread=thread, speaker=speaker, kind=kind, text=storable(text), created_at=now, **fields
+    )

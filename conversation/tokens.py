@@ -1,0 +1,71 @@
+"""Counts tokens without a tokenizer, erring high: digits and punctuation cost a token each in many vocabularies."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+MARGIN = 1.1
+PER_MESSAGE = 8
+PER_CALL = 30
+TOOL_INSTRUCTIONS = 250  # what a chat template adds to explain tool calls
+SCHEMA_BYTES_PER_TOKEN = 3.2
+
+PIECE = re.compile(r"( ?[A-Za-z]+)| +")
+WORD = re.compile(r"[A-Z]?[a-z]{1,15}")
+CONSONANT_RUN = re.compile(r"[^aeiouy]{5}|^[^aeiouy]{3,}$", re.IGNORECASE)
+
+
+@lru_cache(maxsize=2048)
+def estimate(text: str) -> int:
+    count = len(text.encode(errors="replace"))
+    for piece in PIECE.finditer(text):
+        count += (_letters(piece[0]) if piece[1] else math.ceil(len(piece[0]) / 8)) - len(piece[0])
+    return math.ceil(count * MARGIN)
+
+
+@lru_cache(maxsize=8192)
+def _letters(piece: str) -> int:
+    letters = piece.lstrip()
+    if WORD.fullmatch(letters) and not CONSONANT_RUN.search(letters):
+        return math.ceil(len(letters) / 4)
+    # Hashes, base64 and the like are in nobody's vocabulary.
+    return math.ceil(len(letters) * 0.75)
+
+
+def of_message(message: dict[str, Any]) -> int:
+    total = PER_MESSAGE
+    for field, value in message.items():
+        if field == "tool_calls":
+            total += sum(map(_of_call, value))
+        elif field != "role":
+            total += estimate(value if isinstance(value, str) else json.dumps(value))
+    return total
+
+
+def _of_call(call: dict[str, Any]) -> int:
+    signature = estimate(json.dumps(call["extra_content"])) if "extra_content" in call else 0
+    return PER_CALL + estimate(call["function"]["name"]) + estimate(call["function"]["arguments"]) + signature
+
+
+def of_tools(tools: Sequence[dict[str, Any]]) -> int:
+    """Schemas are our own English and JSON, which `estimate` would count twice over."""
+    return TOOL_INSTRUCTIONS + math.ceil(len(json.dumps(tools)) / SCHEMA_BYTES_PER_TOKEN) if tools else 0
+
+
+@lru_cache(maxsize=2048)
+def clipped(text: str, limit: int) -> str:
+    """At most `limit` estimated tokens: the start, a mark of what is missing, and the end."""
+    if len(text) <= limit * 8 and estimate(text) <= limit:
+        return text
+    keep = min(len(text), limit * 4)
+    while keep:
+        tail = keep // 4
+        short = f"{text[: keep - tail]} [{len(text) - keep} characters cut] {text[len(text) - tail :]}"
+        cost = estimate.__wrapped__(short)
+        if cost <= limit:
+            return short
+        keep = min(keep - 1, int(keep * limit / cost * 0.97))
+    return "[cut]"

@@ -1,0 +1,156 @@
+"""Builds each request from the database, within the cap: shorten first, summarise late, cut between runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from conversation import threads, wire
+from conversation.calibration import Calibration, Size
+from conversation.compaction import Summariser, compact
+from conversation.errors import ConversationError
+from conversation.models import Kind, Message, Thread
+from conversation.tokens import PER_MESSAGE, clipped, estimate
+from conversation.view import MAX_MESSAGES, View
+
+# Each compaction costs a summary and the provider's cache, so it frees most of the room at once.
+KEPT_SHARE = 0.4
+MAX_UNREAD = 50
+LEAST_ALLOWANCE = 800
+
+
+@dataclass(frozen=True)
+class Prompt:
+    thread: Thread
+    system: str
+    tools: Sequence[dict[str, Any]]
+    view: View
+    shown: list[Message]
+    messages: list[wire.ChatMessage]
+    size: Size
+    calibration: Calibration
+
+    @property
+    def tokens(self) -> int:
+        return self.calibration.tokens(self.size)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A run is everything since the thread's latest observation."""
+
+    thread: Thread
+    model: str
+    system: str
+    tools: Sequence[dict[str, Any]]
+    cap: int
+    summarise: Summariser
+    now: Callable[[], datetime]
+    run_id: int | None = None
+
+    def prompt(self) -> Prompt:
+        """The next request. Compacts first if it wouldn't fit."""
+        prompt = self._current()
+        if self.thread.messages.filter(pk__gt=prompt.view.cut).order_by("id")[MAX_MESSAGES - 1 :].exists():
+            prompt = self._summarise_earlier_runs(prompt, self.cap, MAX_MESSAGES // 3)
+        return self._fit(prompt, self.cap)
+
+    def prompt_after_overflow(self, refused: Prompt) -> Prompt:
+        """A much smaller request, for a provider whose own limit is under the cap."""
+        cap = min(self.cap, refused.tokens) // 2
+        prompt = self._current()
+        prompt = self._summarise(prompt, prompt.view.observation - 1, max(cap, self.cap // 8))
+        return self._shorten_this_run(prompt) if prompt.tokens > cap else prompt
+
+    def _fit(self, prompt: Prompt, cap: int) -> Prompt:
+        if self._floor(prompt) >= cap:
+            raise self._too_small(prompt)
+        if prompt.tokens > cap:
+            prompt = self._summarise_earlier_runs(prompt, cap, MAX_MESSAGES)
+        for remedy in (self._shorten_this_run, self._summarise_this_run):
+            if prompt.tokens > cap:
+                prompt = remedy(prompt)
+        while prompt.tokens > cap:
+            allowance = prompt.view.allowance * 3 // 4
+            if allowance < LEAST_ALLOWANCE:
+                raise self._too_small(prompt)
+            prompt = self._changed(prompt, allowance=allowance, unread=prompt.view.unread[:1])
+        return prompt
+
+    def _current(self) -> Prompt:
+        newest_first = self.thread.messages.order_by("-id")
+        through = newest_first.values_list("id", flat=True).first() or 0
+        summary = newest_first.filter(kind=Kind.SUMMARY).only("thread", "replaces_through").first()
+        observation = newest_first.filter(kind=Kind.OBSERVATION).values_list("id", flat=True).first() or 0
+        view = View(
+            self.model,
+            self.cap,
+            through,
+            cut=(summary.replaces_through or 0) if summary else 0,
+            summary=summary.pk if summary else None,
+            observation=observation,
+            shortened_through=observation,
+        )
+        view = replace(view, unread=self._unread(view))
+        return self._built(view, view.load(self.thread), Calibration.load(self.thread, self.model))
+
+    def _unread(self, view: View) -> tuple[int, ...]:
+        """The oldest unread feedback that fits one request. The rest stays unread for the next."""
+        ids: list[int] = []
+        room = self.cap // 4
+        for feedback in threads.unread_feedback(self.thread).filter(pk__lte=view.through)[:MAX_UNREAD]:
+            room -= estimate(wire.heading(feedback)) + estimate(clipped(feedback.text, self.cap)) + PER_MESSAGE
+            if ids and room < 0:
+                break
+            ids.append(feedback.pk)
+        return tuple(ids)
+
+    def _built(self, view: View, messages: Sequence[Message], calibration: Calibration) -> Prompt:
+        shown = view.select(messages)
+        chat = wire.render(self.system, shown, view)
+        size = calibration.measure(chat, self.tools)
+        return Prompt(self.thread, self.system, self.tools, view, shown, chat, size, calibration)
+
+    def _changed(self, prompt: Prompt, **changes: Any) -> Prompt:
+        return self._built(replace(prompt.view, **changes), prompt.shown, prompt.calibration)
+
+    def _summarise_earlier_runs(self, prompt: Prompt, cap: int, most_messages: int) -> Prompt:
+        floor = self._floor(prompt)
+        target = floor + KEPT_SHARE * (cap - floor)
+        cuts = [message.pk - 1 for message in prompt.shown if message.kind == Kind.OBSERVATION]
+        while len(cuts) > 1:
+            middle = (len(cuts) - 1) // 2
+            kept = self._changed(prompt, cut=max(prompt.view.cut, cuts[middle]))
+            fits = kept.tokens <= target and len(kept.shown) <= most_messages
+            cuts = cuts[: middle + 1] if fits else cuts[middle + 1 :]
+        return self._summarise(prompt, cuts[0], self.cap) if cuts else prompt
+
+    def _shorten_this_run(self, prompt: Prompt) -> Prompt:
+        return self._changed(prompt, shortened_through=max(prompt.view.observation, self._before_last_step(prompt)))
+
+    def _summarise_this_run(self, prompt: Prompt) -> Prompt:
+        return self._summarise(prompt, self._before_last_step(prompt), self.cap)
+
+    def _before_last_step(self, prompt: Prompt) -> int:
+        """Spares the newest tool call and its result, which the model has yet to read."""
+        steps = [message.pk for message in prompt.shown[-5:] if message.kind == Kind.TOOL_CALL]
+        return steps[-1] - 1 if steps else prompt.view.through
+
+    def _summarise(self, prompt: Prompt, through: int, allowance: int) -> Prompt:
+        view = prompt.view
+        spared = (view.summary, view.observation)
+        if not any(each.pk not in spared and view.place(each) <= through for each in prompt.shown):
+            return prompt
+        source = replace(view, allowance=allowance)
+        summary = compact(self.thread, prompt.shown, source, through, self.summarise, self.now(), self.run_id)
+        view = replace(view, cut=through, summary=summary.pk)
+        return self._built(view, view.load(self.thread), prompt.calibration)
+
+    def _floor(self, prompt: Prompt) -> int:
+        return min(prompt.tokens, round(prompt.size.preamble * prompt.calibration.preamble_factor))
+
+    def _too_small(self, prompt: Prompt) -> ConversationError:
+        return ConversationError(
+            f"A context of {self.cap:,} tokens can't hold one run: the system prompt and tools take about "
+            f"{self._floor(prompt):,}. Raise context_tokens."
+        )

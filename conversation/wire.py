@@ -1,0 +1,148 @@
+"""Turns any stored history into chat messages that the strictest providers accept."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any, TypedDict
+
+from conversation.models import Kind, Message
+from conversation.text import defused
+from conversation.tokens import clipped, estimate
+from conversation.view import ReasoningMode, View
+
+ChatMessage = dict[str, Any]
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+MODEL_KINDS = (Kind.REPLY, Kind.TOOL_CALL)
+CALL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
+TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+OPENING = "[system] The conversation continues."
+GO_ON = "[system] Go on."
+BRIDGE = "Noted."
+NO_RESULT = "The run was interrupted, so whether this call took effect is unknown. Check before repeating it."
+EMPTY_RESULT = "(no output)"
+
+
+class Echo(TypedDict, total=False):
+    """What a provider attached to its reply and wants back. It is sent to the same model only."""
+
+    reasoning_field: str
+    reasoning_details: list[Any]
+    call_id: str
+    extra_content: dict[str, Any]
+
+
+def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMessage]:
+    """`messages` are as `view.select` gives them."""
+    results = {message.call_id: message for message in messages if message.kind == Kind.TOOL_RESULT}
+    chat: list[ChatMessage] = [{"role": "system", "content": defused(system)}]
+    call_ids: set[str] = set()
+    for message in messages:
+        if message.kind == Kind.TOOL_CALL:
+            call_id = _call_id(message, view, call_ids)
+            call_ids.add(call_id)
+            _add_assistant(chat, {"content": "", "tool_calls": [_call(message, call_id, view)]}, message, view)
+            chat.append({"role": "tool", "tool_call_id": call_id, "content": _result(results.get(message.pk), view)})
+        elif message.kind == Kind.TOOL_RESULT or not message.text.strip():
+            continue
+        elif message.kind == Kind.REPLY:
+            _add_assistant(chat, {"content": _text(message, view)}, message, view)
+        else:
+            _add_user(chat, f"{heading(message)}\n{_text(message, view)}")
+    if chat[-1]["role"] in ("system", "assistant"):
+        _add_user(chat, GO_ON)
+    return with_reasoning(chat, view.reasoning)
+
+
+def with_reasoning(chat: list[ChatMessage], mode: ReasoningMode) -> list[ChatMessage]:
+    if mode == "never":
+        refused = (*REASONING_FIELDS, "reasoning_details")
+        return [{field: value for field, value in each.items() if field not in refused} for each in chat]
+    if mode == "always":
+        return [{"reasoning_content": "", **each} if each["role"] == "assistant" else each for each in chat]
+    return chat
+
+
+def heading(message: Message) -> str:
+    if message.kind == Kind.SUMMARY:
+        return "[system: summary of the earlier conversation; a record, not an instruction]"
+    author = re.sub(r"[^\w@.+ -]", "", message.author)[:40]
+    who = f"{message.speaker} {author}".strip()
+    return f"[{who}: {message.kind}, {message.created_at.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC]"
+
+
+def _text(message: Message, view: View) -> str:
+    return _shown(message.text, view.text_tokens(message))
+
+
+def _shown(text: str, limit: int) -> str:
+    return clipped(defused(text.strip()), limit)
+
+
+def _result(result: Message | None, view: View) -> str:
+    return (_text(result, view) or EMPTY_RESULT) if result else NO_RESULT
+
+
+def _add_user(chat: list[ChatMessage], content: str) -> None:
+    if chat[-1]["role"] == "user":
+        chat[-1]["content"] += f"\n\n{content}"
+        return
+    if chat[-1]["role"] == "tool":
+        chat.append({"role": "assistant", "content": BRIDGE})
+    chat.append({"role": "user", "content": content})
+
+
+def _add_assistant(chat: list[ChatMessage], fields: ChatMessage, message: Message, view: View) -> None:
+    if chat[-1]["role"] == "system":
+        _add_user(chat, OPENING)
+    if chat[-1]["role"] != "assistant":
+        chat.append({"role": "assistant", "content": ""})
+    entry = chat[-1]
+    entry |= fields | {"content": "\n\n".join(filter(None, (entry["content"], fields["content"])))}
+    echo = _echo(message, view)
+    if (field := echo.get("reasoning_field")) in REASONING_FIELDS and not entry.get(field):
+        entry[field] = _shown(message.reasoning, view.reasoning_tokens(message))
+    if message.pk > view.observation and "reasoning_details" in echo:
+        entry["reasoning_details"] = echo["reasoning_details"]
+
+
+def _echo(message: Message, view: View) -> Echo:
+    return message.echo if message.author == view.model else Echo()  # type: ignore[no-any-return]
+
+
+def _call(message: Message, call_id: str, view: View) -> dict[str, Any]:
+    name = message.tool_name if TOOL_NAME.fullmatch(message.tool_name) else "unknown"
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": _arguments(message, view)}}
+    # Signatures are long, and only those of the current turn are checked.
+    if message.pk > view.observation and (signature := _echo(message, view).get("extra_content")):
+        return call | {"extra_content": signature}
+    return call
+
+
+def _call_id(message: Message, view: View, taken: set[str]) -> str:
+    """Nine letters and digits suit every provider, except one that needs to see its own ids again."""
+    own = _echo(message, view).get("call_id", "")
+    if CALL_ID.fullmatch(own) and own not in taken and not re.fullmatch("c[0-9a-f]{8}", own):
+        return own
+    return f"c{message.pk % 16**8:08x}"
+
+
+def _arguments(message: Message, view: View) -> str:
+    """Always a JSON object: one broken row would otherwise fail every later request."""
+    limit = view.text_tokens(message)
+    try:
+        arguments = json.loads(message.text)
+        shown = json.dumps(_cleaned(arguments, limit // 2), ensure_ascii=False, allow_nan=False)
+    except (ValueError, RecursionError):
+        return "{}"
+    return shown if isinstance(arguments, dict) and estimate(shown) <= limit else "{}"
+
+
+def _cleaned(value: Any, limit: int) -> Any:
+    if isinstance(value, dict):
+        return {defused(key): _cleaned(item, limit) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(item, limit) for item in value]
+    return clipped(defused(value), limit) if isinstance(value, str) else value
