@@ -15,6 +15,7 @@ from fleet.models import HardwareClass, Machine, columns
 RECORD_COLUMNS = list(columns.field_names(TrackRecord))
 # With fewer jobs than this, a machine's cost per job is mostly its boot.
 ENOUGH_JOBS = 20
+USD_PER_JOB = Cast("spent_usd", FloatField()) / F("jobs")
 
 
 def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRecord], dict[int, Ban]]:
@@ -43,14 +44,14 @@ def set_ban(machine_id: int, ban: Ban | None) -> Machine:
 
 
 def best(count: int) -> list[Machine]:
-    return list(_proven().order_by("cost", "id")[:count])
+    return list(_proven().order_by(USD_PER_JOB, "id")[:count])
 
 
 def worst(count: int) -> list[Machine]:
     """Those that failed most, then the dearest of those that aren't among the best."""
     failing = list(Machine.objects.filter(failures__gt=0).order_by("-failures", "jobs", "id")[:count])
     named = [machine.id for machine in (*failing, *best(count))]
-    return [*failing, *_proven().exclude(id__in=named).order_by("-cost", "id")[: count - len(failing)]]
+    return [*failing, *_proven().exclude(id__in=named).order_by(USD_PER_JOB.desc(), "id")[: count - len(failing)]]
 
 
 def banned() -> QuerySet[Machine]:
@@ -58,7 +59,7 @@ def banned() -> QuerySet[Machine]:
 
 
 def _proven() -> QuerySet[Machine]:
-    return Machine.objects.filter(jobs__gte=ENOUGH_JOBS).alias(cost=Cast("spent_usd", FloatField()) / F("jobs"))
+    return Machine.objects.filter(jobs__gte=ENOUGH_JOBS)
 
 
 def _save_classes(before: Snapshot, after: Snapshot) -> None:

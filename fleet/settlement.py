@@ -1,14 +1,11 @@
 """Bringing open actions to an end, whatever became of the process that opened them."""
 
-from contextlib import suppress
 from datetime import timedelta
 
-from fleet import clock, connections, executors, store
+from fleet import clock, executors, store
 from fleet.actors import Actor
-from fleet.core.snapshot import Snapshot
 from fleet.core.steps import StepKind
 from fleet.core.worker import Phase
-from fleet.errors import FleetError
 from fleet.models import Action
 
 Status = Action.Status
@@ -53,16 +50,6 @@ def send_open(actor: Actor) -> None:
             break
         actor.renew_lease()
         executors.send(action, actor)
-
-
-def repeat_drains(snapshot: Snapshot) -> None:
-    """A worker released while it booted joins the queue later, and would take work."""
-    draining = {worker.name for worker in snapshot.workers if worker.phase is Phase.DRAINING}
-    listed = (snapshot.demand.workers if snapshot.demand else None) or ()
-    with suppress(FleetError):  # the next watch asks again
-        for worker in listed:
-            if worker.cordoned is False and worker.name in draining:
-                connections.demand_source().drain(worker.name)
 
 
 def _settle_launch(action: Action) -> None:

@@ -58,7 +58,6 @@ def _watch(actor: Actor) -> None:
         proposals.expire(snapshot)
         _raise_alerts(snapshot)
         _enforce(snapshot, actor)
-    settlement.repeat_drains(snapshot)
     settlement.send_open(actor)
     if not report.vast_error:
         _keep_house()

@@ -143,7 +143,7 @@ def test_a_release_drains_then_destroys_and_loses_no_job(yard):
 
     assert not yard.world.rentals()
     assert yard.world.books.jobs_lost == 0
-    assert [(a.kind, a.status) for a in instance.actions.all()][0] == ("destroy", "done")
+    assert instance.actions.get(kind="destroy").status == "done"
 
 
 def test_a_drain_that_the_queue_missed_is_asked_for_again(yard):
