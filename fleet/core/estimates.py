@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 PRIOR_GPU_HOURS = 0.25
 PRIOR_LAUNCHES = 4.0
 PRIOR_BOOTS = 1.0
+CLASS_HOURS_PER_LAUNCH = 0.75
+PLAUSIBLE_RATIO = 1.6  # an expected rate further than this from the best measured one was a bad guess
 
 PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
@@ -33,10 +35,21 @@ UNTRIED = TrackRecord()
 def host_rate(snapshot: Snapshot, host: Host) -> float:
     """Jobs an hour, for all of the host's GPUs."""
     per_gpu = snapshot.policy.expected_jobs_per_hour
-    for record in (snapshot.classes.get(host.hardware_class), snapshot.machines.get(host.machine_id)):
-        if record:
-            per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
+    if best := snapshot.trend.best_gpu_rate:
+        per_gpu = min(max(per_gpu, best / PLAUSIBLE_RATIO), best * PLAUSIBLE_RATIO)
+    if (kind := snapshot.classes.get(host.hardware_class)) and kind.busy_gpu_hours > 0:
+        # However long one machine was watched, it is one sample of its class, and may be a sick one.
+        weight = min(kind.busy_gpu_hours, CLASS_HOURS_PER_LAUNCH * max(kind.launches - kind.failures, 1))
+        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * weight / (weight + PRIOR_GPU_HOURS)
+    if record := snapshot.machines.get(host.machine_id):
+        per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
+
+
+def best_gpu_rate(snapshot: Snapshot) -> float | None:
+    """Of the fastest hardware class that has been measured."""
+    measured = (kind for kind in snapshot.classes.values() if kind.busy_gpu_hours >= 1 and kind.busy_jobs)
+    return max((kind.busy_jobs / kind.busy_gpu_hours for kind in measured), default=None)
 
 
 def worker_rate(snapshot: Snapshot, worker: Worker) -> float:

@@ -1,4 +1,4 @@
-"""Adding capacity: for the work and the floors, for a market that hides its size, and in place of a dear worker."""
+"""Adding capacity: for the work and the floors, and for a market that hides its size."""
 
 import math
 from datetime import datetime
@@ -7,10 +7,9 @@ from fleet.core import estimates, need, ranking
 from fleet.core.capacity import serving
 from fleet.core.draft import Draft
 from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Phase, Worker
+from fleet.core.worker import Phase
 
 MARKET_STEP_SHARE = 0.3  # a smaller step would be lost in the noise of the count
-REPLACEMENT_PAYBACK = 2.0  # estimates err, and the best-looking offer errs most
 
 
 def close_gap(draft: Draft, gap: need.Gap) -> None:
@@ -78,41 +77,6 @@ def step_into_market(draft: Draft, gap: need.Gap) -> None:
             return
         draft.launch(offer, why)
         added += offer.jobs_per_hour
-
-
-def replaceable(snapshot: Snapshot, gap: need.Gap, now: datetime) -> tuple[Worker, float] | None:
-    """The dearest worker, if it has been measured and is needed, and the hours for which it should stay so."""
-    if snapshot.rollout or snapshot.trend.level or not _settled(snapshot):
-        return None
-    workers = [worker for worker in serving(snapshot) if worker.busy_hours >= 0.5 and not worker.unmatched]
-    if not workers:
-        return None
-    worst = max(workers, key=lambda worker: estimates.usd_per_job(snapshot, worker))
-    level = gap.capacity.planned - estimates.worker_rate(snapshot, worst) / 2
-    if level > snapshot.trend.mean_arrivals(3):
-        return None
-    stay = ranking.expected_stay(snapshot, level) - estimates.typical_boot_minutes(snapshot) / 60
-    return (worst, stay) if stay >= 2 else None
-
-
-def replace_dearest(draft: Draft, worst: Worker, stay: float) -> None:
-    """Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first."""
-    snapshot = draft.snapshot
-    rate, dear = estimates.worker_rate(snapshot, worst), estimates.usd_per_job(snapshot, worst)
-
-    def saving(offer: ranking.Ranked) -> float:
-        return (dear - offer.quote.price.per_hour / offer.jobs_per_hour) * min(rate, offer.jobs_per_hour) * stay
-
-    offers = [ranking.appraisal(snapshot, quote, stay, rate, math.inf) for quote in draft.quotes]
-    paying = [o for o in offers if saving(o) > REPLACEMENT_PAYBACK * ranking.start_usd(snapshot, o.quote)]
-    offer = draft.first_admissible(sorted(paying, key=lambda offer: offer.usd_per_job))
-    draft.obstacle = ""
-    if offer:
-        draft.launch(
-            offer,
-            f"{worst.title} costs ${dear:.4f} a job. Replacing it should save ${saving(offer):.2f} over "
-            f"{stay:.0f} h, for a start that costs ${ranking.start_usd(snapshot, offer.quote):.2f}.",
-        )
 
 
 def _settled(snapshot: Snapshot) -> bool:

@@ -158,7 +158,7 @@ def _launch_deadlines(snapshot: Snapshot, demand: Demand, now: datetime, boot: f
     wait = snapshot.policy.max_wait_minutes / 60 * WAIT_SHARE
     # Jobs that will be due before a later launch could work must be provided for now.
     ahead = max(FORECAST_HOURS, boot + SHORTEST_WORK_HOURS - wait)
-    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(0.25))
+    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(0.5))
     if not demand.pending and not demand.running:
         rate = 0.0
     return deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)

@@ -3,9 +3,10 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
-from fleet.core import estimates, growing, need, ranking, rollout, shrinking
+from fleet.core import estimates, growing, need, ranking, replacing, rollout, shrinking
 from fleet.core.capacity import Capacity
 from fleet.core.draft import Draft, launch_allowance
+from fleet.core.market import QUOTE_LIFETIME
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import Plan, StepKind
 from fleet.core.worker import Worker
@@ -25,9 +26,7 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     if (move := rollout.next_move(snapshot, now)) and move.kind is StepKind.LAUNCH:
         return True
     searched_lately = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < BARGAIN_SEARCH_EVERY
-    if searched_lately or snapshot.known_demand(now) is None:
-        return False
-    return growing.replaceable(snapshot, gap, now) is not None
+    return not searched_lately and replacing.in_question(snapshot, now)
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
@@ -80,8 +79,9 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     shrinking.step_out_of_market(draft, gap.capacity)
     if not draft.steps:
         shrinking.release_surplus(draft, demand, gap.capacity)
-    if not draft.steps and draft.quotes and (dearest := growing.replaceable(snapshot, gap, now)):
-        growing.replace_dearest(draft, *dearest)
+    just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
+    if not draft.steps and just_searched and replacing.in_question(snapshot, now):
+        replacing.rent_bargain(draft, gap.capacity)
 
 
 def _follow_rollout(draft: Draft, gap: need.Gap) -> None:

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import pairwise
 
 from fleet.core import estimates, need
+from fleet.core.capacity import CONTRACT_MARGIN_HOURS
 from fleet.core.eligibility import exclusion
 from fleet.core.market import Quote
 from fleet.core.snapshot import Snapshot
+from fleet.core.spells import spells_above
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
-SHORTEST_STAY_HOURS = 1.5
-LONGEST_STAY_HOURS = 24.0
+SHORTEST_STAY_HOURS = 0.2
 FLOOR_STAY_HOURS = 8.0
-IDLE_HOURS = 0.5  # between its last job and its release
+IDLE_HOURS = 0.25  # between its last job and its release
 FAILED_BOOTS = 1.5  # a dud bills until its deadline
 SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
 
@@ -40,7 +40,8 @@ def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
 def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
     """Best first for this gap, whether or not they may be rented."""
     planned = gap.capacity.planned
-    stay = expected_stay(snapshot, planned + gap.jobs_per_hour / 2)
+    spell = spells_above(snapshot, planned + gap.jobs_per_hour / 2).hours_left()
+    stay = max(spell, snapshot.policy.max_wait_minutes / 60)
     if gap.instances or gap.for_floor:
         stay = max(stay, FLOOR_STAY_HOURS)
     wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, snapshot.policy.expected_jobs_per_hour)
@@ -59,7 +60,8 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     boot = estimates.boot_minutes(snapshot, quote.host)
     overhead = start_usd(snapshot, quote) + IDLE_HOURS * quote.price.per_hour
     if quote.ends_at and snapshot.quoted_at:
-        stay = min(stay, max((quote.ends_at - snapshot.quoted_at).total_seconds() / 3600 - boot / 60 - 1, 0.1))
+        stay = min(stay, (quote.ends_at - snapshot.quoted_at).total_seconds() / 3600 - CONTRACT_MARGIN_HOURS)
+    stay = max(stay - boot / 60, SHORTEST_STAY_HOURS)
     useful = min(rate, wanted)
     return Ranked(
         quote=quote,
@@ -76,12 +78,3 @@ def start_usd(snapshot: Snapshot, quote: Quote) -> float:
     boot = estimates.boot_minutes(snapshot, quote.host) / 60 * quote.price.per_hour
     download = snapshot.policy.download_gb * quote.price.download_per_gb
     return boot + download + failure / (1 - failure) * (FAILED_BOOTS * boot + download)
-
-
-def expected_stay(snapshot: Snapshot, level: float) -> float:
-    """Hours of work for a worker that lifts capacity to `level`: how long arrivals have tended to stay above it."""
-    hours = snapshot.trend.hourly_arrivals()
-    # The allowed wait evens out one hour with the next.
-    above = [(one + other) / 2 > level for one, other in pairwise(hours)]
-    spells = sum(after and not before for before, after in pairwise([False, *above]))
-    return min(SHORTEST_STAY_HOURS + sum(above) / max(spells, 1), LONGEST_STAY_HOURS)

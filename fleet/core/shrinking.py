@@ -4,8 +4,12 @@ from fleet.core import estimates, growing, need
 from fleet.core.capacity import Capacity, serving
 from fleet.core.demand import Demand
 from fleet.core.draft import Draft
+from fleet.core.snapshot import Snapshot
+from fleet.core.spells import spells_above
 from fleet.core.worker import Phase, Purpose, Worker
 
+SUCCESSOR = 1.0
+WARM_WORTH = 1.7
 FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
 
 
@@ -53,8 +57,18 @@ def _release_down_to(draft: Draft, have: Capacity, keep: float, why: str) -> Non
             break
         if need.gap(need.without(draft.snapshot, worker), draft.now).for_work:
             break
+        if _worth_keeping(snapshot, worker, rate, planned - rate):
+            break
         draft.release(worker, f"{why} {_value(draft, worker)}")
         ready, planned, instances = left, planned - rate, instances - 1
+
+
+def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
+    """Whether its idle time should cost less than renting its like again."""
+    price = worker.price.per_hour
+    successor = (snapshot.trend.launch_usd_per_job or price / rate) * rate * SUCCESSOR
+    start = successor * estimates.typical_boot_minutes(snapshot) / 60 * WARM_WORTH
+    return spells_above(snapshot, max(others, 0.0)).pays_to_wait(price, start, successor - price)
 
 
 def _candidates(draft: Draft) -> list[Worker]:

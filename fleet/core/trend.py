@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 from fleet.core import backlog, estimates, saturation
 from fleet.core.demand import Demand, QueueWorker
-from fleet.core.worker import Phase
+from fleet.core.worker import Phase, Worker
 
 if TYPE_CHECKING:
     from fleet.core.snapshot import Snapshot
 
-SLOTS_PER_HOUR = 4
-HISTORY_SLOTS = 48 * SLOTS_PER_HOUR
+SLOTS_PER_HOUR = 2
+HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 ARRIVAL_MEMORY_HOURS = 0.75
 SPEED_MEMORY_HOURS = 2.0
 PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
-BOOT_MEMORY = 8  # launches
+LAUNCH_MEMORY = 10  # launches
 # An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
 HIDDEN_ARRIVALS_SHARE = 0.6
 
@@ -58,12 +58,14 @@ class Trend:
     last: Totals | None = None
     arrivals_per_hour: float | None = None
     arrivals: Average = field(default_factory=Average)
-    history: tuple[float, ...] = ()  # arrivals in each quarter of an hour, the current one last
+    history: tuple[float, ...] = ()  # arrivals in each half-hour, the current one last
     cohorts: backlog.Cohorts = ()
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
     unexplained: Average = field(default_factory=Average)  # completions beyond our estimates, when none are listed
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
     boot_ratio: float = 1.0  # real boot times over nominal ones
+    launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
+    best_gpu_rate: float | None = None  # of the fastest hardware class measured
     level: saturation.Level | None = None
 
     def mean_arrivals(self, hours: float) -> float:
@@ -109,6 +111,8 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         unexplained=unexplained,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         boot_ratio=_boot_ratio(snapshot, last.at),
+        launch_usd_per_job=_launch_usd_per_job(snapshot, last.at),
+        best_gpu_rate=estimates.best_gpu_rate(snapshot),
         level=saturation.updated(snapshot, demand, done, hours, now),
     )
 
@@ -226,11 +230,24 @@ def _history(history: tuple[float, ...], arrived: float, since: datetime, now: d
     return tuple(slots[-HISTORY_SLOTS:])
 
 
+def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
+    return [
+        worker for worker in snapshot.workers if worker.ready_at and worker.ready_at >= since and not worker.adopted
+    ]
+
+
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
     ratio = snapshot.trend.boot_ratio
-    for worker in snapshot.workers:
-        if worker.ready_at and worker.ready_at >= since and not worker.adopted:
-            minutes = (worker.ready_at - worker.requested_at).total_seconds() / 60
-            seen = minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
-            ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / BOOT_MEMORY
+    for worker in _newly_ready(snapshot, since):
+        minutes = (since - worker.requested_at).total_seconds() / 60
+        seen = minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
+        ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / LAUNCH_MEMORY
     return ratio
+
+
+def _launch_usd_per_job(snapshot: Snapshot, since: datetime) -> float | None:
+    usd = snapshot.trend.launch_usd_per_job
+    for worker in _newly_ready(snapshot, since):
+        seen = estimates.usd_per_job(snapshot, worker)
+        usd = seen if usd is None else usd + (seen - usd) / LAUNCH_MEMORY
+    return usd

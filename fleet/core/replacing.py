@@ -1,0 +1,99 @@
+"""Renting a bargain in place of dearer workers, when the saving repays its start.
+
+Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first. So the fleet is
+a stack, cheapest at the bottom: a bargain goes in low, and lifts every dearer worker to a level that is needed for
+fewer hours.
+"""
+
+import math
+from bisect import bisect_right, insort
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate
+
+from fleet.core import estimates, ranking
+from fleet.core.capacity import Capacity, serving
+from fleet.core.draft import Draft
+from fleet.core.market import Quote
+from fleet.core.snapshot import Snapshot
+from fleet.core.spells import spells_above
+from fleet.core.trend import SLOTS_PER_HOUR
+
+PAYBACK = 2.0  # estimates err, and the best-looking offer errs most
+LEAST_HISTORY_HOURS = 3
+LEAST_DISCOUNT = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    layers: list[tuple[float, float]]  # each worker's cost per job and jobs an hour, cheapest first
+    tops: list[float]  # the capacity up to and including each
+    hours: list[float]  # for which each level should stay needed
+
+    def usd(self, layers: list[tuple[float, float]], boot_hours: float) -> float:
+        """What these layers would cost at our levels, from `boot_hours` on."""
+        usd = level = 0.0
+        for usd_per_job, rate in layers:
+            top = min(level + rate, self.tops[-1])
+            while level < top:
+                index = bisect_right(self.tops, level)
+                part = min(top, self.tops[index])
+                usd += usd_per_job * (part - level) * max(self.hours[index] - boot_hours, 0.0)
+                level = part
+        return usd
+
+    def saving(self, usd_per_job: float, rate: float, boot_hours: float) -> float:
+        layers = self.layers.copy()
+        insort(layers, (usd_per_job, rate))
+        return self.usd(self.layers, boot_hours) - self.usd(layers, boot_hours)
+
+
+def in_question(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether there is a measured worker with work to do, and enough history to say for how long."""
+    demand, trend = snapshot.known_demand(now), snapshot.trend
+    if demand is None or snapshot.rollout or snapshot.proposals or not trend.arrivals_per_hour:
+        return False
+    measured = any(worker.busy_hours >= 0.5 and not worker.unmatched for worker in serving(snapshot))
+    return measured and len(trend.history) > LEAST_HISTORY_HOURS * SLOTS_PER_HOUR
+
+
+def rent_bargain(draft: Draft, have: Capacity) -> None:
+    snapshot = draft.snapshot
+    stack = _stack(snapshot, have)
+    dearest = stack.layers[-1][0]
+    gains: dict[int, tuple[float, float]] = {}
+    offers = []
+    for quote in draft.quotes:
+        rate = estimates.host_rate(snapshot, quote.host)
+        if quote.price.per_hour / rate < dearest * (1 - LEAST_DISCOUNT):
+            saving, start = _saving(snapshot, stack, quote, rate), ranking.start_usd(snapshot, quote)
+            if saving > PAYBACK * start:
+                gains[quote.id] = saving, start
+                offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), math.inf, math.inf))
+    offers.sort(key=lambda offer: offer.usd_per_job)
+    if offers and (offer := draft.first_admissible(offers)):
+        saving, start = gains[offer.quote.id]
+        why = (
+            f"The dearest worker costs ${dearest:.4f} a job. Moving work to a cheaper one should save ${saving:.2f}, "
+            f"for a start that costs ${start:.2f}."
+        )
+        draft.launch(offer, why)
+    draft.obstacle = ""
+
+
+def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rate: float) -> float:
+    saving = stack.saving(quote.price.per_hour / rate, rate, estimates.boot_minutes(snapshot, quote.host) / 60)
+    unused = max(rate - stack.tops[-1], 0.0) / rate
+    return saving - unused * quote.price.per_hour * max(stack.hours)
+
+
+def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
+    workers = (worker for worker in serving(snapshot) if not worker.unmatched)
+    layers = sorted((estimates.usd_per_job(snapshot, w), estimates.worker_rate(snapshot, w)) for w in workers)
+    tops = list(accumulate(rate for _, rate in layers))
+    hours, longest = [], math.inf
+    for top, (_, rate) in zip(tops, layers, strict=True):
+        spells = spells_above(snapshot, have.own + top - rate / 2)
+        longest = min(longest, spells.hours_left() if spells.needed else 0.0)
+        hours.append(longest)
+    return Stack(layers, tops, hours)

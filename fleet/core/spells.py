@@ -1,0 +1,67 @@
+"""When, in the remembered arrivals, a fleet of a given size would have needed one more worker.
+
+A spell starts when that fleet's backlog passes what it can start in time, and ends when most of it is gone. How long
+spells last says how long a new worker will stay. How long the lulls between them last says whether to keep an idle one.
+"""
+
+import math
+from dataclasses import dataclass
+
+from fleet.core.snapshot import Snapshot
+from fleet.core.trend import SLOTS_PER_HOUR
+
+END_SHARE = 0.4  # of the backlog that could be started in time
+LONGEST_HOURS = 36.0  # nothing is expected to last longer
+USUAL_SPELL_HOURS = 2.0
+# Until there is a history: demand often returns within the hour, and otherwise perhaps never.
+USUAL_LULLS = ((0.5, USUAL_SPELL_HOURS), (1.0, USUAL_SPELL_HOURS), (math.inf, 0.0))
+
+
+@dataclass(frozen=True, slots=True)
+class Spells:
+    past: tuple[tuple[float, float], ...]  # the hours of each lull, and of the spell that followed it
+    needed: bool  # now
+    age: float  # hours since that last changed
+
+    def hours_left(self) -> float:
+        """Of the present spell, or of one that starts now. One that has lasted long tends to go on."""
+        age = self.age if self.needed else 0.0
+        lefts = [max(age, USUAL_SPELL_HOURS), *(hours - age for _, hours in self.past if hours > age)]
+        return min(sum(lefts) / len(lefts), LONGEST_HOURS)
+
+    def pays_to_wait(self, idle_usd: float, start_usd: float, saved_usd: float) -> bool:
+        """Whether, in the lulls that got as long as this one, waiting for some further time would have paid.
+
+        Waiting costs `idle_usd` an hour. Lasting into a spell saves `start_usd`, and `saved_usd` an hour of it.
+        """
+        age = 0.0 if self.needed else self.age
+        lulls = sorted((lull - age, hours) for lull, hours in (*self.past, *USUAL_LULLS) if lull > age)
+        gain = 0.0
+        for index, (left, hours) in enumerate(lulls[:-1], start=1):
+            gain += start_usd + saved_usd * min(hours, LONGEST_HOURS) - idle_usd * left
+            if gain > idle_usd * left * (len(lulls) - index):
+                return True
+        return False
+
+
+def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
+    per_slot = jobs_per_hour / SLOTS_PER_HOUR
+    most = jobs_per_hour * snapshot.policy.max_wait_minutes / 60
+    calm = most * END_SHARE
+    history = snapshot.trend.history[:-1]
+    changes, needed, waiting = [0], False, 0.0
+    for slot, arrived in enumerate(history):
+        waiting += arrived - per_slot
+        if waiting > most:
+            waiting = most
+            if not needed:
+                needed = True
+                changes.append(slot)
+        elif waiting <= calm:
+            if needed:
+                needed = False
+                changes.append(slot)
+            if waiting < 0:
+                waiting = 0.0
+    hours = [(end - start) / SLOTS_PER_HOUR for start, end in zip(changes, [*changes[1:], len(history)], strict=True)]
+    return Spells(tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1])
