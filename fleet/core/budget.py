@@ -63,11 +63,13 @@ class Period:
         if self.limit is Limit.MONTH:
             before = burn.usd(min(hours, _hours(month_end(now) - now)))
             return before <= room and burn.usd(hours) - before <= usd * share
-        for leaves_in, expiring in expiries(snapshot.spend, now):
-            if burn.usd(min(leaves_in, hours)) > room:
+        # The rolling day is at its fullest at the end, or just before a slot leaves it.
+        leaving = [entry for entry in expiries(snapshot.spend, now) if entry[0] < hours]
+        if burn.usd(hours) > room + sum(expiring for _, expiring in leaving):
+            return False
+        for leaves_in, expiring in leaving:
+            if burn.usd(leaves_in) > room:
                 return False
-            if leaves_in >= hours:
-                break
             room += expiring
         return True
 

@@ -1,9 +1,10 @@
 """Tells a sick worker from a healthy one."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from statistics import median
+from statistics import median_high, median_low
 
 from fleet.core.estimates import worker_rate
 from fleet.core.lifecycle import is_overdue, passes_benchmark
@@ -80,9 +81,9 @@ class Examination:
                 return not _most([other.status is not RentalStatus.RUNNING for other in self._veterans])
         return True
 
-    def usual_pace(self, worker: Worker) -> Pace | None:
-        """What the fleet manages, or else other machines of its class. None while nothing compares."""
-        return self._fleet_pace or self._class_pace(worker)
+    @cached_property
+    def usual_pace(self) -> Pace | None:
+        return _typical(self._veterans)
 
     def _work_fault(self, worker: Worker) -> Fault | None:
         if worker.phase is not Phase.WORKING:
@@ -106,24 +107,20 @@ class Examination:
         return (rate or worker_rate(self._snapshot, worker)) / max(worker.host.num_gpus, 1)
 
     def _is_too_slow(self, worker: Worker) -> bool:
-        own = pace(worker)
-        usual = own and self.usual_pace(worker)
-        if own is None or usual is None or worker.tally.output.stalled_minutes >= STALL_MINUTES / 3:
+        """Only workers that run now are compared, because jobs may have been shorter last week."""
+        output, own = worker.tally.output, pace(worker)
+        if own is None or self.usual_pace is None or output.stalled_minutes >= STALL_MINUTES / 3:
             return False
-        expected_jobs = usual.jobs_per_gpu_hour * worker.host.num_gpus * worker.tally.output.recent_busy_hours
-        slow = own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
-        return expected_jobs >= MEASURED_JOBS and slow and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
-
-    def _class_pace(self, worker: Worker) -> Pace | None:
-        kind = self._snapshot.classes.get(worker.host.hardware_class)
-        machine = self._snapshot.machines.get(worker.host.machine_id)
-        if kind is None or machine is None or kind.jobs <= machine.jobs:
-            return None
-        hours, jobs = kind.busy_gpu_hours - machine.busy_gpu_hours, kind.busy_jobs - machine.busy_jobs
-        if hours < 2 * MEASURED_HOURS or jobs < MEASURED_JOBS:
-            return None
-        # With no fleet to compare prices with, its own price stands for its class's.
-        return Pace(jobs / hours, worker.price.per_hour / max(worker.host.num_gpus, 1) / (jobs / hours))
+        if own.usd_per_job < self.usual_pace.usd_per_job:
+            return False
+        gpu_hours = worker.host.num_gpus * output.recent_busy_hours
+        return any(
+            usual is not None
+            and usual.jobs_per_gpu_hour * gpu_hours >= MEASURED_JOBS
+            and own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
+            and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
+            for usual in (self.usual_pace, self._class_paces.get(worker.host.hardware_class))
+        )
 
     @cached_property
     def _veterans(self) -> list[Worker]:
@@ -137,11 +134,11 @@ class Examination:
         )
 
     @cached_property
-    def _fleet_pace(self) -> Pace | None:
-        paces = [measured for measured in map(pace, self._veterans) if measured]
-        if len(paces) < 3:
-            return None
-        return Pace(median(each.jobs_per_gpu_hour for each in paces), median(each.usd_per_job for each in paces))
+    def _class_paces(self) -> dict[str, Pace | None]:
+        classes = defaultdict(list)
+        for worker in self._veterans:
+            classes[worker.host.hardware_class].append(worker)
+        return {name: _typical(workers) for name, workers in classes.items()}
 
 
 def pace(worker: Worker) -> Pace | None:
@@ -151,6 +148,14 @@ def pace(worker: Worker) -> Pace | None:
         return None
     rate = output.recent_busy_jobs / output.recent_busy_hours
     return Pace(rate / max(worker.host.num_gpus, 1), worker.price.per_hour / rate)
+
+
+def _typical(workers: list[Worker]) -> Pace | None:
+    """Of two workers, the better one sets the standard."""
+    paces = [measured for measured in map(pace, workers) if measured]
+    if len(paces) < 2:
+        return None
+    return Pace(median_high(each.jobs_per_gpu_hour for each in paces), median_low(each.usd_per_job for each in paces))
 
 
 def start_error(worker: Worker) -> str:

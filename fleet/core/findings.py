@@ -83,8 +83,8 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
         yield "The queue has it cordoned, so it gets no new work."
     if own := faults.pace(worker):
         yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at ${own.usd_per_job:.4f} a job."
-        if usual := faults.Examination(snapshot).usual_pace(worker):
-            yield f"Others do {usual.jobs_per_gpu_hour:.0f}, at ${usual.usd_per_job:.4f}."
+        if usual := faults.Examination(snapshot).usual_pace:
+            yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at ${usual.usd_per_job:.4f}."
 
 
 def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """Running totals of money spent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from fleet.core.market import Charge
 
@@ -58,10 +59,11 @@ def month_end(now: datetime) -> datetime:
     return month_start(month_start(now) + timedelta(days=32))
 
 
-def expiries(spend: Spend, now: datetime) -> Iterator[tuple[float, float]]:
-    """For each slot of the rolling day: the hours until it leaves that day, and its dollars."""
+@lru_cache(maxsize=1)  # a plan asks once for each offer
+def expiries(spend: Spend, now: datetime) -> tuple[tuple[float, float], ...]:
+    """For each slot of the rolling day that holds any: the hours until it leaves that day, and its dollars."""
     first = 1 - now.timestamp() % SLOT_SECONDS / SLOT_SECONDS
-    return (((first + index) * SLOT_SECONDS / 3600, usd) for index, usd in enumerate(_window(spend, now)))
+    return tuple(((first + index) * SLOT_SECONDS / 3600, usd) for index, usd in enumerate(_window(spend, now)) if usd)
 
 
 def with_spent(spend: Spend, usd: float, since: datetime, now: datetime) -> Spend:

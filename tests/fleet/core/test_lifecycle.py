@@ -183,14 +183,22 @@ def test_a_worker_that_turns_slow_cannot_live_off_its_past():
     assert scene[label].fault is Fault.TOO_SLOW
 
 
-def test_a_lone_slow_worker_is_compared_with_its_hardware_class():
+def test_in_a_slow_fleet_a_worker_is_compared_with_its_own_hardware_class():
     scene = Scene()
-    [earlier] = scene.working(1.0)
-    scene.watch(120)
-    scene.destroy(earlier)
+    scene.working(1.0, 1.0, 1.0, rate=24, cpu_ram_gb=128)
+    scene.working(1.0)
     [label] = scene.working(1.0, rate=20)
     scene.watch(60)
-    assert scene[label].fault is Fault.TOO_SLOW
+    assert scene.steps().keys() == {label}
+
+
+def test_jobs_that_grow_longer_for_everybody_make_nobody_slow():
+    scene = Scene()
+    labels = scene.working(1.0, 1.1, 1.2)
+    scene.watch(600, every=15)
+    scene.rates = dict.fromkeys(labels, (12, 0))
+    scene.watch(600, every=15)
+    assert scene.snapshot.bans == {}
 
 
 def test_a_worker_that_fails_its_jobs_is_drained():
@@ -416,5 +424,5 @@ def test_findings_give_the_verdict_the_evidence_and_advice():
     scene.watch(60)
     verdict, *evidence, advice = findings(scene.snapshot, scene[label], scene.now)
     assert verdict == "Instance 103 is too slow for its price."
-    assert {"Others do 60, at $0.0167.", "Machine 3 has failed 1 of 1 launches."} <= set(evidence)
+    assert {"The fleet typically does 60, at $0.0167.", "Machine 3 has failed 1 of 1 launches."} <= set(evidence)
     assert "Another machine" in advice
