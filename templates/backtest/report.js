@@ -23,13 +23,14 @@ const layout = (extra) => ({
   plot_bgcolor: "transparent",
   font: { color: colour("muted"), family: "system-ui, sans-serif" },
   hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") }, namelength: -1 },
-  legend: { orientation: "h", traceorder: "normal", x: 0, xref: "container", y: 1.02, yanchor: "bottom" },
+  legend: { orientation: "h", traceorder: "normal", x: 0, y: 1.02, yanchor: "bottom" },
   margin: { l: 8, r: 8, t: 44, b: 28 },
   ...extra,
 });
 
 function drawCost() {
-  const names = contenders.map((contender) => contender.name + (contender.late ? " (late) " : " "));
+  const comma = innerWidth < 600 ? ",<br>" : ", ";
+  const names = contenders.map(({ name, late }) => `${name.replace(", ", comma)}${late ? " (late)" : ""} `);
   const bars = PARTS.map(([part, name, color]) => ({
     type: "bar",
     orientation: "h",
@@ -41,10 +42,10 @@ function drawCost() {
   }));
   const shape = {
     barmode: "stack",
-    height: 130 + 36 * names.length,
     xaxis: axis({ tickprefix: "$", fixedrange: true }),
     yaxis: axis({ autorange: "reversed", fixedrange: true }),
   };
+  document.getElementById("cost").style.height = `${150 + 34 * names.length}px`;
   Plotly.react("cost", bars, layout(shape), CONFIG);
 }
 
@@ -70,7 +71,7 @@ function drawTimeline() {
     fill: "tozeroy",
     fillcolor: `${colour("demand")}66`,
   };
-  const shape = { height: 640, hovermode: "x unified", xaxis: axis({ anchor: "y3" }), uirevision: "kept" };
+  const shape = { hovermode: "x unified", xaxis: axis({ anchor: "y3" }), uirevision: "kept" };
   PANELS.forEach(([, title], panel) => {
     const domain = [[0.58, 1], [0.29, 0.52], [0, 0.23]][panel];
     shape[`yaxis${panel ? panel + 1 : ""}`] = axis({ domain, title: { text: title }, rangemode: "tozero", fixedrange: true });
