@@ -1,0 +1,53 @@
+"""Putting a run to the model, and keeping the alert that says when that fails."""
+
+import logging
+
+from agent import prompt, tools
+from agent.llm.client import ChatModel
+from agent.loop import Ending, Limits, Loop, Outcome
+from agent.turn import Turn
+from conversation.models import Speaker
+from fleet import alerts
+from fleet.core.alert_kinds import AlertKind, Concern
+from fleet.leases import LeaseLost
+from fleet.models import Policy
+from fleet.redaction import redact
+
+logger = logging.getLogger(__name__)
+
+
+def consult(turn: Turn, model: ChatModel) -> bool:
+    """Whether the model had its say. Raises LeaseLost."""
+    turn.run.model = model.name
+    outcome = _converse(turn, model)
+    turn.count(outcome)
+    if outcome.ending is Ending.LEASE_LOST:
+        raise LeaseLost(outcome.detail)
+    turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
+    if turn.run.error:
+        turn.note(Speaker.SYSTEM, turn.run.error)
+    if _failed(outcome):
+        text = f"The model fails, so the planner runs the fleet alone and feedback waits. {outcome.detail}"
+        alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text=text))
+        return False
+    if outcome.steps:
+        alerts.resolve(AlertKind.MODEL_UNREACHABLE)
+    return True
+
+
+def _converse(turn: Turn, model: ChatModel) -> Outcome:
+    limits = Limits(Policy.current().context_tokens, seconds=turn.seconds_left)
+    try:
+        system, toolbox = prompt.system(), tools.for_turn(turn)
+        return Loop(turn.thread, model, system, toolbox, limits, run_id=turn.run.id, on_message=turn.hear).run()
+    except Exception as error:
+        # Whatever broke, the planner must still get its turn.
+        logger.exception("The conversation with the model broke.")
+        return Outcome(Ending.MODEL_ERROR, f"The conversation broke ({type(error).__name__}). The log has the cause.")
+
+
+def _failed(outcome: Outcome) -> bool:
+    """Reaching a limit is a failure only if the model had done nothing by then."""
+    if outcome.ending in (Ending.MODEL_ERROR, Ending.NO_USABLE_REPLY):
+        return True
+    return outcome.ending not in (Ending.REPLIED, Ending.RESET) and not (outcome.tools_run or outcome.reply)

@@ -1,0 +1,81 @@
+"""Diagnosing one instance in a thread of its own, so that its logs never enter the main window."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from agent import prompt
+from agent.examination import Examination
+from agent.llm.client import ChatModel, configured_model
+from agent.loop import Limits, Loop, Outcome
+from agent.queueing import queue_task
+from conversation import threads
+from conversation.models import Kind, Speaker, Thread
+from fleet import clock, leases, store
+from fleet.core import findings
+from fleet.errors import FleetError
+from fleet.models import Instance, Policy
+from fleet.redaction import redact
+
+LEASE = "diagnosis"
+LEASE_DURATION = timedelta(minutes=5)
+SECONDS = 120
+STEPS = 7
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: str  # without any line of the logs; empty if the model gave none
+    outcome: Outcome
+
+
+def rule_findings(instance: Instance) -> tuple[str, ...]:
+    """The verdict, the evidence and any advice, with no model. Raises FleetError."""
+    if instance.owner == Instance.Owner.FOREIGN:
+        raise FleetError(f"{instance} was neither rented nor adopted here, so it is left alone.")
+    return findings.findings(store.load(also_machines=[instance.machine_id]), instance.worker, clock.now())
+
+
+def request(instance: Instance, by: str) -> Thread:
+    """For the Diagnose button. The thread holds the rules' findings at once, and a model's verdict when it comes."""
+    thread = begin(instance, f"{by} asked for a diagnosis.")
+    if configured_model():
+        queue_task("agent.tasks.diagnose", thread.id)
+    else:
+        _note(thread, "No model is set, so these are the findings of the rules alone.")
+    return thread
+
+
+def answer(thread: Thread) -> None:
+    """The model's part of a request. One at a time, so that diagnoses can't take every worker from the watch."""
+    with leases.held(LEASE, LEASE_DURATION) as lease:
+        if thread.messages.count() > 1 or not (model := configured_model()):
+            return  # delivered twice
+        if lease is None:
+            _note(thread, "The model is busy with another diagnosis. Ask again in a few minutes.")
+            return
+        try:
+            examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS)
+        except BaseException:  # the page waits for a last word, also when the task times out
+            _note(thread, "The diagnosis broke off, so the rules' findings stand. The log has the cause.")
+            raise
+
+
+def begin(instance: Instance, question: str, run_id: int | None = None) -> Thread:
+    text = "\n".join([question, f"What the rules find on {str(instance).lower()}:", *rule_findings(instance)])
+    title = f"Diagnosis of {str(instance).lower()}"
+    thread = threads.start_child(title, clock.now(), run_id=run_id, refs={"instances": [instance.id]})
+    threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(text), clock.now())
+    return thread
+
+
+def examine(thread: Thread, instance: Instance, model: ChatModel, seconds: float) -> Diagnosis:
+    examination = Examination(instance)
+    limits = Limits(Policy.current().context_tokens, steps=STEPS, seconds=seconds)
+    outcome = Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits).run()
+    if not outcome.reply:
+        _note(thread, f"The model gave no verdict, so the rules' findings stand. {outcome.detail}")
+    return Diagnosis(examination.without_logs(outcome.reply), outcome)
+
+
+def _note(thread: Thread, text: str) -> None:
+    threads.append(thread, Speaker.SYSTEM, Kind.NOTE, redact(text), clock.now())

@@ -1,0 +1,39 @@
+"""What people do to the conversation, from the page, a command or the API."""
+
+from django.conf import settings
+
+from agent.models import Run
+from agent.queueing import queue_run
+from conversation import threads
+from conversation.errors import ConversationError
+from conversation.models import Message, Thread
+from fleet import clock
+from fleet.core.policy import Mode
+from fleet.errors import FleetError
+from fleet.models import Policy
+from fleet.redaction import redact
+
+
+def send(text: str, author: str) -> Message:
+    """Appends the feedback and starts a run. Raises FleetError if it is empty or too long."""
+    try:
+        message = threads.post_feedback(redact(text), author, clock.now())
+    except ConversationError as error:
+        raise FleetError(str(error)) from error
+    queue_run(Run.Trigger.FEEDBACK)
+    return message
+
+
+def why_unread() -> str:
+    """What keeps the model from reading feedback, or "" if the next run will."""
+    if not settings.LLM_MODEL:
+        return "No model is set (LLM_MODEL), so it stays unread until one is."
+    return "The fleet is paused, so it stays unread until that ends." if Policy.current().mode == Mode.PAUSED else ""
+
+
+def reset_conversation(by: str) -> Thread:
+    """Returns the new thread. Notes, rules, machine records and unread feedback outlive the old one."""
+    thread = threads.reset(clock.now(), by)
+    if threads.unread_feedback(thread).exists():
+        queue_run(Run.Trigger.FEEDBACK)
+    return thread

@@ -1,0 +1,19 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from agent import feedback
+from fleet.actors import COMMAND_LINE
+
+
+class Command(BaseCommand):
+    help = "Writes to the agent, as the box on the conversation page does."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("text", nargs="+", metavar="TEXT")
+
+    def handle(self, *args: Any, text: list[str], **options: Any) -> None:
+        message = feedback.send(" ".join(text), COMMAND_LINE)
+        fate = feedback.why_unread() or "The next run reads it: at once under `serve`, or else with `run_agent`."
+        self.stdout.write(f"Saved as message {message.id}. {fate}")

@@ -1,0 +1,31 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from agent import feedback
+from conversation import threads
+from fleet.actors import COMMAND_LINE
+
+QUESTION = "Archive the conversation and start a new one? Notes, rules and unread feedback are kept. [y/N] "
+
+
+class Command(BaseCommand):
+    help = "Archives the conversation and starts a new one, carrying over only unread feedback."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--noinput", "--no-input", action="store_false", dest="interactive", help="don't ask first")
+
+    def handle(self, *args: Any, interactive: bool, **options: Any) -> None:
+        if interactive and not _confirmed():
+            raise CommandError("Nothing was reset.")
+        thread = feedback.reset_conversation(COMMAND_LINE)
+        carried = threads.unread_feedback(thread).count()
+        self.stdout.write(f"{thread} has begun.{f' Unread feedback carried over: {carried}.' if carried else ''}")
+
+
+def _confirmed() -> bool:
+    try:
+        return input(QUESTION).strip().lower() in ("y", "yes")
+    except EOFError:
+        raise CommandError("There is nobody to ask, so nothing was reset. Pass --noinput.") from None

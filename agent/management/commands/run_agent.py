@@ -1,0 +1,93 @@
+import logging
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import close_old_connections
+from django.db.models import Q
+
+from agent import apps, news, queueing, rehearsal, service, tasks
+from agent.models import Run
+from conversation.models import Kind, Message
+from fleet import clock, watch
+from fleet.models import FleetState
+from fleet.status_text import one_line
+
+logger = logging.getLogger(__name__)
+
+
+class Command(BaseCommand):
+    help = "Does one watch and one run, printed as it goes. It is enough by itself, from cron."
+    overlapping: Q | None = None
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--force", action="store_true", help="ask the model even if there is nothing to do")
+        how = parser.add_mutually_exclusive_group()
+        how.add_argument("--dry-run", action="store_true", help="print the plan; send nothing and ask no model")
+        how.add_argument("--loop", action="store_true", help="go on: a watch every minute, a run every five")
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        # Processes that start together act as one, also if one is so slow to load that another's run has ended.
+        began = apps.LOADED_AT
+        self.overlapping = Q(
+            started_at__gt=began - queueing.RUN_LEASE_DURATION, ended_at__range=(began, began + tasks.RUN_EVERY)
+        )
+        super().run_from_argv(argv)
+
+    def handle(self, *args: Any, force: bool, dry_run: bool, loop: bool, **options: Any) -> None:
+        if loop:
+            self._loop(force)
+        elif dry_run:
+            self._print(f"{rehearsal.rehearse()}\nThis was a dry run: nothing was sent, and no model was asked.")
+        else:
+            self._run(force, self.overlapping)
+        if trouble := _unobserved():
+            raise CommandError(trouble)
+
+    def _run(self, force: bool, unless: Q | None = None) -> None:
+        if run := service.run_agent(force=force, unless=unless, listener=self._show):
+            self._print(_ending(run))
+        else:
+            self._print(queueing.why_no_run() or "Another process has just made this run.")
+
+    def _loop(self, force: bool) -> None:
+        ran_at, known = None, None
+        while True:
+            began = clock.now()
+            try:
+                due = ran_at is None or abs(began - ran_at) >= tasks.RUN_EVERY
+                if due or (known is not None and news.unread().trigger_since(known)):
+                    ran_at, known = began, news.unread()
+                    self._run(force)
+                else:
+                    watch.watch()
+                if trouble := _unobserved():
+                    self.stderr.write(trouble)
+            except Exception:
+                logger.exception("This round failed. The next one follows in a minute.")
+                close_old_connections()
+            clock.sleep(max((tasks.WATCH_EVERY - abs(clock.now() - began)).total_seconds(), 0))
+
+    def _show(self, message: Message) -> None:
+        if message.kind == Kind.TOOL_CALL:
+            self._print(f"> {message.tool_name} {message.text}")
+        elif message.kind == Kind.TOOL_RESULT:
+            self._print(message.text, indent="  ")
+        elif message.text:
+            self._print(message.text if message.kind == Kind.OBSERVATION else f"{message.speaker}: {message.text}")
+
+    def _print(self, text: str, indent: str = "") -> None:
+        self.stdout.write("\n".join(indent + one_line(line) for line in text.splitlines()))
+        self.stdout.flush()
+
+
+def _ending(run: Run) -> str:
+    reason = f" {run.plan_reason}" if run.ending in Run.SILENT else ""
+    tokens = f" Tokens: {run.prompt_tokens:,} in, {run.completion_tokens:,} out." if run.prompt_tokens else ""
+    return f"{run}: {run.get_ending_display()}.{reason}{tokens}"
+
+
+def _unobserved() -> str:
+    state = FleetState.current()
+    errors = {"vast.ai can't be read": state.vast_error, "Demand can't be read": state.demand_error}
+    return one_line(" ".join(f"{what}: {error}" for what, error in errors.items() if error))

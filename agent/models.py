@@ -1,0 +1,82 @@
+from django.db import models
+
+from fleet.core.policy import Mode
+from fleet.models import columns
+
+MAX_NOTE_CHARS = 400
+
+
+class Run(models.Model):
+    """One turn of the agent. Its messages and actions name it by its id."""
+
+    class Trigger(models.TextChoices):
+        SCHEDULE = "schedule", "the schedule"
+        FEEDBACK = "feedback", "feedback"
+        ALERT = "alert", "a critical alert"
+        PERSON = "person", "a person"
+        COMMAND = "command", "the command line"
+
+    class Ending(models.TextChoices):
+        RUNNING = "running", "still running"
+        QUIET = "quiet", "nothing to do"
+        WAITING = "waiting", "the plan was answered lately"
+        PLANNER = "planner", "the planner acted alone"
+        APPLIED = "applied", "the model applied the plan"
+        ANSWERED = "answered", "the model answered, and no plan was left"
+        HELD = "held", "the model held the plan"
+        OVERRULED = "overruled", "a hold was overruled"
+        FALLBACK = "fallback", "the model failed, and the planner acted"
+        FAILED = "failed", "failed"
+        ABANDONED = "abandoned", "abandoned"
+
+    # These write no message and call no model.
+    SILENT = (Ending.QUIET, Ending.WAITING)
+
+    started_at = models.DateTimeField(db_index=True)
+    ended_at = models.DateTimeField(null=True, blank=True)
+    trigger = models.CharField("started by", max_length=8, choices=Trigger, default=Trigger.COMMAND)
+    mode = models.CharField(max_length=8, choices=columns.choices(Mode), blank=True)
+    ending = models.CharField(max_length=9, choices=Ending, default=Ending.RUNNING)
+
+    plan_reason = models.TextField(blank=True)
+    plan = models.JSONField(default=list, blank=True, help_text="Each step's kind, target and reason.")
+
+    model = models.TextField(blank=True)
+    model_calls = models.IntegerField(default=0)
+    prompt_tokens = models.BigIntegerField(default=0)
+    completion_tokens = models.BigIntegerField(default=0)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["ending", "id"]), models.Index(fields=["trigger", "id"])]
+
+    def __str__(self) -> str:
+        return f"Run {self.id}"
+
+
+class KnowledgeQuerySet(models.QuerySet["KnowledgeEntry"]):
+    def current(self) -> "KnowledgeQuerySet":
+        return self.filter(retired_at=None)
+
+
+class KnowledgeEntry(models.Model):
+    """A short note that outlives summaries and resets."""
+
+    text = models.TextField(max_length=MAX_NOTE_CHARS, help_text=f"One fact, in at most {MAX_NOTE_CHARS} characters.")
+    pinned = models.BooleanField(default=False, help_text="Pinned notes enter the model's prompt first.")
+    author = models.TextField("last written by", blank=True, help_text="Empty for the model.")
+    message_id = models.BigIntegerField("from message", null=True, blank=True, db_index=True)
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    retired_at = models.DateTimeField(null=True, blank=True)
+
+    objects = KnowledgeQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "knowledge entries"
+        indexes = [models.Index(fields=["retired_at", "pinned", "updated_at"])]
+
+    def __str__(self) -> str:
+        return f"Note {self.id}"

@@ -1,0 +1,46 @@
+"""What is worth a call to the model even when the plan is empty."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from agent.models import Run
+from conversation import threads
+from fleet import clock
+from fleet.core.alert_kinds import AlertKind, Severity
+from fleet.models import Alert
+
+# The agent's own doing: a run for each of these would only feed itself.
+OWN_ALERTS = (AlertKind.MODEL_UNREACHABLE, AlertKind.FROM_MODEL, AlertKind.HOLD_OVERRULED, AlertKind.APPROVAL_WAITING)
+RETRY_MODEL_AFTER = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class News:
+    """Ids of what the model hasn't read."""
+
+    feedback: frozenset[int]
+    alerts: frozenset[int]
+    critical_alerts: frozenset[int]
+    # Without another try, the alert about the model would stay open for as long as the fleet is calm.
+    retry_due: bool
+
+    def __bool__(self) -> bool:
+        return bool(self.feedback or self.alerts or self.retry_due)
+
+    def trigger_since(self, earlier: "News") -> Run.Trigger | None:
+        """Only what is new counts, or a model that is down would have run follow run without a pause."""
+        if self.feedback - earlier.feedback:
+            return Run.Trigger.FEEDBACK
+        return Run.Trigger.ALERT if self.critical_alerts - earlier.critical_alerts else None
+
+
+def unread() -> News:
+    now, alerts = clock.now(), list(Alert.objects.open())
+    unseen = [alert for alert in alerts if alert.observed_at is None and alert.kind not in OWN_ALERTS]
+    outages = [alert for alert in alerts if alert.kind == AlertKind.MODEL_UNREACHABLE]
+    return News(
+        feedback=frozenset(threads.unread_feedback(threads.active_thread(now)).values_list("id", flat=True)),
+        alerts=frozenset(alert.id for alert in unseen),
+        critical_alerts=frozenset(alert.id for alert in unseen if alert.severity == Severity.CRITICAL),
+        retry_due=any(now - alert.last_seen_at >= RETRY_MODEL_AFTER for alert in outages),
+    )

@@ -1,0 +1,80 @@
+"""The short message that opens a run. Unknown is written as unknown, never as zero or false."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from agent import plans
+from agent.models import Run
+from agent.text import fitted
+from conversation.models import Kind, Thread
+from fleet import clock, status_text, untrusted
+from fleet.core.policy import Mode
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import ActorKind, Plan, StepKind
+from fleet.core.worker import Phase
+from fleet.models import Action, Alert, Instance
+from fleet.status import status
+
+MODES = {
+    Mode.OBSERVE: "steps are only recorded",
+    Mode.APPROVE: "steps wait for a person's click",
+    Mode.AUTO: "steps are carried out",
+    Mode.PAUSED: "only people act",
+}
+FIRST_LOOK_BACK = timedelta(hours=1)
+LINE_CHARS = 240
+MOST_ROWS = 200
+ALERT_TOKENS = 400
+HISTORY_TOKENS = 350
+PLAN_TOKENS = 650
+
+
+def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
+    current = status(snapshot)
+    clicks = current.proposals_waiting + current.rules_waiting
+    lines = [
+        f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
+        *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
+        *fitted(_alerts(), ALERT_TOKENS, more="And {} more alerts."),
+        *fitted(list(_since_last(thread)), HISTORY_TOKENS),
+        *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
+    ]
+    return "\n".join(lines)
+
+
+def _alerts() -> list[str]:
+    """New ones first, so that old ones can't crowd them out."""
+    return [
+        f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {untrusted.line(alert.text, LINE_CHARS)}"
+        for alert in sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
+    ]
+
+
+def _since_last(thread: Thread) -> Iterator[str]:
+    opening = thread.messages.filter(kind=Kind.OBSERVATION).order_by("-id").first()
+    last = Run.objects.filter(id=opening.run_id).first() if opening and opening.run_id else None
+    since = last.started_at if last else clock.now() - FIRST_LOOK_BACK
+    if last and (quiet := Run.objects.filter(id__gt=last.id, ending__in=Run.SILENT).count()):
+        yield f"Quiet runs since the last observation: {quiet}."
+    yield from _instances(since)
+    yield from _actions(since, last)
+
+
+def _instances(since: datetime) -> Iterator[str]:
+    changed = Instance.objects.managed().filter(phase_since__gt=since, instance_id__isnull=False)
+    for phase, title in ((Phase.WORKING, "Began to work"), (Phase.GONE, "Gone")):
+        rows = changed.filter(phase=phase).order_by("-phase_since").values_list("instance_id", "fault")[:MOST_ROWS]
+        if named := [f"{number} ({fault.replace('_', ' ')})" if fault else str(number) for number, fault in rows]:
+            yield untrusted.line(f"{title} since: {', '.join(named)}.", LINE_CHARS // 2)
+
+
+def _actions(since: datetime, last: Run | None) -> Iterator[str]:
+    known = Q(kind=StepKind.DESTROY, actor=ActorKind.WATCH, status=Action.Status.DONE)  # listed as gone
+    if last and last.ended_at:
+        known |= Q(run_id=last.id, updated_at__lte=last.ended_at)  # in the thread, as that run's results
+    changed = Action.objects.filter(updated_at__gte=since).exclude(known).select_related("instance")
+    for action in changed.order_by("-updated_at", "-id")[:MOST_ROWS]:
+        why = f" {action.reason}" if action.actor in (ActorKind.WATCH, ActorKind.PERSON) else ""
+        yield untrusted.line(f"By the {action.actor}: {action.summary}{why}", LINE_CHARS)

@@ -1,0 +1,32 @@
+"""The system prompts. Nothing in them changes by itself, so that a provider's cache keeps hitting."""
+
+from functools import cache
+from pathlib import Path
+
+from agent import knowledge
+from agent.text import fitted
+from fleet import clock
+from fleet.models import Rule
+
+RULE_TOKENS = 400
+
+
+@cache
+def read(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def system() -> str:
+    """The fixed instructions, and then what outlives summaries and resets."""
+    standing = [rule_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
+    rules = fitted(standing, RULE_TOKENS, more="And {} more, enforced all the same.")
+    return "\n\n".join([read("system"), _section("Rules", rules), _section("Notes", knowledge.prompt_lines())])
+
+
+def rule_line(rule: Rule) -> str:
+    waiting = " (unconfirmed)" if rule.status == Rule.Status.DRAFT else " (its end waits)" if rule.ending_reason else ""
+    return f"Rule {rule.id}{waiting}: {rule}, {rule.period}."
+
+
+def _section(title: str, lines: list[str]) -> str:
+    return "\n".join([f"# {title}", *(lines or ["None."])])

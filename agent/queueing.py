@@ -1,0 +1,45 @@
+"""Asking for a run ahead of the schedule."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.db.models import Max
+
+from agent.models import Run
+from fleet import leases
+from fleet.core.policy import Mode
+from fleet.errors import FleetError
+from fleet.models import Policy
+
+RUN_LEASE = "run"
+RUN_LEASE_DURATION = timedelta(minutes=5)
+
+
+def run_now() -> None:
+    """For a person's "Run now". Raises FleetError if no run would come of it."""
+    if obstacle := why_no_run():
+        raise FleetError(obstacle)
+    queue_run(Run.Trigger.PERSON)
+
+
+def queue_run(trigger: Run.Trigger) -> None:
+    """Once the caller's transaction has committed. A run under way looks for news itself when it ends."""
+
+    def enqueue() -> None:
+        if not why_no_run():
+            queue_task("agent.tasks.run_queued", trigger.value, Run.objects.aggregate(id=Max("id", default=0))["id"])
+
+    # If the queue fails, the next scheduled run does the job, so the caller's own work stands.
+    transaction.on_commit(enqueue, robust=True)
+
+
+def queue_task(function: str, *arguments: object) -> None:
+    from django_q.tasks import async_task
+
+    async_task(function, *arguments, save=False)
+
+
+def why_no_run() -> str:
+    if Policy.current().mode == Mode.PAUSED:
+        return "The fleet is paused, so the agent doesn't run."
+    return "A run is already under way." if leases.is_held(RUN_LEASE) else ""

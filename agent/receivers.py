@@ -1,0 +1,56 @@
+"""What happens to the fleet between runs enters the thread, and what is urgent starts a run."""
+
+from django.dispatch import receiver
+
+from agent import feedback, news
+from agent.models import Run
+from agent.queueing import queue_run
+from conversation import threads
+from conversation.models import Speaker
+from fleet import clock, signals, untrusted
+from fleet.core.alert_kinds import Severity
+from fleet.models import Action, Alert, PolicyChange, Rule
+from fleet.redaction import redact
+
+VALUE_CHARS = 60
+
+
+@receiver(signals.alert_raised)
+def run_on_critical_alert(alert: Alert, **_: object) -> None:
+    if alert.severity == Severity.CRITICAL and alert.kind not in news.OWN_ALERTS:
+        queue_run(Run.Trigger.ALERT)
+
+
+@receiver(signals.proposal_closed)
+def note_decision(action: Action, **_: object) -> None:
+    """A proposal that merely expires is left to the next observation."""
+    if not action.decided_by:
+        return
+    what = f"the proposal to {action.kind} {action.target}"
+    if action.status != Action.Status.REJECTED:
+        hitch = "" if action.status == Action.Status.SENDING else f" It was not sent: {action.outcome}"
+        _note(f"{action.decided_by} approved {what}.{hitch}", actions=[action.id])
+    elif action.outcome:
+        # A reason is the operator's own words, and may hold a rule, so the model reads it like any feedback.
+        feedback.send(f"I rejected {what}: {action.outcome}", action.decided_by)
+    else:
+        _note(f"{action.decided_by} rejected {what}, and gave no reason.", actions=[action.id])
+
+
+@receiver(signals.rule_decided)
+def note_rule(rule: Rule, text: str, **_: object) -> None:
+    _note(text, rules=[rule.id])
+
+
+@receiver(signals.policy_changed)
+def note_policy(change: PolicyChange, **_: object) -> None:
+    changes = (f"{name} from {_value(old)} to {_value(new)}" for name, (old, new) in change.changes.items())
+    _note(f"Policy was changed by {change.author}: {'; '.join(changes)}.")
+
+
+def _value(text: str) -> str:
+    return untrusted.line(text, VALUE_CHARS) or "empty"
+
+
+def _note(text: str, **refs: list[int]) -> None:
+    threads.post_note(Speaker.SYSTEM, redact(text), clock.now(), refs=refs)

@@ -1,0 +1,35 @@
+"""A dry run: it looks and plans, and says what the guard would make of the plan. It sends nothing and asks no model."""
+
+from agent import observation, plans
+from conversation import threads
+from fleet import actions, clock, leases, readings, store, watch
+from fleet.actors import Actor
+from fleet.core.steps import ActorKind, Disposition
+
+FATES = {
+    Disposition.REFUSE: "would be refused",
+    Disposition.OBSERVE: "would only be recorded",
+    Disposition.PROPOSE: "would wait for a click",
+    Disposition.SEND: "would be sent",
+}
+
+
+def rehearse() -> str:
+    _look()
+    snapshot, plan = plans.current()
+    lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan)]
+    for step in plan.steps:
+        verdict = actions.judge(snapshot, step, Actor(kind=ActorKind.PLANNER))
+        what = f"{step.kind.capitalize()} {plans.target(snapshot, step)}"
+        lines.append(f"{what} {FATES[verdict.disposition]}. {verdict.refusal}".strip())
+    return "\n".join(lines)
+
+
+def _look() -> None:
+    """The half of a watch that only reads. The other half destroys instances."""
+    with leases.held(watch.LEASE, watch.LEASE_DURATION) as lease:
+        if lease:
+            report = readings.read()
+            with store.locked():
+                lease.check()
+                readings.record(report)

@@ -1,0 +1,160 @@
+"""One run of the agent: the planner computes, the model judges, and whatever the model does the fleet is run."""
+
+import logging
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+
+from agent import consulting, news, plans
+from agent.llm.client import ChatModel, configured_model
+from agent.models import Run
+from agent.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
+from agent.turn import Listener, Turn
+from conversation import threads
+from conversation.models import Speaker
+from fleet import alerts, clock, leases, notify, performance, planning, watch
+from fleet.core import planner
+from fleet.core.alert_kinds import AlertKind, Concern
+from fleet.core.policy import Mode
+from fleet.core.steps import ActorKind
+from fleet.models import Action, FleetState, Policy
+from fleet.redaction import redact
+
+logger = logging.getLogger(__name__)
+Ending = Run.Ending
+
+# A task is stopped after 270 s. The rest is for applying the plan when the model has used up its share.
+MODEL_TIME = timedelta(seconds=190)
+LEAST_MODEL_TIME = timedelta(seconds=30)
+WAIT_FOR_WATCH = timedelta(seconds=30)
+
+
+def run_agent(
+    *,
+    trigger: Run.Trigger = Run.Trigger.COMMAND,
+    force: bool = False,
+    unless: Q | None = None,
+    watch_lasts: timedelta = timedelta(0),
+    listener: Listener = lambda message: None,
+) -> Run | None:
+    """One watch, unless the last one still lasts, and one run.
+
+    Returns None if there was no run: the fleet is paused, another process has the lease, or a Run that matches
+    `unless` has already done this one's job.
+    """
+    started_at = clock.now()
+    with leases.held(RUN_LEASE, RUN_LEASE_DURATION) as lease:
+        if not watched_within(watch_lasts) and not watch.watch() and lease:
+            _await_watch()
+        if lease is None:
+            return None
+        _recover_abandoned()
+        if Policy.current().mode == Mode.PAUSED or (unless and Run.objects.filter(unless).exists()):
+            return None
+        run = Run.objects.create(started_at=clock.now(), trigger=trigger)
+        unread = news.unread()
+        deadline = max(started_at + MODEL_TIME, clock.now() + LEAST_MODEL_TIME)
+        _run(run, lease, deadline, force, unread, listener)
+    if arrived := news.unread().trigger_since(unread):
+        queue_run(arrived)
+    _publish(run)
+    return run
+
+
+def watched_within(span: timedelta) -> bool:
+    watched_at = FleetState.current().watched_at
+    return watched_at is not None and abs(clock.now() - watched_at) < span
+
+
+def _await_watch() -> None:
+    """Another process is watching, and this run should plan on what it finds."""
+    until = clock.now() + WAIT_FOR_WATCH
+    while leases.is_held(watch.LEASE) and clock.now() < until:
+        clock.sleep(0.1)
+
+
+def _recover_abandoned() -> None:
+    """Under the lease, any run that hasn't ended never will. The watch settles the actions that it left open."""
+    for run in Run.objects.filter(ending=Ending.RUNNING):
+        run.ending, run.ended_at, run.error = Ending.ABANDONED, clock.now(), "Its process ended or froze."
+        run.save()
+        text = f"{run} was cut off before its end. The next observation shows what became of its actions."
+        threads.post_note(Speaker.SYSTEM, text, clock.now(), run_id=run.id)
+
+
+def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: news.News, listener: Listener) -> None:
+    try:
+        lease.renew()
+        snapshot, plan = plans.current()
+        plans.record(run, snapshot, plan)
+        turn = Turn(run, lease, deadline, threads.active_thread(clock.now()), snapshot, plan, listener)
+        run.ending = _decide(turn, force, unread)
+    except leases.LeaseLost as error:
+        run.ending, run.error = Ending.ABANDONED, str(error)
+    except BaseException as error:  # django-q2's time-out is no Exception
+        run.ending, run.error = Ending.FAILED, redact(f"{type(error).__name__}: {error}")
+        raise
+    finally:
+        run.ended_at = clock.now()
+        run.save()
+
+
+def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
+    model = configured_model()
+    if model is None:
+        alerts.resolve(AlertKind.MODEL_UNREACHABLE)
+    if not (force or (model and unread)):
+        if not turn.plan.steps:
+            return Ending.QUIET
+        if plans.answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
+            return _overrule(turn) or Ending.WAITING
+    turn.observe()
+    if model is None:
+        _apply(turn, "No model is set")
+        return Ending.PLANNER
+    return _ask(turn, model)
+
+
+def _ask(turn: Turn, model: ChatModel) -> Ending:
+    shown, answered = turn.plan, consulting.consult(turn, model)
+    if turn.applied:
+        return Ending.APPLIED
+    if not answered:
+        turn.replan()
+        _apply(turn, "The model gave no usable answer")
+        return Ending.FALLBACK
+    if shown.steps:
+        turn.replan()
+    if not plans.within(turn.plan, shown).steps:
+        return Ending.ANSWERED
+    return _overrule(turn) or Ending.HELD
+
+
+def _overrule(turn: Turn) -> Ending | None:
+    """Applies a held plan that can't wait any longer. In observe mode nothing would come of that."""
+    why = turn.snapshot.policy.mode is not Mode.OBSERVE and planner.overdue(turn.snapshot, turn.plan, clock.now())
+    if not why:
+        return None
+    if not turn.opening_id:
+        turn.observe()
+    actions = _apply(turn, f"{why} The hold can't go on")
+    if any(action.status != Action.Status.REFUSED for action in actions):
+        text = f"The model held the plan, and the planner overruled it. {why} To stop this, write a rule or pause."
+        alerts.raise_alert(Concern(kind=AlertKind.HOLD_OVERRULED, text=text))
+    return Ending.OVERRULED
+
+
+def _apply(turn: Turn, because: str) -> list[Action]:
+    actions = planning.apply(turn.plan, turn.actor(ActorKind.PLANNER, turn.opening_id))
+    result = "so the planner applied its plan" if actions else "and the plan changes nothing"
+    turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
+    return actions
+
+
+def _publish(run: Run) -> None:
+    if run.ending not in Run.SILENT:
+        notify.deliver_alerts()
+    try:
+        performance.write_report()
+    except OSError as error:
+        logger.warning("%s can't be written: %s", performance.FILE_NAME, error)

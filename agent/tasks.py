@@ -1,0 +1,73 @@
+"""What django-q2 runs. It delivers at least once, and after a freeze all at once, so a task may not be due."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.db.models import Q
+from django_q.models import Failure, Schedule
+
+from agent import diagnosis, service
+from agent.models import Run
+from conversation.models import Thread
+from fleet import clock, store, watch
+from fleet.core.policy import Mode
+from fleet.models import Policy
+
+logger = logging.getLogger(__name__)
+
+WATCH_EVERY = timedelta(minutes=1)
+RUN_EVERY = timedelta(minutes=5)
+WATCH_LASTS = 2 * WATCH_EVERY  # a run that finds the last watch older than this watches for itself
+FAILURES_KEPT = timedelta(days=7)
+SCHEDULES = {"watch": ("agent.tasks.watch_scheduled", WATCH_EVERY), "agent": ("agent.tasks.run_scheduled", RUN_EVERY)}
+
+
+def install_schedules() -> None:
+    """Idempotent. Both are due at once, so that a server that starts looks at the fleet without delay."""
+    with store.locked():
+        for name, (function, period) in SCHEDULES.items():
+            timing = {"schedule_type": Schedule.MINUTES, "minutes": period // timedelta(minutes=1), "repeats": -1}
+            Schedule.objects.update_or_create(name=name, defaults={"func": function, "next_run": clock.now(), **timing})
+
+
+def next_run_at() -> datetime | None:
+    """None while the fleet is paused, or if `serve` has never set up the schedule."""
+    schedule = Schedule.objects.filter(name="agent").first()
+    return schedule.next_run if schedule and Policy.current().mode != Mode.PAUSED else None
+
+
+def watch_scheduled() -> None:
+    with _logged("watch"):
+        if not service.watched_within(WATCH_EVERY / 4):
+            watch.watch()
+
+
+def run_scheduled() -> None:
+    with _logged("run"):
+        now = clock.now()
+        this_period = Q(trigger=Run.Trigger.SCHEDULE, started_at__range=(now - RUN_EVERY / 2, now + RUN_EVERY / 2))
+        service.run_agent(trigger=Run.Trigger.SCHEDULE, unless=this_period, watch_lasts=WATCH_LASTS)
+        # django-q2 never prunes these.
+        Failure.objects.filter(stopped__lt=now - FAILURES_KEPT).delete()
+
+
+def run_queued(trigger: str, after: int) -> None:
+    """Any run later than run `after` has already seen what this one was queued for."""
+    with _logged("run"):
+        service.run_agent(trigger=Run.Trigger(trigger), unless=Q(id__gt=after), watch_lasts=WATCH_LASTS)
+
+
+def diagnose(thread_id: int) -> None:
+    with _logged("diagnosis"):
+        diagnosis.answer(Thread.objects.get(id=thread_id))
+
+
+@contextmanager
+def _logged(what: str) -> Iterator[None]:
+    """Our log is redacted, and the traceback that django-q2 would store isn't."""
+    try:
+        yield
+    except Exception:
+        logger.exception("The %s failed.", what)

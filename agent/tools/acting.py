@@ -1,0 +1,64 @@
+"""Tools that move money. Each only hands steps to the guard, whose refusal comes back as the result."""
+
+from collections.abc import Sequence
+
+from agent import plans
+from agent.llm.tools import Arguments, Result
+from agent.tools.base import Id, tool
+from agent.turn import Turn, outcomes, refs
+from fleet import operations, planning
+from fleet.core.steps import ActorKind, StepKind
+from fleet.errors import FleetError
+from fleet.models import Action
+
+NO_REASON = "The model gave no reason."
+
+
+class Reasoned(Arguments):
+    reason: str
+
+
+class Launch(Arguments):
+    offer_id: Id
+    reason: str
+
+
+class Release(Arguments):
+    instance_id: Id
+    reason: str
+
+
+@tool(moves_money=True)
+def apply_plan(turn: Turn, given: Reasoned) -> Result:
+    """Carry out the plan in the observation."""
+    _, fresh = plans.current()
+    agreed = plans.within(fresh, turn.plan)
+    actions = planning.apply(agreed, turn.actor(ActorKind.PLANNER))
+    turn.applied = bool(turn.plan.steps)
+    if len(agreed.steps) < len(turn.plan.steps):
+        left = f"{len(agreed.steps)} of its {len(turn.plan.steps)} steps are still called for"
+        return _result(actions, f"Things have changed since the plan was made: {left}. {fresh.reason}")
+    return _result(actions) if actions else Result("The plan changes nothing.")
+
+
+@tool(moves_money=True)
+def launch_instance(turn: Turn, given: Launch) -> Result:
+    """Rent one offer from get_offers, in place of a planned launch or one past the plan."""
+    if plans.rejected_lately().filter(offer_id=given.offer_id).exists():
+        raise FleetError(f"A person has just rejected offer {given.offer_id}.")
+    return _result([operations.rent(given.offer_id, turn.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)])
+
+
+@tool(moves_money=True)
+def release_instance(turn: Turn, given: Release) -> Result:
+    """Let an instance finish its jobs, then destroy it."""
+    instance = operations.find_instance(given.instance_id)
+    if plans.rejected_lately().filter(instance=instance, kind=StepKind.RELEASE).exists():
+        raise FleetError(f"A person has just rejected the release of instance {given.instance_id}.")
+    reason = given.reason.strip() or NO_REASON
+    return _result([operations.act_on(instance, StepKind.RELEASE, turn.actor(ActorKind.MODEL), reason)])
+
+
+def _result(actions: Sequence[Action], *preface: str) -> Result:
+    in_vain = [action.status in (Action.Status.REFUSED, Action.Status.FAILED) for action in actions]
+    return Result("\n".join([*preface, *outcomes(actions)]), refs(actions), failed=bool(actions) and all(in_vain))

@@ -1,0 +1,88 @@
+"""A run in progress: what its steps and its tools share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import SequenceMatcher
+
+from agent import observation, plans
+from agent.loop import Outcome
+from agent.models import Run
+from agent.text import fitted
+from conversation import threads
+from conversation.models import Kind, Message, Speaker, Thread
+from fleet import clock
+from fleet.actors import Actor
+from fleet.core.snapshot import Snapshot
+from fleet.core.steps import ActorKind, Plan
+from fleet.leases import Hold
+from fleet.models import Action, Alert
+from fleet.redaction import redact
+
+OUTCOME_TOKENS = 700
+
+Listener = Callable[[Message], None]
+
+
+@dataclass
+class Turn:
+    run: Run
+    lease: Hold
+    deadline: datetime  # for the model
+    thread: Thread
+    snapshot: Snapshot
+    plan: Plan
+    listener: Listener
+    opening_id: int = 0  # the observation
+    cause_id: int | None = None  # the message that the next step answers to: the observation, or a tool call
+    applied: bool = False
+
+    def observe(self) -> None:
+        unseen = list(Alert.objects.open().filter(observed_at=None).values_list("id", flat=True))
+        text = redact(observation.compose(self.thread, self.snapshot, self.plan))
+        opening = threads.append(self.thread, Speaker.PLANNER, Kind.OBSERVATION, text, clock.now(), run_id=self.run.id)
+        Alert.objects.filter(id__in=unseen).update(observed_at=clock.now())
+        self.opening_id = opening.id
+        self.hear(opening)
+
+    def hear(self, message: Message) -> None:
+        if message.kind in (Kind.OBSERVATION, Kind.TOOL_CALL):
+            self.cause_id = message.id
+        self.listener(message)
+
+    def note(self, speaker: Speaker, text: str, actions: Sequence[Action] = ()) -> None:
+        text = redact("\n".join([text, *outcomes(actions)]))
+        self.hear(threads.post_note(speaker, text, clock.now(), run_id=self.run.id, refs=refs(actions)))
+
+    def replan(self) -> None:
+        """The model takes its time, and meanwhile the fleet, the rules and the market move."""
+        self.snapshot, self.plan = plans.current()
+
+    def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
+        return Actor(kind=kind, run_id=self.run.id, message_id=message_id or self.cause_id, lease=self.lease)
+
+    def feedback_behind(self, words: str) -> int | None:
+        """Of the feedback read in this run, the message that is most like these words."""
+        read = self.thread.messages.filter(kind=Kind.FEEDBACK, read_after__gte=self.opening_id).order_by("-id")
+        source = max(
+            read, key=lambda each: SequenceMatcher(None, words.lower(), each.text.lower()).ratio(), default=None
+        )
+        return source.id if source else None
+
+    def count(self, outcome: Outcome) -> None:
+        self.run.model_calls += outcome.steps
+        self.run.prompt_tokens += outcome.prompt_tokens
+        self.run.completion_tokens += outcome.completion_tokens
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.deadline - clock.now()).total_seconds()
+
+
+def outcomes(actions: Sequence[Action]) -> list[str]:
+    return fitted([action.summary for action in actions], OUTCOME_TOKENS)
+
+
+def refs(actions: Sequence[Action]) -> dict[str, list[int]]:
+    found = {"actions": [a.id for a in actions], "instances": [a.instance_id for a in actions if a.instance_id]}
+    return {name: ids for name, ids in found.items() if ids}
