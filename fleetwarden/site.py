@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import URLPattern, URLResolver
 
 from fleet import roles
 from fleetwarden import navigation
@@ -26,6 +27,12 @@ class Site(admin.AdminSite):
     def __init__(self, name: str = "admin") -> None:
         super().__init__(name)
         self.disable_action("delete_selected")
+
+    def get_urls(self) -> list[URLPattern | URLResolver]:
+        # Not at the top: the site is made before the admins that the dashboard builds on can register with it.
+        from fleetwarden.dashboard import urls
+
+        return [*urls.urlpatterns, *super().get_urls()]
 
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm(roles.VIEW)

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -8,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
-from fleet import roles, rules
+from fleet import clock, roles, rules
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
@@ -36,7 +37,13 @@ TERMS = {
 
 def _time_field(label: str, help_text: str) -> forms.DateTimeField:
     widget = forms.DateTimeInput(attrs={"type": "datetime-local"})
-    return forms.DateTimeField(label=label, help_text=help_text, widget=widget, required=False)
+    return forms.DateTimeField(label=label, help_text=help_text, widget=widget, required=False, validators=[_near])
+
+
+def _near(at: datetime) -> None:
+    """A slip in the year would make a time that can't be converted between zones."""
+    if abs(at.year - clock.now().year) > 100:
+        raise ValidationError(f"The year {at.year} is too far away.")
 
 
 class RuleForm(forms.Form):

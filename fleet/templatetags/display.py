@@ -15,6 +15,7 @@ register.simple_tag(links.link, name="link")
 
 Number = float | Decimal | None
 DASH = "\N{EN DASH}"
+NEARLY_FULL = 85
 TONES = {
     "good": ("working", "done", "active", "auto", "resolved"),
     "busy": ("requested", "loading", "warming", "sending", "approve", "observe", "observed", "info"),
@@ -59,9 +60,19 @@ def duration(span: timedelta | None) -> str:
 
 
 @register.filter
-def minutes(count: float | None) -> str:
+def seconds(count: float | None, unit: int = 1) -> str:
     # timedelta overflows on an estimate that amounts to never.
-    return duration(None if count is None else timedelta(minutes=min(count, 1e9)))
+    return duration(None if count is None else timedelta(seconds=min(count * unit, 1e10)))
+
+
+@register.filter
+def minutes(count: float | None) -> str:
+    return seconds(count, 60)
+
+
+@register.filter
+def hours(count: float | None) -> str:
+    return seconds(count, 3600)
 
 
 @register.filter
@@ -86,6 +97,12 @@ def ago(at: datetime | None) -> str:
 @register.filter
 def badge(state: str, tone: str = "") -> str:
     return format_html('<span class="badge {}">{}</span>', tone or TONE_OF.get(state, ""), state.replace("_", " "))
+
+
+@register.inclusion_tag("admin/parts/meter.html")
+def meter(used: float, limit: float) -> dict[str, object]:
+    percent = min(round(100 * used / limit), 100) if limit else 100
+    return {"percent": percent, "tone": "bad" if used > limit else "warn" if percent >= NEARLY_FULL else ""}
 
 
 def _time(local: datetime, text: str) -> str:

@@ -32,6 +32,20 @@
     }
   });
 
+  // htmx gives the focus back only to an element with an id.
+  const controlKey = (control) => [control.href ?? control.form?.action, control.matches("button") && control.textContent].join();
+  let focused = null;
+
+  document.addEventListener("htmx:beforeSwap", (event) => {
+    focused = isPoll(event) && event.detail.target.contains(document.activeElement) ? controlKey(document.activeElement) : null;
+  });
+
+  document.addEventListener("htmx:afterSwap", (event) => {
+    if (!focused || document.activeElement !== document.body) return;
+    const controls = [...event.detail.target.querySelectorAll("a, button")];
+    controls.find((control) => controlKey(control) === focused)?.focus({ preventScroll: true });
+  });
+
   document.addEventListener("htmx:afterRequest", (event) => {
     if (!isPoll(event)) return;
     event.detail.requestConfig.elt.classList.toggle("cut-off", !event.detail.successful);

@@ -1,0 +1,195 @@
+"""The dashboard's charts, as geometry for a template to draw in SVG. They need no script, and take the theme."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django.urls import reverse
+from django.utils import timezone
+
+from fleet.core.steps import StepKind
+from fleet.models import Action, Sample
+from fleet.templatetags.display import figure, usd
+
+Values = Sequence[float | None]  # one for each slot; None leaves a gap
+
+MOST_MARKS = 2000
+MARKED = {StepKind.LAUNCH: "up", StepKind.RELEASE: "down", StepKind.DESTROY: "down"}
+# A limit further above the spend than this would flatten the curve.
+LIMIT_IN_VIEW = 2.5
+
+
+@dataclass(frozen=True)
+class Span:
+    slots: int
+    slot: timedelta
+    hours_per_tick: int
+
+
+SPANS = {
+    "day": Span(96, timedelta(minutes=15), 4),
+    "week": Span(84, timedelta(hours=2), 24),
+    "month": Span(90, timedelta(hours=8), 120),
+}
+
+
+class Means(NamedTuple):
+    """Sample's columns, over one slot."""
+
+    pending: float | None = None
+    arrivals_per_hour: float | None = None
+    need: float | None = None
+    ready: float | None = None
+    booting: float | None = None
+    own: float | None = None
+    instances: float | None = None
+    usd_per_hour: float | None = None
+
+    @property
+    def working(self) -> float | None:
+        return None if self.ready is None else self.ready + (self.own or 0)
+
+    @property
+    def with_booting(self) -> float | None:
+        return None if self.working is None else self.working + (self.booting or 0)
+
+
+class Series(NamedTuple):
+    name: str  # also its class in the stylesheet
+    values: Values
+    filled: bool = False
+
+
+class Shape(NamedTuple):
+    name: str
+    line: str
+    area: str
+
+
+class Column(NamedTuple):
+    tip: str
+    marks: set[str]
+    url: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    shapes: list[Shape]
+    levels: list[str]  # the vertical axis, from the top
+    ticks: list[tuple[str, str]]  # per cent from the left, and text
+    columns: list[Column]
+
+
+class Window:
+    """A span that ends with the slot that holds `now`."""
+
+    def __init__(self, span: Span, now: datetime) -> None:
+        self.span = span
+        into_slot = timedelta(seconds=now.timestamp()) % span.slot
+        self.start = now - into_slot - span.slot * (span.slots - 1)
+        self.end = self.start + span.slot * span.slots
+        self.means = self._means()
+        self.actions, self.all_marked = self._actions()
+
+    def charts(self, max_usd_per_hour: float) -> list[Chart]:
+        if all(means.ready is None for means in self.means):
+            return []
+        return [self._capacity(), self._spend(max_usd_per_hour)]
+
+    def _capacity(self) -> Chart:
+        series = [
+            Series("booting", [means.with_booting for means in self.means], filled=True),
+            Series("ready", [means.working for means in self.means], filled=True),
+            Series("arriving", [means.arrivals_per_hour for means in self.means]),
+            Series("needed", [means.need for means in self.means]),
+        ]
+        tips = [
+            f"needed {figure(m.need)}, arriving {figure(m.arrivals_per_hour)}\n"
+            f"ready {figure(m.working)}, booting {figure(m.booting)}\n{figure(m.pending)} jobs waiting"
+            for m in self.means
+        ]
+        return self._chart("Demand and capacity, jobs an hour", series, tips, "{:,.6g}")
+
+    def _spend(self, limit: float) -> Chart:
+        spend = [means.usd_per_hour for means in self.means]
+        series = [Series("spend", spend, filled=True)]
+        if limit <= LIMIT_IN_VIEW * max(filter(None, spend), default=0):
+            series.append(Series("limit", [limit] * len(spend)))
+        tips = [f"{usd(means.usd_per_hour)} an hour\n{figure(means.instances)} instances" for means in self.means]
+        return self._chart("Spend, dollars an hour", series, tips, "${:,.6g}")
+
+    def _chart(self, title: str, series: list[Series], tips: list[str], level_format: str) -> Chart:
+        levels = _levels(max((value for each in series for value in each.values if value), default=1))
+        shapes = [_shape(each, levels[0]) for each in series]
+        return Chart(title, shapes, list(map(level_format.format, levels)), list(self._ticks()), self._columns(tips))
+
+    def _columns(self, tips: list[str]) -> list[Column]:
+        ledger, zone, columns = reverse("admin:fleet_action_changelist"), timezone.get_current_timezone(), []
+        for index, (tip, actions) in enumerate(zip(tips, self.actions, strict=True)):
+            since = self.start + index * self.span.slot
+            lines = [f"{since.astimezone(zone):%a %d %b %H:%M}", *(f"{kind}: {n}" for kind, n in actions.items())]
+            lines.insert(1, "no reading" if self.means[index].ready is None else tip)
+            period = {"created_at__gte": since, "created_at__lt": since + self.span.slot}
+            url = f"{ledger}?{urlencode(period)}" if actions else ""
+            columns.append(Column("\n".join(lines), {MARKED[kind] for kind in actions}, url))
+        return columns
+
+    def _ticks(self) -> Iterator[tuple[str, str]]:
+        """At round hours or midnights in the viewer's zone."""
+        step = timedelta(hours=self.span.hours_per_tick)
+        tick = timezone.localtime(self.start).replace(hour=0, minute=0, second=0, microsecond=0)
+        while (tick := tick + step) < self.end:
+            if 0.02 < (place := (tick - self.start) / (self.end - self.start)) < 0.97:
+                yield f"{place:.2%}", f"{tick:%H:%M}" if tick.hour else f"{tick.day} {tick:%b}"
+
+    def _means(self) -> list[Means]:
+        samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end).values_list("at", *Means._fields)
+        slots: dict[int, list[Any]] = defaultdict(list)
+        for at, *values in (*samples.filter(lasting=True), *samples.order_by("-at")[:1]):
+            slots[self._index(at)].append(values)
+        return [Means(*map(_mean, zip(*slots[index], strict=True))) for index in range(self.span.slots)]
+
+    def _actions(self) -> tuple[list[Counter[StepKind]], bool]:
+        # Filtered here, so that the database has only the index on time to choose.
+        lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end).order_by("-created_at")
+        rows = list(lately.values_list("created_at", "kind", "status")[:MOST_MARKS])
+        counts: list[Counter[StepKind]] = [Counter() for _ in range(self.span.slots)]
+        for at, kind, status in rows:
+            if status == Action.Status.DONE and kind in MARKED:
+                counts[self._index(at)][StepKind(kind)] += 1
+        return counts, len(rows) < MOST_MARKS
+
+    def _index(self, at: datetime) -> int:
+        return (at - self.start) // self.span.slot
+
+
+def _mean(values: Sequence[Any]) -> float | None:
+    known = [float(value) for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _levels(peak: float) -> list[float]:
+    """Round numbers from at least the peak down to zero."""
+    unit = 10.0 ** math.floor(math.log10(peak / 5))
+    step = next(unit * factor for factor in (1, 2, 2.5, 5, 10, 20) if peak <= 5 * unit * factor)
+    return [step * count for count in range(math.ceil(peak / step), -1, -1)]
+
+
+def _shape(series: Series, top: float) -> Shape:
+    """In a box that is one unit wide for each slot, and 100 high."""
+    lines, areas = [], []
+    heights = [None if value is None else 100 - 100 * value / top for value in series.values]
+    for known, run in groupby(enumerate(heights), lambda point: point[1] is not None):
+        if known:
+            middles = [(index + 0.5, height) for index, height in run]
+            (first, first_height), (last, last_height) = middles[0], middles[-1]
+            points = [(first - 0.5, first_height), *middles, (last + 0.5, last_height)]
+            lines.append("M" + " ".join(f"{x:g},{y:.1f}" for x, y in points))
+            areas.append(f"{lines[-1]}V100H{first - 0.5:g}Z")
+    return Shape(series.name, "".join(lines), "".join(areas) if series.filled else "")

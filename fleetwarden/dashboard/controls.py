@@ -1,0 +1,99 @@
+"""The dashboard's buttons."""
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponseBase
+from django.views.decorators.http import require_POST
+
+from agent import queueing
+from fleet import operations, policy
+from fleet.admin import pages
+from fleet.core.policy import Mode
+from fleet.models import Action, Instance, Policy
+from fleet.templatetags.display import usd
+
+MODES: dict[str, str] = {
+    Mode.OBSERVE: (
+        "Launches and releases are only recorded. Deadlines and limits raise alerts but are not enforced, so "
+        "instances go on billing until a person releases them."
+    ),
+    Mode.APPROVE: "Each launch and release waits up to 30 minutes for a click. Deadlines and limits are enforced.",
+    Mode.AUTO: "Instances are rented and released without asking, for up to {hourly} an hour and {daily} a day.",
+}
+
+
+def switch_mode(request: HttpRequest, mode: str) -> HttpResponseBase:
+    if mode not in MODES:
+        raise Http404
+    if request.method != "POST":
+        limits = Policy.current()
+        consequence = MODES[mode].format(hourly=usd(limits.max_usd_per_hour), daily=usd(limits.max_usd_per_day))
+        return pages.confirmation(request, title=f"Switch to {mode}", consequence=consequence, button="Switch")
+    with pages.refusals_shown(request):
+        policy.change({"mode": mode}, pages.name_of(request))
+        messages.success(request, f"The mode is {mode}.")
+    return pages.back(request)
+
+
+@require_POST
+def pause(request: HttpRequest) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        policy.change({"mode": Mode.PAUSED}, pages.name_of(request))
+        messages.success(request, "Paused. Instances go on working and billing, and the limits are still enforced.")
+    return pages.back(request)
+
+
+@require_POST
+def run_now(request: HttpRequest) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        queueing.run_now()
+        messages.success(request, "A run is queued.")
+    return pages.back(request)
+
+
+def drain_all(request: HttpRequest) -> HttpResponseBase:
+    if request.method != "POST":
+        consequence = (
+            f"Every instance of ours ({Instance.objects.live().managed().count()} now) gets no new work, has up to "
+            f"{Policy.current().max_drain_minutes} minutes for the jobs in hand, and is then destroyed. Nothing is "
+            "rented until an admin chooses another mode, so work will be late."
+        )
+        title = "Drain everything and pause"
+        return pages.confirmation(request, title=title, consequence=consequence, button=title, danger=True)
+    with pages.refusals_shown(request):
+        actions = operations.drain_all(pages.name_of(request))
+        refused = [action for action in actions if action.status == Action.Status.REFUSED]
+        messages.success(request, f"Paused, with {len(actions) - len(refused)} more draining.")
+        for action in refused:
+            pages.report(request, action)
+    return pages.back(request)
+
+
+def try_one_worker(request: HttpRequest) -> HttpResponseBase:
+    if request.method != "POST":
+        consequence = (
+            f"The best offer is rented in any mode, for at most {usd(Policy.current().max_offer_usd_per_hour)} an "
+            "hour. An alert tells of its first job or its failure. In observe and paused modes it is then released."
+        )
+        return pages.confirmation(request, title="Try one worker", consequence=consequence, button="Rent one")
+    with pages.refusals_shown(request):
+        pages.report(request, operations.try_one_worker(pages.name_of(request)))
+    return pages.back(request)
+
+
+def start_rollout(request: HttpRequest) -> HttpResponseBase:
+    if request.method != "POST":
+        consequence = (
+            "One canary is rented with the current image and settings. Once it works, the old workers are replaced "
+            "one at a time, within the limits and under the mode. The rollout halts if a new worker fails."
+        )
+        return pages.confirmation(request, title="Start a rollout", consequence=consequence, button="Start")
+    with pages.refusals_shown(request):
+        messages.success(request, f"The rollout has started, with {operations.start_rollout()} to replace.")
+    return pages.back(request)
+
+
+@require_POST
+def cancel_rollout(request: HttpRequest) -> HttpResponseBase:
+    operations.cancel_rollout()
+    messages.success(request, "The rollout is cancelled. Workers of both versions go on.")
+    return pages.back(request)

@@ -1,0 +1,58 @@
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.template.response import TemplateResponse
+
+from agent import tasks
+from agent.models import Run
+from fleet import clock, proposals, store
+from fleet.admin import pages
+from fleet.core import health
+from fleet.core.alert_kinds import AlertKind
+from fleet.core.policy import Mode
+from fleet.models import Action, Rule
+from fleet.status import status
+from fleetwarden.dashboard import charts, checklist, summary
+
+ACTIONS_SHOWN = 6
+ALERTS_SHOWN = 8
+
+
+def dashboard(request: HttpRequest) -> TemplateResponse:
+    """htmx asks for the same address, and gets only the part that changes."""
+    template = "admin/dashboard/live.html" if "HX-Request" in request.headers else "admin/dashboard/page.html"
+    span = request.GET.get("span", "")
+    return pages.render(request, template, title="Dashboard", **_context(span if span in charts.SPANS else "day"))
+
+
+def _context(span: str) -> dict[str, Any]:
+    now, snapshot = clock.now(), store.load()
+    state, window = status(snapshot), charts.Window(charts.SPANS[span], now)
+    # The proposals and drafts that this alert is about have their own rows.
+    alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
+    alerts.sort(key=lambda alert: alert.acknowledged)
+    return {
+        "status": state,
+        "verdict": summary.verdict(state),
+        "ready": state.capacity.ready + state.capacity.own,
+        "modes": [mode.value for mode in Mode if mode is not Mode.PAUSED],
+        "model": settings.LLM_MODEL,
+        "last_run": Run.objects.exclude(ending=Run.Ending.RUNNING).first(),
+        "running": Run.objects.filter(ending=Run.Ending.RUNNING).first(),
+        "next_run_at": tasks.next_run_at(),
+        "now": now,
+        "proposals": [(action, proposals.expires_at(action)) for action in proposals.waiting()],
+        "rules": Rule.objects.waiting(now),
+        "alerts": alerts[:ALERTS_SHOWN],
+        "more_alerts": len(alerts[ALERTS_SHOWN:]),
+        "halt": health.halt_reason(snapshot, now),
+        "versions": summary.versions(snapshot, now),
+        "trial": next((worker for worker in snapshot.workers if worker.on_trial), None),
+        "span": span,
+        "spans": charts.SPANS,
+        "charts": window.charts(snapshot.policy.max_usd_per_hour),
+        "all_marked": window.all_marked,
+        "actions": Action.objects.select_related("instance")[:ACTIONS_SHOWN],
+        "checklist": checklist.items(state),
+    }

@@ -1,0 +1,55 @@
+"""A day of history for a new sandbox, made by running the product on simulated time."""
+
+import time
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.test import override_settings
+from tqdm import tqdm
+
+from agent import service
+from agent.models import Run
+from fleet import clock, notify
+from fleet.sandbox import store
+
+DAY = timedelta(days=1)
+RUN_EVERY = timedelta(minutes=5)
+TIME_LIMIT_SECONDS = 22
+PROGRESS = "Simulating the sandbox's first day {percentage:3.0f}% |{bar:30}| {elapsed}"
+
+
+def simulate(span: timedelta = DAY) -> None:
+    """It is one transaction, so after an interruption the next start finds nothing and begins again."""
+    end = clock.now()
+    world = store.new_world(end - span)
+    with (
+        override_settings(LLM_MODEL="", ALERT_URLS=[], HEARTBEAT_URL=""),
+        clock.use(clock.SimulatedClock(end - span)) as simulated,
+        store.use(world),
+        transaction.atomic(),
+    ):
+        _run_until(end, simulated)
+        notify.deliver_alerts()  # to nobody, so that none is left to be sent later
+        store.save(world)
+
+
+def _run_until(end: datetime, simulated: clock.SimulatedClock) -> None:
+    start, began = simulated.now(), time.monotonic()
+    with tqdm(total=(end - start).total_seconds(), bar_format=PROGRESS) as progress:
+        runs = 0
+        while True:
+            service.run_agent(trigger=Run.Trigger.SCHEDULE)
+            runs += 1
+            if (left := end - simulated.now()) <= timedelta(0):
+                return
+            step = round(min(_affordable_step(left, runs, time.monotonic() - began), left).total_seconds())
+            simulated.sleep(step)
+            progress.update(step)
+
+
+def _affordable_step(left: timedelta, runs: int, seconds_used: float) -> timedelta:
+    """On a slow machine the runs are further apart. The first few load the code, and say little of its speed."""
+    if runs < 10:
+        return RUN_EVERY
+    runs_left = max((TIME_LIMIT_SECONDS - seconds_used) * runs / seconds_used, 1)
+    return max(RUN_EVERY, left / runs_left)

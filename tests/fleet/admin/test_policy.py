@@ -1,0 +1,85 @@
+from decimal import Decimal
+
+import pytest
+
+from fleet import policy
+from fleet.admin.policy_form import GROUPS
+from fleet.models import Policy, PolicyChange
+from tests.fixtures.pages import press, text_of
+
+URL = "/admin/fleet/policy/"
+SECRETS = {"environment": "DB_PASSWORD=hunter2", "start_script": "prove --key sesame\nwait", "registry_login": "-p tok"}
+
+
+def filled(response):
+    """What a browser would send for the form as it is shown."""
+    form, data = response.context["form"], {}
+    for field in form:
+        shown = form.data[field.html_initial_name] if form.is_bound else field.value()
+        for name, value in ((field.name, field.value()), (field.html_initial_name, shown)):
+            data[name] = "" if value is None else str(value).replace("\n", "\r\n")
+    return data
+
+
+def test_every_field_is_in_one_group():
+    assert sorted(name for names in GROUPS.values() for name in names) == sorted(policy.FIELDS)
+
+
+def test_saving_records_only_what_was_edited(as_admin):
+    policy.change(SECRETS, "ann")
+    press(as_admin, URL, **filled(as_admin.get(URL)) | {"max_usd_per_hour": "4.5"})
+    change = PolicyChange.objects.first()
+    assert (change.author, change.changes) == ("admin", {"max_usd_per_hour": ["15", "4.5"]})
+    assert "max_usd_per_hour 15 → 4.5" in text_of(as_admin.get("/admin/fleet/policychange/"))
+
+
+def test_a_form_left_open_undoes_no_pause_or_limit(as_admin):
+    left_open = filled(as_admin.get(URL))
+    policy.change({"mode": "paused", "max_usd_per_day": 20, "verified_only": False}, "ann")
+    press(as_admin, URL, **left_open | {"max_wait_minutes": "60"})
+    saved = Policy.current()
+    assert (saved.mode, saved.max_usd_per_day, saved.verified_only, saved.max_wait_minutes) == ("paused", 20, False, 60)
+
+
+def test_editing_what_somebody_else_has_changed_takes_a_second_save(as_admin):
+    left_open = filled(as_admin.get(URL))
+    policy.change({"max_usd_per_day": 20}, "ann")
+    warned = as_admin.post(URL, left_open | {"max_usd_per_day": "200"})
+    assert "Somebody changed this to 20" in text_of(warned)
+    assert Policy.current().max_usd_per_day == 20
+    press(as_admin, URL, **filled(warned))
+    assert Policy.current().max_usd_per_day == Decimal(200)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "problem"),
+    [
+        ("min_instances", "31", "more than max_instances"),
+        ("max_usd_per_hour", "-1", "greater than or equal to 0"),
+        ("max_instances", "", "required"),
+        ("min_ram_gb", "nan", "Enter a number"),
+        ("environment", "just words", "Line 1 is not NAME=VALUE"),
+        ("image", "a\x00b", "Null characters"),
+    ],
+)
+def test_a_bad_value_is_named_and_the_other_edits_are_kept_on_the_page(as_admin, field, value, problem):
+    response = as_admin.post(URL, filled(as_admin.get(URL)) | {field: value, "max_wait_minutes": "77"})
+    assert problem in text_of(response)
+    assert response.context["form"]["max_wait_minutes"].value() == "77"
+    assert not PolicyChange.objects.exists()
+
+
+def test_only_admins_see_secrets_or_save(as_operator, as_admin):
+    policy.change(SECRETS, "ann")
+    seen = as_operator.get(URL).text + as_operator.get("/admin/fleet/policychange/").text
+    for secret in ("hunter2", "sesame", "-p tok"):
+        assert secret not in seen
+        assert secret in as_admin.get(URL).text
+    assert as_operator.post(URL, filled(as_admin.get(URL)) | {"max_instances": "99"}).status_code == 403
+
+
+def test_a_preset_shows_its_changes_first(as_admin):
+    assert "min_ram_gb: 240 → 16" in text_of(as_admin.get(f"{URL}preset/generic/"))
+    assert Policy.current().min_ram_gb == 240
+    assert "start a rollout" in press(as_admin, f"{URL}preset/generic/")
+    assert Policy.current().min_ram_gb == 16

@@ -1,0 +1,60 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from fleet import rules
+from fleet.actors import Actor
+from fleet.core.steps import ActorKind
+from fleet.models import Rule
+from tests.fixtures.pages import press
+
+LIST = "/admin/fleet/rule/"
+MODEL = Actor(kind=ActorKind.MODEL)
+
+pytestmark = pytest.mark.usefixtures("clock")
+
+
+@pytest.mark.parametrize(
+    ("terms", "value", "sentence"),
+    [
+        ("avoid country", "no", "Rent nothing in NO"),
+        ("avoid machine_id", "41", "Rent nothing on machine 41"),
+        ("cap usd_per_hour", "$3", "Stay within $3.00/h"),
+        ("floor jobs_per_hour", "400", "Keep ready at least 400 jobs/h"),
+    ],
+)
+def test_a_persons_rule_is_in_force_at_once(as_operator, terms, value, sentence):
+    assert sentence in press(as_operator, f"{LIST}add/", terms=terms, value=value)
+    assert Rule.objects.values_list("status", "author").get() == ("active", "operator")
+
+
+def test_its_times_are_read_in_the_viewers_zone(as_operator):
+    as_operator.cookies["zone"] = "Asia%2FTokyo"
+    page = press(as_operator, f"{LIST}add/", terms="cap instances", value="2", ends_at="2026-03-03T09:00")
+    assert Rule.objects.get().ends_at == datetime(2026, 3, 3, 0, tzinfo=UTC)
+    assert "3 Mar 09:00" in page
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"terms": "avoid country", "value": "Norway"}, "two-letter code"),
+        ({"terms": "cap instances", "value": "2.5"}, "must be an integer"),
+        ({"terms": "cap instances", "value": "2", "ends_at": "2020-01-01T00:00"}, "has already passed"),
+        ({"terms": "cap instances", "value": "2", "ends_at": "9999-12-31T23:59"}, "too far"),
+        ({"terms": "cap reason", "value": "2"}, "Select a valid choice"),
+    ],
+)
+def test_a_bad_rule_is_refused_with_its_cause(as_operator, given, problem):
+    assert problem in press(as_operator, f"{LIST}add/", **given)
+    assert not Rule.objects.exists()
+
+
+def test_a_draft_is_confirmed_kept_and_ended_by_clicks(as_operator):
+    rule = rules.add(Rule(kind="cap", instances=2), MODEL)
+    url = f"{LIST}{rule.pk}/"
+    assert "is active" in press(as_operator, f"{url}confirm/")
+    rules.end(rule.pk, MODEL, "No longer needed.")
+    assert "isn't waiting for that" in press(as_operator, f"{url}confirm/")  # the first card, clicked again
+    assert "is active" in press(as_operator, f"{url}reject/", ending="1")
+    assert "is ended" in press(as_operator, f"{url}end/")
