@@ -1,11 +1,14 @@
 """A plan in the making. Each step changes the snapshot that the next is checked against, as it will for the guard."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
 from fleet.core import health, limits, transitions
-from fleet.core.eligibility import exclusion, share_gpus, unwelcome
+from fleet.core.capacity import serving
+from fleet.core.eligibility import exclusion, unwelcome
+from fleet.core.enforce import is_blind
 from fleet.core.market import QUOTE_LIFETIME, Quote
 from fleet.core.ranking import Ranked
 from fleet.core.snapshot import Snapshot
@@ -22,6 +25,11 @@ class Draft:
         self.steps: list[Step] = []
         self.obstacle = ""  # why a launch that was wanted isn't in the plan
         self.launches_left, self._no_more = launch_allowance(snapshot, now)
+        # A proposal reserves no money, but there is no use in proposing more than could all be approved.
+        if launches := [step for step in snapshot.proposals if step.quote]:
+            self.snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
+            for step in launches:
+                self._add_worker(step)
 
     @property
     def quotes(self) -> tuple[Quote, ...]:
@@ -52,8 +60,7 @@ class Draft:
             f"ready in {offer.boot_minutes:.0f} min."
         )
         step = Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose)
-        worker = transitions.requested(step, f"planned-{len(self.steps)}", self.snapshot.policy, self.now)
-        self.snapshot = replace(self.snapshot, workers=(*self.snapshot.workers, worker))
+        self._add_worker(step)
         self.launches_left -= 1
         self.steps.append(step)
 
@@ -62,6 +69,7 @@ class Draft:
         return (
             worker.resumable
             and not worker.in_doubt
+            and _blind_room(snapshot, now) > 0
             and not any(step.label == worker.label for step in snapshot.proposals)
             and not unwelcome(snapshot, worker, now)
             and not limits.return_refusal(snapshot, worker, now)
@@ -76,18 +84,18 @@ class Draft:
         step = Step(kind=StepKind.RELEASE, reason=reason, label=worker.label)
         self._change(step, transitions.released(worker, self.now))
 
+    def _add_worker(self, step: Step) -> None:
+        snapshot = self.snapshot
+        worker = transitions.requested(step, f"planned-{len(snapshot.workers)}", snapshot.policy, self.now)
+        self.snapshot = replace(snapshot, workers=(*snapshot.workers, worker))
+
     def _change(self, step: Step, changed: Worker) -> None:
         workers = tuple(changed if worker.label == changed.label else worker for worker in self.snapshot.workers)
         self.snapshot = replace(self.snapshot, workers=workers)
         self.steps.append(step)
 
     def _excluded(self, quote: Quote) -> bool:
-        proposed = (step.quote for step in self.snapshot.proposals if step.quote)
-        return bool(
-            exclusion(self.snapshot, quote, self.now)
-            or health.probe_exclusion(self.snapshot, quote)
-            or any(share_gpus(other.host, quote.host) for other in proposed)
-        )
+        return bool(exclusion(self.snapshot, quote, self.now) or health.probe_exclusion(self.snapshot, quote))
 
 
 def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
@@ -96,6 +104,8 @@ def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
     doubts = sum(worker.in_doubt for worker in snapshot.workers)
     if doubts >= MOST_DOUBTS:
         return 0, f"Launching waits until {doubts} launches in doubt are settled."
+    if _blind_room(snapshot, now) <= 0:
+        return 0, f"Demand has been unknown for over {policy.max_blind_minutes} min, so only min_instances are kept."
     allowed = health.launches_allowed(snapshot, now)
     if allowed == 0:
         return 0, health.halt_reason(snapshot, now)
@@ -104,6 +114,14 @@ def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
             return 0, "Launching is halted, and 1 probe waits for approval."
         return allowed, f"Launching is halted, so only {allowed} probe may start."
     room = policy.max_instances - len(snapshot.workers) - sum(step.quote is not None for step in snapshot.proposals)
-    if room < policy.max_launches_per_run:
-        return max(room, 0), f"The limit is {policy.max_instances} instances (max_instances)."
-    return policy.max_launches_per_run, f"One run may launch {policy.max_launches_per_run} (max_launches_per_run)."
+    most = policy.max_launches_per_run
+    if room < most:
+        most, why = max(room, 0), f"The limit is {policy.max_instances} instances (max_instances)."
+    else:
+        why = f"One run may launch {most} (max_launches_per_run)."
+    return int(min(most, _blind_room(snapshot, now))), why
+
+
+def _blind_room(snapshot: Snapshot, now: datetime) -> float:
+    """While the watch drains a blind fleet, only min_instances counts, whatever the floor rules say."""
+    return snapshot.policy.min_instances - len(serving(snapshot)) if is_blind(snapshot, now) else math.inf

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 # How much evidence a prior is worth.
 PRIOR_GPU_HOURS = 0.25
 PRIOR_LAUNCHES = 4.0
+PRIOR_FLEET_LAUNCHES = 20.0
 PRIOR_BOOTS = 1.0
+OPTIMISM = 1.0
 CLASS_HOURS_PER_LAUNCH = 0.75
 PLAUSIBLE_RATIO = 1.6  # an expected rate further than this from the best measured one was a bad guess
 
@@ -41,6 +43,7 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
         # However long one machine was watched, it is one sample of its class, and may be a sick one.
         weight = min(kind.busy_gpu_hours, CLASS_HOURS_PER_LAUNCH * max(kind.launches - kind.failures, 1))
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * weight / (weight + PRIOR_GPU_HOURS)
+    per_gpu *= OPTIMISM
     if record := snapshot.machines.get(host.machine_id):
         per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
@@ -79,8 +82,16 @@ def boot_minutes(snapshot: Snapshot, host: Host) -> float:
 def failure_chance(snapshot: Snapshot, host: Host) -> float:
     """That a launch never comes to work."""
     record = snapshot.machines.get(host.machine_id, UNTRIED)
-    prior = min(FAILURE_CHANCE + (1 - (host.reliability or snapshot.policy.min_reliability)), 0.5)
+    usual = FAILURE_CHANCE if snapshot.trend.failure_share is None else snapshot.trend.failure_share
+    prior = min(usual + (1 - (host.reliability or snapshot.policy.min_reliability)), 0.5)
     return min((record.failures + prior * PRIOR_LAUNCHES) / (record.launches + PRIOR_LAUNCHES), 0.9)
+
+
+def failure_share(snapshot: Snapshot) -> float:
+    """Of all our launches."""
+    launches = sum(kind.launches for kind in snapshot.classes.values())
+    failures = sum(kind.failures for kind in snapshot.classes.values())
+    return (failures + FAILURE_CHANCE * PRIOR_FLEET_LAUNCHES) / (launches + PRIOR_FLEET_LAUNCHES)
 
 
 def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:

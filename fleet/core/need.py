@@ -14,13 +14,15 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
-WAIT_SHARE = 0.88  # of max_wait_minutes that plans use; the rest absorbs slow boots and wrong estimates
+WAIT_SHARE = 0.95  # of max_wait_minutes that plans use; the rest absorbs slow boots and wrong estimates
 FORECAST_HOURS = 0.5  # of arrivals that launches provide for
 SHORTEST_WORK_HOURS = 0.4  # no worker is rented for less
 CATCH_UP_HOURS = 1.0  # added to that for a backlog that is late whatever we do
 TOLERANCE = 0.05  # a gap under this share of the need is within the error of the estimates
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
-KEEP_HOURS = 1.0  # capacity is kept for the arrivals of this long
+KEEP_RATE = 1.0
+KEEP_MIN = False
+KEEP_HOURS = 0.5  # capacity is kept for the arrivals of this long
 KEEP_WAIT_SHARE = 0.4  # and for starting the backlog within this share of the wait
 
 
@@ -130,7 +132,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(KEEP_HOURS))
+    rate = KEEP_RATE * (min if KEEP_MIN else max)(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(KEEP_HOURS))
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     return max(rate, _steady_rate(due), _reserve(snapshot, demand, boot) * 1.1)

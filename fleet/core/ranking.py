@@ -17,6 +17,9 @@ SHORTEST_STAY_HOURS = 0.2
 FLOOR_STAY_HOURS = 8.0
 IDLE_HOURS = 0.25  # between its last job and its release
 FAILED_BOOTS = 1.5  # a dud bills until its deadline
+LEAST_WANTED = 1.0
+STAY = 1.0
+LARGE_SHARE = 0.6  # of the largest offer: these are near enough to it to compete on cost
 SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
 
 
@@ -41,17 +44,25 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     """Best first for this gap, whether or not they may be rented."""
     planned = gap.capacity.planned
     spell = spells_above(snapshot, planned + gap.jobs_per_hour / 2).hours_left()
-    stay = max(spell, snapshot.policy.max_wait_minutes / 60)
+    stay = max(spell * STAY, snapshot.policy.max_wait_minutes / 60)
     if gap.instances or gap.for_floor:
         stay = max(stay, FLOOR_STAY_HOURS)
-    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, snapshot.policy.expected_jobs_per_hour)
+    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, LEAST_WANTED * snapshot.policy.expected_jobs_per_hour)
     due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)
     # When no boot could make it, being quick still matters more than being cheap.
     due_minutes = max(due * 60 - need.SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
-    return sorted(offers, key=lambda offer: (not offer.in_time, offer.usd_per_job, offer.quote.id))
+    large = _large_enough(snapshot, offers, gap)
+    return sorted(offers, key=lambda o: (not o.in_time, o.jobs_per_hour < large, o.usd_per_job, o.quote.id))
+
+
+def _large_enough(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:
+    """With few instances left under the limit, each has to do its share of the gap, as far as any offer can."""
+    room = snapshot.policy.max_instances - len(snapshot.workers)
+    largest = max((offer.jobs_per_hour for offer in offers), default=0.0)
+    return min(gap.jobs_per_hour / max(room, 1), LARGE_SHARE * largest)
 
 
 def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_minutes: float) -> Ranked:

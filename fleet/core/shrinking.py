@@ -1,5 +1,7 @@
 """Giving up capacity, the worst value first."""
 
+from datetime import timedelta
+
 from fleet.core import estimates, growing, need
 from fleet.core.capacity import Capacity, serving
 from fleet.core.demand import Demand
@@ -10,13 +12,36 @@ from fleet.core.worker import Phase, Purpose, Worker
 
 SUCCESSOR = 1.0
 WARM_WORTH = 1.7
+SLIVER = 0.1  # of a worker: a need for less than this doesn't keep it
+# A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
+OUT_OF_ORDER_AFTER = timedelta(hours=1)
 FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
 
 
 def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
-    snapshot = draft.snapshot
-    keep = need.to_keep(snapshot, demand, draft.now)
-    _release_down_to(draft, have, keep, f"{have.ready + have.own:.0f} jobs/h are ready where {keep:.0f} are enough.")
+    snapshot, now = draft.snapshot, draft.now
+    keep = need.to_keep(snapshot, demand, now)
+    ready, planned, instances = have.ready + have.own, have.planned, have.instances
+    if ready < keep or (snapshot.trend.level and snapshot.trend.level.saturated and demand.market_pending):
+        return
+    why = f"{ready:.0f} jobs/h are ready where {keep:.0f} are enough."
+    floor = need.floor(snapshot, now, estimates.typical_boot_minutes(snapshot) / 60 * FLOOR_LEAD)
+    long_slack = now - (snapshot.trend.slack_since or now) >= OUT_OF_ORDER_AFTER
+    in_order = True
+    for worker in _candidates(draft):
+        if instances <= floor.instances:
+            return
+        rate = estimates.worker_rate(snapshot, worker)
+        left = ready - rate if worker.ready_at else ready
+        if left + SLIVER * rate < keep or planned - rate < floor.jobs_per_hour:
+            if not long_slack:
+                return
+            in_order = False
+        elif in_order or worker.ready_at:
+            if _worth_keeping(snapshot, worker, rate, planned - rate) or _leaves_gap(draft, worker):
+                return
+            draft.release(worker, f"{why} {_value(draft, worker)}")
+            ready, planned, instances = left, planned - rate, instances - 1
 
 
 def step_out_of_market(draft: Draft, have: Capacity) -> None:
@@ -39,28 +64,14 @@ def step_out_of_market(draft: Draft, have: Capacity) -> None:
     else:
         return
     for worker in _candidates(draft):
-        if excess > 0 and not need.gap(need.without(draft.snapshot, worker), draft.now).is_open:
+        if excess > 0 and not _leaves_gap(draft, worker):
             draft.release(worker, f"{why} {_value(draft, worker)}")
             excess -= worker.host.num_gpus
 
 
-def _release_down_to(draft: Draft, have: Capacity, keep: float, why: str) -> None:
-    snapshot = draft.snapshot
-    ready, planned, instances = have.ready + have.own, have.planned, have.instances
-    if ready < keep:
-        return
-    floor = need.floor(snapshot, draft.now, estimates.typical_boot_minutes(snapshot) / 60 * FLOOR_LEAD)
-    for worker in _candidates(draft):
-        rate = estimates.worker_rate(snapshot, worker)
-        left = ready - rate if worker.ready_at else ready
-        if left + 0.1 * rate < keep or planned - rate < floor.jobs_per_hour or instances <= floor.instances:
-            break
-        if need.gap(need.without(draft.snapshot, worker), draft.now).for_work:
-            break
-        if _worth_keeping(snapshot, worker, rate, planned - rate):
-            break
-        draft.release(worker, f"{why} {_value(draft, worker)}")
-        ready, planned, instances = left, planned - rate, instances - 1
+def _leaves_gap(draft: Draft, worker: Worker) -> bool:
+    gap = need.gap(need.without(draft.snapshot, worker), draft.now)
+    return bool(gap.jobs_per_hour or gap.instances)
 
 
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
@@ -89,4 +100,6 @@ def _may_release(worker: Worker) -> bool:
 
 def _value(draft: Draft, worker: Worker) -> str:
     usd = estimates.usd_per_job(draft.snapshot, worker)
-    return f"{worker.title} is the worst value, at ${usd:.4f} a job (${worker.price.per_hour:.2f}/h)."
+    return (
+        f"{worker.title} is the worst value that can be spared, at ${usd:.4f} a job (${worker.price.per_hour:.2f}/h)."
+    )

@@ -65,6 +65,7 @@ class Trend:
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
     boot_ratio: float = 1.0  # real boot times over nominal ones
     launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
+    failure_share: float | None = None  # of launches
     best_gpu_rate: float | None = None  # of the fastest hardware class measured
     level: saturation.Level | None = None
 
@@ -112,6 +113,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_launch_usd_per_job(snapshot, last.at),
+        failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
         level=saturation.updated(snapshot, demand, done, hours, now),
     )
