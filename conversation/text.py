@@ -1,8 +1,10 @@
 """Makes outside text safe to store, and safe to show to a model."""
 
+import math
 import re
 from typing import Any
 
+MAX_JSON_DEPTH = 20
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 # Servers turn these into real control tokens, wherever in a message they stand.
 CONTROL_MARKER = re.compile(
@@ -17,11 +19,13 @@ def storable(text: str) -> str:
     return UNSTORABLE.sub("\ufffd", text)
 
 
-def storable_json(value: Any) -> Any:
+def storable_json(value: Any, depth: int = MAX_JSON_DEPTH) -> Any:
     if isinstance(value, dict):
-        return {storable(str(key)): storable_json(item) for key, item in value.items()}
+        return {storable(str(key)): storable_json(item, depth - 1) for key, item in value.items() if depth}
     if isinstance(value, list | tuple):
-        return [storable_json(item) for item in value]
+        return [storable_json(item, depth - 1) for item in value if depth]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return storable(value) if isinstance(value, str) else value
 
 

@@ -14,25 +14,35 @@ TOOL_INSTRUCTIONS = 250  # what a chat template adds to explain tool calls
 SCHEMA_BYTES_PER_TOKEN = 3.2
 
 PIECE = re.compile(r"( ?[A-Za-z]+)| +")
-WORD = re.compile(r"[A-Z]?[a-z]{1,15}")
+WORD = re.compile(r"[A-Z]?[a-z]{1,20}")
 CONSONANT_RUN = re.compile(r"[^aeiouy]{5}|^[^aeiouy]{3,}$", re.IGNORECASE)
+ENGLISH = re.compile(r"\b(?:the|and|of|with|that|this|it|its|from|you|not|when|are|has|per)\b", re.IGNORECASE)
+# Letters to a token. Other languages break into smaller pieces, and hashes or base64 are in nobody's vocabulary.
+ENGLISH_LETTERS, OTHER_LETTERS, RANDOM_LETTERS = 4, 2.2, 1.3
 
 
 @lru_cache(maxsize=2048)
 def estimate(text: str) -> int:
-    count = len(text.encode(errors="replace"))
-    for piece in PIECE.finditer(text):
-        count += (_letters(piece[0]) if piece[1] else math.ceil(len(piece[0]) / 8)) - len(piece[0])
-    return math.ceil(count * MARGIN)
+    return math.ceil((sum(map(_line, text.split("\n"))) + text.count("\n")) * MARGIN)
+
+
+def _line(line: str) -> int:
+    """A token for each byte, except in runs of letters or of spaces."""
+    count = len(line.encode(errors="replace"))
+    is_english = bool(ENGLISH.search(line))
+    for piece in PIECE.finditer(line):
+        count += (_letters(piece[0], is_english) if piece[1] else math.ceil(len(piece[0]) / 8)) - len(piece[0])
+    return count
 
 
 @lru_cache(maxsize=8192)
-def _letters(piece: str) -> int:
+def _letters(piece: str, is_english: bool) -> int:
     letters = piece.lstrip()
-    if WORD.fullmatch(letters) and not CONSONANT_RUN.search(letters):
-        return math.ceil(len(letters) / 4)
-    # Hashes, base64 and the like are in nobody's vocabulary.
-    return math.ceil(len(letters) * 0.75)
+    if not WORD.fullmatch(letters) or CONSONANT_RUN.search(letters):
+        return math.ceil(len(letters) / RANDOM_LETTERS)
+    if is_english:
+        return math.ceil(len(letters) / ENGLISH_LETTERS)
+    return max(1, round(len(letters) / OTHER_LETTERS))
 
 
 def of_message(message: dict[str, Any]) -> int:

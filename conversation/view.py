@@ -58,14 +58,17 @@ class View:
     def load(self, thread: Thread) -> list[Message]:
         messages = Message.objects.filter(thread=thread)
         recent = messages.filter(pk__gt=self.cut, pk__lte=self.through).order_by("-id")[:MAX_MESSAGES]
-        read = messages.filter(kind=Kind.FEEDBACK, read_after__gt=self.cut, read_after__lte=self.through)
+        read = messages.filter(kind=Kind.FEEDBACK, read_after__gt=self.cut, read_after__lt=self.through)
         named = Message.objects.filter(pk__in=(self.summary or 0, self.observation, *self.unread))
-        return self.select({*recent, *read.order_by("-read_after")[:MAX_MESSAGES], *named})
+        return self.select({*recent, *read.order_by("-read_after", "-id")[:MAX_MESSAGES], *named})
 
     def _shows(self, message: Message) -> bool:
         if message.pk in (self.summary, self.observation) or message.pk in self.unread:
             return True
-        return message.kind != Kind.SUMMARY and not message.is_unread and self.cut < self.place(message) <= self.through
+        if message.kind == Kind.FEEDBACK:
+            # Whatever was read at `through` or since was still unread when this view was taken.
+            return self.cut < (message.read_after or 0) < self.through
+        return message.kind != Kind.SUMMARY and self.cut < message.pk <= self.through
 
     def _unless_shortened(self, message: Message, limit: int) -> int:
         return min(limit, SHORT_TOKENS) if message.pk <= self.shortened_through else limit

@@ -16,7 +16,7 @@ from conversation.view import MAX_MESSAGES, View
 # Each compaction costs a summary and the provider's cache, so it frees most of the room at once.
 KEPT_SHARE = 0.4
 MAX_UNREAD = 50
-LEAST_ALLOWANCE = 800
+LEAST_ALLOWANCE_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -51,30 +51,39 @@ class Window:
     def prompt(self) -> Prompt:
         """The next request. Compacts first if it wouldn't fit."""
         prompt = self._current()
-        if self.thread.messages.filter(pk__gt=prompt.view.cut).order_by("id")[MAX_MESSAGES - 1 :].exists():
-            prompt = self._summarise_earlier_runs(prompt, self.cap, MAX_MESSAGES // 3)
-        return self._fit(prompt, self.cap)
+        if self._floor(prompt) >= self.cap:
+            raise self._too_small(prompt)
+        crowded = self.thread.messages.filter(pk__gt=prompt.view.cut).order_by("id")[MAX_MESSAGES - 1 :].exists()
+        if crowded or prompt.tokens > self.cap:
+            prompt = self._summarise(prompt, self._cut_between_runs(prompt), self.cap)
+        return self._squeezed(prompt)
 
     def prompt_after_overflow(self, refused: Prompt) -> Prompt:
         """A much smaller request, for a provider whose own limit is under the cap."""
-        cap = min(self.cap, refused.tokens) // 2
+        target = refused.tokens // 2
         prompt = self._current()
-        prompt = self._summarise(prompt, prompt.view.observation - 1, max(cap, self.cap // 8))
-        return self._shorten_this_run(prompt) if prompt.tokens > cap else prompt
+        prompt = self._summarise(prompt, prompt.view.observation - 1, max(target, self.cap // 8))
+        return self._squeezed(self._shorten_this_run(prompt) if prompt.tokens > target else prompt)
 
-    def _fit(self, prompt: Prompt, cap: int) -> Prompt:
-        if self._floor(prompt) >= cap:
-            raise self._too_small(prompt)
-        if prompt.tokens > cap:
-            prompt = self._summarise_earlier_runs(prompt, cap, MAX_MESSAGES)
-        for remedy in (self._shorten_this_run, self._summarise_this_run):
-            if prompt.tokens > cap:
-                prompt = remedy(prompt)
-        while prompt.tokens > cap:
-            allowance = prompt.view.allowance * 3 // 4
-            if allowance < LEAST_ALLOWANCE:
-                raise self._too_small(prompt)
-            prompt = self._changed(prompt, allowance=allowance, unread=prompt.view.unread[:1])
+    def _squeezed(self, prompt: Prompt) -> Prompt:
+        """For a run that outgrows the cap by itself. Each remedy loses more than the one before."""
+        if prompt.tokens > self.cap:
+            prompt = self._shorten_this_run(prompt)
+        if prompt.tokens > self.cap:
+            prompt = self._summarise(prompt, self._before_last_call(prompt), self.cap)
+        if prompt.tokens > self.cap and (clipped_harder := self._clipped_harder(prompt)):
+            return clipped_harder
+        if prompt.tokens > self.cap:
+            prompt = self._summarise(prompt, prompt.view.through, self.cap)
+        if fitting := self._clipped_harder(prompt):
+            return fitting
+        raise self._too_small(prompt)
+
+    def _clipped_harder(self, prompt: Prompt) -> Prompt | None:
+        while prompt.tokens > self.cap:
+            if prompt.view.allowance < self.cap * LEAST_ALLOWANCE_SHARE:
+                return None
+            prompt = self._changed(prompt, allowance=prompt.view.allowance * 3 // 4, unread=prompt.view.unread[:1])
         return prompt
 
     def _current(self) -> Prompt:
@@ -114,36 +123,35 @@ class Window:
     def _changed(self, prompt: Prompt, **changes: Any) -> Prompt:
         return self._built(replace(prompt.view, **changes), prompt.shown, prompt.calibration)
 
-    def _summarise_earlier_runs(self, prompt: Prompt, cap: int, most_messages: int) -> Prompt:
+    def _cut_between_runs(self, prompt: Prompt) -> int:
+        """The earliest start of a run that leaves enough room, by bisection."""
         floor = self._floor(prompt)
-        target = floor + KEPT_SHARE * (cap - floor)
+        target = floor + KEPT_SHARE * (self.cap - floor)
         cuts = [message.pk - 1 for message in prompt.shown if message.kind == Kind.OBSERVATION]
         while len(cuts) > 1:
             middle = (len(cuts) - 1) // 2
             kept = self._changed(prompt, cut=max(prompt.view.cut, cuts[middle]))
-            fits = kept.tokens <= target and len(kept.shown) <= most_messages
+            fits = kept.tokens <= target and len(kept.shown) <= KEPT_SHARE * MAX_MESSAGES
             cuts = cuts[: middle + 1] if fits else cuts[middle + 1 :]
-        return self._summarise(prompt, cuts[0], self.cap) if cuts else prompt
+        return cuts[0] if cuts else 0
 
     def _shorten_this_run(self, prompt: Prompt) -> Prompt:
-        return self._changed(prompt, shortened_through=max(prompt.view.observation, self._before_last_step(prompt)))
+        return self._changed(prompt, shortened_through=self._before_last_call(prompt))
 
-    def _summarise_this_run(self, prompt: Prompt) -> Prompt:
-        return self._summarise(prompt, self._before_last_step(prompt), self.cap)
+    def _before_last_call(self, prompt: Prompt) -> int:
+        """Everything so far, except a last call whose result the model has yet to read."""
+        steps = [each for each in prompt.shown if each.kind in (Kind.OBSERVATION, Kind.REPLY, Kind.TOOL_CALL)]
+        return steps[-1].pk - 1 if steps and steps[-1].kind == Kind.TOOL_CALL else prompt.view.through
 
-    def _before_last_step(self, prompt: Prompt) -> int:
-        """Spares the newest tool call and its result, which the model has yet to read."""
-        steps = [message.pk for message in prompt.shown[-5:] if message.kind == Kind.TOOL_CALL]
-        return steps[-1] - 1 if steps else prompt.view.through
-
-    def _summarise(self, prompt: Prompt, through: int, allowance: int) -> Prompt:
+    def _summarise(self, prompt: Prompt, through: int, cap: int) -> Prompt:
         view = prompt.view
         spared = (view.summary, view.observation)
         if not any(each.pk not in spared and view.place(each) <= through for each in prompt.shown):
             return prompt
-        source = replace(view, allowance=allowance)
+        source = replace(view, allowance=int(cap / prompt.calibration.history_factor))
         summary = compact(self.thread, prompt.shown, source, through, self.summarise, self.now(), self.run_id)
-        view = replace(view, cut=through, summary=summary.pk)
+        # `through` moves past the cut, so that feedback read from this request isn't placed behind it.
+        view = replace(view, cut=through, summary=summary.pk, through=summary.pk)
         return self._built(view, view.load(self.thread), prompt.calibration)
 
     def _floor(self, prompt: Prompt) -> int:

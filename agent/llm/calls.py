@@ -66,22 +66,19 @@ class Dispatcher:
         if tool.moves_money and threads.unread_feedback(self.thread).exists():
             return Result(FEEDBACK_WAITS, failed=True)
         self.ran.append(tool.name)
-        result = _outcome(tool, arguments)
+        try:
+            given = tool.run(arguments)
+        except FleetError:
+            raise
+        except Exception as error:
+            logger.exception("The tool %s broke.", tool.name)
+            # It may have acted before it broke, so it isn't tried again.
+            self.acted[identity] = f"The tool broke ({type(error).__name__}), and whether it took effect is unknown."
+            return Result(self.acted[identity], failed=True)
+        result = given if isinstance(given, Result) else Result(given)
         if not tool.read_only and not result.failed:
             self.acted[identity] = result.text
         return result
-
-
-def _outcome(tool: Tool[Any], arguments: Arguments) -> Result:
-    try:
-        result = tool.run(arguments)
-    except FleetError:
-        raise
-    except Exception as error:
-        logger.exception("The tool %s broke.", tool.name)
-        # It may have acted before it broke, so it doesn't count as a failure that can be tried again.
-        return Result(f"The tool broke ({type(error).__name__}), and whether it took effect is unknown.")
-    return result if isinstance(result, Result) else Result(result)
 
 
 def _identity(tool: Tool[Any], arguments: Arguments) -> tuple[str, str]:

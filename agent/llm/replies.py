@@ -61,7 +61,7 @@ def parse(body: str, tool_names: Collection[str]) -> Reply:
 
 def _choice(body: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
-        decoded = json.loads(body, parse_constant=str)
+        decoded = json.loads(body)
     except (ValueError, RecursionError):
         decoded = None
     payload = _mapping(_first(decoded) or decoded)
