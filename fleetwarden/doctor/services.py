@@ -1,0 +1,96 @@
+"""Checks of vast.ai, the queue and the ways to reach people."""
+
+import re
+from collections import Counter
+from datetime import timedelta
+
+from django.conf import settings
+
+from fleet import clock, connections, notify, offers
+from fleet.models import Policy
+from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
+
+KEY_FIX = "Check VAST_URL, and that VAST_API_KEY has instance_read, instance_write and billing_read."
+FEW_OFFERS = 5
+
+
+def vast_key() -> Finding:
+    vast = connections.vast()
+    rentals = vast.rentals()
+    vast.charges(clock.now() - timedelta(hours=1), clock.now())
+    account = "No VAST_API_KEY, so this is the sandbox's account" if settings.SANDBOX else "The key works"
+    return ok(f"{account}. Instances on it: {len(rentals)}.")
+
+
+def credit() -> Finding:
+    usd, policy = connections.vast().credit(), Policy.current().values
+    day = min(policy.max_usd_per_day, 24 * policy.max_usd_per_hour)
+    fix = "Add credit in vast.ai's console."
+    if usd <= 0:
+        return failure(f"The account has no credit (${usd:,.2f}).", fix)
+    if usd < day:
+        return warning(f"${usd:,.2f} is less than one day at Policy's limits (${day:,.2f}).", fix)
+    return ok(f"${usd:,.2f}.")
+
+
+def offer_yield() -> Finding:
+    offers.refresh()
+    ranked = offers.ranked()
+    fit = [offer for offer in ranked if not offer.excluded]
+    text = f"{len(fit)} of the {len(ranked)} offers that the search found may be rented."
+    if fit:
+        text += f" The best is {fit[0].quote.host.gpu_name} at ${fit[0].quote.price.per_hour:.2f}/h."
+    if len(fit) >= FEW_OFFERS:
+        return ok(text)
+    reasons = [offer.excluded for offer in ranked if offer.excluded]
+    if reasons:
+        commonest, count = Counter(map(_without_figures, reasons)).most_common(1)[0]
+        example = next(reason for reason in reasons if _without_figures(reason) == commonest)
+        text += f" {count} are excluded for a reason like this: {example}."
+    fix = f"Loosen the offer filter or raise max_offer_usd_per_hour: `{settings.PROGRAM} policy` shows them."
+    return warning(text, fix) if fit else failure(text, fix)
+
+
+def demand() -> Finding:
+    reading = connections.demand_source().read()
+    queue = "The queue" if settings.DEMAND_URL else "The simulated queue"
+    running = "an unknown number" if reading.running is None else reading.running
+    workers = "doesn't list its workers" if reading.workers is None else f"lists {len(reading.workers)} workers"
+    return ok(f"{queue} has {reading.pending} jobs pending and {running} running, and {workers}.")
+
+
+def alert_urls(*, send: bool) -> Finding:
+    if not settings.ALERT_URLS:
+        return _unset("No ALERT_URLS, so alerts show on the site only.", "Set ALERT_URLS to an Apprise URL.")
+    import apprise
+
+    problems = []
+    # An entry is named by its place and scheme, as the rest of it is a secret.
+    for number, url in enumerate(settings.ALERT_URLS, start=1):
+        entry = f"entry {number} ({url.partition(':')[0]}://)"
+        if not apprise.Apprise().add(url):
+            problems.append(f"Apprise doesn't understand {entry}.")
+        elif send and not notify.send(url, "Fleetwarden test", "This is a test from `doctor`. Alerts arrive here."):
+            problems.append(f"The test didn't reach {entry}.")
+    if problems:
+        return failure(
+            " ".join(problems), "Check ALERT_URLS against Apprise's list. A plain webhook is json://host/path."
+        )
+    return ok("A test reached each address." if send else "Apprise understands each address. --send-alert tries them.")
+
+
+def heartbeat(*, send: bool) -> Finding:
+    if not settings.HEARTBEAT_URL:
+        text = "No HEARTBEAT_URL, so nobody would hear of a dead server while instances go on billing."
+        return _unset(text, "Set HEARTBEAT_URL to a monitor that expects a request every minute.")
+    if send and not notify.ping_heartbeat():
+        return failure("HEARTBEAT_URL didn't take the ping.", "Copy the monitor's ping URL again.")
+    return ok("The monitor took a ping." if send else "It is set. --send-alert pings it.")
+
+
+def _unset(text: str, fix: str) -> Finding:
+    return skipped(text) if settings.SANDBOX else warning(text, fix)
+
+
+def _without_figures(reason: str) -> str:
+    return re.sub(r"[\d.]+", "", reason)

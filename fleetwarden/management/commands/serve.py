@@ -1,0 +1,106 @@
+import logging
+import signal
+import socket
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from django.conf import settings
+from django.core.management import BaseCommand
+from django.db import InterfaceError, OperationalError, close_old_connections
+
+from fleet import clock
+from fleet.errors import FleetError
+from fleetwarden import database, liveness
+from fleetwarden.serving import setup, web
+from fleetwarden.serving.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+CHECK_EVERY_SECONDS = 5
+
+
+class Command(BaseCommand):
+    help = "Sets up what is missing, then serves the site and runs the watch and the agent until it is stopped."
+    needs_database = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+        parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: %(default)s)")
+        parser.add_argument(
+            "--proxy", default="127.0.0.1", help="the address whose X-Forwarded headers count (default: %(default)s)"
+        )
+        parts = parser.add_mutually_exclusive_group()
+        parts.add_argument("--web-only", action="store_true", help="run no cluster")
+        parts.add_argument("--cluster-only", action="store_true", help="serve no site")
+        parser.add_argument(
+            "--new-secret-key", action="store_true", help="accept a key other than the one that this database knows"
+        )
+
+    def handle(self, **options: Any) -> None:
+        _interrupt_on_signals()
+        try:
+            with ExitStack() as running:
+                self._serve(running, options)
+        except KeyboardInterrupt:
+            self.stdout.write("Stopped." + ("" if settings.SANDBOX else " Rented instances go on billing."))
+
+    def _serve(self, running: ExitStack, options: dict[str, Any]) -> None:
+        # The port comes first, so that a busy one is found before any work is done.
+        listener = None if options["cluster_only"] else web.listen(options["host"], options["port"])
+        self._set_up(with_site=listener is not None, new_secret_key=options["new_secret_key"])
+        checks: list[Callable[[], None]] = [database.recover_if_restored]
+        if not options["web_only"]:
+            supervisor = Supervisor()
+            running.callback(supervisor.stop)
+            checks.insert(0, supervisor.check)
+        server = web.WebServer(listener, options["proxy"]) if listener else None
+        if server:
+            running.callback(server.stop)
+        started_at = clock.now()
+        checks.append(lambda: liveness.keep_alert(started_at))
+        running.callback(self.stderr.write, "Stopping.", str)
+        self._greet(listener)
+        while server is None or server.is_alive():
+            time.sleep(CHECK_EVERY_SECONDS)
+            for check in checks:
+                _survive(check)
+        raise FleetError("The web server has failed, for the reason above.")
+
+    def _set_up(self, *, with_site: bool, new_secret_key: bool) -> None:
+        with database.setup_lock():
+            setup.prepare(new_secret_key=new_secret_key)
+            setup.simulate_first_day()
+            if with_site and (password := setup.create_first_admin()):
+                self.stdout.write(
+                    f"\n  User:     {setup.FIRST_ADMIN}\n  Password: {password}\n\n"
+                    f"It is shown only now. `{settings.PROGRAM} changepassword {setup.FIRST_ADMIN}` sets another."
+                )
+                self.stdout.flush()
+
+    def _greet(self, listener: socket.socket | None) -> None:
+        if listener:
+            public = f" for {settings.PUBLIC_URL}" if settings.PUBLIC_URL else ""
+            self.stdout.write(f"Fleetwarden is serving at {web.local_url(listener)}/{public} (Ctrl-C stops it)")
+        else:
+            self.stdout.write("Fleetwarden's cluster is running (Ctrl-C stops it)")
+        self.stdout.flush()
+
+
+def _interrupt_on_signals() -> None:
+    """A second signal interrupts the stopping, which then kills the cluster at once."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _survive(check: Callable[[], None]) -> None:
+    """A database that is down for a while must not end the one process that restarts the cluster."""
+    try:
+        check()
+    except (OperationalError, InterfaceError) as error:
+        logger.error("%s", database.describe_failure(error))
+    except Exception:
+        logger.exception("A routine check failed.")
+    close_old_connections()

@@ -1,0 +1,72 @@
+"""The django-q2 cluster as a child that can always be ended, and that never outlives its parent.
+
+The child leads a process group of its own, and stops when its standard input closes. That happens when the parent
+asks, and also when the parent is killed.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import django
+
+# A task that is cut off after this is like one cut off by a crash: the ledger settles what it was doing.
+GRACE_SECONDS = 15
+
+
+class ClusterProcess:
+    def __init__(self) -> None:
+        # macOS otherwise aborts a forked worker that looks up the system's proxies.
+        environment = {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES", **os.environ}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            env=environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,
+        )
+        self.pid = self._process.pid
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.communicate(timeout=GRACE_SECONDS)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS raises the latter for a group of zombies
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.communicate()
+
+
+def _run() -> None:
+    django.setup()
+    from django.db import connections
+    from django_q.cluster import Cluster
+    from django_q.scheduler import scheduler
+
+    scheduler()  # the cluster's own first tick is 30 s away
+    connections.close_all()
+    cluster = Cluster()
+    cluster.start()
+    while cluster.sentinel.is_alive() and not select.select([sys.stdin], [], [], 1)[0]:
+        pass
+    signal.signal(signal.SIGALRM, _kill_group)
+    signal.alarm(GRACE_SECONDS)
+    cluster.stop()
+    _kill_group()
+
+
+def _kill_group(*_: object) -> None:
+    """Workers go on taking tasks after their sentinel has died."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _run()
