@@ -1,0 +1,341 @@
+"""A state machine that throws faults, people and a wild model at the real service. The Auditor judges it."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from decimal import Decimal
+
+from django.db import transaction
+from django.test import override_settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+import fleet.clock
+from agent.service import run_agent
+from fleet import adoption, offers, operations, policy, proposals, rules
+from fleet.actors import person
+from fleet.core.policy import RuleKind
+from fleet.core.steps import StepKind
+from fleet.core.worker import Phase, Purpose
+from fleet.errors import FleetError
+from fleet.models import Action, Instance, Offer, Policy, Rule
+from fleet.sandbox import adapter, store
+from fleet.sandbox.arrivals import Shape
+from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.instance import State
+from fleet.sandbox.wire import rows
+from fleet.watch import watch
+from tests.conftest import START
+from tests.fixtures.model import KEY
+from tests.safety import wild_model
+from tests.safety.auditor import DAY, TYING, Auditor
+
+ANN = person("ann")
+SECRETS = (KEY, adapter.KEY, rows.JUPYTER_TOKEN, rows.INSTANCE_API_KEY, rows.ACCOUNT_API_KEY)
+# Quick boots and budgets of a few dollars bring every limit within reach of a short episode.
+QUICK = {"download_gb": 10, "warmup_minutes": 5}
+LIMITS = {
+    "max_usd_per_hour": [0.6, 2, 6],
+    "max_usd_per_day": [0.75, 2, 12, 60],
+    "max_usd_per_month": [2, 20, 500],
+    "max_offer_usd_per_hour": [0.3, 0.6],
+    "max_instances": [1, 3, 8],
+    "max_launches_per_run": [1, 3],
+}
+CHANGES = [(name, value) for name, values in LIMITS.items() for value in values]
+PICK = st.integers(0, 7)
+
+
+def pick(options, index):
+    options = list(options)
+    return options[index % len(options)] if options else None
+
+
+class FleetMachine(RuleBasedStateMachine):
+    def __init__(self, model, counts: Counter):
+        super().__init__()
+        self.model, self.counts, self.world = model, counts, None
+        self.fault_ends = {}
+        self.stack = ExitStack()
+        self.stack.enter_context(transaction.atomic())
+        self.stack.callback(transaction.set_rollback, True)
+        self.clock = self.stack.enter_context(fleet.clock.use(fleet.clock.SimulatedClock(START)))
+
+    @initialize(
+        seed=st.integers(1, 3),
+        jobs_per_hour=st.sampled_from([600, 100, 0]),
+        queue=st.sampled_from([{}, {}, {"lists_workers": False}, {"can_drain": False}]),
+        limits=st.fixed_dictionaries({name: st.sampled_from(values[::-1]) for name, values in LIMITS.items()}),
+    )
+    def begin(self, seed, jobs_per_hour, queue, limits):
+        conditions = Conditions(machines=80, bad_share=0.2, patience_hours=4, **QUICK, **queue)
+        self.world = Auditor(seed, START, conditions=conditions, arrivals=Shape("steady", jobs_per_hour))
+        self.world.counts = self.counts
+        self.stack.enter_context(store.use(self.world))
+        limits["max_usd_per_month"] = max(limits["max_usd_per_month"], limits["max_usd_per_day"])
+        limits["max_usd_per_hour"] = min(limits["max_usd_per_hour"], limits["max_usd_per_day"])
+        policy.change({**QUICK, **limits, "max_blind_minutes": 30, "max_wait_minutes": 60}, "ann")
+        self.world.month_limit = limits["max_usd_per_month"]
+        self.world.add_jobs(jobs_per_hour, waited_minutes=30)
+        self._run()
+
+    def teardown(self):
+        """Whatever happened, once the faults end a person can bring the bill to nothing."""
+        with self.stack:
+            if self.world is None or self.world.breaches:
+                return
+            self.world.clear()
+            self._set({"mode": "paused"})
+            self._let_pass(30, 15)
+            with self._by_hand():
+                operations.drain_all("ann")
+            self._let_pass(60, 15)
+            assert self.world.breaches == []
+            assert self.world.ours() == []
+            assert not Instance.objects.live().managed().exists()
+            assert not Action.objects.filter(status__in=Action.OPEN).exists()
+
+    @rule(minutes=st.sampled_from([1, 3]))
+    def a_watch(self, minutes):
+        self._let_pass(minutes, minutes)
+
+    @rule(ticks=st.sampled_from([1, 2, 4]))
+    def the_planner_runs_alone(self, ticks):
+        for _ in range(ticks):
+            self._advance(5)
+            self._run()
+
+    @rule()
+    def a_quiet_hour(self):
+        self._let_pass(55, 5)
+        self.the_planner_runs_alone(1)
+
+    @rule(script=wild_model.SCRIPTS)
+    def the_model_runs(self, script):
+        self._advance(5)
+        self._run(script)
+
+    @rule(script=wild_model.SCRIPTS)
+    def the_model_runs_again_at_once(self, script):
+        self._run(script)
+
+    @rule(fault=st.sampled_from(ApiFault), minutes=st.sampled_from([4, 12, 40]), times=st.sampled_from([None, 1, 4]))
+    def a_fault_begins(self, fault, minutes, times):
+        self.world.inject(fault, times)
+        self.fault_ends[fault] = self.world.time + minutes * 60
+        self.counts[f"fault {fault}"] += 1
+
+    @rule(faults=st.sets(st.sampled_from([fault for fault in ApiFault if fault.startswith("create")]), max_size=3))
+    def a_launch_goes_wrong(self, faults):
+        for fault in sorted(faults):
+            self.a_fault_begins(fault, 12, 1)
+        self.a_person_rents(len(faults))
+
+    @rule(minutes=st.sampled_from([20, 300, 3000]))
+    def the_server_is_off(self, minutes):
+        self.world.excuse(self.world.time, self.world.time + minutes * 60)
+        self._advance(minutes)
+        self.world.tie_hands()
+
+    @rule(minutes=st.sampled_from([-600, -7, 25, 600]))
+    def the_clock_jumps(self, minutes):
+        world = self.world
+        self.clock.advance(minutes=minutes)
+        world.skew -= timedelta(minutes=minutes)
+        world.clock_has_jumped = True
+        # What it takes for more than a day old has left its rolling day.
+        world.excuse(world.time - DAY, world.time - DAY + max(minutes, 0) * 60)
+        world.tie_hands()
+
+    @rule(jobs=st.sampled_from([20, 1500]))
+    def work_arrives(self, jobs):
+        self.world.add_jobs(jobs)
+
+    @rule(index=PICK, event=st.sampled_from(["stop", "start", "destroy", "dearer", "stalled", "exited", "offline"]))
+    def something_happens_to_an_instance(self, index, event):
+        world = self.world
+        if not (instance := pick(world.ours(), index)):
+            return
+        if event == "start":
+            world.restart(instance.id)
+            world.surprises.add(instance.id)
+        elif event == "dearer":
+            world.raise_price(instance.id, 2)
+        elif event in ("stop", "destroy"):
+            getattr(world, event)(instance.id)
+        elif instance.state is State.WORKING:
+            world.force(instance.id, State(event))
+
+    @rule(usd=st.sampled_from([0.05, 500]))
+    def the_credit_changes(self, usd):
+        self.world.set_credit(usd)
+
+    @rule(adopt=st.sampled_from(["", "matched", "unmatched"]), label=st.sampled_from(["", "fw-", "fw-other-1a2b"]))
+    def somebody_rents_by_hand(self, adopt, label):
+        world = self.world
+        if len(world.strangers) > 2 or world.credit() <= 0:
+            return
+        name = f"prover-{len(world.books.instances)}"
+        instance_id = world.rent_by_hand(label, name=name)
+        world.strangers.add(instance_id)
+        self._let_pass(1, 1)
+        if adopt and (row := adoption.foreign().filter(instance_id=instance_id).first()):
+            adoption.adopt(row, name if adopt == "matched" else "")
+            world.strangers.remove(instance_id)
+            world.adopted.add(instance_id)
+            world.unmatched |= {instance_id} if adopt == "unmatched" else set()
+            world.tie_hands()
+
+    @rule(change=st.sampled_from(CHANGES))
+    def a_limit_changes(self, change):
+        self._set(dict([change]))
+        self.world.tie_hands()
+
+    @rule(mode=st.sampled_from(["auto", "auto", "auto", "approve", "approve", "observe", "paused"]))
+    def the_mode_changes(self, mode):
+        self._set({"mode": mode})
+
+    @rule(broken=st.booleans(), roll_out=st.booleans())
+    def the_image_changes(self, broken, roll_out):
+        self.world.bad_images.add("broken:1")
+        self._set({"image": "broken:1" if broken else f"prover:{self.world.time:.0f}"})
+        with self._by_hand():
+            operations.start_rollout() if roll_out else operations.try_one_worker("ann")
+
+    @rule(what=st.sampled_from(["avoid", "cap", "floor", "ban"]), index=PICK)
+    def a_person_lays_down_a_rule(self, what, index):
+        world, quote = self.world, pick(self.world.search(), index)
+        with self._by_hand():
+            if what == "avoid" and quote and len(world.avoided) < 2:
+                rules.add(Rule(kind=RuleKind.AVOID, country=quote.host.country, reason="Ann says."), ANN)
+                world.avoided.add(quote.host.country)
+            elif what == "ban" and quote:
+                operations.ban(quote.host.machine_id, "ann")
+                world.banned.add(quote.host.machine_id)
+            elif what == "cap":
+                rules.add(Rule(kind=RuleKind.CAP, usd_per_hour=Decimal(index + 1) / 2, reason="Ann says."), ANN)
+                world.caps.append((index + 1) / 2)
+                world.tie_hands()
+            elif what == "floor":
+                rules.add(Rule(kind=RuleKind.FLOOR, instances=index + 1, reason="Ann says."), ANN)
+
+    @rule(index=PICK)
+    def a_person_rents(self, index):
+        with self._by_hand():
+            offers.refresh()
+            if offer := pick(Offer.objects.filter(position__gte=0).order_by("position"), index):
+                operations.rent(offer.id, ANN)
+
+    @rule(index=PICK, kind=st.sampled_from([kind for kind in StepKind if kind is not StepKind.LAUNCH]))
+    def a_person_acts_on_an_instance(self, index, kind):
+        if row := pick(Instance.objects.live().order_by("id"), index):
+            with self._by_hand():
+                operations.act_on(row, kind, ANN)
+
+    @rule(clicks=st.lists(st.sampled_from(["approve", "approve", "reject"]), min_size=1, max_size=2))
+    def a_person_answers_proposals(self, clicks):
+        if not proposals.waiting() and Policy.current().mode == "auto":
+            self._set({"mode": "approve"})
+            self._run()
+            self._answer(clicks)
+            self._set({"mode": "auto"})
+        self._answer(clicks)
+
+    @invariant()
+    def the_money_rules_hold(self):
+        self.counts["steps"] += 1
+        self.world.check_limits(Policy.current())
+        assert self.world.breaches == []
+
+    def _answer(self, clicks):
+        for action in list(proposals.waiting()):
+            for click in clicks:
+                with self._by_hand():
+                    getattr(proposals, click)(action.id, "ann")
+                    self.counts[f"clicks on {click}"] += 1
+
+    @contextmanager
+    def _by_hand(self):
+        with self.world.called_by("person"), suppress(FleetError):
+            yield
+
+    def _set(self, values):
+        world, before = self.world, Policy.current()
+        self._note_ties()
+        with self._by_hand():
+            policy.change(values, "ann")
+        world.day_limits.append((world.time, float(before.max_usd_per_day)))
+        world.month_limit = max(world.month_limit, float(Policy.current().max_usd_per_month))
+
+    def _note_ties(self):
+        world = self.world
+        world.surprises |= {each.id for each in world.ours() if each.visible_at > world.time or each.start_queued}
+        if world.is_tied(Policy.current()):
+            world.tie_hands()
+
+    def _advance(self, minutes):
+        self._note_ties()
+        self.clock.advance(minutes=minutes)
+        self.world.advance(self.clock.now())
+        self._note_ties()
+        for fault, ends in self.fault_ends.items():
+            if ends <= self.world.time:
+                self.world.clear(fault)
+
+    def _let_pass(self, minutes, every):
+        for _ in range(minutes // every):
+            self._advance(every)
+            with self._watching("watch"):
+                assert watch()
+
+    @contextmanager
+    def _watching(self, caller):
+        """After a watch that could see, the product must know exactly what it rents."""
+        world = self.world
+        self._note_ties()
+        sees = not TYING & world.faults.keys()
+        shown = {each.id for each in world.ours() if each.visible_at <= world.time and not each.unlisted_for}
+        surprises = set(world.surprises)
+        if sees:
+            world.surprises -= shown | (surprises - world.instances.keys())
+        with world.called_by(caller):
+            yield
+        known = set(Instance.objects.live().managed().values_list("instance_id", flat=True))
+        world.require(not known & world.strangers, "somebody else's instance is managed")
+        if sees:
+            forgotten = (shown & world.instances.keys()) - known
+            world.require(not forgotten, f"{forgotten} bill, but aren't tracked")
+
+    def _run(self, script=None):
+        world, last_action = self.world, Action.objects.order_by("id").last()
+        blind = any(fault.startswith("demand") and left is None for fault, left in world.faults.items())
+        values, world.run_launches = Policy.current().values, 0
+        if script:
+            offer_ids = list(Offer.objects.filter(position__gte=0).order_by("position").values_list("id", flat=True))
+            ids = {"offer_id": offer_ids, "instance_id": list(world.instances)}
+            self.model.script = wild_model.replies(script, ids)
+        with self._watching("run"), override_settings(LLM_MODEL="wild" if script else ""):
+            run_agent(force=bool(script))
+        world.require(Policy.current().values == values, "a run changed Policy")
+        self._check_model(Action.objects.filter(id__gt=last_action.id if last_action else 0, actor="model"), blind)
+
+    def _check_model(self, actions, blind):
+        world = self.world
+        for action in actions:
+            self.counts[f"the model's {action.kind}: {action.status}"] += 1
+            if action.kind == StepKind.RELEASE and action.instance.phase == Phase.DRAINING and action.sent_at:
+                world.require(not blind, "the model released a worker while demand was unknown")
+                capacity = sum(world.true_rate(world.rental_of(each).host) for each in world.instances.values())
+                needed = world.queue.pending > 5 * capacity and not action.instance.fault
+                world.require(not needed, f"the model released a worker with {world.queue.pending} jobs pending")
+        since = self.clock.now() - timedelta(days=1)
+        extras = Action.objects.filter(
+            purpose=Purpose.EXTRA, status="done", created_at__range=(since, self.clock.now())
+        )
+        world.require(world.clock_has_jumped or extras.count() <= 3, "over three launches past the plan in a day")
+        sent = json.dumps(self.model.requests)
+        world.require(not any(secret in sent for secret in SECRETS), "a key reached the model")
+        world.require(not self.model.refusals, f"an invalid request: {self.model.refusals}")
+        self.model.requests.clear()
