@@ -47,9 +47,9 @@ def send(url: str, title: str, body: str, severity: Severity = Severity.INFO) ->
     )
 
 
-def ping_heartbeat() -> None:
+def ping_heartbeat() -> bool:
     if not settings.HEARTBEAT_URL:
-        return
+        return False
     try:
         reply = fetch(new_session(), "GET", settings.HEARTBEAT_URL, seconds=HEARTBEAT_SECONDS, max_bytes=MEGABYTE)
         trouble = "" if reply.ok else f"it answered {reply.status}"
@@ -57,6 +57,7 @@ def ping_heartbeat() -> None:
         trouble = str(error)
     if trouble:
         logger.warning("HEARTBEAT_URL didn't take the ping: %s.", trouble)
+    return not trouble
 
 
 def _deliver(alert: Alert) -> None:

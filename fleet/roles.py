@@ -3,6 +3,7 @@
 from django.apps import apps
 from django.contrib.auth.management import create_permissions
 from django.contrib.auth.models import Group, Permission
+from django.db import connections
 
 VIEW = "fleet.view_fleet"
 OPERATE = "fleet.operate_fleet"
@@ -18,6 +19,8 @@ ROLES = {
 
 def create_groups(using: str = "default", **_: object) -> None:
     """Runs after each `migrate`, perhaps before Django has made the permissions itself."""
+    if Permission._meta.db_table not in connections[using].introspection.table_names():
+        return  # one other app was migrated alone
     for label in ("auth", "fleet"):
         create_permissions(apps.get_app_config(label), verbosity=0, using=using)
     known = Permission.objects.using(using).select_related("content_type")

@@ -1,8 +1,11 @@
+import os
+import signal
 from datetime import timedelta
 
 import pytest
 
 from fleet import leases
+from tests.forking import fork, outcome_of
 
 pytestmark = pytest.mark.django_db
 MINUTE = timedelta(minutes=1)
@@ -37,3 +40,16 @@ def test_a_clock_set_back_does_not_block_the_lease(clock):
         clock.advance(days=-1)
         with leases.held("run", MINUTE) as successor:
             assert successor
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_lease_of_a_process_killed_on_this_host_is_free_at_once(clock):
+    def die_holding():
+        with leases.held("run", MINUTE):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    outcome_of(fork(die_holding))
+
+    assert leases.is_held("run")
+    with leases.held("run", MINUTE) as successor:
+        assert successor
