@@ -22,13 +22,5 @@ def compare(scenario: Scenario, *, peers: bool = False, progress: Progress = unr
         progress(index / stages)
         results += [rig.replay(scenario, peer.at_defaults()), *tuning.tuned(peer, [scenario], stage(index))]
     progress(1.0)
-    return tuple(against(bound, result) for result in results)
-
-
-def against(bound: Result, result: Result) -> Result:
-    """The result with its waste on dear hosts: what its work cost beyond the bound's price for as many jobs."""
-    if result is bound:
-        return bound
-    waste = result.waste
-    working = result.usd - waste.boot - waste.idle - waste.dud
-    return replace(result, waste=replace(waste, dear=max(working - (bound.usd_per_job or 0.0) * result.jobs, 0.0)))
+    floor = bound.usd_per_job or 0.0
+    return tuple(replace(result, waste=result.waste_beyond(floor)) for result in results)

@@ -1,6 +1,6 @@
 """How a contender did, by the world's books and not its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from fleet.backtest.scenario import TICK_HOURS, Scenario
@@ -51,6 +51,11 @@ class Result:
     @property
     def usd_per_job(self) -> float | None:
         return self.usd / self.jobs if self.jobs else None
+
+    def waste_beyond(self, bound_usd_per_job: float) -> Waste:
+        """With the waste on dear hosts: what the work itself cost beyond the lower bound's price."""
+        working = self.usd - self.waste.boot - self.waste.idle - self.waste.dud
+        return replace(self.waste, dear=max(working - bound_usd_per_job * self.jobs, 0.0))
 
 
 class Recorder:

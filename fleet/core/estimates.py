@@ -25,7 +25,7 @@ PRIOR_FLEET_LAUNCHES = 20.0
 PRIOR_BOOTS = 1.0
 OPTIMISM = 1.0
 CLASS_HOURS_PER_LAUNCH = 0.75
-PLAUSIBLE_RATIO = 1.6  # an expected rate further than this from the best measured one was a bad guess
+PLAUSIBLE_RATIO = 2.0  # an expected rate further than this from the best measured one was a bad guess
 
 PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)

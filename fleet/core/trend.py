@@ -24,6 +24,7 @@ SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
 LAUNCH_MEMORY = 10  # launches
 # An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
 HIDDEN_ARRIVALS_SHARE = 0.6
+NEGLIGIBLE_SHARE = 0.2  # of the capacity
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,7 +203,8 @@ def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy:
     if demand.running is not None:
         gpus = len(own) + sum(worker.host.num_gpus for worker in snapshot.workers if worker.phase is Phase.WORKING)
         return capacity * hours * min(demand.running / max(gpus, 1), 1)
-    return min(capacity, trend.arrivals_per_hour or 0) * HIDDEN_ARRIVALS_SHARE * hours
+    rate = min(capacity, trend.arrivals_per_hour or 0) * HIDDEN_ARRIVALS_SHARE
+    return rate * hours if rate > NEGLIGIBLE_SHARE * capacity else 0.0
 
 
 def _speed(average: Average, jobs: float, hours: float, busy: bool, prior: float = 0.0) -> Average:
