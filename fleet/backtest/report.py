@@ -80,7 +80,7 @@ def cells(result: Result, ours: Result) -> tuple[str, ...]:
 
 
 def as_text(study: Study) -> str:
-    rows = [("", *COLUMNS, "")]
+    rows: list[tuple[str, ...]] = [("", *COLUMNS, "")]
     rows += [(r.name, *cells(r, study.ours), "late" if r.on_time < ON_TIME else "") for r in study.results]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join(

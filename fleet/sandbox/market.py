@@ -84,7 +84,8 @@ class Market:
         if policy not in self._shelves:
             suitable = (machine for machine in self.machines.values() if any(_sizes_for(policy, machine)))
             self._shelves[policy] = {machine.id: Shelf(0, 0, NO_GPUS, ()) for machine in suitable}
-        shelves, found = self._shelves[policy], []
+        shelves = self._shelves[policy]
+        found: list[tuple[float, Quote]] = []
         for machine_id, (since, until, ours, offers) in shelves.items():
             if since <= time < until and ours == held.get(machine_id, NO_GPUS):
                 found += offers

@@ -26,7 +26,7 @@ _in_memory_lock = threading.RLock()
 
 
 def new_world(start: datetime) -> World:
-    """What a new installation gets: a daily cycle that takes from one to about nine workers."""
+    """What a new installation gets: a daily cycle that takes from two to about ten workers."""
     world = World(
         1,
         start,

@@ -25,8 +25,9 @@ DATES = (
     rf"(?P<month>[a-z]{{3,9}})\.?[ -]{DAY},?[ -]{YEAR}",
 )
 SPELLINGS = [re.compile(rf"{WEEKDAY}{date}(?:(?:t|_|,? | at ){CLOCK})?", re.ASCII) for date in DATES]
+YEAR_LAST = re.compile(r"\D*\d\d?[-/]")  # which leaves the order of day and month open
 TIME_OF_DAY = re.compile(rf"(?=\d+:){CLOCK}", re.ASCII)
-COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)[t _]?(\d\d)(\d\d)(\d\d)(z?)", re.ASCII)
+COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _]?(\d\d):?(\d\d):?(\d\d)?z?)?", re.ASCII)
 UNIX_TIME = re.compile(r"([12]\d{9})(?:\d{3}){0,3}(?:[.,]\d+)?", re.ASCII)  # seconds down to nanoseconds
 SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?", re.ASCII)
 
@@ -42,7 +43,7 @@ def read_time(text: str, *, day_first: bool) -> datetime | None:
     """In UTC, which is also what a time without a zone is taken for."""
     text = text.lower()
     if match := COMPACT.fullmatch(text):
-        text = match.expand(r"\1-\2-\3 \4:\5:\6")
+        text = "{}-{}-{} {}:{}:{}".format(*match.groups("00"))
     if match := UNIX_TIME.fullmatch(text):
         return datetime.fromtimestamp(int(match[1]), UTC)
     if SPREADSHEET_DAYS.fullmatch(text):

@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import TypeVar
 
 from fleet import untrusted
 from fleet.backtest.traces import cells
-from fleet.backtest.traces.table import TIME_WORDS, VAGUE_TIME_WORDS, Table, read_table, words
+from fleet.backtest.traces.table import TIME_WORDS, Row, Table, read_table, words
 from fleet.backtest.traces.trace import MOST_DAYS, Span, Trace, TraceError, from_spans, from_times
 
 NO_COLUMN = "none"
 MOST_JOBS_IN_A_ROW = 1e12
 COUNT_WORDS = {"arrivals", "count", "counts", "jobs", "tasks", "proofs", "requests", "value", "n"}
 LEVEL_WORDS = {"pending", "backlog", "depth", "length", "running", "rate", "per", "h", "s", "cumulative"}
-JOB_WORDS = {"id", "index", "job", "task", "sector", "duration", "seconds", "size", "retry", "retries", "gpu", "gpus"}
+JOB_WORDS = {"id", "index", "sector", "duration", "seconds", "size", "retry", "retries", "gpu", "gpus"}
 Value = TypeVar("Value")
 
 
@@ -54,23 +54,35 @@ def _trace(name: str, table: Table, options: CsvOptions) -> Trace:
     step = min(gaps) if _is_regular(gaps) else statistics.median_low(gaps)
     lengths = dict(zip(moments, [*gaps, step], strict=True))
     spans = [Span(at, min(step, lengths[at]), count) for at, count in zip(times, counts, strict=True)]
-    return from_spans(f"{name}, {_quoted(table.name(column))} per {step / 60:g} minutes", spans, step)
+    summed = ", rows of the same time added up" if len(moments) < len(times) else ""
+    return from_spans(f"{name}, {_quoted(table.name(column))} per {step / 60:.4g} minutes{summed}", spans, step)
 
 
 def _time_columns(table: Table, chosen: str | None) -> list[int]:
     """The column of the times, followed by that of the time of day where they are split."""
     column = _named(table, chosen) if chosen else _time_column(table)
-    clocks = [other for other in table.columns if _mostly(cells.is_time_of_day, table.sample(other))]
+    clocks = [other for other in table.columns if other != column and _is_clock(table, other)]
     if not clocks or any(":" in text for text in table.sample(column)):
         return [column]
     return [column, min(clocks, key=lambda other: (abs(other - column), -other))]
 
 
+def _is_clock(table: Table, column: int) -> bool:
+    sample = table.sample(column)
+    return _mostly(cells.is_time_of_day, sample) or (
+        table.name(column).lower() == "hour" and _mostly(str.isdecimal, sample)
+    )
+
+
+def _time_text(row: Row, columns: list[int]) -> str:
+    date, *clock = (row.cell(column) for column in columns)
+    return " ".join([date, *(f"{text}:00" if text.isdecimal() else text for text in clock)]).strip()
+
+
 def _time_column(table: Table) -> int:
-    for word in (*TIME_WORDS, *VAGUE_TIME_WORDS):
-        for column in table.columns:
-            if word in words(table.name(column)) and any(map(cells.could_be_time, table.sample(column))):
-                return column
+    for fits, word, column in product((cells.is_time, cells.could_be_time), TIME_WORDS, table.columns):
+        if word in words(table.name(column)) and any(map(fits, table.sample(column))):
+            return column
     timed = [column for column in table.columns if any(map(cells.is_time, table.sample(column)))]
     if len(timed) > 1:
         raise TraceError(f"Jobs may have arrived at {_listed(table, timed)}. Say which with --time-column.")
@@ -81,8 +93,8 @@ def _time_column(table: Table) -> int:
 
 
 def _times(table: Table, columns: list[int], day_first: bool | None) -> list[datetime]:
-    texts = [" ".join(row.cell(column) for column in columns).strip() for row in table.rows]
-    orders = (True, False) if day_first is None else (day_first,)
+    texts = [_time_text(row, columns) for row in table.rows]
+    orders = (True, False) if day_first is None and any(map(cells.YEAR_LAST.match, texts)) else (bool(day_first),)
     return _one_reading(
         table,
         texts,

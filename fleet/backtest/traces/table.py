@@ -26,8 +26,10 @@ MARKS = (
 )
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Words in the name of the column that says when jobs arrived, surest first.
-TIME_WORDS = ("arrived", "arrival", "posted", "submit", "submitted", "enqueued", "queued", "created", "received")
-VAGUE_TIME_WORDS = ("timestamp", "datetime", "date", "day", "time", "ts", "hour", "when", "epoch")
+TIME_WORDS = (
+    *("arrived", "arrival", "posted", "submit", "submitted", "enqueued", "queued", "created", "received"),
+    *("timestamp", "datetime", "date", "day", "time", "ts", "hour", "when", "epoch"),
+)
 # A comment, but not a spreadsheet's #N/A, #REF! or ####; a code fence; Excel's hint; psql's ruler and footer.
 DECORATION = re.compile(r"#(?!###|N/A|\S+[!?]).*|```.*|sep=.?|[-+=:| ]+|\(\d+ rows?\)", re.IGNORECASE)
 TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -130,6 +132,8 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
     head: list[Row] = []
     with suppress(TraceError):  # The full reading will report it, if this is the separator.
         head.extend(islice(_rows(text[:100_000], separator), HEAD_ROWS))
+    if separator == " ":  # the last resort, since it also splits a date from its time
+        head = [row for row in head if not re.search("[,;|]", "".join(row.cells))]
     timed = sum(map(_has_time, head))
     return timed, 0 if timed else sum(len(row.cells) > 1 and separator != " " for row in head)
 
@@ -163,7 +167,7 @@ def _is_words(row: Row) -> bool:
 
 def _names_a_time(row: Row, below: list[Row]) -> bool:
     return _is_words(row) and any(
-        set(words(name)) & {*TIME_WORDS, *VAGUE_TIME_WORDS} and any(cells.could_be_time(r.cell(column)) for r in below)
+        set(words(name)) & set(TIME_WORDS) and any(cells.could_be_time(r.cell(column)) for r in below)
         for column, name in enumerate(row.cells)
     )
 

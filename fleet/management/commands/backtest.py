@@ -61,7 +61,7 @@ class Command(BaseCommand):
         folder = _writable(options["out"] or Path(settings.DATA_DIR) / "reports")
         self.stdout.write(textwrap.fill(report.describe(setup), report.LINE_WIDTH) + "\n\n")
         layout = "Replaying {percentage:3.0f}%|{bar}| {elapsed}"
-        with tqdm(total=1000, bar_format=layout, leave=False, disable=None if options["verbosity"] else True) as bar:
+        with tqdm(total=100, bar_format=layout, leave=False, disable=None if options["verbosity"] else True) as bar:
             outcome = study.run(setup, lambda share: _show(bar, share))
         self.stdout.write(report.as_text(outcome) + "\n\n")
         page = _unused_name(folder)
@@ -103,7 +103,7 @@ def _trace(options: dict[str, Any]) -> Trace:
 
 
 def _show(bar: "tqdm[Any]", share: float) -> None:
-    bar.update(max(0, round(share * bar.total) - bar.n))
+    bar.update(max(0, round(share * 100) - bar.n))
 
 
 def _writable(folder: Path) -> Path:

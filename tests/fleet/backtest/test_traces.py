@@ -39,6 +39,7 @@ SAME = {
     **{encoding: f"Aufträge\n{CLEAN}".encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
     "capitals": CLEAN.upper(),
     "lower case": CLEAN.lower(),
+    "job_count": lines("time,job_count", *ROWS),
     "no header": lines(*ROWS),
     "another language": lines("Zeitpunkt,Anzahl", *ROWS),
     "title": lines("Jobs over time", "Exported,2026-04-01", "", CLEAN),
@@ -89,6 +90,18 @@ def test_one_row_per_job_is_counted_by_when_it_was_posted(read, header):
     assert read(lines(header, *rows)) == (START, Series((3, 0, 1)))
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Date,Hour,Jobs\n2026-03-13,9,45000\n2026-03-13,10,4",
+        "day,hour,task count\n20260313,09:00,45000\n20260313,10:00,4",
+        "arrival count,time\n45000,2026-03-13 09:00\n4,2026-03-13 10:00",
+    ],
+)
+def test_hours_counts_and_dates_are_told_apart(read, content):
+    assert read(content) == (datetime(2026, 3, 13, 9, tzinfo=UTC), Series((45_000, 4), 3600))
+
+
 def test_a_bare_list_of_times_is_one_job_each(read):
     assert read("Mar 13, 2026 23:31\nMar 13, 2026 23:36") == (START, Series((1, 1)))
 
@@ -121,6 +134,7 @@ def test_short_steps_are_summed_and_long_ones_spread(read):
         (CLEAN.replace("2026-03-13", "2016-03-13"), "Line 2 is on 2016-03-13 and line 4 on 2026-03-14"),
         ("time,jobs\n13/03/2026,1\n03/14/2026,1", 'Line 3: "03/14/2026" is not a date like the others'),
         ("time,jobs\n01/02/2026,1\n02/02/2026,1", "Line 2: .* --dates day-first"),
+        ("time,jobs\n2026-03-13 10:00 CET,4", 'Line 2: "2026-03-13 10:00 CET 4" holds no date'),
         (lines(HEADER, ROWS[0]), "one time only"),
         (CLEAN.replace("arrivals", "pending jobs"), "--count-column"),
         (CLEAN.replace("arrivals", "jobs per hour"), "--count-column"),
