@@ -1,0 +1,72 @@
+"""Writing: feedback, the cards' buttons and the reset."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
+from django.utils.html import escape
+from django.views.decorators.http import require_POST
+from django_htmx.http import trigger_client_event
+
+from agent import feedback
+from fleet import proposals, rules
+from fleet.admin import pages
+from fleet.errors import FleetError
+
+
+def _control(act: Callable[..., dict[str, Any] | None]) -> Callable[..., HttpResponseBase]:
+    """Answers with a refusal for the page to show, or with the event "accepted" and whatever `act` returns."""
+
+    @require_POST
+    @wraps(act)
+    def view(request: HttpRequest, **named: int) -> HttpResponseBase:
+        try:
+            details = act(request, **named)
+        except FleetError as error:
+            return HttpResponse(escape(error))
+        return trigger_client_event(HttpResponse(status=204), "accepted", details)
+
+    return view
+
+
+@_control
+def send_feedback(request: HttpRequest) -> dict[str, Any]:
+    return {"thread": feedback.send(request.POST.get("text", ""), pages.name_of(request)).thread_id}
+
+
+@_control
+def approve_action(request: HttpRequest, pk: int) -> None:
+    proposals.approve(pk, pages.name_of(request))
+
+
+@_control
+def reject_action(request: HttpRequest, pk: int) -> None:
+    proposals.reject(pk, pages.name_of(request), request.POST.get("reason", ""))
+
+
+@_control
+def confirm_rule(request: HttpRequest, pk: int) -> None:
+    rules.confirm(pk, pages.name_of(request), ending="ending" in request.POST)
+
+
+@_control
+def reject_rule(request: HttpRequest, pk: int) -> None:
+    rules.reject(pk, pages.name_of(request), ending="ending" in request.POST)
+
+
+def reset(request: HttpRequest) -> HttpResponseBase:
+    if request.method != "POST":
+        consequence = (
+            "The model starts afresh, without this thread's messages and summaries. The thread is archived, and can "
+            "still be read and searched. Rules, notes, machine records, waiting proposals and unread feedback are "
+            "kept, and the fleet goes on as it is."
+        )
+        return pages.confirmation(
+            request, title="Reset the conversation", consequence=consequence, button="Archive and reset", danger=True
+        )
+    feedback.reset_conversation(pages.name_of(request))
+    messages.success(request, "A new conversation has begun. The old one is under Threads.")
+    return redirect("conversation:thread")

@@ -1,0 +1,148 @@
+"""A stretch of a thread as the page shows it, read in the same few queries however long the history is."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Func, IntegerField, Min, OuterRef, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce, Greatest
+
+from agent.models import Run
+from agent.web import markup
+from agent.web.subjects import ActionCard, RuleCard, Subjects
+from conversation.models import Kind, Message, Speaker, Thread
+
+PAGE = 50
+
+
+@dataclass(frozen=True)
+class Lull:
+    """Runs in a row that wrote no message."""
+
+    runs: int
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Entry:
+    message: Message
+    lull: Lull | None  # before it
+    opens: Run | None  # the run whose first message it is
+    links: list[str]
+    action_cards: list[ActionCard]
+    rule_cards: list[RuleCard]
+
+    @property
+    def text(self) -> str:
+        """After its first line, a planner's note lists its actions as they then stood. The cards keep up with them."""
+        return self.message.text.partition("\n")[0] if self.action_cards else self.message.text
+
+    @property
+    def html(self) -> str:
+        """Empty for the planner and the system, who quote hosts and write no Markdown."""
+        writes_markdown = self.message.speaker in (Speaker.MODEL, Speaker.OPERATOR)
+        return markup.markdown(self.message.text) if writes_markdown else ""
+
+    @property
+    def arguments(self) -> list[tuple[str, str]]:
+        return markup.arguments(self.message.text)
+
+    @property
+    def result(self) -> Message | None:
+        return getattr(self.message, "result", None)
+
+    @property
+    def is_result(self) -> bool:
+        return self.message.kind == Kind.TOOL_RESULT
+
+
+@dataclass(frozen=True)
+class Stretch:
+    ids: list[int]
+    has_older: bool = False
+    has_newer: bool = False
+
+
+def before(thread: Thread, message_id: int | None = None, count: int = PAGE) -> Stretch:
+    """With no message, the newest."""
+    earlier = _ids(thread) if message_id is None else _ids(thread).filter(pk__lt=message_id)
+    ids = list(earlier.order_by("-id")[: count + 1])
+    return Stretch(sorted(ids[:count]), has_older=len(ids) > count)
+
+
+def after(thread: Thread, message_id: int, count: int = PAGE) -> Stretch:
+    ids = list(_ids(thread).filter(pk__gt=message_id).order_by("id")[: count + 1])
+    return Stretch(ids[:count], has_newer=len(ids) > count)
+
+
+def around(message: Message) -> Stretch:
+    older, newer = before(message.thread, message.pk, PAGE // 2), after(message.thread, message.pk, PAGE // 2)
+    return Stretch([*older.ids, message.pk, *newer.ids], older.has_older, newer.has_newer)
+
+
+def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
+    # The thread is checked here and not in SQL, where its index could be chosen over the ids.
+    found = _with_lulls(thread, Message.objects.filter(pk__in=ids).select_related("result").order_by("id"))
+    messages = [message for message in found if message.thread_id == thread.pk]
+    subjects, opened = Subjects(messages), _runs_opened(thread, messages)
+    return [
+        Entry(
+            message=message,
+            lull=Lull(message.silent_runs, message.silent_since) if thread.is_main and message.silent_runs else None,
+            opens=opened.get(message.pk),
+            links=subjects.links(message),
+            action_cards=subjects.action_cards(message),
+            rule_cards=subjects.rule_cards(message),
+        )
+        for message in messages
+    ]
+
+
+def of_run(run: Run) -> list[Entry]:
+    """Its messages and the feedback that it read. A reset may have spread them over two threads."""
+    rows = list(Message.objects.filter(run_id=run.pk).values_list("id", "thread_id"))
+    if not rows:
+        return []
+    ids, threads = [pk for pk, _ in rows], Thread.objects.filter(pk__in={pk for _, pk in rows}).order_by("id")
+    read = Message.objects.filter(thread__in=threads, kind=Kind.FEEDBACK, read_after__range=(min(ids), max(ids)))
+    ids += read.filter(read_in_run=run.pk).values_list("id", flat=True)
+    return [entry for thread in threads for entry in entries(thread, ids)]
+
+
+def last_lull(thread: Thread, newest: Message | None) -> Lull | None:
+    """The silent runs since the thread's newest message."""
+    if not thread.is_main:
+        return None
+    since = max(newest.created_at, thread.created_at) if newest else thread.created_at
+    runs = _silent_runs().filter(started_at__gte=since)
+    if thread.archived_at:
+        runs = runs.filter(started_at__lt=thread.archived_at)
+    count = runs.aggregate(count=Count("id"))["count"]
+    return Lull(count, since) if count else None
+
+
+def _ids(thread: Thread) -> QuerySet[Message, int]:
+    return thread.messages.values_list("id", flat=True)
+
+
+def _silent_runs() -> QuerySet[Run]:
+    # Said in the negative, so that the database goes by the time's index and not by the ending's.
+    return Run.objects.exclude(ending__in=set(Run.Ending) - set(Run.SILENT)).order_by()
+
+
+def _with_lulls(thread: Thread, messages: QuerySet[Message]) -> QuerySet[Any]:
+    previous = Message.objects.filter(thread=thread, pk__lt=OuterRef("pk")).order_by("-id").values("created_at")[:1]
+    # Feedback that a reset has carried over is older than its thread.
+    start = Value(thread.created_at)
+    since = Greatest(Coalesce(Subquery(previous), start), start)
+    between = _silent_runs().filter(started_at__gte=OuterRef("silent_since"), started_at__lt=OuterRef("created_at"))
+    count = between.values(count=Func("id", function="COUNT", output_field=IntegerField()))
+    return messages.annotate(silent_since=since).annotate(silent_runs=Subquery(count))
+
+
+def _runs_opened(thread: Thread, messages: Sequence[Message]) -> dict[int, Run]:
+    """By the id of the first message that each has in this thread."""
+    runs = Run.objects.in_bulk({message.run_id for message in messages if message.run_id and thread.is_main})
+    firsts = Message.objects.filter(run_id__in=runs).values_list("run_id", "thread_id").annotate(Min("id"))
+    return {first: runs[run_id] for run_id, thread_id, first in firsts if run_id and thread_id == thread.pk}

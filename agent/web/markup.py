@@ -1,0 +1,65 @@
+"""Turns what models and people wrote into HTML that runs nothing and loads nothing."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
+
+from conversation import search
+
+# Longer than any real reply. A model that has got stuck repeating itself must not slow the page.
+MAX_MARKDOWN_CHARACTERS = 20_000
+WEB_ADDRESS = re.compile(r"https?://(?:[^/?#]*@)?([^/?#@]+)", re.IGNORECASE)
+
+
+class Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return bool(WEB_ADDRESS.match(url))
+
+
+class Renderer(RendererHTML):
+    def link_open(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
+        """The stylesheet shows the host, as a worker's log may have talked the model into a misleading link."""
+        url = str(tokens[index].attrs["href"])
+        host = match[1] if (match := WEB_ADDRESS.match(url)) else ""
+        return format_html('<a href="{}" data-host="{}" target="_blank" rel="noopener noreferrer">', url, host)
+
+    def image(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
+        return format_html("{}Image: {}</a>", mark_safe(self.link_open(tokens, index)), tokens[index].content)
+
+
+PARSER = Markdown("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls=Renderer)
+
+
+def markdown(text: str) -> SafeString:
+    return format_html('<p class="verbatim">{}</p>', text) if len(text) > MAX_MARKDOWN_CHARACTERS else _parsed(text)
+
+
+def arguments(text: str) -> list[tuple[str, str]]:
+    """A tool call's arguments by name. Those that aren't a JSON object are shown as the model wrote them."""
+    try:
+        given = json.loads(text or "{}")
+        shown = {name: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for name, v in given.items()}
+        "".join([*shown, *shown.values()]).encode()  # JSON can spell a lone surrogate, which no page can hold
+    except (ValueError, RecursionError, AttributeError):
+        return [("as written", text)]
+    return list(shown.items())
+
+
+def highlighted(text: str, query: str) -> SafeString:
+    """The part of the text that a search found, with the words marked."""
+    words = sorted(search.WORD.findall(query), key=len, reverse=True)
+    parts = re.split(f"({'|'.join(words)})", search.excerpt(text, query), flags=re.IGNORECASE)
+    return mark_safe("".join(format_html("<mark>{}</mark>", p) if i % 2 else escape(p) for i, p in enumerate(parts)))
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> SafeString:
+    return mark_safe(PARSER.render(text))

@@ -1,0 +1,51 @@
+"""What stands around the messages: how full the window is, what waits for a click, and what the agent is doing."""
+
+from dataclasses import dataclass
+
+from agent.models import Run
+from agent.web import feed
+from conversation import requests
+from conversation.models import Kind, Message, Thread
+from fleet import clock, proposals
+from fleet.core.policy import Mode
+from fleet.models import Action, Policy, Rule
+
+WAITING_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Status:
+    tokens: int | None  # in the model's latest request
+    token_cap: int
+    summarised_through: int
+    lull: feed.Lull | None
+    is_diagnosing: bool
+    is_paused: bool
+    latest_run: Run | None
+    waiting_actions: list[Action]
+    waiting_rules: list[Rule]
+
+    @property
+    def percent_full(self) -> int:
+        return round(100 * (self.tokens or 0) / self.token_cap)
+
+
+def of(thread: Thread) -> Status:
+    policy, request, active = Policy.current(), requests.latest(thread), thread.is_active
+    newest = thread.messages.order_by("-id").first()
+    summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
+    return Status(
+        tokens=request.tokens if request else None,
+        token_cap=policy.context_tokens,
+        summarised_through=summaries.values_list("replaces_through", flat=True).first() or 0,
+        lull=feed.last_lull(thread, newest),
+        is_diagnosing=not thread.is_main and not _concludes(newest),
+        is_paused=policy.mode == Mode.PAUSED,
+        latest_run=Run.objects.first() if active else None,
+        waiting_actions=list(proposals.waiting()[:WAITING_SHOWN]) if active else [],
+        waiting_rules=list(Rule.objects.waiting(clock.now())[:WAITING_SHOWN]) if active else [],
+    )
+
+
+def _concludes(message: Message | None) -> bool:
+    return message is not None and message.kind in (Kind.REPLY, Kind.NOTE)
