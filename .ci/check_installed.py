@@ -22,6 +22,7 @@ def main(home: Path) -> None:
             browse(*read_greeting(server))
         finally:
             server.terminate()
+            server.communicate(timeout=60)
     assert server.returncode == 0, f"serve exited with {server.returncode}"
     elsewhere = home / "elsewhere"
     elsewhere.mkdir()
