@@ -63,7 +63,7 @@ class Subjects:
         def all_ids(name: str) -> list[int]:
             return [pk for message in messages for pk in _ids(message, name)]
 
-        self.actions = Action.objects.select_related("instances").in_bulk(all_ids("actions"))
+        self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
         self.rules = Rule.objects.in_bulk(all_ids("rules"))
         self.instances = Instance.objects.in_bulk(all_ids("instances"))
 
