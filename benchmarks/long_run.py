@@ -28,7 +28,8 @@ def main() -> None:
         tqdm(total=options.steps, unit="step", disable=None) as progress,
     ):
         while counts["steps"] < options.steps:
-            explore(model, counts, number=number, episodes=10, steps=80)
+            explore(model, counts, number=number, episodes=8, steps=60)
+            progress.write(f"Seed {number}: no breach in {counts['steps']:,} steps so far.")
             progress.update(counts["steps"] - progress.n)
             number += 1
     print(f"No breach with seeds {options.seed}-{number - 1}, in {time.process_time():.0f} s of CPU time.")

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from fleet.core import rollout
 from fleet.core.faults import DESCRIPTIONS, Examination
 from fleet.core.health import Attempt, after_failure, after_success, owner
+from fleet.core.policy import Mode
 from fleet.core.records import Ban, TrackRecord
 from fleet.core.sight import minutes_between
 from fleet.core.snapshot import Snapshot
 from fleet.core.transitions import noted
-from fleet.core.worker import Fault, Launch, Phase, Worker
+from fleet.core.worker import Fault, Launch, Phase, Purpose, Worker
 
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall
@@ -74,7 +75,8 @@ class _Docket:
         if worker.ready_at and not worker.tally.boot_unseen:
             counts |= {"boots": 1, "boot_minutes": max(minutes_between(worker.requested_at, worker.ready_at), 0.0)}
         self._count(worker.host.machine_id, worker.host.hardware_class, **counts)
-        return noted(worker, launch=Launch.WORKED)
+        managed = self._snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE)
+        return noted(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)
 
     def convict(self, worker: Worker, fault: Fault, *, hosts_fault: bool) -> Worker:
         halted = self._health.halted_at is not None

@@ -30,6 +30,7 @@ KINDS = frozenset(
         AlertKind.ROLLOUT_HALTED,
     }
 )
+MARKET_DEADLINE_MINUTES = 45  # the Snark Market's own
 LOW_RUNWAY_HOURS = 24
 CRITICAL_RUNWAY_HOURS = 4
 NEAR_LIMIT_SHARE = 0.9
@@ -51,15 +52,17 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     demand, most = snapshot.known_demand(now), snapshot.policy.max_wait_minutes
     if demand is None or not demand.pending:
         return
-    if demand.oldest_pending_seconds is not None:
-        minutes, wording = demand.oldest_pending_seconds / 60, "the oldest has waited"
-    else:
-        minutes, wording = need.outlook(snapshot, now).wait_minutes or 0.0, "the expected wait is"
-    if minutes > most:
+    if demand.self_limited and demand.market_pending == demand.pending:
+        most = min(most, MARKET_DEADLINE_MINUTES)
+    if demand.oldest_pending_seconds is None:
+        if need.outlook(snapshot, now).late:
+            text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
+            yield Concern(kind=AlertKind.WORK_LATE, text=text)
+    elif (minutes := demand.oldest_pending_seconds / 60) > most:
         yield Concern(
             kind=AlertKind.WORK_LATE,
             severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
-            text=f"{demand.pending} jobs are pending, and {wording} {minutes:.0f} minutes; the limit is {most}.",
+            text=f"{demand.pending} jobs are pending, and the oldest has waited {minutes:.0f} minutes, over {most}.",
         )
 
 

@@ -10,7 +10,7 @@ from fleet.core.market import RentalStatus
 from fleet.core.policy import Mode
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import Step, StepKind
-from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
+from fleet.core.worker import ACTIVE, Phase, Worker
 
 
 def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
@@ -30,7 +30,7 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
 
 def watched_in_every_mode(worker: Worker) -> bool:
     """Somebody asked for that drain or that trial, and expects it to end."""
-    return worker.phase is Phase.DRAINING or worker.purpose is Purpose.TRIAL
+    return worker.phase is Phase.DRAINING or worker.only_a_trial
 
 
 def is_blind(snapshot: Snapshot, now: datetime) -> bool:
@@ -54,7 +54,7 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
         reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
         return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
     unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
-    if unmanaged and worker.purpose is Purpose.TRIAL and (not worker.on_trial or is_blind(snapshot, now)):
+    if unmanaged and worker.only_a_trial and (not worker.on_trial or is_blind(snapshot, now)):
         return _removal(worker, f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it.")
     return None
 

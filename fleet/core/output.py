@@ -1,5 +1,6 @@
 """What a worker holds and has finished, from the queue's counters or its own check-in."""
 
+import math
 from dataclasses import dataclass
 
 from fleet.core.demand import QueueWorker
@@ -92,7 +93,11 @@ def _stall_weight(before: Output, entry: QueueWorker | None, running: int | None
     """How much a minute without a finished job tells against it. Rightful idleness counts in its favour."""
     dropped = before.listed and entry is None and sight.queue is not None
     if not dropped and not before.source:
-        return 0.0
+        # Where nothing counts its jobs, holding one is the only sign of work.
+        if running is None:
+            return 0.0
+        if running:
+            return -math.inf
     if not (dropped or running or sight.work_waited):
         return -1.0
     return 1.0 if sight.queue_moved else LONE_STALL_WEIGHT

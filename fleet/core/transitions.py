@@ -10,7 +10,7 @@ from fleet.core.notes import WatchNotes
 from fleet.core.policy import PolicyValues
 from fleet.core.snapshot import Snapshot, Update
 from fleet.core.steps import Step
-from fleet.core.worker import Launch, Phase, Tally, Worker
+from fleet.core.worker import Launch, Output, Phase, Tally, Worker
 
 UNWANTED_REMEMBERED = 50
 
@@ -75,6 +75,13 @@ def adopted(rental: Rental, name: str, now: datetime) -> Worker:
     if rental.status is RentalStatus.RUNNING:
         worker = replace(worker, phase=Phase.WORKING, ready_at=now)
     return noted(replace(worker, adopted=True), name_unknown=True, download_due=False)
+
+
+def renamed(worker: Worker, name: str) -> Worker:
+    """An adopted worker under another name is unmatched until the queue confirms that name."""
+    if name == worker.name:
+        return worker
+    return noted(replace(worker, name=name, running=None, idle_since=None), name_unknown=True, output=Output())
 
 
 def found(rental: Rental, label: str, name: str, billed_since: datetime, now: datetime) -> Worker:

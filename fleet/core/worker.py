@@ -97,6 +97,7 @@ class Tally:
     name_unknown: bool = False  # adopted under a name that the queue hasn't confirmed
     launch: Launch | None = None  # None for an instance whose start we didn't follow
     boot_unseen: bool = False  # nobody watched all of its boot, so its length teaches nothing
+    joined_fleet: bool = False  # a trial that passed while runs managed the fleet, and is now a worker like any other
     judged: bool = False  # its fault has gone into the records
     drained: bool = False  # seen to hold no work since its release
     missed_cordon: bool = False  # it has just joined the queue, too late for its release to have reached it
@@ -150,6 +151,10 @@ class Worker:
     def on_trial(self) -> bool:
         """A person's trial that hasn't reached its first job or a fault."""
         return self.purpose is Purpose.TRIAL and self.unproven
+
+    @property
+    def only_a_trial(self) -> bool:
+        return self.purpose is Purpose.TRIAL and not self.tally.joined_fleet
 
     @property
     def resumable(self) -> bool:

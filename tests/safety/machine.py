@@ -88,7 +88,7 @@ class FleetMachine(RuleBasedStateMachine):
                 return
             self.world.clear()
             self._set({"mode": "paused"})
-            self._let_pass(30, 15)
+            self._let_pass(30, 30)
             with self._by_hand():
                 operations.drain_all("ann")
             self._let_pass(60, 15)
@@ -101,16 +101,15 @@ class FleetMachine(RuleBasedStateMachine):
     def a_watch(self, minutes):
         self._let_pass(minutes, minutes)
 
-    @rule(ticks=st.sampled_from([1, 2, 4]))
+    @rule(ticks=st.sampled_from([1, 3]))
     def the_planner_runs_alone(self, ticks):
         for _ in range(ticks):
             self._advance(5)
             self._run()
 
-    @rule()
-    def a_quiet_hour(self):
-        self._let_pass(55, 5)
-        self.the_planner_runs_alone(1)
+    @rule(minutes=st.sampled_from([10, 30]))
+    def only_the_watch_runs(self, minutes):
+        self._let_pass(minutes, 5)
 
     @rule(script=wild_model.SCRIPTS)
     def the_model_runs(self, script):

@@ -240,6 +240,13 @@ def test_the_model_cannot_release_what_the_work_needs_unless_it_is_sick():
     assert not scene.judge(release(label), MODEL).refusal
 
 
+def test_a_queue_that_gives_no_ages_still_shows_late_work():
+    scene = Scene()
+    assert AlertKind.WORK_LATE not in scene.alerts()
+    scene.watch(150)
+    assert AlertKind.WORK_LATE in scene.alerts()
+
+
 def test_work_that_has_waited_too_long_raises_an_alert():
     scene = Scene()
     for minutes, severity in ((119, None), (121, "warning"), (241, "critical")):

@@ -5,6 +5,7 @@ import pytest
 
 from fleet.core import transitions
 from fleet.core.alert_kinds import AlertKind
+from fleet.core.demand import QueueWorker
 from fleet.core.findings import findings, trial_result
 from fleet.core.lifecycle import deadline, passes_benchmark
 from fleet.core.market import RentalStatus
@@ -142,6 +143,15 @@ def test_a_lone_worker_that_stalls_gets_longer_and_no_ban():
     assert scene.steps() == {}
     scene.watch(10)
     assert (scene[label].fault, scene.snapshot.bans) == (Fault.TAKES_NO_WORK, {})
+
+
+@pytest.mark.parametrize(("running", "fault"), [(0, Fault.TAKES_NO_WORK), (1, None), (None, None)])
+def test_where_nothing_counts_jobs_a_stall_shows_in_the_load_alone(running, fault):
+    scene = Scene()
+    label = warming(scene)
+    scene.queue[label] = QueueWorker(name=label, running=running)
+    scene.watch(150)
+    assert scene[label].fault is fault
 
 
 def test_long_jobs_are_not_a_stall():
@@ -389,6 +399,14 @@ def test_a_trial_is_followed_to_its_first_job(mode, released):
     scene.watch()
     assert trial_result(scene.snapshot, scene[label], scene.now).startswith("The trial passed")
     assert (label in scene.steps()) is released
+
+
+def test_a_trial_that_joined_the_fleet_outlasts_a_later_pause():
+    scene = Scene()
+    scene.working(1.0, purpose=Purpose.TRIAL)
+    scene.set_policy(mode=Mode.PAUSED)
+    scene.watch()
+    assert scene.steps() == {}
 
 
 def test_a_failed_trial_is_explained_and_destroyed_even_in_observe_mode():

@@ -185,6 +185,17 @@ def test_an_adopted_instance_is_matched_by_name_and_its_earlier_jobs_are_not_cou
     assert AlertKind.WORKER_UNMATCHED not in scene.alerts()
 
 
+def test_an_adopted_instance_mapped_to_a_wrong_name_is_unmatched_again():
+    scene = Scene()
+    [other] = scene.working(1.0)
+    scene.queue["prover-7"] = replace(scene.queue[other], name="prover-7")
+    label = scene.adopt("prover-7")
+    scene.watch()
+    scene.put(transitions.renamed(scene[label], "prover-77"))
+    scene.watch(120)
+    assert (scene[label].unmatched, scene.steps()) == (True, {})
+
+
 def test_an_unmatched_instance_is_never_removed_automatically():
     scene = Scene(max_instances=1, max_usd_per_hour=0.1, max_usd_per_day=1, max_offer_usd_per_hour=0.1)
     labels = [scene.adopt(name) for name in ("", "misspelt", "misspelt too")]
