@@ -13,6 +13,7 @@ class Run(models.Model):
         SCHEDULE = "schedule", "the schedule"
         FEEDBACK = "feedback", "feedback"
         ALERT = "alert", "a critical alert"
+        RECOVERY = "recovery", "a run that was cut off"
         PERSON = "person", "a person"
         COMMAND = "command", "the command line"
 

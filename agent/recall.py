@@ -1,24 +1,20 @@
 """Searching every note and every past message, through summaries and resets."""
 
-import operator
-import re
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Iterable
 from typing import TypeVar
 
 from django.db.models import Q
 
 from agent import knowledge
 from agent.models import KnowledgeEntry
-from conversation.models import Kind, Message, Thread
+from conversation import search as messages
+from conversation.models import Kind, Message
 from fleet import untrusted
 from fleet.errors import FleetError
 
-MAX_WORDS = 8
-CANDIDATES = 200
+CANDIDATES = 60
 HITS = 4  # of each sort
-EXCERPT_CHARS = 300
-WORD = re.compile(r"\w+(?:[.:-]\w+)*")
+EXCERPT_CHARS = 280
 FILLERS = frozenset({"a", "about", "an", "and", "for", "in", "is", "of", "on", "or", "the", "to", "was", "what"})
 
 Row = TypeVar("Row", KnowledgeEntry, Message)
@@ -26,28 +22,32 @@ Row = TypeVar("Row", KnowledgeEntry, Message)
 
 def search(query: str, *, before: int) -> list[str]:
     """Notes and operators' words that hold any of the words, best first; then other messages that hold them all."""
-    words = [word for word in WORD.findall(query) if word.lower() not in FILLERS][:MAX_WORDS]
+    words = [word for word in messages.WORD.findall(query) if word.lower() not in FILLERS][: messages.MAX_WORDS]
     if not words:
         raise FleetError("Give a word to search for.")
-    # A diagnosis has a thread of its own so that its logs stay out of this one.
-    messages = Message.objects.filter(thread__in=Thread.objects.filter(is_main=True), id__lt=before).order_by("-id")
-    notes = _best(KnowledgeEntry.objects.filter(_holding(words, operator.or_))[:CANDIDATES], words)
-    feedback = _best(messages.filter(_holding(words, operator.or_), kind=Kind.FEEDBACK)[:CANDIDATES], words)
-    others = messages.filter(_holding(words, operator.and_)).exclude(kind=Kind.FEEDBACK).exclude(tool_name="recall")
-    return [*map(knowledge.line, notes), *(_line(message, words) for message in (*feedback, *others[:HITS]))]
+    phrase = " ".join(words)
+    notes = KnowledgeEntry.objects.filter(Q(*(Q(text__icontains=word) for word in words), _connector=Q.OR))
+    feedback = {
+        message
+        for wanted in {phrase, *words}
+        for message in messages.search(wanted, before=before, kinds=[Kind.FEEDBACK], limit=CANDIDATES)
+    }
+    found = [*_best(feedback, words), *_others(phrase, before)]
+    return [*map(knowledge.line, _best(notes, words)), *(_line(message, phrase) for message in found)]
 
 
-def _holding(words: list[str], join: Callable[[Q, Q], Q]) -> Q:
-    return reduce(join, (Q(text__icontains=word) for word in words))
+def _others(phrase: str, before: int) -> list[Message]:
+    kinds = [kind for kind in Kind if kind is not Kind.FEEDBACK]
+    # A diagnosis has a thread of its own so that its logs stay out of the main one, and they must not return here.
+    found = messages.search(phrase, before=before, kinds=kinds, children=False, limit=CANDIDATES)
+    return [message for message in found if message.tool_name != "recall"][:HITS]
 
 
 def _best(rows: Iterable[Row], words: list[str]) -> list[Row]:
-    return sorted(rows, key=lambda row: -sum(word.lower() in row.text.lower() for word in words))[:HITS]
+    return sorted(rows, key=lambda row: (-sum(word.lower() in row.text.lower() for word in words), -row.id))[:HITS]
 
 
-def _line(message: Message, words: list[str]) -> str:
-    hit = re.search("|".join(map(re.escape, words)), message.text, re.IGNORECASE)
-    start = max(hit.start() - EXCERPT_CHARS // 3, 0) if hit and len(message.text) > EXCERPT_CHARS else 0
-    excerpt = untrusted.line(message.text[start:], EXCERPT_CHARS)
+def _line(message: Message, phrase: str) -> str:
     source = f"{message.tool_name} {message.kind}" if message.tool_name else message.speaker
-    return f"{message.created_at:%Y-%m-%d %H:%M} {source}: {'…' if start else ''}{excerpt}"
+    excerpt = untrusted.line(messages.excerpt(message.text, phrase, EXCERPT_CHARS), 2 * EXCERPT_CHARS)
+    return f"{message.created_at:%Y-%m-%d %H:%M} {source}: {excerpt}"

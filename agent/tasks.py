@@ -10,6 +10,7 @@ from django_q.models import Failure, Schedule
 
 from agent import diagnosis, service
 from agent.models import Run
+from agent.queueing import queue_run
 from conversation.models import Thread
 from fleet import clock, store, watch
 from fleet.core.policy import Mode
@@ -42,6 +43,9 @@ def watch_scheduled() -> None:
     with _logged("watch"):
         if not service.watched_within(WATCH_EVERY / 4):
             watch.watch()
+        # Waiting for the schedule after a run's lease has expired could cost a whole further period.
+        if Run.objects.filter(ending=Run.Ending.RUNNING).exists():
+            queue_run(Run.Trigger.RECOVERY)
 
 
 def run_scheduled() -> None:

@@ -51,6 +51,7 @@ class Migration(migrations.Migration):
                             ("schedule", "the schedule"),
                             ("feedback", "feedback"),
                             ("alert", "a critical alert"),
+                            ("recovery", "a run that was cut off"),
                             ("person", "a person"),
                             ("command", "the command line"),
                         ],
