@@ -142,6 +142,8 @@ class Loop:
             return prompt, self._send(prompt)
 
     def _send(self, prompt: Prompt) -> Reply:
+        if prompt.view.summary == prompt.view.through:
+            self.on_message(prompt.shown[0])
         self._check_may_go_on()
         if self.outcome.prompt_tokens + self.outcome.completion_tokens + prompt.tokens > self.limits.tokens:
             raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's {self.limits.tokens:,} tokens.")
@@ -183,7 +185,7 @@ class Loop:
         if self.calls > self.limits.calls:
             raise Stop(Ending.STEP_LIMIT, f"The model used all {self.limits.calls} of its tool calls.")
         name = redact(call.name)
-        fields = {"author": self.model.name, "tool_name": name, "reasoning": reasoning, "echo": echo}
+        fields: dict[str, Any] = {"author": self.model.name, "tool_name": name, "reasoning": reasoning, "echo": echo}
         stored = self._store(Speaker.MODEL, Kind.TOOL_CALL, call.arguments, **fields)
         result = self.dispatcher.dispatch(call)
         fields = {"call": stored, "tool_name": name, "refs": dict(result.refs), "failed": result.failed}

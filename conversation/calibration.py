@@ -53,7 +53,7 @@ class Calibration:
     @classmethod
     def load(cls, thread: Thread, model: str) -> Self:
         anchor = Thread.objects.values_list("anchor", flat=True).get(pk=thread.pk)
-        recent = Request.objects.filter(model=model, overall_ratio__gt=0).order_by("-id")[:REMEMBERED_REQUESTS]
+        recent = Request.objects.filter(model=model).order_by("-id")[:REMEMBERED_REQUESTS]
         ratios = list(recent.values_list("overall_ratio", "added_ratio"))
         # Never below 1: a ratio learned on prose would undercount the next table of numbers.
         overall = max([1, *(ratio * HEADROOM for ratio, _ in ratios)])

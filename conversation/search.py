@@ -38,6 +38,7 @@ def search(
     thread: Thread | None = None,
     before: int | None = None,
     kinds: Collection[Kind] = tuple(Kind),
+    children: bool = True,
     limit: int = 20,
 ) -> list[Message]:
     """Messages that hold every word, newest first. For the next page, pass the last one's id as `before`."""
@@ -50,10 +51,13 @@ def search(
     # No filter on thread or kind here: the database would choose their index over the range of ids.
     holds_words = Q(*(Q(text__icontains=word) for word in words))
     recent = Message.objects.filter(holds_words, pk__range=(newest - RECENT_MESSAGES, newest))
-    rows = recent.values_list("id", "thread_id", "kind")
-    found = {pk for pk, thread_id, kind in rows if kind in kinds and (not thread or thread_id == thread.pk)}
-    oldest = sorted(found)[-limit] if len(found) >= limit else 0
-    found.update(_indexed(words, (oldest, newest), thread, kinds, limit))
+    found = {
+        pk
+        for pk, kind, thread_id, is_main in recent.values_list("id", "kind", "thread_id", "thread__is_main")
+        if kind in kinds and (not thread or thread_id == thread.pk) and (children or is_main)
+    }
+    oldest = sorted(found)[-limit] if len(found) >= limit else ids.last() or 0
+    found.update(_indexed(words, (oldest, newest), thread, kinds, children, limit))
     return list(Message.objects.filter(pk__in=sorted(found)[-limit:]).order_by("-id"))
 
 
@@ -72,10 +76,12 @@ def _words(query: str) -> list[str]:
 
 
 def _indexed(
-    words: list[str], ids: tuple[int, int], thread: Thread | None, kinds: Collection[Kind], limit: int
+    words: list[str], ids: tuple[int, int], thread: Thread | None, kinds: Collection[Kind], children: bool, limit: int
 ) -> list[int]:
     conditions = f"m.kind IN ({', '.join(['%s'] * len(kinds))})" + (" AND m.thread_id = %s" if thread else "")
-    values = [*map(str, kinds), *([thread.pk] if thread else [])]
+    if not children:
+        conditions += " AND EXISTS (SELECT 1 FROM conversation_thread t WHERE t.id = m.thread_id AND t.is_main)"
+    values: list[str | int] = [*map(str, kinds), *([thread.pk] if thread else [])]
     if connection.vendor == "sqlite":
         sql, terms = SQLITE, " ".join(f'"{word}"' for word in words)
     else:

@@ -109,7 +109,7 @@ def _add_assistant(chat: list[ChatMessage], fields: ChatMessage, message: Messag
 
 
 def _echo(message: Message, view: View) -> Echo:
-    return message.echo if message.author == view.model else Echo()  # type: ignore[no-any-return]
+    return message.echo if message.author == view.model else Echo()
 
 
 def _call(message: Message, call_id: str, view: View) -> dict[str, Any]:

@@ -201,7 +201,7 @@ def test_an_overflow_compacts_and_retries(agent, model):
     outcome = agent.run("Fine.")
     assert (outcome.ending, outcome.reply) == (Ending.REPLIED, "Fine.")
     assert "maximum context length is 4000" in outcome.warning
-    assert Message.objects.get(kind=Kind.SUMMARY).text == model.summary
+    assert (agent.heard[0].kind, agent.heard[0].text) == (Kind.SUMMARY, model.summary)
 
 
 def test_an_overflow_is_retried_only_once(agent, model):

@@ -36,7 +36,10 @@ def test_search_narrows_by_thread_and_kind(writer, clock, monkeypatch, recent):
     archived = writer.reply("Norway is cheap.")
     threads.reset(clock.now())
     active = writer.feedback("Norway is out.")
-    assert search.search("norway") == [active, archived]
+    child = threads.start_child("Diagnosis", clock.now())
+    logged = threads.append(child, archived.speaker, Kind.TOOL_RESULT, "Host in Norway.", clock.now())
+    assert search.search("norway") == [logged, active, archived]
+    assert search.search("norway", children=False) == [active, archived]
     assert search.search("norway", thread=active.thread) == [active]
     assert search.search("norway", kinds=[Kind.REPLY]) == [archived]
 
@@ -44,7 +47,7 @@ def test_search_narrows_by_thread_and_kind(writer, clock, monkeypatch, recent):
 def test_pages_cover_recent_and_old_matches_once_each(writer, monkeypatch, django_assert_max_num_queries):
     monkeypatch.setattr(search, "RECENT_MESSAGES", 3)
     stored = [writer.reply(f"Launch {number}") for number in range(12)]
-    with django_assert_max_num_queries(5):
+    with django_assert_max_num_queries(6):
         found = search.search("launch", limit=5)
     while page := search.search("launch", limit=5, before=found[-1].pk):
         found += page
