@@ -5,11 +5,12 @@ It runs under pytest, whose fixtures start PostgreSQL, the sandbox and the clust
 
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 TARGET_SECONDS = 600  # two run periods
+
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("postgres", "sandbox", "installation", "two_clusters")]
 
 
 def test_failover_in_real_time(failover):
@@ -30,4 +31,4 @@ def test_failover_in_real_time(failover):
 
 
 if __name__ == "__main__":
-    sys.exit(pytest.main([str(Path(__file__)), "-qs", "-p", "tests.conftest"]))
+    sys.exit(pytest.main([__file__, "-qs"]))
