@@ -113,6 +113,7 @@ def test_the_page_draws_its_charts_with_no_network(chromium, tmp_path):
     page, problems = chromium.new_page(offline=True, viewport={"width": 390, "height": 800}), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+    page.set_default_timeout(120_000)  # plotly is megabytes of script, and CI may be busy
     page.goto(path.as_uri())
     page.wait_for_selector("#timeline .legend")
 
