@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleet import clock, store
 from fleet.core import transitions
@@ -59,7 +58,7 @@ def adopt(instance: Instance, name: str = "") -> Instance:
         name = name.strip() or instance.name or suggested_name(instance, snapshot)
         _check_name(name, instance, snapshot)
         known = snapshot.worker(instance.label)
-        adopted = replace(known, name=name) if known else transitions.adopted(instance.rental, name, clock.now())
+        adopted = transitions.renamed(known, name) if known else transitions.adopted(instance.rental, name, clock.now())
         store.save_worker(known, adopted)
     instance.refresh_from_db()
     return instance
