@@ -14,7 +14,8 @@ from fleet.sandbox import store
 
 DAY = timedelta(days=1)
 RUN_EVERY = timedelta(minutes=5)
-TIME_LIMIT_SECONDS = 22
+TIME_LIMIT_SECONDS = 24
+WARM_UP_RUNS = 10  # these load the code, and say little of the machine's speed
 PROGRESS = "Simulating the sandbox's first day {percentage:3.0f}% |{bar:30}| {elapsed}"
 
 
@@ -48,8 +49,8 @@ def _run_until(end: datetime, simulated: clock.SimulatedClock) -> None:
 
 
 def _affordable_step(left: timedelta, runs: int, seconds_used: float) -> timedelta:
-    """On a slow machine the runs are further apart. The first few load the code, and say little of its speed."""
-    if runs < 10:
+    """On a slow machine the runs are further apart."""
+    if runs < WARM_UP_RUNS:
         return RUN_EVERY
     runs_left = max((TIME_LIMIT_SECONDS - seconds_used) * runs / seconds_used, 1)
     return max(RUN_EVERY, left / runs_left)

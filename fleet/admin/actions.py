@@ -1,9 +1,10 @@
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
@@ -15,7 +16,7 @@ from fleet.admin import pages, spreadsheet
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
 from fleet.links import link
-from fleet.models import Action
+from fleet.models import Action, Instance
 from fleet.templatetags.display import badge
 
 EXPORTED = {
@@ -52,7 +53,7 @@ class ActionAdmin(RoleAdmin):
     ]
     list_filter = ["status", "kind", "actor"]
     list_select_related = ["instance"]
-    search_fields = ["reason", "outcome", "instance__instance_id__exact", "offer_id__exact"]
+    search_fields = ["reason", "outcome"]
     search_help_text = "Reason, outcome, instance or offer"
     sortable_by = ["created_at"]
 
@@ -62,6 +63,15 @@ class ActionAdmin(RoleAdmin):
             self.route("<int:pk>/approve/", approve, "approve", roles.OPERATE),
             self.route("<int:pk>/reject/", reject, "reject", roles.OPERATE),
         ]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Action], search_term: str
+    ) -> tuple[QuerySet[Action], bool]:
+        """A number is an id, since an action's own text often doesn't name its instance."""
+        if not re.fullmatch("[0-9]{1,18}", number := search_term.strip()):
+            return super().get_search_results(request, queryset, search_term)
+        instances = Instance.objects.filter(instance_id=int(number))
+        return queryset.filter(Q(instance__in=instances) | Q(offer_id=int(number))), False
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"expires_at": proposals.expires_at(row)}

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 
 from fleet import roles
 from fleet.admin import pages
-from fleet.admin.paging import NearPaginator
+from fleet.admin.paging import NearList
 
 
 class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -21,17 +19,14 @@ class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     intro = ""
     when_empty = ""
     list_per_page = 50
-    list_max_show_all = 0
-    show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         title = str(self.opts.verbose_name_plural).capitalize()
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
-    def get_paginator(self, request: HttpRequest, queryset: QuerySet[Any], per_page: int, *_: Any, **__: Any) -> Any:
-        page = request.GET.get(PAGE_VAR, "")
-        return NearPaginator(queryset, per_page, max(int(page), 1) if page.isdecimal() and len(page) < 9 else 1)
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[NearList]:
+        return NearList
 
 
 class RoleAdmin(ListAdmin):

@@ -48,7 +48,7 @@ class MachineAdmin(RoleAdmin):
     list_filter = [BanFilter]
     search_fields = ["id__exact", "hardware_class", "location"]
     search_help_text = "Id, hardware or place"
-    ordering = ["-jobs", "id"]
+    ordering = ["-jobs"]
 
     def routes(self) -> list[URLPattern]:
         return [

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from django import forms
-from django.db.models import Sum
-from django.db.models.functions import TruncDate
+from django.db.models import DateField, Sum
+from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponseBase
 
 from agent.models import Run
@@ -62,7 +62,8 @@ def _periods(today: date) -> dict[str, tuple[date, date]]:
 
 
 def _figures(first: date, last: date) -> dict[str, Any]:
-    days, totals = _days(first, last), costs.totals(first, last)
+    days = _days(first, last)
+    totals = Totals(**{name: sum(getattr(day.totals, name) for day in days) for name in costs.SUMMED})
     machines = list(costs.by_machine(first, last, MACHINES_SHOWN + 1).items())
     return {
         "period": (first, last),
@@ -79,7 +80,8 @@ def _figures(first: date, last: date) -> dict[str, Any]:
 def _days(first: date, last: date) -> list[Day]:
     period = datetime.combine(first, time.min, UTC), datetime.combine(last, time.max, UTC)
     runs = Run.objects.filter(started_at__range=period, model_calls__gt=0).order_by()
-    sums = runs.values(day=TruncDate("started_at", tzinfo=UTC)).annotate(
+    # The connection is in UTC. TruncDate would call back into Python for each row on SQLite.
+    sums = runs.values(day=Cast("started_at", DateField())).annotate(
         prompt=Sum("prompt_tokens"), completion=Sum("completion_tokens")
     )
     tokens, spent = {row["day"]: (row["prompt"], row["completion"]) for row in sums}, costs.by_day(first, last)

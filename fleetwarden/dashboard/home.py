@@ -15,7 +15,7 @@ from fleet.models import Action, Rule
 from fleet.status import status
 from fleetwarden.dashboard import charts, checklist, summary
 
-ACTIONS_SHOWN = 6
+ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8
 
 

@@ -60,3 +60,12 @@ def test_a_long_ledger_is_paged_to_its_end_without_being_counted(clock, as_viewe
     assert "60 or more actions, page 1 Next" in text_of(as_viewer.get(LIST))
     assert "160 or more actions, page 3 Previous Next" in text_of(as_viewer.get(f"{LIST}?p=3"))
     assert text_of(as_viewer.get(f"{LIST}?p=4")).endswith("170 actions, page 4 Previous")
+    for page in ("5", "0", "9" * 30):
+        assert as_viewer.get(f"{LIST}?p={page}").status_code == 302
+
+
+def test_a_search_takes_words_or_the_id_of_an_instance_or_offer(yard, as_viewer):
+    first, second = yard.rent(), yard.rent()
+    searches = {"chose offer": [second, first], first.offer_id: [first], second.instance.instance_id: [second]}
+    for search, found in searches.items():
+        assert list(as_viewer.get(LIST, {"q": search}).context["cl"].result_list) == found

@@ -111,7 +111,7 @@ def test_a_machine_is_banned_through_its_instance_and_freed_on_its_own_page(yard
 
 def test_vast_logs_are_fetched_on_request_and_a_failure_is_shown(yard, as_operator):
     instance = yard.worker()
-    yard.world.instances[instance.instance_id].planted_log = "CUDA error: out of memory"
+    yard.world.instances[instance.instance_id].planted_log = ["CUDA error: out of memory"]
     url = f"{LIST}{instance.pk}/vast-logs/"
     assert "CUDA error: out of memory" in text_of(as_operator.get(url))
     yard.world.inject(ApiFault.KEY_REVOKED)

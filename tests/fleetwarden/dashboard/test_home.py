@@ -1,0 +1,99 @@
+from datetime import timedelta
+
+from django_q.models import OrmQ
+
+from agent import service, tasks
+from fleet.core.health import LaunchHealth
+from fleet.models import FleetState, Instance, Policy, columns
+from fleet.sandbox.faults import ApiFault
+from tests.fixtures.pages import press, text_of
+
+
+def dashboard(client):
+    return text_of(client.get("/admin/"))
+
+
+def test_it_tells_the_work_the_money_and_what_the_agent_did(yard, as_viewer):
+    tasks.install_schedules()
+    yard.world.add_jobs(200)
+    run = service.run_agent()
+    page = dashboard(as_viewer)
+    assert "200 waiting" in page
+    assert f"${sum(instance.price.per_hour for instance in Instance.objects.all()):.2f} of $15.00" in page
+    assert "the planner acted alone" in page and run.plan_reason in page
+    assert "Next run was due" in page
+    assert "Pause" not in page
+
+
+def test_late_unknown_and_stale_are_told_apart(yard, as_viewer):
+    assert "Work is on time" in dashboard(as_viewer)
+    yard.world.add_jobs(500, waited_minutes=130)
+    yard.wait(1)
+    assert "Work will be late" in dashboard(as_viewer)
+
+    yard.world.inject(ApiFault.DEMAND_DOWN)
+    yard.wait(1)
+    page = dashboard(as_viewer)
+    assert "Demand is unknown" in page and "Queue unknown" in page
+
+    yard.clock.advance(minutes=11)
+    assert "These figures are stale" in dashboard(as_viewer)
+
+
+def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
+    with django_capture_on_commit_callbacks(execute=True):
+        press(as_operator, "/admin/run-now/")
+        assert "There are no runs until an admin chooses a mode" in press(as_operator, "/admin/pause/")
+        assert "doesn't run" in press(as_operator, "/admin/run-now/")
+    assert not OrmQ.objects.exists()
+
+    yard.set(mode="auto")
+    with django_capture_on_commit_callbacks(execute=True):
+        press(as_operator, "/admin/run-now/")
+    assert OrmQ.objects.count() == 1
+
+
+def test_a_mode_that_rents_names_the_limits_and_needs_a_worker(yard, as_admin):
+    yard.set(mode="observe", image="")
+    assert "$15.00 an hour and $250.00 a day" in text_of(as_admin.get("/admin/mode/auto/"))
+    assert "needs an image" in press(as_admin, "/admin/mode/auto/")
+    yard.set(image="prover:2")
+    press(as_admin, "/admin/mode/auto/")
+    assert Policy.current().mode == "auto"
+
+
+def test_one_worker_is_tried_and_then_everything_is_drained(yard, as_operator):
+    yard.set(mode="observe")
+    assert "On trial" in press(as_operator, "/admin/try-one-worker/")
+    assert "already on trial" in press(as_operator, "/admin/try-one-worker/")
+    assert "(1 now)" in text_of(as_operator.get("/admin/drain-all/"))
+    press(as_operator, "/admin/drain-all/")
+    assert (Policy.current().mode, Instance.objects.get().phase) == ("paused", "draining")
+
+
+def test_a_rollout_is_offered_followed_and_cancelled(yard, as_operator):
+    yard.worker()
+    assert "Start a rollout" not in dashboard(as_operator)
+    yard.set(image="prover:2")
+    assert "1 worker runs another image" in dashboard(as_operator)
+    assert "0 new workers passed, 1 old left" in press(as_operator, "/admin/rollout/start/")
+    assert "Start a rollout" in press(as_operator, "/admin/rollout/cancel/")
+
+
+def test_a_launch_halt_is_shown_with_its_next_probe(yard, as_viewer):
+    now, version = yard.clock.now(), Policy.current().worker_version
+    halted = LaunchHealth(halted_at=now, failed_version=version, next_probe_at=now + timedelta(minutes=30))
+    FleetState.change(health=columns.to_json(halted))
+    assert "The next probe is due" in dashboard(as_viewer)
+
+
+def test_the_checklist_counts_only_what_was_done_on_the_live_account(yard, as_viewer, settings):
+    def done():
+        return [item.title for item in as_viewer.get("/admin/").context["checklist"] if item.done]
+
+    yard.set(mode="observe", max_usd_per_day=50)
+    assert done() == []
+    settings.SANDBOX = False
+    assert done() == ["Connect your vast.ai account", "Describe your worker", "Set your limits"]
+    yard.set(mode="approve")
+    assert "Going live" not in dashboard(as_viewer)
