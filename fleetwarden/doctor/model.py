@@ -38,6 +38,9 @@ def tool_call() -> Finding:
     reply = _ask(model, f"Call {REPORT.name} with the number {NUMBER}.", [REPORT.schema()])
     seconds = (clock.now() - started_at).total_seconds()
     call = next((call for call in reply.calls if call.name == REPORT.name), None)
+    if call is None and reply.cut_off:
+        fix = "Raise max_tokens, or turn the model's thinking down, in LLM_EXTRA_BODY."
+        return failure(f"{model.name} reached its length limit before it called the tool.", fix)
     if call is None:
         return failure(f"{model.name} answered without calling the tool.", TOOLS_FIX)
     try:

@@ -74,6 +74,7 @@ def test_the_credit_is_compared_with_a_day_at_the_limits(examine, world, usd, gr
     ("answer", "grade", "text"),
     [
         ("Sure!", "FAIL", "without calling the tool"),
+        (say("Let me think", "length"), "FAIL", "its length limit"),
         (call("report_number", number="many"), "FAIL", "can't be used"),
         (fail(404, "No such model."), "FAIL", "No such model."),
         (call("report_number", number=1), "warn", "with 1, not"),
