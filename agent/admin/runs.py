@@ -18,9 +18,9 @@ from conversation.wire import REASONING_FIELDS, ChatMessage
 from fleet import roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
-from fleet.admin.columns import number, time_column, two_lines
+from fleet.admin.columns import number, two_lines
 from fleet.models import Action
-from fleet.templatetags.display import DASH, duration, figure
+from fleet.templatetags.display import DASH, duration, figure, when
 
 
 class QuietFilter(admin.SimpleListFilter):
@@ -39,9 +39,9 @@ class RunAdmin(RoleAdmin):
     intro = "Each turn of the agent: what the planner wanted, whether a model was asked, and how it ended."
     when_empty = "The agent hasn't run yet. Press Run now on the dashboard."
     page_template = "admin/agent/run.html"
-    list_display = ["__str__", time_column("started_at", "when"), "result", "why", "tokens", "took"]
+    list_display = ["title", "result", "why", "tokens", "took"]
     list_filter = [QuietFilter, "ending", "trigger"]
-    sortable_by = ["started_at"]
+    sortable_by = []
 
     def routes(self) -> list[URLPattern]:
         return [
@@ -58,6 +58,10 @@ class RunAdmin(RoleAdmin):
             "diagnoses": Thread.objects.filter(run_id=row.pk),
             "has_requests": Request.objects.filter(run_id=row.pk).exists(),
         }
+
+    @admin.display(description="run")
+    def title(self, run: Run) -> str:
+        return two_lines(run, when(run.started_at))
 
     @admin.display(description="ending")
     def result(self, run: Run) -> str:

@@ -53,6 +53,15 @@ class Entry:
         return getattr(self.message, "result", None)
 
     @property
+    def result_html(self) -> str:
+        return markup.tool_result(self.result.text or "No output.") if self.result else "No result has been recorded."
+
+    @property
+    def gist(self) -> str:
+        """Of an observation, whose first line is the mode, which the page's header shows anyway."""
+        return self.message.text.split("\n", 1)[-1]
+
+    @property
     def is_result(self) -> bool:
         return self.message.kind == Kind.TOOL_RESULT
 

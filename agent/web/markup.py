@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
-from django.utils.html import escape, format_html
+from django.utils.html import escape, format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
@@ -26,13 +27,10 @@ class Markdown(MarkdownIt):
 
 class Renderer(RendererHTML):
     def link_open(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
-        """The stylesheet shows the host, as a worker's log may have talked the model into a misleading link."""
-        url = str(tokens[index].attrs["href"])
-        host = match[1] if (match := WEB_ADDRESS.match(url)) else ""
-        return format_html('<a href="{}" data-host="{}" target="_blank" rel="noopener noreferrer">', url, host)
+        return _opening_tag(str(tokens[index].attrs["href"]))
 
     def image(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
-        return format_html("{}Image: {}</a>", mark_safe(self.link_open(tokens, index)), tokens[index].content)
+        return format_html("{}Image: {}</a>", _opening_tag(str(tokens[index].attrs["src"])), tokens[index].content)
 
 
 PARSER = Markdown("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls=Renderer)
@@ -40,6 +38,15 @@ PARSER = Markdown("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls
 
 def markdown(text: str) -> SafeString:
     return format_html('<p class="verbatim">{}</p>', text) if len(text) > MAX_MARKDOWN_CHARACTERS else _parsed(text)
+
+
+def tool_result(text: str) -> SafeString:
+    """Verbatim, except that the bare rows in which tools write their tables are laid out."""
+    blocks = []
+    for bars, group in groupby(text.split("\n"), key=lambda line: line.count("|")):
+        lines = list(group)
+        blocks.append(_table(lines) if bars > 1 and len(lines) > 1 else format_html("<pre>{}</pre>", "\n".join(lines)))
+    return mark_safe("".join(blocks))
 
 
 def arguments(text: str) -> list[tuple[str, str]]:
@@ -58,6 +65,20 @@ def highlighted(text: str, query: str) -> SafeString:
     words = sorted(search.WORD.findall(query), key=len, reverse=True)
     parts = re.split(f"({'|'.join(words)})", search.excerpt(text, query), flags=re.IGNORECASE)
     return mark_safe("".join(format_html("<mark>{}</mark>", p) if i % 2 else escape(p) for i, p in enumerate(parts)))
+
+
+def _opening_tag(url: str) -> SafeString:
+    """The stylesheet shows the host, as a worker's log may have talked the model into a misleading link."""
+    host = match[1] if (match := WEB_ADDRESS.match(url)) else ""
+    return format_html('<a href="{}" data-host="{}" target="_blank" rel="noopener noreferrer">', url, host)
+
+
+def _table(lines: list[str]) -> SafeString:
+    def cells(tag: str, line: str) -> SafeString:
+        return mark_safe(f"<{tag}>{escape(line).replace('|', f'</{tag}><{tag}>')}</{tag}>")
+
+    rows = format_html_join("", "<tr>{}</tr>", ((cells("td", line),) for line in lines[1:]))
+    return format_html("<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>", cells("th", lines[0]), rows)
 
 
 @lru_cache(maxsize=256)
