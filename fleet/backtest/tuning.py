@@ -12,6 +12,7 @@ from fleet.backtest.scenario import Progress, Scenario, unreported
 
 MOST_TRIALS = 60
 CLEARLY_WORSE = 1.04  # less than this may be luck, so the search walks on
+HOPELESS = 1.15
 LATENESS_PRICE = 10  # in the search, each point short of ON_TIME counts as this many percent of cost
 
 Ladder = tuple[Sequence[float], int]  # a setting's values, and the index at which the search starts
@@ -28,12 +29,9 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
     def score(place: tuple[int, ...]) -> float:
         if place not in trials and len(trials) < MOST_TRIALS:
             settings: Settings = {name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)}
-            trials[place] = [rig.replay(scenario, peer.tuned(settings)) for scenario in scenarios]
+            trials[place] = _trial(peer.tuned(settings), scenarios, trials.get(best))
             progress(len(trials) / MOST_TRIALS)
-        if place not in trials:
-            return math.inf
-        lateness, usd_per_job = _merit(trials[place])
-        return (usd_per_job or 1.0) * math.exp(LATENESS_PRICE * lateness)
+        return _score(trials[place]) if trials.get(place) else math.inf
 
     best, before = tuple(start for _, start in ladders.values()), None
     while best != before:
@@ -45,7 +43,7 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
                     if score(best) * CLEARLY_WORSE < score(step):
                         break
                     best = min(best, step, key=score)
-    return min(trials.values(), key=_merit)
+    return min(filter(None, trials.values()), key=_merit)
 
 
 def best_fixed_fleet(scenario: Scenario) -> Result:
@@ -65,6 +63,20 @@ def best_fixed_fleet(scenario: Scenario) -> Result:
         middle = (low + high) // 2
         low, high = (middle, high) if fleet_of(middle).on_time < ON_TIME else (low, middle)
     return fleet_of(high)
+
+
+def _trial(rival: rig.Rival, scenarios: Sequence[Scenario], to_beat: list[Result] | None) -> list[Result]:
+    """Empty if the first scenario alone shows that the others would be a waste of time."""
+    first, *others = scenarios
+    result = rig.replay(first, rival)
+    if others and to_beat and _score([result]) > HOPELESS * _score(to_beat[:1]):
+        return []
+    return [result, *(rig.replay(scenario, rival) for scenario in others)]
+
+
+def _score(results: list[Result]) -> float:
+    lateness, usd_per_job = _merit(results)
+    return (usd_per_job or 1.0) * math.exp(LATENESS_PRICE * lateness)
 
 
 def _merit(results: list[Result]) -> tuple[float, float]:

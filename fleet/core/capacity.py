@@ -68,29 +68,31 @@ def serving(snapshot: Snapshot) -> list[Worker]:
 
 def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     demand = snapshot.known_demand(now)
-    workers = serving(snapshot)
+    workers, trust = serving(snapshot), estimates.trust(demand)
     ready = booting = proposed = steady = 0.0
     changing = []
     for worker in workers:
         if _counted_as_own(worker, demand):
             continue
         rate, end = estimates.worker_rate(snapshot, worker), _hours_left(worker, now)
+        sure = rate if worker.busy_hours else rate * min(trust, estimates.class_trust(snapshot, worker.host))
         if worker.ready_at is None:
             booting += rate
             start, chance = _boot_ahead(snapshot, worker, now)
-            changing.append(Source(rate * chance, start, max(end, start)))
+            changing.append(Source(sure * chance, start, max(end, start)))
             continue
         ready += rate
         if end < math.inf:
-            changing.append(Source(rate, 0.0, end))
+            changing.append(Source(sure, 0.0, end))
         else:
-            steady += rate
+            steady += sure
 
     quotes = [step.quote for step in snapshot.proposals if step.quote]
     for quote in quotes:
         rate = estimates.host_rate(snapshot, quote.host)
         proposed += rate
-        chance = 1 - estimates.failure_chance(snapshot, quote.host)
+        chance = min(trust, estimates.class_trust(snapshot, quote.host))
+        chance *= 1 - estimates.failure_chance(snapshot, quote.host)
         changing.append(Source(rate * chance, estimates.boot_minutes(snapshot, quote.host) / 60, math.inf))
 
     own = max(own_rate(snapshot, demand), -ready) if demand else 0.0

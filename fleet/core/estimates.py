@@ -9,6 +9,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from fleet.core.demand import Demand
 from fleet.core.lifecycle import expected_warmup_minutes
 from fleet.core.market import Host
 from fleet.core.policy import PolicyValues
@@ -30,6 +31,9 @@ PLAUSIBLE_RATIO = 2.0  # an expected rate further than this from the best measur
 PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 FAILURE_CHANCE = 0.08  # of a perfectly reliable host, on a market of strangers
+# The cheapest offers, which win while all seem equally fast, tend to be the slow ones.
+UNMEASURED_SHARE = 0.85
+UNCHECKED_SHARE = 0.55
 SLOWEST_JOBS_PER_HOUR = 0.01
 UNTRIED = TrackRecord()
 
@@ -47,6 +51,18 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     if record := snapshot.machines.get(host.machine_id):
         per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
+
+
+def trust(demand: Demand | None) -> float:
+    """The share of a guessed rate to count on. Where the queue counts nothing, no guess is ever put right."""
+    if demand is None or demand.completed is not None or demand.workers == ():
+        return 1.0
+    return 1.0 if any(worker.completed is not None for worker in demand.workers or ()) else UNCHECKED_SHARE
+
+
+def class_trust(snapshot: Snapshot, host: Host) -> float:
+    """The same, for hardware that hasn't been measured yet."""
+    return 1.0 if snapshot.classes.get(host.hardware_class, UNTRIED).busy_gpu_hours else UNMEASURED_SHARE
 
 
 def best_gpu_rate(snapshot: Snapshot) -> float | None:

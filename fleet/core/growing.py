@@ -33,15 +33,29 @@ def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
     have, floor = gap.capacity, gap.floor
     when = f" in {floor.hours * 60:.0f} min" if floor.hours < math.inf else ""
     if gap.instances:
-        return f"{have.instances} of the {floor.instances} instances wanted{when} for {floor.source} are planned."
+        return f"The floor{when} is {instances(floor.instances)} ({floor.source}), with {have.instances} planned."
     if gap.for_floor >= gap.for_work:
-        return (
-            f"{have.planned:.0f} of the {floor.jobs_per_hour:.0f} jobs/h wanted{when} for {floor.source} are planned."
-        )
+        return f"The floor{when} is {floor.jobs_per_hour:.0f} jobs/h ({floor.source}), with {have.planned:.0f} planned."
     return (
         f"Starting every job within {snapshot.policy.max_wait_minutes} min takes "
         f"{math.ceil(gap.for_work)} jobs/h more than the {have.planned:.0f} planned."
     )
+
+
+def instances(count: int) -> str:
+    return f"{count} instance" if count == 1 else f"{count} instances"
+
+
+def market_pause(snapshot: Snapshot, now: datetime) -> str:
+    """Why no step is taken into a market that shows work, or ""."""
+    level = snapshot.trend.level
+    if level is None or not level.saturated or not level.gpus or market_wants_more(snapshot, now):
+        return ""
+    if not level.measured or not _settled(snapshot):
+        return f"The last step into the Snark Market is still being measured, after {level.hours * 60:.0f} min."
+    if level.stalled_at and not level.may_grow(now):
+        return f"The last step into the Snark Market added too little to {level.jobs_per_hour:.0f} jobs/h to try again yet."
+    return f"Snark Market jobs cost ${market_usd_per_job(snapshot):.4f} each."
 
 
 def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
@@ -50,7 +64,9 @@ def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
     if level is None or demand is None or not demand.market_pending or not level.may_grow(now):
         return False
     most = snapshot.policy.max_usd_per_job
-    return _settled(snapshot) and (most is None or market_usd_per_job(snapshot) <= most)
+    # A last worker that is too dear is the floor, and can leave only once a better one is up.
+    affordable = most is None or market_usd_per_job(snapshot) <= most or len(serving(snapshot)) == 1
+    return affordable and _settled(snapshot)
 
 
 def market_usd_per_job(snapshot: Snapshot) -> float:

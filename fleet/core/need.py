@@ -14,16 +14,19 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
-WAIT_SHARE = 0.95  # of max_wait_minutes that plans use; the rest absorbs slow boots and wrong estimates
-FORECAST_HOURS = 0.5  # of arrivals that launches provide for
-SHORTEST_WORK_HOURS = 0.4  # no worker is rented for less
+WAIT_SHARE = 0.99  # of max_wait_minutes that plans use, while no job is late
+MARGIN_PER_LATE = 2.5  # each percent of late jobs takes this many percent off it
+WIDEST_MARGIN = 0.3
+ASSUMED_LATE, ASSUMED_LATE_JOBS = 0.03, 2000  # until there is a record
+FORECAST_HOURS = 0.2  # of arrivals that launches provide for
+SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
 CATCH_UP_HOURS = 1.0  # added to that for a backlog that is late whatever we do
-TOLERANCE = 0.05  # a gap under this share of the need is within the error of the estimates
+TOLERANCE = 0.06  # a gap under this share of the need is within the error of the estimates
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
 KEEP_RATE = 1.0
 KEEP_MIN = False
 KEEP_HOURS = 0.5  # capacity is kept for the arrivals of this long
-KEEP_WAIT_SHARE = 0.4  # and for starting the backlog within this share of the wait
+KEEP_WAIT_SHARE = 0.65  # and for starting the backlog within this share of the wait
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,7 +115,7 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     policy, demand = snapshot.policy, snapshot.known_demand(now)
     least = Floor(instances=policy.min_instances, source="min_instances")
     if not least.instances and demand and demand.self_limited and not own_workers(snapshot, demand):
-        least = Floor(instances=1, source="the Snark Market, which shows no work while no worker is up")
+        least = Floor(instances=1, source="the Snark Market, to see its work")
     for rule in snapshot.rules:
         starts = max(rule.starts_at, now)
         if rule.kind is not RuleKind.FLOOR or not rule.confirmed or not rule.binds(starts):
@@ -135,7 +138,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     rate = KEEP_RATE * (min if KEEP_MIN else max)(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(KEEP_HOURS))
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return max(rate, _steady_rate(due), _reserve(snapshot, demand, boot) * 1.1)
+    return max(rate, _steady_rate(due) / estimates.trust(demand), _reserve(snapshot, demand, boot) * 1.1)
 
 
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -156,8 +159,14 @@ def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
     return replace(snapshot, workers=tuple(other for other in snapshot.workers if other.label != worker.label))
 
 
+def _planned_wait(snapshot: Snapshot) -> float:
+    """Hours. The rest of the allowed wait is a margin for slow boots and wrong estimates, as wide as they make it."""
+    late = snapshot.trend.late.value(ASSUMED_LATE, ASSUMED_LATE_JOBS)
+    return snapshot.policy.max_wait_minutes / 60 * (WAIT_SHARE - min(MARGIN_PER_LATE * late, WIDEST_MARGIN))
+
+
 def _launch_deadlines(snapshot: Snapshot, demand: Demand, now: datetime, boot: float) -> Deadlines:
-    wait = snapshot.policy.max_wait_minutes / 60 * WAIT_SHARE
+    wait = _planned_wait(snapshot)
     # Jobs that will be due before a later launch could work must be provided for now.
     ahead = max(FORECAST_HOURS, boot + SHORTEST_WORK_HOURS - wait)
     rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(0.5))
@@ -184,7 +193,7 @@ def _steady_rate(due: Deadlines) -> float:
 def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> float:
     if missing.for_work:
         return max(missing.capacity.planned + missing.for_work, missing.floor.jobs_per_hour)
-    wait = snapshot.policy.max_wait_minutes / 60 * WAIT_SHARE
+    wait = _planned_wait(snapshot)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     for_backlog = min(_steady_rate(due), missing.capacity.planned)
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)

@@ -124,5 +124,6 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed to start jobs within {snapshot.policy.max_wait_minutes} min"
-    kept = f", and none of the {gap.capacity.instances} instances is worth giving up" if gap.capacity.instances else ""
-    return f"{on_time}{kept}. {draft.obstacle}".strip()
+    count = gap.capacity.instances
+    kept = f", and giving up any of {growing.instances(count)} would not pay" if count else ""
+    return f"{on_time}{kept}. {draft.obstacle or growing.market_pause(snapshot, draft.now)}".strip()

@@ -11,7 +11,7 @@ from fleet.core.spells import spells_above
 from fleet.core.worker import Phase, Purpose, Worker
 
 SUCCESSOR = 1.0
-WARM_WORTH = 1.7
+WARM_WORTH = 1.0
 SLIVER = 0.1  # of a worker: a need for less than this doesn't keep it
 # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
 OUT_OF_ORDER_AFTER = timedelta(hours=1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fleet.core.snapshot import Snapshot
 from fleet.core.trend import SLOTS_PER_HOUR
 
-END_SHARE = 0.4  # of the backlog that could be started in time
+END_SHARE = 0.7  # of the backlog that could be started in time
 LONGEST_HOURS = 36.0  # nothing is expected to last longer
 USUAL_SPELL_HOURS = 2.0
 # Until there is a history: demand often returns within the hour, and otherwise perhaps never.

@@ -21,6 +21,7 @@ ARRIVAL_MEMORY_HOURS = 0.75
 SPEED_MEMORY_HOURS = 2.0
 PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
+LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
 LAUNCH_MEMORY = 10  # launches
 # An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
 HIDDEN_ARRIVALS_SHARE = 0.6
@@ -63,6 +64,7 @@ class Trend:
     cohorts: backlog.Cohorts = ()
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
     unexplained: Average = field(default_factory=Average)  # completions beyond our estimates, when none are listed
+    late: Average = field(default_factory=Average)  # the share of jobs that started late
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
     boot_ratio: float = 1.0  # real boot times over nominal ones
     launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
@@ -99,18 +101,22 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     done = counted if counted is not None else _guessed_completions(snapshot, demand, hours, busy)
     arrived = max(done + demand.pending - last.pending + _change(last.running, demand.running), 0)
     arrivals = trend.arrivals.including(arrived, hours, ARRIVAL_MEMORY_HOURS)
+    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now)
+    if estimates.trust(demand) < 1 and demand.oldest_pending_seconds is not None:
+        cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
     unexplained = trend.unexplained
     if demand.workers is None and counted is not None:
-        unexplained = _speed(unexplained, counted - _rented_rate(snapshot) * hours, hours, busy)
+        unexplained = _speed(unexplained, counted - _rented_rate(snapshot, demand) * hours, hours, busy)
     return Trend(
         last=_totals(demand, now),
         # One minute's arrivals are not yet a rate.
         arrivals_per_hour=arrivals.amount / max(arrivals.weight, 0.25),
         arrivals=arrivals,
         history=_history(trend.history, arrived, last.at, now),
-        cohorts=backlog.advanced(trend.cohorts, arrived, demand, last.at, now),
+        cohorts=cohorts,
         own_speed=_own_speed(snapshot, demand, hours, busy),
         unexplained=unexplained,
+        late=_late(snapshot, done, last.at),
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_launch_usd_per_job(snapshot, last.at),
@@ -189,15 +195,17 @@ def _completions_by_worker(snapshot: Snapshot, demand: Demand) -> dict[str, int]
     return {name: growth for name, growth in growths.items() if growth is not None}
 
 
-def _rented_rate(snapshot: Snapshot) -> float:
-    return sum(estimates.worker_rate(snapshot, worker) for worker in snapshot.workers if worker.phase is Phase.WORKING)
+def _rented_rate(snapshot: Snapshot, demand: Demand) -> float:
+    working = (worker for worker in snapshot.workers if worker.phase is Phase.WORKING)
+    trust = estimates.trust(demand)
+    return sum(estimates.worker_rate(snapshot, worker) * (1 if worker.busy_hours else trust) for worker in working)
 
 
 def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> float:
     """Without a counter, workers are taken to run at their rate for as long as they have work."""
     trend = snapshot.trend
     own = own_workers(snapshot, demand)
-    capacity = _rented_rate(snapshot) + own_rate(snapshot, demand)
+    capacity = _rented_rate(snapshot, demand) + own_rate(snapshot, demand)
     if busy:
         return capacity * hours
     if demand.running is not None:
@@ -222,6 +230,13 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
     if not jobs:
         return speed
     return _speed(speed, sum(jobs) / len(jobs), hours, busy, snapshot.policy.expected_jobs_per_hour)
+
+
+def _late(snapshot: Snapshot, done: float, since: datetime) -> Average:
+    """The jobs done since the last reading are those that were then at the head of the queue."""
+    trend = snapshot.trend
+    late = bool(trend.cohorts) and since.timestamp() - trend.cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
+    return trend.late.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
 
 
 def _history(history: tuple[float, ...], arrived: float, since: datetime, now: datetime) -> tuple[float, ...]:

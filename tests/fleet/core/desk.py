@@ -52,7 +52,7 @@ class Desk:
     def read(self, minutes=0, **demand):
         """One reading, after some minutes. The listing and the offers stay fresh."""
         self.now += timedelta(minutes=minutes)
-        demand = Demand(**demand)
+        demand = Demand(**{"completed": round(self.completed), **demand})
         workers = tuple(transitions.noted(worker, accrued_until=self.now) for worker in self.snapshot.workers)
         self.change(trend=trend.updated(self.snapshot, demand, self.now), demand=demand, workers=workers)
         self.change(demand_at=self.now, listed_at=self.now, quoted_at=self.now)
@@ -61,10 +61,10 @@ class Desk:
         """Jobs arrive, and are done, at a steady rate."""
         demand |= {"pending": pending, "oldest_pending_seconds": waited_minutes * 60}
         demand.setdefault("workers", tuple(QueueWorker(name=w.name) for w in self.snapshot.workers if w.ready_at))
-        self.read(completed=round(self.completed), **demand)
+        self.read(**demand)
         for _ in range(round(hours * 4)):
             self.completed += jobs_per_hour / 4
-            self.read(15, completed=round(self.completed), **demand)
+            self.read(15, **demand)
 
     def plan(self):
         """Whatever the case, the plan explains itself with numbers and the guard admits every step of it."""

@@ -96,7 +96,7 @@ def test_a_sick_worker_and_one_whose_contract_ends_are_no_capacity():
     for trouble in ({"fault": Fault.TAKES_NO_WORK}, {"ends_at": Desk().now + timedelta(minutes=70)}):
         desk = Desk()
         desk.put(desk.working(), **trouble)
-        desk.read(pending=50)
+        desk.read(pending=30)
         assert desk.kinds() == [LAUNCH]
 
 

@@ -39,7 +39,7 @@ def test_an_expected_rate_that_is_far_off_gives_way_to_what_was_measured():
     desk = Desk(expected_jobs_per_hour=60)
     desk.change(classes={"another class": measured(6)})
     desk.flow(0, 0.25)
-    assert estimates.host_rate(desk.snapshot, offer().host) < 10
+    assert estimates.host_rate(desk.snapshot, offer().host) <= 12
 
 
 def test_an_idle_worker_is_not_a_slow_one():

@@ -41,7 +41,7 @@ def test_a_counter_that_restarts_is_no_burst_and_no_silence():
 def test_the_workers_counters_serve_when_there_is_no_total():
     desk = Desk()
     for step in range(13):
-        desk.read(5, pending=0, workers=(QueueWorker(name="a", completed=7 * step),))
+        desk.read(5, pending=0, completed=None, workers=(QueueWorker(name="a", completed=7 * step),))
     assert arrivals(desk) == pytest.approx(84)
 
 
@@ -49,7 +49,7 @@ def test_a_queue_that_reports_only_pending_is_read_through_our_capacity():
     desk = Desk()
     desk.working(5)
     for step in range(13):
-        desk.read(5, pending=100 + 5 * step)
+        desk.read(5, pending=100 + 5 * step, completed=None)
     assert arrivals(desk) == pytest.approx(360)
 
 
