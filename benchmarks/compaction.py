@@ -2,15 +2,17 @@
 
 import argparse
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from random import Random
+from unittest.mock import patch
 
 from benchmarks import sandboxed, texts
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 MAX_RUNS = 30
+PATIENCE = timedelta(minutes=20)  # this checks the protocol, so a slow CPU must not end a run
 # A small model rambles until it is stopped, and on a CPU that takes minutes.
-EXTRA_BODY = {"max_tokens": 100, "temperature": 0}
+EXTRA_BODY = {"max_tokens": 60, "temperature": 0}
 
 
 def run_until_compacted(cap: int) -> bool:
@@ -21,7 +23,7 @@ def run_until_compacted(cap: int) -> bool:
     random, errors = Random(1), []
     summaries = Message.objects.filter(kind=Kind.SUMMARY)
     for _ in range(MAX_RUNS):
-        feedback.send(f"Is any of these worth renting? Answer in one line.\n{texts.table(random, 15)}", "operator")
+        feedback.send(f"Is any of these worth renting? Answer in one line.\n{texts.table(random, 30)}", "operator")
         run = service.run_agent(force=True)
         errors.append(run.error)
         sizes = [f"{each.prompt_tokens} ({each.estimated_tokens})" for each in Request.objects.filter(run_id=run.id)]
@@ -45,15 +47,16 @@ def main() -> None:
     options = parser.parse_args()
     sandboxed.set_up()
 
-    from django.test import override_settings
-
+    from agent.llm.client import ChatModel
     from fleet import clock
     from fleet.models import Policy
     from fleet.models.policy import MIN_CONTEXT_TOKENS
     from fleet.sandbox import store
 
+    model = ChatModel("local", options.url, extra_body=EXTRA_BODY, call_seconds=PATIENCE.total_seconds())
     with (
-        override_settings(LLM_MODEL="local", OPENAI_BASE_URL=options.url, LLM_EXTRA_BODY=EXTRA_BODY),
+        patch("agent.service.configured_model", return_value=model),
+        patch("agent.service.MODEL_TIME", PATIENCE),
         clock.use(clock.SimulatedClock(START)),
         store.use(store.new_world(START)),
     ):

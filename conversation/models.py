@@ -108,7 +108,7 @@ class Request(models.Model):
     thread = models.ForeignKey(Thread, models.PROTECT, related_name="requests", db_index=False)
     run_id = models.BigIntegerField(null=True, blank=True, db_index=True)
     created_at = models.DateTimeField()
-    model = models.CharField(max_length=150)
+    model = models.TextField()
     preamble = models.ForeignKey(Preamble, models.PROTECT, related_name="+", db_index=False)
     view = models.JSONField()
     estimated_tokens = models.PositiveIntegerField()

@@ -48,7 +48,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("run_id", models.BigIntegerField(blank=True, db_index=True, null=True)),
                 ("created_at", models.DateTimeField()),
-                ("model", models.CharField(max_length=150)),
+                ("model", models.TextField()),
                 ("view", models.JSONField()),
                 ("estimated_tokens", models.PositiveIntegerField()),
                 (
