@@ -63,6 +63,7 @@ def sick_week(seed, days):
 
 
 def broken_image(seed):
+    from fleet.core.health import FAILURES_TO_HALT
     from fleet.models import Action, Policy
 
     with new_ward(seed, "steady", bad_share=0) as ward:
@@ -71,11 +72,9 @@ def broken_image(seed):
         probes = Action.objects.filter(purpose="probe", status=Action.Status.DONE).count()
     instances = ward.world.books.instances
     first_failure = min(instance.destroyed_at or ward.world.time for instance in instances)
-    first_round = sum(instance.rented_at < first_failure for instance in instances)
+    first_round = max(sum(instance.rented_at < first_failure for instance in instances), FAILURES_TO_HALT)
     others = len(instances) - first_round - probes
-    print(
-        f"A day with a broken image: {first_round} launches before the first failed, {probes} probes, {others} others"
-    )
+    print(f"A day with a broken image: {first_round} launches in the first round, {probes} probes, {others} others")
     print(f"  spent: ${ward.world.books.spent():.2f}")
     return not others
 

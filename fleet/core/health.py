@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from fleet.core.market import Host, Quote
+from fleet.core.worker import Launch
 
 if TYPE_CHECKING:
     from fleet.core.snapshot import Snapshot
@@ -60,10 +61,10 @@ def owner(host: Host) -> int:
 
 
 def launches_allowed(snapshot: Snapshot, now: datetime) -> int | None:
-    """None when launching is free, 1 when a probe is due, otherwise 0."""
+    """None when launching is free. While launches are failing, only as many as will show whose fault that is."""
     health, version = snapshot.health, snapshot.policy.worker_version
     if health.halted_at is None:
-        return 0 if _awaits_verdict(health, version) else None
+        return _allowed_under_suspicion(snapshot)
     if any(worker.version == version and worker.unproven for worker in snapshot.workers):
         return 0
     if version != health.failed_version or health.next_probe_at is None:
@@ -134,9 +135,12 @@ def _bounded(attempts: tuple[Attempt, ...]) -> tuple[Attempt, ...]:
     return tuple(attempt for attempt in attempts if attempt not in forgotten)
 
 
-def _awaits_verdict(health: LaunchHealth, version: str) -> bool:
+def _allowed_under_suspicion(snapshot: Snapshot) -> int | None:
     """Replacing each failure at once would buy a second round of a broken image before the first is known."""
-    attempts = [attempt for attempt in health.attempts if attempt.version == version]
-    failures = sum(attempt.failed for attempt in attempts)
-    suspicious = failures >= (FAILURES_TO_HALT - 1 if version == health.proven_version else 1)
-    return suspicious and FAILURES_TO_HALT <= len(attempts) > failures
+    health, version = snapshot.health, snapshot.policy.worker_version
+    failures = sum(attempt.failed and attempt.version == version for attempt in health.attempts)
+    if failures < (FAILURES_TO_HALT - 1 if version == health.proven_version else 1):
+        return None
+    under_way = sum(not attempt.failed and attempt.version == version for attempt in health.attempts)
+    under_way += sum(worker.tally.launch is Launch.NEW for worker in snapshot.workers)
+    return max(FAILURES_TO_HALT - failures - under_way, 0 if under_way else 1)

@@ -88,18 +88,18 @@ class FleetMachine(RuleBasedStateMachine):
                 return
             self.world.clear()
             self._set({"mode": "paused"})
-            self._let_pass(30, 30)
+            self.let_pass(30, 30)
             with self._by_hand():
                 operations.drain_all("ann")
-            self._let_pass(60, 15)
-            assert self.world.breaches == []
-            assert self.world.ours() == []
+            self.let_pass(60, 15)
+            assert not self.world.breaches, self.world.breaches
+            assert not self.world.ours(), self.world.ours()
             assert not Instance.objects.live().managed().exists()
             assert not Action.objects.filter(status__in=Action.OPEN).exists()
 
     @rule(minutes=st.sampled_from([1, 3]))
     def a_watch(self, minutes):
-        self._let_pass(minutes, minutes)
+        self.let_pass(minutes, minutes)
 
     @rule(ticks=st.sampled_from([1, 3]))
     def the_planner_runs_alone(self, ticks):
@@ -109,7 +109,7 @@ class FleetMachine(RuleBasedStateMachine):
 
     @rule(minutes=st.sampled_from([10, 30]))
     def only_the_watch_runs(self, minutes):
-        self._let_pass(minutes, 5)
+        self.let_pass(minutes, 5)
 
     @rule(script=wild_model.SCRIPTS)
     def the_model_runs(self, script):
@@ -179,7 +179,7 @@ class FleetMachine(RuleBasedStateMachine):
         name = f"prover-{len(world.books.instances)}"
         instance_id = world.rent_by_hand(label, name=name)
         world.strangers.add(instance_id)
-        self._let_pass(1, 1)
+        self.let_pass(1, 1)
         if adopt and (row := adoption.foreign().filter(instance_id=instance_id).first()):
             adoption.adopt(row, name if adopt == "matched" else "")
             world.strangers.remove(instance_id)
@@ -246,7 +246,7 @@ class FleetMachine(RuleBasedStateMachine):
     def the_money_rules_hold(self):
         self.counts["steps"] += 1
         self.world.check_limits(Policy.current())
-        assert self.world.breaches == []
+        assert not self.world.breaches, self.world.breaches
 
     def _answer(self, clicks):
         for action in list(proposals.waiting()):
@@ -283,7 +283,7 @@ class FleetMachine(RuleBasedStateMachine):
             if ends <= self.world.time:
                 self.world.clear(fault)
 
-    def _let_pass(self, minutes, every):
+    def let_pass(self, minutes, every):
         for _ in range(minutes // every):
             self._advance(every)
             with self._watching("watch"):

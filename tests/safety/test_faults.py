@@ -156,7 +156,7 @@ def test_an_instance_stopped_in_the_console_does_not_bill_for_months(yard):
     yard.world.stop(instance.instance_id)
     yard.wait(6 * 60, every=6 * 60)
     assert AlertKind.INSTANCE_STOPPED in yard.alerts()
-    yard.wait(4 * 24 * 60, every=6 * 60)
+    yard.wait(3 * 24 * 60, every=12 * 60)
     assert yard.world.instances == {}
 
 
@@ -188,14 +188,14 @@ def test_a_spent_search_quota_is_asked_once_and_leaves_the_fleet_alone(yard):
 
 @pytest.mark.parametrize("fault", [fault for fault in ApiFault if fault.startswith("demand")])
 def test_a_queue_that_cannot_be_read_is_not_taken_for_an_empty_one(yard, fault):
-    yard.set(max_blind_minutes=150)
+    yard.set(max_blind_minutes=30)
     instance = yard.worker()
     yard.world.inject(fault)
-    for _ in range(10):
+    for _ in range(2):
         yard.wait(15, every=15)
         assert yard.run_planner() == []
     assert (tracked(), store.load().demand) == ({instance.instance_id}, None)
-    yard.wait(60, every=15)
+    yard.wait(45, every=15)
     assert (yard.world.instances, store.load().bans) == ({}, {})
 
 
@@ -204,7 +204,7 @@ def test_running_out_of_credit_bans_nobody_and_destroys_nothing(yard):
     swamp(yard)
     yard.run_planner()
     yard.world.set_credit(0.01)
-    for _ in range(12):
+    for _ in range(8):
         yard.wait(15, every=15)
         yard.run_planner()
     assert (yard.world.destroyed, store.load().bans) == ([], {})

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.backtest.engine import Engine
+from fleet.core.health import FAILURES_TO_HALT
 from fleet.core.policy import PolicyValues
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.conditions import Conditions
@@ -63,7 +64,8 @@ def test_a_broken_image_costs_one_round_of_launches_and_the_probes(how):
     ward.run(hours=24)
     instances = ward.world.books.instances
     first_failure = min(instance.destroyed_at or ward.world.time for instance in instances)
-    probes = [instance for instance in instances if instance.rented_at >= first_failure]
+    first_round = sum(instance.rented_at < first_failure for instance in instances)
+    probes = instances[max(first_round, FAILURES_TO_HALT) :]
     assert [step.purpose for _, step in engine.sent if step.quote][-len(probes) :] == ["probe"] * len(probes)
     assert 3 <= len(probes) <= 6
     assert len({ward.world.share_of(probe).machine.host_id for probe in probes}) == len(probes)

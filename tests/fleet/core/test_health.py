@@ -63,13 +63,13 @@ def test_a_row_is_counted_in_launch_order_not_in_the_order_of_failing():
     labels = [scene.rent() for _ in range(4)]
     scene.bring_up(labels.pop(1))
     fail(scene, *labels)
-    assert (allowed(scene), scene.snapshot.bans.keys()) == (None, {1, 3, 4})
+    assert (scene.snapshot.health.halted_at, scene.snapshot.bans.keys()) == (None, {1, 3, 4})
 
 
 def test_three_failures_on_one_owners_machines_are_that_owners():
     scene = Scene()
     fail(scene, *[scene.rent(host_id=5) for _ in range(3)])
-    assert (allowed(scene), len(scene.snapshot.bans)) == (None, 3)
+    assert (scene.snapshot.health.halted_at, allowed(scene), len(scene.snapshot.bans)) == (None, 1, 3)
 
 
 def test_a_failure_of_an_untried_version_is_not_replaced_until_the_rest_of_its_round_is_known():
@@ -80,6 +80,15 @@ def test_a_failure_of_an_untried_version_is_not_replaced_until_the_rest_of_its_r
     scene.bring_up(second)
     scene.watch()
     assert allowed(scene) is None
+
+
+def test_after_a_lone_failure_only_enough_launches_follow_to_show_whose_fault_it_was():
+    scene, left = Scene(), []
+    fail(scene, scene.rent())
+    for _ in range(3):
+        left.append(allowed(scene))
+        scene.rent()
+    assert left == [2, 1, 0]
 
 
 def test_one_failure_of_a_proven_version_holds_nothing_up():
