@@ -9,7 +9,6 @@ from agent.turn import Turn
 from conversation.models import Speaker
 from fleet import alerts
 from fleet.core.alert_kinds import AlertKind, Concern
-from fleet.leases import LeaseLost
 from fleet.models import Policy
 from fleet.redaction import redact
 
@@ -21,8 +20,7 @@ def consult(turn: Turn, model: ChatModel) -> bool:
     turn.run.model = model.name
     outcome = _converse(turn, model)
     turn.count(outcome)
-    if outcome.ending is Ending.LEASE_LOST:
-        raise LeaseLost(outcome.detail)
+    turn.lease.check()  # after a freeze, another run has taken over
     turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
     if turn.run.error:
         turn.note(Speaker.SYSTEM, turn.run.error)

@@ -1,0 +1,32 @@
+import pytest
+
+from agent.llm.client import ChatModel
+from agent.service import run_agent
+from conversation.models import Kind, Message
+from tests.fixtures.model import call
+
+
+@pytest.fixture
+def use_tool(yard, model):
+    """Has the model make one call in a forced run, and returns the message that holds its result."""
+
+    def use(name, /, **arguments):
+        model.script = [call(name, **arguments), "Done."]
+        return Message.objects.get(run_id=run_agent(force=True).id, kind=Kind.TOOL_RESULT)
+
+    return use
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """`meanwhile(action)` does it once, in the run's own thread, while the model thinks of its first reply."""
+    complete, actions = ChatModel.complete, []
+
+    def complete_slowly(*arguments):
+        reply = complete(*arguments)
+        while actions:
+            actions.pop()()
+        return reply
+
+    monkeypatch.setattr(ChatModel, "complete", complete_slowly)
+    return actions.append

@@ -1,0 +1,49 @@
+import pytest
+
+from agent import knowledge
+from agent.models import KnowledgeEntry
+from conversation import tokens
+from fleet.errors import FleetError
+
+pytestmark = pytest.mark.django_db
+
+
+def test_a_talkative_model_cannot_crowd_out_pinned_notes_or_peoples(clock):
+    kept = [
+        knowledge.add("Pinned long ago.", "", pinned=True),
+        knowledge.add("From feedback.", "", message_id=7),
+        knowledge.add("By Ann.", "ann"),
+    ]
+    for number in range(60):
+        clock.advance(minutes=1)
+        knowledge.add(f"Chatter number {number} about nothing much at all.", "")
+    lines = knowledge.prompt_lines()
+    assert set(lines[:3]) == set(map(knowledge.line, kept)) and "number 59" in lines[3]
+    assert "which recall finds" in lines[-1] and tokens.estimate("\n".join(lines)) <= knowledge.PROMPT_TOKENS
+
+
+def test_the_same_note_is_kept_once():
+    assert knowledge.add("Be  frugal.\n", "ann") == knowledge.add("Be frugal.", "", pinned=True)
+    assert KnowledgeEntry.objects.get().pinned
+
+
+def test_a_retired_note_can_be_restored():
+    note = knowledge.retire(knowledge.add("Be frugal.", "ann").id)
+    knowledge.restore(note.id)
+    assert knowledge.prompt_lines() == [f"{note} (by a person): Be frugal."]
+
+
+def test_a_note_holds_no_key(settings):
+    settings.VAST_API_KEY = "canary-key-0123456789"
+    assert "canary" not in knowledge.add("The key is canary-key-0123456789\x00.", "ann").text
+
+
+@pytest.mark.parametrize(("text", "cause"), [(" \n", "empty"), ("x" * 401, "400 characters, and this has 401")])
+def test_a_note_that_is_empty_or_too_long_is_refused(text, cause):
+    with pytest.raises(FleetError, match=cause):
+        knowledge.add(text, "ann")
+
+
+def test_a_missing_note_is_named():
+    with pytest.raises(FleetError, match="no note"):
+        knowledge.pin(10**30)
