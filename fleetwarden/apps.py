@@ -10,9 +10,12 @@ class AdminConfig(stock.AdminConfig):
         super().ready()
         from django.contrib.auth.models import User
 
+        from fleetwarden.api.admin import TokenAdmin
+        from fleetwarden.models import ApiToken
         from fleetwarden.users import UserAdmin
 
         # Whoever can add a django-q2 schedule can run any function, and a group can grant any permission.
         for model in [model for model in admin.site._registry if model._meta.app_label in ("auth", "django_q")]:
             admin.site.unregister(model)
         admin.site.register(User, UserAdmin)
+        admin.site.register(ApiToken, TokenAdmin)

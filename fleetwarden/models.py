@@ -1,5 +1,7 @@
 from django.db import models
 
+from fleet.roles import ROLES
+
 
 class Installation(models.Model):
     """The one row in which the database describes itself."""
@@ -13,3 +15,34 @@ class Installation(models.Model):
     @classmethod
     def current(cls) -> "Installation":
         return cls.objects.get_or_create(pk=1)[0]
+
+
+class ApiToken(models.Model):
+    """A program's key to the API, with one of the three roles. Only its hash is stored."""
+
+    name = models.CharField(max_length=60, help_text="What uses it, like prometheus. The history shows this name.")
+    role = models.CharField(max_length=8, choices=[(role, role) for role in ROLES])
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField()
+    created_by = models.TextField()
+    last_used_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+    revoked_by = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "API token"
+        constraints = [
+            models.UniqueConstraint(fields=["name"], condition=models.Q(revoked_at=None), name="one_token_of_a_name")
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def author(self) -> str:
+        """Its name in the history, which can't be taken for a user's."""
+        return f"{self.name} (API)"
+
+    def allows(self, permission: str) -> bool:
+        return permission in ROLES[self.role]

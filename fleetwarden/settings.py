@@ -66,10 +66,12 @@ INSTALLED_APPS = [
     "axes",
     "django_htmx",
     "django_q",
+    "ninja",  # serves the API's reference page without a CDN
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "fleetwarden.middleware.content_security_policy",
+    "fleetwarden.api.errors.as_json",
     "fleetwarden.middleware.refuse_unfit_requests",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -1,0 +1,112 @@
+from datetime import datetime
+from typing import Literal
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema, Status
+from ninja.pagination import paginate
+
+from fleet import models, operations, proposals
+from fleet.core.steps import ActorKind, StepKind
+from fleet.core.worker import Purpose
+from fleetwarden.api.access import OPERATOR, actor_of, name_of
+from fleetwarden.api.errors import found
+from fleetwarden.api.instances import Host
+from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching
+
+router = Router(tags=["actions"])
+ActionStatus = models.Action.Status
+
+CAME_TO_NOTHING = (ActionStatus.REFUSED, ActionStatus.EXPIRED, ActionStatus.FAILED)
+
+
+class Action(Schema):
+    id: int
+    kind: StepKind
+    purpose: Purpose
+    status: ActionStatus
+    reason: str
+    outcome: str
+    instance_id: int | None = Field(description="Our id for it, not vast.ai's.")
+    offer_id: int | None
+    offer_host: Host | None
+    usd_per_hour: float | None
+    actor: ActorKind
+    author: str
+    decided_by: str
+    run_id: int | None
+    message_id: int | None
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None = Field(description="Set while it is proposed.")
+
+    @staticmethod
+    def resolve_offer_host(action: models.Action) -> object:
+        return quote.host if (quote := action.quote) else None
+
+    @staticmethod
+    def resolve_expires_at(action: models.Action) -> datetime | None:
+        return proposals.expires_at(action) if action.status == ActionStatus.PROPOSED else None
+
+
+class ActionError(Error):
+    action: Action | None = Field(None, description="The ledger's record, if the step got that far.")
+
+
+class NewAction(Reason):
+    kind: Literal["release", "resume", "destroy", "stop", "start"]
+    instance_id: Id = Field(strict=True, description="Our id for it, not vast.ai's.")
+
+
+class Drain(Schema):
+    actions: list[Action]
+
+
+@router.get("/actions", response=list[Action])
+@paginate(ById)
+def list_actions(
+    request: HttpRequest,
+    status: ActionStatus | None = None,
+    kind: StepKind | None = None,
+    instance_id: Id | None = None,
+    run_id: Id | None = None,
+) -> QuerySet[models.Action]:
+    """The ledger. `status=proposed` gives what waits for approval."""
+    return matching(models.Action.objects.all(), status=status, kind=kind, instance=instance_id, run_id=run_id)
+
+
+@router.post("/actions", response={201: Action, 409: ActionError}, auth=OPERATOR)
+def act_on_instance(request: HttpRequest, body: NewAction) -> Status[object]:
+    """Acts in any mode, within the limits."""
+    instance = found(models.Instance.objects.all(), body.instance_id)
+    return _answer(201, operations.act_on(instance, StepKind(body.kind), actor_of(request), body.reason))
+
+
+@router.get("/actions/{int:id}", response=Action)
+def get_action(request: HttpRequest, id: Id) -> models.Action:
+    return found(models.Action.objects.all(), id)
+
+
+@router.post("/actions/{int:id}/approve", response={200: Action, 409: ActionError}, auth=OPERATOR)
+def approve_action(request: HttpRequest, id: Id) -> Status[object]:
+    """Judges the proposal again at the current price, and carries it out."""
+    return _answer(200, proposals.approve(get_action(request, id).id, name_of(request)))
+
+
+@router.post("/actions/{int:id}/reject", response=Action, auth=OPERATOR)
+def reject_action(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> models.Action:
+    """The model reads the reason."""
+    return proposals.reject(get_action(request, id).id, name_of(request), body.reason)
+
+
+@router.post("/drain-all", response=Drain, auth=OPERATOR)
+def drain_all(request: HttpRequest) -> dict[str, object]:
+    """Pauses, and releases every instance of ours."""
+    return {"actions": operations.drain_all(name_of(request))}
+
+
+def _answer(status: int, action: models.Action) -> Status[object]:
+    """A script that looks only at the HTTP status must not take a refusal for a success."""
+    if action.status in CAME_TO_NOTHING:
+        return Status(409, {"error": action.summary, "action": action})
+    return Status(status, action)

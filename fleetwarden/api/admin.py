@@ -1,0 +1,86 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import URLPattern
+
+from fleet import roles
+from fleet.admin import pages
+from fleet.admin.base import RoleAdmin
+from fleet.admin.columns import time_column, two_lines
+from fleet.errors import FleetError
+from fleet.links import link
+from fleet.templatetags.display import badge, when
+from fleetwarden.api import tokens
+from fleetwarden.models import ApiToken
+
+
+class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
+    class Meta:
+        model = ApiToken
+        fields = ["name", "role"]
+
+
+class TokenAdmin(RoleAdmin):
+    intro = "Programs use the JSON API and /metrics with a token, under the same roles as people."
+    when_empty = "No program has a token yet. Give each its own, with the lowest role that it needs."
+    editor = roles.ADMINISTER
+    list_display = [
+        "name",
+        "role",
+        time_column("created_at", "made"),
+        "created_by",
+        time_column("last_used_at", "last used"),
+        "state",
+    ]
+    list_display_links = None
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm(roles.ADMINISTER)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def routes(self) -> list[URLPattern]:
+        return [self.route("<int:pk>/revoke/", revoke, "revoke", roles.ADMINISTER)]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return [field.name for field in ApiToken._meta.fields if field.name not in ("id", "digest")]
+
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        form = TokenForm(pages.posted(request), initial={"role": "viewer"})
+        try:
+            if form.is_valid():
+                # Shown in this very answer: a redirect would have to keep the secret in a cookie or the session.
+                secret = tokens.create(**form.cleaned_data, by=pages.name_of(request))
+                return pages.render(request, "admin/new_token.html", title="The new API token", secret=secret)
+        except FleetError as error:
+            form.add_error("name", str(error))
+        consequence = (
+            "A viewer reads. An operator also gives feedback, approves and acts. An admin also changes Policy."
+        )
+        return pages.confirmation(request, title="Add an API token", consequence=consequence, form=form, button="Add")
+
+    @admin.display(description="state")
+    def state(self, token: ApiToken) -> str:
+        if token.revoked_at:
+            return two_lines(badge("revoked"), when(token.revoked_at))
+        return two_lines(badge("valid", "good"), link("Revoke", "admin:fleetwarden_apitoken_revoke", token.id))
+
+
+def revoke(request: HttpRequest, pk: int) -> HttpResponseBase:
+    token = get_object_or_404(ApiToken, pk=pk)
+    if request.method != "POST":
+        consequence = "Whatever uses this token is refused from now on. This can't be undone."
+        title = f"Revoke {token}"
+        return pages.confirmation(request, title=title, consequence=consequence, button="Revoke", danger=True)
+    tokens.revoke(token, pages.name_of(request))
+    messages.success(request, f"The token {token} is revoked.")
+    return redirect("admin:fleetwarden_apitoken_changelist")

@@ -1,0 +1,106 @@
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema, Status
+from ninja.pagination import paginate
+
+from agent import feedback
+from conversation import models, threads
+from fleet import clock
+from fleetwarden.api.access import OPERATOR, name_of
+from fleetwarden.api.errors import checking_input, found
+from fleetwarden.api.shapes import Body, ById, Id, matching
+
+router = Router(tags=["conversation"])
+
+
+class Refs(Schema):
+    """The ids of what a message or a thread is about."""
+
+    actions: list[int] = []
+    instances: list[int] = []
+    rules: list[int] = []
+    knowledge: list[int] = Field([], validation_alias="notes")
+    alerts: list[int] = []
+    threads: list[int] = []
+
+
+class Thread(Schema):
+    id: int
+    title: str
+    active: bool = Field(validation_alias="is_active")
+    parent_id: int | None = Field(description="Set for a diagnosis, which has a thread of its own.")
+    run_id: int | None
+    refs: Refs
+    created_at: datetime
+    archived_at: datetime | None
+    archived_by: str
+
+
+class Conversation(Schema):
+    thread: Thread
+    unread_feedback: int
+    unread_reason: str = Field(description="What keeps the model from reading feedback. Empty if the next run will.")
+
+
+class Message(Schema):
+    id: int
+    thread_id: int
+    run_id: int | None
+    created_at: datetime
+    speaker: models.Speaker
+    kind: models.Kind
+    author: str
+    text: str = Field(description="For a tool call, its arguments as the model wrote them.")
+    reasoning: str
+    tool_name: str
+    call_id: int | None = Field(description="For a tool result, the message that it answers.")
+    failed: bool
+    replaces_through: int | None = Field(description="For a summary, the last message that it stands in for.")
+    read_at: datetime | None = Field(description="For feedback, when the model read it.")
+    refs: Refs
+
+
+class Feedback(Body):
+    text: str = Field(description=f"At most {threads.MAX_FEEDBACK_CHARACTERS:,} characters.")
+
+
+@router.get("/conversation", response=Conversation)
+def get_conversation(request: HttpRequest) -> dict[str, object]:
+    thread = threads.active_thread(clock.now())
+    unread = threads.unread_feedback(thread).count()
+    return {"thread": thread, "unread_feedback": unread, "unread_reason": feedback.why_unread()}
+
+
+@router.get("/conversation/messages", response=list[Message])
+@paginate(ById)
+def list_messages(request: HttpRequest, kind: models.Kind | None = None) -> QuerySet[models.Message]:
+    """Those of the active thread."""
+    return matching(threads.active_thread(clock.now()).messages.all(), kind=kind)
+
+
+@router.post("/conversation/messages", response={201: Message}, auth=OPERATOR)
+def send_feedback(request: HttpRequest, body: Feedback) -> Status[models.Message]:
+    """Appends a message for the model, and queues a run."""
+    with checking_input():
+        return Status(201, feedback.send(body.text, name_of(request)))
+
+
+@router.post("/conversation/reset", response=Thread, auth=OPERATOR)
+def reset_conversation(request: HttpRequest) -> models.Thread:
+    """Archives the active thread and returns the new one. Rules, knowledge and unread feedback are kept."""
+    return feedback.reset_conversation(name_of(request))
+
+
+@router.get("/threads", response=list[Thread])
+@paginate(ById)
+def list_threads(request: HttpRequest) -> QuerySet[models.Thread]:
+    """The active thread, the archived ones and the diagnoses."""
+    return models.Thread.objects.all()
+
+
+@router.get("/threads/{int:id}/messages", response=list[Message])
+@paginate(ById)
+def list_thread_messages(request: HttpRequest, id: Id, kind: models.Kind | None = None) -> QuerySet[models.Message]:
+    return matching(found(models.Thread.objects.all(), id).messages.all(), kind=kind)

@@ -1,0 +1,67 @@
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from fleet import models
+from fleet.core.worker import Phase, Purpose
+from fleetwarden.api.errors import found
+from fleetwarden.api.shapes import ById, Id, matching
+
+router = Router(tags=["fleet"])
+
+
+class Host(Schema):
+    machine_id: int
+    host_id: int
+    gpu_name: str
+    num_gpus: int
+    gpu_ram_gb: float
+    cpu_ram_gb: float
+    cpu_cores: float
+    country: str
+    location: str
+
+
+class Instance(Schema):
+    id: int
+    vast_id: int | None = Field(validation_alias="instance_id", description="Null until vast.ai confirms the rental.")
+    label: str
+    worker_name: str = Field(validation_alias="name")
+    worker_version: str = Field(validation_alias="version")
+    owner: models.Instance.Owner
+    purpose: Purpose
+    phase: Phase
+    phase_since: datetime
+    fault: str = Field(description="Why it was found sick. Empty if it wasn't.")
+    vast_status: str = Field(validation_alias="status")
+    vast_status_message: str = Field(validation_alias="status_message")
+    host: Host
+    usd_per_hour: float = Field(validation_alias="price.per_hour", description="While it runs, with its disk.")
+    spent_usd: float
+    requested_at: datetime
+    ready_at: datetime | None
+    contract_ends_at: datetime | None = Field(validation_alias="ends_at")
+    running_jobs: int | None = Field(validation_alias="running")
+    completed_jobs: int = Field(validation_alias="jobs")
+    failed_jobs: int
+    jobs_per_hour: float | None = Field(description="Measured while work was waiting.")
+    usd_per_job: float | None
+
+
+@router.get("/instances", response=list[Instance])
+@paginate(ById)
+def list_instances(
+    request: HttpRequest, phase: Phase | None = None, vast_id: Id | None = None
+) -> QuerySet[models.Instance]:
+    """With no filter, the instances that are on the account now. `phase=gone` gives the past ones."""
+    if phase is None and vast_id is None:
+        return models.Instance.objects.live()
+    return matching(models.Instance.objects.all(), phase=phase, instance_id=vast_id)
+
+
+@router.get("/instances/{int:id}", response=Instance)
+def get_instance(request: HttpRequest, id: Id) -> models.Instance:
+    return found(models.Instance.objects.all(), id)

@@ -1,0 +1,80 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from django.db import models as db
+from django.http import HttpRequest
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+from pydantic import ConfigDict, create_model
+
+from fleet import models, policy
+from fleet.core.policy import Mode
+from fleet.models.policy import SECRET_FIELDS
+from fleetwarden.api.access import ADMIN, OPERATOR, name_of
+from fleetwarden.api.errors import checking_input
+from fleetwarden.api.shapes import ById
+
+router = Router(tags=["policy"])
+
+TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.DecimalField: float}
+
+
+def _declared(name: str, **options: Any) -> Any:
+    field = policy.FIELDS[name]
+    kind: Any = Literal[tuple(dict(field.flatchoices))] if field.choices else TYPES.get(type(field), str)
+    return kind | None if field.null else kind, Field(description=str(field.help_text), **options)
+
+
+# The secret fields can be set, but no token reads them back.
+Policy: Any = create_model(
+    "Policy", __base__=Schema, **{name: _declared(name) for name in policy.FIELDS if name not in SECRET_FIELDS}
+)
+PolicyUpdate: Any = create_model(
+    "PolicyUpdate",
+    __config__=ConfigDict(strict=True, extra="allow"),  # `policy.change` refuses an unknown name, and suggests one
+    **{name: _declared(name, default=None) for name in policy.FIELDS},
+)
+
+
+class FieldChange(Schema):
+    field: str
+    before: str
+    after: str
+
+
+class PolicyChange(Schema):
+    id: int
+    at: datetime
+    author: str
+    changes: list[FieldChange]
+
+    @staticmethod
+    def resolve_changes(change: models.PolicyChange) -> list[dict[str, str]]:
+        return [{"field": name, "before": before, "after": after} for name, (before, after) in change.changes.items()]
+
+
+@router.get("/policy", response=Policy)
+def get_policy(request: HttpRequest) -> models.Policy:
+    """Without the registry login, the start script and the environment."""
+    return models.Policy.current()
+
+
+@router.patch("/policy", response=Policy, auth=ADMIN)
+def change_policy(request: HttpRequest, body: PolicyUpdate) -> models.Policy:
+    """Sets the fields given, all or none."""
+    with checking_input():
+        policy.change(body.model_dump(exclude_unset=True), name_of(request))
+    return models.Policy.current()
+
+
+@router.get("/policy/changes", response=list[PolicyChange])
+@paginate(ById)
+def list_policy_changes(request: HttpRequest) -> db.QuerySet[models.PolicyChange]:
+    return models.PolicyChange.objects.all()
+
+
+@router.post("/pause", response=Policy, auth=OPERATOR)
+def pause(request: HttpRequest) -> models.Policy:
+    """Stops the runs. Instances go on working and billing, and only an admin can choose another mode."""
+    policy.change({"mode": Mode.PAUSED}, name_of(request))
+    return models.Policy.current()

@@ -1,0 +1,65 @@
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from fleet import clock, models, store
+from fleet.status import Capacity, Queue, Status, status
+from fleetwarden.api.shapes import ById
+
+router = Router(tags=["status"])
+
+
+class QueueWorker(Schema):
+    name: str
+    running: int | None
+    completed: int | None
+    failed: int | None
+    cordoned: bool | None
+
+
+class Demand(Schema):
+    queue: Queue
+    capacity: Capacity
+    workers: list[QueueWorker] | None = Field(description="As the queue lists them, the operator's own included.")
+
+
+class Sample(Schema):
+    """Demand and fleet at one watch. Null is unknown."""
+
+    id: int
+    at: datetime
+    pending: int | None
+    running: int | None
+    upcoming: int | None
+    oldest_pending_seconds: float | None
+    arrivals_per_hour: float | None
+    need: float | None = Field(description="In jobs an hour, as are ready, booting and own.")
+    ready: float
+    booting: float
+    own: float
+    instances: int
+    usd_per_hour: float
+    total_usd: float = Field(description="Since the installation began, as is total_jobs.")
+    total_jobs: int
+
+
+@router.get("/status", response=Status)
+def get_status(request: HttpRequest) -> Status:
+    """Fleet, demand, spend and open alerts as the last watch left them. `status --json` prints the same."""
+    return status()
+
+
+@router.get("/demand", response=Demand)
+def get_demand(request: HttpRequest) -> dict[str, object]:
+    snapshot = store.load()
+    current, reading = status(snapshot), snapshot.known_demand(clock.now())
+    return {"queue": current.demand, "capacity": current.capacity, "workers": reading.workers if reading else None}
+
+
+@router.get("/demand/samples", response=list[Sample])
+@paginate(ById)
+def list_samples(request: HttpRequest) -> QuerySet[models.Sample]:
+    return models.Sample.objects.all()

@@ -1,0 +1,47 @@
+"""Making, checking and revoking API tokens."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.db import IntegrityError, transaction
+
+from fleet import clock
+from fleet.errors import FleetError
+from fleet.validation import validate
+from fleetwarden.models import ApiToken
+
+PREFIX = "fwt_"
+# A read shouldn't have to wait for the database's write lock every time.
+USE_NOTED_EVERY = timedelta(minutes=10)
+
+
+def create(name: str, role: str, by: str) -> str:
+    """Returns the secret, which can't be had again. Raises FleetError."""
+    secret = PREFIX + secrets.token_hex(24)
+    name = " ".join(name.split())
+    token = ApiToken(name=name, role=role, digest=_digest(secret), created_at=clock.now(), created_by=by)
+    validate(token)
+    try:
+        with transaction.atomic():
+            token.save()
+    except IntegrityError as error:
+        raise FleetError(f"There is already a token named {name!r}. Revoke it, or choose another name.") from error
+    return secret
+
+
+def revoke(token: ApiToken, by: str) -> None:
+    ApiToken.objects.filter(id=token.id, revoked_at=None).update(revoked_at=clock.now(), revoked_by=by)
+
+
+def find(secret: str) -> ApiToken | None:
+    """None for an unknown or revoked one."""
+    now, token = clock.now(), ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).first()
+    if token and (token.last_used_at is None or now - token.last_used_at >= USE_NOTED_EVERY):
+        ApiToken.objects.filter(id=token.id).update(last_used_at=now)
+    return token
+
+
+def _digest(secret: str) -> str:
+    # 192 random bits can't be guessed, so neither a salt nor a slow hash would add anything.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,51 @@
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from ninja import NinjaAPI, Swagger
+from ninja.operation import Operation
+
+from fleetwarden.api import actions, alerts, conversation, errors, instances, knowledge, policy, rules, runs, status
+from fleetwarden.api.access import VIEWER
+from fleetwarden.api.shapes import Error
+
+REFUSAL = {"description": "Refused", "content": {"application/json": {"schema": Error.model_json_schema()}}}
+
+
+class Api(NinjaAPI):
+    def get_openapi_operation_id(self, operation: Operation) -> str:
+        """Generated clients name their methods after this."""
+        return operation.view_func.__name__
+
+    def get_openapi_schema(self, **options: Any) -> Any:
+        schema = super().get_openapi_schema(**options)
+        for methods in schema["paths"].values():
+            for operation in methods.values():
+                operation["responses"]["4XX"] = REFUSAL
+        return schema
+
+
+def _for_viewers(view: Callable[..., Any]) -> Callable[..., Any]:
+    """The description of the API is for programs with a token, and for people who are logged in."""
+
+    @wraps(view)
+    def guarded(request: HttpRequest) -> Any:
+        return (view if VIEWER(request) else admin.site.admin_view(view))(request)
+
+    return guarded
+
+
+api = Api(
+    title="Fleetwarden",
+    version="1",
+    description="Send a token as `Authorization: Bearer TOKEN`. An admin makes one under API tokens.",
+    urls_namespace="api",
+    auth=VIEWER,
+    docs=Swagger(settings={"validatorUrl": None}),  # or it would show the schema to a server of Swagger's
+    docs_decorator=_for_viewers,
+)
+errors.install(api)
+for part in (status, instances, actions, policy, rules, conversation, runs, knowledge, alerts):
+    api.add_router("", part.router)

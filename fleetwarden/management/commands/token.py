@@ -1,0 +1,37 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+
+from fleet.actors import COMMAND_LINE
+from fleet.roles import ROLES
+from fleetwarden.api import tokens
+from fleetwarden.models import ApiToken
+
+
+class Command(BaseCommand):
+    help = "Lists the API tokens, makes one and prints it once, or revokes one."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("verb", nargs="?", choices=["create", "revoke"])
+        parser.add_argument("name", nargs="?", metavar="NAME", help="what uses it, like prometheus")
+        parser.add_argument("--role", choices=list(ROLES), default="viewer", help="of a new token (default: viewer)")
+
+    def handle(self, *args: Any, verb: str | None, name: str | None, role: str, **options: Any) -> None:
+        valid = {token.name: token for token in ApiToken.objects.filter(revoked_at=None).order_by("name")}
+        if verb is None:
+            self.stdout.write("\n".join(map(_line, valid.values())) or "There is no token.")
+        elif name is None:
+            raise CommandError(f"Name the token to {verb}.")
+        elif verb == "create":
+            self.stdout.write(tokens.create(name, role, COMMAND_LINE))
+        elif name in valid:
+            tokens.revoke(valid[name], COMMAND_LINE)
+            self.stdout.write(f"The token {name} is revoked.")
+        else:
+            raise CommandError(f"There is no token named {name!r}. `token` alone lists them.")
+
+
+def _line(token: ApiToken) -> str:
+    used = f"last used {token.last_used_at:%Y-%m-%d %H:%M} UTC" if token.last_used_at else "never used"
+    return f"{token.name}: {token.role}, made by {token.created_by} on {token.created_at:%Y-%m-%d}, {used}"

@@ -1,0 +1,119 @@
+"""/healthz and /metrics. Both read only the database, so every web server gives the same answer."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from agent.models import Run
+from fleet.core.alert_kinds import Severity
+from fleet.core.policy import Mode
+from fleet.core.worker import Phase
+from fleet.models import Action, FleetState
+from fleet.status import Status, status
+from fleetwarden import liveness
+from fleetwarden.api import errors
+from fleetwarden.api.access import VIEWER
+
+logger = logging.getLogger(__name__)
+
+
+@require_safe
+@never_cache
+def healthz(request: HttpRequest) -> JsonResponse:
+    """Open to anybody, so it says nothing about the fleet."""
+    try:
+        problem = liveness.stall()
+    except DatabaseError as error:
+        logger.error("The health check can't read the database: %s", error)
+        problem = "The database can't be read."
+    return JsonResponse({"healthy": not problem, "problem": problem}, status=503 if problem else 200)
+
+
+@require_safe
+@never_cache
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not VIEWER(request):
+        return errors.refusal(401, errors.NO_TOKEN)
+    return HttpResponse(generate_latest(FleetCollector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class FleetCollector(Collector):
+    def collect(self) -> Iterator[Metric]:
+        current, state = status(), FleetState.current()
+        for part in (_agent, _demand, _fleet, _money):
+            yield from part(current)
+        yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
+        yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
+
+
+def _agent(current: Status) -> Iterator[Metric]:
+    last_run_at = Run.objects.values_list("started_at", flat=True).first()
+    alerts = Counter(alert.severity for alert in current.alerts)
+    waiting = {"action": current.proposals_waiting, "rule": current.rules_waiting}
+    yield _gauge("healthy", "1 while /healthz passes.", not liveness.stall())
+    yield _gauge("sandbox", "1 if the market is simulated.", current.sandbox)
+    yield _gauges("mode", "1 for the current mode.", "mode", {mode.value: mode == current.mode for mode in Mode})
+    yield _gauge("last_watch_timestamp_seconds", "When the last watch ran.", _seconds(current.watched_at))
+    yield _gauge("last_run_timestamp_seconds", "When the last run started.", _seconds(last_run_at))
+    yield _gauges("open_alerts", "Open alerts.", "severity", {each.value: alerts[each] for each in Severity})
+    yield _gauges("waiting_approvals", "What waits for a person.", "kind", waiting)
+
+
+def _demand(current: Status) -> Iterator[Metric]:
+    queue, capacity = current.demand, current.capacity
+    jobs = {"pending": queue.pending, "running": queue.running, "upcoming": queue.upcoming}
+    rates = {"ready": capacity.ready, "booting": capacity.booting, "proposed": capacity.proposed, "own": capacity.own}
+    wait = None if capacity.wait_minutes is None else capacity.wait_minutes * 60
+    yield _gauge("demand_known", "1 while the queue's last reading is fresh.", queue.pending is not None)
+    yield _gauges("queue_jobs", "Jobs in the queue.", "state", jobs)
+    yield _gauge("queue_oldest_pending_seconds", "The longest wait so far.", queue.oldest_pending_seconds)
+    yield _gauge("expected_wait_seconds", "How long a job is expected to wait.", wait)
+    yield _gauge("work_late", "1 while jobs wait longer than Policy allows.", capacity.late)
+    yield _gauge("arrivals_jobs_per_hour", "The rate at which jobs arrive.", queue.arrivals_per_hour)
+    yield _gauge("need_jobs_per_hour", "The capacity that the work needs.", capacity.need)
+    yield _gauges("capacity_jobs_per_hour", "The capacity that there is.", "state", rates)
+
+
+def _fleet(current: Status) -> Iterator[Metric]:
+    phases = {phase.value: current.fleet.phases.get(phase, 0) for phase in Phase if phase != Phase.GONE}
+    unsettled = {state.value: Action.objects.filter(status=state).count() for state in Action.OPEN}
+    yield _gauges("instances", "Instances of ours.", "phase", phases)
+    yield _gauge("instances_limit", "Policy's most instances.", current.fleet.max_instances)
+    yield _gauge("last_listing_timestamp_seconds", "When vast.ai last listed them.", _seconds(current.fleet.listed_at))
+    yield _gauges("open_actions", "Actions whose outcome isn't known yet.", "status", unsettled)
+
+
+def _money(current: Status) -> Iterator[Metric]:
+    money = current.spend
+    spend = {"hour": money.usd_per_hour, "day": money.last_day_usd, "month": money.month_usd}
+    limits = {"hour": money.max_usd_per_hour, "day": money.max_usd_per_day, "month": money.max_usd_per_month}
+    yield _gauges("spend_usd", "The hourly rate now, the last 24 hours and this month.", "period", spend)
+    yield _gauges("spend_limit_usd", "Policy's limits.", "period", limits)
+    yield _gauge("usd_per_job", "Over the last 24 hours.", money.usd_per_job)
+    yield _gauge("credit_usd", "The account's credit.", money.credit_usd)
+
+
+def _gauge(name: str, text: str, value: float | None) -> Metric:
+    """An unknown value has no sample. It is never zero."""
+    return GaugeMetricFamily(f"fleetwarden_{name}", text, value)
+
+
+def _gauges(name: str, text: str, label: str, values: Mapping[str, float | None]) -> Metric:
+    family = GaugeMetricFamily(f"fleetwarden_{name}", text, labels=[label])
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric([key], value)
+    return family
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
