@@ -24,7 +24,6 @@ PRIOR_GPU_HOURS = 0.25
 PRIOR_LAUNCHES = 4.0
 PRIOR_FLEET_LAUNCHES = 20.0
 PRIOR_BOOTS = 1.0
-OPTIMISM = 1.0
 CLASS_HOURS_PER_LAUNCH = 0.75
 PLAUSIBLE_RATIO = 2.0  # an expected rate further than this from the best measured one was a bad guess
 
@@ -47,7 +46,6 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
         # However long one machine was watched, it is one sample of its class, and may be a sick one.
         weight = min(kind.busy_gpu_hours, CLASS_HOURS_PER_LAUNCH * max(kind.launches - kind.failures, 1))
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * weight / (weight + PRIOR_GPU_HOURS)
-    per_gpu *= OPTIMISM
     if record := snapshot.machines.get(host.machine_id):
         per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)

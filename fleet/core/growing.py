@@ -54,7 +54,7 @@ def market_pause(snapshot: Snapshot, now: datetime) -> str:
     if not level.measured or not _settled(snapshot):
         return f"The last step into the Snark Market is still being measured, after {level.hours * 60:.0f} min."
     if level.stalled_at and not level.may_grow(now):
-        return f"The last step into the Snark Market added too little to {level.jobs_per_hour:.0f} jobs/h to try again yet."
+        return f"The last step into the Snark Market added little to its {level.jobs_per_hour:.0f} jobs/h."
     return f"Snark Market jobs cost ${market_usd_per_job(snapshot):.4f} each."
 
 

@@ -23,10 +23,8 @@ SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
 CATCH_UP_HOURS = 1.0  # added to that for a backlog that is late whatever we do
 TOLERANCE = 0.06  # a gap under this share of the need is within the error of the estimates
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
-KEEP_RATE = 1.0
-KEEP_MIN = False
-KEEP_HOURS = 0.5  # capacity is kept for the arrivals of this long
-KEEP_WAIT_SHARE = 0.65  # and for starting the backlog within this share of the wait
+RECENT_HOURS = 0.5
+KEEP_WAIT_SHARE = 0.65  # capacity is kept for starting the backlog within this share of the wait
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,8 +81,7 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
     if demand is not None:
         need = _need(snapshot, demand, gap(snapshot, now), now)
         wait = _longest_wait_minutes(snapshot, demand, have, now)
-        due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
-        late = due.missed(have, estimates.typical_boot_minutes(snapshot) / 60) >= max(0.02 * demand.pending, 1)
+        late = _is_late(snapshot, demand, have, now)
     return Outlook(
         need=need,
         ready=have.ready,
@@ -135,7 +132,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    rate = KEEP_RATE * (min if KEEP_MIN else max)(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(KEEP_HOURS))
+    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(RECENT_HOURS))
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     return max(rate, _steady_rate(due) / estimates.trust(demand), _reserve(snapshot, demand, boot) * 1.1)
@@ -169,7 +166,7 @@ def _launch_deadlines(snapshot: Snapshot, demand: Demand, now: datetime, boot: f
     wait = _planned_wait(snapshot)
     # Jobs that will be due before a later launch could work must be provided for now.
     ahead = max(FORECAST_HOURS, boot + SHORTEST_WORK_HOURS - wait)
-    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(0.5))
+    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(RECENT_HOURS))
     if not demand.pending and not demand.running:
         rate = 0.0
     return deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)
@@ -197,6 +194,13 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     for_backlog = min(_steady_rate(due), missing.capacity.planned)
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)
+
+
+def _is_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:
+    """Plans use nearly all of the wait, so a miss within their tolerance is no news."""
+    wait = snapshot.policy.max_wait_minutes / 60 * (1 + TOLERANCE)
+    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    return due.missed(have, estimates.typical_boot_minutes(snapshot) / 60) >= max(TOLERANCE * demand.pending, 1)
 
 
 def _longest_wait_minutes(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> float | None:

@@ -17,8 +17,7 @@ SHORTEST_STAY_HOURS = 0.2
 FLOOR_STAY_HOURS = 8.0
 IDLE_HOURS = 0.25  # between its last job and its release
 FAILED_BOOTS = 1.5  # a dud bills until its deadline
-LEAST_WANTED = 2.0
-STAY = 1.0
+LEAST_WANTED_GPUS = 2  # a gap seldom stays as small as it opens
 LARGE_SHARE = 0.6  # of the largest offer: these are near enough to it to compete on cost
 SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
 
@@ -44,10 +43,10 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     """Best first for this gap, whether or not they may be rented."""
     planned = gap.capacity.planned
     spell = spells_above(snapshot, planned + gap.jobs_per_hour / 2).hours_left()
-    stay = max(spell * STAY, snapshot.policy.max_wait_minutes / 60)
+    stay = max(spell, snapshot.policy.max_wait_minutes / 60)
     if gap.instances or gap.for_floor:
         stay = max(stay, FLOOR_STAY_HOURS)
-    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, LEAST_WANTED * snapshot.policy.expected_jobs_per_hour)
+    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, LEAST_WANTED_GPUS * snapshot.policy.expected_jobs_per_hour)
     due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)

@@ -1,7 +1,7 @@
 """Renting a bargain in place of dearer workers, when the saving repays its start.
 
-Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first. So the fleet is
-a stack, cheapest at the bottom: a bargain goes in low, and lifts every dearer worker to a level that is needed for
+Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first. So the fleet
+is a stack, cheapest at the bottom: a bargain goes in low, and lifts every dearer worker to a level that is needed for
 fewer hours.
 """
 
@@ -20,8 +20,10 @@ from fleet.core.spells import spells_above
 from fleet.core.trend import SLOTS_PER_HOUR
 
 PAYBACK = 2.0  # estimates err, and the best-looking offer errs most
-LEAST_HISTORY_HOURS = 3
+LASTING_HOURS = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
 LEAST_DISCOUNT = 0.1
+# Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
+UNTRIED_HOPE = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ def in_question(snapshot: Snapshot, now: datetime) -> bool:
     if demand is None or snapshot.rollout or snapshot.proposals or not trend.arrivals_per_hour:
         return False
     measured = any(worker.busy_hours >= 0.5 and not worker.unmatched for worker in serving(snapshot))
-    return measured and len(trend.history) > LEAST_HISTORY_HOURS * SLOTS_PER_HOUR
+    return measured and len(trend.history) > LASTING_HOURS * SLOTS_PER_HOUR
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
@@ -65,6 +67,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     offers = []
     for quote in draft.quotes:
         rate = estimates.host_rate(snapshot, quote.host)
+        if quote.host.machine_id not in snapshot.machines:
+            rate *= UNTRIED_HOPE
         if quote.price.per_hour / rate < dearest * (1 - LEAST_DISCOUNT):
             saving, start = _saving(snapshot, stack, quote, rate), ranking.start_usd(snapshot, quote)
             if saving > PAYBACK * start:
@@ -94,6 +98,6 @@ def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     hours, longest = [], math.inf
     for top, (_, rate) in zip(tops, layers, strict=True):
         spells = spells_above(snapshot, have.own + top - rate / 2)
-        longest = min(longest, spells.hours_left() if spells.needed else 0.0)
+        longest = min(longest, spells.hours_left() if spells.needed and spells.age >= LASTING_HOURS else 0.0)
         hours.append(longest)
     return Stack(layers, tops, hours)
