@@ -36,7 +36,7 @@ def simulate(span: timedelta = DAY) -> None:
 
 def _run_until(end: datetime, simulated: clock.SimulatedClock) -> None:
     start, began = simulated.now(), time.monotonic()
-    with tqdm(total=(end - start).total_seconds(), bar_format=PROGRESS) as progress:
+    with tqdm(total=(end - start).total_seconds(), bar_format=PROGRESS, mininterval=0.5) as progress:
         runs = 0
         while True:
             service.run_agent(trigger=Run.Trigger.SCHEDULE)

@@ -5,9 +5,10 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from fleet import roles
+from fleet import clock, roles
+from fleet.core.snapshot import STALE_AFTER
 from fleet.links import url_of
-from fleet.models import Alert, Policy
+from fleet.models import Alert, FleetState, Policy
 
 MENU = {
     "": (
@@ -31,9 +32,10 @@ MENU = {
         ("Rules", "admin:fleet_rule_changelist"),
         ("Knowledge", "admin:agent_knowledgeentry_changelist"),
         ("Users", "admin:auth_user_changelist"),
+        ("API tokens", "admin:fleetwarden_apitoken_changelist"),
     ),
 }
-FOR_ADMINS = {"Users"}
+FOR_ADMINS = {"Users", "API tokens"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Entry:
 
 def context(request: HttpRequest) -> dict[str, Any]:
     return {
+        "watch_stopped": FleetState.objects.filter(watched_at__lt=clock.now() - STALE_AFTER).exists(),
         "menu": _menu(request),
         "mode": Policy.current().mode,
         "unseen_alerts": Alert.objects.open().filter(acknowledged_at=None).count(),

@@ -13,7 +13,7 @@ from fleetwarden import navigation
 
 
 class LoginForm(AuthenticationForm):
-    def confirm_login_allowed(self, user: User) -> None:  # type: ignore[override]
+    def confirm_login_allowed(self, user: User) -> None:
         super().confirm_login_allowed(user)
         if not user.has_perm(roles.VIEW):
             raise ValidationError("This account has no role yet. Ask an admin for one.")

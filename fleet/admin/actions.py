@@ -117,7 +117,7 @@ def reject(request: HttpRequest, pk: int) -> HttpResponseBase:
         return pages.confirmation(
             request,
             title=f"Reject: {action.kind} {action.target}",
-            consequence="Nothing is sent. The agent reads your reason, but only a rule stops it from asking again.",
+            consequence="Nothing is sent. A model reads your reason, but only a rule keeps the step from coming back.",
             items=[action.reason],
             form=form,
             button="Reject",

@@ -25,6 +25,9 @@ class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         title = str(self.opts.verbose_name_plural).capitalize()
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
 
+    def get_action_choices(self, request: HttpRequest, default_choices: Any = None) -> list[tuple[str, str]]:
+        return super().get_action_choices(request, [("", "With the selected…")])
+
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[NearList]:
         return NearList
 

@@ -36,31 +36,31 @@ STEPS = (
     StepButton(
         StepKind.RESUME,
         {Phase.DRAINING},
-        "The drain is called off and it takes work again. It goes on billing, within Policy's limits.",
+        "A resumed instance takes work again, and goes on billing, within Policy's limits.",
     ),
     StepButton(
         StepKind.START,
         {Phase.STOPPED},
-        "It bills in full again and has to warm up. The start fails if somebody else has rented its GPU.",
+        "A started instance bills in full again, and has to warm up. That fails if somebody else has rented its GPU.",
     ),
     StepButton(
         StepKind.STOP,
         ACTIVE,
-        "Jobs in hand are lost. Its disk goes on billing, and somebody else may rent its GPU, so it may never start "
-        f"again. Except in observe mode, it is destroyed after {STOPPED_MINUTES // 60} hours. Releasing is cheaper.",
+        "A stopped instance loses the jobs in hand. Its disk goes on billing, and somebody else may rent its GPU, so "
+        f"it may never start again. Except in observe mode, it is destroyed after {STOPPED_MINUTES // 60} hours.",
         danger=True,
     ),
     StepButton(
         StepKind.RELEASE,
         ACTIVE | {Phase.STOPPED},
-        "It gets no new work, has up to {policy.max_drain_minutes} minutes for the jobs in hand, and is then destroyed "
-        "with its disk. If the work needs it, the planner may resume it or rent another.",
+        "A released instance gets no new work, has up to {policy.max_drain_minutes} minutes for the jobs in hand, and "
+        "is then destroyed with its disk. If the work needs it, the planner may resume it or rent another.",
         danger=True,
     ),
     StepButton(
         StepKind.DESTROY,
         {Phase.DRAINING},
-        "It is destroyed at once, with its disk, without waiting for its drain. Jobs in hand are lost.",
+        "The drain is cut short, and the disk is deleted at once. Jobs in hand are lost.",
         danger=True,
     ),
 )

@@ -122,8 +122,9 @@ def _known(machine_id: int) -> Machine | None:
     """A machine has no row until its first launch has an outcome, but its instance already links to it."""
     if machine := Machine.objects.filter(id=machine_id).first():
         return machine
-    instance = Instance.objects.filter(machine_id=machine_id).first()
-    return instance and Machine(id=machine_id, hardware_class=instance.host.hardware_class, location=instance.location)
+    if instance := Instance.objects.filter(machine_id=machine_id).first():
+        return Machine(id=machine_id, hardware_class=instance.host.hardware_class, location=instance.location)
+    return None
 
 
 def _is_banned(machine: Machine) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.auth.decorators import permission_required
-from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -31,7 +31,7 @@ class ReasonForm(forms.Form):
 
 def route(pattern: str, view: Callable[..., HttpResponseBase], name: str, role: str) -> URLPattern:
     """Sends nobody to the login page, and refuses a user without the role."""
-    guarded: Any = permission_required(role, raise_exception=True)(view)
+    guarded: Callable[..., HttpResponse] = permission_required(role, raise_exception=True)(view)  # type: ignore[assignment]
     return path(pattern, admin.site.admin_view(guarded), name=name)
 
 
@@ -48,7 +48,7 @@ def confirmation(
     button: str,
     danger: bool = False,
     items: Iterable[object] = (),
-    form: forms.Form | None = None,
+    form: forms.BaseForm | None = None,
 ) -> TemplateResponse:
     """Says what will happen, and posts to the same address."""
     shown = {"title": title, "consequence": consequence, "button": button, "danger": danger, "items": items}

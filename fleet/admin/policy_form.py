@@ -61,10 +61,10 @@ class PolicyForm(forms.Form):
         """Returns None if nothing changed, or if it has added errors to the form. Raises FleetError."""
         with store.locked() as current:
             edits = {name: self.cleaned_data[name] for name in self.changed_data}
-            for name, value in edits.items():
-                self._check_not_overtaken(name, getattr(current, name), value)
-                setattr(current, name, value)
             try:
+                for name, value in edits.items():
+                    self._check_not_overtaken(name, getattr(current, name), value)
+                    setattr(current, name, value)
                 current.clean()
             except forms.ValidationError as error:
                 self.add_error(None, error)

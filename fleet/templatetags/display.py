@@ -37,7 +37,7 @@ def simulated() -> str:
 def usd(amount: Number, places: int = 2) -> str:
     if amount is None:
         return DASH
-    sign = "\N{MINUS SIGN}" if round(amount, places) < 0 else ""
+    sign = "\N{MINUS SIGN}" if round(float(amount), places) < 0 else ""
     return f"{sign}${abs(amount):,.{places}f}"
 
 

@@ -1,9 +1,10 @@
 """The Costs page. It is here, and not in the fleet's admin, because it adds the agent's tokens."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from django import forms
 from django.db.models import DateField, Sum
@@ -21,7 +22,8 @@ DEFAULT_PERIOD = "7 days"
 FIGURES = [*COST_CATEGORIES, "total", "jobs", "usd_per_job", "charged_above_our_count"]
 
 
-class Day(NamedTuple):
+@dataclass(frozen=True)
+class Day:
     day: date
     totals: Totals
     prompt_tokens: int
@@ -63,7 +65,8 @@ def _periods(today: date) -> dict[str, tuple[date, date]]:
 
 def _figures(first: date, last: date) -> dict[str, Any]:
     days = _days(first, last)
-    totals = Totals(**{name: sum(getattr(day.totals, name) for day in days) for name in costs.SUMMED})
+    sums: dict[str, Any] = {name: sum(getattr(day.totals, name) for day in days) for name in costs.SUMMED}
+    totals = Totals(**sums)
     machines = list(costs.by_machine(first, last, MACHINES_SHOWN + 1).items())
     return {
         "period": (first, last),

@@ -14,42 +14,10 @@
     event.detail.headers["X-CSRFToken"] = cookie("csrftoken");
   });
 
-  // An element marked data-live polls. It rests in a hidden tab, spares a selection, and shows when it is cut off.
-  const isPoll = (event) => event.detail.requestConfig?.elt.hasAttribute("data-live");
-
-  document.addEventListener("htmx:beforeRequest", (event) => {
-    if (isPoll(event) && document.hidden) event.preventDefault();
-  });
-
-  document.addEventListener("visibilitychange", () => {
-    if (!document.hidden) document.querySelectorAll("[data-live]").forEach((live) => htmx.trigger(live, "wake"));
-  });
-
-  document.addEventListener("htmx:beforeSwap", (event) => {
-    const selection = getSelection();
-    if (isPoll(event) && !selection.isCollapsed && event.detail.target.contains(selection.anchorNode)) {
-      event.detail.shouldSwap = false;
-    }
-  });
-
-  // htmx gives the focus back only to an element with an id.
-  const controlKey = (control) => [control.href ?? control.form?.action, control.matches("button") && control.textContent].join();
-  let focused = null;
-
-  document.addEventListener("htmx:beforeSwap", (event) => {
-    focused = isPoll(event) && event.detail.target.contains(document.activeElement) ? controlKey(document.activeElement) : null;
-  });
-
-  document.addEventListener("htmx:afterSwap", (event) => {
-    if (!focused || document.activeElement !== document.body) return;
-    const controls = [...event.detail.target.querySelectorAll("a, button")];
-    controls.find((control) => controlKey(control) === focused)?.focus({ preventScroll: true });
-  });
-
-  document.addEventListener("htmx:afterRequest", (event) => {
-    if (!isPoll(event)) return;
-    event.detail.requestConfig.elt.classList.toggle("cut-off", !event.detail.successful);
-    document.getElementById("offline").hidden = !document.querySelector(".cut-off");
+  // On a phone the rows of a list become cards, whose figures need their headings beside them.
+  document.querySelectorAll("#result_list, table.cards").forEach((table) => {
+    const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+    table.querySelectorAll("td").forEach((cell) => (cell.dataset.heading = headings[cell.cellIndex]));
   });
 
   // A double click must not rent twice.

@@ -38,6 +38,7 @@ def test_late_unknown_and_stale_are_told_apart(yard, as_viewer):
 
     yard.clock.advance(minutes=11)
     assert "These figures are stale" in dashboard(as_viewer)
+    assert "stale auto" in text_of(as_viewer.get("/admin/fleet/instance/"))
 
 
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
