@@ -12,7 +12,7 @@ START = datetime(2026, 3, 2, tzinfo=UTC)
 MAX_RUNS = 30
 PATIENCE = timedelta(minutes=20)  # this checks the protocol, so a slow CPU must not end a run
 # A small model rambles until it is stopped, and on a CPU that takes minutes.
-EXTRA_BODY = {"max_tokens": 60, "temperature": 0}
+EXTRA_BODY = {"max_tokens": 60, "stop": [".", "\n", ",", "|"], "temperature": 0}
 
 
 def run_until_compacted(cap: int) -> bool:
@@ -23,7 +23,7 @@ def run_until_compacted(cap: int) -> bool:
     random, errors = Random(1), []
     summaries = Message.objects.filter(kind=Kind.SUMMARY)
     for _ in range(MAX_RUNS):
-        feedback.send(f"Is any of these worth renting? Answer in one line.\n{texts.table(random, 30)}", "operator")
+        feedback.send(f"{texts.table(random, 30)}\nPlease say hello.", "operator")
         run = service.run_agent(force=True)
         errors.append(run.error)
         sizes = [f"{each.prompt_tokens} ({each.estimated_tokens})" for each in Request.objects.filter(run_id=run.id)]
