@@ -17,6 +17,7 @@ from conversation import search
 
 # Longer than any real reply. A model that has got stuck repeating itself must not slow the page.
 MAX_MARKDOWN_CHARACTERS = 20_000
+MAX_TABLE_CELLS = 5000
 WEB_ADDRESS = re.compile(r"https?://(?:[^/?#]*@)?([^/?#@]+)", re.IGNORECASE)
 
 
@@ -34,10 +35,15 @@ class Renderer(RendererHTML):
 
 
 PARSER = Markdown("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls=Renderer)
+PARSER.disable("reference")  # a few characters could repeat a long address thousands of times
 
 
 def markdown(text: str) -> SafeString:
-    return format_html('<p class="verbatim">{}</p>', text) if len(text) > MAX_MARKDOWN_CHARACTERS else _parsed(text)
+    lines = text.splitlines() or [""]
+    most_cells = len(lines) * max(line.count("|") for line in lines)  # short rows are padded to a table's width
+    if len(text) > MAX_MARKDOWN_CHARACTERS or most_cells > MAX_TABLE_CELLS:
+        return format_html('<p class="verbatim">{}</p>', text)
+    return _parsed(text)
 
 
 def tool_result(text: str) -> SafeString:
@@ -83,4 +89,4 @@ def _table(lines: list[str]) -> SafeString:
 
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> SafeString:
-    return mark_safe(PARSER.render(text))
+    return SafeString(PARSER.render(text))

@@ -12,7 +12,7 @@
   const isNearEnd = () => distanceToEnd() < scroller.clientHeight / 2;
   const scrollToEnd = () => (scroller.scrollTop = scroller.scrollHeight);
   const holdsSelection = (element) => !getSelection().isCollapsed && getSelection().containsNode(element, true);
-  const isInUse = () => holdsSelection(feed) || feed.querySelector("input:focus");
+  const isInUse = () => holdsSelection(feed) || feed.querySelector(".controls:not([inert]):is(:hover, :focus-within)");
 
   function replaceChangedSlots(response) {
     for (const fresh of new DOMParser().parseFromString(response, "text/html").querySelectorAll("#slots [data-slot]")) {

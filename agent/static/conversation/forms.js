@@ -11,6 +11,16 @@
     refusalOf(target)?.replaceChildren(`${cause} Nothing that you typed is lost, so you can try again.`);
   });
 
+  // A decided card shrinks, which may bring the next card's button under the second half of a double click.
+  const dropRepeatedClick = (event) => {
+    if (event.detail < 2 || !event.target.closest(".controls button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  document.addEventListener("click", dropRepeatedClick, { capture: true });
+
+  document.addEventListener("accepted", ({ target }) => target.closest(".controls")?.setAttribute("inert", ""));
+
   const composer = document.getElementById("composer");
   if (composer) {
     const box = composer.elements.text;

@@ -70,6 +70,13 @@ def test_a_double_click_approves_once(page_as, proposal, world):
     assert (Instance.objects.count(), world.calls["create"]) == (1, 1)
 
 
+def test_the_second_half_of_a_double_click_decides_nothing(page_as, proposal):
+    page = page_as("operator", HOME)
+    page.get_by_role("button", name="Approve").dispatch_event("click", {"detail": 2})
+    page.get_by_role("button", name="Reject").click()
+    expect(page.locator(".decision .badge")).to_have_text("rejected")
+
+
 def test_a_reason_for_rejecting_outlasts_updates_and_reaches_the_thread(page_as, proposal, clock):
     page = page_as("operator", HOME)
     page.get_by_label("Reason for rejecting").fill("Too dear")

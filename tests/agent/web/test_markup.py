@@ -28,6 +28,15 @@ def test_html_and_odd_links_stay_text(text):
     assert set(re.findall(r"<(\w+)", markup.markdown(text))) == {"p"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["|a" * 200 + "\n" + "|-" * 200 + "\na" * 200, f"[a]: http://{'x' * 900}\n\n" + "[a] " * 900],
+    ids=["table", "reference"],
+)
+def test_a_short_text_cannot_become_a_huge_page(text):
+    assert len(markup.markdown(text)) < 2 * len(text)
+
+
 def test_an_image_becomes_a_link():
     html = markup.markdown("![<b>chart</b>](https://example.invalid/a.png)")
     assert set(re.findall(r"<(\w+)", html)) == {"p", "a"}
