@@ -10,6 +10,7 @@ from tqdm import tqdm
 from agent import service
 from agent.models import Run
 from fleet import clock, notify
+from fleet.core.sight import LONGEST_STEP_MINUTES
 from fleet.sandbox import store
 
 DAY = timedelta(days=1)
@@ -49,8 +50,8 @@ def _run_until(end: datetime, simulated: clock.SimulatedClock) -> None:
 
 
 def _affordable_step(left: timedelta, runs: int, seconds_used: float) -> timedelta:
-    """On a slow machine the runs are further apart."""
+    """On a slow machine the runs are further apart, but never too far for the watch to measure the workers."""
     if runs < WARM_UP_RUNS:
         return RUN_EVERY
     runs_left = max((TIME_LIMIT_SECONDS - seconds_used) * runs / seconds_used, 1)
-    return max(RUN_EVERY, left / runs_left)
+    return min(max(RUN_EVERY, left / runs_left), timedelta(minutes=LONGEST_STEP_MINUTES))

@@ -102,7 +102,7 @@ TEMPLATES = [
 ROOT_URLCONF = "fleetwarden.urls"
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # so that there is no collectstatic step
-LOGIN_URL = "admin:login"
+LOGIN_URL = LOGOUT_REDIRECT_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"
 
 # Security

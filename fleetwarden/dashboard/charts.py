@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -18,7 +18,6 @@ from fleet.templatetags.display import figure, usd
 
 Values = Sequence[float | None]  # one for each slot; None leaves a gap
 
-SAMPLE_HOLDS = timedelta(minutes=45)  # a longer time without one is drawn as a gap
 MOST_MARKS = 2000
 MARKED = {StepKind.LAUNCH: "up", StepKind.RELEASE: "down", StepKind.DESTROY: "down"}
 # A limit further above the spend than this would flatten the curve.
@@ -152,11 +151,8 @@ class Window:
     def _means(self) -> list[Means]:
         samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end).values_list("at", *Means._fields)
         slots: dict[int, list[Any]] = defaultdict(list)
-        rows = [*samples.filter(lasting=True), *samples.order_by("-at")[:1]]
-        for (at, *values), (next_at, *_) in pairwise(rows + rows[-1:]):
-            first = self._index(at)
-            for index in (first, *range(first + 1, self._index(next_at) if next_at - at <= SAMPLE_HOLDS else 0)):
-                slots[index].append(values)
+        for at, *values in (*samples.filter(lasting=True), *samples.order_by("-at")[:1]):
+            slots[self._index(at)].append(values)
         return [Means(*map(_mean, zip(*slots[index], strict=True))) for index in range(self.span.slots)]
 
     def _actions(self) -> tuple[list[Counter[StepKind]], bool]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from fleet import clock
 from fleet.core import rollout
 from fleet.core.health import Rollout
 from fleet.core.snapshot import Snapshot
-from fleet.status import Status
-from fleet.templatetags.display import minutes
+from fleet.status import Capacity, Status
+from fleet.templatetags.display import duration, minutes
 
 
 @dataclass(frozen=True)
@@ -28,27 +29,33 @@ class Versions:
 
 
 def verdict(status: Status) -> Verdict:
-    capacity = status.capacity
     if status.watched_at is None:
         return Verdict("busy", "Waiting for the first watch", "It comes within a minute of the server's start.")
     if status.stale:
-        return Verdict("bad", "These figures are stale", "The watch has stopped, while instances go on billing.")
+        silence = duration(clock.now() - status.watched_at)
+        return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
     if status.demand.pending is None:
         return Verdict("warn", "Demand is unknown", status.demand.error or "The queue hasn't been read lately.")
     if not status.demand.pending:
         return Verdict("good", "Work is on time", "No job is waiting.")
-    allowed = minutes(capacity.max_wait_minutes)
-    if capacity.wait_minutes is None:
-        detail = f"No worker is there for the waiting jobs. They may wait {allowed}."
-    else:
-        detail = f"The longest wait should be {minutes(capacity.wait_minutes)}, of the {allowed} allowed."
-    if capacity.late:
-        return Verdict("bad", "Work will be late", detail)
-    if capacity.wait_minutes is None or capacity.wait_minutes > capacity.max_wait_minutes:
-        return Verdict("warn", "Work needs more capacity", detail)
-    return Verdict("good", "Work is on time", detail)
+    return _on_waiting_jobs(status.capacity, (status.demand.oldest_pending_seconds or 0) / 60)
 
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:
     wanted = Rollout(version=snapshot.policy.worker_version, started_at=now)
     return Versions(len(rollout.old_workers(snapshot, wanted)), snapshot.rollout)
+
+
+def _on_waiting_jobs(capacity: Capacity, oldest_minutes: float) -> Verdict:
+    allowed = f"of the {minutes(capacity.max_wait_minutes)} allowed"
+    if oldest_minutes > capacity.max_wait_minutes:
+        return Verdict("bad", "Work is late", f"The oldest job has waited {minutes(oldest_minutes)}, {allowed}.")
+    if capacity.wait_minutes is None:
+        detail = "No worker is ready or booting."
+        return Verdict("bad", "Work will be late", detail) if capacity.late else Verdict("warn", "Work waits", detail)
+    expected = f"The longest wait should be {minutes(capacity.wait_minutes)}, {allowed}."
+    if capacity.late:
+        return Verdict("bad", "Work will be late", expected)
+    if capacity.wait_minutes > capacity.max_wait_minutes:
+        return Verdict("warn", "Work may be late", expected)
+    return Verdict("good", "Work is on time", expected)

@@ -14,9 +14,9 @@ pytestmark = pytest.mark.django_db
 
 
 def test_history_ends_now_and_the_next_run_carries_on_from_it(clock, capsys):
-    first_day.simulate(timedelta(minutes=45))
+    first_day.simulate(timedelta(minutes=20))
     assert "100%" in capsys.readouterr().err
-    assert (Run.objects.count(), FleetState.current().watched_at) == (10, clock.now())
+    assert (Run.objects.count(), FleetState.current().watched_at) == (5, clock.now())
     rented = set(Instance.objects.live().values_list("instance_id", flat=True))
     with store.opened() as world:
         assert rented and rented == set(world.instances)
@@ -57,8 +57,9 @@ def test_an_interruption_leaves_nothing_behind(clock, monkeypatch):
     assert not Instance.objects.exists() and not store.path().exists()
 
 
-def test_a_machine_that_is_out_of_time_still_reaches_the_present(clock, monkeypatch):
+def test_a_slow_machine_spaces_its_runs_out_and_still_reaches_the_present(clock, monkeypatch):
     monkeypatch.setattr(first_day, "TIME_LIMIT_SECONDS", 0)
     monkeypatch.setattr(first_day, "WARM_UP_RUNS", 2)
-    first_day.simulate()
-    assert (Run.objects.count(), FleetState.current().watched_at) == (3, clock.now())
+    first_day.simulate(timedelta(minutes=30))
+    minutes_ago = [(clock.now() - run.started_at) / timedelta(minutes=1) for run in Run.objects.all()]
+    assert minutes_ago == [0, 10, 25, 30]

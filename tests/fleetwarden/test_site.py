@@ -42,6 +42,7 @@ def test_a_role_lets_one_in_and_the_staff_flag_does_not(client, user_with):
     User.objects.create_user("clerk", password=PASSWORD, is_staff=True)
     assert "has no role yet" in press(client, "/admin/login/", username="clerk", password=PASSWORD)
     assert "Going live" in press(client, "/admin/login/", username=user_with("viewer").username, password=PASSWORD)
+    assert client.post("/admin/logout/").url == "/admin/login/"
 
 
 @pytest.mark.parametrize(("role", "paths"), [("viewer", FOR_OPERATORS + FOR_ADMINS), ("operator", FOR_ADMINS)])

@@ -22,7 +22,7 @@ def lines(chart):
 
 
 def test_unknown_demand_and_an_outage_are_gaps_and_not_zeros(clock):
-    for minutes_ago, need in [(300, 50), (285, None), (270, 50), (240, 50), (0, 100)]:
+    for minutes_ago, need in [(300, 50), (285, None), (270, 50), (255, 50), (0, 100)]:
         sample(clock, minutes_ago, need=need, ready=100)
     drawn = lines(charts(clock)[0])
     assert drawn["ready"].count("M") == 2

@@ -27,9 +27,10 @@ def test_it_tells_the_work_the_money_and_what_the_agent_did(yard, as_viewer):
 
 def test_late_unknown_and_stale_are_told_apart(yard, as_viewer):
     assert "Work is on time" in dashboard(as_viewer)
-    yard.world.add_jobs(500, waited_minutes=130)
-    yard.wait(1)
-    assert "Work will be late" in dashboard(as_viewer)
+    yard.world.add_jobs(500)
+    for minutes, verdict in [(1, "Work waits"), (110, "Work will be late"), (15, "Work is late")]:
+        yard.wait(minutes, every=minutes)
+        assert verdict in dashboard(as_viewer)
 
     yard.world.inject(ApiFault.DEMAND_DOWN)
     yard.wait(1)
