@@ -9,6 +9,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests.fixtures.installation import only_on_sqlite
 from tests.fleetwarden.test_settings import LIVE
 
 
@@ -71,6 +72,7 @@ def test_a_restore_that_is_unwanted_or_unsafe_changes_nothing(installation, back
     assert limits(installation) == ("auto", 99)
 
 
+@only_on_sqlite
 def test_a_damaged_sqlite_file_is_named_and_can_be_restored_over(sqlite_installation):
     installation, file = sqlite_installation, sqlite_installation.data_dir / "sandbox.sqlite3"
     backup = installation.output("backup")

@@ -2,7 +2,10 @@ import json
 import sqlite3
 from contextlib import closing
 
+from tests.fixtures.installation import only_on_sqlite
 from tests.fleetwarden.test_settings import LIVE
+
+pytestmark = only_on_sqlite
 
 
 def test_the_sandbox_notice_leaves_json_clean(installation):

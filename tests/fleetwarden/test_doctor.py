@@ -8,7 +8,7 @@ from fleet.errors import FleetError
 from fleet.models import Action
 from fleetwarden import doctor
 from fleetwarden.doctor.model import NUMBER
-from tests.fixtures.installation import ROOT
+from tests.fixtures.installation import ROOT, only_on_sqlite
 from tests.fixtures.loopback import reply
 from tests.fixtures.model import call, fail, say
 
@@ -129,6 +129,7 @@ def test_a_misspelt_name_or_an_open_file_is_pointed_out(examine, settings, tmp_p
     assert fix in examine()["Settings"].fix
 
 
+@only_on_sqlite
 def test_without_a_database_the_other_checks_still_run(new_installation):
     done = new_installation.run("doctor", ALERT_URLS="pigeon://x")
     assert done.returncode == 1

@@ -1,7 +1,4 @@
-import pytest
-from django.db import connection
-
-from tests.fixtures.installation import eventually
+from tests.fixtures.installation import eventually, only_on_postgres
 
 TIMES = {
     "fleet_lease": ["expires_at"],
@@ -13,7 +10,7 @@ TIMES = {
 SCHEDULER_TICK = "from django_q.scheduler import scheduler; scheduler()"
 
 
-@pytest.mark.skipif(connection.vendor != "postgresql", reason="only on PostgreSQL")
+@only_on_postgres
 def test_the_other_cluster_finishes_a_killed_holders_launches_and_doubles_none(failover):
     """Six minutes are taken off the stored times. `./run bench failover` waits them out."""
     failover.start()

@@ -11,7 +11,7 @@ import requests
 
 from fleet.models import FleetState
 from fleetwarden.serving.supervisor import FROZEN_AFTER_SECONDS, Supervisor
-from tests.fixtures.installation import ROOT, eventually, group_members
+from tests.fixtures.installation import ROOT, eventually, group_members, only_on_postgres, only_on_sqlite
 from tests.fixtures.postgres import free_port
 from tests.fleetwarden.test_backups import connected
 
@@ -45,6 +45,7 @@ def whole_cluster(server):
     return eventually(lambda: (pid := server.cluster()) and len(group_members(pid)) == CLUSTER_PROCESSES and pid)
 
 
+@only_on_sqlite
 def test_a_first_start_sets_up_serves_and_runs_until_ctrl_c(new_installation):
     server = new_installation.serve().await_greeting()
     assert log_in(server.url, password_in(server.output)).url == f"{server.url}/admin/"
@@ -64,6 +65,7 @@ def test_a_first_start_sets_up_serves_and_runs_until_ctrl_c(new_installation):
     assert again.process.wait(30) == 0
 
 
+@only_on_postgres
 def test_a_killed_server_leaves_no_cluster_behind(installation):
     server = installation.serve("--cluster-only").await_greeting()
     cluster = whole_cluster(server)
@@ -77,6 +79,7 @@ def test_a_served_database_can_be_backed_up_but_not_restored(installation):
     assert "Stop every server" in installation.refusal("restore", backup, "--noinput")
 
 
+@only_on_sqlite
 def test_a_busy_port_is_named_before_anything_is_set_up(new_installation):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -84,6 +87,7 @@ def test_a_busy_port_is_named_before_anything_is_set_up(new_installation):
     assert (new_installation.data_dir / "sandbox.sqlite3").stat().st_size == 0
 
 
+@only_on_postgres
 def test_a_second_machine_must_have_the_same_secret_key(postgres_installation):
     first = postgres_installation.serve("--web-only", SECRET_KEY="first" * 10).await_greeting()
     assert "Set SECRET_KEY on every machine" in postgres_installation.refusal("serve", "--cluster-only")
@@ -92,6 +96,7 @@ def test_a_second_machine_must_have_the_same_secret_key(postgres_installation):
     assert "another secret key" in postgres_installation.refusal("serve", "--cluster-only", SECRET_KEY="first" * 10)
 
 
+@only_on_sqlite
 def test_a_dead_or_frozen_cluster_is_replaced_and_a_working_one_is_not(db, installation, monkeypatch, clock):
     for name, value in installation.variables.items():
         monkeypatch.setenv(name, value)
