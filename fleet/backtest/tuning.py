@@ -12,7 +12,7 @@ from fleet.backtest.scenario import Progress, Scenario, unreported
 
 MOST_TRIALS = 60
 CLEARLY_WORSE = 1.04  # less than this may be luck, so the search walks on
-HOPELESS = 1.15
+HOPELESS = 1.06  # on the first scenario, against the best so far
 LATENESS_PRICE = 10  # in the search, each point short of ON_TIME counts as this many percent of cost
 
 Ladder = tuple[Sequence[float], int]  # a setting's values, and the index at which the search starts

@@ -41,15 +41,18 @@ class Draft:
         if self.launches_left <= 0:
             self.obstacle = self._no_more
             return None
-        refusal, seen = "", 0
+        refusal, seen, too_dear = "", 0, math.inf
         for offer in offers:
             seen += 1
-            if not self._excluded(offer.quote):
+            if offer.quote.price.per_hour < too_dear and not self._excluded(offer.quote):
                 why = limits.launch_refusal(self.snapshot, offer.quote, self.now)
                 if not why:
                     return offer
                 refusal = refusal or f"The best offer, {offer.quote.id}, doesn't fit. {why}"
-        self.obstacle = refusal or (f"None of the {seen} offers may be rented." if seen else "No offer is known.")
+                # Every limit but that on a job's price would refuse a dearer offer too.
+                if self.snapshot.policy.max_usd_per_job is None:
+                    too_dear = offer.quote.price.per_hour
+        self.obstacle = refusal or (f"No offer may be rented, of {seen} found." if seen else "No offer is known.")
         return None
 
     def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK) -> None:
@@ -110,13 +113,15 @@ def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
     if allowed == 0:
         return 0, health.halt_reason(snapshot, now)
     if allowed is not None:
-        if any(step.quote for step in snapshot.proposals):
-            return 0, "Launching is halted, and 1 probe waits for approval."
-        return allowed, f"Launching is halted, so only {allowed} probe may start."
+        allowed = int(min(allowed, policy.max_launches_per_run, _blind_room(snapshot, now)))
+        left = max(allowed - sum(step.quote is not None for step in snapshot.proposals), 0)
+        if snapshot.health.halted_at:
+            return left, "Launching is halted, so only 1 probe may start."
+        return left, f"The latest launches failed, so only {allowed} may start until one works."
     room = policy.max_instances - len(snapshot.workers) - sum(step.quote is not None for step in snapshot.proposals)
     most = policy.max_launches_per_run
     if room < most:
-        most, why = max(room, 0), f"The limit is {policy.max_instances} instances (max_instances)."
+        most, why = max(room, 0), f"The fleet may not grow past {policy.max_instances} (max_instances)."
     else:
         why = f"One run may launch {most} (max_launches_per_run)."
     return int(min(most, _blind_room(snapshot, now))), why

@@ -1,11 +1,10 @@
 """How much capacity the work needs, and how much of it is missing or to spare."""
 
 import math
-import statistics
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet.core import estimates
+from fleet.core import estimates, sizing
 from fleet.core.capacity import Capacity, capacity
 from fleet.core.deadlines import Deadlines, cohorts, deadlines
 from fleet.core.demand import Demand
@@ -14,17 +13,9 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
-WAIT_SHARE = 0.99  # of max_wait_minutes that plans use, while no job is late
-MARGIN_PER_LATE = 2.5  # each percent of late jobs takes this many percent off it
-WIDEST_MARGIN = 0.3
-ASSUMED_LATE, ASSUMED_LATE_JOBS = 0.03, 2000  # until there is a record
-FORECAST_HOURS = 0.2  # of arrivals that launches provide for
-SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
-CATCH_UP_HOURS = 1.0  # added to that for a backlog that is late whatever we do
 TOLERANCE = 0.06  # a gap under this share of the need is within the error of the estimates
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
-RECENT_HOURS = 0.5
-KEEP_WAIT_SHARE = 0.65  # capacity is kept for starting the backlog within this share of the wait
+KEEP_WAIT_SHARE = 0.75  # capacity is kept for starting the backlog within this share of the wait
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,10 +91,8 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     least = floor(snapshot, now, boot * FLOOR_LEAD)
     if demand is None:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
-    due = _launch_deadlines(snapshot, demand, now, boot)
-    lost = due.missed(have, boot) / max(demand.pending, 1)
-    short = due.shortfall(have, boot, SHORTEST_WORK_HOURS + CATCH_UP_HOURS * min(lost, 1.0))
-    short = max(short, _reserve(snapshot, demand, boot) - have.planned, 0.0)
+    short, due = sizing.shortfall(snapshot, demand, have, now)
+    short = max(short, sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
     return Gap(capacity=have, floor=least, for_work=short, first_miss=due.first_miss(have) if short else None)
 
 
@@ -131,11 +120,10 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
-    boot = estimates.typical_boot_minutes(snapshot) / 60
-    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(RECENT_HOURS))
+    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(sizing.RECENT_HOURS))
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return max(rate, _steady_rate(due) / estimates.trust(demand), _reserve(snapshot, demand, boot) * 1.1)
+    return max(rate, _steady_rate(due) / estimates.trust(demand), sizing.reserve(snapshot, demand, 3) * (1 + TOLERANCE))
 
 
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -156,33 +144,6 @@ def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
     return replace(snapshot, workers=tuple(other for other in snapshot.workers if other.label != worker.label))
 
 
-def _planned_wait(snapshot: Snapshot) -> float:
-    """Hours. The rest of the allowed wait is a margin for slow boots and wrong estimates, as wide as they make it."""
-    late = snapshot.trend.late.value(ASSUMED_LATE, ASSUMED_LATE_JOBS)
-    return snapshot.policy.max_wait_minutes / 60 * (WAIT_SHARE - min(MARGIN_PER_LATE * late, WIDEST_MARGIN))
-
-
-def _launch_deadlines(snapshot: Snapshot, demand: Demand, now: datetime, boot: float) -> Deadlines:
-    wait = _planned_wait(snapshot)
-    # Jobs that will be due before a later launch could work must be provided for now.
-    ahead = max(FORECAST_HOURS, boot + SHORTEST_WORK_HOURS - wait)
-    rate = min(snapshot.trend.arrivals_per_hour or 0.0, snapshot.trend.mean_arrivals(RECENT_HOURS))
-    if not demand.pending and not demand.running:
-        rate = 0.0
-    return deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)
-
-
-def _reserve(snapshot: Snapshot, demand: Demand, boot: float) -> float:
-    """When jobs can't wait for a boot, capacity has to be there before them: enough for a busy recent hour."""
-    slack = snapshot.policy.max_wait_minutes / 60 - boot
-    exposure = min(1 - slack / SHORTEST_WORK_HOURS, 1.0)
-    if exposure <= 0 or demand.self_limited:
-        return 0.0
-    rate = snapshot.trend.arrivals_per_hour or 0.0
-    hours = snapshot.trend.hourly_arrivals()[-6:]
-    return exposure * (rate + (statistics.pstdev(hours) if hours else 0.0))
-
-
 def _steady_rate(due: Deadlines) -> float:
     return max((jobs / max(hours, 0.25) for hours, jobs in due.points), default=0.0)
 
@@ -190,7 +151,7 @@ def _steady_rate(due: Deadlines) -> float:
 def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> float:
     if missing.for_work:
         return max(missing.capacity.planned + missing.for_work, missing.floor.jobs_per_hour)
-    wait = _planned_wait(snapshot)
+    wait = sizing.planned_wait(snapshot, demand)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     for_backlog = min(_steady_rate(due), missing.capacity.planned)
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)

@@ -31,9 +31,7 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
     if not snapshot.fleet_is_known(now):
-        reason = (
-            f"vast.ai's list of instances is out of date, so the {len(snapshot.workers)} known ones are left alone."
-        )
+        reason = f"vast.ai's list of instances is out of date, so the fleet of {len(snapshot.workers)} is left alone."
         return Plan(steps=(), reason=reason)
     draft, gap = Draft(snapshot, now), need.gap(snapshot, now)
     if gap.is_open:
@@ -56,7 +54,7 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
     idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
     if idle:
         usd = sum(worker.price.per_hour for worker in idle)
-        return f"{len(idle)} of the workers have not been needed for an hour, at ${usd:.2f}/h."
+        return f"{growing.instances(len(idle))}, at ${usd:.2f}/h, went unneeded for an hour."
     return ""
 
 
@@ -125,5 +123,5 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed to start jobs within {snapshot.policy.max_wait_minutes} min"
     count = gap.capacity.instances
-    kept = f", and giving up any of {growing.instances(count)} would not pay" if count else ""
+    kept = f", and shrinking the fleet of {count} would not pay" if count else ""
     return f"{on_time}{kept}. {draft.obstacle or growing.market_pause(snapshot, draft.now)}".strip()

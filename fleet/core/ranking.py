@@ -9,6 +9,7 @@ from fleet.core import estimates, need
 from fleet.core.capacity import CONTRACT_MARGIN_HOURS
 from fleet.core.eligibility import exclusion
 from fleet.core.market import Quote
+from fleet.core.sizing import SHORTEST_WORK_HOURS
 from fleet.core.snapshot import Snapshot
 from fleet.core.spells import spells_above
 
@@ -17,7 +18,7 @@ SHORTEST_STAY_HOURS = 0.2
 FLOOR_STAY_HOURS = 8.0
 IDLE_HOURS = 0.25  # between its last job and its release
 FAILED_BOOTS = 1.5  # a dud bills until its deadline
-LEAST_WANTED_GPUS = 2  # a gap seldom stays as small as it opens
+LEAST_WANTED_GPUS = 2.5  # a gap seldom stays as small as it opens
 LARGE_SHARE = 0.6  # of the largest offer: these are near enough to it to compete on cost
 SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
 
@@ -51,7 +52,7 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)
     # When no boot could make it, being quick still matters more than being cheap.
-    due_minutes = max(due * 60 - need.SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
+    due_minutes = max(due * 60 - SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
     large = _large_enough(snapshot, offers, gap)
     return sorted(offers, key=lambda o: (not o.in_time, o.jobs_per_hour < large, o.usd_per_job, o.quote.id))

@@ -10,8 +10,6 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.spells import spells_above
 from fleet.core.worker import Phase, Purpose, Worker
 
-SUCCESSOR = 1.0
-WARM_WORTH = 1.0
 SLIVER = 0.1  # of a worker: a need for less than this doesn't keep it
 # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
 OUT_OF_ORDER_AFTER = timedelta(hours=1)
@@ -55,8 +53,8 @@ def step_out_of_market(draft: Draft, have: Capacity) -> None:
     if level.step_was_useless(snapshot.policy.expected_jobs_per_hour):
         excess = gpus - level.base_gpus
         why = (
-            f"{gpus} GPUs finish {level.jobs_per_hour:.0f} jobs/h, and {level.base_gpus} finished "
-            f"{level.base_jobs_per_hour:.0f}: the Snark Market has no work for the last step."
+            f"Growing from {level.base_gpus} to {gpus} GPUs took completions from {level.base_jobs_per_hour:.0f} to "
+            f"{level.jobs_per_hour:.0f} jobs/h: the Snark Market has no work for the last step."
         )
     elif most is not None and (usd := growing.market_usd_per_job(snapshot)) > most:
         excess = 1
@@ -77,8 +75,8 @@ def _leaves_gap(draft: Draft, worker: Worker) -> bool:
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
     """Whether its idle time should cost less than renting its like again."""
     price = worker.price.per_hour
-    successor = (snapshot.trend.launch_usd_per_job or price / rate) * rate * SUCCESSOR
-    start = successor * estimates.typical_boot_minutes(snapshot) / 60 * WARM_WORTH
+    successor = (snapshot.trend.launch_usd_per_job or price / rate) * rate
+    start = successor * estimates.typical_boot_minutes(snapshot) / 60
     return spells_above(snapshot, max(others, 0.0)).pays_to_wait(price, start, successor - price)
 
 

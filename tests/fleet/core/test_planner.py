@@ -120,6 +120,34 @@ def test_a_wait_shorter_than_a_boot_keeps_capacity_above_the_arrivals():
     assert LAUNCH in desk.kinds()
 
 
+def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
+    desk = Desk(max_wait_minutes=15)
+    desk.flow(300, 2)
+    desk.flow(0, 12)
+    assert desk.steps() == []
+    desk.flow(0, 9.5)
+    assert LAUNCH in desk.kinds()
+
+
+def test_late_jobs_widen_the_margin():
+    def launches_after(waited_minutes):
+        desk = Desk()
+        desk.working(5)
+        desk.flow(300, 6, pending=5 * waited_minutes, waited_minutes=waited_minutes)
+        desk.flow(300, 3, pending=540, waited_minutes=108)
+        return LAUNCH in desk.kinds()
+
+    assert launches_after(150)
+    assert not launches_after(108)
+
+
+def test_a_backlog_that_stays_late_is_worked_off():
+    desk = Desk()
+    desk.working(5)
+    desk.flow(300, 3, pending=750, waited_minutes=150)
+    assert LAUNCH in desk.kinds()
+
+
 def test_beside_the_operators_own_fleet_that_suffices_it_rents_nothing():
     desk = Desk()
     desk.flow(500, 3, pending=300, waited_minutes=30, workers=own(10))

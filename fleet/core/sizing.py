@@ -1,0 +1,73 @@
+"""What the work asks of a launch made now. Times are hours, and rates jobs an hour."""
+
+import math
+import statistics
+from datetime import datetime
+
+from fleet.core import estimates
+from fleet.core.capacity import Capacity
+from fleet.core.deadlines import Deadlines, deadlines
+from fleet.core.demand import Demand
+from fleet.core.snapshot import Snapshot
+
+USUAL_LATE = 0.01  # of jobs
+MARGIN_PER_LATE = 4.0  # each percent of late jobs beyond that takes this many percent off the wait
+HIGH_STAKE = 0.6  # a backlog of this share of the recent work gets the whole of the next margin
+STAKE_MARGIN = 0.07
+WIDEST_MARGIN = 0.3
+FORECAST_HOURS = 0.15  # of arrivals that launches provide for
+SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
+ROOMY_HOURS = 0.7  # of the wait left after a boot; with less, launches are hurried
+HASTE_CUT = 0.6  # of the shortest work, that haste may give up
+EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
+LATE_FOR_PEAK = 0.1
+CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is late whatever we do
+RECENT_HOURS = 0.5
+
+
+def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
+    """Hours. The rest of the allowed wait is a margin for slow boots and wrong estimates.
+
+    It widens as jobs prove late, and with the backlog's share of all recent work, which one mishap could make late.
+    """
+    record = snapshot.trend.late
+    late = record.value(0.0, max(demand.pending, 1))
+    stake = min(demand.pending / max(record.weight * HIGH_STAKE, 1), 1.0)
+    margin = min(MARGIN_PER_LATE * max(late - USUAL_LATE, 0.0) + STAKE_MARGIN * stake, WIDEST_MARGIN)
+    return snapshot.policy.max_wait_minutes / 60 * (1 - margin)
+
+
+def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> tuple[float, Deadlines]:
+    """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
+    trend, wait = snapshot.trend, planned_wait(snapshot, demand)
+    boot = estimates.typical_boot_minutes(snapshot) / 60
+    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(RECENT_HOURS))
+    if not demand.pending and not demand.running:
+        rate = 0.0
+    # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
+    haste = min(max(1 - (wait - boot) / ROOMY_HOURS, 0.0), 1.0)
+    window = SHORTEST_WORK_HOURS * (1 - haste * HASTE_CUT)
+    ahead = FORECAST_HOURS + haste * boot
+    due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
+    if lost := due.missed(have, boot):
+        window += CATCH_UP_SHARE * wait * min(lost / max(demand.pending, 1), 1.0)
+        due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
+    return due.shortfall(have, boot, window), due
+
+
+def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
+    """When jobs can't wait for a boot, capacity has to be there before them.
+
+    It is enough for a busy hour like the last few, and for the busiest that this time of day has brought in a week.
+    The more jobs are late all the same, the nearer it comes to the week's busiest hour.
+    """
+    trend, boot = snapshot.trend, estimates.typical_boot_minutes(snapshot) / 60
+    exposure = min((boot - snapshot.policy.max_wait_minutes / 60) / SHORTEST_WORK_HOURS + EXPOSURE_AT_BOOT, 1.0)
+    if exposure <= 0 or demand.self_limited:
+        return 0.0
+    hours = trend.hourly_arrivals()
+    lately = (trend.arrivals_per_hour or 0.0) + (statistics.pstdev(hours[-6:]) if hours else 0.0)
+    span = math.ceil(boot * boots_ahead) + 1
+    at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
+    any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / LATE_FOR_PEAK, 1.0)
+    return exposure * max(lately, any_time, *at_this_time)
