@@ -20,7 +20,8 @@ SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
 ROOMY_HOURS = 0.7  # of the wait left after a boot; with less, launches are hurried
 HASTE_CUT = 0.6  # of the shortest work, that haste may give up
 EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
-LATE_FOR_PEAK = 0.1
+LATE_FOR_PEAK = 0.1  # with this share of jobs late, the reserve is for the busiest hour
+LEAST_RESERVE = 0.5  # an average fades, but never reaches zero
 CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is late whatever we do
 RECENT_HOURS = 0.5
 
@@ -70,4 +71,5 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     span = math.ceil(boot * boots_ahead) + 1
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / LATE_FOR_PEAK, 1.0)
-    return exposure * max(lately, any_time, *at_this_time)
+    rate = exposure * max(lately, any_time, *at_this_time)
+    return rate if rate >= LEAST_RESERVE else 0.0

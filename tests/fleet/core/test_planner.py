@@ -134,11 +134,11 @@ def test_late_jobs_widen_the_margin():
         desk = Desk()
         desk.working(5)
         desk.flow(300, 6, pending=5 * waited_minutes, waited_minutes=waited_minutes)
-        desk.flow(300, 3, pending=540, waited_minutes=108)
+        desk.flow(300, 3, pending=500, waited_minutes=100)
         return LAUNCH in desk.kinds()
 
     assert launches_after(150)
-    assert not launches_after(108)
+    assert not launches_after(100)
 
 
 def test_a_backlog_that_stays_late_is_worked_off():
