@@ -25,9 +25,7 @@ def compare() -> None:
     for charge in connections.vast().charges(since - timedelta(days=1), clock.now()):
         charged[charge.instance_id] += columns.money(charge.usd)
     with store.locked():
-        for instance in _followed():
-            if instance.instance_id in charged:
-                _note(instance, charged[instance.instance_id])
+        _note({row: charged[row.instance_id] for row in _followed() if row.instance_id in charged})
 
 
 def rebuild_spend() -> None:
@@ -53,11 +51,18 @@ def _followed() -> QuerySet[Instance]:
     return (Instance.objects.live() | Instance.objects.filter(lately_gone)).managed().exclude(instance_id=None)
 
 
-def _note(instance: Instance, charged: Decimal) -> None:
-    difference = charged - instance.spent_usd
-    if (charged, difference) == (instance.charged_usd, instance.charge_difference):
-        return
-    # The first comparison of an adopted instance holds all that it cost before it was ours.
-    if instance.owner == Instance.Owner.OURS or instance.charged_usd is not None:
-        costs.book_difference(instance, difference - instance.charge_difference)
-    Instance.objects.filter(id=instance.id).update(charged_usd=charged, charge_difference=difference)
+def _note(charges: dict[Instance, Decimal]) -> None:
+    changed, found = [], {}
+    for instance, charged in charges.items():
+        difference = charged - instance.spent_usd
+        if (charged, difference) == (instance.charged_usd, instance.charge_difference):
+            continue
+        # The first comparison of an adopted instance holds all that it cost before it was ours.
+        if instance.owner == Instance.Owner.OURS or instance.charged_usd is not None:
+            found[instance] = difference - instance.charge_difference
+        instance.charged_usd, instance.charge_difference = charged, difference
+        changed.append(instance)
+    costs.book_differences(found)
+    Instance.objects.bulk_create(
+        changed, update_conflicts=True, unique_fields=["id"], update_fields=["charged_usd", "charge_difference"]
+    )

@@ -60,9 +60,18 @@ def recent(span: timedelta) -> tuple[float, int]:
     return float(state.total_usd - first.total_usd), state.total_jobs - first.total_jobs
 
 
-def book_difference(instance: Instance, usd: Decimal) -> None:
-    entry = instance.costs.get_or_create(day=clock.now().date(), defaults={"machine_id": instance.machine_id})[0]
-    CostEntry.objects.filter(id=entry.id).update(charge_difference=F("charge_difference") + usd)
+def book_differences(found: Mapping[Instance, Decimal]) -> None:
+    """Call under the lock."""
+    today = clock.now().date()
+    stored = {entry.instance_id: entry for entry in CostEntry.objects.filter(day=today)}
+    entries = []
+    for instance, usd in found.items():
+        entry = stored.get(instance.id) or CostEntry(instance=instance, day=today, machine_id=instance.machine_id)
+        entry.charge_difference += usd
+        entries.append(entry)
+    CostEntry.objects.bulk_create(
+        entries, update_conflicts=True, unique_fields=["id"], update_fields=["charge_difference"]
+    )
 
 
 def book(update: Update, rows: Mapping[str, Instance]) -> None:

@@ -28,7 +28,7 @@ class Action(models.Model):
     purpose = models.CharField(max_length=16, choices=columns.choices(Purpose), default=Purpose.WORK.value)
     reason = models.TextField()
     instance = models.ForeignKey(Instance, models.PROTECT, null=True, blank=True, related_name="actions")
-    offer_id = models.BigIntegerField("offer", null=True, blank=True)
+    offer_id = models.BigIntegerField("offer", null=True, blank=True, db_index=True)
     offered = models.JSONField(null=True, blank=True, help_text="The offer as it stood when the step was judged.")
     usd_per_hour = columns.money_field("price ($/h)", null=True, blank=True)
 
@@ -49,6 +49,7 @@ class Action(models.Model):
         indexes = [
             models.Index(fields=["status", "id"]),
             models.Index(fields=["kind", "id"]),
+            models.Index(fields=["actor", "id"]),
             models.Index(fields=["purpose", "updated_at"]),
         ]
 

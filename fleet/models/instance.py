@@ -64,7 +64,7 @@ class Instance(columns.HostColumns):
 
     class Meta:
         ordering = ["-id"]
-        indexes = [models.Index(fields=["phase", "phase_since"])]
+        indexes = [models.Index(fields=["phase", "phase_since"]), models.Index(fields=["phase", "id"])]
 
     def __str__(self) -> str:
         return f"Instance {self.instance_id}" if self.instance_id else self.label
