@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -43,7 +44,7 @@ class Tool(Generic[Given]):
     read_only: bool = False  # any other tool acts once a run on the same arguments
 
     def schema(self) -> dict[str, Any]:
-        full = self.arguments.model_json_schema()
+        full = _json_schema(self.arguments)
         properties = {name: _flat(each, full.get("$defs", {})) for name, each in full["properties"].items()}
         parameters = {"type": "object", "properties": properties}
         if "required" in full:
@@ -61,6 +62,11 @@ class Tool(Generic[Given]):
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
             raise InvalidCall(f"Not run. {'; '.join(problems)}") from None
+
+
+@cache
+def _json_schema(arguments: type[BaseModel]) -> dict[str, Any]:
+    return arguments.model_json_schema()
 
 
 def _flat(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
