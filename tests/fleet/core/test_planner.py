@@ -122,6 +122,7 @@ def test_a_wait_shorter_than_a_boot_keeps_capacity_above_the_arrivals():
 
 def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
     desk = Desk(max_wait_minutes=15)
+    desk.flow(0, 2)
     desk.flow(300, 2)
     desk.flow(0, 12)
     assert desk.steps() == []
