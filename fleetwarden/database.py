@@ -15,6 +15,7 @@ from django.utils.crypto import salted_hmac
 
 from fleet import store
 from fleet.errors import FleetError
+from fleet.models import Policy
 from fleet.redaction import redact
 from fleetwarden.config.data_dir import SECRET_KEY_FILE
 from fleetwarden.models import Installation
@@ -28,6 +29,7 @@ def make_ready() -> None:
     if connection.vendor == "sqlite":
         fcntl.flock(usage_file(), fcntl.LOCK_SH)
     check()
+    Policy.current()  # teaches redaction the worker's secrets
     recover_if_restored()
 
 

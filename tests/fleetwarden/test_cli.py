@@ -50,3 +50,12 @@ def test_a_database_from_a_newer_version_is_refused(sqlite_installation):
 def test_the_deployment_checks_pass_with_an_https_address(new_installation):
     said = new_installation.output("check", "--deploy", "--fail-level=DEBUG", PUBLIC_URL="https://fleet.example.com")
     assert "no issues (0 silenced)" in said
+
+
+def test_a_new_process_masks_the_workers_secrets(installation):
+    installation.output("policy", "environment=DB_PASSWORD=canary-0123456789")
+    installation.output("feedback", "Is canary-0123456789 right?")
+    with closing(sqlite3.connect(installation.data_dir / "sandbox.sqlite3")) as database:
+        stored = str(database.execute("SELECT * FROM conversation_message").fetchall())
+    assert "Is [redacted] right?" in stored
+    assert "canary" not in stored
