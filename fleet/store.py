@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Q
 
 from fleet import clock, costs, machines, timeline
@@ -23,6 +23,8 @@ from fleet.models.state import configured_kind
 # A check-in or a comparison with the charges may have written these since the rows were read.
 NOT_THE_CORES = {"id", "check_in", "charged_usd", "charge_difference", "vast_label", "ssh_host", "ssh_port"}
 WORKER_COLUMNS = [field.name for field in Instance._meta.fields if field.name not in NOT_THE_CORES]
+# A process that freezes, or a machine that loses power, would otherwise keep the lock from every other for hours.
+LONGEST_SILENCE_IN_LOCK = "60s"
 
 
 def check_kind() -> None:
@@ -35,7 +37,12 @@ def check_kind() -> None:
 @contextmanager
 def locked() -> Iterator[Policy]:
     """The one transaction at a time in which commitments may change. Keep the network out of it."""
+    outermost = not connection.in_atomic_block
     with transaction.atomic():
+        if outermost and connection.vendor == "postgresql":
+            with connection.cursor() as cursor:
+                limit = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
+                cursor.execute(limit, [LONGEST_SILENCE_IN_LOCK])
         yield Policy.objects.select_for_update().filter(pk=1).first() or Policy.current()
 
 

@@ -3,8 +3,10 @@ import signal
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 
-from fleet import leases
+from fleet import leases, policy, store
+from fleet.models import Policy
 from tests.forking import fork, outcome_of
 
 pytestmark = pytest.mark.django_db
@@ -53,3 +55,26 @@ def test_the_lease_of_a_process_killed_on_this_host_is_free_at_once(clock):
     assert leases.is_held("run")
     with leases.held("run", MINUTE) as successor:
         assert successor
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="only on PostgreSQL")
+def test_a_process_that_freezes_inside_the_lock_loses_it_and_its_changes(clock, monkeypatch):
+    def freeze_in_lock():
+        monkeypatch.setattr(store, "LONGEST_SILENCE_IN_LOCK", "1s")
+        with store.locked():
+            Policy.objects.update(min_instances=9)
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    Policy.current()
+    frozen = fork(freeze_in_lock)
+    try:
+        assert os.WIFSTOPPED(os.waitpid(frozen, os.WUNTRACED)[1])
+        connection.cursor().execute("SET lock_timeout = '10s'")
+        policy.change({"max_instances": 3}, "ann")
+    finally:
+        os.kill(frozen, signal.SIGKILL)
+        outcome_of(frozen)
+        connection.close()
+
+    assert (Policy.current().min_instances, Policy.current().max_instances) == (0, 3)
