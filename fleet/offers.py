@@ -3,6 +3,8 @@
 import math
 from datetime import datetime, timedelta
 
+from django.db.models import F
+
 from fleet import clock, connections, store
 from fleet.core import ranking
 from fleet.core.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
@@ -24,6 +26,10 @@ def refresh(*, force: bool = False) -> bool:
         quotes = connections.vast().search(Policy.current().values)
     except SearchQuotaSpent as error:
         FleetState.change(search_blocked_until=error.resets_at)
+        raise
+    except VastError:
+        # Every run tries again, so an outage would otherwise use up the rows, and stop launches until midnight.
+        FleetState.change(search_rows=F("search_rows") - SEARCH_ROWS)
         raise
     with store.locked():
         Offer.objects.filter(position__gte=0).update(position=None)

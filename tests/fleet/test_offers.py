@@ -34,6 +34,16 @@ def test_refreshing_by_hand_leaves_the_planner_its_share_of_the_quota(yard, monk
     assert yard.world.calls["search"] == 3
 
 
+def test_searches_that_fail_do_not_use_up_the_days_rows(yard, monkeypatch):
+    monkeypatch.setattr(offers, "DAILY_ROWS", 100)
+    yard.world.inject(ApiFault.SEARCH_500)
+    with pytest.raises(FleetError, match="500"):
+        offers.refresh()
+    yard.world.clear()
+
+    assert offers.refresh()
+
+
 def test_a_spent_quota_is_not_asked_again_until_it_resets(yard):
     yard.world.add_jobs(300, waited_minutes=30)
     yard.world.inject(ApiFault.SEARCH_QUOTA)
