@@ -75,7 +75,7 @@ def _waiting(action_id: int) -> Action:
 
 
 def _why_stale(action: Action, snapshot: Snapshot) -> str:
-    if clock.now() >= expires_at(action):
+    if abs(clock.now() - action.created_at) >= LIFETIME:
         return f"Nobody approved it within {LIFETIME // timedelta(minutes=1)} minutes."
     if snapshot.policy.mode != Mode.APPROVE:
         return f"The mode is {snapshot.policy.mode} now."

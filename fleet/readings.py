@@ -1,6 +1,6 @@
 """What the watch learns from outside, and how it enters the books."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -26,16 +26,18 @@ class Report:
     demand_error: str = ""
 
 
-def read() -> Report:
-    """A read that fails is reported as failed, never as empty."""
+def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
+    """A read that fails is reported as failed, never as empty. Each fits in a lease, but slow ones together don't."""
     vast, reading = connections.vast(), Reading(started_at=clock.now(), rentals=None, demand=None)
     vast_error = demand_error = ""
     try:
-        rentals, vanished = _listing(vast)
+        rentals, vanished = _listing(vast, renew_lease)
         reading = replace(reading, rentals=rentals, vanished=vanished)
+        renew_lease()
         reading = replace(reading, credit=vast.credit())
     except FleetError as error:
         vast_error = str(error)
+    renew_lease()
     # Last, so that a drained worker's load is as fresh as can be when it is destroyed.
     try:
         reading = replace(reading, demand=connections.demand_source().read())
@@ -58,14 +60,14 @@ def record(report: Report) -> Snapshot:
     FleetState.change(
         watched_at=now,
         vast_error=report.vast_error,
-        vast_failing_since=(state.vast_failing_since or now) if report.vast_error else None,
+        vast_failing_since=min(state.vast_failing_since or now, now) if report.vast_error else None,
         demand_error=report.demand_error,
-        demand_failing_since=(state.demand_failing_since or now) if report.demand_error else None,
+        demand_failing_since=min(state.demand_failing_since or now, now) if report.demand_error else None,
     )
     return update.snapshot
 
 
-def _listing(vast: VastClient) -> tuple[tuple[Rental, ...], frozenset[int]]:
+def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[Rental, ...], frozenset[int]]:
     """The account's instances, and the ids of ours that vast.ai, asked about each, says are gone."""
     known = Snapshot(workers=tuple(row.worker for row in Instance.objects.live().managed().order_by("id")))
     rentals, vanished = list(vast.rentals()), set()
@@ -73,6 +75,7 @@ def _listing(vast: VastClient) -> tuple[tuple[Rental, ...], frozenset[int]]:
     for instance_id in observe.missing(known, tuple(rentals)):
         if clock.now() > until:
             break
+        renew_lease()
         with suppress(FleetError):  # unanswered, it stays in the books
             if rental := vast.rental(instance_id):
                 rentals.append(rental)

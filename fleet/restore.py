@@ -19,4 +19,4 @@ def after_restore() -> None:
         )
         Lease.objects.all().delete()
         offers.forget()
-        FleetState.change(restored_at=now, listed_at=None, demand=None)
+        FleetState.change(restored_at=now, housekept_at=None, listed_at=None, demand=None)

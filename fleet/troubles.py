@@ -34,6 +34,7 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
     yield from _refused_creates()
     yield from _waiting_clicks()
     yield from _differing_charges()
+    yield from _unknown_spend(state)
     if state.search_blocked_until and clock.now() < state.search_blocked_until:
         text = f"vast.ai's search quota is spent until {state.search_blocked_until:%H:%M} UTC, so launches must wait."
         yield Concern(kind=AlertKind.SEARCH_QUOTA, text=text)
@@ -91,3 +92,13 @@ def _differing_charges() -> Iterator[Concern]:
             "since yesterday. The limits go by our count, so check download_gb and the workers' traffic."
         )
         yield Concern(kind=AlertKind.CHARGES_DIFFER, text=text)
+
+
+def _unknown_spend(state: FleetState) -> Iterator[Concern]:
+    # The watch keeps house after it has raised its alerts, so this waits until it has had a try.
+    if state.restored_at and state.housekept_at:
+        text = (
+            "vast.ai's charges can't be read, so the restored database lacks what was spent since its backup, and the "
+            "day's and the month's limits may be passed. Check that VAST_API_KEY has the billing_read permission."
+        )
+        yield Concern(kind=AlertKind.CHARGES_DIFFER, subject="restore", text=text)

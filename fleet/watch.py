@@ -48,7 +48,7 @@ def watch() -> bool:
 
 
 def _watch(actor: Actor) -> None:
-    report = readings.read()
+    report = readings.read(actor.renew_lease)
     with store.locked():
         actor.renew_lease()
         settlement.drop_unsent_launches()
@@ -59,7 +59,7 @@ def _watch(actor: Actor) -> None:
         _raise_alerts(snapshot)
         _enforce(snapshot, actor)
     settlement.send_open(actor)
-    if not report.vast_error:
+    if report.reading.rentals is not None:
         _keep_house()
 
 
@@ -76,12 +76,13 @@ def _raise_alerts(snapshot: Snapshot) -> None:
 
 def _keep_house() -> None:
     state = FleetState.current()
+    if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
+        FleetState.change(housekept_at=clock.now())
+        retention.thin()
     try:
         if state.restored_at:
             charges.rebuild_spend()
-        if state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
-            FleetState.change(housekept_at=clock.now())
-            retention.thin()
+        if due:
             charges.compare()
     except FleetError as error:
         logger.warning("vast.ai's charges can't be read. %s", error)
