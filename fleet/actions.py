@@ -11,7 +11,7 @@ from fleet.core.ranking import PRICE_TOLERANCE
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import Disposition, Step, StepKind, Verdict
 from fleet.errors import FleetError
-from fleet.models import Action, Instance, Policy, columns
+from fleet.models import Action, Instance, Policy, columns, policy_checks
 from fleet.redaction import redact
 
 MAX_REASON_CHARS = 1000
@@ -65,8 +65,8 @@ def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
 
 def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:
     verdict = guard.judge(snapshot, step, actor.kind, clock.now(), launches=_launches_in(actor.run_id))
-    if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and not Policy.current().can_launch:
-        return refused(step, "Policy names no image or template for the worker.")
+    if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and (flaw := _worker_flaw()):
+        return refused(step, flaw)
     return verdict
 
 
@@ -108,6 +108,13 @@ def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
     )
     apply_verdict(action, snapshot, verdict)
     return action
+
+
+def _worker_flaw() -> str:
+    policy = Policy.current()
+    if not policy.can_launch:
+        return "Policy names no image or template for the worker."
+    return " ".join(f"Change Policy's {field}. {text}" for field, text in policy_checks.leaks(policy).items())
 
 
 def _launches_in(run_id: int | None) -> int:

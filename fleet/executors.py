@@ -12,7 +12,7 @@ from fleet.core.worker import Phase, Worker
 from fleet.errors import FleetError
 from fleet.models import Action, Instance, Policy
 from fleet.redaction import redact
-from fleet.vast.errors import CreateInDoubt, OfferGone, StartQueued, VastError
+from fleet.vast.errors import CreateInDoubt, KeyRefused, NoCredit, RateLimited, StartQueued, VastError
 from fleet.vast.launch import LaunchSpec
 
 Status = Action.Status
@@ -51,7 +51,8 @@ def _launch(instance: Instance) -> Outcome:
         offers.withdraw(instance.offer_id)
         return Status.DOUBTFUL, f"Perhaps rented, until the listings tell. {error}"
     except VastError as error:
-        if isinstance(error, OfferGone):
+        # Unless the account is at fault, the offer may be, and the next plan would choose it again.
+        if not isinstance(error, KeyRefused | NoCredit | RateLimited):
             offers.withdraw(instance.offer_id)
         store.retire(instance.label)
         return Status.FAILED, str(error)
@@ -140,7 +141,12 @@ def _start(instance: Instance) -> Outcome:
 
 
 def _mark_stopped(instance: Instance) -> None:
-    store.change_worker(instance.label, lambda worker: transitions.stopped(worker, clock.now()))
+    """A release that came while vast.ai was answering stands."""
+
+    def stopped(worker: Worker) -> Worker:
+        return worker if worker.phase is Phase.DRAINING else transitions.stopped(worker, clock.now())
+
+    store.change_worker(instance.label, stopped)
 
 
 EXECUTORS: dict[StepKind, Callable[[Instance], Outcome]] = {

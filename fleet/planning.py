@@ -1,6 +1,7 @@
 """The planner, on the stored fleet."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from fleet import actions, clock, offers, store
 from fleet.actors import Actor
@@ -23,5 +24,6 @@ def make_plan() -> tuple[Snapshot, Plan]:
     return snapshot, replace(plan, reason=plan.reason + trouble)
 
 
-def apply(plan: Plan, actor: Actor) -> list[Action]:
-    return [actions.submit(step, actor) for step in plan.steps]
+def apply(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
+    """Begins no step after `until`, so that a task's time-out doesn't cut a create short. The rest is replanned."""
+    return [actions.submit(step, actor) for step in plan.steps if until is None or clock.now() < until]

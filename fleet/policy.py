@@ -10,7 +10,7 @@ from django.db import models
 from fleet import clock, offers, proposals, redaction, signals, store
 from fleet.core.policy import Mode
 from fleet.errors import FleetError
-from fleet.models import Policy, PolicyChange
+from fleet.models import Policy, PolicyChange, policy_checks
 from fleet.models.policy import SECRET_FIELDS
 from fleet.validation import validate
 
@@ -66,9 +66,11 @@ def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
 
 def assign(policy: Policy, values: Mapping[str, Any]) -> None:
     """Sets and validates without saving."""
+    # A key that was configured later can put a stored field at fault. That stops launches, but never a pause or a cut.
+    excused = policy_checks.leaks(policy).keys() - values.keys()
     for name, value in values.items():
         setattr(policy, name, _converted(_field(name), value))
-    validate(policy)
+    validate(policy, excused=excused)
 
 
 def parse(assignments: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Model validation for callers that have no form."""
 
+from collections.abc import Collection
+
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models
 
@@ -7,7 +9,7 @@ from fleet.errors import FleetError
 from fleet.redaction import UNSTORABLE
 
 
-def validate(row: models.Model) -> None:
+def validate(row: models.Model, *, excused: Collection[str] = ()) -> None:
     """Converts the row's values and checks them as the admin does. Raises FleetError."""
     for field in row._meta.fields:
         if isinstance(value := getattr(row, field.attname), str) and UNSTORABLE.search(value):
@@ -18,7 +20,8 @@ def validate(row: models.Model) -> None:
         row.clean()
     except ValidationError as error:
         problems = error.update_error_dict({})
-        raise FleetError(" ".join(_sentence(name, errors) for name, errors in problems.items())) from error
+        if sentences := [_sentence(name, errors) for name, errors in problems.items() if name not in excused]:
+            raise FleetError(" ".join(sentences)) from error
 
 
 def _sentence(name: str, errors: list[ValidationError]) -> str:

@@ -32,7 +32,7 @@ def variables(text: str) -> dict[str, str]:
 
 
 def problems(policy: "Policy") -> dict[str, str]:
-    return dict([*_limits(policy), *_worker(policy), *_environment(policy), *_leaks(policy)])
+    return dict([*_limits(policy), *_worker(policy), *_environment(policy)]) | leaks(policy)
 
 
 def _lines(text: str) -> list[tuple[int, str]]:
@@ -74,9 +74,10 @@ def _environment(policy: "Policy") -> Problems:
             yield "environment", f"Line {number}: each worker gets its own {match[1]} at launch. Remove the line."
 
 
-def _leaks(policy: "Policy") -> Problems:
-    for setting in ("VAST_API_KEY", "OPENAI_API_KEY", "SECRET_KEY"):
-        key = getattr(settings, setting)
-        for field in ("registry_login", "start_script", "environment"):
-            if len(key) >= 8 and key in getattr(policy, field):
-                yield field, f"This holds your {setting}, which every host could then read."
+def leaks(policy: "Policy") -> dict[str, str]:
+    return {
+        field: f"This holds your {setting}, which every host could then read."
+        for setting in ("VAST_API_KEY", "OPENAI_API_KEY", "SECRET_KEY")
+        for field in ("registry_login", "start_script", "environment")
+        if len(key := getattr(settings, setting)) >= 8 and key in getattr(policy, field)
+    }

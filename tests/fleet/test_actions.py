@@ -3,12 +3,14 @@ from datetime import timedelta
 
 import pytest
 
-from fleet import actions, executors, leases, operations, store
+from fleet import actions, executors, leases, operations, planning, store
 from fleet.actors import Actor
 from fleet.core.steps import ActorKind, Step, StepKind
 from fleet.errors import FleetError
 from fleet.models import Action, Instance, Offer, Policy
 from fleet.sandbox.faults import ApiFault
+from fleet.vast.client import VastClient
+from fleet.vast.errors import NoCredit, VastError
 from tests.fixtures.fleet import ANN, PLANNER
 
 
@@ -86,6 +88,44 @@ def test_nothing_is_rented_without_an_image(yard):
 
     assert "no image" in yard.rent().outcome
     assert not yard.world.rentals()
+
+
+def test_a_key_that_the_worker_settings_turn_out_to_hold_stops_launches_but_no_cut(yard, settings):
+    yard.set(environment="KEY=sk-shared-12345678")
+    yard.worker()
+    settings.OPENAI_API_KEY = "sk-shared-12345678"
+
+    assert "OPENAI_API_KEY" in yard.rent().outcome
+    yard.set(max_usd_per_day=1)
+    assert [action.status for action in operations.drain_all("ann")] == ["done"]
+    with pytest.raises(FleetError, match="OPENAI_API_KEY"):
+        yard.set(environment="OTHER=sk-shared-12345678")
+
+
+@pytest.mark.parametrize(("refusal", "offers_tried"), [(VastError, 2), (NoCredit, 1)])
+def test_a_refused_create_makes_way_for_the_next_offer_unless_the_account_is_at_fault(
+    yard, monkeypatch, refusal, offers_tried
+):
+    def refuse(*_):
+        raise refusal("vast.ai answered 400.")
+
+    monkeypatch.setattr(VastClient, "create", refuse)
+    yard.set(min_instances=1)
+
+    assert len({action.offer_id for _ in range(2) for action in yard.run_planner()}) == offers_tried
+
+
+def test_no_step_of_a_plan_is_begun_after_its_deadline(yard, monkeypatch):
+    def create_slowly(*arguments, create=VastClient.create):
+        yard.clock.advance(seconds=20)
+        return create(*arguments)
+
+    monkeypatch.setattr(VastClient, "create", create_slowly)
+    yard.set(min_instances=3)
+
+    applied = planning.apply(planning.make_plan()[1], PLANNER, until=yard.clock.now() + timedelta(seconds=10))
+
+    assert len(applied) == yard.world.calls["create"] == 1
 
 
 def test_a_run_makes_only_its_share_of_launches(yard):
@@ -187,6 +227,18 @@ def test_a_person_stops_and_starts_an_instance(yard):
     assert operations.act_on(instance, StepKind.START, ANN).status == "done"
     yard.wait(5, every=1)
     assert yard.world.rentals()[0].status == "running"
+
+
+def test_a_release_that_overtakes_a_stop_stands(yard, monkeypatch):
+    def stop_slowly(client, instance_id, stop=VastClient.stop):
+        operations.drain_all("bob")
+        stop(client, instance_id)
+
+    monkeypatch.setattr(VastClient, "stop", stop_slowly)
+    operations.act_on(yard.worker(), StepKind.STOP, ANN)
+    yard.wait(5)
+
+    assert not yard.world.rentals()
 
 
 def test_in_observe_the_watch_only_alerts(yard):
