@@ -1,7 +1,6 @@
 """One reading of the work queue. None always means that the source doesn't say."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
