@@ -10,6 +10,7 @@
 #   CURIO_LAYERS, CURIO_DB_USER, CURIO_DB_PASSWORD, FULLNODE_API_INFO     as Curio takes them
 #   SECTOR_SIZE        32GiB by default
 #   BENCHMARK_COMMAND  optional; its last line of output is the instance's rate in proofs per hour
+#   RESTART_SECONDS    the pause before Curio is started again, 30 by default
 set -u
 umask 077
 state=$(mktemp -d)
@@ -73,9 +74,10 @@ if [ -n "${BENCHMARK_COMMAND:-}" ] && [ -n "${FLEET_CHECKIN_URL:-}" ]; then
     until check_in "\"benchmark_jobs_per_hour\": $rate," | grep -q '"benchmark_passed": *true'; do sleep 60; done
 fi
 
-for attempt in 1 2 3 4 5; do
+# Curio also exits while the database or the tunnel is down, which is no fault of this host. So the script never gives
+# up here: the server knows of outages, and removes a prover that stays out of a queue that works.
+while :; do
     curio run >>"$log" 2>&1
-    echo "Curio exited with status $? on attempt $attempt." >>"$log"
-    sleep 30
+    echo "Curio exited with status $?." >>"$log"
+    sleep "${RESTART_SECONDS:-30}"
 done
-give_up "Curio keeps exiting."

@@ -1,7 +1,8 @@
 #!/bin/sh
 # A start script for any queue: it runs one job after another, checks in, and drains when told. It needs curl.
 #
-#   JOB_COMMAND        takes one job and does it. Exit 0: done. Exit 75: none was waiting. Anything else: failed.
+#   JOB_COMMAND        takes one job and does it. Exit 0: done. Exit 75: none was waiting, or the queue is down.
+#                      Anything else: failed.
 #   SETUP_COMMAND      optional; runs once, to download what the jobs need
 #   BENCHMARK_COMMAND  optional; its last line of output is the instance's rate in jobs per hour
 #   CHECKIN_SECONDS    30 by default

@@ -148,3 +148,13 @@ def test_a_prover_that_lacks_a_setting_says_which(prover, eventually):
 
     eventually(lambda: reports(phase="failed"))
     assert logged("TUNNEL_KEY is not set.")
+
+
+def test_a_prover_outlasts_an_outage_of_the_database(prover, eventually, tmp_path):
+    exits_ten_times = '[ "$1" = run ] || exit 0; echo >>tries; [ "$(wc -l <tries)" -gt 10 ] || exit 1; touch up'
+    (tmp_path / "bin" / "curio").write_text(f"#!/bin/sh\n{exits_ten_times}\nexec sleep 600\n")
+
+    prover(RESTART_SECONDS="0")
+
+    eventually((tmp_path / "up").exists)
+    assert not reports(phase="failed")
