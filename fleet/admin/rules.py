@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
-from fleet import clock, roles, rules
+from fleet import clock, countries, roles, rules
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
@@ -19,7 +19,7 @@ from fleet.templatetags.display import badge
 
 TERMS = {
     "Avoid": {
-        "avoid country": "Rent nothing in this country (two letters, like NO)",
+        "avoid country": "Rent nothing in this country (like Norway, or NO)",
         "avoid gpu_name": "Rent nothing with this GPU (like RTX 3090)",
         "avoid machine_id": "Rent nothing on this machine (its id)",
         "avoid host_id": "Rent nothing from this host (its id)",
@@ -59,7 +59,8 @@ class RuleForm(forms.Form):
         if not (terms := self.cleaned_data.get("terms")):
             return None
         column: Any = Rule._meta.get_field(terms.split()[1])
-        return column.clean(self.cleaned_data["value"].removeprefix("$"), None)
+        value = self.cleaned_data["value"].removeprefix("$")
+        return column.clean(countries.coded(value) if column.name == "country" else value, None)
 
     def rule(self) -> Rule:
         given = dict(self.cleaned_data)

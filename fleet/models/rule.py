@@ -1,9 +1,10 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 
+from fleet import countries
 from fleet.core.policy import RuleKind, RuleTerms
 from fleet.models import columns
 
@@ -91,6 +92,8 @@ class Rule(models.Model):
     def clean(self) -> None:
         self.country = self.country.strip().upper()
         self.country = "GB" if self.country == "UK" else self.country
+        if len(self.country) == 2 and self.country not in countries.names():
+            raise ValidationError({"country": f"{self.country} is no country's code, so the rule would avoid nothing."})
         self.gpu_name = " ".join(self.gpu_name.replace("_", " ").split())
         if self.kind not in SUBJECTS:
             return
@@ -103,8 +106,8 @@ class Rule(models.Model):
 
     @property
     def period(self) -> str:
-        end = f"until {self.ends_at:%Y-%m-%d %H:%M} UTC" if self.ends_at else "with no end"
-        return f"from {self.starts_at:%Y-%m-%d %H:%M} UTC, {end}"
+        end = f"until {self.ends_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.ends_at else "with no end"
+        return f"from {self.starts_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC, {end}"
 
     @property
     def terms(self) -> RuleTerms | None:
@@ -119,7 +122,7 @@ class Rule(models.Model):
 
     def _avoided(self) -> str:
         if self.country:
-            return f"in {self.country}"
+            return f"in {countries.described(self.country)}"
         if self.gpu_name:
             return f"with {self.gpu_name}"
         return f"on machine {self.machine_id}" if self.machine_id is not None else f"from host {self.host_id}"

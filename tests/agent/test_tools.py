@@ -135,7 +135,7 @@ def test_notes_and_rules_outlive_a_reset(yard, model, use_tool):
     feedback.reset_conversation("ann")
     run_agent(force=True)
     system = model.requests[-1]["messages"][0]["content"]
-    assert "Invoices go to Lisbon." in system and "Rent nothing in NO" in system
+    assert "Invoices go to Lisbon." in system and "Rent nothing in Norway (NO)" in system
 
 
 def test_the_model_edits_pins_and_retires_a_note(use_tool):

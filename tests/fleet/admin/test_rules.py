@@ -17,7 +17,8 @@ pytestmark = pytest.mark.usefixtures("clock")
 @pytest.mark.parametrize(
     ("terms", "value", "sentence"),
     [
-        ("avoid country", "no", "Rent nothing in NO"),
+        ("avoid country", "no", "Rent nothing in Norway (NO)"),
+        ("avoid country", "south korea", "Rent nothing in South Korea (KR)"),
         ("avoid machine_id", "41", "Rent nothing on machine 41"),
         ("cap usd_per_hour", "$3", "Stay within $3.00/h"),
         ("floor jobs_per_hour", "400", "Keep ready at least 400 jobs/h"),
@@ -38,7 +39,8 @@ def test_its_times_are_read_in_the_viewers_zone(as_operator):
 @pytest.mark.parametrize(
     ("given", "problem"),
     [
-        ({"terms": "avoid country", "value": "Norway"}, "two-letter code"),
+        ({"terms": "avoid country", "value": "Norge"}, "two-letter code"),
+        ({"terms": "avoid country", "value": "EU"}, "EU is no country"),
         ({"terms": "cap instances", "value": "2.5"}, "must be an integer"),
         ({"terms": "cap instances", "value": "2", "ends_at": "2020-01-01T00:00"}, "has already passed"),
         ({"terms": "cap instances", "value": "2", "ends_at": "9999-12-31T23:59"}, "too far"),
