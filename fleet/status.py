@@ -41,6 +41,13 @@ class Capacity:
     max_wait_minutes: int
     late: bool
 
+    @property
+    def rest_can_queue(self) -> bool:
+        """The need is above the capacity, but the jobs that pile up have time to wait."""
+        planned = self.ready + self.booting + self.proposed + self.own
+        in_time = not self.late and self.wait_minutes is not None and self.wait_minutes <= self.max_wait_minutes
+        return in_time and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fleet:

@@ -24,6 +24,8 @@ def capacity_line(status: Status) -> str:
     parts = [f"need {figure(capacity.need)}", f"ready {capacity.ready:.0f}", f"booting {capacity.booting:.0f}"]
     parts += [f"{name} {rate:.0f}" for name, rate in (("proposed", capacity.proposed), ("own", capacity.own)) if rate]
     verdict = "" if capacity.need is None else " Work will be late." if capacity.late else " Work is on time."
+    if capacity.rest_can_queue:
+        verdict += f" The rest can queue for now: a job may wait {capacity.max_wait_minutes} min."
     return f"Capacity (jobs/h): {', '.join(parts)}.{verdict}"
 
 

@@ -3,9 +3,11 @@ from datetime import timedelta
 from django_q.models import OrmQ
 
 from agent import service, tasks
+from fleet import status_text
 from fleet.core.health import LaunchHealth
 from fleet.models import FleetState, Instance, Policy, columns
 from fleet.sandbox.faults import ApiFault
+from fleet.status import status
 from tests.fixtures.pages import press, text_of
 
 
@@ -40,6 +42,21 @@ def test_late_unknown_and_stale_are_told_apart(yard, as_viewer):
     yard.clock.advance(minutes=11)
     assert "These figures are stale" in dashboard(as_viewer)
     assert "stale auto" in text_of(as_viewer.get("/admin/fleet/instance/"))
+
+
+def test_a_need_above_the_capacity_is_explained_while_work_is_on_time(yard, as_viewer):
+    yard.worker()
+    assert "can queue" not in dashboard(as_viewer)
+    for _ in range(4):
+        yard.world.add_jobs(12)
+        yard.wait(5)
+    page = dashboard(as_viewer)
+    assert "Work is on time" in page and "The rest can queue for now" in page
+    assert "can queue for now: a job may wait 120 min" in status_text.capacity_line(status())
+
+    yard.world.add_jobs(2000)
+    yard.wait(1)
+    assert "can queue" not in dashboard(as_viewer)
 
 
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
