@@ -20,10 +20,10 @@ class Run(models.Model):
     class Ending(models.TextChoices):
         RUNNING = "running", "still running"
         QUIET = "quiet", "nothing to do"
-        WAITING = "waiting", "the plan was answered lately"
+        WAITING = "waiting", "the same plan still waits"
         PLANNER = "planner", "the planner acted alone"
         APPLIED = "applied", "the model applied the plan"
-        ANSWERED = "answered", "the model answered, and no plan was left"
+        ANSWERED = "answered", "the model answered"
         HELD = "held", "the model held the plan"
         OVERRULED = "overruled", "a hold was overruled"
         FALLBACK = "fallback", "the model failed, and the planner acted"

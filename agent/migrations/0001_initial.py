@@ -79,10 +79,10 @@ class Migration(migrations.Migration):
                         choices=[
                             ("running", "still running"),
                             ("quiet", "nothing to do"),
-                            ("waiting", "the plan was answered lately"),
+                            ("waiting", "the same plan still waits"),
                             ("planner", "the planner acted alone"),
                             ("applied", "the model applied the plan"),
-                            ("answered", "the model answered, and no plan was left"),
+                            ("answered", "the model answered"),
                             ("held", "the model held the plan"),
                             ("overruled", "a hold was overruled"),
                             ("fallback", "the model failed, and the planner acted"),
