@@ -29,7 +29,8 @@ def deliver_alerts() -> None:
     unheard = Q(delivered_at=None, resolved_at__gt=now - GIVE_UP_AFTER_RESOLVED)
     due = Alert.objects.filter(Q(resolved_at=None) | unheard, deliver_at__lte=now)
     if not settings.ALERT_URLS:
-        due.update(deliver_at=None)
+        # An open alert stays due, so that it is sent once there is an address.
+        due.exclude(resolved_at=None).update(deliver_at=None)
         return
     for alert in due.order_by("deliver_at"):
         if clock.now() - now > TIME_LIMIT:
@@ -67,14 +68,24 @@ def _deliver(alert: Alert) -> None:
         return
     urls = {hashlib.sha256(url.encode()).hexdigest()[:12]: url for url in settings.ALERT_URLS}
     title, body, severity = _title(alert), _body(alert), Severity(alert.severity)
-    reached = [key for key, url in urls.items() if key in alert.reached or send(url, title, body, severity)]
+    reached = {key: at for key, at in _already_told(alert).items() if key in urls}
+    for key, url in urls.items():
+        if key not in reached and send(url, title, body, severity):
+            reached[key] = clock.now().timestamp()
     claimed = Alert.objects.filter(id=alert.id, deliver_at=retry_at)
     if len(reached) < len(urls):
         logger.warning("Alert %s reached %s of %s addresses, and will be retried.", alert.id, len(reached), len(urls))
-        claimed.update(reached=reached, failed_deliveries=alert.failed_deliveries + 1)
+        claimed.update(reached=list(reached.items()), failed_deliveries=alert.failed_deliveries + 1)
         return
     reminder = clock.now() + REMIND_EVERY if severity == Severity.CRITICAL else None
     claimed.update(reached=[], failed_deliveries=0, delivered_at=clock.now(), deliver_at=reminder)
+
+
+def _already_told(alert: Alert) -> dict[str, float]:
+    """When each address was reached. One that keeps failing must not hold up the reminders to the others."""
+    repeats = alert.severity == Severity.CRITICAL and alert.resolved_at is None
+    stale = (clock.now() - REMIND_EVERY).timestamp()
+    return {key: at for key, at in alert.reached if not repeats or at > stale}
 
 
 def _title(alert: Alert) -> str:

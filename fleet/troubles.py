@@ -77,9 +77,14 @@ def _refused_creates() -> Iterator[Concern]:
 
 
 def _waiting_clicks() -> Iterator[Concern]:
-    waiting = [*map(str, proposals.waiting()), *(f"Rule {r.id} ({r})" for r in Rule.objects.waiting(clock.now()))]
-    if waiting:
-        yield Concern(kind=AlertKind.APPROVAL_WAITING, text=f"Waiting for your click: {'; '.join(waiting)}.")
+    """A new subject is a new message. Proposals that only replace expired ones are not news; any after a click are."""
+    waiting = {f"rule {rule.id}": f"Rule {rule.id} ({rule})" for rule in Rule.objects.waiting(clock.now())}
+    if proposed := list(proposals.waiting()):
+        decided = Action.objects.filter(updated_at__lte=proposed[0].created_at).exclude(decided_by="")
+        last_click = decided.values_list("id", flat=True).first() or 0
+        waiting[f"after action {last_click}"] = "; ".join(map(str, proposed))
+    for subject, text in waiting.items():
+        yield Concern(kind=AlertKind.APPROVAL_WAITING, subject=subject, text=f"Waiting for your click: {text}.")
 
 
 def _differing_charges() -> Iterator[Concern]:

@@ -4,9 +4,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fleet import alerts, notify
+from fleet import alerts, notify, proposals, rules
+from fleet.actors import Actor
 from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.models import Alert
+from fleet.core.steps import ActorKind
+from fleet.models import Alert, Rule
 from fleet.sandbox.faults import ApiFault
 
 pytestmark = pytest.mark.django_db
@@ -113,6 +115,60 @@ def test_a_failed_delivery_is_retried_only_where_it_failed(clock, webhook, setti
     deliver_for(clock, 30)
 
     assert [note["path"] for note in webhook.received] == ["/one", "/two"]
+
+
+def test_an_address_that_keeps_failing_does_not_end_the_reminders_to_the_others(clock, webhook, settings):
+    settings.ALERT_URLS = [*settings.ALERT_URLS, f"json://{webhook.address}/two"]
+    webhook.failing.add("/two")
+    alerts.raise_alert(LATE)
+    alerts.raise_alert(BROKE)
+
+    deliver_for(clock, 130)
+
+    assert sorted(note["type"] for note in webhook.received) == ["failure"] * 3 + ["warning"]
+
+
+def test_an_alert_that_is_still_open_is_sent_once_there_is_an_address(clock, webhook, settings):
+    addresses, settings.ALERT_URLS = settings.ALERT_URLS, []
+    alerts.raise_alert(LATE)
+    alerts.sync([BROKE], [LATE.kind, BROKE.kind])
+    deliver_for(clock, 2)
+
+    settings.ALERT_URLS = addresses
+    deliver_for(clock, 2)
+
+    assert [note["type"] for note in webhook.received] == ["failure"]
+
+
+def asked_for_clicks(webhook):
+    return sum("Waiting for your click" in note["message"] for note in webhook.received)
+
+
+def test_a_proposal_is_announced_although_a_rule_has_long_been_waiting(yard, webhook):
+    rules.add(Rule(kind="cap", instances=50), Actor(kind=ActorKind.MODEL))
+    yard.wait(1)
+
+    assert yard.proposals()
+    yard.wait(1)
+
+    assert asked_for_clicks(webhook) == 2
+
+
+def test_proposals_are_announced_again_after_a_decision_but_not_after_they_expire(yard, webhook):
+    yard.proposals()
+    yard.wait(35)
+    renewed = yard.proposals()
+    for action in renewed:
+        yard.wait(1)
+        proposals.reject(action.id, "ann")
+    yard.wait(1)
+    assert len(renewed) > 1
+    assert asked_for_clicks(webhook) == 1
+
+    assert yard.proposals()
+    yard.wait(1)
+
+    assert asked_for_clicks(webhook) == 2
 
 
 @pytest.mark.parametrize(
