@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -12,12 +12,12 @@ from fleet.core.worker import Purpose
 from fleetwarden.api.access import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
-from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching
+from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching, one_of
 
 router = Router(tags=["actions"])
-ActionStatus = models.Action.Status
+ActionStatus: Any = one_of(models.Action.Status.values)
 
-CAME_TO_NOTHING = (ActionStatus.REFUSED, ActionStatus.EXPIRED, ActionStatus.FAILED)
+CAME_TO_NOTHING = (models.Action.Status.REFUSED, models.Action.Status.EXPIRED, models.Action.Status.FAILED)
 
 
 class Action(Schema):
@@ -46,7 +46,7 @@ class Action(Schema):
 
     @staticmethod
     def resolve_expires_at(action: models.Action) -> datetime | None:
-        return proposals.expires_at(action) if action.status == ActionStatus.PROPOSED else None
+        return proposals.expires_at(action) if action.status == models.Action.Status.PROPOSED else None
 
 
 class ActionError(Error):

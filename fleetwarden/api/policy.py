@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from django.db import models as db
 from django.http import HttpRequest
@@ -12,7 +12,7 @@ from fleet.core.policy import Mode
 from fleet.models.policy import SECRET_FIELDS
 from fleetwarden.api.access import ADMIN, OPERATOR, name_of
 from fleetwarden.api.errors import checking_input
-from fleetwarden.api.shapes import ById
+from fleetwarden.api.shapes import ById, one_of
 
 router = Router(tags=["policy"])
 
@@ -21,7 +21,7 @@ TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.D
 
 def _declared(name: str, **options: Any) -> Any:
     field = policy.FIELDS[name]
-    kind: Any = Literal[tuple(dict(field.flatchoices))] if field.choices else TYPES.get(type(field), str)
+    kind: Any = one_of(dict(field.flatchoices)) if field.choices else TYPES.get(type(field), str)
     return kind | None if field.null else kind, Field(description=str(field.help_text), **options)
 
 

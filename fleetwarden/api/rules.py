@@ -1,6 +1,6 @@
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -12,10 +12,10 @@ from fleet import models, rules
 from fleet.core.policy import RuleKind
 from fleetwarden.api.access import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import checking_input, found
-from fleetwarden.api.shapes import ById, Id, Reason, matching
+from fleetwarden.api.shapes import ById, Id, Reason, matching, one_of
 
 router = Router(tags=["rules"])
-RuleStatus = models.Rule.Status
+RuleStatus: Any = one_of(models.Rule.Status.values)
 
 Moment = Annotated[
     AwareDatetime,

@@ -1,12 +1,13 @@
 """What all endpoints share: ids, request bodies, filters and paging."""
 
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from ninja import Field, Schema
 from ninja.pagination import PaginationBase
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from fleet.actions import MAX_REASON_CHARS
 
@@ -27,11 +28,16 @@ class Reason(Body):
     reason: str = Field("", max_length=MAX_REASON_CHARS)
 
 
-NO_REASON = Reason()
+NO_REASON = Reason(reason="")
 
 
 class Error(Schema):
     error: str
+
+
+def one_of(values: Iterable[str]) -> Any:
+    """For an enumeration whose class name another has too: OpenAPI would keep only one of them."""
+    return Annotated[Literal[tuple(values)], BeforeValidator(str)]
 
 
 def matching(rows: QuerySet[Row], **filters: object) -> QuerySet[Row]:
