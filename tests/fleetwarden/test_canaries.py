@@ -11,7 +11,7 @@ from django.core.management import CommandError, call_command
 from django.db import OperationalError, connection
 
 from agent import feedback, tasks
-from fleet import operations, redaction
+from fleet import operations, policy, redaction
 from fleet.actors import person
 from fleet.core.steps import StepKind
 from fleet.errors import FleetError
@@ -122,3 +122,17 @@ def test_no_secret_reaches_a_prompt_a_row_a_log_an_alert_or_a_viewer(planted, se
     # The echo did get to all of these, so the search could have failed.
     reached = ("prompts", "alerts", "log", "status", "conversation.Message", "fleet.LogLine", "fleet.Action", "/admin/")
     assert [place for place in reached if redaction.MASK not in heard[place]] == []
+
+
+def test_a_server_masks_the_secrets_that_another_process_put_into_policy(yard, api, as_operator, monkeypatch):
+    secret, instance = HELD["environment"], yard.worker()
+    yard.world.instances[instance.instance_id].planted_log = [secret]
+    policy.change(WORKER, "ann")
+    for ask in (
+        lambda: api.post("/conversation/messages", {"text": secret}, 201)["text"],
+        lambda: api.post("/rules", {"kind": "cap", "instances": 9, "reason": secret}, 201)["reason"],
+        lambda: as_operator.post("/admin/agent/knowledgeentry/add/", {"text": secret}, follow=True).text,
+        lambda: as_operator.get(f"/admin/fleet/instance/{instance.id}/vast-logs/").text,
+    ):
+        monkeypatch.setattr(redaction, "_learned", frozenset())
+        assert redaction.MASK in (answer := ask()) and secret not in answer
