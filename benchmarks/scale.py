@@ -1,0 +1,217 @@
+"""Measures a quiet run, a watch, every page and every process, with the full history and with a tenth of it.
+
+The product runs as on a live account, against the sandbox and a scripted model on loopback. It needs Linux.
+"""
+
+import argparse
+import json
+import logging
+import math
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+from benchmarks import seed
+
+Figures = dict[str, tuple[float, float | None]]  # by name: the figure, and for a time its CPU time
+
+TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "page": 200, "memory": 200}
+ROUNDS = 10
+KEY = "a-key-for-the-sandbox"
+
+
+class Stopwatch:
+    """Leaves out the time that the sandbox takes to answer. Pacing sleeps on simulated time, so it takes none."""
+
+    def __init__(self) -> None:
+        self.waited = 0.0
+
+    def excluding(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            try:
+                return function(*arguments)
+            finally:
+                self.waited += time.perf_counter() - began
+
+        return timed
+
+    def time(self, function: Callable[[], object]) -> tuple[float, float]:
+        """Milliseconds on the clock, and of this thread's CPU."""
+        self.waited, began, cpu = 0.0, time.perf_counter(), time.thread_time()
+        function()
+        return 1000 * (time.perf_counter() - began - self.waited), 1000 * (time.thread_time() - cpu)
+
+
+def measure(folder: Path, database_url: str, requests: int) -> Figures:
+    seed.set_up(folder, database_url)
+    from django.test import override_settings
+
+    from fleet import clock
+    from fleet.models import FleetState
+    from fleet.sandbox import store
+    from fleet.sandbox.server import SandboxServer
+    from tests.fixtures.model import FakeModel
+
+    logging.disable(logging.WARNING)
+    with clock.use(clock.SimulatedClock(FleetState.current().watched_at)), store.opened() as world:
+        FleetState.change(kind="live")
+    with store.use(world), SandboxServer() as server, FakeModel() as model:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        live = {"VAST_API_KEY": KEY, "VAST_URL": server.url, "DEMAND_URL": server.queue_url}
+        live |= {"LLM_MODEL": "scripted", "OPENAI_BASE_URL": model.url}
+        with override_settings(SANDBOX=False, **live), clock.use(clock.SimulatedClock(world.now)) as simulated:
+            figures = _background(world, simulated)
+            client, pages = _client()
+            figures |= {f"page {route}": _page(client, url, requests) for route, url in pages.items()}
+        figures |= _memory(folder, live, client, list(pages.values()))
+        server.shutdown()
+    return figures
+
+
+def _background(world: Any, simulated: Any) -> Figures:
+    from agent import service, tasks
+    from fleet import watch
+    from fleet.models import FleetState
+    from fleet.sandbox import wire
+
+    stopwatch, watches, runs = Stopwatch(), [], []
+
+    def quiet_run() -> None:
+        run = service.run_agent(watch_lasts=tasks.WATCH_LASTS)
+        assert run.ending == "quiet", f"{run.ending}: {run.plan_reason}"
+
+    with mock.patch.object(wire, "answer", stopwatch.excluding(wire.answer)):
+        service.run_agent(force=True)  # loads the code, and lets the model read any alert
+        for number in range(ROUNDS):
+            simulated.advance(minutes=1)
+            world.advance(simulated.now())
+            FleetState.change(housekept_at=simulated.now() if number else None)
+            watches.append(stopwatch.time(watch.watch))
+            assert not FleetState.current().vast_error
+            runs.append(stopwatch.time(quiet_run))
+    return {
+        "quiet run (ms)": _each(median, runs),
+        "watch (ms)": _each(median, watches[1:]),
+        "watch (ms), with the hourly thinning and comparison of charges": watches[0],
+    }
+
+
+def _client() -> tuple[Any, dict[str, str]]:
+    from django.contrib.auth.models import User
+    from django.test import Client
+
+    from fleetwarden.api import tokens
+    from tests.scale.fleet import pages
+
+    client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
+    client.force_login(User.objects.create_superuser("ann"), "django.contrib.auth.backends.ModelBackend")
+    return client, {route: url for route, url in pages().items() if client.get(url).status_code == 200}
+
+
+def _page(client: Any, url: str, requests: int) -> tuple[float, float]:
+    def get() -> None:
+        assert client.get(url).status_code == 200, url
+
+    times = [Stopwatch().time(get) for _ in range(requests)]
+    return _each(lambda values: sorted(values)[math.ceil(0.95 * len(values)) - 1], times)
+
+
+def _memory(folder: Path, variables: dict[str, str], client: Any, urls: list[str]) -> Figures:
+    """The peak of each process of a real `serve`, after a watch, a run with a model, and every page, eight at once."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import requests
+
+    from agent import feedback
+    from agent.models import Run
+    from fleet.models import FleetState
+    from tests.fixtures.installation import eventually, group_members
+
+    login = f"sessionid={client.cookies['sessionid'].value}"
+    headers = {"Authorization": client.defaults["HTTP_AUTHORIZATION"], "Cookie": login}
+    watched_at, runs, _ = FleetState.current().watched_at, Run.objects.count(), feedback.send("All well?", "ann")
+    with _serving(folder, variables) as server:
+        eventually(lambda: FleetState.current().watched_at > watched_at)
+        eventually(lambda: Run.objects.count() > runs and Run.objects.first().model_calls)
+        with ThreadPoolExecutor(8) as pool:
+            for response in pool.map(lambda url: requests.get(server.url + url, headers=headers), urls * 2):
+                assert response.status_code == 200 and not response.history, response.url
+        return {
+            "memory (MB), web server": (_peak_megabytes(server.process.pid), None),
+            "memory (MB), largest in the cluster": (max(map(_peak_megabytes, group_members(server.cluster()))), None),
+        }
+
+
+@contextmanager
+def _serving(folder: Path, variables: dict[str, str]) -> Iterator[Any]:
+    from django.db import connections
+
+    from tests.fixtures.installation import Installation
+
+    if (database := folder / "sandbox.sqlite3").exists():
+        connections.close_all()
+        database.rename(folder / "live.sqlite3")
+        connections["default"].settings_dict["NAME"] = folder / "live.sqlite3"
+    server = Installation(folder).serve(DATA_DIR=str(folder), **variables)
+    try:
+        yield server.await_greeting()
+    finally:
+        server.kill()
+
+
+def _peak_megabytes(pid: int) -> float:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def _each(summary: Callable[[Any], float], times: list[tuple[float, float]]) -> tuple[float, float]:
+    wall, cpu = zip(*times, strict=True)
+    return summary(wall), summary(cpu)
+
+
+def report(tenth: Figures, full: Figures) -> None:
+    print("| figure | a tenth | full | ratio | CPU, a tenth | CPU, full | target |\n|---|---|---|---|---|---|---|")
+    for name in sorted(full, key=lambda name: -full[name][0] if name.startswith("page") else -math.inf):
+        (small, small_cpu), (large, large_cpu) = tenth[name], full[name]
+        target = next(limit for start, limit in TARGETS.items() if name.startswith(start))
+        cpu = f"{small_cpu:.0f} | {large_cpu:.0f}" if large_cpu else " | "
+        verdict = "met" if large < target and large <= 2 * small else "MISSED"
+        title = re.sub(r"%\((\w+)\)s", r"{\1}", name.replace("page", "p95 (ms)", 1))
+        print(f"| {title} | {small:.0f} | {large:.0f} | {large / small:.1f} | {cpu} | {target}: {verdict} |")
+
+
+def _seed_and_measure(share: float, database_url: str, requests: int) -> Figures:
+    """In processes of their own, since Django takes one database, and memory isn't given back."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, database = f"{scratch}/data", f"--database-url={database_url}"
+        print(f"Seeding and measuring {share:.0%} of the history.", file=sys.stderr)
+        subprocess.check_output([sys.executable, "-m", "benchmarks.seed", folder, f"--share={share}", database])
+        command = [sys.executable, "-m", "benchmarks.scale", f"--seeded={folder}", f"--requests={requests}", database]
+        return json.loads(subprocess.check_output(command))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=20, help="for each page (default: 20)")
+    parser.add_argument("--postgres", nargs=2, default=["", ""], metavar="URL", help="two empty databases")
+    parser.add_argument("--seeded", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--database-url", default="", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.seeded:
+        print(json.dumps(measure(options.seeded, options.database_url, options.requests)))
+    else:
+        sizes = zip((0.1, 1), options.postgres, strict=True)
+        report(*(_seed_and_measure(share, url, options.requests) for share, url in sizes))
+
+
+if __name__ == "__main__":
+    main()

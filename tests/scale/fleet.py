@@ -1,0 +1,62 @@
+"""A large fleet at work, and the pages that show it."""
+
+from datetime import timedelta
+
+from fleet import clock, offers, policy, store
+from fleet.core import transitions
+from fleet.core.steps import Step, StepKind
+from fleet.sandbox.instance import State
+from tests import site_map
+
+# Downloads, which take as long as what they hold, and a page that waits for vast.ai.
+NOT_PAGES = ("/export", "/vast-logs/")
+VARIANTS = (
+    "/admin/?span=week",
+    "/admin/?span=month",
+    "/admin/costs/?first={month_ago}",
+    "/admin/fleet/instance/?phase=all",
+    "/admin/fleet/instance/?phase=gone",
+    "/admin/fleet/instance/?q=7000001",
+    "/admin/fleet/action/?status__exact=failed",
+    "/admin/fleet/action/?actor__exact=person",
+    "/admin/fleet/action/?q=7000001",
+    "/admin/fleet/action/?q=unheard",
+    "/admin/agent/run/?quiet=hidden",
+    "/conversation/search/?q=midnight",
+    "/conversation/search/?q=unheard",
+    "/api/v1/actions?before=100",
+    "/api/v1/actions?status=proposed",
+    "/api/v1/alerts?open=true",
+    "/api/v1/conversation/messages?after=0&limit=200",
+    "/api/v1/conversation/messages?kind=feedback",
+    "/api/v1/instances?limit=200",
+    "/api/v1/instances?phase=gone",
+)
+
+
+def add_workers(world, count):
+    """They skip the guard and their boot. Policy then pins the fleet at its size, so that runs are quiet."""
+    size = len(world.instances) + count
+    limits = {"max_usd_per_hour": 10 * size, "max_usd_per_day": 240 * size}
+    policy.change({"min_instances": size, "max_instances": size, **limits}, "ann")
+    snapshot, now = store.load(), clock.now()
+    held = {instance.machine_id for instance in world.instances.values()}
+    lasting = (quote for quote in world.search(limit=100_000) if (quote.ends_at - now).days > 2)
+    free = {quote.host.machine_id: quote for quote in reversed(list(lasting)) if quote.host.machine_id not in held}
+    with store.locked():
+        for quote in list(free.values())[-count:]:
+            label = f"{snapshot.label_prefix}{len(world.instances):08x}"
+            instance_id = world.create(quote.id, label)
+            world.force(instance_id, State.WORKING)
+            worker = transitions.requested(
+                Step(kind=StepKind.LAUNCH, reason="", quote=quote), label, snapshot.policy, now
+            )
+            store.save_worker(None, transitions.created(worker, instance_id, now))
+    assert len(world.instances) == size, "the market is too small"
+    offers.refresh()
+
+
+def pages():
+    """An address for each route, and the costliest searches and filters."""
+    found = {route: url for route, url in site_map.addresses().items() if not any(map(route.count, NOT_PAGES))}
+    return found | {url: url.format(month_ago=clock.now().date() - timedelta(days=30)) for url in VARIANTS}
