@@ -5,18 +5,21 @@ from datetime import timedelta
 
 from agent.models import Run
 from conversation import threads
+from conversation.models import Kind, Message, Thread
 from fleet import clock
 from fleet.core.alert_kinds import AlertKind, Severity
 from fleet.models import Alert
 
 # The agent's own doing: a run for each of these would only feed itself.
 OWN_ALERTS = (AlertKind.MODEL_UNREACHABLE, AlertKind.FROM_MODEL, AlertKind.HOLD_OVERRULED, AlertKind.APPROVAL_WAITING)
+ANSWERING = (Run.Ending.APPLIED, Run.Ending.ANSWERED, Run.Ending.HELD, Run.Ending.OVERRULED)
+MOST_UNANSWERED = 50
 RETRY_MODEL_AFTER = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
 class News:
-    """Ids of what the model hasn't read."""
+    """Ids of what the model hasn't read, or has read and then failed to answer."""
 
     feedback: frozenset[int]
     alerts: frozenset[int]
@@ -38,9 +41,22 @@ def unread() -> News:
     now, alerts = clock.now(), list(Alert.objects.open())
     unseen = [alert for alert in alerts if alert.observed_at is None and alert.kind not in OWN_ALERTS]
     outages = [alert for alert in alerts if alert.kind == AlertKind.MODEL_UNREACHABLE]
+    thread = threads.active_thread(now)
     return News(
-        feedback=frozenset(threads.unread_feedback(threads.active_thread(now)).values_list("id", flat=True)),
+        feedback=frozenset(message.id for message in (*threads.unread_feedback(thread), *unanswered(thread))),
         alerts=frozenset(alert.id for alert in unseen),
         critical_alerts=frozenset(alert.id for alert in unseen if alert.severity == Severity.CRITICAL),
         retry_due=any(now - alert.last_seen_at >= RETRY_MODEL_AFTER for alert in outages),
     )
+
+
+def unanswered(thread: Thread) -> list[Message]:
+    """Feedback that the model has read, with no run since in which it had its whole say. Newest first."""
+    read = thread.messages.filter(kind=Kind.FEEDBACK, read_after__isnull=False).order_by("-read_after", "-id")
+    found = []
+    for message in read[:MOST_UNANSWERED]:
+        answers = Run.objects.filter(id__gte=message.read_in_run or 0, ending__in=ANSWERING).exclude(model="")
+        if message.read_in_run is None or answers.exists():
+            break
+        found.append(message)
+    return found

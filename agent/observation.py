@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from agent import plans
+from agent import news, plans
 from agent.models import Run
 from agent.text import fitted
 from conversation.models import Kind, Thread
+from conversation.tokens import clipped
 from fleet import clock, status_text, untrusted
 from fleet.core.policy import Mode
 from fleet.core.snapshot import Snapshot
@@ -38,18 +39,28 @@ def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
         f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
         *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
         *fitted(_alerts(), ALERT_TOKENS, more="And {} more alerts."),
+        *_unanswered(thread),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
     ]
     return "\n".join(lines)
 
 
+def alert_line(alert: Alert) -> str:
+    text = clipped(untrusted.line(alert.text, LINE_CHARS), ALERT_TOKENS // 3)
+    return f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {text}"
+
+
 def _alerts() -> list[str]:
     """New ones first, so that old ones can't crowd them out."""
-    return [
-        f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {untrusted.line(alert.text, LINE_CHARS)}"
-        for alert in sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
-    ]
+    alerts = sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
+    return [alert_line(alert) for alert in alerts]
+
+
+def _unanswered(thread: Thread) -> Iterator[str]:
+    if waiting := news.unanswered(thread):
+        since = f"{waiting[-1].created_at:%a %H:%M}"
+        yield f"A run failed before you had answered the operators' feedback from {since} on. Act on it now."
 
 
 def _since_last(thread: Thread) -> Iterator[str]:

@@ -12,11 +12,10 @@ from agent.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from agent.turn import Listener, Turn
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, leases, notify, performance, planning, watch
+from fleet import alerts, clock, leases, notify, performance, watch
 from fleet.core import planner
 from fleet.core.alert_kinds import AlertKind, Concern
 from fleet.core.policy import Mode
-from fleet.core.steps import ActorKind
 from fleet.models import Action, FleetState, Policy
 from fleet.redaction import redact
 
@@ -145,8 +144,10 @@ def _overrule(turn: Turn) -> Ending | None:
 
 
 def _apply(turn: Turn, because: str) -> list[Action]:
-    actions = planning.apply(turn.plan, turn.actor(ActorKind.PLANNER, turn.opening_id))
-    result = "so the planner applied its plan" if actions else "and the plan changes nothing"
+    actions = turn.apply(turn.plan, turn.opening_id)
+    result = "so the planner applied its plan" if turn.plan.steps else "and the plan changes nothing"
+    if late := len(turn.plan.steps) - len(actions):
+        result += f", but no time was left for {late} of its steps"
     turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
     return actions
 

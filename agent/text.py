@@ -3,20 +3,22 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from conversation.tokens import estimate
+from conversation.tokens import clipped, estimate
 from fleet import untrusted
 
 MORE_TOKENS = 15
 
 
 def fitted(lines: Sequence[str], tokens: int, *, more: str = "And {} more.") -> list[str]:
-    """The first lines that fit, and then how many didn't."""
-    room = tokens - MORE_TOKENS
-    for count, line in enumerate(lines):
+    """The first lines that fit, and then how many didn't. No one line takes more than half of the room."""
+    room, kept = tokens - MORE_TOKENS, list[str]()
+    for line in lines:
+        line = clipped(line, tokens // 2)
         room -= estimate(line) + 1
         if room < 0:
-            return [*lines[:count], more.format(len(lines) - count)]
-    return list(lines)
+            return [*kept, more.format(len(lines) - len(kept))]
+        kept.append(line)
+    return kept
 
 
 def row(cells: Iterable[object]) -> str:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from difflib import SequenceMatcher
 
-from agent import observation, plans
+from agent import news, observation, plans
 from agent.loop import Outcome
 from agent.models import Run
 from agent.text import fitted
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
-from fleet import clock
+from fleet import clock, planning
 from fleet.actors import Actor
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import ActorKind, Plan
@@ -20,6 +20,8 @@ from fleet.models import Action, Alert
 from fleet.redaction import redact
 
 OUTCOME_TOKENS = 700
+# Past the model's deadline. A step that starts later could meet the task's time-out in the middle of a create.
+APPLYING_TIME = timedelta(seconds=35)
 
 Listener = Callable[[Message], None]
 
@@ -38,10 +40,12 @@ class Turn:
     applied: bool = False
 
     def observe(self) -> None:
-        unseen = list(Alert.objects.open().filter(observed_at=None).values_list("id", flat=True))
+        unseen = list(Alert.objects.open().filter(observed_at=None))
         text = redact(observation.compose(self.thread, self.snapshot, self.plan))
         opening = threads.append(self.thread, Speaker.PLANNER, Kind.OBSERVATION, text, clock.now(), run_id=self.run.id)
-        Alert.objects.filter(id__in=unseen).update(observed_at=clock.now())
+        # Those that didn't fit stay new, for the next run.
+        shown = [alert.id for alert in unseen if observation.alert_line(alert) in text]
+        Alert.objects.filter(id__in=shown).update(observed_at=clock.now())
         self.opening_id = opening.id
         self.hear(opening)
 
@@ -54,6 +58,10 @@ class Turn:
         text = redact("\n".join([text, *outcomes(actions)]))
         self.hear(threads.post_note(speaker, text, clock.now(), run_id=self.run.id, refs=refs(actions)))
 
+    def apply(self, plan: Plan, message_id: int | None = None) -> list[Action]:
+        """The next run plans whatever there is no time for."""
+        return planning.apply(plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME)
+
     def replan(self) -> None:
         """The model takes its time, and meanwhile the fleet, the rules and the market move."""
         self.snapshot, self.plan = plans.current()
@@ -62,8 +70,8 @@ class Turn:
         return Actor(kind=kind, run_id=self.run.id, message_id=message_id or self.cause_id, lease=self.lease)
 
     def feedback_behind(self, words: str) -> int | None:
-        """Of the feedback read in this run, the message that is most like these words."""
-        read = self.thread.messages.filter(kind=Kind.FEEDBACK, read_after__gte=self.opening_id).order_by("-id")
+        """Of the feedback that this run is to answer, the message that is most like these words."""
+        read = news.unanswered(self.thread)
         source = max(
             read, key=lambda each: SequenceMatcher(None, words.lower(), each.text.lower()).ratio(), default=None
         )

@@ -9,15 +9,15 @@ import os
 import sys
 
 import pytest
+import requests
 
 from benchmarks.llama import Tokenizer
 
 URL_VARIABLE = "BENCHMARK_LLAMA_URL"
 OFFER_TOKENS = 700
 PREAMBLE_TOKENS = 3000
-# A small model makes no call unless it must, and rambles until it is stopped.
-FORCED = {"tool_choice": "required", "max_tokens": 100, "temperature": 0}
-FREE = {"tool_choice": "none", "max_tokens": 60, "temperature": 0}
+# A small model rambles until it is stopped.
+BRIEF = {"max_tokens": 60, "temperature": 0}
 
 pytest_plugins = [f"tests.fixtures.{name}" for name in ("postgres", "curio", "sandbox", "fleet", "model")]
 
@@ -33,6 +33,17 @@ def clock():
 @pytest.fixture
 def llama():
     return Tokenizer(os.environ[URL_VARIABLE])
+
+
+def forcing_calls(llama):
+    """`required` alone lets a model talk for ever before its call, so the call's opening and end are favoured too."""
+
+    def ids(text):
+        return requests.post(f"{llama.url}/tokenize", json={"content": text}, timeout=120).json()["tokens"]
+
+    favoured = {"<tool_call>": 20, "\n": 18, "<|im_end|>": 100}
+    bias = [[token, weight] for text, weight in favoured.items() for token in ids(text)]
+    return BRIEF | {"tool_choice": "required", "parallel_tool_calls": False, "logit_bias": bias}
 
 
 def test_real_token_counts(db, world, model, llama):
@@ -68,7 +79,8 @@ def test_runs_with_a_tool_call_and_feedback(db, world, curio, llama, settings):
     settings.LLM_MODEL, settings.OPENAI_BASE_URL, settings.DEMAND_URL = "local", f"{llama.url}/v1", curio.url
     curio.tasks(59, minutes_old=14)
     call_command("policy", "context_tokens=7000")
-    for extra_body, words in ((FREE, "How many jobs are waiting?"), (FORCED, "Apply the plan.")):
+    rounds = ((forcing_calls(llama), "How many jobs are waiting? Use get_demand."), (BRIEF, "So how many are there?"))
+    for extra_body, words in rounds:
         settings.LLM_EXTRA_BODY = extra_body
         print(f"\nLLM_EXTRA_BODY={json.dumps(extra_body)}")
         call_command("feedback", words)

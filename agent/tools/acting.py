@@ -6,7 +6,7 @@ from agent import plans
 from agent.llm.tools import Arguments, Result
 from agent.tools.base import Id, tool
 from agent.turn import Turn, outcomes, refs
-from fleet import operations, planning
+from fleet import operations
 from fleet.core.steps import ActorKind, StepKind
 from fleet.errors import FleetError
 from fleet.models import Action
@@ -33,11 +33,13 @@ def apply_plan(turn: Turn, given: Reasoned) -> Result:
     """Carry out the plan in the observation."""
     _, fresh = plans.current()
     agreed = plans.within(fresh, turn.plan)
-    actions = planning.apply(agreed, turn.actor(ActorKind.PLANNER))
+    actions = turn.apply(agreed)
     turn.applied = bool(turn.plan.steps)
     if len(agreed.steps) < len(turn.plan.steps):
         left = f"{len(agreed.steps)} of its {len(turn.plan.steps)} steps are still called for"
         return _result(actions, f"Things have changed since the plan was made: {left}. {fresh.reason}")
+    if late := len(agreed.steps) - len(actions):
+        return _result(actions, f"No time was left for {late} of the steps. The next run plans them again.")
     return _result(actions) if actions else Result("The plan changes nothing.")
 
 

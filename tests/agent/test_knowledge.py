@@ -47,3 +47,10 @@ def test_a_note_that_is_empty_or_too_long_is_refused(text, cause):
 def test_a_missing_note_is_named():
     with pytest.raises(FleetError, match="no note"):
         knowledge.pin(10**30)
+
+
+def test_one_costly_note_does_not_empty_the_prompt(clock):
+    knowledge.add("Be frugal.", "ann")
+    knowledge.add("счёт " * 80, "ann")
+    costly, plain = knowledge.prompt_lines()
+    assert "счёт" in costly and plain.endswith("Be frugal.")

@@ -11,7 +11,7 @@ from conversation.models import Kind, Message
 from fleet import alerts, leases, performance, proposals, store
 from fleet.core import need
 from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.models import Action, Alert
+from fleet.models import Action, Alert, Rule
 from fleet.sandbox.faults import ApiFault
 from tests.agent.records import queued, texts
 from tests.agent.scripts import accepting
@@ -341,3 +341,35 @@ def test_it_holds_at_97_percent_of_the_need_with_three_loading(yard, model):
     run = run_agent()
     assert run.ending == Ending.QUIET and "97% of the need" in run.plan_reason
     assert len(yard.world.instances) == 3 and not model.requests
+
+
+# A model that fails late, and news that doesn't fit.
+
+
+def test_feedback_is_put_again_when_the_model_fails_before_its_answer(yard, model):
+    said = feedback.send("Never rent in Norway.", "ann")
+    model.script = [
+        call("get_demand"),
+        fail(401),
+        call("set_rule", kind="avoid", country="NO", reason="Told."),
+        "Done.",
+    ]
+    assert [later(yard).ending for _ in range(3)] == [Ending.FALLBACK, Ending.ANSWERED, Ending.QUIET]
+    assert "before you had answered" in texts(Kind.OBSERVATION)[-1]
+    assert Rule.objects.get().message_id == said.id
+
+
+def test_alerts_that_do_not_fit_one_observation_are_in_the_next(yard, model):
+    for number in range(4):
+        alerts.raise_alert(
+            Concern(kind=AlertKind.INSTANCE_FOUND, subject=str(number), text=f"No. {number} {'я' * 300}")
+        )
+    assert [run_agent().ending for _ in range(3)] == [Ending.ANSWERED, Ending.ANSWERED, Ending.QUIET]
+    assert "".join(texts(Kind.OBSERVATION)).count("New alert") == 4
+
+
+def test_no_step_starts_when_the_tasks_time_is_nearly_up(busy, model, meanwhile):
+    meanwhile(lambda: busy.clock.advance(seconds=240))
+    model.script = [say("")]
+    assert run_agent().ending == Ending.FALLBACK and not busy.world.instances
+    assert "no time was left" in texts(Kind.NOTE)[-1]
