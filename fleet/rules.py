@@ -33,7 +33,7 @@ def add(rule: Rule, actor: Actor) -> Rule:
     with store.locked():
         actor.check_lease()
         if twin := _twin(rule):
-            return confirm(twin.id, actor.name) if by_person and twin.status == Status.DRAFT else twin
+            return confirm(twin.id, actor.name, ending=False) if by_person and twin.status == Status.DRAFT else twin
         if not by_person and Rule.objects.standing(now).filter(status=Status.DRAFT).count() >= MAX_DRAFTS:
             raise FleetError(f"{MAX_DRAFTS} drafts already wait for a person.")
         rule.save()

@@ -1,4 +1,5 @@
 from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -84,6 +85,7 @@ def test_the_model_cannot_pile_up_drafts(yard):
         ({"kind": "cap", "jobs_per_hour": 4}, "exactly one of: usd_per_hour, instances"),
         ({"kind": "floor", "jobs_per_hour": 4, "instances": 1}, "exactly one"),
         ({"kind": "avoid", "country": "Norway"}, "two-letter code"),
+        ({"kind": "avoid", "country": "eu"}, "EU is no country"),
         ({"kind": "avoid", "machine_id": 10**30}, "machine_id"),
         ({"kind": "floor", "jobs_per_hour": float("nan")}, "jobs_per_hour"),
         ({"kind": "cap", "usd_per_hour": -1}, "usd_per_hour"),
@@ -98,3 +100,18 @@ def test_a_bad_rule_names_its_cause(yard, fields, cause):
 def test_a_rule_cannot_end_in_the_past(yard):
     with pytest.raises(FleetError, match="already passed"):
         rules.add(Rule(kind="cap", instances=1, ends_at=yard.clock.now() - timedelta(hours=1)), ANN)
+
+
+def test_writing_a_draft_again_confirms_it_although_the_model_wants_to_end_it(yard):
+    draft = rules.add(Rule(kind="avoid", country="NO"), MODEL)
+    rules.end(draft.id, MODEL)
+
+    assert rules.add(Rule(kind="avoid", country="NO"), ANN).status == "active"
+
+
+def test_a_period_given_in_another_zone_is_told_in_utc(yard):
+    end = yard.clock.now() + timedelta(days=1)
+
+    rule = rules.add(Rule(kind="cap", instances=1, ends_at=end.astimezone(ZoneInfo("Asia/Tokyo"))), ANN)
+
+    assert rule.period.endswith(f"until {end:%Y-%m-%d %H:%M} UTC")
