@@ -13,10 +13,14 @@ from tqdm import tqdm
 
 from benchmarks import sandboxed, texts
 from benchmarks.llama import Tokenizer
+from fleet.sandbox.arrivals import Shape
+from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.world import World
 from tests.fixtures.model import FakeModel, call, calls, is_summary_request, prompt_tokens, say
 
 NOTE = "Invoices go to the Lisbon office."
 START = datetime(2026, 3, 2, tzinfo=UTC)
+SMALL_MARKET = Conditions(machines=60)  # enough to fill the table of offers; more only slows each run
 WHOLE_COUNT_EVERY = 100  # requests
 TEST_RULE_EVERY = 100  # runs
 
@@ -146,7 +150,7 @@ def main() -> None:
         FakeModel(keep_requests=False) as model,
         override_settings(LLM_MODEL="talkative", OPENAI_BASE_URL=model.url),
         clock.use(clock.SimulatedClock(START)),
-        store.use(store.new_world(START)),
+        store.use(World(1, START, conditions=SMALL_MARKET, arrivals=Shape("daily", 150))),
     ):
         Policy.objects.filter(pk=Policy.current().pk).update(context_tokens=options.cap)
         meter = model.count = Meter(tokenizer, options.cap)
