@@ -4,6 +4,7 @@ The product runs as on a live account, against the sandbox and a scripted model 
 """
 
 import argparse
+import gc
 import json
 import logging
 import math
@@ -72,6 +73,7 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
         with override_settings(SANDBOX=False, **live), clock.use(clock.SimulatedClock(world.now)) as simulated:
             figures = _background(world, simulated)
             client, pages = _client()
+            gc.freeze()  # as `serve` does
             figures |= {f"page {route}": _page(client, url, requests) for route, url in pages.items()}
         figures |= _memory(folder, live, client, list(pages.values()))
         server.shutdown()

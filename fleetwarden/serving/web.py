@@ -1,4 +1,5 @@
 import errno
+import gc
 import socket
 import threading
 
@@ -44,6 +45,9 @@ class WebServer:
             # A body that is somewhat too large is read, so that its sender gets to see our refusal.
             max_request_body_size=8 * settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
         )
+        # Otherwise a full collection walks all the loaded code, and doubles the time of the page that it falls on.
+        gc.collect()
+        gc.freeze()
         self._thread = threading.Thread(target=self._server.run, name="web", daemon=True)
         self._thread.start()
 
