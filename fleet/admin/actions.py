@@ -1,4 +1,3 @@
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +11,8 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
 from fleet import proposals, roles
-from fleet.admin import pages, spreadsheet
-from fleet.admin.base import RoleAdmin
+from fleet.admin import pages, paging, spreadsheet
+from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
 from fleet.links import link
 from fleet.models import Action, Instance
@@ -68,10 +67,13 @@ class ActionAdmin(RoleAdmin):
         self, request: HttpRequest, queryset: QuerySet[Action], search_term: str
     ) -> tuple[QuerySet[Action], bool]:
         """A number is an id, since an action's own text often doesn't name its instance."""
-        if not re.fullmatch("[0-9]{1,18}", number := search_term.strip()):
+        if not ID.fullmatch(number := search_term.strip()):
             return super().get_search_results(request, queryset, search_term)
         instances = Instance.objects.filter(instance_id=int(number))
         return queryset.filter(Q(instance__in=instances) | Q(offer_id=int(number))), False
+
+    def searched_first(self, term: str) -> QuerySet[Any] | None:
+        return None if ID.fullmatch(term) else paging.latest_ids(Action)
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"expires_at": proposals.expires_at(row)}

@@ -1,16 +1,20 @@
 """The bases of every model's admin. They go by the three roles, not by Django's permissions for each model."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 
 from fleet import roles
 from fleet.admin import pages
 from fleet.admin.paging import NearList
+
+ID = re.compile("[0-9]{1,18}")
 
 
 class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -30,6 +34,10 @@ class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[NearList]:
         return NearList
+
+    def searched_first(self, term: str) -> QuerySet[Any] | None:
+        """The ids that a search keeps to until it is asked for all, where text has no index. None searches all."""
+        return None
 
 
 class RoleAdmin(ListAdmin):

@@ -3,15 +3,15 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import SEARCH_VAR
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
 
 from fleet import clock, connections, roles, store, timeline
-from fleet.admin import instance_steps
-from fleet.admin.base import RoleAdmin
+from fleet.admin import instance_steps, paging
+from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import figure_column, number, ratio, two_lines, usd_column
 from fleet.core import findings, lifecycle
 from fleet.core.worker import Phase
@@ -27,7 +27,7 @@ ACTIONS_SHOWN = 20
 
 
 class PhaseFilter(admin.SimpleListFilter):
-    """The list starts with the live instances, but a search looks at all."""
+    """The list starts with the live instances, but a search looks at past ones too."""
 
     title = parameter_name = "phase"
 
@@ -85,6 +85,11 @@ class InstanceAdmin(RoleAdmin):
             *(self.route(f"{name}/", view, name, roles.OPERATE) for name, view in instance_steps.VIEWS.items()),
             self.route("<int:pk>/vast-logs/", vast_logs, "vast_logs", roles.OPERATE),
         ]
+
+    def searched_first(self, term: str) -> QuerySet[Any] | None:
+        rows = Instance.objects
+        by_id = [rows.filter(instance_id=int(term)), rows.filter(machine_id=int(term))] if ID.fullmatch(term) else []
+        return paging.latest_ids(Instance, rows.live(), *by_id)
 
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN

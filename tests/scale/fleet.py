@@ -17,6 +17,7 @@ VARIANTS = (
     "/admin/fleet/instance/?phase=all",
     "/admin/fleet/instance/?phase=gone",
     "/admin/fleet/instance/?q=7000001",
+    "/admin/fleet/instance/?q=unheard",
     "/admin/fleet/action/?status__exact=failed",
     "/admin/fleet/action/?actor__exact=person",
     "/admin/fleet/action/?q=7000001",

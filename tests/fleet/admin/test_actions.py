@@ -69,3 +69,18 @@ def test_a_search_takes_words_or_the_id_of_an_instance_or_offer(yard, as_viewer)
     searches = {"chose offer": [second, first], first.offer_id: [first], second.instance.instance_id: [second]}
     for search, found in searches.items():
         assert list(as_viewer.get(LIST, {"q": search}).context["cl"].result_list) == found
+
+
+def test_a_search_for_words_says_when_it_left_older_actions_out(clock, as_viewer, monkeypatch):
+    monkeypatch.setattr(paging, "ROWS_SEARCHED_FIRST", 2)
+    record(clock, 3, offer_id=77)
+
+    def listed(query):
+        page = as_viewer.get(LIST + query)
+        return page.context["cl"].result_count, "Search them all" in text_of(page)
+
+    assert listed("?q=waiting") == (2, True)
+    assert listed("?q=unheard") == (0, True)
+    everywhere = as_viewer.get(f"{LIST}?q=waiting").context["cl"].search_all_url
+    assert listed(everywhere) == listed("?q=77") == listed("") == (3, False)
+    assert len(list(rows_of(as_viewer.get(f"{LIST}export/?q=waiting")))) == 3

@@ -1,5 +1,6 @@
 import pytest
 
+from fleet.admin import paging
 from fleet.models import Action, Instance, LogLine, Machine
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.pages import press, text_of
@@ -27,6 +28,20 @@ def test_the_list_starts_with_live_instances_but_a_search_finds_past_ones(yard, 
     assert listed(f"?q={past.instance_id}") == listed("?phase=gone") == [past]
     assert listed("?phase=all") == [live, past]
     assert listed(f"?q={'9' * 30}") == []
+
+
+def test_a_search_of_a_long_history_still_finds_live_instances_and_any_id(yard, as_viewer, monkeypatch):
+    monkeypatch.setattr(paging, "ROWS_SEARCHED_FIRST", 1)
+    past, live, latest = (yard.rent().instance for _ in range(3))
+    Instance.objects.exclude(pk=live.pk).update(phase="gone")
+    Instance.objects.update(location="Oslo")
+
+    def listed(**query):
+        return list(as_viewer.get(LIST, query).context["cl"].result_list)
+
+    assert listed(q="oslo") == [latest, live]
+    assert listed(q="oslo", everywhere=1) == [latest, live, past]
+    assert past in listed(q=past.instance_id) and past in listed(q=past.machine_id)
 
 
 def test_the_page_tells_the_timeline_the_findings_and_how_to_get_in(yard, as_viewer):
