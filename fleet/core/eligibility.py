@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from fleet.core.limits import ROUNDING, shortest_stay
-from fleet.core.market import Host, Quote
+from fleet.core.market import Host, Quote, RentalStatus
 from fleet.core.need import outlook
 from fleet.core.policy import PolicyValues
 from fleet.core.rules import avoiding, same_gpu
@@ -21,6 +21,8 @@ def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
 
 def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """Why only a person may resume this draining worker, or ""."""
+    if worker.status is RentalStatus.STOPPED:
+        return "it is stopped"
     if (ban := snapshot.bans.get(worker.host.machine_id)) and ban.holds(now):
         return "its machine is banned"
     if rule := avoiding(snapshot, worker.host, now):

@@ -67,7 +67,9 @@ def _end_of_drain(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | N
     elif is_overdue(worker, snapshot.policy, now):
         reason = f"Its drain has had its {snapshot.policy.max_drain_minutes} minutes."
     elif worker.tally.missed_cordon:
-        return Step(kind=StepKind.RELEASE, label=worker.label, reason="It joined the queue after its release.")
+        return Step(
+            kind=StepKind.RELEASE, label=worker.label, reason="It is draining, but the queue shows no cordon on it."
+        )
     else:
         return None
     return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)

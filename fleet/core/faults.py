@@ -78,7 +78,7 @@ class Examination:
                 stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in self._veterans]
                 return len(stalled) > 1 and not _most(stalled)
             case Fault.EXITED | Fault.OFFLINE:
-                return not _most([other.status is not RentalStatus.RUNNING for other in self._veterans])
+                return not _most([_is_down(other) for other in self._veterans])
         return True
 
     @cached_property
@@ -170,7 +170,7 @@ def _status_fault(worker: Worker) -> Fault | None:
         return Fault.EXITED
     if worker.status in _UNREACHABLE and minutes >= OFFLINE_MINUTES:
         return Fault.OFFLINE
-    if worker.check_in and worker.check_in.phase == "failed":
+    if worker.reported_phase == "failed":
         return Fault.NEVER_STARTED if worker.ready_at is None else Fault.EXITED
     return None
 
@@ -191,6 +191,10 @@ def _contract_is_ending(worker: Worker, sight: Sight) -> bool:
     if worker.ends_at is None or worker.ends_at <= sight.now:
         return False
     return worker.ends_at - sight.now <= timedelta(minutes=sight.policy.max_drain_minutes) + CONTRACT_NOTICE
+
+
+def _is_down(worker: Worker) -> bool:
+    return worker.status is not RentalStatus.RUNNING or worker.reported_phase == "failed"
 
 
 def _is_veteran(worker: Worker) -> bool:

@@ -55,4 +55,6 @@ def passes_benchmark(worker: Worker, policy: PolicyValues) -> bool | None:
     """None until it has reported a rate. With no pass mark, any rate passes."""
     if worker.check_in is None or worker.check_in.benchmark_jobs_per_hour is None:
         return None
+    if worker.tally.passed_benchmark:
+        return True
     return worker.check_in.benchmark_jobs_per_hour >= (policy.min_benchmark_jobs_per_hour or 0) * worker.host.num_gpus

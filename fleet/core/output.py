@@ -38,7 +38,7 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
             done, lost = _growth(before.completed, completed), _growth(before.failed, failed)
 
     running = _running(worker, entry, sight)
-    cordoned = bool(entry and entry.cordoned)
+    cordoned = before.cordoned if sight.queue is None else bool(entry and entry.cordoned)
     busy = counters is not None and worker.phase is Phase.WORKING and running != 0 and not cordoned
     busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited else 0.0
     stalled = 0.0 if done else before.stalled_minutes

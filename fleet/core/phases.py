@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core import accrual
-from fleet.core.lifecycle import expected_warmup_minutes
+from fleet.core.lifecycle import expected_warmup_minutes, passes_benchmark
 from fleet.core.market import Rental, RentalStatus
 from fleet.core.output import Progress, progress
 from fleet.core.sight import Sight, minutes_between
@@ -28,9 +28,11 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
     worker = _accrued(worker, rental, progress(worker, sight, runs=runs), sight, books)
     if worker.tally.name_unknown and sight.demand and (sight.queue is None or worker.name in sight.queue):
         worker = noted(worker, name_unknown=False)
+    if not worker.tally.passed_benchmark and passes_benchmark(worker, sight.policy):
+        worker = noted(worker, passed_benchmark=True)
     if worker.phase is Phase.DRAINING:
-        output = worker.tally.output
-        missed_cordon = output.present and not output.cordoned and not before.tally.output.present
+        was, output = before.tally.output, worker.tally.output
+        missed_cordon = output.present and not output.cordoned and (not was.present or was.cordoned)
         drained = not missed_cordon and _is_drained(before, worker, rental, sight)
         return noted(worker, drained=drained, missed_cordon=missed_cordon)
     return worker if rental is None else _next_phase(before, worker, sight)
@@ -148,7 +150,7 @@ def _listing_lags(before: Worker, worker: Worker, sight: Sight) -> bool:
 
 
 def _is_up(worker: Worker, sight: Sight) -> bool:
-    said = worker.check_in.phase if worker.check_in else ""
+    said = worker.reported_phase
     listed = sight.queue is not None and worker.name in sight.queue
     if said == "working" or (listed and (worker.running or worker.jobs)):
         return True

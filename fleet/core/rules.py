@@ -7,6 +7,9 @@ from fleet.core.market import Host
 from fleet.core.policy import RuleKind, RuleTerms
 from fleet.core.snapshot import Snapshot
 
+BRANDS = frozenset({"nvidia", "geforce"})
+FORM_FACTORS = frozenset({"sxm", "sxm4", "sxm5", "pcie", "nvl"})  # "H100" means all of them
+
 
 def hourly_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[float, str]:
     """The lowest $/h allowed at any time from now until `ahead`, and what sets it."""
@@ -35,8 +38,13 @@ def avoiding(snapshot: Snapshot, host: Host, now: datetime) -> RuleTerms | None:
 
 def same_gpu(wanted: str, gpu_name: str) -> bool:
     """People write "rtx_4090" or "4090" for "RTX 4090", but don't mean "RTX 4090 D" or "RTX A4090" by it."""
-    words, name = (text.replace("_", " ").casefold().split() for text in (wanted, gpu_name))
-    return any("".join(words) == "".join(name[start:]) for start in range(len(name)))
+    words, name = _words(wanted), _words(gpu_name)
+    names = (name, [word for word in name if word not in FORM_FACTORS])
+    return any("".join(words) == "".join(each[start:]) for each in names for start in range(len(each)))
+
+
+def _words(gpu_name: str) -> list[str]:
+    return [word for word in gpu_name.replace("_", " ").casefold().split() if word not in BRANDS]
 
 
 def _covers(rule: RuleTerms, host: Host) -> bool:

@@ -67,7 +67,9 @@ def stopped(worker: Worker, now: datetime) -> Worker:
 
 def started(worker: Worker, now: datetime) -> Worker:
     """It boots again, so it has to become ready again."""
-    return noted(replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None), boot_unseen=True)
+    return noted(
+        replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None), boot_unseen=True, restarted_at=now
+    )
 
 
 def adopted(rental: Rental, name: str, now: datetime) -> Worker:

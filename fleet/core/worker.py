@@ -98,9 +98,11 @@ class Tally:
     launch: Launch | None = None  # None for an instance whose start we didn't follow
     boot_unseen: bool = False  # nobody watched all of its boot, so its length teaches nothing
     joined_fleet: bool = False  # a trial that passed while runs managed the fleet, and is now a worker like any other
+    restarted_at: datetime | None = None
+    passed_benchmark: bool = False  # a pass mark raised later doesn't apply to it
     judged: bool = False  # its fault has gone into the records
     drained: bool = False  # seen to hold no work since its release
-    missed_cordon: bool = False  # it has just joined the queue, too late for its release to have reached it
+    missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
     condemned: bool = False  # a destroy has been sent
 
 
@@ -155,6 +157,13 @@ class Worker:
     @property
     def only_a_trial(self) -> bool:
         return self.purpose is Purpose.TRIAL and not self.tally.joined_fleet
+
+    @property
+    def reported_phase(self) -> str:
+        """What its last check-in said, unless that was before a restart."""
+        if self.check_in is None or (self.tally.restarted_at and self.check_in.at <= self.tally.restarted_at):
+            return ""
+        return self.check_in.phase
 
     @property
     def resumable(self) -> bool:

@@ -5,6 +5,7 @@ import pytest
 from fleet.core import transitions
 from fleet.core.alert_kinds import AlertKind
 from fleet.core.health import Rollout
+from fleet.core.market import RentalStatus
 from fleet.core.policy import Mode, RuleKind
 from fleet.core.records import Ban
 from fleet.core.steps import ActorKind, Disposition, Step, StepKind
@@ -177,6 +178,14 @@ def test_a_run_does_not_resume_what_a_rollout_released():
     assert not scene.judge(step_on(StepKind.RESUME, label)).refusal
     scene.change(rollout=Rollout(version="new", started_at=scene.now))
     assert "rollout" in scene.judge(step_on(StepKind.RESUME, label)).refusal
+
+
+def test_a_stopped_instance_that_was_released_is_not_resumed_by_a_run():
+    scene, [label] = swamped(1.0)
+    scene.show(label, status=RentalStatus.STOPPED)
+    scene.watch()
+    scene.apply(transitions.released, label)
+    assert "it is stopped" in scene.judge(step_on(StepKind.RESUME, label)).refusal
 
 
 def test_a_start_keeps_to_the_limits():

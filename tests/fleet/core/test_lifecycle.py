@@ -248,6 +248,35 @@ def test_the_pass_mark_is_per_gpu(rate, passes):
     assert scene[label].fault is (None if passes else Fault.FAILED_BENCHMARK)
 
 
+def test_a_raised_pass_mark_spares_workers_that_have_passed():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    check_in(scene, label, benchmark_jobs_per_hour=60)
+    scene.watch()
+    scene.set_policy(min_benchmark_jobs_per_hour=70)
+    scene.watch()
+    assert (scene.steps(), scene.snapshot.bans) == ({}, {})
+
+
+def test_workers_that_all_report_failure_together_earn_no_bans():
+    scene = Scene()
+    for label in scene.working(1.0, 1.0, 1.0):
+        check_in(scene, label, phase="failed")
+    scene.watch()
+    assert (len(scene.steps()), scene.snapshot.bans) == (3, {})
+
+
+@pytest.mark.parametrize("said", ["failed", "working"])
+def test_a_check_in_from_before_a_restart_does_not_count(said):
+    scene = Scene()
+    label = warming(scene)
+    check_in(scene, label, phase=said)
+    scene.apply(transitions.stopped, label)
+    scene.apply(transitions.started, label)
+    scene.watch()
+    assert (scene[label].phase, scene[label].fault) == (Phase.WARMING, None)
+
+
 def test_a_worker_is_drained_before_its_contract_ends_without_blame():
     scene = Scene()
     [label] = scene.working(1.0, ends_at=scene.now + timedelta(hours=3))
@@ -358,6 +387,18 @@ def test_a_worker_that_comes_up_after_its_release_is_cordoned_again():
     assert scene.judge(step_on(StepKind.RELEASE, label), ActorKind.WATCH).disposition == "send"
     scene.watch(1)
     assert scene.steps() == {}
+
+
+def test_a_cordon_that_the_queue_forgets_is_asked_for_again():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    for queue_up, cordoned in ((True, True), (False, False), (True, False)):
+        assert scene.steps() == {}
+        scene.queue_up = queue_up
+        scene.report(label, cordoned=cordoned)
+        scene.watch(1)
+    assert scene.steps() == {label: StepKind.RELEASE}
 
 
 def test_a_destroy_that_failed_is_asked_for_on_every_watch():

@@ -10,6 +10,7 @@ from fleet.core.limits import launch_refusal, return_refusal
 from fleet.core.market import Price, RentalStatus
 from fleet.core.policy import Mode, RuleKind
 from fleet.core.records import Ban
+from fleet.core.rules import same_gpu
 from fleet.core.spend import spent_this_month, spent_today, with_spent
 from fleet.core.steps import StepKind
 from tests.conftest import START
@@ -234,6 +235,19 @@ def test_an_offer_outside_the_filter_is_excluded(terms, why):
     scene = Scene(gpu_names=("rtx_4090",))
     assert excluded(scene, offer()) == ""
     assert why in excluded(scene, offer(**terms))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "name", "same"),
+    [
+        ("H100", "H100 SXM", True),
+        ("NVIDIA GeForce RTX 4090", "RTX 4090", True),
+        ("H100 NVL", "H100 SXM", False),
+        ("RTX 3090", "RTX 3090 Ti", False),
+    ],
+)
+def test_gpu_names_match_as_people_write_them(wanted, name, same):
+    assert same_gpu(wanted, name) is same
 
 
 def test_an_offer_with_too_little_disk_is_excluded():
