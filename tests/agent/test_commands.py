@@ -1,14 +1,16 @@
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
-from agent import feedback
+from agent import feedback, tasks
 from agent.models import Run
 from conversation.models import Kind, Message, Thread
-from fleet import operations
+from fleet import operations, watch
 from fleet.core.steps import StepKind
 from fleet.errors import FleetError
 from fleet.models import Action, Sample
@@ -74,6 +76,31 @@ def test_the_loop_watches_every_minute_and_runs_every_five_or_on_feedback(yard, 
         output("run_agent", "--loop")
     assert [(run.started_at - start).seconds / 60 for run in Run.objects.order_by("id")] == [0, 5, 7]
     assert Sample.objects.count() == 1 + 9
+
+
+def test_the_loop_goes_on_watching_while_the_model_thinks(transactional_db, yard, model, meanwhile, monkeypatch):
+    watched, samples = threading.Event(), []
+
+    def watch_and_tell(watch=watch.watch):
+        if done := watch():
+            watched.set()
+        return done
+
+    def think_until_watched():
+        samples.append(Sample.objects.count())
+        watched.clear()
+        watched.wait(20)
+        watched.clear()
+        watched.wait(20)  # the first may have been recorded before the count
+        samples.append(Sample.objects.count())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(watch, "watch", watch_and_tell)
+    monkeypatch.setattr(tasks, "WATCH_EVERY", timedelta(seconds=0.2))
+    meanwhile(think_until_watched)
+    with pytest.raises(KeyboardInterrupt):
+        output("run_agent", "--loop", "--force")
+    assert samples[1] > samples[0]
 
 
 def test_feedback_says_whether_a_model_will_read_it(db, settings):

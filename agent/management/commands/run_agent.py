@@ -1,9 +1,12 @@
 import logging
+import threading
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
-from django.db import close_old_connections
+from django.db import close_old_connections, connection
 from django.db.models import Q
 
 from agent import apps, news, queueing, rehearsal, service, tasks
@@ -58,7 +61,8 @@ class Command(BaseCommand):
                 due = ran_at is None or abs(began - ran_at) >= tasks.RUN_EVERY
                 if due or (known is not None and news.unread().trigger_since(known)):
                     ran_at, known = began, news.unread()
-                    self._run(force)
+                    with _watching_meanwhile():
+                        self._run(force)
                 else:
                     watch.watch()
                 if trouble := _unobserved():
@@ -79,6 +83,29 @@ class Command(BaseCommand):
     def _print(self, text: str, indent: str = "") -> None:
         self.stdout.write("\n".join(indent + one_line(line) for line in text.splitlines()))
         self.stdout.flush()
+
+
+@contextmanager
+def _watching_meanwhile() -> Iterator[None]:
+    """A run may wait minutes for the model, and the watch must not wait with it."""
+    ended = threading.Event()
+
+    def keep_watch() -> None:
+        while not ended.wait(tasks.WATCH_EVERY.total_seconds()):
+            try:
+                watch.watch()
+            except Exception:
+                logger.exception("The watch failed.")
+            finally:
+                connection.close()
+
+    watcher = threading.Thread(target=keep_watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
 
 
 def _ending(run: Run) -> str:
