@@ -14,7 +14,6 @@ from conversation.view import ReasoningMode, View
 ChatMessage = dict[str, Any]
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-MODEL_KINDS = (Kind.REPLY, Kind.TOOL_CALL)
 CALL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 

@@ -1,5 +1,7 @@
 """A Status in a few lines, for a terminal or a model. Unknown is written as unknown, never as zero."""
 
+from decimal import Decimal
+
 from fleet.status import Status
 
 
@@ -51,7 +53,7 @@ def spend_line(status: Status) -> str:
     return f"Spend: {', '.join(parts)}{runway}."
 
 
-def figure(value: float | None, form: str = "{:.0f}") -> str:
+def figure(value: float | Decimal | None, form: str = "{:.0f}") -> str:
     return "unknown" if value is None else form.format(value)
 
 

@@ -3,6 +3,8 @@ from collections.abc import Callable
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
+from fleet.models import Policy
+
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
 CONTENT_SECURITY_POLICY = "; ".join(
@@ -37,6 +39,17 @@ def refuse_unfit_requests(get_response: Handler) -> Handler:
             return _refusal(413, f"The request is larger than the limit of {limit:,} bytes.")
         if "%00" in request.get_full_path():
             return _refusal(400, "The address holds a NUL character.")
+        return get_response(request)
+
+    return middleware
+
+
+def learn_worker_secrets(get_response: Handler) -> Handler:
+    """What is posted may quote a secret that another process has put into Policy since we last read it."""
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        if request.method in ("POST", "PATCH"):
+            Policy.current()
         return get_response(request)
 
     return middleware

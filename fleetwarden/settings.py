@@ -81,7 +81,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "fleetwarden.masking.learn_worker_secrets",
+    "fleetwarden.middleware.learn_worker_secrets",
     "fleetwarden.viewer.time_zone",
     "fleetwarden.viewer.return_after_login",
     "axes.middleware.AxesMiddleware",

@@ -4,7 +4,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
@@ -86,11 +85,7 @@ class KnowledgeAdmin(RoleAdmin):
             *(self.route(f"<int:pk>/{name}/", _button(name), name, roles.OPERATE) for name in CHANGES),
         ]
 
-    def add_view(
-        self, request: HttpRequest, form_url: str = "", extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        if not self.has_add_permission(request):
-            raise PermissionDenied
+    def add_page(self, request: HttpRequest) -> HttpResponse:
         return _write(request, "Add a note", partial(knowledge.add, author=pages.name_of(request)))
 
     def page_context(self, request: HttpRequest, row: KnowledgeEntry) -> dict[str, Any]:

@@ -135,5 +135,5 @@ def _cause(exclusion: str) -> str:
 
 
 def _period(name: str, total: costs.Totals) -> str:
-    per_job = "unknown" if total.usd_per_job is None else f"${total.usd_per_job:.4f}"
+    per_job = figure(total.usd_per_job, "${:.4f}")
     return f"{name}: ${total.usd:.2f}, {total.jobs} jobs, per job {per_job}."

@@ -75,6 +75,17 @@ class RoleAdmin(ListAdmin):
         """Its full name is admin:APP_MODEL_NAME."""
         return pages.route(pattern, view, f"{self.opts.app_label}_{self.opts.model_name}_{name}", role)
 
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.has_add_permission(request):
+            raise PermissionDenied
+        return self.add_page(request)
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        """For an admin that names an `editor`."""
+        raise NotImplementedError
+
     def change_view(
         self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:

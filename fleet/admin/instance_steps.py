@@ -8,6 +8,7 @@ from functools import partial
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponseBase
+from django.template.defaultfilters import pluralize
 
 from fleet import adoption, operations, store
 from fleet.admin import pages
@@ -97,7 +98,7 @@ def ban(request: HttpRequest) -> HttpResponseBase:
     if not form.is_valid():
         return pages.confirmation(
             request,
-            title=f"Ban the machine{'s' if len(chosen) > 1 else ''} of {_subject(chosen)}",
+            title=f"Ban the machine{pluralize(len(chosen))} of {_subject(chosen)}",
             consequence="A banned machine isn't rented until somebody lifts the ban. Instances on it go on running.",
             items=[f"Machine {instance.machine_id}, with {_described(instance)}" for instance in chosen],
             form=form,
@@ -184,7 +185,7 @@ def _subject(chosen: list[Instance]) -> str:
 def _described(instance: Instance) -> str:
     parts = [instance.gpu_name, f"{usd(instance.price.per_hour, 3)}/h", instance.phase]
     if instance.running:
-        parts.append(f"{instance.running} job{'s' if instance.running > 1 else ''} in hand")
+        parts.append(f"{instance.running} job{pluralize(instance.running)} in hand")
     if instance.owner != Instance.Owner.OURS and instance.vast_label:
         parts.append(f"labelled {instance.vast_label}")
     return f"{instance}: {', '.join(filter(None, parts))}"

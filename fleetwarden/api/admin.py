@@ -2,7 +2,6 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern
@@ -50,11 +49,7 @@ class TokenAdmin(RoleAdmin):
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         return [field.name for field in ApiToken._meta.fields if field.name not in ("id", "digest")]
 
-    def add_view(
-        self, request: HttpRequest, form_url: str = "", extra_context: dict[str, Any] | None = None
-    ) -> HttpResponse:
-        if not self.has_add_permission(request):
-            raise PermissionDenied
+    def add_page(self, request: HttpRequest) -> HttpResponse:
         form = TokenForm(pages.posted(request), initial={"role": "viewer"})
         try:
             if form.is_valid():

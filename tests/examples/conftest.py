@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -32,15 +31,3 @@ def start(tmp_path):
             return process
 
         yield start
-
-
-@pytest.fixture
-def eventually():
-    def wait(condition):
-        give_up_at = time.monotonic() + 30
-        while not (result := condition()):
-            assert time.monotonic() < give_up_at, "it never happened"
-            time.sleep(0.03)
-        return result
-
-    return wait

@@ -10,6 +10,7 @@ import pytest
 from fleet.core.demand import Demand
 from fleet.demand import open_source
 from fleet.demand.source import DemandError
+from tests.fixtures.installation import eventually
 from tests.fixtures.postgres import free_port
 
 JOBS = "CREATE TABLE jobs (state text); INSERT INTO jobs VALUES ('new'), ('new'), ('new'), ('taken')"
@@ -25,7 +26,7 @@ def serve(start, examples):
 
 
 @pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
-def test_a_redis_list_is_served_and_a_failure_is_never_zero(serve, start, eventually):
+def test_a_redis_list_is_served_and_a_failure_is_never_zero(serve, start):
     port = str(free_port())
     server = start("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
 

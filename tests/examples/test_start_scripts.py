@@ -10,6 +10,7 @@ import pytest
 from fleet import checkin
 from fleet.core.worker import Phase
 from fleet.models import Instance, LogLine, Policy
+from tests.fixtures.installation import eventually
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 
@@ -85,12 +86,12 @@ def logged(text):
     return LogLine.objects.filter(text=text).exists()
 
 
-def await_reports(eventually, count):
+def await_reports(count):
     seen = set()
     eventually(lambda: seen.add(Instance.objects.get().check_in["at"]) or len(seen) > count)
 
 
-def test_the_worker_benchmarks_works_drains_and_resumes(worker, add_job, eventually, tmp_path):
+def test_the_worker_benchmarks_works_drains_and_resumes(worker, add_job, tmp_path):
     add_job("1")
     add_job("2", "exit 1")
     add_job("3", "touch began; until [ -e finish ]; do sleep 0.03; done")
@@ -100,29 +101,29 @@ def test_the_worker_benchmarks_works_drains_and_resumes(worker, add_job, eventua
 
     Instance.objects.update(phase=Phase.DRAINING)
     waiting = add_job("4")
-    await_reports(eventually, 3)
+    await_reports(3)
     assert reports(running=1)
     (tmp_path / "finish").touch()
     eventually(lambda: reports(running=0, completed=2))
-    await_reports(eventually, 3)
+    await_reports(3)
     assert waiting.exists()
 
     Instance.objects.update(phase=Phase.WORKING)
     eventually(lambda: reports(completed=3))
 
 
-def test_a_worker_that_misses_the_pass_mark_takes_no_job(worker, add_job, eventually):
+def test_a_worker_that_misses_the_pass_mark_takes_no_job(worker, add_job):
     waiting = add_job("1")
     worker(BENCHMARK_COMMAND="echo 30")
 
     eventually(lambda: reports(benchmark_jobs_per_hour=30))
-    await_reports(eventually, 3)
+    await_reports(3)
 
     assert reports(phase="warming")
     assert waiting.exists()
 
 
-def test_a_failed_setup_is_reported_with_its_output(worker, eventually):
+def test_a_failed_setup_is_reported_with_its_output(worker):
     worker(SETUP_COMMAND=r"""printf 'no "disk" at C:\\data \377\n'; false""")
 
     eventually(lambda: reports(phase="failed"))
@@ -130,7 +131,7 @@ def test_a_failed_setup_is_reported_with_its_output(worker, eventually):
     assert logged('no "disk" at C:\\data \ufffd')
 
 
-def test_each_prover_gets_its_own_address_and_a_tunnel_home(prover, eventually, tmp_path):
+def test_each_prover_gets_its_own_address_and_a_tunnel_home(prover, tmp_path):
     def written(name):
         return eventually(lambda: (tmp_path / name).exists() and (tmp_path / name).read_text())
 
@@ -143,14 +144,14 @@ def test_each_prover_gets_its_own_address_and_a_tunnel_home(prover, eventually, 
     assert reports(benchmark_jobs_per_hour=90)
 
 
-def test_a_prover_that_lacks_a_setting_says_which(prover, eventually):
+def test_a_prover_that_lacks_a_setting_says_which(prover):
     prover(TUNNEL_KEY="")
 
     eventually(lambda: reports(phase="failed"))
     assert logged("TUNNEL_KEY is not set.")
 
 
-def test_a_prover_outlasts_an_outage_of_the_database(prover, eventually, tmp_path):
+def test_a_prover_outlasts_an_outage_of_the_database(prover, tmp_path):
     exits_ten_times = '[ "$1" = run ] || exit 0; echo >>tries; [ "$(wc -l <tries)" -gt 10 ] || exit 1; touch up'
     (tmp_path / "bin" / "curio").write_text(f"#!/bin/sh\n{exits_ten_times}\nexec sleep 600\n")
 
