@@ -19,11 +19,11 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.spells import spells_above
 from fleet.core.trend import SLOTS_PER_HOUR
 
-PAYBACK = 2.0  # estimates err, and the best-looking offer errs most
+PAYBACK = 1.2  # estimates err, and the best-looking offer errs most
 LASTING_HOURS = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
-LEAST_DISCOUNT = 0.1
+LEAST_DISCOUNT = 0.12
 # Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
-UNTRIED_HOPE = 1.0
+UNTRIED_HOPE = 1.07
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.trend import SLOTS_PER_HOUR
 
 END_SHARE = 0.7  # of the backlog that could be started in time
-LONGEST_HOURS = 36.0  # nothing is expected to last longer
+LONGEST_HOURS = 72.0  # nothing is expected to last longer
 USUAL_SPELL_HOURS = 2.0
 # Until there is a history: demand often returns within the hour, and otherwise perhaps never.
 USUAL_LULLS = ((0.5, USUAL_SPELL_HOURS), (1.0, USUAL_SPELL_HOURS), (math.inf, 0.0))

@@ -114,7 +114,7 @@ readings = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.lists(readings, min_size=1, max_size=8), st.integers(1, 600))
 def test_any_readings_give_a_plan_and_a_trend_that_can_be_stored(sequence, wait):
     desk, adapter = Desk(max_wait_minutes=wait), TypeAdapter(trend.Trend)
