@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sqlite3
 import stat
@@ -9,8 +10,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.fixtures.installation import only_on_sqlite
+from tests.fixtures.installation import ROOT, only_on_postgres, only_on_sqlite
 from tests.fleetwarden.test_settings import LIVE
+
+INSTANCES = "SELECT instance_id, label, owner FROM fleet_instance WHERE phase <> 'gone' ORDER BY id"
 
 
 @contextmanager
@@ -81,3 +84,20 @@ def test_a_damaged_sqlite_file_is_named_and_can_be_restored_over(sqlite_installa
     installation.output("restore", backup, "--noinput")
     assert limits(installation)[0] == "observe"
     assert [path.read_bytes()[:7] for path in file.parent.glob("*.damaged-*")] == [b"damaged"]
+
+
+@only_on_postgres
+def test_data_moved_from_sqlite_as_the_manual_says_still_owns_its_instances(sqlite_installation, empty_database):
+    installation = sqlite_installation
+    installation.output("run_agent")
+    with connected(installation) as database:
+        rented = database.execute(INSTANCES).fetchall()
+    [dump] = re.findall(r"^fleetwarden (dumpdata .*)", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)
+    installation.output(*dump.split())
+
+    installation.variables["DATABASE_URL"] = empty_database
+    installation.output("migrate")
+    installation.output("loaddata", "moved.json")
+    installation.output("run_agent")
+    with connected(installation) as database:
+        assert rented and database.execute(INSTANCES).fetchall()[: len(rented)] == rented
