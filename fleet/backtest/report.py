@@ -34,6 +34,9 @@ def verdict(study: Study) -> str:
         return f"{started}, short of {ON_TIME:.0%}. Policy's limits may be too low, or its wait shorter than a boot."
     if rival is None:
         return f"{started}. No alternative reached {ON_TIME:.0%}."
+    if not rival.usd:
+        spent = f"spent ${ours.usd:,.2f}" if ours.usd else "rented nothing"
+        return f"{started}, and {spent}. Your own GPUs alone were on time."
     ratio = (ours.usd_per_job or 0.0) / (rival.usd_per_job or 1.0)
     gap = (
         "about the same as"

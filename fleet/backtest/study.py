@@ -80,7 +80,7 @@ class Study:
     def best_rival(self) -> Result | None:
         """The cheapest alternative that is on time."""
         rivals = (result for result in self.results if result.name not in (engine.NAME, bound.NAME))
-        on_time = [result for result in rivals if result.on_time >= ON_TIME and result.usd_per_job]
+        on_time = [result for result in rivals if result.on_time >= ON_TIME and result.jobs]
         return min(on_time, key=lambda result: result.usd_per_job or 0.0, default=None)
 
 

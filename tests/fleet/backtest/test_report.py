@@ -96,6 +96,8 @@ def test_bad_arguments_are_refused_before_the_replay(db, arguments, message):
         ([(10, 1), (10, 1)], "about the same as"),
         ([(8, 0.9499), (10, 1)], "94.9% of the jobs within 120 minutes, short of 95%"),
         ([(8, 1), (10, 0.5)], "No alternative reached 95%"),
+        ([(8, 1), (10, 1), (0, 0.96)], "spent $8.00. Your own GPUs alone were on time"),
+        ([(0, 1), (0, 1)], "rented nothing. Your own GPUs alone were on time"),
     ],
 )
 def test_the_verdict_reports_a_loss_as_plainly_as_a_win(contenders, said):
