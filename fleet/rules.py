@@ -10,7 +10,7 @@ from fleet.actors import Actor
 from fleet.core.policy import RuleKind
 from fleet.core.steps import ActorKind
 from fleet.errors import FleetError
-from fleet.models import Rule
+from fleet.models import Policy, Rule
 from fleet.models.rule import ALL_SUBJECTS, UNCONFIRMED_LIFETIME
 from fleet.redaction import redact
 from fleet.validation import validate
@@ -30,6 +30,8 @@ def add(rule: Rule, actor: Actor) -> Rule:
     if rule.ends_at and rule.ends_at <= now:
         raise FleetError(f"ends_at: {rule.ends_at:%Y-%m-%d %H:%M %Z} has already passed.")
     validate(rule)
+    if rule.kind == RuleKind.FLOOR and (rule.instances or 0) > (most := Policy.current().max_instances):
+        raise FleetError(f"A floor of {rule.instances} instances is above max_instances, {most}.")
     with store.locked():
         actor.check_lease()
         if twin := _twin(rule):

@@ -88,6 +88,7 @@ def test_the_model_cannot_pile_up_drafts(yard):
         ({"kind": "avoid", "country": "eu"}, "EU is no country"),
         ({"kind": "avoid", "machine_id": 10**30}, "machine_id"),
         ({"kind": "floor", "jobs_per_hour": float("nan")}, "jobs_per_hour"),
+        ({"kind": "floor", "instances": 400}, "above max_instances, 30"),
         ({"kind": "cap", "usd_per_hour": -1}, "usd_per_hour"),
         ({"kind": "prefer", "country": "NO"}, "kind"),
     ],
