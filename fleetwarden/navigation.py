@@ -35,6 +35,8 @@ MENU = {
         ("API tokens", "admin:fleetwarden_apitoken_changelist"),
     ),
 }
+# Pages that have no entry of their own, by the start of their path.
+FILED_UNDER = {"/admin/fleet/policychange/": "Policy", "/admin/conversation/": "Conversation"}
 FOR_ADMINS = {"Users", "API tokens"}
 
 
@@ -59,6 +61,8 @@ def _menu(request: HttpRequest) -> dict[str, list[Entry]]:
     urls = {title: url_of(name) for entries in MENU.values() for title, name in entries if title not in hidden}
 
     def is_current(title: str) -> bool:
+        if any(request.path.startswith(path) for path, entry in FILED_UNDER.items() if entry == title):
+            return True
         return request.path == urls[title] if title == "Dashboard" else request.path.startswith(urls[title])
 
     return {

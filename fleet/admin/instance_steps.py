@@ -183,7 +183,8 @@ def _subject(chosen: list[Instance]) -> str:
 
 
 def _described(instance: Instance) -> str:
-    parts = [instance.gpu_name, f"{usd(instance.price.per_hour, 3)}/h", instance.phase]
+    gpus = instance.gpu_name and f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}"
+    parts = [gpus, f"{usd(instance.price.per_hour, 3)}/h", instance.phase]
     if instance.running:
         parts.append(f"{instance.running} job{pluralize(instance.running)} in hand")
     if instance.owner != Instance.Owner.OURS and instance.vast_label:

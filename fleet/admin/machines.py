@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
+from django.utils.html import format_html
 
 from fleet import clock, machines, operations, roles
 from fleet.admin import pages
@@ -74,7 +75,8 @@ class MachineAdmin(RoleAdmin):
     def standing(self, machine: Machine) -> str:
         if not _is_banned(machine):
             return ""
-        return two_lines(badge("banned"), when(machine.banned_until) if machine.banned_until else "for good")
+        until = format_html("until {}", when(machine.banned_until)) if machine.banned_until else "for good"
+        return two_lines(badge("banned"), until)
 
 
 @admin.register(HardwareClass)

@@ -1,8 +1,9 @@
 """The dashboard's charts, as geometry for a template to draw in SVG. They need no script, and take the theme."""
 
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
@@ -114,7 +115,7 @@ class Window:
             f"ready {figure(m.working)}, booting {figure(m.booting)}\n{figure(m.pending)} jobs waiting"
             for m in self.means
         ]
-        return self._chart("Demand and capacity, jobs an hour", series, tips, "{:,.6g}")
+        return self._chart("Demand and capacity, jobs an hour", series, tips, "{:,.6g}".format)
 
     def _spend(self, limit: float) -> Chart:
         spend = [means.usd_per_hour for means in self.means]
@@ -122,12 +123,12 @@ class Window:
         if limit <= LIMIT_IN_VIEW * max(filter(None, spend), default=0):
             series.append(Series("limit", [limit] * len(spend)))
         tips = [f"{usd(means.usd_per_hour)} an hour\n{figure(means.instances)} instances" for means in self.means]
-        return self._chart("Spend, dollars an hour", series, tips, "${:,.6g}")
+        return self._chart("Spend, dollars an hour", series, tips, _dollars)
 
-    def _chart(self, title: str, series: list[Series], tips: list[str], level_format: str) -> Chart:
+    def _chart(self, title: str, series: list[Series], tips: list[str], label: Callable[[float], str]) -> Chart:
         levels = _levels(max((value for each in series for value in each.values if value), default=1))
         shapes = [_shape(each, levels[0]) for each in series]
-        return Chart(title, shapes, list(map(level_format.format, levels)), list(self._ticks()), self._columns(tips))
+        return Chart(title, shapes, list(map(label, levels)), list(self._ticks()), self._columns(tips))
 
     def _columns(self, tips: list[str]) -> list[Column]:
         ledger, zone, columns = reverse("admin:fleet_action_changelist"), timezone.get_current_timezone(), []
@@ -172,6 +173,11 @@ class Window:
 def _mean(values: Sequence[Any]) -> float | None:
     known = [float(value) for value in values if value is not None]
     return sum(known) / len(known) if known else None
+
+
+def _dollars(level: float) -> str:
+    """Cents come in twos, as in $2.50."""
+    return re.sub(r"(\.\d)$", r"\g<1>0", f"${level:,.6g}")
 
 
 def _levels(peak: float) -> list[float]:

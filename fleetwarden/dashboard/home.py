@@ -17,6 +17,7 @@ from fleetwarden.dashboard import charts, checklist, summary
 
 ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8
+PROPOSALS_SHOWN = 5
 
 
 def dashboard(request: HttpRequest) -> TemplateResponse:
@@ -32,6 +33,7 @@ def _context(span: str) -> dict[str, Any]:
     # The proposals and drafts that this alert is about have their own rows.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
     alerts.sort(key=lambda alert: alert.acknowledged)
+    waiting = list(proposals.waiting())
     return {
         "status": state,
         "verdict": summary.verdict(state),
@@ -42,7 +44,8 @@ def _context(span: str) -> dict[str, Any]:
         "running": Run.objects.filter(ending=Run.Ending.RUNNING).first(),
         "next_run_at": tasks.next_run_at(),
         "now": now,
-        "proposals": [(action, proposals.expires_at(action)) for action in proposals.waiting()],
+        "proposals": [(action, proposals.expires_at(action)) for action in waiting[:PROPOSALS_SHOWN]],
+        "more_proposals": len(waiting[PROPOSALS_SHOWN:]),
         "rules": Rule.objects.waiting(now),
         "alerts": alerts[:ALERTS_SHOWN],
         "more_alerts": len(alerts[ALERTS_SHOWN:]),

@@ -17,7 +17,10 @@
   // On a phone the rows of a list become cards, whose figures need their headings beside them.
   document.querySelectorAll("#result_list, table.cards").forEach((table) => {
     const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
-    table.querySelectorAll("td").forEach((cell) => (cell.dataset.heading = headings[cell.cellIndex]));
+    table.querySelectorAll("td").forEach((cell) => {
+      cell.dataset.heading = headings[cell.cellIndex];
+      cell.classList.toggle("blank", cell.textContent.trim() === "–");
+    });
   });
 
   // A double click must not rent twice.
