@@ -1,7 +1,8 @@
 """One trace replayed in several markets, and what the results say together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from statistics import fmean
 
@@ -18,6 +19,20 @@ from fleet.sandbox.world import World
 MOST_JOBS = 5_000_000
 LONGEST_TAIL_HOURS = 24
 PROVER_RAM_GB = 64  # a filter that asks for less is not a prover's
+
+
+@dataclass(frozen=True, kw_only=True)
+class UntilDone(Scenario):
+    """Ends with each contender's last job. Billing a fixed fleet for the rest of the wait would flatter us."""
+
+    demand_hours: float
+
+    def ticks(self, world: World) -> Iterator[datetime]:
+        demand_ends = world.now + timedelta(hours=self.demand_hours)
+        for now in super().ticks(world):
+            yield now
+            if now >= demand_ends and not (left := world.demand()).pending and not left.running:
+                return
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +59,8 @@ class Setup:
             warmup_minutes=policy.warmup_minutes,
         )
         new_world = partial(World, seed, self.trace.start, conditions=conditions, arrivals=series)
-        return Scenario(new_world, series.hours + min(policy.max_wait_minutes / 60, LONGEST_TAIL_HOURS), policy)
+        hours = series.hours + min(policy.max_wait_minutes / 60, LONGEST_TAIL_HOURS)
+        return UntilDone(new_world, hours, policy, demand_hours=series.hours)
 
     def check(self) -> None:
         """Refuses a replay that could show nothing, or would take hours."""

@@ -60,6 +60,13 @@ def test_own_gpus_that_suffice_cost_nothing():
     assert run(replace(SETUP, own_gpus=6), lambda share: None).ours.usd == 0
 
 
+def test_no_fleet_is_billed_after_its_last_job():
+    patient = replace(SETUP, policy=PolicyValues(max_wait_minutes=1440))
+    ours, fixed, _ = run(patient, lambda share: None).results
+    assert ours.jobs == fixed.jobs == patient.trace.jobs
+    assert fixed.waste.idle < 0.1 * fixed.usd
+
+
 def test_progress_runs_to_the_end_over_all_seeds():
     shares = []
     run(replace(SETUP, seeds=(1, 2)), shares.append)
