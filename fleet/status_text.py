@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from fleet.status import Status
+from fleet.status import Capacity, Status
 
 
 def lines(status: Status) -> list[str]:
@@ -25,10 +25,21 @@ def capacity_line(status: Status) -> str:
     capacity = status.capacity
     parts = [f"need {figure(capacity.need)}", f"ready {capacity.ready:.0f}", f"booting {capacity.booting:.0f}"]
     parts += [f"{name} {rate:.0f}" for name, rate in (("proposed", capacity.proposed), ("own", capacity.own)) if rate]
-    verdict = "" if capacity.need is None else " Work will be late." if capacity.late else " Work is on time."
+    return f"Capacity (jobs/h): {', '.join(parts)}. {_prospect(capacity)}".strip()
+
+
+def _prospect(capacity: Capacity) -> str:
+    if capacity.need is None:
+        return ""
+    if capacity.late:
+        return "Work will be late."
+    if capacity.wait_minutes is None:
+        return "Work waits for a worker."
+    if capacity.wait_minutes > capacity.max_wait_minutes:
+        return "Work may be late."
     if capacity.rest_can_queue:
-        verdict += f" The rest can queue for now: a job may wait {capacity.max_wait_minutes} min."
-    return f"Capacity (jobs/h): {', '.join(parts)}.{verdict}"
+        return f"Work is on time. The rest can queue for now: a job may wait {capacity.max_wait_minutes} min."
+    return "Work is on time."
 
 
 def fleet_line(status: Status) -> str:

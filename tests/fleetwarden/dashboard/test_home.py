@@ -33,6 +33,7 @@ def test_late_unknown_and_stale_are_told_apart(yard, as_viewer):
     for minutes, verdict in [(1, "Work waits"), (110, "Work will be late"), (15, "Work is late")]:
         yard.wait(minutes, every=minutes)
         assert verdict in dashboard(as_viewer)
+        assert "on time" not in status_text.capacity_line(status())
 
     yard.world.inject(ApiFault.DEMAND_DOWN)
     yard.wait(1)
