@@ -163,8 +163,11 @@ def _count_column(table: Table, chosen: str | None, time_columns: list[int], tim
         return named[0]
     numeric = [c for c in names if not names[c] & JOB_WORDS and _mostly(cells.is_count, table.sample(c))]
     numeric = [column for column in numeric if not table.header or table.header[column]]  # not a data frame's index
-    stepped = _is_regular(_gaps(sorted(times)))
-    if not named and len(numeric) == 1 and stepped and not names[numeric[0]] & LEVEL_WORDS:
+    gaps = _gaps(sorted(times))
+    stepped = _is_regular(gaps)
+    # Jobs stamped to the minute are whole steps apart too, but seldom one step.
+    unbroken = stepped and 2 * gaps.count(min(gaps)) >= len(gaps)
+    if not named and len(numeric) == 1 and unbroken and not names[numeric[0]] & LEVEL_WORDS:
         return numeric[0]
     if named or (numeric and (stepped or len(names) == 1 or any(names[c] & COUNT_WORDS for c in numeric))):
         raise TraceError(

@@ -102,6 +102,12 @@ def test_hours_counts_and_dates_are_told_apart(read, content):
     assert read(content) == (datetime(2026, 3, 13, 9, tzinfo=UTC), Series((45_000, 4), 3600))
 
 
+def test_the_numbers_of_jobs_stamped_to_the_minute_are_not_taken_for_counts(read):
+    content = "task,posted\n" + "".join(f"{1000 + at},2026-03-13 14:{at:02}\n" for at in (0, 3, 4, 11, 25))
+    with pytest.raises(TraceError, match="--count-column none"):
+        read(content)
+
+
 def test_a_bare_list_of_times_is_one_job_each(read):
     assert read("Mar 13, 2026 23:31\nMar 13, 2026 23:36") == (START, Series((1, 1)))
 
