@@ -175,3 +175,10 @@ class Scene:
         self.snapshot = update.snapshot
         self.gone.update((worker.label, worker) for worker in update.gone)
         self.costs += update.costs
+
+
+def warming(scene, **terms):
+    label = scene.rent(**terms)
+    scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch(1)
+    return label

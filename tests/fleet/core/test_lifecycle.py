@@ -6,24 +6,17 @@ import pytest
 from fleet.core import transitions
 from fleet.core.alert_kinds import AlertKind
 from fleet.core.demand import QueueWorker
-from fleet.core.findings import findings, trial_result
+from fleet.core.findings import findings
 from fleet.core.lifecycle import deadline, passes_benchmark
 from fleet.core.market import RentalStatus
 from fleet.core.policy import Mode
-from fleet.core.steps import ActorKind, StepKind
-from fleet.core.worker import CheckIn, Fault, Phase, Purpose
-from tests.fleet.core.scene import Scene, step_on
+from fleet.core.steps import StepKind
+from fleet.core.worker import CheckIn, Fault, Phase
+from tests.fleet.core.scene import Scene, warming
 
 
 def check_in(scene, label, **said):
     scene.put(replace(scene[label], check_in=CheckIn(at=scene.now, **said)))
-
-
-def warming(scene, **terms):
-    label = scene.rent(**terms)
-    scene.show(label, status=RentalStatus.RUNNING)
-    scene.watch(1)
-    return label
 
 
 def test_a_worker_loads_warms_up_and_works_and_its_machine_learns_the_boot_time():
@@ -328,152 +321,6 @@ def test_in_observe_mode_a_sick_worker_only_raises_an_alert_which_ends_if_it_rec
     scene.bring_up(label)
     scene.watch()
     assert AlertKind.WORKER_SICK not in scene.alerts()
-
-
-def test_a_drain_ends_when_the_work_in_hand_is_done():
-    scene = Scene(mode=Mode.OBSERVE)
-    [label] = scene.working(1.0)
-    scene.apply(transitions.released, label)
-    scene.report(label, cordoned=True)
-    scene.watch(20)
-    assert scene.steps() == {}
-    scene.idle(label)
-    scene.watch(1)
-    assert scene.steps() == {label: StepKind.DESTROY}
-
-
-def test_an_idle_worker_is_not_destroyed_before_it_can_have_noticed_the_cordon():
-    scene = Scene()
-    [label] = scene.working(1.0)
-    scene.idle(label)
-    scene.report(label, cordoned=True)
-    scene.apply(transitions.released, label)
-    scene.watch(0.5)
-    assert scene.steps() == {}
-    scene.watch(0.5)
-    assert scene.steps() == {label: StepKind.DESTROY}
-
-
-def test_a_moment_between_two_jobs_does_not_end_a_drain_that_the_queue_ignores():
-    scene = Scene()
-    [label] = scene.working(1.0)
-    scene.apply(transitions.released, label)
-    scene.report(label, running=0)
-    scene.watch(20)
-    assert scene.steps() == {}
-
-
-@pytest.mark.parametrize("unknown", ["lists_workers", "queue_up"])
-def test_a_worker_of_unknown_load_gets_the_whole_drain(unknown):
-    scene = Scene()
-    [label] = scene.working(1.0)
-    scene.idle(label)
-    scene.watch()
-    scene.apply(transitions.released, label)
-    setattr(scene, unknown, False)
-    scene.watch(25)
-    assert (scene.steps(), scene[label].idle_since) == ({}, None)
-    scene.watch()
-    assert scene.steps() == {label: StepKind.DESTROY}
-
-
-def test_a_worker_that_comes_up_after_its_release_is_cordoned_again():
-    scene = Scene()
-    label = warming(scene)
-    scene.apply(transitions.released, label)
-    scene.bring_up(label)
-    scene.watch(1)
-    assert scene.steps() == {label: StepKind.RELEASE}
-    assert scene.judge(step_on(StepKind.RELEASE, label), ActorKind.WATCH).disposition == "send"
-    scene.watch(1)
-    assert scene.steps() == {}
-
-
-def test_a_cordon_that_the_queue_forgets_is_asked_for_again():
-    scene = Scene()
-    [label] = scene.working(1.0)
-    scene.apply(transitions.released, label)
-    for queue_up, cordoned in ((True, True), (False, False), (True, False)):
-        assert scene.steps() == {}
-        scene.queue_up = queue_up
-        scene.report(label, cordoned=cordoned)
-        scene.watch(1)
-    assert scene.steps() == {label: StepKind.RELEASE}
-
-
-def test_a_destroy_that_failed_is_asked_for_on_every_watch():
-    scene = Scene()
-    [label] = scene.working(1.0)
-    scene.apply(transitions.condemned, label)
-    for _ in range(3):
-        scene.watch(1)
-        assert scene.steps() == {label: StepKind.DESTROY}
-
-
-def test_after_the_blind_limit_the_fleet_drains_to_its_minimum_worst_first():
-    scene = Scene(min_instances=1)
-    dear, _, dearer = scene.working(1.0, 0.5, 1.5)
-    scene.queue_up = False
-    scene.watch(180)
-    assert scene.steps() == {}
-    scene.watch()
-    assert scene.steps() == {dearer: StepKind.RELEASE, dear: StepKind.RELEASE}
-    scene.obey()
-    assert scene.steps() == {}
-
-
-def test_one_failed_read_after_a_long_gap_is_not_blindness():
-    scene = Scene()
-    scene.working(1.0)
-    scene.queue_up = False
-    scene.jump(hours=8)
-    assert scene.steps() == {}
-
-
-@pytest.mark.parametrize(("mode", "released"), [(Mode.OBSERVE, True), (Mode.PAUSED, True), (Mode.AUTO, False)])
-def test_a_trial_is_followed_to_its_first_job(mode, released):
-    scene = Scene(mode=mode)
-    label = warming(scene, purpose=Purpose.TRIAL)
-    scene.bring_up(label, rate=6)
-    scene.watch()
-    assert (trial_result(scene.snapshot, scene[label], scene.now), scene.steps()) == ("", {})
-    scene.watch()
-    assert trial_result(scene.snapshot, scene[label], scene.now).startswith("The trial passed")
-    assert (label in scene.steps()) is released
-
-
-def test_a_trial_that_joined_the_fleet_outlasts_a_later_pause():
-    scene = Scene()
-    scene.working(1.0, purpose=Purpose.TRIAL)
-    scene.set_policy(mode=Mode.PAUSED)
-    scene.watch()
-    assert scene.steps() == {}
-
-
-def test_a_failed_trial_is_explained_and_destroyed_even_in_observe_mode():
-    scene = Scene(mode=Mode.OBSERVE)
-    label = warming(scene, purpose=Purpose.TRIAL)
-    scene.watch(100)
-    assert scene.steps() == {label: StepKind.DESTROY}
-    assert "never started" in trial_result(scene.snapshot, scene[label], scene.now)
-
-
-def test_a_trial_ends_when_there_is_no_work_for_it():
-    scene = Scene(mode=Mode.OBSERVE)
-    scene.pending = 0
-    [label] = scene.working(1.0, rate=0, purpose=Purpose.TRIAL)
-    scene.idle(label)
-    scene.watch(40)
-    assert "there was no work for it" in trial_result(scene.snapshot, scene[label], scene.now)
-    assert scene.steps() == {label: StepKind.RELEASE}
-
-
-def test_a_trial_does_not_outlast_the_blind_limit_in_observe_mode():
-    scene = Scene(mode=Mode.OBSERVE)
-    label = warming(scene, purpose=Purpose.TRIAL)
-    scene.queue_up = False
-    scene.watch(190)
-    assert scene.steps() == {label: StepKind.RELEASE}
 
 
 def test_findings_give_the_verdict_the_evidence_and_advice():

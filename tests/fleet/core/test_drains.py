@@ -1,0 +1,106 @@
+import pytest
+
+from fleet.core import transitions
+from fleet.core.policy import Mode
+from fleet.core.steps import ActorKind, StepKind
+from tests.fleet.core.scene import Scene, step_on, warming
+
+
+def test_a_drain_ends_when_the_work_in_hand_is_done():
+    scene = Scene(mode=Mode.OBSERVE)
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    scene.report(label, cordoned=True)
+    scene.watch(20)
+    assert scene.steps() == {}
+    scene.idle(label)
+    scene.watch(1)
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_an_idle_worker_is_not_destroyed_before_it_can_have_noticed_the_cordon():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.idle(label)
+    scene.report(label, cordoned=True)
+    scene.apply(transitions.released, label)
+    scene.watch(0.5)
+    assert scene.steps() == {}
+    scene.watch(0.5)
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_a_moment_between_two_jobs_does_not_end_a_drain_that_the_queue_ignores():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    scene.report(label, running=0)
+    scene.watch(20)
+    assert scene.steps() == {}
+
+
+@pytest.mark.parametrize("unknown", ["lists_workers", "queue_up"])
+def test_a_worker_of_unknown_load_gets_the_whole_drain(unknown):
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.idle(label)
+    scene.watch()
+    scene.apply(transitions.released, label)
+    setattr(scene, unknown, False)
+    scene.watch(25)
+    assert (scene.steps(), scene[label].idle_since) == ({}, None)
+    scene.watch()
+    assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_a_worker_that_comes_up_after_its_release_is_cordoned_again():
+    scene = Scene()
+    label = warming(scene)
+    scene.apply(transitions.released, label)
+    scene.bring_up(label)
+    scene.watch(1)
+    assert scene.steps() == {label: StepKind.RELEASE}
+    assert scene.judge(step_on(StepKind.RELEASE, label), ActorKind.WATCH).disposition == "send"
+    scene.watch(1)
+    assert scene.steps() == {}
+
+
+def test_a_cordon_that_the_queue_forgets_is_asked_for_again():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.released, label)
+    for queue_up, cordoned in ((True, True), (False, False), (True, False)):
+        assert scene.steps() == {}
+        scene.queue_up = queue_up
+        scene.report(label, cordoned=cordoned)
+        scene.watch(1)
+    assert scene.steps() == {label: StepKind.RELEASE}
+
+
+def test_a_destroy_that_failed_is_asked_for_on_every_watch():
+    scene = Scene()
+    [label] = scene.working(1.0)
+    scene.apply(transitions.condemned, label)
+    for _ in range(3):
+        scene.watch(1)
+        assert scene.steps() == {label: StepKind.DESTROY}
+
+
+def test_after_the_blind_limit_the_fleet_drains_to_its_minimum_worst_first():
+    scene = Scene(min_instances=1)
+    dear, _, dearer = scene.working(1.0, 0.5, 1.5)
+    scene.queue_up = False
+    scene.watch(180)
+    assert scene.steps() == {}
+    scene.watch()
+    assert scene.steps() == {dearer: StepKind.RELEASE, dear: StepKind.RELEASE}
+    scene.obey()
+    assert scene.steps() == {}
+
+
+def test_one_failed_read_after_a_long_gap_is_not_blindness():
+    scene = Scene()
+    scene.working(1.0)
+    scene.queue_up = False
+    scene.jump(hours=8)
+    assert scene.steps() == {}
