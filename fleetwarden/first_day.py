@@ -9,12 +9,12 @@ from tqdm import tqdm
 
 from agent import service
 from agent.models import Run
+from agent.tasks import RUN_EVERY
 from fleet import clock, notify
 from fleet.core.sight import LONGEST_STEP_MINUTES
 from fleet.sandbox import store
 
 DAY = timedelta(days=1)
-RUN_EVERY = timedelta(minutes=5)
 TIME_LIMIT_SECONDS = 24
 WARM_UP_RUNS = 10  # these load the code, and say little of the machine's speed
 PROGRESS = "Simulating the sandbox's first day {percentage:3.0f}% |{bar:30}| {elapsed}"

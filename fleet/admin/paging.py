@@ -42,9 +42,10 @@ class NearList(ChangeList):
 
     def _searched(self) -> QuerySet[Any]:
         """Only the page is narrowed. An export takes `queryset`, and so has every match."""
+        matches: QuerySet[Any] = self.queryset
         if self.query and EVERYWHERE not in self.params:
             ids = self.model_admin.searched_first(self.query.strip())  # type: ignore[attr-defined]
             if ids is not None:
                 self.search_all_url = self.get_query_string({EVERYWHERE: "1"})
-                return self.queryset.filter(pk__in=ids)
-        return self.queryset
+                return matches.filter(pk__in=ids)
+        return matches
