@@ -62,7 +62,7 @@ def drain_all(request: HttpRequest) -> HttpResponseBase:
     with pages.refusals_shown(request):
         actions = operations.drain_all(pages.name_of(request))
         refused = [action for action in actions if action.status == Action.Status.REFUSED]
-        messages.success(request, f"Paused, with {len(actions) - len(refused)} more draining.")
+        messages.success(request, f"Paused. Instances released: {len(actions) - len(refused)}.")
         for action in refused:
             pages.report(request, action)
     return pages.back(request)
