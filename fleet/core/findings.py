@@ -53,10 +53,10 @@ def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     status = f"vast.ai reports it {worker.status}" if worker.status else "vast.ai hasn't listed it"
-    yield f"It has been {worker.phase} for {max(minutes_between(worker.phase_since, now), 0):.0f} minutes; {status}."
+    yield f"It has been {worker.phase} for {_span(minutes_between(worker.phase_since, now))}; {status}."
     if due := deadline(worker, snapshot.policy):
         left = minutes_between(now, due)
-        yield f"That phase has {left:.0f} minutes left." if left > 0 else "That phase is past its deadline."
+        yield f"That phase has {_span(left)} left." if left > 0 else "That phase is past its deadline."
     if worker.phase in (Phase.LOADING, Phase.WARMING):
         yield (
             f"At {worker.host.download_mbps:.0f} Mbit/s, downloading {snapshot.policy.download_gb:.0f} GB and warming "
@@ -65,7 +65,13 @@ def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     if worker.status is RentalStatus.LOADING and (error := faults.start_error(worker)):
         yield f"Its status shows that {error}."
     if worker.check_in:
-        yield f"It last checked in {max(minutes_between(worker.check_in.at, now), 0):.0f} minutes ago."
+        yield f"It last checked in {_span(minutes_between(worker.check_in.at, now))} ago."
+
+
+def _span(minutes: float) -> str:
+    if minutes < 1.5:
+        return "a minute or less"
+    return f"{minutes:.0f} minutes" if minutes < 180 else f"{minutes / 60:.0f} hours"
 
 
 def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:

@@ -332,3 +332,11 @@ def test_findings_give_the_verdict_the_evidence_and_advice():
     assert verdict == "Instance 103 is too slow for its price."
     assert {"The fleet typically does 60, at $0.0167.", "Machine 3 has failed 1 of 1 launches."} <= set(evidence)
     assert "Another machine" in advice
+
+
+@pytest.mark.parametrize(("minutes", "span"), [(0, "a minute or less"), (45, "45 minutes"), (1341, "22 hours")])
+def test_findings_give_a_long_time_in_hours(minutes, span):
+    scene = Scene()
+    [label] = scene.working(1.0)
+    later = scene[label].phase_since + timedelta(minutes=minutes)
+    assert f"has been working for {span};" in " ".join(findings(scene.snapshot, scene[label], later))
