@@ -1,7 +1,8 @@
 """What every rival's sizing rule runs on: renting, draining and replacing sick hosts.
 
 The rivals get more than their real versions have: draining, a start limit that fits these boots, replacement of any
-worker that stops finishing jobs, a memory for bad machines, and no limit on launches per run or dollars per day.
+worker that stops finishing jobs, a memory for the machines that really are bad, and no limit on launches per run or
+dollars per day.
 """
 
 from collections.abc import Callable
@@ -49,6 +50,7 @@ class Rival:
     settings: str
     new_rule: Callable[[], Rule]
     by_value: bool = True  # rents by typical rate per dollar, not by price per GPU
+    spare_gpus: int = 0  # that it may rent beyond what it lacks, to get a better offer
 
 
 def replay(scenario: Scenario, rival: Rival) -> Result:
@@ -63,7 +65,7 @@ def replay(scenario: Scenario, rival: Rival) -> Result:
 class _Rig:
     def __init__(self, scenario: Scenario, world: World, rival: Rival) -> None:
         self.world, self.policy = world, scenario.policy
-        self.rule, self.by_value = rival.new_rule(), rival.by_value
+        self.rule, self.by_value, self.spare_gpus = rival.new_rule(), rival.by_value, rival.spare_gpus
         self.nodes: list[Node] = []
         self.bad_machines: set[int] = set()
         self.launches = 0
@@ -77,6 +79,8 @@ class _Rig:
             self._tend(node, reports.get(node.name), demand.pending > 0, now)
         size = self._size()
         wanted = self.rule.wanted(demand, size)
+        if self.rule.benchmarks:
+            wanted = max(wanted - self.world.conditions.own_gpus * self.world.conditions.gpu_jobs_per_hour, 0)
         if wanted > size:
             self._grow(wanted - size, now)
         elif wanted < size:
@@ -100,7 +104,8 @@ class _Rig:
             if not node.ready or done > failed or (not failed and (node.busy or not backlog)):
                 node.ready, node.deadline = True, now + SILENCE_LIMIT
         if now >= node.deadline:
-            self.bad_machines.add(node.quote.host.machine_id)
+            if self.world.nature_of(node.quote.host.machine_id).is_bad:
+                self.bad_machines.add(node.quote.host.machine_id)
             self._destroy(node)
 
     def _destroy(self, node: Node) -> None:
@@ -118,7 +123,7 @@ class _Rig:
             return
         for quote in sorted(self.world.search(self.policy), key=self._dearness):
             size = self.world.typical_rate(quote.host) if self.rule.benchmarks else quote.host.num_gpus
-            fits = size - size / quote.host.num_gpus < missing and quote.price.per_hour <= room
+            fits = size - (1 + self.spare_gpus) * size / quote.host.num_gpus < missing and quote.price.per_hour <= room
             if fits and quote.host.machine_id not in self.bad_machines and self.world.quote(quote.id):
                 self._rent(quote, size, now)
                 missing, room = missing - size, room - quote.price.per_hour

@@ -3,10 +3,11 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from fleet.backtest import rig
-from fleet.backtest.peers import KEDA, SKYPILOT, Fixed, Peer, Settings
+from fleet.backtest.peers import KEDA, SKYPILOT, Fixed, Peer
 from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
 
@@ -26,10 +27,12 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
     ladders = _ladders(peer, scenarios[0])
     trials: dict[tuple[int, ...], list[Result]] = {}
 
+    def rival_at(place: tuple[int, ...]) -> rig.Rival:
+        return peer.tuned({name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)})
+
     def score(place: tuple[int, ...]) -> float:
         if place not in trials and len(trials) < MOST_TRIALS:
-            settings: Settings = {name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)}
-            trials[place] = _trial(peer.tuned(settings), scenarios, trials.get(best))
+            trials[place] = _trial(rival_at(place), scenarios, trials.get(best))
             progress(len(trials) / MOST_TRIALS)
         return _score(trials[place]) if trials.get(place) else math.inf
 
@@ -43,16 +46,25 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
                     if score(best) * CLEARLY_WORSE < score(step):
                         break
                     best = min(best, step, key=score)
-    return min(filter(None, trials.values()), key=_merit)
+    winner = min((place for place in trials if trials[place]), key=lambda place: _merit(trials[place]))
+    return with_best_spare(rival_at(winner), scenarios, trials[winner])
+
+
+def with_best_spare(rival: rig.Rival, scenarios: Sequence[Scenario], without: list[Result]) -> list[Result]:
+    """The best offers often have several GPUs, which a rival that lacks only one would pass over."""
+    others = (replace(rival, spare_gpus=gpus, settings=f"{rival.settings}, spare_gpus={gpus}") for gpus in (1, 2))
+    return min([without, *([rig.replay(scenario, other) for scenario in scenarios] for other in others)], key=_merit)
 
 
 def best_fixed_fleet(scenario: Scenario) -> Result:
     """The smallest that is on time, or the largest that the limits allow."""
 
+    def rival_of(gpus: int) -> rig.Rival:
+        return rig.Rival(name="Best fixed fleet", settings=f"{gpus} GPUs", new_rule=partial(Fixed, gpus))
+
     @cache
     def fleet_of(gpus: int) -> Result:
-        rival = rig.Rival(name="Best fixed fleet", settings=f"{gpus} GPUs", new_rule=partial(Fixed, gpus))
-        return rig.replay(scenario, rival)
+        return rig.replay(scenario, rival_of(gpus))
 
     low, high = -1, max(round(_jobs_per_hour(scenario) / scenario.policy.expected_jobs_per_hour), 1)
     while fleet_of(high).on_time < ON_TIME:
@@ -62,7 +74,7 @@ def best_fixed_fleet(scenario: Scenario) -> Result:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if fleet_of(middle).on_time < ON_TIME else (low, middle)
-    return fleet_of(high)
+    return with_best_spare(rival_of(high), [scenario], [fleet_of(high)])[0]
 
 
 def _trial(rival: rig.Rival, scenarios: Sequence[Scenario], to_beat: list[Result] | None) -> list[Result]:

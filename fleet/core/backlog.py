@@ -36,9 +36,18 @@ def advanced(cohorts: Cohorts, arrived: float, demand: Demand, since: datetime, 
     kept: list[tuple[float, float]] = []
     left = float(demand.pending)
     for at, jobs in reversed(cohorts):
-        last = jobs >= left or at <= earliest or len(kept) == MOST_COHORTS - 1
+        last = jobs >= left or at <= earliest
         kept.append((max(at, earliest), left if last else jobs))
         left -= jobs
         if last:
             break
-    return tuple(reversed(kept))
+    return _thinned(kept[::-1])
+
+
+def _thinned(cohorts: list[tuple[float, float]]) -> Cohorts:
+    """The closest neighbours merge, under the older time, so that no job comes to look younger than it is."""
+    while len(cohorts) > MOST_COHORTS:
+        index = min(range(1, len(cohorts)), key=lambda later: cohorts[later][0] - cohorts[later - 1][0])
+        (at, jobs), (_, more) = cohorts[index - 1 : index + 1]
+        cohorts[index - 1 : index + 1] = [(at, jobs + more)]
+    return tuple(cohorts)

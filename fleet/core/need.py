@@ -14,6 +14,7 @@ from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
 TOLERANCE = 0.06  # a gap under this share of the need is within the error of the estimates
+HELP_LASTS = timedelta(hours=24)
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
 KEEP_WAIT_SHARE = 0.75  # capacity is kept for starting the backlog within this share of the wait
 
@@ -93,7 +94,10 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
     short = max(short, sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
-    return Gap(capacity=have, floor=least, for_work=short, first_miss=due.first_miss(have) if short else None)
+    miss = due.first_miss(have) if short else None
+    if miss and miss > boot + sizing.SHORTEST_WORK_HOURS and not have.planned and _unseen_help(snapshot, demand, now):
+        short, miss = 0.0, None
+    return Gap(capacity=have, floor=least, for_work=short, first_miss=miss)
 
 
 def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
@@ -142,6 +146,13 @@ def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
 
 def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
     return replace(snapshot, workers=tuple(other for other in snapshot.workers if other.label != worker.label))
+
+
+def _unseen_help(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
+    """Whether workers that the queue neither lists nor counts have lately taken jobs, and so may take these."""
+    helped_at = snapshot.trend.helped_at
+    unseen = demand.workers is None and demand.completed is None
+    return unseen and helped_at is not None and abs(now - helped_at) < HELP_LASTS
 
 
 def _steady_rate(due: Deadlines) -> float:

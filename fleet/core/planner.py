@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from fleet.core import estimates, growing, need, ranking, replacing, rollout, shrinking
-from fleet.core.capacity import Capacity
+from fleet.core.capacity import Capacity, serving
 from fleet.core.draft import Draft, launch_allowance
 from fleet.core.market import QUOTE_LIFETIME
 from fleet.core.snapshot import Snapshot
@@ -121,7 +121,7 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
     if gap.for_work:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
         return f"That is {share:.0%} of the need, close enough to hold."
-    on_time = f"Nothing more is needed to start jobs within {snapshot.policy.max_wait_minutes} min"
-    count = gap.capacity.instances
+    on_time = f"Nothing more is needed yet to start jobs within {snapshot.policy.max_wait_minutes} min"
+    count = sum(not worker.in_doubt for worker in serving(snapshot))
     kept = f", and shrinking the fleet of {count} would not pay" if count else ""
     return f"{on_time}{kept}. {draft.obstacle or growing.market_pause(snapshot, draft.now)}".strip()

@@ -18,6 +18,7 @@ WIDEST_MARGIN = 0.3
 FORECAST_HOURS = 0.15  # of arrivals that launches provide for
 SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
 ROOMY_HOURS = 0.7  # of the wait left after a boot; with less, launches are hurried
+HASTE_MARGIN = 0.12  # of the wait
 HASTE_CUT = 0.6  # of the shortest work, that haste may give up
 EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
 LATE_FOR_PEAK = 0.1  # with this share of jobs late, the reserve is for the busiest hour
@@ -47,6 +48,7 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
         rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / ROOMY_HOURS, 0.0), 1.0)
+    wait *= 1 - HASTE_MARGIN * haste
     window = SHORTEST_WORK_HOURS * (1 - haste * HASTE_CUT)
     ahead = FORECAST_HOURS + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))

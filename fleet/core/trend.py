@@ -65,6 +65,7 @@ class Trend:
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
     unexplained: Average = field(default_factory=Average)  # completions beyond our estimates, when none are listed
     late: Average = field(default_factory=Average)  # the share of jobs that started late
+    helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
     boot_ratio: float = 1.0  # real boot times over nominal ones
     launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
@@ -117,6 +118,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         own_speed=_own_speed(snapshot, demand, hours, busy),
         unexplained=unexplained,
         late=_late(snapshot, done, last.at),
+        helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_launch_usd_per_job(snapshot, last.at),
@@ -195,6 +197,10 @@ def _completions_by_worker(snapshot: Snapshot, demand: Demand) -> dict[str, int]
     return {name: growth for name, growth in growths.items() if growth is not None}
 
 
+def _any_up(snapshot: Snapshot) -> bool:
+    return any(worker.ready_at for worker in snapshot.workers)
+
+
 def _rented_rate(snapshot: Snapshot, demand: Demand) -> float:
     working = (worker for worker in snapshot.workers if worker.phase is Phase.WORKING)
     trust = estimates.trust(demand)
@@ -258,9 +264,11 @@ def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
     ratio = snapshot.trend.boot_ratio
     for worker in _newly_ready(snapshot, since):
+        # A plain mean at first, so that a wrong warmup_minutes is soon put right.
+        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, LAUNCH_MEMORY)
         minutes = (since - worker.requested_at).total_seconds() / 60
         seen = minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
-        ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / LAUNCH_MEMORY
+        ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / memory
     return ratio
 
 

@@ -52,11 +52,24 @@ def test_beside_own_gpus_that_suffice_nothing_is_rented():
         assert (result.launches, result.on_time) == (0, 1)
 
 
-def test_a_queue_that_reports_only_pending_is_served_on_time_and_left():
-    class Terse(World):
-        def demand(self):
-            return Demand(pending=self.queue.pending)
+class Terse(World):
+    def demand(self):
+        return Demand(pending=self.queue.pending)
 
+
+def test_own_gpus_that_the_queue_does_not_show_are_noticed():
+    new_world = partial(Terse, 1, START, conditions=Conditions(own_gpus=6), arrivals=Shape("steady", 250))
+    result = engine.replay(Scenario(new_world, 24, PolicyValues()))
+    assert result.launches <= 1
+    assert result.on_time == 1
+
+
+def test_a_wait_of_many_hours_is_kept():
+    policy = PolicyValues(max_wait_minutes=720)
+    assert engine.replay(scenario(Series((4000,) + (2,) * 200), 18, policy)).on_time >= 0.95
+
+
+def test_a_queue_that_reports_only_pending_is_served_on_time_and_left():
     arrivals = Series((25,) * 12 * 8)
     new_world = partial(Terse, 1, START, conditions=Conditions(bad_share=0), arrivals=arrivals)
     result = engine.replay(Scenario(new_world, 16, PolicyValues()))
