@@ -60,7 +60,9 @@ def best_fixed_fleet(scenario: Scenario) -> Result:
     """The smallest that is on time, or the largest that the limits allow."""
 
     def rival_of(gpus: int) -> rig.Rival:
-        return rig.Rival(name="Best fixed fleet", settings=f"{gpus} GPUs", new_rule=partial(Fixed, gpus))
+        return rig.Rival(
+            name="Best fixed fleet", settings=f"{gpus} GPU{'s' * (gpus != 1)}", new_rule=partial(Fixed, gpus)
+        )
 
     @cache
     def fleet_of(gpus: int) -> Result:
@@ -68,7 +70,7 @@ def best_fixed_fleet(scenario: Scenario) -> Result:
 
     low, high = -1, max(round(_jobs_per_hour(scenario) / scenario.policy.expected_jobs_per_hour), 1)
     while fleet_of(high).on_time < ON_TIME:
-        if fleet_of(2 * high).launches == fleet_of(high).launches or high > 8 * scenario.policy.max_instances:
+        if fleet_of(2 * high).usd == fleet_of(high).usd or high > 8 * scenario.policy.max_instances:
             return fleet_of(high)
         low, high = high, 2 * high
     while high - low > 1:
