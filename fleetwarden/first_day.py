@@ -10,7 +10,7 @@ from tqdm import tqdm
 from agent import service
 from agent.models import Run
 from agent.tasks import RUN_EVERY
-from fleet import clock, notify
+from fleet import clock
 from fleet.core.sight import LONGEST_STEP_MINUTES
 from fleet.sandbox import store
 
@@ -31,7 +31,7 @@ def simulate(span: timedelta = DAY) -> None:
         transaction.atomic(),
     ):
         _run_until(end, simulated)
-        notify.deliver_alerts()  # to nobody, so that none is left to be sent later
+        Alert.objects.update(deliver_at=None)  # or they would be sent later
         store.save(world)
 
 
