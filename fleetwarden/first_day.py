@@ -12,6 +12,7 @@ from agent.models import Run
 from agent.tasks import RUN_EVERY
 from fleet import clock
 from fleet.core.sight import LONGEST_STEP_MINUTES
+from fleet.models import Alert
 from fleet.sandbox import store
 
 DAY = timedelta(days=1)

@@ -117,6 +117,7 @@ def test_a_release_killed_at_any_point_is_finished_or_never_began(clock):
 
     for point in count():
         if not rented():
+            offers.forget()  # or the cached offer may have gone to another renter
             run_planner()
             with sandbox.opened() as world:
                 world.force(*world.instances, State.WORKING)
