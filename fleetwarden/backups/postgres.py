@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from django.db import connection
 
@@ -13,6 +14,8 @@ from fleet.errors import FleetError
 from fleetwarden.backups.engine import MARK_AS_BACKUP, InUse
 
 LAST_LINE = "-- End of a Fleetwarden backup of {kind} data\n"
+# The messages' index needs this function, and a dump of chosen tables leaves it out.
+SEARCH_FUNCTION = "SELECT coalesce(pg_get_functiondef(to_regproc('conversation_words')) || ';', '')"
 OTHER_SESSIONS = """
     SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
     AND application_name = current_setting('application_name') AND pid <> pg_backend_pid()
@@ -24,9 +27,10 @@ class Postgres:
 
     def dump(self, target: Path, kind: str) -> None:
         tables = [f"--table={table}" for table in _our_tables()]
-        _run("pg_dump", "--no-owner", "--no-privileges", f"--file={target}", *tables)
         mark = MARK_AS_BACKUP.format(schema=_ask("SELECT quote_ident(current_schema())"))
-        with target.open("a") as file:
+        with target.open("w") as file:
+            print(_ask(SEARCH_FUNCTION), file=file, flush=True)
+            _run("pg_dump", "--no-owner", "--no-privileges", *tables, output=file)
             file.write(f"{mark}\n{LAST_LINE.format(kind=kind)}")
 
     def kind_of(self, source: Path) -> str:
@@ -62,7 +66,7 @@ def _ask(query: str) -> object:
         return cursor.fetchone()[0]
 
 
-def _run(program: str, *arguments: str) -> None:
+def _run(program: str, *arguments: str, output: IO[str] | int = subprocess.DEVNULL) -> None:
     from psycopg.conninfo import make_conninfo
 
     database = connection.settings_dict
@@ -72,7 +76,7 @@ def _run(program: str, *arguments: str) -> None:
     environment = os.environ | ({"PGPASSWORD": database["PASSWORD"]} if database["PASSWORD"] else {})
     command = [program, "--no-password", f"--dbname={target}", *arguments]
     try:
-        subprocess.run(command, env=environment, check=True, capture_output=True, text=True, errors="replace")
+        subprocess.run(command, env=environment, check=True, stdout=output, stderr=subprocess.PIPE, errors="replace")
     except FileNotFoundError:
         raise FleetError(f"{program} isn't on PATH. Install PostgreSQL's client, as new as the server.") from None
     except subprocess.CalledProcessError as error:
