@@ -18,6 +18,7 @@ from fleet.sandbox.arrivals import Series, Shape
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
 from tests.conftest import START
+from tests.fixtures.installation import only_on_sqlite
 
 
 def scenario(arrivals, hours, policy=None, rules=(), **conditions):
@@ -115,6 +116,7 @@ def test_growth_into_the_snark_market_stops_at_the_price_of_a_job():
 
 
 @pytest.mark.django_db
+@only_on_sqlite  # a minute on PostgreSQL, where the taxi day covers the same path
 def test_the_backtest_and_run_agent_make_the_same_decisions_over_a_day(make_world, clock):
     live = make_world(Shape("daily", 300), bad_share=0.2, surprises=True)
     replayed = World(live.seed, live.start, conditions=live.conditions, arrivals=live.arrivals)
