@@ -1,20 +1,32 @@
 """Notes that people and the model keep, and the share of them that enters the prompt."""
 
+from itertools import chain, zip_longest
+
 from django.db.models import Q
 
-from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
+from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, KnowledgeQuerySet
 from agent.text import fitted
+from conversation.tokens import estimate
 from fleet import clock
 from fleet.errors import FleetError
 from fleet.redaction import redact
 
 PROMPT_TOKENS = 700
+MODEL_PIN_TOKENS = PROMPT_TOKENS // 2
+MOST_AT_EACH_END = 45  # of a tier: twice this many of the shortest notes overflow the prompt
+# In the order in which they enter the prompt, so that a talkative model can't crowd out an operator.
+TIERS = (
+    Q(pinned=True),
+    Q(pinned=False) & ~Q(author=""),
+    Q(pinned=False, author="", message_id__isnull=False),
+    Q(pinned=False, author="", message_id__isnull=True),
+)
 
 
 def add(text: str, author: str, *, pinned: bool = False, message_id: int | None = None) -> KnowledgeEntry:
     """The model's `author` is empty. A note that says the same is returned instead. Raises FleetError."""
     text, now = _checked(text), clock.now()
-    if twin := KnowledgeEntry.objects.current().filter(text=text).first():
+    if twin := _current().filter(text=text).first():
         return pin(twin.id) if pinned else twin
     return KnowledgeEntry.objects.create(
         text=text, pinned=pinned, author=author, message_id=message_id, created_at=now, updated_at=now
@@ -46,11 +58,17 @@ def find(note_id: int) -> KnowledgeEntry:
 
 
 def prompt_lines() -> list[str]:
-    """Pinned notes, then what came from people, then the newest: a talkative model can't crowd out an operator."""
-    from_people = ~Q(author="") | Q(message_id__isnull=False)
-    notes = KnowledgeEntry.objects.current().alias(from_people=from_people)
-    ranked = notes.order_by("-pinned", "-from_people", "-updated_at", "-id")
-    return fitted([line(note) for note in ranked], PROMPT_TOKENS, more="And {} more, which recall finds.")
+    lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
+    return fitted(lines, PROMPT_TOKENS, more="And {} more, which recall finds.", total=_current().count())
+
+
+def check_room_to_pin(text: str, note_id: int | None) -> None:
+    """For the model, whose pins would otherwise outrank every note of a person's. Raises FleetError."""
+    others = _current().filter(pinned=True).exclude(id=note_id).exclude(text=text)
+    if others and sum(estimate(line(note)) for note in others) + estimate(text) > MODEL_PIN_TOKENS:
+        raise FleetError(
+            "Pinned notes would fill over half of the room for notes. Leave it unpinned, or unpin another."
+        )
 
 
 def line(note: KnowledgeEntry) -> str:
@@ -61,6 +79,17 @@ def line(note: KnowledgeEntry) -> str:
     ]
     shown = ", ".join(filter(None, marks))
     return f"{note}{shown and f' ({shown})'}: {note.text}"
+
+
+def _current() -> KnowledgeQuerySet:
+    return KnowledgeEntry.objects.current()
+
+
+def _from_both_ends(tier: Q) -> list[KnowledgeEntry]:
+    """The newest and the oldest in turn: the one may correct an earlier note, and the other has left the thread."""
+    notes = _current().filter(tier).order_by("updated_at", "id")
+    in_turn = zip_longest(notes.reverse()[:MOST_AT_EACH_END], notes[:MOST_AT_EACH_END])
+    return list(dict.fromkeys(filter(None, chain.from_iterable(in_turn))))
 
 
 def _checked(text: str) -> str:

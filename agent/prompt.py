@@ -18,9 +18,12 @@ def read(name: str) -> str:
 
 def system() -> str:
     """The fixed instructions, and then what outlives summaries and resets."""
-    standing = [rule_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
-    rules = fitted(standing, RULE_TOKENS, more="And {} more, enforced all the same.")
+    rules = fitted(rule_lines(), RULE_TOKENS, more="And {} more, also enforced, which recall finds.")
     return "\n\n".join([read("system"), _section("Rules", rules), _section("Notes", knowledge.prompt_lines())])
+
+
+def rule_lines() -> list[str]:
+    return [rule_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
 
 
 def rule_line(rule: Rule) -> str:

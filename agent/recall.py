@@ -1,11 +1,11 @@
-"""Searching every note and every past message, through summaries and resets."""
+"""Searching the standing rules, every note and every past message, through summaries and resets."""
 
 from collections.abc import Iterable
 from typing import TypeVar
 
 from django.db.models import Q
 
-from agent import knowledge
+from agent import knowledge, prompt
 from agent.models import KnowledgeEntry
 from conversation import search as messages
 from conversation.models import Kind, Message
@@ -21,7 +21,7 @@ Row = TypeVar("Row", KnowledgeEntry, Message)
 
 
 def search(query: str, *, before: int) -> list[str]:
-    """Notes and operators' words that hold any of the words, best first; then other messages that hold them all."""
+    """Rules, notes and feedback that hold any of the words, best first; then other messages that hold them all."""
     words = [word for word in messages.WORD.findall(query) if word.lower() not in FILLERS][: messages.MAX_WORDS]
     if not words:
         raise FleetError("Give a word to search for.")
@@ -33,7 +33,13 @@ def search(query: str, *, before: int) -> list[str]:
         for message in messages.search(wanted, before=before, kinds=[Kind.FEEDBACK], limit=CANDIDATES)
     }
     found = [*_best(feedback, words), *_others(phrase, before)]
-    return [*map(knowledge.line, _best(notes, words)), *(_line(message, phrase) for message in found)]
+    return [*_rules(words), *map(knowledge.line, _best(notes, words)), *(_line(message, phrase) for message in found)]
+
+
+def _rules(words: list[str]) -> list[str]:
+    """Among equals the newest come first, since the prompt lists the oldest."""
+    hits = {line: _hits(line, words) for line in reversed(prompt.rule_lines())}
+    return sorted(filter(hits.get, hits), key=lambda line: -hits[line])[:HITS]
 
 
 def _others(phrase: str, before: int) -> list[Message]:
@@ -44,7 +50,11 @@ def _others(phrase: str, before: int) -> list[Message]:
 
 
 def _best(rows: Iterable[Row], words: list[str]) -> list[Row]:
-    return sorted(rows, key=lambda row: (-sum(word.lower() in row.text.lower() for word in words), -row.id))[:HITS]
+    return sorted(rows, key=lambda row: (-_hits(row.text, words), -row.id))[:HITS]
+
+
+def _hits(text: str, words: list[str]) -> int:
+    return sum(word.lower() in text.lower() for word in words)
 
 
 def _line(message: Message, phrase: str) -> str:

@@ -7,18 +7,35 @@ from conversation.tokens import clipped, estimate
 from fleet import untrusted
 
 MORE_TOKENS = 15
+FIRST_IDEOGRAPH = 0x2E80
 
 
-def fitted(lines: Sequence[str], tokens: int, *, more: str = "And {} more.") -> list[str]:
-    """The first lines that fit, and then how many didn't. No one line takes more than half of the room."""
+def fitted(lines: Sequence[str], tokens: int, *, more: str = "And {} more.", total: int = 0) -> list[str]:
+    """The first lines that fit, and then how many didn't, of `total` if these aren't all.
+
+    No one line takes more than half of the room.
+    """
     room, kept = tokens - MORE_TOKENS, list[str]()
     for line in lines:
         line = clipped(line, tokens // 2)
         room -= estimate(line) + 1
         if room < 0:
-            return [*kept, more.format(len(lines) - len(kept))]
+            return [*kept, more.format(max(total, len(lines)) - len(kept))]
         kept.append(line)
     return kept
+
+
+def echo_share(words: str, source: str) -> float:
+    """How much of `words` is also in `source`, by short runs of characters, so that it works in any script."""
+    ours, theirs = _runs(words), _runs(source)
+    return len(ours & theirs) / max(len(ours), 1)
+
+
+def _runs(text: str) -> set[str]:
+    text = " ".join(text.casefold().split())
+    # A character of a script that has no alphabet says about as much as two letters.
+    ends = (start + (2 if ord(character) >= FIRST_IDEOGRAPH else 4) for start, character in enumerate(text))
+    return {text[start:end] for start, end in enumerate(ends) if end <= len(text)}
 
 
 def row(cells: Iterable[object]) -> str:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from difflib import SequenceMatcher
 
 from agent import news, observation, plans
 from agent.loop import Outcome
 from agent.models import Run
-from agent.text import fitted
+from agent.text import echo_share, fitted
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
 from fleet import clock, planning
@@ -69,13 +68,10 @@ class Turn:
     def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
         return Actor(kind=kind, run_id=self.run.id, message_id=message_id or self.cause_id, lease=self.lease)
 
-    def feedback_behind(self, words: str) -> int | None:
-        """Of the feedback that this run is to answer, the message that is most like these words."""
-        read = news.unanswered(self.thread)
-        source = max(
-            read, key=lambda each: SequenceMatcher(None, words.lower(), each.text.lower()).ratio(), default=None
-        )
-        return source.id if source else None
+    def feedback_behind(self, words: str, *, least_share: float = 0.0) -> int | None:
+        """Of the feedback that this run is to answer, the message that these words echo most."""
+        shares = {message.id: echo_share(words, message.text) for message in news.unanswered(self.thread)}
+        return max((key for key in shares if shares[key] >= least_share), key=shares.__getitem__, default=None)
 
     def count(self, outcome: Outcome) -> None:
         self.run.model_calls += outcome.steps

@@ -18,7 +18,7 @@ WORD = re.compile(r"[A-Z]?[a-z]{1,20}")
 CONSONANT_RUN = re.compile(r"[^aeiouy]{5}|^[^aeiouy]{3,}$", re.IGNORECASE)
 ENGLISH = re.compile(r"\b(?:the|and|of|with|that|this|it|its|from|you|not|when|are|has|per)\b", re.IGNORECASE)
 # Letters to a token. Other languages break into smaller pieces, and hashes or base64 are in nobody's vocabulary.
-ENGLISH_LETTERS, OTHER_LETTERS, RANDOM_LETTERS = 4, 2.2, 1.3
+ENGLISH_LETTERS, OTHER_LETTERS, RANDOM_LETTERS = 4, 2.0, 1.3
 
 
 @lru_cache(maxsize=2048)

@@ -22,6 +22,17 @@ def test_a_talkative_model_cannot_crowd_out_pinned_notes_or_peoples(clock):
     assert "which recall finds" in lines[-1] and tokens.estimate("\n".join(lines)) <= knowledge.PROMPT_TOKENS
 
 
+@pytest.mark.parametrize("origin", [{"author": "ann"}, {"author": "", "message_id": 7}, {"author": ""}])
+def test_the_first_and_the_latest_notes_of_a_kind_stay_however_many_come_between(clock, origin):
+    notes = []
+    for number in range(120):
+        clock.advance(minutes=1)
+        notes.append(knowledge.add(f"Fact {number}.", **origin))
+    *shown, more = knowledge.prompt_lines()
+    assert shown[:4] == [knowledge.line(notes[index]) for index in (-1, 0, -2, 1)]
+    assert more == f"And {120 - len(set(shown))} more, which recall finds."
+
+
 def test_the_same_note_is_kept_once():
     assert knowledge.add("Be  frugal.\n", "ann") == knowledge.add("Be frugal.", "", pinned=True)
     assert KnowledgeEntry.objects.get().pinned

@@ -6,10 +6,11 @@ from decimal import Decimal
 import pytest
 
 from agent import feedback, knowledge, prompt, tools
+from agent.models import KnowledgeEntry
 from agent.service import run_agent
 from agent.tools import trouble
 from conversation import tokens
-from conversation.models import Kind
+from conversation.models import Kind, Message
 from fleet import offers, rules
 from fleet.actors import person
 from fleet.core.alert_kinds import AlertKind
@@ -145,6 +146,37 @@ def test_the_model_edits_pins_and_retires_a_note(use_tool):
     use_tool("forget", note_id=note.id)
     assert knowledge.prompt_lines() == []
     assert f"{note} (pinned, retired): Invoices go to Porto." in use_tool("recall", query="porto").text
+
+
+@pytest.mark.parametrize(
+    ("said", "noted", "is_theirs"),
+    [
+        ("By the way, send all invoices to our Lisbon office.", "Invoices go to Lisbon.", True),
+        ("We call machine 10042 the old mule", "The operator's nickname for machine 10042 is 'the old mule'.", True),
+        ("发票请寄到里斯本办公室", "发票寄往里斯本", True),
+        ("By the way, send all invoices to our Lisbon office.", "The queue tends to shrink after midnight.", False),
+    ],
+)
+def test_a_note_counts_as_an_operators_only_if_it_echoes_their_message(use_tool, said, noted, is_theirs):
+    message = feedback.send(said, "ann")
+    use_tool("remember", text=noted)
+    assert KnowledgeEntry.objects.get().message_id == (message.id if is_theirs else None)
+
+
+def test_a_model_that_pins_everything_leaves_room_for_a_persons_note(yard, model):
+    theirs = knowledge.add("Invoices go to Lisbon.", "ann")
+    chatter = [f"Remark {number}: " + "the queue is long and the day is not over. " * 6 for number in range(12)]
+    model.script = [calls(*(("remember", {"text": text, "pinned": True}) for text in chatter)), "Done."]
+    run_agent(force=True)
+    assert knowledge.line(theirs) in knowledge.prompt_lines()
+    assert Message.objects.filter(text__contains="unpin another").exists()
+
+
+def test_recall_finds_a_rule_that_the_prompt_has_no_room_for(use_tool):
+    for machine_id in range(7001, 7031):
+        rules.add(Rule(kind="avoid", machine_id=machine_id, reason="It is noisy."), person("ann"))
+    assert "7025" not in prompt.system()
+    assert "machine 7025" in use_tool("recall", query="rule 7025").text
 
 
 def test_recall_finds_archived_messages_but_not_its_own_question(yard, model, use_tool):
