@@ -19,9 +19,10 @@ USD_PER_JOB = Cast("spent_usd", FloatField()) / F("jobs")
 
 
 def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRecord], dict[int, Ban]]:
-    rows = list(Machine.objects.filter(id__in=machine_ids) | Machine.objects.banned(now))
-    bans = {row.id: ban for row in rows if (ban := row.ban) and ban.holds(now)}
-    return {row.id: row.record for row in rows}, bans
+    rows = columns.rows(Machine.objects.filter(id__in=machine_ids) | Machine.objects.banned(now))
+    bans = {row["id"]: Ban(reason=row["ban_reason"], until=row["banned_until"]) for row in rows if row["ban_reason"]}
+    records = {row["id"]: columns.from_json(TrackRecord, row) for row in rows}
+    return records, {machine_id: ban for machine_id, ban in bans.items() if ban.holds(now)}
 
 
 def load_classes() -> dict[str, TrackRecord]:

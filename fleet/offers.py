@@ -32,7 +32,7 @@ def refresh(*, force: bool = False) -> bool:
         FleetState.change(search_rows=F("search_rows") - SEARCH_ROWS)
         raise
     with store.locked():
-        Offer.objects.filter(position__gte=0).update(position=None)
+        Offer.objects.current().update(position=None)
         rows = {quote.id: _row(quote, position) for position, quote in enumerate(quotes)}
         Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS)
         FleetState.change(quoted_at=clock.now())
@@ -45,14 +45,14 @@ def ranked() -> tuple[ranking.Ranked, ...]:
 
 
 def cached(offer_id: int) -> Quote:
-    if offer := Offer.objects.filter(id=offer_id, position__gte=0).first():
+    if offer := Offer.objects.current().filter(id=offer_id).first():
         return offer.quote
     raise FleetError(f"Offer {offer_id} isn't among the current offers.")
 
 
 def recheck(quote: Quote) -> Quote:
     """The offer as it stands now, since a create can't cap its price. Raises FleetError if it can't be had."""
-    offer = Offer.objects.filter(id=quote.id, position__gte=0).first()
+    offer = Offer.objects.current().filter(id=quote.id).first()
     try:
         current = connections.vast().quote(quote.id, Policy.current().values)
     except VastError as error:
@@ -73,7 +73,7 @@ def withdraw(offer_id: int) -> None:
 
 def forget() -> None:
     """For when the offer filter or the disk size has changed."""
-    Offer.objects.filter(position__gte=0).update(position=None)
+    Offer.objects.current().update(position=None)
     FleetState.change(quoted_at=None)
 
 

@@ -69,7 +69,7 @@ def record(report: Report) -> Snapshot:
 
 def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[Rental, ...], frozenset[int]]:
     """The account's instances, and the ids of ours that vast.ai, asked about each, says are gone."""
-    known = Snapshot(workers=tuple(row.worker for row in Instance.objects.live().managed().order_by("id")))
+    known = Snapshot(workers=Instance.objects.order_by("id").workers())
     rentals, vanished = list(vast.rentals()), set()
     until = clock.now() + ASKING_TIME
     for instance_id in observe.missing(known, tuple(rentals)):

@@ -48,8 +48,8 @@ def locked() -> Iterator[Policy]:
 
 def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     now, state = clock.now(), FleetState.current()
-    workers = tuple(row.worker for row in Instance.objects.live().managed().order_by("requested_at", "id"))
-    quotes = tuple(offer.quote for offer in Offer.objects.filter(position__gte=0))
+    workers = Instance.objects.order_by("requested_at", "id").workers()
+    quotes = Offer.objects.quotes()
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
     records, bans = machines.load(machine_ids, now)
     proposals = Action.objects.filter(status=Action.Status.PROPOSED).prefetch_related("instance").order_by("id")

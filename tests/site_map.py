@@ -63,7 +63,7 @@ def _ids():
         **dict.fromkeys(("messages", "before"), _newest(Message.objects)),
         "alerts": _newest(Alert.objects),
         "knowledge": _newest(KnowledgeEntry.objects),
-        "offer": Offer.objects.filter(position__gte=0).values_list("pk", flat=True).first(),
+        "offer": Offer.objects.current().values_list("pk", flat=True).first(),
         "%(content_type_id)s": 1,
     }
 

@@ -1,22 +1,32 @@
 """Between the core's frozen values and database columns of the same names."""
 
 import math
+from collections.abc import Callable
 from dataclasses import fields
+from datetime import UTC
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
 from typing import Any, TypeVar
 
+import pydantic_core
 from django.core.exceptions import ValidationError
-from django.db import models
+from django.db import connection, models
 from pydantic import TypeAdapter
 
 from fleet.core.market import Host, Price
 
 Value = TypeVar("Value")
+Row = dict[str, Any]  # by column
 
 # A minute of a small disk costs a thousandth of a cent, and those minutes have to add up.
 MONEY_PLACES = 9
+# What the drivers leave undone. The connection is in UTC, and SQLite holds money as a float.
+CONVERTERS: dict[type, Callable[[Any], Any]] = {
+    models.DateTimeField: lambda at: at.replace(tzinfo=UTC),
+    models.DecimalField: lambda usd: round(float(usd), MONEY_PLACES),
+    models.JSONField: pydantic_core.from_json,
+}
 
 
 def money_field(verbose_name: str | None = None, **options: Any) -> "models.DecimalField[Any, Any]":
@@ -57,6 +67,21 @@ def read(kind: type[Value], row: models.Model, /, **special: Any) -> Value:
             content = columns[name] if name in columns else getattr(row, name)
             special[name] = float(content) if name in in_dollars and content is not None else content
     return kind(**special)
+
+
+def rows(chosen: models.QuerySet[Any]) -> list[Row]:
+    """Like `values()`, for `from_json` to finish. On the rows of a snapshot, the ORM's conversions cost the most."""
+    with connection.cursor() as cursor:
+        cursor.execute(*chosen.query.sql_with_params())
+        names = [column[0] for column in cursor.description]
+        found = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+    for field in chosen.model._meta.fields:
+        if convert := CONVERTERS.get(type(field)):
+            name = field.column
+            for row in found:
+                if row[name] is not None:
+                    row[name] = convert(row[name])
+    return found
 
 
 def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:

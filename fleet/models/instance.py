@@ -3,7 +3,7 @@ import shlex
 from django.db import models
 
 from fleet.core.market import Rental, RentalStatus
-from fleet.core.worker import CheckIn, Fault, Phase, Purpose, Tally, Worker
+from fleet.core.worker import Fault, Phase, Purpose, Worker
 from fleet.models import columns
 
 NESTED = ("host", "price", "adopted", "check_in", "tally")
@@ -16,6 +16,9 @@ class InstanceQuerySet(models.QuerySet["Instance"]):
 
     def managed(self) -> "InstanceQuerySet":
         return self.exclude(owner=Instance.Owner.FOREIGN)
+
+    def workers(self) -> tuple[Worker, ...]:
+        return tuple(map(_worker, columns.rows(self.live().managed())))
 
 
 class Instance(columns.HostColumns):
@@ -71,19 +74,7 @@ class Instance(columns.HostColumns):
 
     @property
     def worker(self) -> Worker:
-        return columns.read(
-            Worker,
-            self,
-            host=self.host,
-            price=self.price,
-            adopted=self.owner == self.Owner.ADOPTED,
-            phase=Phase(self.phase),
-            purpose=Purpose(self.purpose),
-            status=RentalStatus(self.status) if self.status else None,
-            fault=Fault(self.fault) if self.fault else None,
-            check_in=columns.from_json(CheckIn, self.check_in) if self.check_in else None,
-            tally=columns.from_json(Tally, self.tally),
-        )
+        return _worker(vars(self))
 
     def set_worker(self, worker: Worker) -> None:
         """Leaves `check_in` alone: only the worker itself writes it."""
@@ -120,6 +111,12 @@ class Instance(columns.HostColumns):
         if not (self.ssh_host and self.ssh_port) or self.phase == Phase.GONE:
             return ""
         return shlex.join(["ssh", "-p", str(self.ssh_port), f"root@{self.ssh_host}"])
+
+
+def _worker(row: columns.Row) -> Worker:
+    optional = {name: row[name] or None for name in ("status", "fault", "check_in")}
+    adopted = row["owner"] == Instance.Owner.ADOPTED
+    return columns.from_json(Worker, {**row, **optional, "host": row, "price": row, "adopted": adopted})
 
 
 class InstanceEvent(models.Model):

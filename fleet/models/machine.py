@@ -21,7 +21,7 @@ class RecordColumns(models.Model):
 
     @property
     def record(self) -> TrackRecord:
-        return columns.read(TrackRecord, self)
+        return columns.from_json(TrackRecord, vars(self))
 
     @property
     def jobs_per_gpu_hour(self) -> float | None:

@@ -4,6 +4,15 @@ from fleet.core.market import Quote
 from fleet.models import columns
 
 
+class OfferQuerySet(models.QuerySet["Offer"]):
+    def current(self) -> "OfferQuerySet":
+        """Those of the latest search that are still offered."""
+        return self.filter(position__gte=0)
+
+    def quotes(self) -> tuple[Quote, ...]:
+        return tuple(map(_quote, columns.rows(self.current())))
+
+
 class Offer(columns.HostColumns):
     """The offer cache that planner, tools and pages share."""
 
@@ -15,6 +24,8 @@ class Offer(columns.HostColumns):
         null=True, blank=True, db_index=True, help_text="In the latest search. Empty once it is no longer offered."
     )
 
+    objects = OfferQuerySet.as_manager()
+
     class Meta:
         ordering = ["position"]
 
@@ -23,8 +34,12 @@ class Offer(columns.HostColumns):
 
     @property
     def quote(self) -> Quote:
-        return columns.read(Quote, self)
+        return _quote(vars(self))
 
     def set_quote(self, quote: Quote) -> None:
         columns.write(self, quote, skip=("host", "price"))
         self.set_terms(quote.host, quote.price)
+
+
+def _quote(row: columns.Row) -> Quote:
+    return columns.from_json(Quote, {**row, "host": row, "price": row})

@@ -4,6 +4,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
+from pydantic import BaseModel, ConfigDict
 
 from fleet import clock, models, store
 from fleet.status import Capacity, Queue, Status, status
@@ -12,7 +13,10 @@ from fleetwarden.api.shapes import ById
 router = Router(tags=["status"])
 
 
-class QueueWorker(Schema):
+class QueueWorker(BaseModel):
+    # Not a Schema, which reads each field of each of hundreds of workers through a wrapper.
+    model_config = ConfigDict(from_attributes=True)
+
     name: str
     running: int | None
     completed: int | None

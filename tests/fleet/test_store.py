@@ -1,13 +1,16 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from fleet import actions, restore, retention, store
+from fleet import actions, machines, restore, retention, store
+from fleet.core.records import Ban
 from fleet.core.steps import Step, StepKind
+from fleet.core.worker import CheckIn, Fault
 from fleet.errors import FleetError
-from fleet.models import Action, CostEntry, FleetState, Instance, LogLine, Offer, Policy, Sample
+from fleet.models import Action, CostEntry, FleetState, Instance, LogLine, Offer, Policy, Sample, columns
 from fleet.sandbox.faults import ApiFault
 from fleet.status import status
 from tests.fixtures.fleet import ANN
@@ -36,6 +39,24 @@ def test_a_watch_takes_as_many_queries_for_six_workers_as_for_two(yard):
         yard.worker()
 
     assert queries() == with_two
+
+
+def test_a_snapshot_holds_what_was_stored_to_the_last_digit(yard):
+    before = yard.worker().worker
+    at = yard.clock.now() + timedelta(microseconds=7)
+    check_in = CheckIn(at=at, phase="working")
+    after = replace(before, spent_usd=1234.000000001, ends_at=at, fault=Fault.TOO_SLOW, check_in=check_in)
+    store.save_worker(before, after)
+    Instance.objects.update(check_in=columns.to_json(check_in))
+    machines.set_ban(1, Ban(reason="Slow.", until=at))
+    machines.set_ban(after.host.machine_id, Ban(reason="Over.", until=at - timedelta(hours=1)))
+
+    snapshot = store.load()
+
+    assert snapshot.workers == (after,) == (Instance.objects.get().worker,)
+    assert snapshot.workers[0].fault is Fault.TOO_SLOW
+    assert snapshot.quotes == tuple(offer.quote for offer in Offer.objects.current()) != ()
+    assert snapshot.bans == {1: Ban(reason="Slow.", until=at)}
 
 
 def test_a_failed_read_is_unknown_not_zero(yard):
