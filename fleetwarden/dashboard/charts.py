@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,6 +10,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from django.db.models import Avg, BigIntegerField, Count, FloatField, Func
+from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
 
@@ -19,7 +21,6 @@ from fleet.templatetags.display import figure, usd
 
 Values = Sequence[float | None]  # one for each slot; None leaves a gap
 
-MOST_MARKS = 2000
 MARKED = {StepKind.LAUNCH: "up", StepKind.RELEASE: "down", StepKind.DESTROY: "down"}
 # A limit further above the spend than this would flatten the curve.
 LIMIT_IN_VIEW = 2.5
@@ -87,6 +88,18 @@ class Chart:
     columns: list[Column]
 
 
+class UnixSeconds(Func):
+    """Rounded down. Django's own Extract and Trunc call back into Python for each row on SQLite."""
+
+    template = "FLOOR(EXTRACT(EPOCH FROM %(expressions)s))::bigint"
+    output_field = BigIntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        # Without the fraction, which SQLite would round up to the next slot from .9995.
+        template = "CAST(strftime('%%%%s', substr(%(expressions)s, 1, 19)) AS integer)"
+        return self.as_sql(compiler, connection, template=template, **context)
+
+
 class Window:
     """A span that ends with the slot that holds `now`."""
 
@@ -96,7 +109,7 @@ class Window:
         self.start = now - into_slot - span.slot * (span.slots - 1)
         self.end = self.start + span.slot * span.slots
         self.means = self._means()
-        self.actions, self.all_marked = self._actions()
+        self.actions = self._actions()
 
     def charts(self, max_usd_per_hour: float) -> list[Chart]:
         if all(means.ready is None for means in self.means):
@@ -150,29 +163,26 @@ class Window:
                 yield f"{place:.2%}", f"{tick:%H:%M}" if tick.hour else f"{tick.day} {tick:%b}"
 
     def _means(self) -> list[Means]:
-        samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end).values_list("at", *Means._fields)
-        slots: dict[int, list[Any]] = defaultdict(list)
-        for at, *values in (*samples.filter(lasting=True), *samples.order_by("-at")[:1]):
-            slots[self._index(at)].append(values)
-        return [Means(*map(_mean, zip(*slots[index], strict=True))) for index in range(self.span.slots)]
+        samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end).order_by()
+        lasting = samples.filter(lasting=True).values("pk")
+        latest = samples.filter(pk__in=samples.order_by("-at").values("pk")[:1]).values("pk")
+        by_slot = Sample.objects.filter(pk__in=lasting.union(latest)).values_list(self._slot_of("at"))
+        rows = by_slot.annotate(*(Avg(name, output_field=FloatField()) for name in Means._fields)).order_by()
+        means = {slot: Means(*values) for slot, *values in rows}
+        return [means.get(slot, Means()) for slot in range(self.span.slots)]
 
-    def _actions(self) -> tuple[list[Counter[StepKind]], bool]:
-        # Filtered here, so that the database has only the index on time to choose.
-        lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end).order_by("-created_at")
-        rows = list(lately.values_list("created_at", "kind", "status")[:MOST_MARKS])
+    def _actions(self) -> list[Counter[StepKind]]:
+        # Kind and status are filtered here, so that the database has only the index on time to choose.
+        lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end)
+        rows = lately.values_list(self._slot_of("created_at"), "kind", "status").annotate(count=Count("*"))
         counts: list[Counter[StepKind]] = [Counter() for _ in range(self.span.slots)]
-        for at, kind, status in rows:
+        for slot, kind, status, count in rows.order_by("kind"):
             if status == Action.Status.DONE and kind in MARKED:
-                counts[self._index(at)][StepKind(kind)] += 1
-        return counts, len(rows) < MOST_MARKS
+                counts[slot][StepKind(kind)] = count
+        return counts
 
-    def _index(self, at: datetime) -> int:
-        return (at - self.start) // self.span.slot
-
-
-def _mean(values: Sequence[Any]) -> float | None:
-    known = [float(value) for value in values if value is not None]
-    return sum(known) / len(known) if known else None
+    def _slot_of(self, column: str) -> Combinable:
+        return (UnixSeconds(column) - int(self.start.timestamp())) / int(self.span.slot.total_seconds())
 
 
 def _dollars(level: float) -> str:

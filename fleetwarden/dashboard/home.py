@@ -55,7 +55,6 @@ def _context(span: str) -> dict[str, Any]:
         "span": span,
         "spans": charts.SPANS,
         "charts": window.charts(snapshot.policy.max_usd_per_hour),
-        "all_marked": window.all_marked,
         "actions": Action.objects.select_related("instance")[:ACTIONS_SHOWN],
         "checklist": checklist.items(state),
     }

@@ -55,6 +55,30 @@ def test_a_mark_leads_to_the_actions_that_were_carried_out_then(clock, as_viewer
     assert [action.kind for action in as_viewer.get(release.url).context["cl"].result_list] == ["release"]
 
 
+def test_a_slot_holds_the_mean_of_its_lasting_samples_and_of_the_latest(clock):
+    window = Window(SPANS["month"], clock.now())
+    second_slot = window.start + window.span.slot
+    for at, lasting, pending in [
+        (window.start - timedelta(microseconds=1), True, 1000),
+        (window.start, True, 1),
+        (window.start + timedelta(minutes=1), False, 1000),
+        (window.start + timedelta(minutes=15), True, None),
+        (second_slot - timedelta(microseconds=1), True, 2),
+        (second_slot, True, 10),
+        (second_slot + timedelta(minutes=1), False, 20),
+    ]:
+        Sample.objects.create(at=at, lasting=lasting, pending=pending)
+    assert [means.pending for means in Window(SPANS["month"], clock.now()).means[:3]] == [1.5, 15, None]
+
+
+def test_every_action_of_a_busy_month_is_counted(clock):
+    sample(clock, 0)
+    times = [clock.now() - timedelta(days=20)] * 2 + [clock.now()] * 3000
+    Action.objects.bulk_create(Action(created_at=at, updated_at=at, kind="launch", status="done") for at in times)
+    tips = [column.tip.splitlines()[-1] for column in charts(clock, "month")[0].columns if column.marks]
+    assert tips == ["launch: 2", "launch: 3000"]
+
+
 def test_ticks_fall_on_round_hours_of_the_viewers_zone(clock):
     sample(clock, 0)
     with timezone.override("Asia/Kolkata"):
