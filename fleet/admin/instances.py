@@ -3,7 +3,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import SEARCH_VAR
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import URLPattern, reverse
@@ -86,10 +86,18 @@ class InstanceAdmin(RoleAdmin):
             self.route("<int:pk>/vast-logs/", vast_logs, "vast_logs", roles.OPERATE),
         ]
 
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Instance], search_term: str
+    ) -> tuple[QuerySet[Instance], bool]:
+        if _is_an_instances_id(number := search_term.strip()):
+            return queryset.filter(Q(instance_id=int(number)) | Q(machine_id=int(number))), False
+        return super().get_search_results(request, queryset, search_term)
+
     def searched_first(self, term: str) -> QuerySet[Any] | None:
-        rows = Instance.objects
-        by_id = [rows.filter(instance_id=int(term)), rows.filter(machine_id=int(term))] if ID.fullmatch(term) else []
-        return paging.latest_ids(Instance, rows.live(), *by_id)
+        if _is_an_instances_id(term):
+            return None
+        on_machine = [Instance.objects.filter(machine_id=int(term))] if ID.fullmatch(term) else []
+        return paging.latest_ids(Instance, Instance.objects.live(), *on_machine)
 
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN
@@ -135,6 +143,11 @@ def vast_logs(request: HttpRequest, pk: int) -> HttpResponseBase:
     except FleetError as error:
         shown = {"error": str(error)}
     return render(request, "admin/fleet/vast_logs.html", shown)
+
+
+def _is_an_instances_id(term: str) -> bool:
+    """Any other number is also looked for in the text: 4090 is a GPU."""
+    return bool(ID.fullmatch(term)) and Instance.objects.filter(instance_id=int(term)).exists()
 
 
 def _pushed_log(instance: Instance) -> str:

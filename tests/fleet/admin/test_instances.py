@@ -44,6 +44,17 @@ def test_a_search_of_a_long_history_still_finds_live_instances_and_any_id(yard, 
     assert past in listed(q=past.instance_id) and past in listed(q=past.machine_id)
 
 
+def test_a_number_that_is_no_instances_id_is_looked_for_in_the_text(yard, as_viewer):
+    first, second = (yard.rent().instance for _ in range(2))
+    Instance.objects.update(gpu_name="RTX 4090", location=f"Rack {first.instance_id}")
+
+    def listed(number):
+        return list(as_viewer.get(LIST, {"q": number}).context["cl"].result_list)
+
+    assert listed(4090) == [second, first]
+    assert listed(first.instance_id) == [first]
+
+
 def test_the_page_tells_the_timeline_the_findings_and_how_to_get_in(yard, as_viewer):
     instance = yard.worker()
     LogLine.objects.create(instance=instance, at=yard.clock.now(), text="parameters fetched")
