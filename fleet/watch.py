@@ -59,8 +59,7 @@ def _watch(actor: Actor) -> None:
         _raise_alerts(snapshot)
         _enforce(snapshot, actor)
     settlement.send_open(actor)
-    if report.reading.rentals is not None:
-        _keep_house()
+    _keep_house(vast_answers=report.reading.rentals is not None)
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:
@@ -74,11 +73,14 @@ def _raise_alerts(snapshot: Snapshot) -> None:
     alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS})
 
 
-def _keep_house() -> None:
+def _keep_house(*, vast_answers: bool) -> None:
     state = FleetState.current()
     if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
-        FleetState.change(housekept_at=clock.now())
         retention.thin()
+    if not vast_answers:
+        return  # it stays due, so that the charges are read as soon as they can be
+    if due:
+        FleetState.change(housekept_at=clock.now())
     try:
         if state.restored_at:
             charges.rebuild_spend()

@@ -57,6 +57,20 @@ def test_a_permission_that_the_key_lacks_does_not_stop_the_thinning(yard, monkey
     assert not LogLine.objects.exists()
 
 
+def test_old_data_is_thinned_while_vast_ai_is_down_and_charges_are_read_when_it_is_back(yard):
+    instance = yard.worker()
+    LogLine.objects.create(instance=instance, at=yard.clock.now().replace(year=2020), text="Old.")
+    yard.world.inject(ApiFault.VAST_DOWN)
+
+    yard.wait(61, every=61)
+    assert not LogLine.objects.exists()
+
+    yard.world.clear()
+    yard.wait(1)
+    instance.refresh_from_db()
+    assert instance.charged_usd
+
+
 def test_a_restore_whose_spend_cannot_be_rebuilt_raises_an_alert(yard, monkeypatch):
     restore.after_restore()
     with monkeypatch.context() as patch:
