@@ -7,8 +7,11 @@ from django.db.models import QuerySet
 
 from fleet import actions, clock, executors, signals, store
 from fleet.actors import person
+from fleet.core import need
 from fleet.core.policy import Mode
 from fleet.core.snapshot import Snapshot
+from fleet.core.steps import StepKind
+from fleet.core.worker import Purpose
 from fleet.errors import FleetError
 from fleet.models import Action
 from fleet.redaction import redact
@@ -37,8 +40,7 @@ def approve(action_id: int, by: str) -> Action:
         action.decided_by = by
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
-        others = tuple(other.step for other in waiting().exclude(id=action_id))
-        actions.apply_verdict(action, snapshot, actions.judge(replace(snapshot, proposals=others), step, approver))
+        actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
         signals.proposal_closed.send(Action, action=action)
     return executors.send(action, approver)
 
@@ -63,6 +65,19 @@ def void(why: str) -> None:
     """Call under the lock."""
     for action in waiting():
         _close(action, Status.EXPIRED, why)
+
+
+def void_unneeded(why: str) -> None:
+    """The proposals for more capacity that neither the work nor a floor asks for any longer. Call under the lock."""
+    snapshot = store.load()
+    # From the last, since a plan takes the best offer first.
+    for action in waiting().filter(kind__in=(StepKind.LAUNCH, StepKind.RESUME), purpose=Purpose.WORK).reverse():
+        if not need.gap(_without(action, snapshot), clock.now()).is_open:
+            _close(action, Status.EXPIRED, why)
+
+
+def _without(action: Action, snapshot: Snapshot) -> Snapshot:
+    return replace(snapshot, proposals=tuple(other.step for other in waiting().exclude(id=action.id)))
 
 
 def _waiting(action_id: int) -> Action:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.db.models import Q
 
-from fleet import clock, signals, store
+from fleet import clock, proposals, signals, store
 from fleet.actors import Actor
 from fleet.core.policy import RuleKind
 from fleet.core.steps import ActorKind
@@ -81,6 +81,7 @@ def close_finished() -> None:
         rule.save()
         fate = "lapsed unconfirmed" if lapsed else "reached its end"
         signals.rule_decided.send(Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
+        _void_its_proposals(rule)
 
 
 @contextmanager
@@ -105,7 +106,13 @@ def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
     rule.status, rule.decided_by, rule.ending_reason = status, by, ""
     rule.save()
     signals.rule_decided.send(Rule, rule=rule, text=f"{by} {verb} rule {rule.id}: {_quoted(rule)}")
+    _void_its_proposals(rule)
     return rule
+
+
+def _void_its_proposals(rule: Rule) -> None:
+    if rule.kind == RuleKind.FLOOR and rule.status == Status.ENDED:
+        proposals.void_unneeded(f"Floor rule {rule.id} has ended, and nothing else needs this.")
 
 
 def _twin(rule: Rule) -> Rule | None:

@@ -1,8 +1,11 @@
+from datetime import timedelta
+
 import pytest
 
-from fleet import offers, proposals
+from fleet import offers, proposals, rules
 from fleet.errors import FleetError
-from fleet.models import Action
+from fleet.models import Action, Rule
+from tests.fixtures.fleet import ANN
 
 
 def made_cheaper(action):
@@ -77,6 +80,43 @@ def test_a_proposal_expires(yard, happening, why):
     proposal.refresh_from_db()
     assert proposal.status == "expired"
     assert why in proposal.outcome
+
+
+def floor_of(instances, **period):
+    return rules.add(Rule(kind="floor", instances=instances, **period), ANN)
+
+
+@pytest.mark.parametrize(
+    "ending", [lambda yard, rule: rules.end(rule.id, ANN), lambda yard, rule: yard.wait(10)], ids=["ended", "over"]
+)
+def test_the_proposals_for_a_floor_end_with_it(yard, ending):
+    floor = floor_of(2, ends_at=yard.clock.now() + timedelta(minutes=10))
+    assert len(yard.proposals(jobs=0)) == 2
+
+    ending(yard, floor)
+
+    outcome = f"Floor rule {floor.id} has ended, and nothing else needs this."
+    assert list(Action.objects.values_list("status", "outcome")) == [("expired", outcome)] * 2
+
+
+def test_the_end_of_a_floor_leaves_what_another_floor_needs(yard):
+    floor_of(1)
+    higher = floor_of(3)
+    first, _, _ = yard.proposals(jobs=0)
+
+    rules.end(higher.id, ANN)
+
+    assert list(proposals.waiting()) == [first]
+
+
+def test_the_end_of_a_floor_leaves_what_the_work_needs(yard):
+    for_work = yard.proposals(jobs=100)
+    floor = floor_of(len(for_work) + 2)
+    assert yard.run_planner()
+
+    rules.end(floor.id, ANN)
+
+    assert list(proposals.waiting()) == for_work
 
 
 def test_a_rejection_keeps_its_reason_and_cannot_be_approved_afterwards(yard):
