@@ -7,6 +7,7 @@ from agent import prompt
 from agent.examination import Examination
 from agent.llm.client import ChatModel, configured_model
 from agent.loop import Limits, Loop, Outcome
+from agent.models import RequestedDiagnosis
 from agent.queueing import queue_task
 from conversation import threads
 from conversation.models import Kind, Speaker, Thread
@@ -54,10 +55,16 @@ def answer(thread: Thread) -> None:
             _note(thread, "The model is busy with another diagnosis. Ask again in a few minutes.")
             return
         try:
-            examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS)
+            used = examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS).outcome
         except BaseException:  # the page waits for a last word, also when the task times out
             _note(thread, "The diagnosis broke off, so the rules' findings stand. The log has the cause.")
             raise
+    RequestedDiagnosis.objects.create(
+        thread=thread,
+        started_at=thread.created_at,
+        prompt_tokens=used.prompt_tokens,
+        completion_tokens=used.completion_tokens,
+    )
 
 
 def begin(instance: Instance, question: str, run_id: int | None = None) -> Thread:

@@ -1,5 +1,6 @@
 from django.db import models
 
+from conversation.models import Thread
 from fleet.core.policy import Mode
 from fleet.models import columns
 
@@ -54,6 +55,18 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"Run {self.id}"
+
+
+class RequestedDiagnosis(models.Model):
+    """What the model used on a diagnosis that a person asked for. One that a run asks for counts in that Run."""
+
+    thread = models.ForeignKey(Thread, models.PROTECT, related_name="+")
+    started_at = models.DateTimeField(db_index=True)
+    prompt_tokens = models.BigIntegerField()
+    completion_tokens = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return str(self.thread)
 
 
 class KnowledgeQuerySet(models.QuerySet["KnowledgeEntry"]):

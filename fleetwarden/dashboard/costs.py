@@ -1,5 +1,6 @@
 """The Costs page. It is here, and not in the fleet's admin, because it adds the agent's tokens."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -11,7 +12,7 @@ from django.db.models import DateField, Sum
 from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponseBase
 
-from agent.models import Run
+from agent.models import RequestedDiagnosis, Run
 from fleet import clock, costs
 from fleet.admin import pages, spreadsheet
 from fleet.costs import Totals
@@ -81,14 +82,22 @@ def _figures(first: date, last: date) -> dict[str, Any]:
 
 
 def _days(first: date, last: date) -> list[Day]:
+    spent, (sent, received) = costs.by_day(first, last), _tokens(first, last)
+    return [Day(day, spent.get(day, Totals()), sent[day], received[day]) for day in sorted({*spent, *sent})]
+
+
+def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
+    """Sent and received, by day."""
     period = datetime.combine(first, time.min, UTC), datetime.combine(last, time.max, UTC)
-    runs = Run.objects.filter(started_at__range=period, model_calls__gt=0).order_by()
-    # The connection is in UTC. TruncDate would call back into Python for each row on SQLite.
-    sums = runs.values(day=Cast("started_at", DateField())).annotate(
-        prompt=Sum("prompt_tokens"), completion=Sum("completion_tokens")
-    )
-    tokens, spent = {row["day"]: (row["prompt"], row["completion"]) for row in sums}, costs.by_day(first, last)
-    return [Day(day, spent.get(day, Totals()), *tokens.get(day, (0, 0))) for day in sorted({*spent, *tokens})]
+    sent, received = Counter[date](), Counter[date]()
+    for uses in (Run.objects, RequestedDiagnosis.objects):
+        within = uses.filter(started_at__range=period, prompt_tokens__gt=0).order_by()
+        # The connection is in UTC. TruncDate would call back into Python for each row on SQLite.
+        by_day = within.values_list(Cast("started_at", DateField()))
+        for day, prompt, completion in by_day.annotate(Sum("prompt_tokens"), Sum("completion_tokens")):
+            sent[day] += prompt
+            received[day] += completion
+    return sent, received
 
 
 def _download(table: str, first: date, last: date) -> HttpResponseBase:

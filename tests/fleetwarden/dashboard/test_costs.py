@@ -2,7 +2,11 @@ from datetime import timedelta
 
 import pytest
 
+from agent import diagnosis, tasks
 from agent.models import Run
+from agent.service import run_agent
+from conversation.models import Request
+from tests.fixtures.model import call
 from tests.fixtures.pages import rows_of, text_of
 
 URL = "/admin/costs/"
@@ -25,6 +29,19 @@ def test_page_and_downloads_agree_with_the_sandboxes_own_books(yard, as_viewer):
     assert sum(float(row["total"]) for row in by_machine) == pytest.approx(float(days[-1]["total"]), abs=1e-5)
     assert float(days[-1]["working"]) == pytest.approx(yard.world.books.by_category()["working"], rel=0.3)
     assert f"Total ${float(days[-1]['total']):.2f}" in page
+
+
+def test_every_diagnosis_is_counted_once_whoever_asked_for_it(yard, model, as_viewer):
+    instance = yard.worker()
+    model.script = [call("diagnose_instance", instance_id=instance.instance_id), "Healthy.", "Fine.", "Healthy."]
+    run = run_agent(force=True)
+    thread = diagnosis.request(instance, "ann")
+    for _ in range(2):
+        tasks.diagnose(thread.id)
+
+    [day] = rows_of(as_viewer.get(URL, {"csv": "days"}))
+    assert int(day["prompt_tokens"]) == sum(request.prompt_tokens for request in Request.objects.all())
+    assert int(day["prompt_tokens"]) > run.prompt_tokens and int(day["completion_tokens"]) > run.completion_tokens
 
 
 @pytest.mark.parametrize(
