@@ -10,7 +10,7 @@ from fleet import clock, proposals
 from fleet.core.policy import Mode
 from fleet.models import Action, Policy, Rule
 
-WAITING_SHOWN = 20
+WAITING_SHOWN = 3  # the dashboard and the lists have the rest
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,22 @@ class Status:
     latest_run: Run | None
     waiting_actions: list[Action]
     waiting_rules: list[Rule]
+    waiting_count: int
 
     @property
     def percent_full(self) -> int:
         return round(100 * (self.tokens or 0) / self.token_cap)
+
+    @property
+    def more_waiting(self) -> int:
+        return self.waiting_count - len(self.waiting_actions) - len(self.waiting_rules)
 
 
 def of(thread: Thread) -> Status:
     policy, request, active = Policy.current(), requests.latest(thread), thread.is_active
     newest = thread.messages.order_by("-id").first()
     summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
+    actions, rules = (list(proposals.waiting()), list(Rule.objects.waiting(clock.now()))) if active else ([], [])
     return Status(
         tokens=request.tokens if request else None,
         token_cap=policy.context_tokens,
@@ -42,8 +48,9 @@ def of(thread: Thread) -> Status:
         is_diagnosing=not thread.is_main and not _concludes(newest),
         is_paused=policy.mode == Mode.PAUSED,
         latest_run=Run.objects.first() if active else None,
-        waiting_actions=list(proposals.waiting()[:WAITING_SHOWN]) if active else [],
-        waiting_rules=list(Rule.objects.waiting(clock.now())[:WAITING_SHOWN]) if active else [],
+        waiting_actions=actions[:WAITING_SHOWN],
+        waiting_rules=rules[: max(WAITING_SHOWN - len(actions), 0)],
+        waiting_count=len(actions) + len(rules),
     )
 
 

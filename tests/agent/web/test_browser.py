@@ -9,6 +9,8 @@ from agent import feedback, service, tasks
 from agent.web import feed
 from conversation.models import Kind, Message, Speaker
 from fleet import proposals, rules
+from fleet.actors import Actor
+from fleet.core.steps import ActorKind
 from fleet.models import Instance, Rule
 from tests.fixtures.browser import PASSWORD
 from tests.fixtures.model import call
@@ -96,6 +98,21 @@ def test_a_card_follows_a_decision_made_elsewhere(page_as, proposal):
     update(page)
     expect(page.locator(".decision")).to_contain_text("decided by ann")
     expect(page.locator(".decision button")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_all_that_waits_is_counted_and_the_strip_fits_the_window(page_as, yard, width):
+    yard.set(min_instances=2)
+    assert len(yard.proposals(jobs=0)) == 2
+    for number in range(4):
+        rules.add(Rule(kind="avoid", gpu_name=f"{'Long name ' * 5}{number}"), Actor(kind=ActorKind.MODEL))
+    page = page_as("operator", HOME)
+    page.set_viewport_size({"width": width, "height": 700})
+    strip = page.locator(".waiting")
+    expect(strip).to_contain_text("6 waiting for a click")
+    assert strip.evaluate("strip => strip.scrollWidth <= strip.clientWidth && strip.offsetHeight < innerHeight / 5")
+    strip.get_by_role("link", name="and 3 more").click()
+    expect(page.get_by_role("button", name="Confirm")).to_have_count(4)
 
 
 def test_a_card_that_arrives_ends_a_rule(page_as, draft, model):

@@ -154,7 +154,7 @@ def test_a_second_approval_is_refused(as_operator, proposal):
 
 def test_a_proposal_from_before_a_reset_still_asks_for_its_click(as_operator, proposal):
     feedback.reset_conversation("ann")
-    assert f"Waiting for a click {proposal}" in text_of(as_operator.get(HOME))
+    assert f"1 waiting for a click {proposal}" in text_of(as_operator.get(HOME))
 
 
 @pytest.mark.parametrize(("button", "status"), [("confirm_rule", "active"), ("reject_rule", "rejected")])
