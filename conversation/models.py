@@ -81,6 +81,10 @@ class Message(models.Model):
             models.Index(fields=["thread", "id"], name="message_by_thread"),
             models.Index(fields=["thread", "kind", "id"], name="message_by_kind"),
             models.Index(fields=["thread", "kind", "read_after", "id"], name="message_by_reading"),
+            # Nearly no message has a `read_after`, so PostgreSQL takes nearly all feedback for unread.
+            models.Index(
+                fields=["thread", "id"], condition=Q(kind=Kind.FEEDBACK, read_after=None), name="unread_feedback"
+            ),
         ]
 
     def __str__(self) -> str:

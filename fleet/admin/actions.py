@@ -69,11 +69,12 @@ class ActionAdmin(RoleAdmin):
         """A number is an id, since an action's own text often doesn't name its instance."""
         if not ID.fullmatch(number := search_term.strip()):
             return super().get_search_results(request, queryset, search_term)
-        instances = Instance.objects.filter(instance_id=int(number))
+        # As a list: with a subquery in the OR, PostgreSQL reads every action.
+        instances = list(Instance.objects.filter(instance_id=int(number)))
         return queryset.filter(Q(instance__in=instances) | Q(offer_id=int(number))), False
 
-    def searched_first(self, term: str) -> QuerySet[Any] | None:
-        return None if ID.fullmatch(term) else paging.latest_ids(Action)
+    def searched_first(self, term: str) -> Q | None:
+        return None if ID.fullmatch(term) else paging.latest(Action)
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"expires_at": proposals.expires_at(row)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
+from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 from django.utils.text import capfirst
@@ -36,8 +36,8 @@ class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[NearList]:
         return NearList
 
-    def searched_first(self, term: str) -> QuerySet[Any] | None:
-        """The ids that a search keeps to until it is asked for all, where text has no index. None searches all."""
+    def searched_first(self, term: str) -> Q | None:
+        """The rows that a search keeps to until it is asked for all, where text has no index. None searches all."""
         return None
 
 

@@ -93,11 +93,11 @@ class InstanceAdmin(RoleAdmin):
             return queryset.filter(Q(instance_id=int(number)) | Q(machine_id=int(number))), False
         return super().get_search_results(request, queryset, search_term)
 
-    def searched_first(self, term: str) -> QuerySet[Any] | None:
+    def searched_first(self, term: str) -> Q | None:
         if _is_an_instances_id(term):
             return None
         on_machine = [Instance.objects.filter(machine_id=int(term))] if ID.fullmatch(term) else []
-        return paging.latest_ids(Instance, Instance.objects.live(), *on_machine)
+        return paging.latest(Instance, Instance.objects.live(), *on_machine)
 
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import Max, Model, QuerySet
+from django.db.models import Max, Model, Q, QuerySet
 from django.http import HttpRequest
 
 ROWS_AHEAD = 1000
@@ -11,13 +11,15 @@ ROWS_SEARCHED_FIRST = 5000
 EVERYWHERE = "everywhere"  # in the query string
 
 
-def latest_ids(model: type[Model], *also: QuerySet[Any]) -> QuerySet[Any] | None:
-    """Those of the latest rows, and of `also`. None while the table holds no more than the latest."""
+def latest(model: type[Model], *also: QuerySet[Any]) -> Q | None:
+    """The latest rows, and those of `also`. None while the table holds no more than the latest."""
     rows = model._default_manager
-    if (newest_left_out := rows.aggregate(last=Max("pk", default=0))["last"] - ROWS_SEARCHED_FIRST) <= 0:
+    last = rows.aggregate(last=Max("pk", default=0))["last"]
+    if (newest_left_out := last - ROWS_SEARCHED_FIRST) <= 0:
         return None
-    latest, *others = (each.order_by().values("pk") for each in (rows.filter(pk__gt=newest_left_out), *also))
-    return latest.union(*others) if others else latest
+    # A closed range and a list: given a subquery or an open end, a database may choose to read the whole table.
+    older = [pk for each in also for pk in each.order_by().values_list("pk", flat=True) if pk <= newest_left_out]
+    return Q(pk__range=(newest_left_out + 1, last)) | Q(pk__in=older)
 
 
 class NearList(ChangeList):
@@ -44,8 +46,8 @@ class NearList(ChangeList):
         """Only the page is narrowed. An export takes `queryset`, and so has every match."""
         matches: QuerySet[Any] = self.queryset
         if self.query and EVERYWHERE not in self.params:
-            ids = self.model_admin.searched_first(self.query.strip())  # type: ignore[attr-defined]
-            if ids is not None:
+            first = self.model_admin.searched_first(self.query.strip())  # type: ignore[attr-defined]
+            if first is not None:
                 self.search_all_url = self.get_query_string({EVERYWHERE: "1"})
-                return matches.filter(pk__in=ids)
+                return matches.filter(first)
         return matches

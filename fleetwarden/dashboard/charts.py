@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django.db.models import Avg, BigIntegerField, Count, FloatField, Func
+from django.db.models import Avg, BigIntegerField, Count, FloatField, Func, Subquery
 from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
@@ -163,10 +163,9 @@ class Window:
                 yield f"{place:.2%}", f"{tick:%H:%M}" if tick.hour else f"{tick.day} {tick:%b}"
 
     def _means(self) -> list[Means]:
-        samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end).order_by()
-        lasting = samples.filter(lasting=True).values("pk")
-        latest = samples.filter(pk__in=samples.order_by("-at").values("pk")[:1]).values("pk")
-        by_slot = Sample.objects.filter(pk__in=lasting.union(latest)).values_list(self._slot_of("at"))
+        samples = Sample.objects.filter(at__gte=self.start, at__lt=self.end)
+        latest = Sample.objects.filter(pk=Subquery(samples.order_by("-at").values("pk")[:1]))
+        by_slot = (samples.filter(lasting=True) | latest).values_list(self._slot_of("at"))
         rows = by_slot.annotate(*(Avg(name, output_field=FloatField()) for name in Means._fields)).order_by()
         means = {slot: Means(*values) for slot, *values in rows}
         return [means.get(slot, Means()) for slot in range(self.span.slots)]

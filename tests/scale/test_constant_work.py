@@ -68,3 +68,12 @@ def test_work_stays_the_same_with_more_history_and_more_instances(measure):
     assert {"/admin/", "/conversation/", "/api/v1/status", "/metrics"} < small.keys() == large.keys()
     assert {name: work.queries for name, work in large.items() if work.queries > small[name].queries} == {}
     assert {name: work.steps for name, work in large.items() if work.steps > 2 * small[name].steps + SLACK} == {}
+
+
+@pytest.mark.parametrize("listed", ["instance", "action"])
+def test_a_search_for_an_instances_id_reads_none_of_the_history(yard, as_viewer, listed):
+    url = f"/admin/fleet/{listed}/?q={yard.worker().instance_id}"
+    short = Work(lambda: as_viewer.get(url))
+    History(3, yard.clock.now(), yard.world.search()).write()
+    long = Work(lambda: as_viewer.get(url))
+    assert long.queries <= short.queries and long.steps <= short.steps + 5 * STEPS_PER_TICK

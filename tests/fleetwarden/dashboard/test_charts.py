@@ -71,11 +71,13 @@ def test_a_slot_holds_the_mean_of_its_lasting_samples_and_of_the_latest(clock):
     assert [means.pending for means in Window(SPANS["month"], clock.now()).means[:3]] == [1.5, 15, None]
 
 
-def test_every_action_of_a_busy_month_is_counted(clock):
+def test_every_action_of_a_busy_month_is_counted(clock, django_assert_num_queries):
     sample(clock, 0)
     times = [clock.now() - timedelta(days=20)] * 2 + [clock.now()] * 3000
     Action.objects.bulk_create(Action(created_at=at, updated_at=at, kind="launch", status="done") for at in times)
-    tips = [column.tip.splitlines()[-1] for column in charts(clock, "month")[0].columns if column.marks]
+    with django_assert_num_queries(2):
+        capacity, _ = charts(clock, "month")
+    tips = [column.tip.splitlines()[-1] for column in capacity.columns if column.marks]
     assert tips == ["launch: 2", "launch: 3000"]
 
 
