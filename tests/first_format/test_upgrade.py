@@ -57,7 +57,9 @@ def copy_to_postgresql(first):
     applied = first.execute("SELECT app, name FROM django_migrations ORDER BY id").fetchall()
     latest = {app: name for app, name in applied if app in OUR_APPS}
     call_command("flush", interactive=False, inhibit_post_migrate=True)
-    state = MigrationExecutor(connection).migrate(list(latest.items()))
+    executor, targets = MigrationExecutor(connection), list(latest.items())
+    executor.migrate(targets)
+    state = executor.loader.project_state(targets)
     models = [model for app in latest for model in state.apps.get_app_config(app).get_models()]
     with transaction.atomic(), connection.cursor() as cursor:
         for table in (model._meta.db_table for model in models):
