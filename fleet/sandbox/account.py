@@ -202,7 +202,6 @@ class Account:
         """A healthy instance, up at once, as if rented in the console. With a name, it works for the queue."""
         offer = next(quote for quote in self.search() if not self.nature_of(quote.host.machine_id).is_bad)
         instance_id = self.create(offer.id, label, image="by-hand", environment={"FLEET_WORKER_NAME": name})
-        self.instances[instance_id].by_hand = True
         self.force(instance_id, State.WORKING)
         return instance_id
 

@@ -76,7 +76,6 @@ class Instance:
     nature: Nature
     image: str = ""
     bad_image: bool = False
-    by_hand: bool = False
     shares_gpus: bool = False  # rented on top of another of the account's instances
     environment: dict[str, str] = field(default_factory=dict)
     start_script: str = ""

@@ -59,7 +59,6 @@ class WorkQueue:
     provers: dict[int, Prover] = field(default_factory=dict)  # by instance id; the operator's own are negative
     completed: int = 0
     withdrawn: int = 0
-    interrupted: int = 0  # attempts cut off by a destroy, a stop or a crash; the job is queued again
     waits: dict[int, int] = field(default_factory=dict)  # completed jobs by minutes waited, rounded up
 
     @property
@@ -97,14 +96,13 @@ class WorkQueue:
             self._fetch(self.time)
 
     def leave(self, key: int) -> int:
-        """Takes a prover down and returns how many jobs it had in hand."""
+        """Takes a prover down and returns how many jobs it had in hand. They are queued again."""
         prover = self.provers[key]
         in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
         cut_off = [at for at in in_hand if at is not None]
         prover.slots = []
         for at in cut_off:
             self.jobs.insert(bisect_right(self.jobs, at), at)
-        self.interrupted += len(cut_off)
         if self.self_limited and not self.up():
             self.withdrawn += self.pending
             self.jobs.clear()
