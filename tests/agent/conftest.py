@@ -30,3 +30,10 @@ def meanwhile(monkeypatch):
 
     monkeypatch.setattr(ChatModel, "complete", complete_slowly)
     return actions.append
+
+
+@pytest.fixture
+def busy(yard):
+    """Work that needs workers, with time to spare."""
+    yard.world.add_jobs(100)
+    return yard

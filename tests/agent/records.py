@@ -1,8 +1,14 @@
-"""Shortcuts for looking at what a run left behind."""
+"""Shortcuts for making a run, and for looking at what it left behind."""
 
 from django_q.models import OrmQ
 
+from agent.service import run_agent
 from conversation.models import Message
+
+
+def later(yard, minutes=5):
+    yard.clock.advance(minutes=minutes)
+    return run_agent()
 
 
 def texts(kind):

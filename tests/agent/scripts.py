@@ -4,6 +4,8 @@ import re
 
 from tests.fixtures.model import call
 
+APPLY = call("apply_plan", reason="It fits.")
+
 
 def this_run(body):
     """The text that opened the run, and the results of its tool calls so far."""
