@@ -4,12 +4,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fleet import alerts, notify, proposals, rules
+from fleet import adoption, alerts, notify, offers, operations, proposals, rules
 from fleet.actors import Actor
 from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.steps import ActorKind
-from fleet.models import Alert, Rule
+from fleet.core.steps import ActorKind, StepKind
+from fleet.errors import FleetError
+from fleet.models import Alert, FleetState, Rule
 from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.instance import State
+from tests.fixtures.fleet import ANN
 
 pytestmark = pytest.mark.django_db
 LATE = Concern(kind=AlertKind.WORK_LATE, text="Work is late.")
@@ -83,6 +86,60 @@ def test_the_webhook_receives_each_kind_with_a_link(clock, webhook):
     expected = {f"{a.text}\nhttps://fleet.example/admin/fleet/alert/{a.id}/change/" for a in raised}
     assert {note["message"].replace("\r", "") for note in webhook.received} == expected
     assert all("sandbox" in note["title"] for note in webhook.received)
+
+
+def refuse_destroys(yard, instance):
+    yard.world.inject(ApiFault.DESTROY_500)
+    operations.act_on(instance, StepKind.RELEASE, ANN)
+
+
+def spend_the_search_quota(yard, instance):
+    yard.world.inject(ApiFault.SEARCH_QUOTA)
+    with pytest.raises(FleetError):
+        offers.refresh(force=True)
+
+
+def lose_the_answers_to_creates(yard, instance):
+    yard.world.inject(ApiFault.CREATE_502_NOT_RENTED)
+    for _ in range(3):
+        yard.rent()
+
+
+def try_a_worker(yard, instance):
+    yard.world.force(operations.try_one_worker("ann").instance.instance_id, State.WORKING)
+    yard.world.add_jobs(50)
+
+
+def adopt_a_stranger(yard, instance):
+    yard.world.rent_by_hand()
+    yard.wait(1)
+    adoption.adopt(adoption.foreign().get())
+
+
+CAUSES = {
+    "work_late": lambda yard, instance: yard.world.add_jobs(500, waited_minutes=200),
+    "budget_reached": lambda yard, instance: yard.set(max_instances=0),
+    "credit_low": lambda yard, instance: yard.world.set_credit(1),
+    "worker_sick": lambda yard, instance: yard.world.force(instance.instance_id, State.EXITED),
+    "worker_unmatched": adopt_a_stranger,
+    "instance_stopped": lambda yard, instance: yard.world.stop(instance.instance_id),
+    "instance_found": lambda yard, instance: yard.world.rent_by_hand(f"{FleetState.current().label_prefix}lost"),
+    "price_rose": lambda yard, instance: yard.world.raise_price(instance.instance_id, 2),
+    "destroy_failing": refuse_destroys,
+    "search_quota": spend_the_search_quota,
+    "launches_in_doubt": lose_the_answers_to_creates,
+    "trial_ended": try_a_worker,
+}
+
+
+@pytest.mark.parametrize("kind", CAUSES)
+def test_what_happens_to_the_fleet_reaches_the_webhook(yard, webhook, kind):
+    CAUSES[kind](yard, yard.worker())
+
+    yard.wait(20, every=4)
+
+    link = f"/alert/{Alert.objects.filter(kind=kind).earliest('id').id}/change/"
+    assert any(note["message"].endswith(link) for note in webhook.received)
 
 
 def test_only_a_critical_alert_repeats_and_only_until_acknowledged(clock, webhook):
