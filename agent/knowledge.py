@@ -64,7 +64,7 @@ def prompt_lines() -> list[str]:
 
 def check_room_to_pin(text: str, note_id: int | None) -> None:
     """For the model, whose pins would otherwise outrank every note of a person's. Raises FleetError."""
-    others = _current().filter(pinned=True).exclude(id=note_id).exclude(text=text)
+    others = _current().filter(pinned=True).exclude(id=note_id or 0).exclude(text=text)
     if others and sum(estimate(line(note)) for note in others) + estimate(text) > MODEL_PIN_TOKENS:
         raise FleetError(
             "Pinned notes would fill over half of the room for notes. Leave it unpinned, or unpin another."

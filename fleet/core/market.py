@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import lru_cache
 
 # A search every ten minutes, all day, stays inside vast.ai's 20,000 rows a day.
 SEARCH_ROWS = 100
@@ -32,9 +33,23 @@ class Host:
     @property
     def hardware_class(self) -> str:
         """GPU model and RAM per GPU: RAM alone moves a prover's rate fourfold."""
-        # A "256 GB" machine reports a little less.
-        ram = self.cpu_ram_gb / max(self.num_gpus, 1) * 1.07
-        return f"{self.gpu_name} / {next(tier for tier in RAM_TIERS_GB if ram >= tier)}+ GB"
+        return _class_name(self.gpu_name, self.ram_gb_per_gpu)
+
+    @property
+    def ram_gb_per_gpu(self) -> float:
+        return self.cpu_ram_gb / max(self.num_gpus, 1)
+
+
+@lru_cache(maxsize=4096)
+def _class_name(gpu_name: str, ram_gb: float) -> str:
+    # A "256 GB" machine reports a little less.
+    return f"{gpu_name} / {next(tier for tier in RAM_TIERS_GB if ram_gb * 1.07 >= tier)}+ GB"
+
+
+def class_parts(hardware_class: str) -> tuple[str, int]:
+    """Its GPU model, and the least RAM of each GPU."""
+    gpu_name, _, tier = hardware_class.rpartition(" / ")
+    return gpu_name, int(tier.removesuffix("+ GB"))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,10 +13,11 @@ from fleet.core.snapshot import Snapshot
 from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
-TOLERANCE = 0.06  # a gap under this share of the need is within the error of the estimates
+TOLERANCE = 0.065  # a gap under this share of the need is within the error of the estimates
 HELP_LASTS = timedelta(hours=24)
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
-KEEP_WAIT_SHARE = 0.75  # capacity is kept for starting the backlog within this share of the wait
+KEEP_WAIT_SHARE = 0.96  # capacity is kept for starting the backlog within this share of the wait
+KEEP_SWINGS, MOST_KEPT_SHARE = 0.7, 0.15  # and for this much of the arrivals' swing, so that a dip releases nobody
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,10 +69,11 @@ class Gap:
 
 
 def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
-    have, demand = capacity(snapshot, now), snapshot.known_demand(now)
+    missing, demand = gap(snapshot, now), snapshot.known_demand(now)
+    have = missing.capacity
     need, wait, late = None, None, False
     if demand is not None:
-        need = _need(snapshot, demand, gap(snapshot, now), now)
+        need = _need(snapshot, demand, missing, now)
         wait = _longest_wait_minutes(snapshot, demand, have, now)
         late = _is_late(snapshot, demand, have, now)
     return Outlook(
@@ -125,6 +127,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
     rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(sizing.RECENT_HOURS))
+    rate += min(KEEP_SWINGS * trend.swing(), MOST_KEPT_SHARE * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     return max(rate, _steady_rate(due) / estimates.trust(demand), sizing.reserve(snapshot, demand, 3) * (1 + TOLERANCE))

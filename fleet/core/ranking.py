@@ -16,11 +16,11 @@ from fleet.core.spells import spells_above
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
 SHORTEST_STAY_HOURS = 0.2
 FLOOR_STAY_HOURS = 8.0
-IDLE_HOURS = 0.25  # between its last job and its release
-FAILED_BOOTS = 1.5  # a dud bills until its deadline
-LEAST_WANTED_GPUS = 2.5  # a gap seldom stays as small as it opens
-LARGE_SHARE = 0.6  # of the largest offer: these are near enough to it to compete on cost
-SPARE_SHARE = 0.25  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
+WAITS_OF_STAY = 1.6  # even for one burst: more work often follows before the last job has started
+IDLE_HOURS = 0.1  # between its last job and its destruction
+LEAST_WANTED_GPUS = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
+SPARE_SHARE = 0.15  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
+CROWDING_POWER = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,50 +42,53 @@ def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
 
 def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
     """Best first for this gap, whether or not they may be rented."""
-    planned = gap.capacity.planned
-    spell = spells_above(snapshot, planned + gap.jobs_per_hour / 2).hours_left()
-    stay = max(spell, snapshot.policy.max_wait_minutes / 60)
+    spell = spells_above(snapshot, gap.capacity.planned + gap.jobs_per_hour / 2).hours_left()
+    stay = max(spell, WAITS_OF_STAY * snapshot.policy.max_wait_minutes / 60)
     if gap.instances or gap.for_floor:
         stay = max(stay, FLOOR_STAY_HOURS)
-    wanted = max(gap.jobs_per_hour + SPARE_SHARE * planned, LEAST_WANTED_GPUS * snapshot.policy.expected_jobs_per_hour)
+    wanted = _wanted(snapshot, gap)
     due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)
     # When no boot could make it, being quick still matters more than being cheap.
     due_minutes = max(due * 60 - SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
-    large = _large_enough(snapshot, offers, gap)
-    return sorted(offers, key=lambda o: (not o.in_time, o.jobs_per_hour < large, o.usd_per_job, o.quote.id))
+    place = _place_usd_per_hour(snapshot, offers, gap)
+    return sorted(
+        offers, key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id)
+    )
 
 
-def _large_enough(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:
-    """With few instances left under the limit, each has to do its share of the gap, as far as any offer can."""
-    room = snapshot.policy.max_instances - len(snapshot.workers)
-    largest = max((offer.jobs_per_hour for offer in offers), default=0.0)
-    return min(gap.jobs_per_hour / max(room, 1), LARGE_SHARE * largest)
+def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:
+    """The jobs an hour that there will be for one more worker."""
+    policy = snapshot.policy
+    likely = min(snapshot.trend.most_work or 0.0, LEAST_WANTED_GPUS * policy.expected_jobs_per_hour)
+    return max(gap.jobs_per_hour + SPARE_SHARE * gap.capacity.planned, likely, estimates.least_useful(policy))
+
+
+def _place_usd_per_hour(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:
+    """What one of `max_instances` is worth: nothing while there is room, and a typical rent when none will be left.
+
+    It favours large offers well before the limit binds, as a burst may go on growing.
+    """
+    policy = snapshot.policy
+    taken = len(snapshot.workers) + gap.jobs_per_hour / policy.expected_jobs_per_hour
+    rent = sum(offer.quote.price.per_hour for offer in offers) / max(len(offers), 1)
+    return rent * (taken / max(policy.max_instances, 1)) ** CROWDING_POWER
 
 
 def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_minutes: float) -> Ranked:
-    """Its start is paid in full, but spread only over the jobs that there are for it."""
+    """Its rent and its start are paid in full, but spread only over the jobs that there are for it."""
     rate = estimates.host_rate(snapshot, quote.host)
     boot = estimates.boot_minutes(snapshot, quote.host)
-    overhead = start_usd(snapshot, quote) + IDLE_HOURS * quote.price.per_hour
+    overhead = estimates.start_usd(snapshot, quote.host, quote.price) + IDLE_HOURS * quote.price.per_hour
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, (quote.ends_at - snapshot.quoted_at).total_seconds() / 3600 - CONTRACT_MARGIN_HOURS)
     stay = max(stay - boot / 60, SHORTEST_STAY_HOURS)
-    useful = min(rate, wanted)
     return Ranked(
         quote=quote,
         jobs_per_hour=rate,
         boot_minutes=boot,
-        usd_per_job=quote.price.per_hour / ((rate + useful) / 2) + overhead / (useful * stay),
+        usd_per_job=(quote.price.per_hour + overhead / stay) / min(rate, wanted),
         in_time=boot <= due_minutes,
     )
-
-
-def start_usd(snapshot: Snapshot, quote: Quote) -> float:
-    """What it costs to get one such worker working, failed attempts included."""
-    failure = estimates.failure_chance(snapshot, quote.host)
-    boot = estimates.boot_minutes(snapshot, quote.host) / 60 * quote.price.per_hour
-    download = snapshot.policy.download_gb * quote.price.download_per_gb
-    return boot + download + failure / (1 - failure) * (FAILED_BOOTS * boot + download)

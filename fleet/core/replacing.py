@@ -21,6 +21,7 @@ from fleet.core.trend import SLOTS_PER_HOUR
 
 PAYBACK = 1.2  # estimates err, and the best-looking offer errs most
 LASTING_HOURS = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
+SPELLS_OF_STAY = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
 LEAST_DISCOUNT = 0.12
 # Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
 UNTRIED_HOPE = 1.07
@@ -69,11 +70,15 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
         rate = estimates.host_rate(snapshot, quote.host)
         if quote.host.machine_id not in snapshot.machines:
             rate *= UNTRIED_HOPE
+        rate = estimates.useful(snapshot, rate)
         if quote.price.per_hour / rate < dearest * (1 - LEAST_DISCOUNT):
-            saving, start = _saving(snapshot, stack, quote, rate), ranking.start_usd(snapshot, quote)
+            saving, start = (
+                _saving(snapshot, stack, quote, rate),
+                estimates.start_usd(snapshot, quote.host, quote.price),
+            )
             if saving > PAYBACK * start:
                 gains[quote.id] = saving, start
-                offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), math.inf, math.inf))
+                offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), rate, math.inf))
     offers.sort(key=lambda offer: offer.usd_per_job)
     if offers and (offer := draft.first_admissible(offers)):
         saving, start = gains[offer.quote.id]
@@ -93,11 +98,15 @@ def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rate: float) -> floa
 
 def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
-    layers = sorted((estimates.usd_per_job(snapshot, w), estimates.worker_rate(snapshot, w)) for w in workers)
+    layers = sorted(
+        (estimates.usd_per_job(snapshot, w), estimates.useful(snapshot, estimates.worker_rate(snapshot, w)))
+        for w in workers
+    )
     tops = list(accumulate(rate for _, rate in layers))
     hours, longest = [], math.inf
     for top, (_, rate) in zip(tops, layers, strict=True):
         spells = spells_above(snapshot, have.own + top - rate / 2)
-        longest = min(longest, spells.hours_left() if spells.needed and spells.age >= LASTING_HOURS else 0.0)
+        lasting = spells.needed and spells.age >= LASTING_HOURS
+        longest = min(longest, SPELLS_OF_STAY * spells.hours_left() if lasting else 0.0)
         hours.append(longest)
     return Stack(layers, tops, hours)

@@ -7,12 +7,15 @@ from fleet.core.capacity import Capacity, serving
 from fleet.core.demand import Demand
 from fleet.core.draft import Draft
 from fleet.core.snapshot import Snapshot
-from fleet.core.spells import spells_above
+from fleet.core.spells import Spells, jobs_saved_per_hour, spells_above
 from fleet.core.worker import Phase, Purpose, Worker
 
-SLIVER = 0.1  # of a worker: a need for less than this doesn't keep it
+SLIVER = 0.15  # of a worker: a need for less than this doesn't keep it
 # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
 OUT_OF_ORDER_AFTER = timedelta(hours=1)
+STANDING_SHARE = 0.8  # of what a standing worker would have saved in the past week
+SPELLS_OF_WORK = 2.0  # a launch also works off the backlog from before its spell, and that which follows
+LONGEST_LULL_HOURS = 16.0  # after that, the past week says little about what is to come
 FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
 
 
@@ -36,7 +39,7 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
                 return
             in_order = False
         elif in_order or worker.ready_at:
-            if _worth_keeping(snapshot, worker, rate, planned - rate) or _leaves_gap(draft, worker):
+            if _worth_keeping(snapshot, worker, rate, max(planned - rate, 0.0)) or _leaves_gap(draft, worker):
                 return
             draft.release(worker, f"{why} {_value(draft, worker)}")
             ready, planned, instances = left, planned - rate, instances - 1
@@ -77,7 +80,20 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
     price = worker.price.per_hour
     successor = (snapshot.trend.launch_usd_per_job or price / rate) * rate
     start = successor * estimates.typical_boot_minutes(snapshot) / 60
-    return spells_above(snapshot, max(others, 0.0)).pays_to_wait(price, start, successor - price)
+    spells = spells_above(snapshot, others)
+    if spells.pays_to_wait(price, start, successor - price):
+        return True
+    return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) > price
+
+
+def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:
+    """What always being there is worth: a worker that is up has the whole wait for a burst, and a new one has not."""
+    trend = snapshot.trend
+    if trend.launch_usd_per_job is None or (not spells.needed and spells.age > LONGEST_LULL_HOURS):
+        return 0.0
+    hours_of_work = SPELLS_OF_WORK * spells.hours_after(0.0)
+    usd_per_job = trend.launch_usd_per_job + (trend.start_usd_per_rate or 0.0) / hours_of_work
+    return STANDING_SHARE * jobs_saved_per_hour(snapshot, others, rate) * usd_per_job
 
 
 def _candidates(draft: Draft) -> list[Worker]:

@@ -1,7 +1,6 @@
 """What the work asks of a launch made now. Times are hours, and rates jobs an hour."""
 
 import math
-import statistics
 from datetime import datetime
 
 from fleet.core import estimates
@@ -9,21 +8,24 @@ from fleet.core.capacity import Capacity
 from fleet.core.deadlines import Deadlines, deadlines
 from fleet.core.demand import Demand
 from fleet.core.snapshot import Snapshot
+from fleet.core.spells import spells_above
 
-USUAL_LATE = 0.01  # of jobs
-MARGIN_PER_LATE = 4.0  # each percent of late jobs beyond that takes this many percent off the wait
+USUAL_LATE = 0.02  # of jobs
+MARGIN_PER_LATE = 2.0  # each percent of late jobs beyond that takes this many percent off the wait
 HIGH_STAKE = 0.6  # a backlog of this share of the recent work gets the whole of the next margin
-STAKE_MARGIN = 0.07
+STAKE_MARGIN = 0.025
 WIDEST_MARGIN = 0.3
-FORECAST_HOURS = 0.15  # of arrivals that launches provide for
-SHORTEST_WORK_HOURS = 0.55  # no worker is rented for less
+FORECAST_HOURS = 0.25  # of arrivals that launches provide for
+LASTING_HOURS = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
+SHORTEST_WORK_HOURS = 0.45  # no worker is rented for less
 ROOMY_HOURS = 0.7  # of the wait left after a boot; with less, launches are hurried
 HASTE_MARGIN = 0.12  # of the wait
 HASTE_CUT = 0.6  # of the shortest work, that haste may give up
+EXPOSURE_HOURS = 0.55  # of the boot beyond the wait, over which the reserve goes from none to all
 EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
 LATE_FOR_PEAK = 0.1  # with this share of jobs late, the reserve is for the busiest hour
 LEAST_RESERVE = 0.5  # an average fades, but never reaches zero
-CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is late whatever we do
+CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is already late
 RECENT_HOURS = 0.5
 
 
@@ -50,12 +52,20 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     haste = min(max(1 - (wait - boot) / ROOMY_HOURS, 0.0), 1.0)
     wait *= 1 - HASTE_MARGIN * haste
     window = SHORTEST_WORK_HOURS * (1 - haste * HASTE_CUT)
-    ahead = FORECAST_HOURS + haste * boot
+    ahead = FORECAST_HOURS + haste * boot + _lasting_hours(snapshot, rate, have.planned)
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
-    if lost := due.missed(have, boot):
+    if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
         window += CATCH_UP_SHARE * wait * min(lost / max(demand.pending, 1), 1.0)
         due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     return due.shortfall(have, boot, window), due
+
+
+def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
+    """Renting early for a rise that will last costs no more, and keeps the wait in hand for a peak on top of it."""
+    if not 0 < planned < rate:
+        return 0.0
+    past = spells_above(snapshot, (planned + rate) / 2).past
+    return max(sum(hours for _, hours in past) / (len(past) + 1) - LASTING_HOURS, 0.0)
 
 
 def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
@@ -65,11 +75,11 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     The more jobs are late all the same, the nearer it comes to the week's busiest hour.
     """
     trend, boot = snapshot.trend, estimates.typical_boot_minutes(snapshot) / 60
-    exposure = min((boot - snapshot.policy.max_wait_minutes / 60) / SHORTEST_WORK_HOURS + EXPOSURE_AT_BOOT, 1.0)
+    exposure = min((boot - snapshot.policy.max_wait_minutes / 60) / EXPOSURE_HOURS + EXPOSURE_AT_BOOT, 1.0)
     if exposure <= 0 or demand.self_limited:
         return 0.0
     hours = trend.hourly_arrivals()
-    lately = (trend.arrivals_per_hour or 0.0) + (statistics.pstdev(hours[-6:]) if hours else 0.0)
+    lately = (trend.arrivals_per_hour or 0.0) + trend.swing()
     span = math.ceil(boot * boots_ahead) + 1
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / LATE_FOR_PEAK, 1.0)

@@ -1,6 +1,6 @@
 """When, in the remembered arrivals, a fleet of a given size would have needed one more worker.
 
-A spell starts when that fleet's backlog passes what it can start in time, and ends when most of it is gone. How long
+A spell starts when that fleet's backlog has used up much of the allowed wait, and ends when it falls back. How long
 spells last says how long a new worker will stay. How long the lulls between them last says whether to keep an idle one.
 """
 
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from fleet.core.snapshot import Snapshot
 from fleet.core.trend import SLOTS_PER_HOUR
 
-END_SHARE = 0.7  # of the backlog that could be started in time
+START_SHARE, END_SHARE = 0.4, 0.32  # of the backlog that could be started in time
+LEAST_HISTORY_HOURS = 24
 LONGEST_HOURS = 72.0  # nothing is expected to last longer
 USUAL_SPELL_HOURS = 2.0
 # Until there is a history: demand often returns within the hour, and otherwise perhaps never.
@@ -25,7 +26,9 @@ class Spells:
 
     def hours_left(self) -> float:
         """Of the present spell, or of one that starts now. One that has lasted long tends to go on."""
-        age = self.age if self.needed else 0.0
+        return self.hours_after(self.age if self.needed else 0.0)
+
+    def hours_after(self, age: float) -> float:
         lefts = [max(age, USUAL_SPELL_HOURS), *(hours - age for _, hours in self.past if hours > age)]
         return min(sum(lefts) / len(lefts), LONGEST_HOURS)
 
@@ -46,8 +49,8 @@ class Spells:
 
 def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
     per_slot = jobs_per_hour / SLOTS_PER_HOUR
-    most = jobs_per_hour * snapshot.policy.max_wait_minutes / 60
-    calm = most * END_SHARE
+    in_time = jobs_per_hour * snapshot.policy.max_wait_minutes / 60
+    most, calm = in_time * START_SHARE, in_time * END_SHARE
     history = snapshot.trend.history[:-1]
     changes, needed, waiting = [0], False, 0.0
     for slot, arrived in enumerate(history):
@@ -65,3 +68,25 @@ def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
                 waiting = 0.0
     hours = [(end - start) / SLOTS_PER_HOUR for start, end in zip(changes, [*changes[1:], len(history)], strict=True)]
     return Spells(tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1])
+
+
+def jobs_saved_per_hour(snapshot: Snapshot, others: float, rate: float) -> float:
+    """The jobs that would have needed a launch beside a standing fleet of `others`, but not with `rate` more."""
+    history, wait = snapshot.trend.history[:-1], snapshot.policy.max_wait_minutes / 60
+    hours = len(history) / SLOTS_PER_HOUR
+    if hours < LEAST_HISTORY_HOURS:
+        return 0.0
+    return (_overflow(history, others, wait) - _overflow(history, others + rate, wait)) / hours
+
+
+def _overflow(history: tuple[float, ...], jobs_per_hour: float, wait: float) -> float:
+    per_slot, most = jobs_per_hour / SLOTS_PER_HOUR, jobs_per_hour * wait
+    waiting = overflow = 0.0
+    for arrived in history:
+        waiting += arrived - per_slot
+        if waiting > most:
+            overflow += waiting - most
+            waiting = most
+        elif waiting < 0:
+            waiting = 0.0
+    return overflow

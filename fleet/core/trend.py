@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 ARRIVAL_MEMORY_HOURS = 0.75
 SPEED_MEMORY_HOURS = 2.0
+SWING_HOURS = 6
+PEAK_HOURS = 2
 PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
 LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
@@ -67,10 +70,13 @@ class Trend:
     late: Average = field(default_factory=Average)  # the share of jobs that started late
     helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
+    most_work: float | None = None  # jobs an hour for rented workers, at the last day's busiest
     boot_ratio: float = 1.0  # real boot times over nominal ones
     launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
+    start_usd_per_rate: float | None = None  # what their starts cost, for each job an hour
     failure_share: float | None = None  # of launches
     best_gpu_rate: float | None = None  # of the fastest hardware class measured
+    gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
     level: saturation.Level | None = None
 
     def mean_arrivals(self, hours: float) -> float:
@@ -81,9 +87,15 @@ class Trend:
         current = self.last.at.timestamp() / 3600 * SLOTS_PER_HOUR % 1
         return sum(slots) / (len(slots) - 1 + current) * SLOTS_PER_HOUR
 
-    def hourly_arrivals(self) -> list[float]:
+    def swing(self) -> float:
+        """The standard deviation of the last few hours' arrivals."""
+        hours = self.hourly_arrivals(SWING_HOURS)
+        mean = sum(hours) / max(len(hours), 1)
+        return math.sqrt(sum((jobs - mean) ** 2 for jobs in hours) / max(len(hours), 1))
+
+    def hourly_arrivals(self, most_hours: int = HISTORY_SLOTS) -> list[float]:
         """In each whole hour that we remember, the latest last."""
-        slots = self.history[:-1]
+        slots = self.history[-most_hours * SLOTS_PER_HOUR - 1 : -1]
         starts = range(len(slots) % SLOTS_PER_HOUR, len(slots), SLOTS_PER_HOUR)
         return [sum(slots[start : start + SLOTS_PER_HOUR]) for start in starts]
 
@@ -108,10 +120,11 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     unexplained = trend.unexplained
     if demand.workers is None and counted is not None:
         unexplained = _speed(unexplained, counted - _rented_rate(snapshot, demand) * hours, hours, busy)
+    newcomers = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
+    rate = arrivals.amount / max(arrivals.weight, 0.25)  # one minute's arrivals are not yet a rate
     return Trend(
         last=_totals(demand, now),
-        # One minute's arrivals are not yet a rate.
-        arrivals_per_hour=arrivals.amount / max(arrivals.weight, 0.25),
+        arrivals_per_hour=rate,
         arrivals=arrivals,
         history=_history(trend.history, arrived, last.at, now),
         cohorts=cohorts,
@@ -120,10 +133,15 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         late=_late(snapshot, done, last.at),
         helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
+        most_work=_most_work(snapshot, demand, rate),
         boot_ratio=_boot_ratio(snapshot, last.at),
-        launch_usd_per_job=_launch_usd_per_job(snapshot, last.at),
+        launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in newcomers)),
+        start_usd_per_rate=_lately(
+            trend.start_usd_per_rate, (estimates.start_usd(snapshot, w.host, w.price) / r for w, r in newcomers)
+        ),
         failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
+        gpu_rates=estimates.gpu_rates(snapshot),
         level=saturation.updated(snapshot, demand, done, hours, now),
     )
 
@@ -169,6 +187,7 @@ def _restarted(trend: Trend, demand: Demand, now: datetime) -> Trend:
         history=(),
         cohorts=backlog.first_seen(demand, now),
         slack_since=None,
+        most_work=None,
         level=None,
     )
 
@@ -245,6 +264,15 @@ def _late(snapshot: Snapshot, done: float, since: datetime) -> Average:
     return trend.late.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
 
 
+def _most_work(snapshot: Snapshot, demand: Demand, rate: float) -> float:
+    """A floor rule counts as work, since capacity is what it asks for."""
+    day, span = snapshot.trend.history[-24 * SLOTS_PER_HOUR :], PEAK_HOURS * SLOTS_PER_HOUR
+    peak = max((sum(day[start : start + span]) for start in range(len(day))), default=0.0) / PEAK_HOURS
+    for_backlog = demand.pending * 60 / snapshot.policy.max_wait_minutes
+    floors = (rule.jobs_per_hour or 0.0 for rule in snapshot.rules)
+    return max(max(peak, rate, for_backlog, *floors) - own_rate(snapshot, demand), 0.0)
+
+
 def _history(history: tuple[float, ...], arrived: float, since: datetime, now: datetime) -> tuple[float, ...]:
     start, end = (at.timestamp() / 3600 * SLOTS_PER_HOUR for at in (since, now))
     slots = list(history or (0.0,))
@@ -272,9 +300,7 @@ def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
     return ratio
 
 
-def _launch_usd_per_job(snapshot: Snapshot, since: datetime) -> float | None:
-    usd = snapshot.trend.launch_usd_per_job
-    for worker in _newly_ready(snapshot, since):
-        seen = estimates.usd_per_job(snapshot, worker)
-        usd = seen if usd is None else usd + (seen - usd) / LAUNCH_MEMORY
-    return usd
+def _lately(mean: float | None, launches: Iterable[float]) -> float | None:
+    for seen in launches:
+        mean = seen if mean is None else mean + (seen - mean) / LAUNCH_MEMORY
+    return mean

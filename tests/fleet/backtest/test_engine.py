@@ -108,7 +108,7 @@ def test_the_fleet_grows_into_the_snark_market_and_stops_at_its_size(jobs_per_ho
 
 
 def test_growth_into_the_snark_market_stops_at_the_price_of_a_job():
-    most = 0.0065
+    most = 0.0045
     result = market(5000, 20, max_usd_per_job=most)
     last = result.series[-1]
     assert 0 < last.capacity < market(5000, 20).series[-1].capacity

@@ -130,6 +130,20 @@ def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
     assert LAUNCH in desk.kinds()
 
 
+def test_a_rise_is_rented_for_early_only_where_such_rises_have_lasted():
+    def launches_after_rises_of(hours):
+        desk = Desk()
+        desk.working(3)
+        for _ in range(3):
+            desk.flow(600, hours)
+            desk.flow(100, 6)
+        desk.flow(600, 1, pending=50)
+        return LAUNCH in desk.kinds()
+
+    assert launches_after_rises_of(14)
+    assert not launches_after_rises_of(2)
+
+
 def test_late_jobs_widen_the_margin():
     def launches_after(waited_minutes):
         desk = Desk()

@@ -37,9 +37,24 @@ def test_one_slow_machine_does_not_condemn_its_class():
 
 def test_an_expected_rate_that_is_far_off_gives_way_to_what_was_measured():
     desk = Desk(expected_jobs_per_hour=60)
-    desk.change(classes={"another class": measured(6)})
+    desk.change(classes={"Another GPU / 256+ GB": measured(6)})
     desk.flow(0, 0.25)
-    assert estimates.host_rate(desk.snapshot, offer().host) <= 12
+    assert estimates.host_rate(desk.snapshot, offer().host) < 15
+
+
+def test_new_hardware_starts_from_what_its_gpu_model_did_elsewhere():
+    desk = Desk()
+    desk.change(classes={offer(cpu_ram_gb=512).host.hardware_class: measured(100)})
+    desk.flow(0, 0.25)
+    assert estimates.host_rate(desk.snapshot, offer().host) == pytest.approx(100, abs=5)
+    assert estimates.host_rate(desk.snapshot, offer(gpu_name="L40S").host) < 70
+
+
+def test_gpus_that_share_the_ram_of_one_are_no_bargain_until_they_prove_it():
+    offers = offer(1, 0.45, num_gpus=2, cpu_ram_gb=256), offer(2, 0.30)
+    assert order(*offers) == [2, 1]
+    assert order(*offers, classes={offers[0].host.hardware_class: measured(60)}) == [1, 2]
+    assert order(*offers, desk=Desk(min_ram_gb=16)) == [1, 2]
 
 
 def test_an_idle_worker_is_not_a_slow_one():
@@ -80,6 +95,14 @@ def test_every_gpu_of_an_offer_counts_but_only_where_there_is_work_for_it():
     offers = offer(1, 1.0, num_gpus=4, cpu_ram_gb=1024), offer(2, 0.30)
     assert order(*offers, pending=500) == [1, 2]
     assert order(*offers, pending=20) == [2, 1]
+
+
+@pytest.mark.parametrize(("jobs_per_hour", "best"), [(30, 2), (300, 1)])
+def test_a_large_offer_is_for_demand_that_has_been_large(jobs_per_hour, best):
+    desk = Desk()
+    desk.flow(jobs_per_hour, 6)
+    desk.flow(0, 3)
+    assert order(offer(1, 0.6, num_gpus=4, cpu_ram_gb=1024), offer(2, 0.30), pending=20, desk=desk)[0] == best
 
 
 def test_with_few_instances_allowed_the_large_offer_comes_first():

@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+import pytest
+
 from fleet.core import need
 from fleet.core.steps import StepKind
 from fleet.core.worker import Purpose
@@ -48,6 +52,33 @@ def test_it_waits_longer_where_work_has_kept_coming_back():
     assert leaves_after_lulls_of(12)
 
 
+def test_a_cheap_worker_stands_by_between_bursts_until_they_stop_coming():
+    def leaves(idle_hours):
+        desk = Desk()
+        desk.working(usd=0.20)
+        for _ in range(5):
+            desk.flow(0, 7)
+            desk.flow(600, 0.5)
+        desk.flow(0, idle_hours)
+        desk.change(trend=replace(desk.snapshot.trend, launch_usd_per_job=0.012, start_usd_per_rate=0.02))
+        return desk.kinds() == [RELEASE]
+
+    assert not leaves(11)
+    assert leaves(20)
+
+
+def test_only_arrivals_that_swing_keep_some_capacity_in_hand():
+    def kept_after(*rates):
+        desk = Desk()
+        desk.working(4)
+        for rate in (*rates, *rates, *rates, 170):
+            desk.flow(rate, 1)
+        return need.to_keep(desk.snapshot, desk.snapshot.demand, desk.now)
+
+    assert kept_after(170, 170) == pytest.approx(170, abs=3)
+    assert 185 < kept_after(100, 190) < 205
+
+
 def test_a_trial_and_an_unmatched_instance_are_never_released():
     desk = Desk()
     desk.put(desk.booting(), purpose=Purpose.TRIAL)
@@ -87,6 +118,17 @@ def test_a_worker_is_replaced_when_the_saving_repays_the_warm_up():
     desk.offers()
     desk.flow(118, 1)
     assert desk.steps() == [(RELEASE, dear)]
+
+
+def test_a_worker_far_too_large_for_the_work_gives_way_to_a_small_one():
+    desk = Desk()
+    large = desk.working(usd=0.60, rate=240)
+    desk.offers(offer(900, 0.25))
+    desk.flow(40, 30)
+    assert desk.steps() == [(LAUNCH, 900)]
+    desk.working(usd=0.25)
+    desk.flow(40, 1)
+    assert desk.steps() == [(RELEASE, large)]
 
 
 def test_a_small_saving_replaces_nobody():
