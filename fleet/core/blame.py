@@ -86,7 +86,7 @@ class _Docket:
             self._charge(worker, fault)
         if not worker.unproven:
             return noted(worker, judged=True)
-        self._health = after_failure(self._health, worker.label, worker.requested_at, self._now)
+        self._health = after_failure(self._health, worker, self._now)
         if not halted and self._health.halted_at:
             self._pardon()
         return noted(worker, judged=True, launch=Launch.FAILED)

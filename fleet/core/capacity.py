@@ -95,12 +95,12 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         chance *= 1 - estimates.failure_chance(snapshot, quote.host)
         changing.append(Source(rate * chance, estimates.boot_minutes(snapshot, quote.host) / 60, math.inf))
 
-    own = max(own_rate(snapshot, demand), -ready) if demand else 0.0
+    own = own_rate(snapshot, demand) if demand else 0.0
     return Capacity(
-        ready=ready + min(own, 0.0),
+        ready=ready,
         booting=booting,
         proposed=proposed,
-        own=max(own, 0.0),
+        own=own,
         instances=len(workers) + len(quotes),
         steady=steady + own,
         changing=tuple(changing),

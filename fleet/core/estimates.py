@@ -49,7 +49,7 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     """Jobs an hour, for all of the host's GPUs."""
     trend = snapshot.trend
     per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot.policy, trend.best_gpu_rate)
-    per_gpu *= _ram_share(snapshot.policy, host.ram_gb_per_gpu)
+    per_gpu *= _ram_share(snapshot.policy, host.ram_gb_per_gpu) * trend.unlisted.speed_share
     if (kind := snapshot.classes.get(host.hardware_class)) and kind.busy_gpu_hours > 0:
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind)
     elif trend.best_gpu_rate:

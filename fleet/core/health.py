@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from fleet.core.market import Host, Quote
-from fleet.core.worker import Launch
+from fleet.core.worker import Launch, Phase, Worker
 
 if TYPE_CHECKING:
     from fleet.core.snapshot import Snapshot
@@ -30,6 +30,7 @@ class Attempt:
     hardware_class: str = ""
     version: str = ""
     failed: bool = False
+    in_loading: bool = False  # it failed before its container started
     blamed: bool = False  # its machine was banned and its records charged for the failure
 
 
@@ -105,16 +106,16 @@ def after_success(health: LaunchHealth, label: str, version: str) -> LaunchHealt
     return LaunchHealth(attempts=later, proven_version=version)
 
 
-def after_failure(health: LaunchHealth, label: str, requested_at: datetime, now: datetime) -> LaunchHealth:
-    failure = next((attempt for attempt in health.attempts if attempt.label == label), None)
+def after_failure(health: LaunchHealth, worker: Worker, now: datetime) -> LaunchHealth:
+    failure = next((attempt for attempt in health.attempts if attempt.label == worker.label), None)
     if failure is None:
         return health
-    failed = replace(failure, failed=True, blamed=health.halted_at is None)
+    failed = replace(failure, failed=True, in_loading=worker.phase is Phase.LOADING, blamed=health.halted_at is None)
     attempts = _bounded(tuple(failed if attempt is failure else attempt for attempt in health.attempts))
     health = replace(health, attempts=attempts)
     if health.halted_at is None and _has_streak(attempts):
         return _next_probe(replace(health, halted_at=now), failure.version, 0, now)
-    if health.halted_at and requested_at >= health.halted_at:
+    if health.halted_at and worker.requested_at >= health.halted_at:
         failed_probes = health.failed_probes + 1 if failure.version == health.failed_version else 0
         return _next_probe(health, failure.version, failed_probes, now)
     return health
@@ -138,9 +139,23 @@ def _bounded(attempts: tuple[Attempt, ...]) -> tuple[Attempt, ...]:
 def _allowed_under_suspicion(snapshot: Snapshot) -> int | None:
     """Replacing each failure at once would buy a second round of a broken image before the first is known."""
     health, version = snapshot.health, snapshot.policy.worker_version
-    failures = sum(attempt.failed and attempt.version == version for attempt in health.attempts)
+    failures = _unexplained_failures(snapshot)
     if failures < (FAILURES_TO_HALT - 1 if version == health.proven_version else 1):
         return None
     under_way = sum(not attempt.failed and attempt.version == version for attempt in health.attempts)
     under_way += sum(worker.tally.launch is Launch.NEW for worker in snapshot.workers)
     return max(FAILURES_TO_HALT - failures - under_way, 0 if under_way else 1)
+
+
+def _unexplained_failures(snapshot: Snapshot) -> int:
+    """A later launch whose container runs shows that the image starts, long before it can show that it works.
+
+    Without that, two duds among a burst's many launches would hold up the rest for a whole boot.
+    """
+    running = {worker.label for worker in snapshot.workers if worker.phase is Phase.WARMING and not worker.fault}
+    failures, image_starts = 0, False
+    for attempt in reversed(snapshot.health.attempts):
+        if attempt.version == snapshot.policy.worker_version:
+            image_starts |= attempt.label in running
+            failures += attempt.failed and not (attempt.in_loading and image_starts)
+    return failures

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from fleet.core import backlog, estimates, saturation
+from fleet.core import backlog, estimates, saturation, unlisted
+from fleet.core.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
 from fleet.core.demand import Demand, QueueWorker
+from fleet.core.unlisted import Unlisted
 from fleet.core.worker import Phase, Worker
 
 if TYPE_CHECKING:
@@ -19,10 +21,8 @@ SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 ARRIVAL_MEMORY_HOURS = 0.75
-SPEED_MEMORY_HOURS = 2.0
 SWING_HOURS = 6
 PEAK_HOURS = 2
-PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
 LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
 LAUNCH_MEMORY = 10  # launches
@@ -42,21 +42,6 @@ class Totals:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Average:
-    """A rate in which older evidence fades."""
-
-    amount: float = 0.0
-    weight: float = 0.0
-
-    def including(self, amount: float, weight: float, memory: float) -> Average:
-        kept = math.exp(-weight / memory)
-        return Average(amount=self.amount * kept + amount, weight=self.weight * kept + weight)
-
-    def value(self, prior: float, prior_weight: float) -> float:
-        return (self.amount + prior * prior_weight) / (self.weight + prior_weight)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Trend:
     """It is stored as JSON, so every field has a default."""
 
@@ -66,7 +51,7 @@ class Trend:
     history: tuple[float, ...] = ()  # arrivals in each half-hour, the current one last
     cohorts: backlog.Cohorts = ()
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
-    unexplained: Average = field(default_factory=Average)  # completions beyond our estimates, when none are listed
+    unlisted: Unlisted = field(default_factory=Unlisted)
     late: Average = field(default_factory=Average)  # the share of jobs that started late
     helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
@@ -117,9 +102,6 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now)
     if estimates.trust(demand) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
-    unexplained = trend.unexplained
-    if demand.workers is None and counted is not None:
-        unexplained = _speed(unexplained, counted - _rented_rate(snapshot, demand) * hours, hours, busy)
     newcomers = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
     rate = arrivals.amount / max(arrivals.weight, 0.25)  # one minute's arrivals are not yet a rate
     return Trend(
@@ -129,7 +111,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         history=_history(trend.history, arrived, last.at, now),
         cohorts=cohorts,
         own_speed=_own_speed(snapshot, demand, hours, busy),
-        unexplained=unexplained,
+        unlisted=_unlisted(snapshot, demand, counted, hours, busy),
         late=_late(snapshot, done, last.at),
         helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
@@ -157,10 +139,10 @@ def own_workers(snapshot: Snapshot, demand: Demand) -> list[QueueWorker]:
 
 
 def own_rate(snapshot: Snapshot, demand: Demand) -> float:
-    """Jobs an hour that get done without renting. Below zero, unlisted rented workers do less than we expect."""
+    """Jobs an hour that get done without renting."""
     trend = snapshot.trend
     if demand.workers is None:
-        return trend.unexplained.value(0.0, PRIOR_HOURS)
+        return trend.unlisted.own_rate
     speed = trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
     return len(own_workers(snapshot, demand)) * speed
 
@@ -240,11 +222,10 @@ def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy:
     return rate * hours if rate > NEGLIGIBLE_SHARE * capacity else 0.0
 
 
-def _speed(average: Average, jobs: float, hours: float, busy: bool, prior: float = 0.0) -> Average:
-    """Time without a backlog shows only that the speed is at least what was done in it."""
-    if busy or jobs > average.value(prior, PRIOR_HOURS) * hours + 2 * math.sqrt(abs(jobs)):
-        return average.including(jobs, hours, SPEED_MEMORY_HOURS)
-    return average
+def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: float, busy: bool) -> Unlisted:
+    if demand.workers is not None:
+        return Unlisted()
+    return snapshot.trend.unlisted if counted is None else unlisted.updated(snapshot, counted, hours, busy=busy)
 
 
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
@@ -254,7 +235,8 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
     jobs = [counts[worker.name] for worker in own if worker.name in counts]
     if not jobs:
         return speed
-    return _speed(speed, sum(jobs) / len(jobs), hours, busy, snapshot.policy.expected_jobs_per_hour)
+    each, expected = sum(jobs) / len(jobs), speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS) * hours
+    return speed.including(each, hours, SPEED_MEMORY_HOURS) if shows_speed(expected, each, busy=busy) else speed
 
 
 def _late(snapshot: Snapshot, done: float, since: datetime) -> Average:

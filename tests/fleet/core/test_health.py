@@ -99,6 +99,30 @@ def test_one_failure_of_a_proven_version_holds_nothing_up():
     assert allowed(scene) is None
 
 
+def test_duds_hold_nothing_up_once_a_later_container_has_started():
+    scene = Scene()
+    scene.working(1.0)
+    earlier, first, _, second, later = (scene.rent() for _ in range(5))
+    scene.show(earlier, status=RentalStatus.RUNNING)
+    fail(scene, first, second)
+    assert allowed(scene) == 0
+    scene.show(later, status=RentalStatus.RUNNING)
+    scene.watch()
+    assert allowed(scene) is None
+
+
+def test_containers_that_start_and_then_exit_still_hold_launches_up():
+    scene = Scene()
+    first, later = scene.rent(), scene.rent()
+    for label in (first, later):
+        scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch()
+    scene.show(first, status=RentalStatus.EXITED)
+    scene.rent()
+    scene.watch(15)
+    assert allowed(scene) == 0
+
+
 def test_probes_come_one_at_a_time_at_growing_intervals_and_ban_nobody():
     scene, waits = halted_scene(), []
     for _ in range(6):

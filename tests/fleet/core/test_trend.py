@@ -5,6 +5,7 @@ from pydantic import TypeAdapter
 
 from fleet.core import backlog, trend
 from fleet.core.demand import QueueWorker
+from fleet.core.steps import StepKind
 from tests.fleet.core.desk import Desk
 
 
@@ -70,18 +71,34 @@ def test_cordoned_workers_and_our_destroyed_ones_are_not_the_operators_own():
     assert desk.outlook().own == 0
 
 
-def test_without_a_list_completions_beyond_ours_are_the_operators_own():
+def unmeasured(count):
     desk = Desk()
-    desk.working(2)
+    for _ in range(count):
+        desk.put(desk.working(), busy_hours=0.0, busy_jobs=0)
+    return desk
+
+
+def test_without_a_list_completions_beyond_ours_are_the_operators_own():
+    desk = unmeasured(2)
     desk.flow(420, 4, pending=50, workers=None)
-    assert desk.outlook().own == pytest.approx(300, rel=0.06)
+    assert desk.outlook().own + desk.outlook().ready == pytest.approx(420, rel=0.06)
+    assert desk.outlook().own > 240
 
 
 def test_without_a_list_too_few_completions_lower_our_capacity():
-    desk = Desk()
-    desk.working(4)
+    desk = unmeasured(4)
     desk.flow(120, 4, pending=50, workers=None)
     assert desk.outlook().ready == pytest.approx(120, rel=0.06)
+
+
+@pytest.mark.parametrize("jobs_per_hour", [120, 290])
+def test_without_a_list_a_wrong_guess_at_speed_leaves_with_the_workers(jobs_per_hour):
+    desk = unmeasured(4)
+    desk.flow(jobs_per_hour, 4, pending=50, workers=None)
+    desk.change(workers=desk.snapshot.workers[:1])
+    desk.flow(0, 4, workers=None)
+    assert (desk.outlook().own, desk.outlook().ready) == (0, pytest.approx(jobs_per_hour / 4, rel=0.06))
+    assert desk.kinds() == [StepKind.RELEASE]
 
 
 def test_days_without_a_reading_are_not_taken_for_one_step():

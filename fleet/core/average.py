@@ -1,0 +1,29 @@
+"""Rates that are learned from readings."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+SPEED_MEMORY_HOURS = 2.0
+PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Average:
+    """A rate in which older evidence fades."""
+
+    amount: float = 0.0
+    weight: float = 0.0
+
+    def including(self, amount: float, weight: float, memory: float) -> Average:
+        kept = math.exp(-weight / memory)
+        return Average(amount=self.amount * kept + amount, weight=self.weight * kept + weight)
+
+    def value(self, prior: float, prior_weight: float) -> float:
+        return (self.amount + prior * prior_weight) / (self.weight + prior_weight)
+
+
+def shows_speed(expected: float, jobs: float, *, busy: bool) -> bool:
+    """Time without a backlog shows only that the speed is at least what was done in it."""
+    return busy or jobs > expected + 2 * math.sqrt(abs(jobs))
