@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from fleet.core.demand import Demand
 from fleet.core.lifecycle import expected_warmup_minutes
-from fleet.core.market import Host, Price, class_parts
+from fleet.core.market import Host, Price, class_parts, ram_tier
 from fleet.core.policy import PolicyValues
 from fleet.core.records import TrackRecord
 from fleet.core.worker import Worker
@@ -60,14 +60,14 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
 
 
 def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
-    """Of each GPU model that has been measured, given enough RAM."""
+    """Of each GPU model that has been measured with enough RAM."""
     guess = _guessed_rate(snapshot.policy, best_gpu_rate(snapshot))
     jobs, weights = defaultdict[str, float](float), defaultdict[str, float](float)
     for name, kind in snapshot.classes.items():
-        if kind.busy_gpu_hours > 0:
-            (gpu_name, ram_gb), credence = class_parts(name), _credence(kind)
-            jobs[gpu_name] += credence * kind.busy_jobs / kind.busy_gpu_hours
-            weights[gpu_name] += credence * _ram_share(snapshot.policy, ram_gb)
+        gpu_name, tier = class_parts(name)
+        if kind.busy_gpu_hours > 0 and tier >= ram_tier(snapshot.policy.min_ram_gb):
+            jobs[gpu_name] += _credence(kind) * kind.busy_jobs / kind.busy_gpu_hours
+            weights[gpu_name] += _credence(kind)
     return {name: (jobs[name] + guess * PRIOR_CLASSES) / (weights[name] + PRIOR_CLASSES) for name in jobs}
 
 

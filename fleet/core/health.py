@@ -148,14 +148,15 @@ def _allowed_under_suspicion(snapshot: Snapshot) -> int | None:
 
 
 def _unexplained_failures(snapshot: Snapshot) -> int:
-    """A later launch whose container runs shows that the image starts, long before it can show that it works.
+    """A later launch whose container runs shows that a proven image still starts, long before its first job does.
 
     Without that, two duds among a burst's many launches would hold up the rest for a whole boot.
     """
     running = {worker.label for worker in snapshot.workers if worker.phase is Phase.WARMING and not worker.fault}
+    proven = snapshot.health.proven_version == snapshot.policy.worker_version
     failures, image_starts = 0, False
     for attempt in reversed(snapshot.health.attempts):
         if attempt.version == snapshot.policy.worker_version:
-            image_starts |= attempt.label in running
+            image_starts |= proven and attempt.label in running
             failures += attempt.failed and not (attempt.in_loading and image_starts)
     return failures

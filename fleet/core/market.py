@@ -33,7 +33,7 @@ class Host:
     @property
     def hardware_class(self) -> str:
         """GPU model and RAM per GPU: RAM alone moves a prover's rate fourfold."""
-        return _class_name(self.gpu_name, self.ram_gb_per_gpu)
+        return f"{self.gpu_name} / {ram_tier(self.ram_gb_per_gpu)}+ GB"
 
     @property
     def ram_gb_per_gpu(self) -> float:
@@ -41,13 +41,13 @@ class Host:
 
 
 @lru_cache(maxsize=4096)
-def _class_name(gpu_name: str, ram_gb: float) -> str:
+def ram_tier(ram_gb: float) -> int:
     # A "256 GB" machine reports a little less.
-    return f"{gpu_name} / {next(tier for tier in RAM_TIERS_GB if ram_gb * 1.07 >= tier)}+ GB"
+    return next(tier for tier in RAM_TIERS_GB if ram_gb * 1.07 >= tier)
 
 
 def class_parts(hardware_class: str) -> tuple[str, int]:
-    """Its GPU model, and the least RAM of each GPU."""
+    """Its GPU model, and its RAM tier."""
     gpu_name, _, tier = hardware_class.rpartition(" / ")
     return gpu_name, int(tier.removesuffix("+ GB"))
 

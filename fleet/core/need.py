@@ -14,6 +14,7 @@ from fleet.core.trend import own_workers
 from fleet.core.worker import Worker
 
 TOLERANCE = 0.065  # a gap under this share of the need is within the error of the estimates
+WORTH_A_START_GPUS = 0.5
 HELP_LASTS = timedelta(hours=24)
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
 KEEP_WAIT_SHARE = 0.96  # capacity is kept for starting the backlog within this share of the wait
@@ -97,7 +98,7 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     short, due = sizing.shortfall(snapshot, demand, have, now)
     short = max(short, sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
     miss = due.first_miss(have) if short else None
-    if miss and miss > boot + sizing.SHORTEST_WORK_HOURS and not have.planned and _unseen_help(snapshot, demand, now):
+    if miss and _can_wait(snapshot, demand, have, short, miss, now):
         short, miss = 0.0, None
     return Gap(capacity=have, floor=least, for_work=short, first_miss=miss)
 
@@ -130,7 +131,11 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     rate += min(KEEP_SWINGS * trend.swing(), MOST_KEPT_SHARE * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return max(rate, _steady_rate(due) / estimates.trust(demand), sizing.reserve(snapshot, demand, 3) * (1 + TOLERANCE))
+    return max(rate, _steady_rate(due) / estimates.trust(demand), reserve_to_keep(snapshot, demand))
+
+
+def reserve_to_keep(snapshot: Snapshot, demand: Demand) -> float:
+    return sizing.reserve(snapshot, demand, 3) * (1 + TOLERANCE)
 
 
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -149,6 +154,15 @@ def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
 
 def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
     return replace(snapshot, workers=tuple(other for other in snapshot.workers if other.label != worker.label))
+
+
+def _can_wait(snapshot: Snapshot, demand: Demand, have: Capacity, short: float, miss: float, now: datetime) -> bool:
+    """A few jobs with hours in hand gather until they are worth a start, with time left to replace a dud."""
+    boot = estimates.typical_boot_minutes(snapshot) / 60
+    spare = miss - boot - sizing.SHORTEST_WORK_HOURS
+    if short < WORTH_A_START_GPUS * snapshot.policy.expected_jobs_per_hour and spare > boot:
+        return True
+    return spare > 0 and not have.planned and _unseen_help(snapshot, demand, now)
 
 
 def _unseen_help(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:

@@ -122,6 +122,17 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed yet to start jobs within {snapshot.policy.max_wait_minutes} min"
-    count = sum(not worker.in_doubt for worker in serving(snapshot))
-    kept = f", and shrinking the fleet of {count} would not pay" if count else ""
+    kept = _why_kept(snapshot, gap, draft.now)
     return f"{on_time}{kept}. {draft.obstacle or growing.market_pause(snapshot, draft.now)}".strip()
+
+
+def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:
+    count, floor = sum(not worker.in_doubt for worker in serving(snapshot)), gap.floor
+    if not count:
+        return ""
+    demand, most = snapshot.known_demand(now), gap.capacity.planned * (1 - 1 / count)
+    if count <= floor.instances or floor.jobs_per_hour > most:
+        return f", and the fleet of {count} is kept for the floor ({floor.source})"
+    if demand and (reserve := need.reserve_to_keep(snapshot, demand)) > most:
+        return f", and {reserve:.0f} jobs/h are kept in reserve, as a launch would be ready too late"
+    return f", and shrinking the fleet of {count} would not pay"

@@ -13,8 +13,10 @@ from fleet.core.worker import Phase, Purpose, Worker
 SLIVER = 0.15  # of a worker: a need for less than this doesn't keep it
 # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
 OUT_OF_ORDER_AFTER = timedelta(hours=1)
+RESTART_SHARE = 0.7  # not every return of work needs a launch
 STANDING_SHARE = 0.8  # of what a standing worker would have saved in the past week
 SPELLS_OF_WORK = 2.0  # a launch also works off the backlog from before its spell, and that which follows
+RECURRING_SPELLS = 3
 LONGEST_LULL_HOURS = 16.0  # after that, the past week says little about what is to come
 FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
 
@@ -25,7 +27,7 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
     ready, planned, instances = have.ready + have.own, have.planned, have.instances
     if ready < keep or (snapshot.trend.level and snapshot.trend.level.saturated and demand.market_pending):
         return
-    why = f"{ready:.0f} jobs/h are ready where {keep:.0f} are enough."
+    why = f"{ready:.0f} jobs/h are ready, for a need of {keep:.0f}."
     floor = need.floor(snapshot, now, estimates.typical_boot_minutes(snapshot) / 60 * FLOOR_LEAD)
     long_slack = now - (snapshot.trend.slack_since or now) >= OUT_OF_ORDER_AFTER
     in_order = True
@@ -77,11 +79,11 @@ def _leaves_gap(draft: Draft, worker: Worker) -> bool:
 
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
     """Whether its idle time should cost less than renting its like again."""
-    price = worker.price.per_hour
-    successor = (snapshot.trend.launch_usd_per_job or price / rate) * rate
-    start = successor * estimates.typical_boot_minutes(snapshot) / 60
+    price, trend = worker.price.per_hour, snapshot.trend
+    successor = (trend.launch_usd_per_job or price / rate) * rate
+    start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
     spells = spells_above(snapshot, others)
-    if spells.pays_to_wait(price, start, successor - price):
+    if spells.pays_to_wait(price, RESTART_SHARE * start, successor - price):
         return True
     return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) > price
 
@@ -89,7 +91,8 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
 def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:
     """What always being there is worth: a worker that is up has the whole wait for a burst, and a new one has not."""
     trend = snapshot.trend
-    if trend.launch_usd_per_job is None or (not spells.needed and spells.age > LONGEST_LULL_HOURS):
+    recurring = len(spells.past) >= RECURRING_SPELLS and (spells.needed or spells.age <= LONGEST_LULL_HOURS)
+    if trend.launch_usd_per_job is None or not recurring:
         return 0.0
     hours_of_work = SPELLS_OF_WORK * spells.hours_after(0.0)
     usd_per_job = trend.launch_usd_per_job + (trend.start_usd_per_rate or 0.0) / hours_of_work

@@ -24,6 +24,7 @@ HASTE_CUT = 0.6  # of the shortest work, that haste may give up
 EXPOSURE_HOURS = 0.55  # of the boot beyond the wait, over which the reserve goes from none to all
 EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
 LATE_FOR_PEAK = 0.1  # with this share of jobs late, the reserve is for the busiest hour
+SILENT_HOURS = 26  # after this long without a job, earlier days are no reason for a reserve
 LEAST_RESERVE = 0.5  # an average fades, but never reaches zero
 CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is already late
 RECENT_HOURS = 0.5
@@ -79,6 +80,8 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     if exposure <= 0 or demand.self_limited:
         return 0.0
     hours = trend.hourly_arrivals()
+    if not any(hours[-SILENT_HOURS:]):
+        hours = []
     lately = (trend.arrivals_per_hour or 0.0) + trend.swing()
     span = math.ceil(boot * boots_ahead) + 1
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]

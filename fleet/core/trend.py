@@ -25,6 +25,7 @@ SWING_HOURS = 6
 PEAK_HOURS = 2
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
 LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
+LATE_MEMORY_HOURS = 72.0
 LAUNCH_MEMORY = 10  # launches
 # An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
 HIDDEN_ARRIVALS_SHARE = 0.6
@@ -112,7 +113,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         cohorts=cohorts,
         own_speed=_own_speed(snapshot, demand, hours, busy),
         unlisted=_unlisted(snapshot, demand, counted, hours, busy),
-        late=_late(snapshot, done, last.at),
+        late=_late(snapshot, done, last.at, hours),
         helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         most_work=_most_work(snapshot, demand, rate),
@@ -225,7 +226,7 @@ def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy:
 def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: float, busy: bool) -> Unlisted:
     if demand.workers is not None:
         return Unlisted()
-    return snapshot.trend.unlisted if counted is None else unlisted.updated(snapshot, counted, hours, busy=busy)
+    return snapshot.trend.unlisted if counted is None else unlisted.updated(snapshot, demand, counted, hours, busy=busy)
 
 
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
@@ -239,11 +240,13 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
     return speed.including(each, hours, SPEED_MEMORY_HOURS) if shows_speed(expected, each, busy=busy) else speed
 
 
-def _late(snapshot: Snapshot, done: float, since: datetime) -> Average:
+def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Average:
     """The jobs done since the last reading are those that were then at the head of the queue."""
     trend = snapshot.trend
     late = bool(trend.cohorts) and since.timestamp() - trend.cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
-    return trend.late.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
+    # Time forgives too, or a bad day would be paid for until enough jobs had come to outweigh it.
+    record = replace(trend.late, amount=trend.late.amount * math.exp(-hours / LATE_MEMORY_HOURS))
+    return record.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
 
 
 def _most_work(snapshot: Snapshot, demand: Demand, rate: float) -> float:

@@ -6,18 +6,22 @@ speed explains, or what gets done with none of them up, is taken for the operato
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fleet.core import estimates
 from fleet.core.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
+from fleet.core.demand import Demand
 from fleet.core.worker import Phase
 
 if TYPE_CHECKING:
     from fleet.core.snapshot import Snapshot
 
-SLOWEST_SHARE, FASTEST_SHARE = 0.25, 1.3  # of the guessed speed
+SLOWEST_SHARE, FASTEST_SHARE = 0.25, 2.0  # of the guessed speed
 PRIOR_JOBS = 10.0  # the evidence that the guess is worth
+SILENT_JOBS = 8.0  # own workers that finish nothing in the time of this many jobs are gone
+# A worker may take jobs before it is counted as working, and finishes some while it drains.
+MAY_WORK = frozenset({Phase.WARMING, Phase.WORKING, Phase.DRAINING})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,23 +30,35 @@ class Unlisted:
 
     done: Average = field(default_factory=Average)  # by all but the rented workers that count their own jobs
     guessed: Average = field(default_factory=Average)  # for the other rented ones, over the same time
-    alone: Average = field(default_factory=Average)  # done while none of those was up
+    alone: Average = field(default_factory=Average)  # done while no rented worker could have
+    overdue_jobs: float = 0.0  # that own workers should have finished since the last one
     own_rate: float = 0.0
     speed_share: float = 1.0  # the rented workers' real speed over the guess
 
 
-def updated(snapshot: Snapshot, completed: int, hours: float, *, busy: bool) -> Unlisted:
-    before = snapshot.trend.unlisted
+def updated(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *, busy: bool) -> Unlisted:
+    known = snapshot.trend.unlisted
+    alone = not any(worker.phase in MAY_WORK for worker in snapshot.workers)
     working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]
     jobs = completed - hours * sum(estimates.worker_rate(snapshot, w) for w in working if w.busy_hours)
     expected = hours * sum(estimates.worker_rate(snapshot, w) for w in working if not w.busy_hours)
-    if not shows_speed(expected + hours * before.own_rate, jobs, busy=busy):
-        return before
-    done = before.done.including(jobs, hours, SPEED_MEMORY_HOURS)
-    guessed = before.guessed.including(expected / before.speed_share, hours, SPEED_MEMORY_HOURS)
-    alone = before.alone if expected else before.alone.including(jobs, hours, SPEED_MEMORY_HOURS)
-    total, guess, own = (each.value(0.0, PRIOR_HOURS) for each in (done, guessed, alone))
+    if shows_speed(expected + hours * known.own_rate, jobs, busy=busy):
+        known = _measured(known, jobs, expected, hours, alone=alone)
+    if not alone:
+        return known
+    own = known.alone.value(0.0, PRIOR_HOURS)
+    overdue = known.overdue_jobs + own * hours if busy and not completed and not demand.running else 0.0
+    if overdue > SILENT_JOBS:
+        return Unlisted(speed_share=known.speed_share)
+    return replace(known, own_rate=own, overdue_jobs=overdue)
+
+
+def _measured(known: Unlisted, jobs: float, expected: float, hours: float, *, alone: bool) -> Unlisted:
+    done = known.done.including(jobs, hours, SPEED_MEMORY_HOURS)
+    guessed = known.guessed.including(expected / known.speed_share, hours, SPEED_MEMORY_HOURS)
+    by_own = known.alone.including(jobs, hours, SPEED_MEMORY_HOURS) if alone else known.alone
+    total, guess, own = (each.value(0.0, PRIOR_HOURS) for each in (done, guessed, by_own))
     own = max(min(own, total - SLOWEST_SHARE * guess), total - FASTEST_SHARE * guess, 0.0)
     rented_jobs = (total - own) * (done.weight + PRIOR_HOURS)
     share = max((rented_jobs + PRIOR_JOBS) / (guessed.amount + PRIOR_JOBS), SLOWEST_SHARE)
-    return Unlisted(done=done, guessed=guessed, alone=alone, own_rate=own, speed_share=share)
+    return replace(known, done=done, guessed=guessed, alone=by_own, own_rate=own, speed_share=share)

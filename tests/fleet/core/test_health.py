@@ -111,6 +111,15 @@ def test_duds_hold_nothing_up_once_a_later_container_has_started():
     assert allowed(scene) is None
 
 
+def test_a_running_container_excuses_no_failure_of_a_version_that_has_never_worked():
+    scene = Scene()
+    first, later = scene.rent(), scene.rent()
+    scene.show(later, status=RentalStatus.RUNNING)
+    scene.rent()
+    fail(scene, first)
+    assert allowed(scene) == 0
+
+
 def test_containers_that_start_and_then_exit_still_hold_launches_up():
     scene = Scene()
     first, later = scene.rent(), scene.rent()

@@ -33,6 +33,15 @@ def test_one_job_is_enough_to_rent_a_worker():
     assert desk.steps() == [(LAUNCH, 900)]
 
 
+def test_a_few_jobs_with_hours_in_hand_gather_until_a_dud_could_just_be_replaced():
+    desk = Desk(max_wait_minutes=480)
+    desk.flow(0, 4, pending=3, waited_minutes=240)
+    assert desk.steps() == []
+    for _ in range(2):
+        desk.read(60, pending=3)
+    assert desk.kinds() == [LAUNCH]
+
+
 def test_59_pending_is_never_no_demand():
     desk = Desk()
     desk.working()
@@ -128,6 +137,30 @@ def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
     assert desk.steps() == []
     desk.flow(0, 9.5)
     assert LAUNCH in desk.kinds()
+
+
+def test_a_reserve_is_named_and_lapses_when_jobs_stop_coming():
+    desk = Desk(max_wait_minutes=15)
+    desk.working(5, usd=0.9)
+    desk.flow(300, 4, pending=300, waited_minutes=60)
+    desk.flow(0, 10)
+    assert desk.steps() == [] and "in reserve" in desk.plan().reason
+    desk.flow(0, 18)
+    assert desk.kinds() == [RELEASE] * 5
+
+
+def test_lateness_is_forgiven_with_time_though_few_jobs_follow():
+    desk = Desk()
+    desk.flow(300, 4, pending=900, waited_minutes=180)
+    desk.flow(0, 6 * 24)
+    assert desk.snapshot.trend.late.value(0.0, 1) < 0.15
+
+
+def test_a_fleet_that_a_floor_holds_says_so():
+    desk = Desk(min_instances=2)
+    desk.working(2)
+    desk.flow(0, 4)
+    assert "kept for the floor (min_instances)" in desk.plan().reason
 
 
 def test_a_rise_is_rented_for_early_only_where_such_rises_have_lasted():

@@ -50,6 +50,14 @@ def test_new_hardware_starts_from_what_its_gpu_model_did_elsewhere():
     assert estimates.host_rate(desk.snapshot, offer(gpu_name="L40S").host) < 70
 
 
+@pytest.mark.parametrize("ram_gb", [32, 224])
+def test_a_gpu_model_is_not_judged_by_machines_short_of_ram(ram_gb):
+    desk = Desk()
+    desk.change(classes={offer(cpu_ram_gb=ram_gb).host.hardware_class: measured(40)})
+    desk.flow(0, 0.25)
+    assert estimates.host_rate(desk.snapshot, offer().host) == pytest.approx(66)
+
+
 def test_gpus_that_share_the_ram_of_one_are_no_bargain_until_they_prove_it():
     offers = offer(1, 0.45, num_gpus=2, cpu_ram_gb=256), offer(2, 0.30)
     assert order(*offers) == [2, 1]

@@ -67,6 +67,15 @@ def test_a_cheap_worker_stands_by_between_bursts_until_they_stop_coming():
     assert leaves(20)
 
 
+def test_nobody_stands_by_after_one_long_plateau():
+    desk = Desk()
+    desk.working(usd=0.20)
+    desk.flow(600, 48)
+    desk.flow(0, 4)
+    desk.change(trend=replace(desk.snapshot.trend, launch_usd_per_job=0.012, start_usd_per_rate=0.02))
+    assert desk.kinds() == [RELEASE]
+
+
 def test_only_arrivals_that_swing_keep_some_capacity_in_hand():
     def kept_after(*rates):
         desk = Desk()

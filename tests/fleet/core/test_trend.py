@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 from fleet.core import backlog, trend
 from fleet.core.demand import QueueWorker
 from fleet.core.steps import StepKind
+from fleet.core.worker import Phase
 from tests.fleet.core.desk import Desk
 
 
@@ -82,7 +83,7 @@ def test_without_a_list_completions_beyond_ours_are_the_operators_own():
     desk = unmeasured(2)
     desk.flow(420, 4, pending=50, workers=None)
     assert desk.outlook().own + desk.outlook().ready == pytest.approx(420, rel=0.06)
-    assert desk.outlook().own > 240
+    assert desk.outlook().own > 170
 
 
 def test_without_a_list_too_few_completions_lower_our_capacity():
@@ -99,6 +100,31 @@ def test_without_a_list_a_wrong_guess_at_speed_leaves_with_the_workers(jobs_per_
     desk.flow(0, 4, workers=None)
     assert (desk.outlook().own, desk.outlook().ready) == (0, pytest.approx(jobs_per_hour / 4, rel=0.06))
     assert desk.kinds() == [StepKind.RELEASE]
+
+
+def test_without_a_list_no_own_fleet_is_left_when_very_fast_workers_go():
+    desk = unmeasured(2)
+    desk.flow(500, 4, pending=50, workers=None)
+    desk.change(workers=())
+    desk.read(5, pending=0)
+    assert desk.outlook().own == 0
+
+
+def test_without_a_list_the_jobs_of_a_worker_that_seems_to_be_warming_are_not_the_operators():
+    desk = Desk()
+    desk.put(desk.booting(), phase=Phase.WARMING)
+    desk.flow(60, 0.5, pending=20, workers=None)
+    desk.change(workers=())
+    desk.read(5, pending=0)
+    assert desk.outlook().own == 0
+
+
+@pytest.mark.parametrize(("running", "remains"), [(0, False), (5, True)])
+def test_without_a_list_an_own_fleet_that_falls_silent_is_soon_given_up(running, remains):
+    desk = Desk()
+    desk.flow(300, 2, pending=20, workers=None)
+    desk.flow(0, 0.25, pending=20, running=running, workers=None)
+    assert bool(desk.outlook().own) == remains
 
 
 def test_days_without_a_reading_are_not_taken_for_one_step():
