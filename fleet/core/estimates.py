@@ -34,7 +34,7 @@ PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 FAILURE_CHANCE = 0.08  # of a perfectly reliable host, on a market of strangers
 # The cheapest offers, which win while all seem equally fast, tend to be the slow ones.
-UNMEASURED_SHARE = 0.85
+UNMEASURED_SHARE = 0.75
 UNTRIED_CLASS_HOPE = 1.1  # and so the classes that are left once those have been measured tend to be faster
 UNCHECKED_SHARE = 0.55
 SLOWEST_JOBS_PER_HOUR = 0.01

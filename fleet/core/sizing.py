@@ -12,8 +12,8 @@ from fleet.core.spells import spells_above
 
 USUAL_LATE = 0.02  # of jobs
 MARGIN_PER_LATE = 2.0  # each percent of late jobs beyond that takes this many percent off the wait
-HIGH_STAKE = 0.6  # a backlog of this share of the recent work gets the whole of the next margin
-STAKE_MARGIN = 0.025
+HIGH_STAKE = 1.2  # a backlog of this many times the recent work gets the whole of the next margin
+STAKE_MARGIN = 0.045
 WIDEST_MARGIN = 0.3
 FORECAST_HOURS = 0.25  # of arrivals that launches provide for
 LASTING_HOURS = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
