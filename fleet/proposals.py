@@ -11,9 +11,8 @@ from fleet.core import need
 from fleet.core.policy import Mode
 from fleet.core.snapshot import Snapshot
 from fleet.core.steps import StepKind
-from fleet.core.worker import Purpose
 from fleet.errors import FleetError
-from fleet.models import Action
+from fleet.models import Action, Rule
 from fleet.redaction import redact
 
 Status = Action.Status
@@ -67,13 +66,14 @@ def void(why: str) -> None:
         _close(action, Status.EXPIRED, why)
 
 
-def void_unneeded(why: str) -> None:
-    """The proposals for more capacity that neither the work nor a floor asks for any longer. Call under the lock."""
-    snapshot = store.load()
+def void_for_floor(rule: Rule) -> None:
+    """Those made for a floor that has ended, unless the work or another floor needs them. Call under the lock."""
+    snapshot, now = store.load(), clock.now()
+    made_for_it = waiting().filter(reason__contains=f"({need.floor_source(rule.id)})")
     # From the last, since a plan takes the best offer first.
-    for action in waiting().filter(kind__in=(StepKind.LAUNCH, StepKind.RESUME), purpose=Purpose.WORK).reverse():
-        if not need.gap(_without(action, snapshot), clock.now()).is_open:
-            _close(action, Status.EXPIRED, why)
+    for action in made_for_it.filter(kind__in=(StepKind.LAUNCH, StepKind.RESUME)).reverse():
+        if not need.gap(_without(action, snapshot), now).is_open:
+            _close(action, Status.EXPIRED, f"It was for floor rule {rule.id}, which has ended.")
 
 
 def _without(action: Action, snapshot: Snapshot) -> Snapshot:

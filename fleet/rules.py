@@ -112,7 +112,7 @@ def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
 
 def _void_its_proposals(rule: Rule) -> None:
     if rule.kind == RuleKind.FLOOR and rule.status == Status.ENDED:
-        proposals.void_unneeded(f"Floor rule {rule.id} has ended, and nothing else needs this.")
+        proposals.void_for_floor(rule)
 
 
 def _twin(rule: Rule) -> Rule | None:

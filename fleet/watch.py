@@ -77,10 +77,9 @@ def _keep_house(*, vast_answers: bool) -> None:
     state = FleetState.current()
     if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
         retention.thin()
-    if not vast_answers:
-        return  # it stays due, so that the charges are read as soon as they can be
-    if due:
         FleetState.change(housekept_at=clock.now())
+    if not vast_answers:
+        return
     try:
         if state.restored_at:
             charges.rebuild_spend()

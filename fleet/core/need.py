@@ -119,9 +119,14 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
                 instances=max(instances, least.instances),
                 jobs_per_hour=max(rate, least.jobs_per_hour),
                 hours=min((starts - now).total_seconds() / 3600 or math.inf, least.hours),
-                source=f"floor rule {rule.id}",
+                source=floor_source(rule.id),
             )
     return least
+
+
+def floor_source(rule_id: int) -> str:
+    """How the reason of a step names the rule that it is for."""
+    return f"floor rule {rule_id}"
 
 
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:

@@ -95,7 +95,7 @@ def test_the_proposals_for_a_floor_end_with_it(yard, ending):
 
     ending(yard, floor)
 
-    outcome = f"Floor rule {floor.id} has ended, and nothing else needs this."
+    outcome = f"It was for floor rule {floor.id}, which has ended."
     assert list(Action.objects.values_list("status", "outcome")) == [("expired", outcome)] * 2
 
 
@@ -117,6 +117,16 @@ def test_the_end_of_a_floor_leaves_what_the_work_needs(yard):
     rules.end(floor.id, ANN)
 
     assert list(proposals.waiting()) == for_work
+
+
+def test_the_end_of_a_floor_leaves_the_works_proposals_while_demand_is_unknown(yard):
+    floor = floor_of(1, starts_at=yard.clock.now() + timedelta(days=7))
+    for_work = yard.proposals(jobs=300)
+    yard.clock.advance(minutes=11)
+
+    rules.end(floor.id, ANN)
+
+    assert for_work and list(proposals.waiting()) == for_work
 
 
 def test_a_rejection_keeps_its_reason_and_cannot_be_approved_afterwards(yard):

@@ -66,7 +66,7 @@ def test_old_data_is_thinned_while_vast_ai_is_down_and_charges_are_read_when_it_
     assert not LogLine.objects.exists()
 
     yard.world.clear()
-    yard.wait(1)
+    yard.wait(60, every=60)
     instance.refresh_from_db()
     assert instance.charged_usd
 
