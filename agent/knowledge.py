@@ -27,15 +27,22 @@ def add(text: str, author: str, *, pinned: bool = False, message_id: int | None 
     """The model's `author` is empty. A note that says the same is returned instead. Raises FleetError."""
     text, now = _checked(text), clock.now()
     if twin := _current().filter(text=text).first():
-        return pin(twin.id) if pinned else twin
+        return _change(
+            twin.id,
+            pinned=pinned or twin.pinned,
+            author=author or twin.author,
+            message_id=twin.message_id or message_id,
+        )
     return KnowledgeEntry.objects.create(
         text=text, pinned=pinned, author=author, message_id=message_id, created_at=now, updated_at=now
     )
 
 
-def edit(note_id: int, text: str, author: str) -> KnowledgeEntry:
-    text = _checked(text)
-    return note if (note := find(note_id)).text == text else _change(note_id, text=text, author=author)
+def edit(note_id: int, text: str, author: str, *, message_id: int | None = None) -> KnowledgeEntry:
+    text, note = _checked(text), find(note_id)
+    if note.text == text:
+        return note
+    return _change(note_id, text=text, author=author, message_id=message_id or note.message_id)
 
 
 def pin(note_id: int, pinned: bool = True) -> KnowledgeEntry:
@@ -60,6 +67,11 @@ def find(note_id: int) -> KnowledgeEntry:
 def prompt_lines() -> list[str]:
     lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
     return fitted(lines, PROMPT_TOKENS, more="And {} more, which recall finds.", total=_current().count())
+
+
+def shown_line(note: KnowledgeEntry, lines: list[str]) -> str:
+    """Its line among the prompt's, which may be shortened, or ""."""
+    return next((each for each in lines if each.startswith((f"{note}:", f"{note} ("))), "")
 
 
 def check_room_to_pin(text: str, note_id: int | None) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from agent import knowledge
 from agent.text import fitted
 from fleet import clock
+from fleet.core.policy import RuleKind
 from fleet.models import Rule
 
 RULE_TOKENS = 400
@@ -18,12 +19,17 @@ def read(name: str) -> str:
 
 def system() -> str:
     """The fixed instructions, and then what outlives summaries and resets."""
-    rules = fitted(rule_lines(), RULE_TOKENS, more="And {} more, also enforced, which recall finds.")
+    rules = fitted(
+        [rule_line(rule) for rule in standing_rules()],
+        RULE_TOKENS,
+        more="And {} more, also enforced, which recall finds.",
+    )
     return "\n\n".join([read("system"), _section("Rules", rules), _section("Notes", knowledge.prompt_lines())])
 
 
-def rule_lines() -> list[str]:
-    return [rule_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
+def standing_rules() -> list[Rule]:
+    """Caps and floors first: they are few, and explain more of a plan than one more thing to avoid."""
+    return sorted(Rule.objects.standing(clock.now()), key=lambda rule: (rule.kind == RuleKind.AVOID, rule.id))
 
 
 def rule_line(rule: Rule) -> str:

@@ -14,6 +14,7 @@ from fleet.errors import FleetError
 
 CANDIDATES = 60
 HITS = 4  # of each sort
+RULE_HITS = 8
 EXCERPT_CHARS = 280
 FILLERS = frozenset({"a", "about", "an", "and", "for", "in", "is", "of", "on", "or", "the", "to", "was", "what"})
 
@@ -37,9 +38,16 @@ def search(query: str, *, before: int) -> list[str]:
 
 
 def _rules(words: list[str]) -> list[str]:
-    """Among equals the newest come first, since the prompt lists the oldest."""
-    hits = {line: _hits(line, words) for line in reversed(prompt.rule_lines())}
-    return sorted(filter(hits.get, hits), key=lambda line: -hits[line])[:HITS]
+    """By whole words, or an id would match any date. Among equals come first those that the prompt lists last."""
+    wanted = {word.lower() for word in words}
+    hits = {
+        rule: len(
+            wanted.intersection(messages.WORD.findall(f"rule rules {rule.id} {rule.kind} {rule} {rule.reason}".lower()))
+        )
+        for rule in reversed(prompt.standing_rules())
+    }
+    best = max(hits.values(), default=0)
+    return [prompt.rule_line(rule) for rule in hits if hits[rule] == best > 0][:RULE_HITS]
 
 
 def _others(phrase: str, before: int) -> list[Message]:
@@ -50,11 +58,7 @@ def _others(phrase: str, before: int) -> list[Message]:
 
 
 def _best(rows: Iterable[Row], words: list[str]) -> list[Row]:
-    return sorted(rows, key=lambda row: (-_hits(row.text, words), -row.id))[:HITS]
-
-
-def _hits(text: str, words: list[str]) -> int:
-    return sum(word.lower() in text.lower() for word in words)
+    return sorted(rows, key=lambda row: (-sum(word.lower() in row.text.lower() for word in words), -row.id))[:HITS]
 
 
 def _line(message: Message, phrase: str) -> str:

@@ -139,5 +139,8 @@ def _button(name: str) -> Callable[..., HttpResponseBase]:
 def _badges(note: KnowledgeEntry, in_prompt: list[str]) -> str:
     if note.retired_at:
         return badge("retired")
-    place = badge("in the prompt", "good") if knowledge.line(note) in in_prompt else badge("by recall only", "warn")
+    shown = knowledge.shown_line(note, in_prompt)
+    place = badge("shortened in the prompt" if shown else "by recall only", "warn")
+    if shown == knowledge.line(note):
+        place = badge("in the prompt", "good")
     return format_html("{} {}", place, badge("pinned", "busy") if note.pinned else "")

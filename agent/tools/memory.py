@@ -81,14 +81,16 @@ def end_rule(turn: Turn, given: OldRule) -> Result:
 @tool()
 def remember(turn: Turn, given: Note) -> Result:
     """Keep one short fact in your notes; an operator's, in their own words. Pinned notes are shown first."""
-    if given.pinned:
-        known = knowledge.find(given.note_id).text if given.note_id else ""
-        knowledge.check_room_to_pin(given.text or known, given.note_id)
-    if given.note_id is None:
-        source = turn.feedback_behind(given.text, least_share=ECHO_SHARE)
+    note = knowledge.find(given.note_id) if given.note_id is not None else None
+    if given.pinned or (note and note.pinned and given.pinned is None and len(given.text) > len(note.text)):
+        knowledge.check_room_to_pin(given.text or (note.text if note else ""), given.note_id)
+    source = turn.feedback_behind(given.text, least_share=ECHO_SHARE)
+    if note is None:
         note = knowledge.add(given.text, "", pinned=bool(given.pinned), message_id=source)
     else:
-        note = knowledge.edit(given.note_id, given.text, "") if given.text else knowledge.find(given.note_id)
+        # What a person wrote stays among what came from people, whoever corrects it.
+        source = source or (turn.cause_id if note.author else None)
+        note = knowledge.edit(note.id, given.text, "", message_id=source) if given.text else note
         note = note if given.pinned is None else knowledge.pin(note.id, given.pinned)
     return Result(knowledge.line(note), {"notes": [note.id]})
 

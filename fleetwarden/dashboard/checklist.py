@@ -32,12 +32,13 @@ def _settings(status: Status) -> list[Item]:
     return [
         Item(
             "Connect your queue",
-            "Set DEMAND_URL in .env and restart. The simulated market then serves your real demand.",
+            "Set DEMAND_URL in .env and restart. Simulated workers can't serve a real queue, so switch to observe.",
             bool(settings.DEMAND_URL) and status.demand.pending is not None,
         ),
         Item(
             "Choose a model, if you want one",
-            "Set LLM_MODEL and OPENAI_API_KEY. Without a model the planner acts alone, and nobody reads feedback.",
+            "Set LLM_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY. "
+            "Without a model the planner acts alone, and nobody reads feedback.",
             bool(settings.LLM_MODEL),
         ),
         Item(

@@ -38,6 +38,12 @@ def test_the_same_note_is_kept_once():
     assert KnowledgeEntry.objects.get().pinned
 
 
+def test_a_person_who_writes_what_the_model_has_noted_makes_the_note_theirs():
+    knowledge.add("Be frugal.", "")
+    knowledge.add("Be frugal.", "ann")
+    assert knowledge.add("Be frugal.", "").author == "ann"
+
+
 def test_a_retired_note_can_be_restored():
     note = knowledge.retire(knowledge.add("Be frugal.", "ann").id)
     knowledge.restore(note.id)
@@ -65,3 +71,9 @@ def test_one_costly_note_does_not_empty_the_prompt(clock):
     knowledge.add("счёт " * 80, "ann")
     costly, plain = knowledge.prompt_lines()
     assert "счёт" in costly and plain.endswith("Be frugal.")
+
+
+def test_a_shortened_note_is_still_found_in_the_prompt():
+    long, absent = knowledge.add("10042 " * 66, "ann"), KnowledgeEntry(id=10**6, text="Absent.")
+    lines = knowledge.prompt_lines()
+    assert "characters cut" in knowledge.shown_line(long, lines) and not knowledge.shown_line(absent, lines)

@@ -172,11 +172,31 @@ def test_a_model_that_pins_everything_leaves_room_for_a_persons_note(yard, model
     assert Message.objects.filter(text__contains="unpin another").exists()
 
 
-def test_recall_finds_a_rule_that_the_prompt_has_no_room_for(use_tool):
-    for machine_id in range(7001, 7031):
-        rules.add(Rule(kind="avoid", machine_id=machine_id, reason="It is noisy."), person("ann"))
-    assert "7025" not in prompt.system()
-    assert "machine 7025" in use_tool("recall", query="rule 7025").text
+def test_a_pinned_note_cannot_be_lengthened_past_the_models_share(use_tool):
+    knowledge.add("The queue is long and the day is not over. " * 9, "", pinned=True)
+    short = knowledge.add("Short.", "", pinned=True)
+    assert "unpin another" in use_tool("remember", note_id=short.id, text="1234 " * 60).text
+    assert knowledge.find(short.id).text == "Short."
+
+
+def test_a_persons_note_that_the_model_corrects_still_outranks_the_models_own(use_tool, clock):
+    knowledge.add("First chatter.", "")
+    note = knowledge.add("Invoices go to Lisbon.", "ann")
+    use_tool("remember", note_id=note.id, text="Invoices go to Porto.")
+    clock.advance(minutes=1)
+    knowledge.add("Later chatter.", "")
+    assert "Porto" in knowledge.prompt_lines()[0]
+
+
+@pytest.mark.parametrize("query", ["machine 7020", "rule {id}", "noisy"])
+def test_recall_finds_a_rule_that_the_prompt_has_no_room_for(use_tool, query):
+    added = {
+        number: rules.add(Rule(kind="avoid", machine_id=number, reason="Noisy." * (number == 7020)), person("ann"))
+        for number in range(7001, 7031)
+    }
+    rules.add(Rule(kind="cap", usd_per_hour=Decimal(3)), person("ann"))
+    assert "7020" not in prompt.system() and "$3.00/h" in prompt.system()
+    assert "machine 7020" in use_tool("recall", query=query.format(id=added[7020].id)).text
 
 
 def test_recall_finds_archived_messages_but_not_its_own_question(yard, model, use_tool):
