@@ -32,7 +32,7 @@ TRACES = {
     "on-off": ("itp_gpu_jobs_onoff.csv", 60),
 }
 DAYS = 14
-SEEDS = (101, 102, 103)  # the planner was tuned on 1 to 7
+SEEDS = (101, 102, 103)  # the planner was tuned on 1 to 48
 MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.88, 10.0
 
 # Roomy, so that no contender is late for want of budget.
@@ -44,6 +44,8 @@ MARKETS = {
     "slow-boots": (Conditions(warmup_minutes=45), replace(POLICY, warmup_minutes=45)),
     "wrong-policy": (Conditions(gpu_jobs_per_hour=40, warmup_minutes=38), POLICY),
     "short-wait": (Conditions(), replace(POLICY, max_wait_minutes=60)),
+    "default-limits": (Conditions(), PolicyValues()),
+    "no-worker-list": (Conditions(lists_workers=False), POLICY),
 }
 
 
@@ -61,6 +63,9 @@ class Row:
         settings = "; ".join(dict.fromkeys(result.settings for result in results))
         on_time = statistics.fmean(result.on_time for result in results)
         return cls(results[0].name, settings, on_time, statistics.fmean(r.usd_per_job or 0.0 for r in results))
+
+    def line(self, title: str) -> str:
+        return f"  {title:30}{self.on_time:7.1%} on time  ${1000 * self.usd_per_job:6.2f} per 1,000  {self.settings}"
 
 
 class Cache:
@@ -86,9 +91,16 @@ def main() -> None:
     parser.add_argument(
         "--cache", type=Path, help="keeps the rivals' results; delete it when they or the market change"
     )
+    parser.add_argument("--alone", action="store_true", help="replay only our planner, which takes a minute")
     options = parser.parse_args()
     if not TRACES_FOLDER.is_dir():
         sys.exit(f"The recorded traces are not in {TRACES_FOLDER}.")
+    if options.alone:
+        for trace in TRACES:
+            print(
+                Row.of([engine.replay(each) for each in scenarios_of(trace, options.market, options.seeds)]).line(trace)
+            )
+        return
     peers = [peer for peer in PEERS if peer.name in (options.peers or [peer.name])]
     cache = Cache(options.cache)
     on_time, ratios, seconds = zip(
@@ -134,7 +146,7 @@ def measure(trace: str, market: str, seeds: list[int], peers: list[Peer], cache:
 
     print(f"\n{trace}: {ours.usd_per_job / best.usd_per_job:.3f} of {best.name}")
     for row in (ours, *tuned, *others):
-        print(f"  {row.name:30}{row.on_time:7.1%} on time  ${1000 * row.usd_per_job:6.2f} per 1,000  {row.settings}")
+        print(row.line(row.name))
     print("  Our seeds: " + ", ".join(f"{result.on_time:.1%} on time" for result in results))
     print(f"  Our waste: {waste(results, others[-1])}")
     plans = statistics.fmean(result.plans for result in results) / scenarios[0].tick_count
