@@ -47,9 +47,9 @@ def ram_tier(ram_gb: float) -> int:
 
 
 def class_parts(hardware_class: str) -> tuple[str, int]:
-    """Its GPU model, and its RAM tier."""
-    gpu_name, _, tier = hardware_class.rpartition(" / ")
-    return gpu_name, int(tier.removesuffix("+ GB"))
+    """Its GPU model, and its RAM tier. A stored name that has none must not stop the watch."""
+    gpu_name, _, tier = hardware_class.removesuffix("+ GB").rpartition(" / ")
+    return (gpu_name, int(tier)) if tier.isdecimal() else (hardware_class, 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -72,10 +72,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
             rate *= UNTRIED_HOPE
         rate = estimates.useful(snapshot, rate)
         if quote.price.per_hour / rate < dearest * (1 - LEAST_DISCOUNT):
-            saving, start = (
-                _saving(snapshot, stack, quote, rate),
-                estimates.start_usd(snapshot, quote.host, quote.price),
-            )
+            saving = _saving(snapshot, stack, quote, rate)
+            start = estimates.start_usd(snapshot, quote.host, quote.price)
             if saving > PAYBACK * start:
                 gains[quote.id] = saving, start
                 offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), rate, math.inf))

@@ -37,7 +37,7 @@ def test_one_slow_machine_does_not_condemn_its_class():
 
 def test_an_expected_rate_that_is_far_off_gives_way_to_what_was_measured():
     desk = Desk(expected_jobs_per_hour=60)
-    desk.change(classes={"Another GPU / 256+ GB": measured(6)})
+    desk.change(classes={"another class": measured(6)})
     desk.flow(0, 0.25)
     assert estimates.host_rate(desk.snapshot, offer().host) < 15
 
