@@ -1,10 +1,11 @@
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
 from ninja import NinjaAPI, Swagger
+from ninja.openapi.schema import OpenAPISchema, get_schema
 from ninja.operation import Operation
 
 from fleetwarden.api import actions, alerts, conversation, errors, instances, knowledge, policy, rules, runs, status
@@ -19,12 +20,18 @@ class Api(NinjaAPI):
         """Generated clients name their methods after this."""
         return operation.view_func.__name__
 
-    def get_openapi_schema(self, **options: Any) -> Any:
-        schema = super().get_openapi_schema(**options)
-        for methods in schema["paths"].values():
-            for operation in methods.values():
-                operation["responses"]["4XX"] = REFUSAL
-        return schema
+    def get_openapi_schema(self, *, path_prefix: str | None = None, path_params: Any = None) -> OpenAPISchema:
+        return _schema(self, self.get_root_path(path_params or {}) if path_prefix is None else path_prefix)
+
+
+@cache
+def _schema(api: Api, path_prefix: str) -> OpenAPISchema:
+    """It takes longer to build than any page, and changes only with the code."""
+    schema = get_schema(api, path_prefix)
+    for methods in schema["paths"].values():
+        for operation in methods.values():
+            operation["responses"]["4XX"] = REFUSAL
+    return schema
 
 
 def _for_viewers(view: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -144,15 +145,23 @@ class Window:
         return Chart(title, shapes, list(map(label, levels)), list(self._ticks()), self._columns(tips))
 
     def _columns(self, tips: list[str]) -> list[Column]:
-        ledger, zone, columns = reverse("admin:fleet_action_changelist"), timezone.get_current_timezone(), []
-        for index, (tip, actions) in enumerate(zip(tips, self.actions, strict=True)):
-            since = self.start + index * self.span.slot
-            lines = [f"{since.astimezone(zone):%a %d %b %H:%M}", *(f"{kind}: {n}" for kind, n in actions.items())]
-            lines.insert(1, "no reading" if self.means[index].ready is None else tip)
-            period = {"created_at__gte": since, "created_at__lt": since + self.span.slot}
-            url = f"{ledger}?{urlencode(period)}" if actions else ""
+        columns = []
+        for tip, means, actions, (since, url) in zip(tips, self.means, self.actions, self._slots, strict=True):
+            lines = [since, "no reading" if means.ready is None else tip]
+            lines += (f"{kind}: {count}" for kind, count in actions.items())
             columns.append(Column("\n".join(lines), {MARKED[kind] for kind in actions}, url))
         return columns
+
+    @cached_property
+    def _slots(self) -> list[tuple[str, str]]:
+        """When each begins, and the address of its actions. The charts share them."""
+        ledger, zone, slots = reverse("admin:fleet_action_changelist"), timezone.get_current_timezone(), []
+        for index, actions in enumerate(self.actions):
+            since = self.start + index * self.span.slot
+            period = {"created_at__gte": since, "created_at__lt": since + self.span.slot}
+            url = f"{ledger}?{urlencode(period)}" if actions else ""
+            slots.append((f"{since.astimezone(zone):%a %d %b %H:%M}", url))
+        return slots
 
     def _ticks(self) -> Iterator[tuple[str, str]]:
         """At round hours or midnights in the viewer's zone."""
