@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -74,7 +75,7 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
             figures = _background(world, simulated)
             client, pages = _client()
             gc.freeze()  # as `serve` does
-            figures |= {f"page {route}": _page(client, url, requests) for route, url in pages.items()}
+            figures |= _pages(client, pages, requests)
         figures |= _memory(folder, live, client, list(pages.values()))
         server.shutdown()
     return figures
@@ -120,12 +121,18 @@ def _client() -> tuple[Any, dict[str, str]]:
     return client, {route: url for route, url in pages().items() if client.get(url).status_code == 200}
 
 
-def _page(client: Any, url: str, requests: int) -> tuple[float, float]:
-    def get() -> None:
+def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
+    """They take turns, so that a slow spell of the machine falls on all alike, and none finds its data still warm."""
+
+    def get(url: str) -> None:
         assert client.get(url).status_code == 200, url
 
-    times = [Stopwatch().time(get) for _ in range(requests)]
-    return _each(lambda values: sorted(values)[math.ceil(0.95 * len(values)) - 1], times)
+    rounds = [{route: Stopwatch().time(partial(get, url)) for route, url in pages.items()} for _ in range(requests)]
+    return {f"page {route}": _each(_p95, [times[route] for times in rounds]) for route in pages}
+
+
+def _p95(values: list[float]) -> float:
+    return sorted(values)[math.ceil(0.95 * len(values)) - 1]
 
 
 def _memory(folder: Path, variables: dict[str, str], client: Any, urls: list[str]) -> Figures:
@@ -203,7 +210,7 @@ def _seed_and_measure(share: float, database_url: str, requests: int) -> Figures
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=20, help="for each page (default: 20)")
+    parser.add_argument("--requests", type=int, default=60, help="for each page (default: 60)")
     parser.add_argument("--postgres", nargs=2, default=["", ""], metavar="URL", help="two empty databases")
     parser.add_argument("--seeded", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--database-url", default="", help=argparse.SUPPRESS)
