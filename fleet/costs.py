@@ -52,9 +52,8 @@ def by_machine(first: date, last: date, limit: int | None = None) -> dict[int, T
     return {row["machine_id"]: _totals(row) for row in rows.order_by(spent.desc(), "machine_id")[:limit]}
 
 
-def recent(span: timedelta) -> tuple[float, int]:
+def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
     """Dollars spent and jobs finished by rented workers, over as much of the span as has been sampled."""
-    state = FleetState.current()
     if not (first := Sample.objects.filter(at__gte=clock.now() - span).first()):
         return 0.0, 0
     return float(state.total_usd - first.total_usd), state.total_jobs - first.total_jobs

@@ -109,7 +109,7 @@ def status(snapshot: Snapshot | None = None) -> Status:
         demand=_queue(snapshot.known_demand(now), snapshot, state),
         capacity=_capacity(snapshot, now),
         fleet=_fleet(snapshot, state),
-        spend=_money(snapshot, now),
+        spend=_money(snapshot, state, now),
         proposals_waiting=len(snapshot.proposals),
         rules_waiting=Rule.objects.waiting(now).count(),
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
@@ -154,8 +154,8 @@ def _fleet(snapshot: Snapshot, state: FleetState) -> Fleet:
     )
 
 
-def _money(snapshot: Snapshot, now: datetime) -> Money:
-    usd, jobs = costs.recent(timedelta(days=1))
+def _money(snapshot: Snapshot, state: FleetState, now: datetime) -> Money:
+    usd, jobs = costs.recent(timedelta(days=1), state)
     return Money(
         usd_per_hour=limits.usd_per_hour(snapshot),
         max_usd_per_hour=snapshot.policy.max_usd_per_hour,

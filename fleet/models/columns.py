@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import fields
-from datetime import UTC
+from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
@@ -23,7 +23,7 @@ Row = dict[str, Any]  # by column
 MONEY_PLACES = 9
 # What the drivers leave undone. The connection is in UTC, and SQLite holds money as a float.
 CONVERTERS: dict[type, Callable[[Any], Any]] = {
-    models.DateTimeField: lambda at: at.replace(tzinfo=UTC),
+    models.DateTimeField: lambda at: datetime.combine(at, at.time(), UTC),  # a quarter of the time of replace()
     models.DecimalField: lambda usd: round(float(usd), MONEY_PLACES),
     models.JSONField: pydantic_core.from_json,
 }

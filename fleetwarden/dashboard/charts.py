@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django.db.models import Avg, BigIntegerField, Count, FloatField, Func, Subquery
+from django.db.models import Avg, BigIntegerField, Count, FloatField, Func, Q, Subquery
 from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
@@ -180,14 +180,13 @@ class Window:
         return [means.get(slot, Means()) for slot in range(self.span.slots)]
 
     def _actions(self) -> list[Counter[StepKind]]:
-        # Kind and status are filtered here, so that the database has only the index on time to choose.
+        # Kind and status are filtered in the counts, so that the database has only the index on time to choose.
         lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end)
-        rows = lately.values_list(self._slot_of("created_at"), "kind", "status").annotate(count=Count("*"))
-        counts: list[Counter[StepKind]] = [Counter() for _ in range(self.span.slots)]
-        for slot, kind, status, count in rows.order_by("kind"):
-            if status == Action.Status.DONE and kind in MARKED:
-                counts[slot][StepKind(kind)] = count
-        return counts
+        kinds = sorted(MARKED)
+        done = {kind.value: Count("pk", filter=Q(kind=kind, status=Action.Status.DONE)) for kind in kinds}
+        rows = lately.values_list(self._slot_of("created_at")).annotate(**done).order_by()
+        counts = {slot: +Counter(dict(zip(kinds, numbers, strict=True))) for slot, *numbers in rows}
+        return [counts.get(slot, Counter()) for slot in range(self.span.slots)]
 
     def _slot_of(self, column: str) -> Combinable:
         return (UnixSeconds(column) - int(self.start.timestamp())) / int(self.span.slot.total_seconds())
