@@ -11,7 +11,7 @@ from fleet.admin import pages
 from fleet.core import health
 from fleet.core.alert_kinds import AlertKind
 from fleet.core.policy import Mode
-from fleet.models import Action, Rule
+from fleet.models import Action, Policy, Rule
 from fleet.status import status
 from fleetwarden.dashboard import charts, checklist, summary
 
@@ -23,13 +23,24 @@ PROPOSALS_SHOWN = 5
 def dashboard(request: HttpRequest) -> TemplateResponse:
     """htmx asks for the same address, and gets only the part that changes."""
     template = "admin/dashboard/live.html" if "HX-Request" in request.headers else "admin/dashboard/page.html"
+    return pages.render(request, template, title="Dashboard", **_context(_span(request)))
+
+
+def plots(request: HttpRequest) -> TemplateResponse:
+    """Fetched apart and less often than the rest: they read up to a month of history, which grows once a minute."""
+    span = _span(request)
+    drawn = charts.Window(charts.SPANS[span], clock.now()).charts(Policy.current().values.max_usd_per_hour)
+    return TemplateResponse(request, "admin/dashboard/plots.html", {"span": span, "charts": drawn})
+
+
+def _span(request: HttpRequest) -> str:
     span = request.GET.get("span", "")
-    return pages.render(request, template, title="Dashboard", **_context(span if span in charts.SPANS else "day"))
+    return span if span in charts.SPANS else "day"
 
 
 def _context(span: str) -> dict[str, Any]:
     now, snapshot = clock.now(), store.load()
-    state, window = status(snapshot), charts.Window(charts.SPANS[span], now)
+    state = status(snapshot)
     # The proposals and drafts that this alert is about have their own rows.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
     alerts.sort(key=lambda alert: alert.acknowledged)
@@ -54,7 +65,6 @@ def _context(span: str) -> dict[str, Any]:
         "trial": next((worker for worker in snapshot.workers if worker.on_trial), None),
         "span": span,
         "spans": charts.SPANS,
-        "charts": window.charts(snapshot.policy.max_usd_per_hour),
         "actions": Action.objects.select_related("instance")[:ACTIONS_SHOWN],
         "checklist": checklist.items(state),
     }

@@ -5,6 +5,7 @@ from fleetwarden.dashboard import controls, costs, home
 # Operators may pause and drain, which only stop things. Choosing a mode is changing Policy.
 urlpatterns = [
     route("", home.dashboard, "index", VIEW),
+    route("charts/", home.plots, "charts", VIEW),
     route("costs/", costs.page, "costs", VIEW),
     route("run-now/", controls.run_now, "run_now", OPERATE),
     route("pause/", controls.pause, "pause", OPERATE),

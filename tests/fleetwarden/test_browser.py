@@ -5,14 +5,15 @@ import re
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
-from fleet.models import Action, Instance, LogLine, Policy
+from fleet.models import Action, Instance, LogLine, Policy, Sample
 from tests.fixtures.browser import PASSWORD
 
 HOSTILE = """<img src="https://elsewhere.invalid/x" onerror="document.title='hit'"></pre><script>alert(1)</script>"""
 
 
 def poll(page):
-    with page.expect_response(lambda response: "hx-request" in response.request.headers):
+    expect(page.locator(".htmx-request")).to_have_count(0)  # or the poll would be dropped
+    with page.expect_response(lambda reply: "hx-request" in reply.request.headers and "/charts/" not in reply.url):
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
@@ -37,6 +38,25 @@ def test_a_proposal_appears_by_itself_and_a_double_click_approves_it_once(page_a
     page.get_by_role("button", name="Approve").first.dblclick()
     expect(page.get_by_role("status")).to_contain_text("Rented as instance")
     assert len(yard.world.instances) == 1
+
+
+def test_the_charts_outlast_the_polls_of_the_rest_and_refresh_each_minute(page, page_as, yard):
+    Sample.objects.all().delete()
+    Sample.objects.create(at=yard.clock.now(), lasting=True, pending=7)
+    page.clock.install()
+    page_as("viewer", "/admin/?span=week")
+    newest = page.locator(".slots").first.locator("div").last
+    expect(page.get_by_role("img", name="over the last week")).to_have_count(2)
+    Sample.objects.update(pending=9)
+
+    yard.set(mode="paused")
+    page.clock.fast_forward(11_000)
+    expect(page.locator("#mode")).to_have_text("paused")
+    expect(page.locator(".htmx-request")).to_have_count(0)
+    expect(newest).to_have_attribute("data-tip", re.compile("7 jobs waiting"))
+
+    page.clock.fast_forward(50_000)
+    expect(newest).to_have_attribute("data-tip", re.compile("9 jobs waiting"))
 
 
 def test_an_instance_is_released_from_the_list_after_a_confirmation(page_as, yard):

@@ -19,7 +19,7 @@ FORM = {"text": "Hello", "reason": "Because", "mode": "auto", "kind": "floor", "
 FORM |= {"name": "mine", "role": "admin", "username": "mine", "password1": "a long one 1", "password2": "a long one 1"}
 # A viewer may read these pages, and no others. A new one has to be added here on purpose.
 FOR_VIEWERS = re.compile(
-    r"""/admin/(costs/|jsi18n/|password_change/(done/)?)?
+    r"""/admin/(charts/|costs/|jsi18n/|password_change/(done/)?)?
     | /admin/(fleet|agent|conversation)/\w+/(%\(object_id\)s/(change|history)/)?
     | /admin/fleet/action/export/ | /admin/agent/run/%\(pk\)s/requests/.*
     | /conversation/(search/|messages/.*|threads/.*)?

@@ -11,8 +11,8 @@ from tests import site_map
 # Downloads, which take as long as what they hold, and a page that waits for vast.ai.
 NOT_PAGES = ("/export", "/vast-logs/")
 VARIANTS = (
-    "/admin/?span=week",
-    "/admin/?span=month",
+    "/admin/charts/?span=week",
+    "/admin/charts/?span=month",
     "/admin/costs/?first={month_ago}",
     "/admin/fleet/instance/?phase=all",
     "/admin/fleet/instance/?phase=gone",
