@@ -93,9 +93,11 @@ def test_hostile_text_in_a_status_and_in_logs_stays_text(page_as, yard):
 
 def test_a_lost_server_is_shown_and_an_expired_login_leads_to_the_login_page(page_as, yard, browser_problems):
     page = page_as("viewer", "/admin/?span=week")
+    expect(page.locator("#plots > div, .htmx-request")).to_have_count(0)  # the charts have come
     page.context.set_offline(True)
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+    expect(page.locator(".cut-off")).to_have_count(2)  # the charts poll by themselves
     page.context.set_offline(False)
     poll(page)
     expect(page.get_by_role("alert")).to_be_hidden()
