@@ -72,6 +72,8 @@ def read(kind: type[Value], row: models.Model, /, **special: Any) -> Value:
 def rows(chosen: models.QuerySet[Any]) -> list[Row]:
     """Like `values()`, for `from_json` to finish. On the rows of a snapshot, the ORM's conversions cost the most."""
     with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            _use_compiled_loaders(cursor)
         cursor.execute(*chosen.query.sql_with_params())
         names = [column[0] for column in cursor.description]
         found = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -82,6 +84,15 @@ def rows(chosen: models.QuerySet[Any]) -> list[Row]:
                 if row[name] is not None:
                     row[name] = convert(row[name])
     return found
+
+
+def _use_compiled_loaders(cursor: Any) -> None:
+    """Django has psycopg parse each time in Python, and money needn't become a Decimal on its way to a float."""
+    import psycopg
+
+    for column_type, loaded_as in (("timestamptz", "timestamptz"), ("numeric", "float8")):
+        loader = psycopg.adapters.get_loader(psycopg.adapters.types[loaded_as].oid, psycopg.pq.Format.TEXT)
+        cursor.adapters.register_loader(column_type, loader)
 
 
 def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:
