@@ -16,12 +16,15 @@ umask 077
 state=$(mktemp -d)
 log=$state/log
 : >"$log"
+exec 9<"$log"
 
-# check_in FIELDS: moves new log lines to the container's log and to the server, and prints the server's answer.
+# check_in FIELDS: moves new lines to the container's log and to the server, and prints the answer.
 check_in() {
-    lines=$(tail -c 16000 "$log" | LC_ALL=C sed 's/["\\]/\\&/g')
-    cat "$log" >&2
-    : >"$log"
+    size=$(wc -c <"$log")
+    new=$(cat <&9)
+    [ -z "$new" ] || printf '%s\n' "$new" >&2
+    lines=$(printf %s "$new" | tail -c 16000 | LC_ALL=C sed 's/["\\]/\\&/g')
+    fallocate -p -l "$size" "$log" 2>/dev/null # Emptying it could lose a line.
     [ -n "${FLEET_CHECKIN_URL:-}" ] || return 0
     printf '{%s "log": "%s"}' "$1" "$lines" |
         curl --silent --show-error --fail --max-time 20 --header "Authorization: Bearer $FLEET_CHECKIN_TOKEN" \
@@ -74,8 +77,7 @@ if [ -n "${BENCHMARK_COMMAND:-}" ] && [ -n "${FLEET_CHECKIN_URL:-}" ]; then
     until check_in "\"benchmark_jobs_per_hour\": $rate," | grep -q '"benchmark_passed": *true'; do sleep 60; done
 fi
 
-# Curio also exits while the database or the tunnel is down, which is no fault of this host. So the script never gives
-# up here: the server knows of outages, and removes a prover that stays out of a queue that works.
+# Curio also exits while the database or the tunnel is down, which is no fault of this host, so never give up here.
 while :; do
     curio run >>"$log" 2>&1
     echo "Curio exited with status $?." >>"$log"

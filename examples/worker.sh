@@ -14,6 +14,7 @@ state=$(mktemp -d)
 log=$state/log
 benchmark=null completed=0 failed=0
 : >"$log"
+exec 9<"$log"
 
 # note PHASE RUNNING: what the next check-in will say.
 note() {
@@ -26,12 +27,20 @@ told() {
     grep -qs "\"$1\": *$2" "$state/answer"
 }
 
+# Reads on from the last call, and frees the disk behind it. Emptying the log would lose a line written just then.
+new_output() {
+    size=$(wc -c <"$log")
+    cat <&9
+    fallocate -p -l "$size" "$log" 2>/dev/null
+}
+
 # While the server can't be reached, its last answer stands.
 check_in() {
-    tail -c 16000 "$log" >>"$state/unsent"
-    : >"$log"
+    # Read before the log, so that a failure never arrives ahead of its cause.
+    report=$(cat "$state/report")
+    new_output | tail -c 16000 >>"$state/unsent"
     lines=$(tail -c 16000 "$state/unsent" | LC_ALL=C sed 's/["\\]/\\&/g')
-    printf '{%s, "log": "%s"}' "$(cat "$state/report")" "$lines" |
+    printf '{%s, "log": "%s"}' "$report" "$lines" |
         curl --silent --show-error --fail --max-time 20 --header "Authorization: Bearer $FLEET_CHECKIN_TOKEN" \
             --header 'Content-Type: application/json' --data-binary @- --output "$state/reply" "$FLEET_CHECKIN_URL" &&
         mv "$state/reply" "$state/answer" && rm "$state/unsent"

@@ -20,6 +20,9 @@ for job in jobs/*; do
     mv "$job" taken && exec sh taken
 done
 """
+# Fewer lines than one report may hold, so that none is dropped however slow the server is.
+NUMBERS = [str(number) for number in range(1, 191)]
+COUNT_SLOWLY = f"for number in $(seq {len(NUMBERS)}); do echo $number; sleep 0.003; done"
 PROVER = {
     "CONTAINER_ID": "49983543",
     "CURIO_NODE_NAME": "fw-abc-1",
@@ -48,9 +51,8 @@ def launch(live_server, warming_instance, settings, start, examples, monkeypatch
 @pytest.fixture
 def worker(launch, tmp_path):
     (tmp_path / "jobs").mkdir()
-    return lambda **more: launch(
-        "worker.sh", JOB_COMMAND=TAKE_A_JOB, CHECKIN_SECONDS="0.05", IDLE_SECONDS="0.05", **more
-    )
+    variables = {"JOB_COMMAND": TAKE_A_JOB, "CHECKIN_SECONDS": "0.05", "IDLE_SECONDS": "0.05"}
+    return lambda **changes: launch("worker.sh", **variables | changes)
 
 
 @pytest.fixture
@@ -65,16 +67,17 @@ def add_job(tmp_path):
 @pytest.fixture
 def prover(launch, tmp_path):
     """`curio` and `ssh` are stand-ins that record how they were called."""
-    stand_ins = {
-        "curio": '[ "$1" = run ] || exit 0; echo "$CURIO_LISTEN $CURIO_DB_LOAD_BALANCE" >"run-$CONTAINER_ID"',
-        "ssh": 'echo "$@" >ssh-arguments',
-    }
+    record = 'echo "$CURIO_LISTEN $CURIO_DB_LOAD_BALANCE" >"run-$CONTAINER_ID"'
     (tmp_path / "bin").mkdir()
-    for name, script in stand_ins.items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\nexec sleep 600\n")
-        (tmp_path / "bin" / name).chmod(0o755)
+    stand_in(tmp_path, "curio", f'[ "$1" = run ] || exit 0; {record}; exec sleep 600')
+    stand_in(tmp_path, "ssh", 'echo "$@" >ssh-arguments; exec sleep 600')
     path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
     return lambda **changes: launch("curio-prover.sh", PATH=path, **PROVER | changes)
+
+
+def stand_in(folder, program, script):
+    (folder / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "bin" / program).chmod(0o755)
 
 
 def reports(**expected):
@@ -86,9 +89,18 @@ def logged(text):
     return LogLine.objects.filter(text=text).exists()
 
 
+def whole_log():
+    return list(LogLine.objects.order_by("id").values_list("text", flat=True))
+
+
 def await_reports(count):
     seen = set()
     eventually(lambda: seen.add(Instance.objects.get().check_in["at"]) or len(seen) > count)
+
+
+@pytest.mark.parametrize("script", ["worker.sh", "curio-prover.sh"])
+def test_a_script_fits_the_shortest_limit_reported_for_vast_ai(examples, script):
+    assert len((examples / script).read_bytes()) <= 4048
 
 
 def test_the_worker_benchmarks_works_drains_and_resumes(worker, add_job, tmp_path):
@@ -127,8 +139,35 @@ def test_a_failed_setup_is_reported_with_its_output(worker):
     worker(SETUP_COMMAND=r"""printf 'no "disk" at C:\\data \377\n'; false""")
 
     eventually(lambda: reports(phase="failed"))
+    assert whole_log() == ['no "disk" at C:\\data \ufffd', "The setup failed."]
+
+
+def test_no_line_is_lost_or_doubled_while_the_worker_checks_in(worker):
+    worker(SETUP_COMMAND=f"{COUNT_SLOWLY}; false", CHECKIN_SECONDS="0")
+
+    eventually(lambda: reports(phase="failed"))
+
+    assert whole_log() == [*NUMBERS, "The setup failed."]
+
+
+def test_no_line_is_lost_or_doubled_while_the_prover_checks_in(prover, tmp_path):
+    stand_in(tmp_path, "sleep", f'[ "$1" = 60 ] || exec {shutil.which("sleep")} "$1"')
+    stand_in(tmp_path, "curio", f'[ "$1" = run ] || exit 0; {COUNT_SLOWLY}; exec sleep 600')
+    prover()
+
+    eventually(lambda: logged(NUMBERS[-1]))
+
+    assert whole_log() == NUMBERS
+
+
+@pytest.mark.skipif(not shutil.which("fallocate"), reason="needs fallocate")
+def test_output_that_was_sent_takes_no_disk(worker, tmp_path):
+    worker(SETUP_COMMAND="seq 1000000; false")
+
     eventually(lambda: logged("The setup failed."))
-    assert logged('no "disk" at C:\\data \ufffd')
+
+    (log,) = tmp_path.glob("tmp.*/log")
+    eventually(lambda: log.stat().st_blocks * 512 < 100_000)
 
 
 def test_each_prover_gets_its_own_address_and_a_tunnel_home(prover, tmp_path):
@@ -153,7 +192,7 @@ def test_a_prover_that_lacks_a_setting_says_which(prover):
 
 def test_a_prover_outlasts_an_outage_of_the_database(prover, tmp_path):
     exits_ten_times = '[ "$1" = run ] || exit 0; echo >>tries; [ "$(wc -l <tries)" -gt 10 ] || exit 1; touch up'
-    (tmp_path / "bin" / "curio").write_text(f"#!/bin/sh\n{exits_ten_times}\nexec sleep 600\n")
+    stand_in(tmp_path, "curio", f"{exits_ten_times}; exec sleep 600")
 
     prover(RESTART_SECONDS="0")
 
