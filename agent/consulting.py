@@ -35,13 +35,18 @@ def consult(turn: Turn, model: ChatModel) -> bool:
 
 def _converse(turn: Turn, model: ChatModel) -> Outcome:
     limits = Limits(Policy.current().context_tokens, seconds=turn.seconds_left)
+    outcome = Outcome()
     try:
         system, toolbox = prompt.system(), tools.for_turn(turn)
-        return Loop(turn.thread, model, system, toolbox, limits, run_id=turn.run.id, on_message=turn.hear).run()
+        Loop(
+            turn.thread, model, system, toolbox, limits, run_id=turn.run.id, on_message=turn.hear, outcome=outcome
+        ).run()
     except Exception as error:
         # Whatever broke, the planner must still get its turn.
         logger.exception("The conversation with the model broke.")
-        return Outcome(Ending.MODEL_ERROR, f"The conversation broke ({type(error).__name__}). The log has the cause.")
+        outcome.ending = Ending.MODEL_ERROR
+        outcome.detail = f"The conversation broke ({type(error).__name__}). The log has the cause."
+    return outcome
 
 
 def _failed(outcome: Outcome) -> bool:

@@ -1,6 +1,5 @@
 """Diagnosing one instance in a thread of its own, so that its logs never enter the main window."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 
 from agent import prompt
@@ -21,12 +20,6 @@ LEASE = "diagnosis"
 LEASE_DURATION = timedelta(minutes=5)
 SECONDS = 120
 STEPS = 7
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    verdict: str  # without any line of the logs; empty if the model gave none
-    outcome: Outcome
 
 
 def rule_findings(instance: Instance) -> tuple[str, ...]:
@@ -54,17 +47,19 @@ def answer(thread: Thread) -> None:
         if lease is None:
             _note(thread, "The model is busy with another diagnosis. Ask again in a few minutes.")
             return
+        used = Outcome()
         try:
-            used = examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS).outcome
+            examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS, used)
         except BaseException:  # the page waits for a last word, also when the task times out
             _note(thread, "The diagnosis broke off, so the rules' findings stand. The log has the cause.")
             raise
-    RequestedDiagnosis.objects.create(
-        thread=thread,
-        started_at=thread.created_at,
-        prompt_tokens=used.prompt_tokens,
-        completion_tokens=used.completion_tokens,
-    )
+        finally:
+            RequestedDiagnosis.objects.create(
+                thread=thread,
+                started_at=thread.created_at,
+                prompt_tokens=used.prompt_tokens,
+                completion_tokens=used.completion_tokens,
+            )
 
 
 def begin(instance: Instance, question: str, run_id: int | None = None) -> Thread:
@@ -75,13 +70,14 @@ def begin(instance: Instance, question: str, run_id: int | None = None) -> Threa
     return thread
 
 
-def examine(thread: Thread, instance: Instance, model: ChatModel, seconds: float) -> Diagnosis:
+def examine(thread: Thread, instance: Instance, model: ChatModel, seconds: float, outcome: Outcome) -> str:
+    """Fills `outcome`, and returns the model's verdict without any line of the logs, or ""."""
     examination = Examination(instance)
     limits = Limits(Policy.current().context_tokens, steps=STEPS, seconds=seconds)
-    outcome = Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits).run()
+    Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits, outcome=outcome).run()
     if not outcome.reply:
         _note(thread, f"The model gave no verdict, so the rules' findings stand. {outcome.detail}")
-    return Diagnosis(examination.without_logs(outcome.reply), outcome)
+    return examination.without_logs(outcome.reply)
 
 
 def _note(thread: Thread, text: str) -> None:

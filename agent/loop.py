@@ -68,7 +68,10 @@ class Stop(Exception):
 
 
 class Loop:
-    """Append an observation to the thread, then `run()` once. `on_message` hears of each message that it stores."""
+    """Append an observation to the thread, then `run()` once. `on_message` hears of each message that it stores.
+
+    Pass an `outcome` to fill, and you know the tokens spent even if `run()` raises.
+    """
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Loop:
         *,
         run_id: int | None = None,
         on_message: Callable[[Message], None] = lambda message: None,
+        outcome: Outcome | None = None,
     ) -> None:
         self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
@@ -89,7 +93,7 @@ class Loop:
         self.window = Window(
             thread, model.name, redact(system), schemas, limits.context_tokens, summariser, clock.now, run_id
         )
-        self.outcome = Outcome()
+        self.outcome = outcome or Outcome()
         self.calls = 0
         self.unusable = 0
 

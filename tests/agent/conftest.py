@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 
 from agent.llm.client import ChatModel
@@ -30,6 +32,23 @@ def meanwhile(monkeypatch):
 
     monkeypatch.setattr(ChatModel, "complete", complete_slowly)
     return actions.append
+
+
+@pytest.fixture
+def crash_at_request(monkeypatch):
+    """`crash_at_request(2)` breaks our own code as it is about to ask the model for the second time."""
+
+    def arm(number, complete=ChatModel.complete):
+        numbers = count(1)
+
+        def complete_or_crash(*arguments):
+            if next(numbers) == number:
+                raise RuntimeError("A bug.")
+            return complete(*arguments)
+
+        monkeypatch.setattr(ChatModel, "complete", complete_or_crash)
+
+    return arm
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from agent import diagnosis, feedback, tasks
+from agent.models import RequestedDiagnosis
 from agent.service import run_agent
 from conversation.models import Kind, Message, Thread
 from fleet import leases
@@ -71,8 +72,16 @@ def test_only_one_diagnosis_at_a_time_waits_for_the_model(patient, model):
     assert "busy with another" in thread.messages.latest("id").text and not model.requests
 
 
-def test_a_diagnosis_that_breaks_still_ends_its_thread(patient, model, meanwhile):
+def test_a_diagnosis_that_breaks_still_ends_its_thread_and_counts_its_tokens(patient, model, crash_at_request):
     thread = diagnosis.request(patient, "ann")
-    meanwhile(lambda: 1 / 0)
+    model.script = [call("get_logs")]
+    crash_at_request(2)
     tasks.diagnose(thread.id)
     assert "broke off" in thread.messages.latest("id").text
+    assert RequestedDiagnosis.objects.get().prompt_tokens
+
+
+def test_a_run_counts_the_tokens_of_a_diagnosis_that_breaks(patient, model, crash_at_request):
+    model.script = [call("diagnose_instance", instance_id=patient.instance_id), call("get_logs"), "It broke."]
+    crash_at_request(3)
+    assert run_agent(force=True).model_calls == len(model.requests)

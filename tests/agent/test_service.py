@@ -49,9 +49,12 @@ def test_the_planner_stands_in_for_a_model_that_fails(busy, model, reply):
     assert AlertKind.MODEL_UNREACHABLE in busy.alerts()
 
 
-def test_the_planner_stands_in_when_the_conversation_itself_breaks(busy, model, meanwhile):
-    meanwhile(lambda: 1 / 0)
-    assert run_agent().ending == Ending.FALLBACK and busy.world.instances
+def test_the_planner_stands_in_when_the_conversation_itself_breaks(busy, model, crash_at_request):
+    model.script = [call("get_fleet")]
+    crash_at_request(2)
+    run = run_agent()
+    assert run.ending == Ending.FALLBACK and busy.world.instances
+    assert run.model_calls == 1 and run.prompt_tokens and run.completion_tokens
 
 
 def test_a_model_that_fails_after_applying_the_plan_does_not_get_it_twice(busy, model):
