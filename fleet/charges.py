@@ -63,6 +63,4 @@ def _note(charges: dict[Instance, Decimal]) -> None:
         instance.charged_usd, instance.charge_difference = charged, difference
         changed.append(instance)
     costs.book_differences(found)
-    Instance.objects.bulk_create(
-        changed, update_conflicts=True, unique_fields=["id"], update_fields=["charged_usd", "charge_difference"]
-    )
+    columns.update(Instance, changed, ["charged_usd", "charge_difference"])

@@ -19,7 +19,7 @@ USD_PER_JOB = Cast("spent_usd", FloatField()) / F("jobs")
 
 
 def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRecord], dict[int, Ban]]:
-    rows = columns.rows(Machine.objects.filter(id__in=machine_ids) | Machine.objects.banned(now))
+    rows = columns.rows(Machine.objects.filter(id__in=columns.among(machine_ids)) | Machine.objects.banned(now))
     bans = {row["id"]: Ban(reason=row["ban_reason"], until=row["banned_until"]) for row in rows if row["ban_reason"]}
     records = {row["id"]: columns.from_json(TrackRecord, row) for row in rows}
     return records, {machine_id: ban for machine_id, ban in bans.items() if ban.holds(now)}

@@ -1,7 +1,7 @@
 """Between the core's frozen values and database columns of the same names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import pydantic_core
 from django.core.exceptions import ValidationError
 from django.db import connection, models
+from django.db.models.expressions import RawSQL
 from pydantic import TypeAdapter
 
 from fleet.core.market import Host, Price
@@ -93,6 +94,25 @@ def _use_compiled_loaders(cursor: Any) -> None:
     for column_type, loaded_as in (("timestamptz", "timestamptz"), ("numeric", "float8")):
         loader = psycopg.adapters.get_loader(psycopg.adapters.types[loaded_as].oid, psycopg.pq.Format.TEXT)
         cursor.adapters.register_loader(column_type, loader)
+
+
+def among(ids: Iterable[int]) -> RawSQL:
+    """For `__in`. As parameters, hundreds of ids take longer to send than their rows take to read."""
+    return RawSQL(",".join(f"{number:d}" for number in ids) or "NULL", ())
+
+
+def update(model: type[models.Model], changed: Iterable[models.Model], names: list[str]) -> None:
+    """Like `bulk_update`, which would build a CASE for every cell."""
+    quoted = connection.ops.quote_name
+    written = [field for field in model._meta.fields if field.name in names]
+    assignments = ", ".join(f"{quoted(field.attname)} = %s" for field in written)
+    values = [
+        [*(field.get_db_prep_save(getattr(row, field.attname), connection) for field in written), row.pk]
+        for row in changed
+    ]
+    if values:
+        with connection.cursor() as cursor:
+            cursor.executemany(f"UPDATE {quoted(model._meta.db_table)} SET {assignments} WHERE id = %s", values)
 
 
 def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:
