@@ -45,6 +45,8 @@ class Utility(ManagementUtility):
 
         command = super().fetch_command(subcommand)
         ours = get_commands()[subcommand].partition(".")[0] in OUR_APPS or subcommand in BORROWED_COMMANDS
+        if ours:
+            command.requires_system_checks = []  # they judge the code, not the installation, and load the whole site
         execute = command.execute
 
         def execute_checked(*args: Any, **options: Any) -> str | None:
