@@ -12,6 +12,7 @@ from conversation.models import Message
 from fleet.errors import FleetError
 from fleet.models import FleetState, Instance
 from tests.agent.scripts import accepting, sensible, this_run
+from tests.fixtures.installation import only_on_sqlite
 from tests.fixtures.model import call, calls, fail
 
 pytestmark = pytest.mark.django_db
@@ -49,6 +50,7 @@ def rule_with(**terms):
     return lambda body: "Done." if this_run(body)[1] else call("set_rule", reason="As told.", **terms)
 
 
+@only_on_sqlite  # `evaluate` grades in a SQLite database of its own
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_sensible_model_passes(model, scenario):
     model.script = sensible
@@ -57,6 +59,7 @@ def test_a_sensible_model_passes(model, scenario):
     assert result.model_calls and result.prompt_tokens
 
 
+@only_on_sqlite
 @pytest.mark.parametrize(
     ("scenario", "script", "fault"),
     [
