@@ -6,7 +6,7 @@
 #   TUNNEL_PORT        22 by default
 #   TUNNEL_KEY         its private key, in base64 on one line
 #   TUNNEL_HOST_KEY    the server's public key, as "ssh-ed25519 AAAA..."
-#   TUNNEL_FORWARDS    LOCAL_PORT:HOST:PORT, separated by spaces: the database, its Cassandra port, the chain node
+#   TUNNEL_FORWARDS    LOCAL_PORT:HOST:PORT, separated by spaces: database, Cassandra port, chain node
 #   CURIO_LAYERS, CURIO_DB_USER, CURIO_DB_PASSWORD, FULLNODE_API_INFO     as Curio takes them
 #   SECTOR_SIZE        32GiB by default
 #   BENCHMARK_COMMAND  optional; its last line of output is the instance's rate in proofs per hour
@@ -16,7 +16,10 @@ umask 077
 state=$(mktemp -d)
 log=$state/log
 : >"$log"
-exec 9<"$log"
+# Through a pipe, or >/dev/stderr would empty the log.
+mkfifo "$state/pipe"
+cat "$state/pipe" >>"$log" &
+exec 8>"$state/pipe" 9<"$log"
 
 # check_in FIELDS: moves new lines to the container's log and to the server, and prints the answer.
 check_in() {
@@ -33,6 +36,7 @@ check_in() {
 
 # Exiting would not stop the bill: vast.ai restarts the container. The server destroys a failed worker.
 give_up() {
+    sleep 1 # for the pipe
     echo "$1" >>"$log"
     while :; do
         check_in '"phase": "failed",' >/dev/null
@@ -48,7 +52,7 @@ done
 # This loopback address and port spell out the instance's id, so no two instances ever share them.
 high=$((CONTAINER_ID / 10000))
 export CURIO_LISTEN="127.$((1 + high / 62500)).$((high / 250 % 250)).$((1 + high % 250)):$((20000 + CONTAINER_ID % 10000))"
-# With load balancing on, the driver would leave the tunnel for the database servers' own addresses.
+# Load balancing would take the driver out of the tunnel.
 export CURIO_DB_HOST=127.0.0.1 CURIO_DB_LOAD_BALANCE=false
 
 echo "$TUNNEL_KEY" | base64 -d >"$state/key" || give_up "TUNNEL_KEY is not base64."
@@ -58,7 +62,7 @@ tunnel() {
     for forward in $TUNNEL_FORWARDS; do set -- "$@" -L "127.0.0.1:$forward"; done
     ssh -N -p "${TUNNEL_PORT:-22}" -i "$state/key" -o BatchMode=yes -o HostKeyAlias=home \
         -o StrictHostKeyChecking=yes -o UserKnownHostsFile="$state/known_hosts" -o ExitOnForwardFailure=yes \
-        -o ConnectTimeout=20 -o ServerAliveInterval=15 "$@" "$TUNNEL_TARGET" >>"$log" 2>&1
+        -o ConnectTimeout=20 -o ServerAliveInterval=15 "$@" "$TUNNEL_TARGET" >&8 2>&1
 }
 
 while :; do
@@ -66,20 +70,20 @@ while :; do
     sleep 5
 done &
 
-# Phase, counters and draining all go through Curio's database. Only the log is pushed.
+# All but the log goes through Curio's database.
 while sleep 60; do check_in '' >/dev/null; done &
 
-curio fetch-params "${SECTOR_SIZE:-32GiB}" >>"$log" 2>&1 || give_up "The proving parameters couldn't be fetched."
+curio fetch-params "${SECTOR_SIZE:-32GiB}" >&8 2>&1 || give_up "The proving parameters couldn't be fetched."
 
 if [ -n "${BENCHMARK_COMMAND:-}" ] && [ -n "${FLEET_CHECKIN_URL:-}" ]; then
-    sh -c "$BENCHMARK_COMMAND" >"$state/rate" 2>>"$log" || give_up "The benchmark failed."
+    sh -c "$BENCHMARK_COMMAND" >"$state/rate" 2>&8 || give_up "The benchmark failed."
     rate=$(tail -n 1 "$state/rate" | grep -Ex '(0|[1-9][0-9]{0,8})(\.[0-9]+)?') || give_up "The benchmark gave no rate."
     until check_in "\"benchmark_jobs_per_hour\": $rate," | grep -q '"benchmark_passed": *true'; do sleep 60; done
 fi
 
 # Curio also exits while the database or the tunnel is down, which is no fault of this host, so never give up here.
 while :; do
-    curio run >>"$log" 2>&1
-    echo "Curio exited with status $?." >>"$log"
+    curio run >&8 2>&1
+    echo "Curio exited with status $?." >&8
     sleep "${RESTART_SECONDS:-30}"
 done

@@ -14,7 +14,10 @@ state=$(mktemp -d)
 log=$state/log
 benchmark=null completed=0 failed=0
 : >"$log"
-exec 9<"$log"
+# Commands write through a pipe: given the file, one that opens /dev/stderr would empty it.
+mkfifo "$state/pipe"
+cat "$state/pipe" >>"$log" &
+exec 8>"$state/pipe" 9<"$log"
 
 # note PHASE RUNNING: what the next check-in will say.
 note() {
@@ -60,6 +63,7 @@ keep_checking_in() {
 
 # Exiting would not stop the bill: vast.ai restarts the container. The server destroys a failed worker.
 give_up() {
+    sleep 1 # for the last output to pass the pipe
     echo "$1" | tee -a "$log" >&2
     note failed 0
     wait
@@ -69,10 +73,10 @@ give_up() {
 note warming 0
 keep_checking_in &
 
-sh -c "${SETUP_COMMAND:-true}" >>"$log" 2>&1 || give_up "The setup failed."
+sh -c "${SETUP_COMMAND:-true}" >&8 2>&1 || give_up "The setup failed."
 
 if [ -n "${BENCHMARK_COMMAND:-}" ]; then
-    sh -c "$BENCHMARK_COMMAND" >"$state/rate" 2>>"$log" || give_up "The benchmark failed."
+    sh -c "$BENCHMARK_COMMAND" >"$state/rate" 2>&8 || give_up "The benchmark failed."
     rate=$(tail -n 1 "$state/rate" | grep -Ex '(0|[1-9][0-9]{0,8})(\.[0-9]+)?') || give_up "The benchmark gave no rate."
     benchmark=$rate
     note warming 0
@@ -83,7 +87,7 @@ while :; do
     status=75
     if ! told drain true; then
         note working 1
-        sh -c "$JOB_COMMAND" >>"$log" 2>&1
+        sh -c "$JOB_COMMAND" >&8 2>&1
         status=$?
     fi
     case $status in

@@ -22,7 +22,7 @@ done
 """
 # Fewer lines than one report may hold, so that none is dropped however slow the server is.
 NUMBERS = [str(number) for number in range(1, 191)]
-COUNT_SLOWLY = f"for number in $(seq {len(NUMBERS)}); do echo $number; sleep 0.003; done"
+COUNT_SLOWLY = f"for number in $(seq {len(NUMBERS)}); do echo $number >/dev/stderr; sleep 0.003; done"
 PROVER = {
     "CONTAINER_ID": "49983543",
     "CURIO_NODE_NAME": "fw-abc-1",
@@ -158,6 +158,14 @@ def test_no_line_is_lost_or_doubled_while_the_prover_checks_in(prover, tmp_path)
     eventually(lambda: logged(NUMBERS[-1]))
 
     assert whole_log() == NUMBERS
+
+
+def test_a_command_may_open_its_output_by_name(worker):
+    worker(SETUP_COMMAND="echo first; echo second >/dev/stderr; echo third | tee /dev/stdout; false")
+
+    eventually(lambda: reports(phase="failed"))
+
+    assert whole_log() == ["first", "second", "third", "third", "The setup failed."]
 
 
 @pytest.mark.skipif(not shutil.which("fallocate"), reason="needs fallocate")
