@@ -19,7 +19,6 @@ def consult(turn: Turn, model: ChatModel) -> bool:
     """Whether the model had its say. Raises LeaseLost."""
     turn.run.model = model.name
     outcome = _converse(turn, model)
-    turn.count(outcome)
     turn.lease.check()  # after a freeze, another run has taken over
     turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
     if turn.run.error:
@@ -46,6 +45,8 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
         logger.exception("The conversation with the model broke.")
         outcome.ending = Ending.MODEL_ERROR
         outcome.detail = f"The conversation broke ({type(error).__name__}). The log has the cause."
+    finally:
+        turn.count(outcome)
     return outcome
 
 

@@ -38,12 +38,12 @@ def meanwhile(monkeypatch):
 def crash_at_request(monkeypatch):
     """`crash_at_request(2)` breaks our own code as it is about to ask the model for the second time."""
 
-    def arm(number, complete=ChatModel.complete):
+    def arm(number, error=RuntimeError, complete=ChatModel.complete):
         numbers = count(1)
 
         def complete_or_crash(*arguments):
             if next(numbers) == number:
-                raise RuntimeError("A bug.")
+                raise error
             return complete(*arguments)
 
         monkeypatch.setattr(ChatModel, "complete", complete_or_crash)

@@ -57,6 +57,14 @@ def test_the_planner_stands_in_when_the_conversation_itself_breaks(busy, model, 
     assert run.model_calls == 1 and run.prompt_tokens and run.completion_tokens
 
 
+def test_an_interrupted_run_keeps_its_tokens(busy, model, crash_at_request):
+    model.script = [call("get_fleet")]
+    crash_at_request(2, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run_agent()
+    assert Run.objects.get().prompt_tokens
+
+
 def test_a_model_that_fails_after_applying_the_plan_does_not_get_it_twice(busy, model):
     model.script = [APPLY, fail(401, "Bad key.")]
     run = run_agent()
