@@ -99,13 +99,14 @@ def test_a_lost_server_is_shown_and_an_expired_login_leads_to_the_login_page(pag
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")
     expect(page.locator(".cut-off")).to_have_count(2)  # the charts poll by themselves
     page.context.set_offline(False)
-    poll(page)
+    page.evaluate("htmx.trigger('#live', 'wake')")  # and it wakes the charts
     expect(page.get_by_role("alert")).to_be_hidden()
     assert all(re.search("ERR_INTERNET_DISCONNECTED|htmx:(sendError|afterRequest)", text) for text in browser_problems)
     browser_problems.clear()
 
+    expect(page.locator(".htmx-request")).to_have_count(0)
     Session.objects.all().delete()
-    poll(page)
+    page.evaluate("htmx.trigger('#live', 'wake')")
     expect(page).to_have_url(re.compile(r"/admin/login/\?next=/admin/%3Fspan%3Dweek$"))
 
 
@@ -122,4 +123,5 @@ def test_on_a_phone_pages_fit_and_policy_saves_only_the_edit(page_as, yard):
 
     for path in ("", "costs/", "fleet/offer/", "fleet/instance/"):
         page.goto(f"/admin/{path}")
+        expect(page.locator("#plots > div")).to_have_count(0)  # any charts have come
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path

@@ -40,6 +40,8 @@
 
   onPoll("afterRequest", (live, event) => {
     live.classList.toggle("cut-off", !event.detail.successful);
+    // A part that polls more slowly needn't wait its turn to learn that the server is back.
+    if (event.detail.successful) live.querySelectorAll(".cut-off").forEach((part) => htmx.trigger(part, "wake"));
     document.getElementById("offline").hidden = !document.querySelector(".cut-off");
   });
 }
