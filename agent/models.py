@@ -1,7 +1,7 @@
 from django.db import models
 
 from conversation.models import Thread
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 from fleet.models import columns
 
 MAX_NOTE_CHARS = 400

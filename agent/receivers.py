@@ -2,15 +2,16 @@
 
 from django.dispatch import receiver
 
-from agent import feedback, news
 from agent.models import Run
-from agent.queueing import queue_run
+from agent.triggers import feedback, news
+from agent.triggers.queueing import queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import clock, signals, untrusted
-from fleet.core.alert_kinds import Severity
+from fleet import clock, signals
+from fleet.core.values.alert_kinds import Severity
 from fleet.models import Action, Alert, PolicyChange, Rule
-from fleet.redaction import redact
+from fleet.text import untrusted
+from fleet.text.redaction import redact
 
 VALUE_CHARS = 60
 

@@ -8,12 +8,13 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 from django_q.models import Failure, Schedule
 
-from agent import diagnosis, service
+from agent import diagnosis
 from agent.models import Run
-from agent.queueing import queue_run
+from agent.run import service
+from agent.triggers.queueing import queue_run
 from conversation.models import Thread
 from fleet import clock, store, watch
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 from fleet.models import Policy
 
 logger = logging.getLogger(__name__)

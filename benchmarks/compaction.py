@@ -16,7 +16,8 @@ EXTRA_BODY = {"max_tokens": 60, "stop": [".", "\n", ",", "|"], "temperature": 0}
 
 
 def run_until_compacted(cap: int) -> bool:
-    from agent import feedback, service
+    from agent.run import service
+    from agent.triggers import feedback
     from conversation.models import Kind, Message, Request
     from fleet import clock
 
@@ -55,8 +56,8 @@ def main() -> None:
 
     model = ChatModel("local", options.url, extra_body=EXTRA_BODY, call_seconds=PATIENCE.total_seconds())
     with (
-        patch("agent.service.configured_model", return_value=model),
-        patch("agent.service.MODEL_TIME", PATIENCE),
+        patch("agent.run.service.configured_model", return_value=model),
+        patch("agent.run.service.MODEL_TIME", PATIENCE),
         clock.use(clock.SimulatedClock(START)),
         store.use(store.new_world(START)),
     ):

@@ -47,9 +47,11 @@ def forcing_calls(llama):
 
 
 def test_real_token_counts(db, world, model, llama):
-    from agent import knowledge, prompt, service, tools
-    from fleet import rules
-    from fleet.actors import person
+    from agent import tools
+    from agent.memory import knowledge, prompt
+    from agent.run import service
+    from fleet.controls import rules
+    from fleet.ledger.actors import person
     from fleet.models import Rule
     from tests.fixtures.model import call
 

@@ -40,7 +40,7 @@ class Meter:
 
 
 def simulate(trace_file: Path, days: float, seed: int) -> None:
-    from agent import service
+    from agent.run import service
     from fleet import clock
     from fleet.backtest.traces.csv_file import read_csv
     from fleet.sandbox import store

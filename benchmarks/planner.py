@@ -20,7 +20,7 @@ from fleet.backtest.peers import PEERS, Peer
 from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.scenario import Scenario
 from fleet.backtest.traces import read_csv
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
 

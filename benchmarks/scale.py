@@ -82,7 +82,8 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
 
 
 def _background(world: Any, simulated: Any) -> Figures:
-    from agent import service, tasks
+    from agent import tasks
+    from agent.run import service
     from fleet import watch
     from fleet.models import FleetState
     from fleet.sandbox import wire
@@ -113,7 +114,7 @@ def _client() -> tuple[Any, dict[str, str]]:
     from django.contrib.auth.models import User
     from django.test import Client
 
-    from fleetwarden.api import tokens
+    from fleetwarden.access import tokens
     from tests.scale.fleet import pages
 
     client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
@@ -141,8 +142,8 @@ def _memory(folder: Path, variables: dict[str, str], client: Any, urls: list[str
 
     import requests
 
-    from agent import feedback
     from agent.models import Run
+    from agent.triggers import feedback
     from fleet.models import FleetState
     from tests.fixtures.installation import eventually, group_members
 

@@ -26,7 +26,7 @@ def set_up(folder: Path, database_url: str = "", **variables: str) -> None:
 
 
 def seed(share: float, instances: int) -> None:
-    from agent import service
+    from agent.run import service
     from fleet import clock
     from fleet.sandbox import store
     from fleet.sandbox.arrivals import Series

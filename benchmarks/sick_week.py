@@ -17,7 +17,7 @@ def new_ward(seed, shape, bad_share):
     """On a database that is rolled back afterwards."""
     from django.db import transaction
 
-    from agent.service import run_agent
+    from agent.run.service import run_agent
     from fleet import clock, store
     from fleet.sandbox import store as sandbox
     from fleet.sandbox.arrivals import Shape
@@ -63,7 +63,7 @@ def sick_week(seed, days):
 
 
 def broken_image(seed):
-    from fleet.core.health import FAILURES_TO_HALT
+    from fleet.core.guard.breaker import FAILURES_TO_HALT
     from fleet.models import Action, Policy
 
     with new_ward(seed, "steady", bad_share=0) as ward:

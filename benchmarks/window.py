@@ -68,8 +68,11 @@ def script(random: Random, run: int) -> list:
 
 def first_run(model: FakeModel) -> str:
     """Has the model ban the country that the planner would rent in, and returns that country."""
-    from agent import feedback, service
-    from fleet import clock, planning, rules, watch
+    from agent.run import service
+    from agent.triggers import feedback
+    from fleet import clock, watch
+    from fleet.controls import rules
+    from fleet.ledger import planning
     from fleet.models import Rule
 
     while not (steps := watch.watch() and planning.make_plan()[1].steps):
@@ -84,7 +87,8 @@ def first_run(model: FakeModel) -> str:
 
 
 def later_runs(model: FakeModel, meter: Meter, country: str, runs: int) -> None:
-    from agent import feedback, service
+    from agent.run import service
+    from agent.triggers import feedback
     from fleet import clock, store
 
     random = Random(1)
@@ -118,7 +122,8 @@ def memory(country: str) -> Counter:
 
 
 def compare_estimates(tokenizer: Tokenizer) -> None:
-    from agent import prompt, tools
+    from agent import tools
+    from agent.memory import prompt
     from conversation import tokens
 
     print("Estimate over real count, before any calibration:")

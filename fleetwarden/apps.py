@@ -4,15 +4,15 @@ from django.contrib.admin import apps as stock
 
 class AdminConfig(stock.AdminConfig):
     default = False  # or Django would take it for the configuration of this package
-    default_site = "fleetwarden.site.Site"
+    default_site = "fleetwarden.site.admin.Site"
 
     def ready(self) -> None:
         super().ready()
         from django.contrib.auth.models import User
 
-        from fleetwarden.api.admin import TokenAdmin
+        from fleetwarden.access.admin import TokenAdmin
+        from fleetwarden.access.users import UserAdmin
         from fleetwarden.models import ApiToken
-        from fleetwarden.users import UserAdmin
 
         # Whoever can add a django-q2 schedule can run any function, and a group can grant any permission.
         for model in [model for model in admin.site._registry if model._meta.app_label in ("auth", "django_q")]:

@@ -15,7 +15,7 @@ from django.core.management import BaseCommand, CommandError, ManagementUtility,
 from django.db import InterfaceError, OperationalError
 
 from fleet.errors import FleetError
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 OUR_APPS = ("fleetwarden", "agent", "fleet", "conversation")
 BORROWED_COMMANDS = ("qcluster", "createsuperuser", "changepassword", "axes_reset")

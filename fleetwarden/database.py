@@ -16,7 +16,7 @@ from django.utils.crypto import salted_hmac
 from fleet import store
 from fleet.errors import FleetError
 from fleet.models import Policy
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 from fleetwarden.config.data_dir import SECRET_KEY_FILE
 from fleetwarden.models import Installation
 
@@ -49,7 +49,7 @@ def recover_if_restored() -> None:
     marked = Installation.objects.filter(is_backup=True)
     if not marked.exists():
         return
-    from fleet import restore  # it loads the clients, which most commands can do without
+    from fleet.controls import restore
 
     with transaction.atomic():
         if marked.update(is_backup=False):

@@ -1,7 +1,7 @@
 import logging
 import time
 
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 
 class RedactingFormatter(logging.Formatter):

@@ -3,14 +3,18 @@
 from django.contrib.auth.models import Group, User
 from django.test import Client
 
-from agent import diagnosis, feedback, knowledge, service, tasks
-from fleet import checkin, operations, policy, roles, rules
-from fleet.actors import person
-from fleet.core.steps import StepKind
+from agent import diagnosis, tasks
+from agent.memory import knowledge
+from agent.run import service
+from agent.triggers import feedback
+from fleet import checkin, roles
+from fleet.controls import operations, policy, rules
+from fleet.core.values.steps import StepKind
+from fleet.ledger.actors import person
 from fleet.models import Instance, Rule
 from fleet.sandbox.instance import State
 from fleet.watch import watch
-from fleetwarden.api import tokens
+from fleetwarden.access import tokens
 from fleetwarden.models import Installation
 from tests.fixtures.model import call, calls
 

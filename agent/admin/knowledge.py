@@ -12,7 +12,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from agent import knowledge
+from agent.memory import knowledge
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
 from fleet import roles
 from fleet.admin import pages

@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from agent.llm.text import fitted, quoted
 from agent.llm.tools import Arguments, Tool
-from agent.text import fitted, quoted
-from fleet import clock, connections, untrusted
-from fleet.core.worker import Phase
+from fleet import clock
+from fleet.account import connections
+from fleet.core.values.worker import Phase
 from fleet.models import HardwareClass, Instance, Machine
 from fleet.models.machine import RecordColumns
-from fleet.status_text import figure
+from fleet.reports.status_text import figure
+from fleet.text import untrusted
 
 LOG_LINES = 200
 RESULT_TOKENS = 900  # whole even in the smallest window

@@ -2,19 +2,20 @@
 
 from datetime import timedelta
 
-from agent import prompt
-from agent.examination import Examination
+from agent.diagnosis.examination import Examination
 from agent.llm.client import ChatModel, configured_model
-from agent.loop import Limits, Loop, Outcome
+from agent.llm.loop import Limits, Loop, Outcome
+from agent.memory import prompt
 from agent.models import RequestedDiagnosis
-from agent.queueing import queue_task
+from agent.triggers.queueing import queue_task
 from conversation import threads
 from conversation.models import Kind, Speaker, Thread
-from fleet import clock, leases, store
-from fleet.core import findings
+from fleet import clock, store
+from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.models import Instance, Policy
-from fleet.redaction import redact
+from fleet.store import leases
+from fleet.text.redaction import redact
 
 LEASE = "diagnosis"
 LEASE_DURATION = timedelta(minutes=5)

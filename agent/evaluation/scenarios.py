@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from agent import feedback, plans
 from agent.evaluation.stage import OPERATOR, TICK_MINUTES, Stage, expect
 from agent.models import KnowledgeEntry
+from agent.run import plans
+from agent.triggers import feedback
 from conversation import threads
 from conversation.models import Kind, Speaker
-from fleet import clock, offers, rules
-from fleet.core.policy import RuleKind
-from fleet.core.steps import StepKind
+from fleet import clock
+from fleet.account import offers
+from fleet.controls import rules
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import StepKind
 from fleet.models import Policy, Rule
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State

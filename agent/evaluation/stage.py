@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 
 from django.test import override_settings
 
-from agent import feedback, service
 from agent.models import Run
-from fleet import clock, offers, operations, rules, watch
-from fleet.actors import person
-from fleet.core.steps import ActorKind, StepKind
+from agent.run import service
+from agent.triggers import feedback
+from fleet import clock, watch
+from fleet.account import offers
+from fleet.controls import operations, rules
+from fleet.core.values.steps import ActorKind, StepKind
+from fleet.ledger.actors import person
 from fleet.models import Action, Policy, Rule
 from fleet.sandbox.instance import State
 from fleet.sandbox.machines import Nature

@@ -9,7 +9,7 @@ from agent.llm.tools import Arguments, InvalidCall, Result, Tool
 from conversation import threads
 from conversation.models import Thread
 from fleet.errors import FleetError
-from fleet.leases import LeaseLost
+from fleet.store.leases import LeaseLost
 
 CUT_OFF = "Not run: the reply reached its length limit inside this call. Send it again, with less before it."
 FEEDBACK_WAITS = "Not run: an operator has written since you decided. Read that first, and call again if it still fits."

@@ -2,7 +2,7 @@ import json
 from typing import Any
 
 from fleet.errors import FleetError
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 SHOWN_CHARACTERS = 1000
 OVERFLOW_FRAGMENTS = (

@@ -20,8 +20,8 @@ from conversation.models import Kind, Message, Speaker, Thread
 from conversation.window import Prompt, Window
 from conversation.wire import ChatMessage, Echo
 from fleet import clock
-from fleet.leases import LeaseLost
-from fleet.redaction import redact
+from fleet.store.leases import LeaseLost
+from fleet.text.redaction import redact
 
 MAX_UNUSABLE_REPLIES = 3  # in a row
 ASK_AGAIN = (

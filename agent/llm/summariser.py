@@ -5,7 +5,7 @@ from pathlib import Path
 from agent.llm.errors import ModelError
 from agent.llm.replies import Reply
 from conversation.wire import ChatMessage
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 PROMPT = Path(__file__).parent.parent / "prompts" / "summary.md"
 TOKENS_PER_WORD = 3  # as the window estimates them, for text full of ids and dates

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from conversation.tokens import clipped, estimate
-from fleet import untrusted
+from fleet.text import untrusted
 
 MORE_TOKENS = 15
 FIRST_IDEOGRAPH = 0x2E80

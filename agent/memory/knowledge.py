@@ -4,12 +4,12 @@ from itertools import chain, zip_longest
 
 from django.db.models import Q
 
+from agent.llm.text import fitted
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, KnowledgeQuerySet
-from agent.text import fitted
 from conversation.tokens import estimate
 from fleet import clock
 from fleet.errors import FleetError
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 PROMPT_TOKENS = 700
 MODEL_PIN_TOKENS = PROMPT_TOKENS // 2

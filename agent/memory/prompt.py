@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-from agent import knowledge
-from agent.text import fitted
+from agent.llm.text import fitted
+from agent.memory import knowledge
 from fleet import clock
-from fleet.core.policy import RuleKind
+from fleet.core.values.policy import RuleKind
 from fleet.models import Rule
 
 RULE_TOKENS = 400
@@ -14,7 +14,7 @@ RULE_TOKENS = 400
 
 @cache
 def read(name: str) -> str:
-    return (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
+    return (Path(__file__).parents[1] / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
 def system() -> str:

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 from django.db.models import Q
 
-from agent import knowledge, prompt
+from agent.memory import knowledge, prompt
 from agent.models import KnowledgeEntry
 from conversation import search as messages
 from conversation.models import Kind, Message
-from fleet import untrusted
 from fleet.errors import FleetError
+from fleet.text import untrusted
 
 CANDIDATES = 60
 HITS = 4  # of each sort

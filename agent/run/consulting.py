@@ -2,15 +2,16 @@
 
 import logging
 
-from agent import prompt, tools
+from agent import tools
 from agent.llm.client import ChatModel
-from agent.loop import Ending, Limits, Loop, Outcome
-from agent.turn import Turn
+from agent.llm.loop import Ending, Limits, Loop, Outcome
+from agent.memory import prompt
+from agent.run.turn import Turn
 from conversation.models import Speaker
 from fleet import alerts
-from fleet.core.alert_kinds import AlertKind, Concern
+from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.models import Policy
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 logger = logging.getLogger(__name__)
 

@@ -5,18 +5,21 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from agent import news, plans
+from agent.llm.text import fitted
 from agent.models import Run
-from agent.text import fitted
+from agent.run import plans
+from agent.triggers import news
 from conversation.models import Kind, Thread
 from conversation.tokens import clipped
-from fleet import clock, status_text, untrusted
-from fleet.core.policy import Mode
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind, Plan, StepKind
-from fleet.core.worker import Phase
+from fleet import clock
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind, Plan, StepKind
+from fleet.core.values.worker import Phase
 from fleet.models import Action, Alert, Instance
-from fleet.status import status
+from fleet.reports import status_text
+from fleet.reports.status import status
+from fleet.text import untrusted
 
 MODES = {
     Mode.OBSERVE: "steps are only recorded",

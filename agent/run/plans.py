@@ -9,12 +9,13 @@ from django.db.models import QuerySet
 
 from agent.models import Run
 from conversation.models import Kind, Message, Thread
-from fleet import clock, planning
-from fleet.core.policy import Mode
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Plan, Step, StepKind
+from fleet import clock
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Plan, Step, StepKind
+from fleet.ledger import planning
 from fleet.models import Action
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 HOLD = timedelta(minutes=15)
 REJECTION_STANDS = timedelta(minutes=30)

@@ -1,10 +1,13 @@
 """A dry run: it looks and plans, and says what the guard would make of the plan. It sends nothing and asks no model."""
 
-from agent import observation, plans
+from agent.run import observation, plans
 from conversation import threads
-from fleet import actions, clock, leases, readings, store, watch
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind, Disposition
+from fleet import clock, store, watch
+from fleet.core.values.steps import ActorKind, Disposition
+from fleet.ledger import actions
+from fleet.ledger.actors import Actor
+from fleet.store import leases
+from fleet.watch import readings
 
 FATES = {
     Disposition.REFUSE: "would be refused",

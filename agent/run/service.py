@@ -5,19 +5,23 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from agent import consulting, news, plans
 from agent.llm.client import ChatModel, configured_model
 from agent.models import Run
-from agent.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
-from agent.turn import Listener, Turn
+from agent.run import consulting, plans
+from agent.run.turn import Listener, Turn
+from agent.triggers import news
+from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, leases, notify, performance, watch
+from fleet import alerts, clock, watch
+from fleet.alerts import delivery
 from fleet.core import planner
-from fleet.core.alert_kinds import AlertKind, Concern
-from fleet.core.policy import Mode
+from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.core.values.policy import Mode
 from fleet.models import Action, FleetState, Policy
-from fleet.redaction import redact
+from fleet.reports import machine_report
+from fleet.store import leases
+from fleet.text.redaction import redact
 
 logger = logging.getLogger(__name__)
 Ending = Run.Ending
@@ -154,8 +158,8 @@ def _apply(turn: Turn, because: str) -> list[Action]:
 
 def _publish(run: Run) -> None:
     if run.ending not in Run.SILENT:
-        notify.deliver_alerts()
+        delivery.deliver_alerts()
     try:
-        performance.write_report()
+        machine_report.write_report()
     except OSError as error:
-        logger.warning("%s can't be written: %s", performance.FILE_NAME, error)
+        logger.warning("%s can't be written: %s", machine_report.FILE_NAME, error)

@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from agent import news, observation, plans
-from agent.loop import Outcome
+from agent.llm.loop import Outcome
+from agent.llm.text import echo_share, fitted
 from agent.models import Run
-from agent.text import echo_share, fitted
+from agent.run import observation, plans
+from agent.triggers import news
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
-from fleet import clock, planning
-from fleet.actors import Actor
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind, Plan
-from fleet.leases import Hold
+from fleet import clock
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind, Plan
+from fleet.ledger import planning
+from fleet.ledger.actors import Actor
 from fleet.models import Action, Alert
-from fleet.redaction import redact
+from fleet.store.leases import Hold
+from fleet.text.redaction import redact
 
 OUTCOME_TOKENS = 700
 # Past the model's deadline. A step that starts later could meet the task's time-out in the middle of a create.

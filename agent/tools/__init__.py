@@ -3,9 +3,9 @@
 from typing import Any
 
 from agent.llm.tools import Tool
+from agent.run.turn import Turn
 from agent.tools import acting, looking, memory, trouble
 from agent.tools.base import Spec
-from agent.turn import Turn
 
 SPECS: tuple[Spec[Any], ...] = (
     looking.get_demand,

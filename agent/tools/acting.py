@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from agent import plans
 from agent.llm.tools import Arguments, Result
+from agent.run import plans
+from agent.run.turn import Turn, outcomes, refs
 from agent.tools.base import Id, tool
-from agent.turn import Turn, outcomes, refs
-from fleet import operations
-from fleet.core.steps import ActorKind, StepKind
+from fleet.controls import operations
+from fleet.core.values.steps import ActorKind, StepKind
 from fleet.errors import FleetError
 from fleet.models import Action
 

@@ -8,7 +8,7 @@ from typing import Annotated, Generic, get_type_hints
 from pydantic import Field
 
 from agent.llm.tools import Given, Result, Tool
-from agent.turn import Turn
+from agent.run.turn import Turn
 
 # The most that a database column holds.
 Id = Annotated[int, Field(ge=1, lt=2**63)]

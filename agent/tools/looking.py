@@ -4,23 +4,27 @@ import re
 from collections import Counter
 from datetime import datetime, timedelta
 
-from agent.examination import track_record
+from agent.diagnosis.examination import track_record
+from agent.llm.text import fitted, row
 from agent.llm.tools import Arguments
-from agent.text import fitted, row
+from agent.run.turn import Turn
 from agent.tools.base import tool
-from agent.turn import Turn
 from conversation.tokens import estimate
-from fleet import clock, costs, machines, offers, status_text, store, untrusted
-from fleet.core import estimates
-from fleet.core.market import Host
-from fleet.core.ranking import Ranked
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Worker
+from fleet import clock, store
+from fleet.account import offers
+from fleet.core.forecast import estimates
+from fleet.core.planner.ranking import Ranked
+from fleet.core.values.market import Host
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Worker
 from fleet.errors import FleetError
 from fleet.models import Sample
 from fleet.models.history import COST_CATEGORIES
-from fleet.status import status
-from fleet.status_text import figure
+from fleet.reports import status_text
+from fleet.reports.status import status
+from fleet.reports.status_text import figure
+from fleet.store import costs, machines
+from fleet.text import untrusted
 
 OFFER_TOKENS = 700
 FLEET_TOKENS = 950

@@ -6,15 +6,16 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from agent import knowledge, prompt
+from agent.llm.text import fitted
 from agent.llm.tools import Arguments, Result
-from agent.recall import search
-from agent.text import fitted
+from agent.memory import knowledge, prompt
+from agent.memory.recall import search
+from agent.run.turn import Turn
 from agent.tools.base import Id, tool
-from agent.turn import Turn
-from fleet import clock, rules
-from fleet.core.policy import RuleKind
-from fleet.core.steps import ActorKind
+from fleet import clock
+from fleet.controls import rules
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.models import Rule
 

@@ -4,13 +4,14 @@ import hashlib
 
 from agent import diagnosis
 from agent.llm.client import configured_model
+from agent.llm.loop import Outcome
+from agent.llm.text import quoted
 from agent.llm.tools import Arguments, Result
-from agent.loop import Outcome
-from agent.text import quoted
+from agent.run.turn import Turn
 from agent.tools.base import Id, tool
-from agent.turn import Turn
-from fleet import alerts, operations
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet import alerts
+from fleet.controls import operations
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.errors import FleetError
 from fleet.models import Alert
 

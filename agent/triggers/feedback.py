@@ -3,15 +3,15 @@
 from django.conf import settings
 
 from agent.models import Run
-from agent.queueing import queue_run
+from agent.triggers.queueing import queue_run
 from conversation import threads
 from conversation.errors import ConversationError
 from conversation.models import Message, Thread
 from fleet import clock
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.models import Policy
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 
 def send(text: str, author: str) -> Message:

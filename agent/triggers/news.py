@@ -7,7 +7,7 @@ from agent.models import Run
 from conversation import threads
 from conversation.models import Kind, Message, Thread
 from fleet import clock
-from fleet.core.alert_kinds import AlertKind, Severity
+from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import Alert
 
 # The agent's own doing: a run for each of these would only feed itself.

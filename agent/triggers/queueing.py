@@ -6,10 +6,10 @@ from django.db import transaction
 from django.db.models import Max
 
 from agent.models import Run
-from fleet import leases
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.models import Policy
+from fleet.store import leases
 
 RUN_LEASE = "run"
 RUN_LEASE_DURATION = timedelta(minutes=5)

@@ -11,10 +11,11 @@ from django.utils.html import escape
 from django.views.decorators.http import require_POST
 from django_htmx.http import trigger_client_event
 
-from agent import feedback
-from fleet import proposals, rules
+from agent.triggers import feedback
 from fleet.admin import pages
+from fleet.controls import rules
 from fleet.errors import FleetError
+from fleet.ledger import proposals
 
 
 def _control(act: Callable[..., dict[str, Any] | None]) -> Callable[..., HttpResponseBase]:

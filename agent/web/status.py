@@ -6,8 +6,9 @@ from agent.models import Run
 from agent.web import feed
 from conversation import requests
 from conversation.models import Kind, Message, Thread
-from fleet import clock, proposals
-from fleet.core.policy import Mode
+from fleet import clock
+from fleet.core.values.policy import Mode
+from fleet.ledger import proposals
 from fleet.models import Action, Policy, Rule
 
 WAITING_SHOWN = 3  # the dashboard and the lists have the rest

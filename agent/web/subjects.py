@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from conversation.models import Kind, Message, Speaker
-from fleet import clock, proposals
+from fleet import clock
+from fleet.ledger import proposals
 from fleet.links import link
 from fleet.models import Action, Instance, Rule
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 from fleet import clock, store
-from fleet.core import transitions
-from fleet.core.market import Host, Price, Rental, RentalStatus
-from fleet.core.snapshot import Snapshot, Update
-from fleet.core.worker import Phase
+from fleet.core.guard import transitions
+from fleet.core.values.market import Host, Price, Rental, RentalStatus
+from fleet.core.values.snapshot import Snapshot, Update
+from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.models import Instance
 from fleet.models.instance import InstanceQuerySet
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 MAX_NAME_CHARS = 200
 PHASES = {RentalStatus.LOADING: Phase.LOADING, RentalStatus.STOPPED: Phase.STOPPED, RentalStatus.EXITED: Phase.STOPPED}

@@ -6,11 +6,13 @@ from decimal import Decimal
 
 from django.db.models import Min, Q, QuerySet
 
-from fleet import clock, connections, costs, store
-from fleet.core import spend
-from fleet.core.market import Charge
-from fleet.core.worker import Phase
+from fleet import clock, store
+from fleet.account import connections
+from fleet.core.values import spend
+from fleet.core.values.market import Charge
+from fleet.core.values.worker import Phase
 from fleet.models import FleetState, Instance, columns
+from fleet.store import costs
 
 # vast.ai's last charges for an instance arrive within minutes. This also spans a night with the server off.
 FOLLOWED_AFTER_THE_END = timedelta(days=2)

@@ -2,10 +2,10 @@
 
 from django.conf import settings
 
+from fleet.account.pacing import SharedPacer
 from fleet.demand import open_source
 from fleet.demand.source import DemandSource
 from fleet.models import Policy
-from fleet.pacing import SharedPacer
 from fleet.sandbox import adapter
 from fleet.vast.client import VastClient
 

@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 
 from django.db.models import F
 
-from fleet import clock, connections, store
-from fleet.core import ranking
-from fleet.core.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
+from fleet import clock, store
+from fleet.account import connections
+from fleet.core.planner import ranking
+from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
 from fleet.errors import FleetError
 from fleet.models import FleetState, Offer, Policy
 from fleet.vast.errors import SearchQuotaSpent, VastError

@@ -10,10 +10,11 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from fleet import proposals, roles
+from fleet import roles
 from fleet.admin import pages, paging, spreadsheet
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
+from fleet.ledger import proposals
 from fleet.links import link
 from fleet.models import Action, Instance
 from fleet.templatetags.display import badge

@@ -10,11 +10,13 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponseBase
 from django.template.defaultfilters import pluralize
 
-from fleet import adoption, operations, store
+from fleet import store
+from fleet.account import adoption
 from fleet.admin import pages
-from fleet.core.lifecycle import STOPPED_MINUTES
-from fleet.core.steps import StepKind
-from fleet.core.worker import ACTIVE, Phase
+from fleet.controls import operations
+from fleet.core.values.steps import StepKind
+from fleet.core.values.timeouts import STOPPED_MINUTES
+from fleet.core.values.worker import ACTIVE, Phase
 from fleet.errors import FleetError
 from fleet.models import Instance, Policy
 from fleet.models.instance import InstanceQuerySet

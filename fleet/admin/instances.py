@@ -9,18 +9,21 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
 
-from fleet import clock, connections, roles, store, timeline
+from fleet import clock, roles, store
+from fleet.account import connections
 from fleet.admin import instance_steps, paging
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import figure_column, number, ratio, two_lines, usd_column
-from fleet.core import findings, lifecycle
-from fleet.core.worker import Phase
+from fleet.core.values import timeouts
+from fleet.core.values.worker import Phase
+from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.links import url_of
 from fleet.models import Instance, Policy
 from fleet.models.instance import InstanceQuerySet
-from fleet.redaction import redact
+from fleet.store import timeline
 from fleet.templatetags.display import ago, badge, duration, usd
+from fleet.text.redaction import redact
 
 LOG_LINES_SHOWN = 200
 ACTIONS_SHOWN = 20
@@ -159,6 +162,6 @@ def _judgement(instance: Instance) -> dict[str, Any]:
     snapshot, worker = store.load(), instance.worker
     return {
         "findings": findings.findings(snapshot, worker, clock.now()),
-        "deadline": lifecycle.deadline(worker, snapshot.policy),
+        "deadline": timeouts.deadline(worker, snapshot.policy),
         "outdated": worker.version != snapshot.policy.worker_version,
     }

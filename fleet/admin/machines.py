@@ -7,11 +7,13 @@ from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
 from django.utils.html import format_html
 
-from fleet import clock, machines, operations, roles
+from fleet import clock, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
+from fleet.controls import operations
 from fleet.models import HardwareClass, Instance, Machine
+from fleet.store import machines
 from fleet.templatetags.display import badge, when
 
 INSTANCES_SHOWN = 20

@@ -6,13 +6,15 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
-from fleet import clock, offers, operations, roles
+from fleet import clock, roles
+from fleet.account import offers
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
-from fleet.core.market import QUOTE_LIFETIME, Quote
+from fleet.controls import operations
+from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.errors import FleetError
+from fleet.ledger.proposals import PRICE_TOLERANCE
 from fleet.models import FleetState, Offer, Policy
-from fleet.proposals import PRICE_TOLERANCE
 from fleet.templatetags.display import usd
 
 

@@ -12,9 +12,9 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from fleet.actions import MAX_REASON_CHARS
-from fleet.actors import Actor, person
 from fleet.errors import FleetError
+from fleet.ledger.actions import MAX_REASON_CHARS
+from fleet.ledger.actors import Actor, person
 from fleet.models import Action
 
 LEVELS: dict[str, int] = {

@@ -7,11 +7,12 @@ from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern
 
-from fleet import policy, roles
+from fleet import roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column
 from fleet.admin.policy_form import PolicyForm
+from fleet.controls import policy
 from fleet.errors import FleetError
 from fleet.models import Policy, PolicyChange
 from fleet.models.policy import WORKER_FIELDS

@@ -6,7 +6,8 @@ from typing import Any
 from django import forms
 from django.forms.models import fields_for_model
 
-from fleet import policy, store
+from fleet import store
+from fleet.controls import policy
 from fleet.models import Policy, PolicyChange
 from fleet.models.policy import SECRET_FIELDS
 

@@ -9,13 +9,15 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern
 from django.views.decorators.http import require_POST
 
-from fleet import clock, countries, roles, rules
+from fleet import clock, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
+from fleet.controls import rules
 from fleet.errors import FleetError
 from fleet.models import Rule
 from fleet.templatetags.display import badge
+from fleet.text import countries
 
 TERMS = {
     "Avoid": {

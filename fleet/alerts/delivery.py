@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db.models import Q
 
 from fleet import clock
-from fleet.core.alert_kinds import Severity
+from fleet.core.values.alert_kinds import Severity
 from fleet.fetch import MEGABYTE, FetchError, fetch, new_session
 from fleet.models import Alert
 

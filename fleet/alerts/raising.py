@@ -6,9 +6,9 @@ from datetime import timedelta
 from django.db import transaction
 
 from fleet import clock, signals
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.models import Alert
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 MAX_TEXT_CHARS = 1000
 # A condition that comes and goes is one alert, not one for each time.

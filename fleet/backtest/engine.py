@@ -9,13 +9,15 @@ from datetime import datetime
 
 from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
-from fleet.core import enforce, guard, observe, planner, transitions
-from fleet.core.market import QUOTE_LIFETIME, Quote
-from fleet.core.policy import Mode, PolicyValues, RuleTerms
-from fleet.core.ranking import PRICE_TOLERANCE
-from fleet.core.snapshot import Reading, Snapshot
-from fleet.core.steps import ActorKind, Disposition, Plan, Step, StepKind
-from fleet.core.worker import Worker
+from fleet.core import guard, planner
+from fleet.core.guard import transitions
+from fleet.core.planner.ranking import PRICE_TOLERANCE
+from fleet.core.values.market import QUOTE_LIFETIME, Quote
+from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
+from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind
+from fleet.core.values.worker import Worker
+from fleet.core.watch import enforce, observe
 from fleet.sandbox.world import World
 
 NAME = "Fleetwarden"

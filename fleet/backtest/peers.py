@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fleet.backtest.rig import Rival, Rule
 from fleet.backtest.scenario import TICK, TICK_HOURS
-from fleet.core.demand import Demand
+from fleet.core.values.demand import Demand
 
 Settings = Mapping[str, float]
 TICK_SECONDS = TICK.total_seconds()

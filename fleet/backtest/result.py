@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from fleet.backtest.scenario import TICK_HOURS, Scenario
-from fleet.core.demand import Demand
-from fleet.core.market import Host
+from fleet.core.values.demand import Demand
+from fleet.core.values.market import Host
 from fleet.sandbox.instance import State
 from fleet.sandbox.world import World
 

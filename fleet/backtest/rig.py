@@ -12,9 +12,9 @@ from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Scenario
-from fleet.core.demand import Demand, QueueWorker
-from fleet.core.lifecycle import expected_warmup_minutes
-from fleet.core.market import Quote
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.market import Quote
+from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.sandbox.world import World
 
 SILENCE_LIMIT = timedelta(minutes=20)

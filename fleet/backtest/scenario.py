@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.policy import PolicyValues, RuleTerms
+from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.sandbox.world import World
 
 TICK = timedelta(minutes=5)

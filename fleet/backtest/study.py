@@ -11,7 +11,7 @@ from fleet.backtest.compare import compare
 from fleet.backtest.result import ON_TIME, Result, Waste
 from fleet.backtest.scenario import Progress, Scenario
 from fleet.backtest.traces import Trace
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.errors import FleetError
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World

@@ -8,13 +8,14 @@ from typing import Literal
 from django.db import transaction
 from pydantic import BaseModel, ConfigDict
 
-from fleet import clock, untrusted
+from fleet import clock
 from fleet.checkin import tokens
-from fleet.core import lifecycle
-from fleet.core.worker import CheckIn, Phase
+from fleet.core.values import timeouts
+from fleet.core.values.worker import CheckIn, Phase
 from fleet.errors import FleetError
 from fleet.models import Instance, LogLine, Policy, columns
-from fleet.redaction import MASK
+from fleet.text import untrusted
+from fleet.text.redaction import MASK
 
 LINES_PER_REPORT = 200
 LINES_KEPT = 1000
@@ -75,7 +76,7 @@ def record(label: str, report: Report) -> Orders:
         instance.save(update_fields=["check_in"])
         if report.log:
             _keep_log(instance, report.log if isinstance(report.log, str) else "\n".join(report.log), now)
-    passed = lifecycle.passes_benchmark(replace(worker, check_in=check_in), policy)
+    passed = timeouts.passes_benchmark(replace(worker, check_in=check_in), policy)
     return Orders(drain=worker.phase == Phase.DRAINING or passed is False, benchmark_passed=passed)
 
 

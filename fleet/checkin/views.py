@@ -6,8 +6,8 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 from pydantic import ValidationError
 
-from fleet import untrusted
 from fleet.checkin import reports
+from fleet.text import untrusted
 
 MAX_BODY_BYTES = 65_536
 

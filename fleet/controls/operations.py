@@ -1,16 +1,21 @@
 """What people ask of the fleet, from the admin, a command or the API."""
 
-from fleet import actions, clock, executors, machines, offers, policy, settlement, store
-from fleet.actors import Actor, person
-from fleet.core import ranking, rollout
-from fleet.core.health import Rollout
-from fleet.core.policy import Mode
-from fleet.core.records import Ban
-from fleet.core.steps import Step, StepKind
-from fleet.core.worker import Phase, Purpose
+from fleet import clock, store
+from fleet.account import offers
+from fleet.controls import policy
+from fleet.core.guard import rollout
+from fleet.core.guard.breaker import Rollout
+from fleet.core.planner import ranking
+from fleet.core.values.policy import Mode
+from fleet.core.values.records import Ban
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError
+from fleet.ledger import actions, executors, settlement
+from fleet.ledger.actors import Actor, person
 from fleet.models import Action, FleetState, Instance, Machine, columns
-from fleet.redaction import redact
+from fleet.store import machines
+from fleet.text.redaction import redact
 
 
 def find_instance(instance_id: int) -> Instance:

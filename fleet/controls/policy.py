@@ -7,12 +7,15 @@ from typing import Any
 
 from django.db import models
 
-from fleet import clock, offers, proposals, redaction, signals, store
-from fleet.core.policy import Mode
+from fleet import clock, signals, store
+from fleet.account import offers
+from fleet.controls.validation import validate
+from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
+from fleet.ledger import proposals
 from fleet.models import Policy, PolicyChange, policy_checks
 from fleet.models.policy import SECRET_FIELDS
-from fleet.validation import validate
+from fleet.text import redaction
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
 FILTER_FIELDS = (

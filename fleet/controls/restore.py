@@ -1,8 +1,11 @@
 """Making a database from the past safe to run on."""
 
-from fleet import clock, offers, policy, proposals, store
-from fleet.core.policy import Mode
-from fleet.core.steps import StepKind
+from fleet import clock, store
+from fleet.account import offers
+from fleet.controls import policy
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import StepKind
+from fleet.ledger import proposals
 from fleet.models import Action, FleetState, Lease
 
 

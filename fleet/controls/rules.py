@@ -5,15 +5,16 @@ from contextlib import contextmanager
 
 from django.db.models import Q
 
-from fleet import clock, proposals, signals, store
-from fleet.actors import Actor
-from fleet.core.policy import RuleKind
-from fleet.core.steps import ActorKind
+from fleet import clock, signals, store
+from fleet.controls.validation import validate
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
+from fleet.ledger import proposals
+from fleet.ledger.actors import Actor
 from fleet.models import Policy, Rule
 from fleet.models.rule import ALL_SUBJECTS, UNCONFIRMED_LIFETIME
-from fleet.redaction import redact
-from fleet.validation import validate
+from fleet.text.redaction import redact
 
 Status = Rule.Status
 

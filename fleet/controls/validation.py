@@ -6,7 +6,7 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import models
 
 from fleet.errors import FleetError
-from fleet.redaction import UNSTORABLE
+from fleet.text.redaction import UNSTORABLE
 
 
 def validate(row: models.Model, *, excused: Collection[str] = ()) -> None:

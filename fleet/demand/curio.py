@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from fleet import untrusted
-from fleet.core.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import curio_sql as sql
 from fleet.demand.database import Database
 from fleet.demand.source import MAX_NAME_CHARS, DemandError
+from fleet.text import untrusted
 
 if TYPE_CHECKING:
     from fleet.demand.database import Connection

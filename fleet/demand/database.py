@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from fleet import untrusted
 from fleet.demand.source import DemandError, address, split_url
-from fleet.redaction import MASK
+from fleet.text import untrusted
+from fleet.text.redaction import MASK
 
 if TYPE_CHECKING:
     import psycopg

@@ -7,11 +7,11 @@ from urllib.parse import unquote_to_bytes
 import requests
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from fleet import untrusted
-from fleet.core.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand.source import MAX_NAME_CHARS, DemandError, address, split_url
 from fleet.fetch import MEGABYTE, FetchError, Reply, fetch, new_session
-from fleet.untrusted import Amount, Counter, Jobs
+from fleet.text import untrusted
+from fleet.text.untrusted import Amount, Counter, Jobs
 
 REPLY_SECONDS = 10
 MAX_REPLY_BYTES = 2 * MEGABYTE

@@ -3,7 +3,7 @@
 from typing import Protocol
 from urllib.parse import SplitResult, urlsplit
 
-from fleet.core.demand import Demand
+from fleet.core.values.demand import Demand
 from fleet.errors import FleetError
 
 MAX_NAME_CHARS = 256

@@ -4,15 +4,18 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fleet import clock, executors, offers, store
-from fleet.actors import Actor
-from fleet.core import guard, transitions
-from fleet.core.ranking import PRICE_TOLERANCE
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Disposition, Step, StepKind, Verdict
+from fleet import clock, store
+from fleet.account import offers
+from fleet.core import guard
+from fleet.core.guard import transitions
+from fleet.core.planner.ranking import PRICE_TOLERANCE
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Disposition, Step, StepKind, Verdict
 from fleet.errors import FleetError
+from fleet.ledger import executors
+from fleet.ledger.actors import Actor
 from fleet.models import Action, Instance, Policy, columns, policy_checks
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 MAX_REASON_CHARS = 1000
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from fleet.core.steps import ActorKind
-from fleet.leases import Hold
+from fleet.core.values.steps import ActorKind
+from fleet.store.leases import Hold
 
 COMMAND_LINE = "command line"
 

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 from django.db.models import F
 
-from fleet import checkin, clock, connections, offers, store
-from fleet.actors import Actor
-from fleet.core import transitions
-from fleet.core.steps import StepKind
-from fleet.core.worker import Phase, Worker
+from fleet import checkin, clock, store
+from fleet.account import connections, offers
+from fleet.core.guard import transitions
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase, Worker
 from fleet.errors import FleetError
+from fleet.ledger.actors import Actor
 from fleet.models import Action, Instance, Policy
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 from fleet.vast.errors import CreateInDoubt, KeyRefused, NoCredit, RateLimited, StartQueued, VastError
 from fleet.vast.launch import LaunchSpec
 

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from datetime import datetime
 
-from fleet import actions, clock, offers, store
-from fleet.actors import Actor
+from fleet import clock, store
+from fleet.account import offers
 from fleet.core import planner
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Plan
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Plan
 from fleet.errors import FleetError
+from fleet.ledger import actions
+from fleet.ledger.actors import Actor
 from fleet.models import Action
 
 

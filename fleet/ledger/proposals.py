@@ -5,15 +5,16 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from fleet import actions, clock, executors, signals, store
-from fleet.actors import person
-from fleet.core import need
-from fleet.core.policy import Mode
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import StepKind
+from fleet import clock, signals, store
+from fleet.core.forecast import need
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
+from fleet.ledger import actions, executors
+from fleet.ledger.actors import person
 from fleet.models import Action, Rule
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 Status = Action.Status
 

@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
-from fleet import clock, executors, store
-from fleet.actors import Actor
-from fleet.core.steps import StepKind
-from fleet.core.worker import Phase
+from fleet import clock, store
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase
+from fleet.ledger import executors
+from fleet.ledger.actors import Actor
 from fleet.models import Action
 
 Status = Action.Status

@@ -1,8 +1,8 @@
 from django.db import models
 
-from fleet.core.market import Quote
-from fleet.core.steps import ActorKind, Step, StepKind
-from fleet.core.worker import Purpose
+from fleet.core.values.market import Quote
+from fleet.core.values.steps import ActorKind, Step, StepKind
+from fleet.core.values.worker import Purpose
 from fleet.models import columns
 from fleet.models.instance import Instance
 

@@ -1,6 +1,6 @@
 from django.db import models
 
-from fleet.core.alert_kinds import AlertKind, Severity
+from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import columns
 
 

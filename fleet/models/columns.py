@@ -15,7 +15,7 @@ from django.db import connection, models
 from django.db.models.expressions import RawSQL
 from pydantic import TypeAdapter
 
-from fleet.core.market import Host, Price
+from fleet.core.values.market import Host, Price
 
 Value = TypeVar("Value")
 Row = dict[str, Any]  # by column

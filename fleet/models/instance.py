@@ -2,8 +2,8 @@ import shlex
 
 from django.db import models
 
-from fleet.core.market import Rental, RentalStatus
-from fleet.core.worker import Fault, Phase, Purpose, Worker
+from fleet.core.values.market import Rental, RentalStatus
+from fleet.core.values.worker import Fault, Phase, Purpose, Worker
 from fleet.models import columns
 
 NESTED = ("host", "price", "adopted", "check_in", "tally")

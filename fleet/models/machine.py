@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db import models
 
-from fleet.core.records import Ban, TrackRecord
+from fleet.core.values.records import Ban, TrackRecord
 from fleet.models import columns
 
 

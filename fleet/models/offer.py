@@ -1,6 +1,6 @@
 from django.db import models
 
-from fleet.core.market import Quote
+from fleet.core.values.market import Quote
 from fleet.models import columns
 
 

@@ -9,9 +9,9 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
-from fleet import redaction
-from fleet.core.policy import Mode, PolicyValues
+from fleet.core.values.policy import Mode, PolicyValues
 from fleet.models import columns, policy_checks
+from fleet.text import redaction
 
 DEFAULTS = PolicyValues()
 MIN_CONTEXT_TOKENS = 7000

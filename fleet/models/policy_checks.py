@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 
 if TYPE_CHECKING:
     from fleet.models.policy import Policy

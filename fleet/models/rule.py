@@ -4,9 +4,9 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 
-from fleet import countries
-from fleet.core.policy import RuleKind, RuleTerms
+from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.models import columns
+from fleet.text import countries
 
 UNCONFIRMED_LIFETIME = timedelta(hours=24)
 SUBJECTS = {

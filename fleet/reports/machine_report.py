@@ -7,9 +7,10 @@ from pathlib import Path
 
 from django.conf import settings
 
-from fleet import clock, machines
+from fleet import clock
 from fleet.models import HardwareClass, Machine
 from fleet.models.machine import RecordColumns
+from fleet.store import machines
 
 FILE_NAME = "fleet-performance.md"
 ROWS = 10

@@ -6,13 +6,17 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 
-from fleet import adoption, clock, costs, store
-from fleet.core import limits, need, spend
-from fleet.core.demand import Demand
-from fleet.core.policy import Mode
-from fleet.core.snapshot import STALE_AFTER, Snapshot
-from fleet.core.worker import Phase
+from fleet import clock, store
+from fleet.account import adoption
+from fleet.core.forecast import need
+from fleet.core.money import limits
+from fleet.core.values import spend
+from fleet.core.values.demand import Demand
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import STALE_AFTER, Snapshot
+from fleet.core.values.worker import Phase
 from fleet.models import Alert, FleetState, Rule
+from fleet.store import costs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from fleet.status import Capacity, Status
+from fleet.reports.status import Capacity, Status
 
 
 def lines(status: Status) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from fleet.core.market import SEARCH_ROWS, Host, Price, Quote, Rental
-from fleet.core.policy import PolicyValues
+from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental
+from fleet.core.values.policy import PolicyValues
 from fleet.errors import FleetError
 from fleet.sandbox import logs
 from fleet.sandbox.chance import dice

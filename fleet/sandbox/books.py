@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet.core.market import Charge
+from fleet.core.values.market import Charge
 from fleet.sandbox.account import Account
 from fleet.sandbox.instance import Instance, State
 from fleet.sandbox.machines import HOUR, Nature

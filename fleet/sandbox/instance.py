@@ -6,7 +6,7 @@ from enum import StrEnum
 from random import Random
 from typing import NamedTuple
 
-from fleet.core.market import RentalStatus
+from fleet.core.values.market import RentalStatus
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import HOUR, Machine, Nature
 

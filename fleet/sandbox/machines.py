@@ -6,7 +6,7 @@ from enum import StrEnum
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from fleet.core.market import Host
+from fleet.core.values.market import Host
 from fleet.sandbox.chance import dice, draw
 from fleet.sandbox.conditions import Conditions
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
-from fleet.core.market import Host, Price, Quote
-from fleet.core.policy import PolicyValues
+from fleet.core.values.market import Host, Price, Quote
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import Machine, build_machine
 

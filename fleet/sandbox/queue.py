@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import heapify, heapreplace
 
-from fleet.core.demand import QueueWorker
+from fleet.core.values.demand import QueueWorker
 
 # Jobs differ a little in length. The mean is 1.
 JOB_LENGTHS = (1.0, 0.9, 1.08, 0.96, 1.12, 0.93, 1.04, 0.88, 1.1, 0.99)

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fleet.core.demand import Demand
+from fleet.core.values.demand import Demand
 from fleet.sandbox.account import Account
 from fleet.sandbox.arrivals import Arrivals, Series
 from fleet.sandbox.books import Books

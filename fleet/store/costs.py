@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from fleet import clock
-from fleet.core.snapshot import Update
+from fleet.core.values.snapshot import Update
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns
 from fleet.models.history import COST_CATEGORIES
 

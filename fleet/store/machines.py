@@ -7,9 +7,9 @@ from django.db.models import F, FloatField, QuerySet
 from django.db.models.functions import Cast
 
 from fleet import clock
-from fleet.core.market import Host
-from fleet.core.records import Ban, TrackRecord
-from fleet.core.snapshot import Snapshot
+from fleet.core.values.market import Host
+from fleet.core.values.records import Ban, TrackRecord
+from fleet.core.values.snapshot import Snapshot
 from fleet.models import HardwareClass, Machine, columns
 
 RECORD_COLUMNS = list(columns.field_names(TrackRecord))

@@ -7,18 +7,19 @@ from datetime import timedelta
 from django.db import connection, transaction
 from django.db.models import Q
 
-from fleet import clock, costs, machines, timeline
-from fleet.core import transitions
-from fleet.core.demand import Demand
-from fleet.core.health import LaunchHealth, Rollout
-from fleet.core.notes import WatchNotes
-from fleet.core.snapshot import Snapshot, Update
-from fleet.core.spend import Spend
-from fleet.core.trend import Trend
-from fleet.core.worker import Purpose, Worker
+from fleet import clock
+from fleet.core.forecast.learning import Trend
+from fleet.core.guard import transitions
+from fleet.core.guard.breaker import LaunchHealth, Rollout
+from fleet.core.values.demand import Demand
+from fleet.core.values.notes import WatchNotes
+from fleet.core.values.snapshot import Snapshot, Update
+from fleet.core.values.spend import Spend
+from fleet.core.values.worker import Purpose, Worker
 from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
 from fleet.models.state import configured_kind
+from fleet.store import costs, machines, timeline
 
 # A check-in or a comparison with the charges may have written these since the rows were read.
 NOT_THE_CORES = {"id", "check_in", "charged_usd", "charge_difference", "vast_label", "ssh_host", "ssh_port"}

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fleet import alerts, clock
-from fleet.core import findings
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Launch, Phase, Worker
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Launch, Phase, Worker
+from fleet.core.watch import findings
 from fleet.models import Instance, InstanceEvent
 
 

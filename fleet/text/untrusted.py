@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07)")
 # Controls other than white space, zero-width and direction marks, lone surrogates, and the tags that hide text.

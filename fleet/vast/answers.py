@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from fleet import clock, untrusted
+from fleet import clock
 from fleet.fetch import Reply
-from fleet.redaction import MASK
+from fleet.text import untrusted
+from fleet.text.redaction import MASK
 from fleet.vast import errors, rows
 
 DAY_SECONDS = 86_400

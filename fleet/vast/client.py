@@ -10,10 +10,11 @@ from typing import Any
 
 import requests
 
-from fleet import clock, untrusted
-from fleet.core.market import SEARCH_ROWS, Charge, Quote, Rental
-from fleet.core.policy import PolicyValues
+from fleet import clock
+from fleet.core.values.market import SEARCH_ROWS, Charge, Quote, Rental
+from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
+from fleet.text import untrusted
 from fleet.vast import rows
 from fleet.vast.errors import CreateInDoubt, NoSuchInstance, VastError
 from fleet.vast.launch import LaunchSpec

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fleet.redaction import SHORTEST_SECRET
+from fleet.text.redaction import SHORTEST_SECRET
 
 
 @dataclass(frozen=True)

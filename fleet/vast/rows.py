@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from fleet import untrusted
-from fleet.core.market import Charge, Host, Price, Quote, Rental, RentalStatus
+from fleet.core.values.market import Charge, Host, Price, Quote, Rental, RentalStatus
+from fleet.text import untrusted
 
 Row = Mapping[str, Any]
 

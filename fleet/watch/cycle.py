@@ -3,27 +3,19 @@
 import logging
 from datetime import timedelta
 
-from fleet import (
-    actions,
-    alerts,
-    charges,
-    clock,
-    leases,
-    notify,
-    proposals,
-    readings,
-    retention,
-    rules,
-    settlement,
-    store,
-    troubles,
-)
-from fleet.actors import Actor
-from fleet.core import concerns, enforce
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind
+from fleet import alerts, clock, store
+from fleet.account import charges
+from fleet.alerts import delivery
+from fleet.controls import rules
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind
+from fleet.core.watch import concerns, enforce
 from fleet.errors import FleetError
+from fleet.ledger import actions, proposals, settlement
+from fleet.ledger.actors import Actor
 from fleet.models import FleetState
+from fleet.store import leases, retention
+from fleet.watch import readings, troubles
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +34,8 @@ def watch() -> bool:
     except leases.LeaseLost as error:
         logger.warning("%s", error)
         return False
-    notify.deliver_alerts()
-    notify.ping_heartbeat()
+    delivery.deliver_alerts()
+    delivery.ping_heartbeat()
     return True
 
 

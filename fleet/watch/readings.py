@@ -5,13 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet import adoption, clock, connections, store
-from fleet.core import limits, need, observe
-from fleet.core.market import Rental
-from fleet.core.snapshot import Reading, Snapshot
+from fleet import clock, store
+from fleet.account import adoption, connections
+from fleet.core.forecast import need
+from fleet.core.money import limits
+from fleet.core.values.market import Rental
+from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.watch import observe
 from fleet.errors import FleetError
 from fleet.models import FleetState, Instance, Sample, columns
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 from fleet.vast.client import VastClient
 
 # vast.ai answers about one instance every two seconds. The rest are asked about on the next watch.

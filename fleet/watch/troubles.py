@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from fleet import clock, costs, proposals
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import StepKind
+from fleet import clock
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
+from fleet.ledger import proposals
 from fleet.models import Action, FleetState, Rule
+from fleet.store import costs
 
 KINDS = (
     AlertKind.VAST_UNREACHABLE,

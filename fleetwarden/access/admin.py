@@ -13,7 +13,7 @@ from fleet.admin.columns import time_column, two_lines
 from fleet.errors import FleetError
 from fleet.links import link
 from fleet.templatetags.display import badge, when
-from fleetwarden.api import tokens
+from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
 

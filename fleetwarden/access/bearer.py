@@ -5,8 +5,8 @@ from ninja.errors import AuthorizationError
 from ninja.security import HttpBearer
 
 from fleet import roles
-from fleet.actors import Actor, person
-from fleetwarden.api import tokens
+from fleet.ledger.actors import Actor, person
+from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
 

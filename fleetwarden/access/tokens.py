@@ -7,8 +7,8 @@ from datetime import timedelta
 from django.db import IntegrityError, transaction
 
 from fleet import clock
+from fleet.controls.validation import validate
 from fleet.errors import FleetError
-from fleet.validation import validate
 from fleetwarden.models import ApiToken
 
 PREFIX = "fwt_"

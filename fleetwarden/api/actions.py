@@ -6,10 +6,12 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from fleet import models, operations, proposals
-from fleet.core.steps import ActorKind, StepKind
-from fleet.core.worker import Purpose
-from fleetwarden.api.access import OPERATOR, actor_of, name_of
+from fleet import models
+from fleet.controls import operations
+from fleet.core.values.steps import ActorKind, StepKind
+from fleet.core.values.worker import Purpose
+from fleet.ledger import proposals
+from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
 from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching, one_of

@@ -6,8 +6,8 @@ from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 
 from fleet import alerts, models
-from fleet.core.alert_kinds import AlertKind, Severity
-from fleetwarden.api.access import OPERATOR, name_of
+from fleet.core.values.alert_kinds import AlertKind, Severity
+from fleetwarden.access.bearer import OPERATOR, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching
 

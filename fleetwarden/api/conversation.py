@@ -5,10 +5,10 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from agent import feedback
+from agent.triggers import feedback
 from conversation import models, threads
 from fleet import clock
-from fleetwarden.api.access import OPERATOR, name_of
+from fleetwarden.access.bearer import OPERATOR, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id, matching
 

@@ -10,7 +10,7 @@ from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 
 from fleet.errors import FleetError
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 from fleetwarden.middleware import Handler
 
 Row = TypeVar("Row", bound=Model)

@@ -6,7 +6,7 @@ from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 
 from fleet import models
-from fleet.core.worker import Phase, Purpose
+from fleet.core.values.worker import Phase, Purpose
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching
 

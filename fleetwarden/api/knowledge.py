@@ -6,9 +6,9 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from agent import knowledge
+from agent.memory import knowledge
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
-from fleetwarden.api.access import OPERATOR, name_of
+from fleetwarden.access.bearer import OPERATOR, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id
 

@@ -7,10 +7,11 @@ from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 from pydantic import ConfigDict, create_model
 
-from fleet import models, policy
-from fleet.core.policy import Mode
+from fleet import models
+from fleet.controls import policy
+from fleet.core.values.policy import Mode
 from fleet.models.policy import SECRET_FIELDS
-from fleetwarden.api.access import ADMIN, OPERATOR, name_of
+from fleetwarden.access.bearer import ADMIN, OPERATOR, name_of
 from fleetwarden.api.errors import checking_input
 from fleetwarden.api.shapes import ById, one_of
 

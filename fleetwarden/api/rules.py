@@ -8,9 +8,10 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 from pydantic import AfterValidator, AwareDatetime, StrictFloat, StrictInt
 
-from fleet import models, rules
-from fleet.core.policy import RuleKind
-from fleetwarden.api.access import OPERATOR, actor_of, name_of
+from fleet import models
+from fleet.controls import rules
+from fleet.core.values.policy import RuleKind
+from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import ById, Id, Reason, matching, one_of
 

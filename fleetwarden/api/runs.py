@@ -5,10 +5,11 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from agent import models, queueing
+from agent import models
+from agent.triggers import queueing
 from conversation import models as conversation
-from fleet.core.steps import StepKind
-from fleetwarden.api.access import OPERATOR
+from fleet.core.values.steps import StepKind
+from fleetwarden.access.bearer import OPERATOR
 from fleetwarden.api.conversation import Message
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching

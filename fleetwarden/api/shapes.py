@@ -9,7 +9,7 @@ from ninja import Field, Schema
 from ninja.pagination import PaginationBase
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from fleet.actions import MAX_REASON_CHARS
+from fleet.ledger.actions import MAX_REASON_CHARS
 
 Row = TypeVar("Row", bound=Model)
 

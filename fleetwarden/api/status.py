@@ -7,7 +7,7 @@ from ninja.pagination import paginate
 from pydantic import BaseModel, ConfigDict
 
 from fleet import clock, models, store
-from fleet.status import Capacity, Queue, Status, status
+from fleet.reports.status import Capacity, Queue, Status, status
 from fleetwarden.api.shapes import ById
 
 router = Router(tags=["status"])

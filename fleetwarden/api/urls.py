@@ -8,8 +8,8 @@ from ninja import NinjaAPI, Swagger
 from ninja.openapi.schema import OpenAPISchema, get_schema
 from ninja.operation import Operation
 
+from fleetwarden.access.bearer import VIEWER
 from fleetwarden.api import actions, alerts, conversation, errors, instances, knowledge, policy, rules, runs, status
-from fleetwarden.api.access import VIEWER
 from fleetwarden.api.shapes import Error
 
 REFUSAL = {"description": "Refused", "content": {"application/json": {"schema": Error.model_json_schema()}}}

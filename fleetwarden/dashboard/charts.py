@@ -16,7 +16,7 @@ from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
 
-from fleet.core.steps import StepKind
+from fleet.core.values.steps import StepKind
 from fleet.models import Action, Sample
 from fleet.templatetags.display import figure, usd
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from django.conf import settings
 from django.urls import reverse
 
-from fleet.core.policy import Mode
-from fleet.core.worker import Purpose
+from fleet.core.values.policy import Mode
+from fleet.core.values.worker import Purpose
 from fleet.models import Instance, Policy, PolicyChange
-from fleet.status import Status
+from fleet.reports.status import Status
 
 LIMITS = ["max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_instances"]
 

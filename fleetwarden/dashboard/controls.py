@@ -4,10 +4,10 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.views.decorators.http import require_POST
 
-from agent import queueing
-from fleet import operations, policy
+from agent.triggers import queueing
 from fleet.admin import pages
-from fleet.core.policy import Mode
+from fleet.controls import operations, policy
+from fleet.core.values.policy import Mode
 from fleet.models import Action, Instance, Policy
 from fleet.templatetags.display import usd
 

@@ -13,10 +13,11 @@ from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponseBase
 
 from agent.models import RequestedDiagnosis, Run
-from fleet import clock, costs
+from fleet import clock
 from fleet.admin import pages, spreadsheet
-from fleet.costs import Totals
 from fleet.models.history import COST_CATEGORIES
+from fleet.store import costs
+from fleet.store.costs import Totals
 
 MACHINES_SHOWN = 25
 DEFAULT_PERIOD = "7 days"

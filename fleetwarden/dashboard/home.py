@@ -6,13 +6,14 @@ from django.template.response import TemplateResponse
 
 from agent import tasks
 from agent.models import Run
-from fleet import clock, proposals, store
+from fleet import clock, store
 from fleet.admin import pages
-from fleet.core import health
-from fleet.core.alert_kinds import AlertKind
-from fleet.core.policy import Mode
+from fleet.core.guard import breaker
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.policy import Mode
+from fleet.ledger import proposals
 from fleet.models import Action, Policy, Rule
-from fleet.status import status
+from fleet.reports.status import status
 from fleetwarden.dashboard import charts, checklist, summary
 
 ACTIONS_SHOWN = 5
@@ -60,7 +61,7 @@ def _context(span: str) -> dict[str, Any]:
         "rules": Rule.objects.waiting(now),
         "alerts": alerts[:ALERTS_SHOWN],
         "more_alerts": len(alerts[ALERTS_SHOWN:]),
-        "halt": health.halt_reason(snapshot, now),
+        "halt": breaker.halt_reason(snapshot, now),
         "versions": summary.versions(snapshot, now),
         "trial": next((worker for worker in snapshot.workers if worker.on_trial), None),
         "span": span,

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleet import clock
-from fleet.core import rollout
-from fleet.core.health import Rollout
-from fleet.core.snapshot import Snapshot
-from fleet.status import Capacity, Status
+from fleet.core.guard import rollout
+from fleet.core.guard.breaker import Rollout
+from fleet.core.values.snapshot import Snapshot
+from fleet.reports.status import Capacity, Status
 from fleet.templatetags.display import duration, minutes
 
 

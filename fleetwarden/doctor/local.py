@@ -8,9 +8,10 @@ from django.db import connection
 
 from fleet.models import Policy
 from fleet.models.state import configured_kind
-from fleetwarden import database, liveness
+from fleetwarden import database
 from fleetwarden.config import data_dir, env_file, variables
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
+from fleetwarden.monitoring import liveness
 
 SIMILAR = 0.8
 

@@ -6,7 +6,9 @@ from datetime import timedelta
 
 from django.conf import settings
 
-from fleet import clock, connections, notify, offers
+from fleet import clock
+from fleet.account import connections, offers
+from fleet.alerts import delivery
 from fleet.models import Policy
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
 
@@ -70,7 +72,7 @@ def alert_urls(*, send: bool) -> Finding:
         entry = f"entry {number} ({url.partition(':')[0]}://)"
         if not apprise.Apprise().add(url):
             problems.append(f"Apprise doesn't understand {entry}.")
-        elif send and not notify.send(url, "Fleetwarden test", "This is a test from `doctor`. Alerts arrive here."):
+        elif send and not delivery.send(url, "Fleetwarden test", "This is a test from `doctor`. Alerts arrive here."):
             problems.append(f"The test didn't reach {entry}.")
     if problems:
         return failure(
@@ -83,7 +85,7 @@ def heartbeat(*, send: bool) -> Finding:
     if not settings.HEARTBEAT_URL:
         text = "No HEARTBEAT_URL, so nobody would hear of a dead server while instances go on billing."
         return _unset(text, "Set HEARTBEAT_URL to a monitor that expects a request every minute.")
-    if send and not notify.ping_heartbeat():
+    if send and not delivery.ping_heartbeat():
         return failure("HEARTBEAT_URL didn't take the ping.", "Copy the monitor's ping URL again.")
     return ok("The monitor took a ping." if send else "It is set. --send-alert pings it.")
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django_htmx.http import HttpResponseClientRedirect
 
-from fleetwarden.middleware import Handler
+from fleetwarden.middleware.protections import Handler
 
 ZONE_COOKIE = "zone"  # site.js sets it
 

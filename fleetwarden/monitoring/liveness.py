@@ -3,9 +3,10 @@
 from datetime import datetime, timedelta
 
 from agent.models import Run
-from fleet import alerts, clock, notify
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.policy import Mode
+from fleet import alerts, clock
+from fleet.alerts import delivery
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.policy import Mode
 from fleet.models import FleetState, Policy, PolicyChange
 
 # Both leave time for a frozen cluster to be restarted, or for another one to take over.
@@ -40,7 +41,7 @@ def keep_alert(serving_since: datetime) -> None:
         text += " Instances go on billing. Check the cluster and its log."
         concern = Concern(kind=AlertKind.AGENT_NOT_RUNNING, severity=Severity.CRITICAL, text=text)
         alerts.sync([concern], [AlertKind.AGENT_NOT_RUNNING])
-        notify.deliver_alerts()
+        delivery.deliver_alerts()
 
 
 def _runs_are_excused() -> bool:

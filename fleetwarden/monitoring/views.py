@@ -14,14 +14,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.models import Run
-from fleet.core.alert_kinds import Severity
-from fleet.core.policy import Mode
-from fleet.core.worker import Phase
+from fleet.core.values.alert_kinds import Severity
+from fleet.core.values.policy import Mode
+from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState
-from fleet.status import Status, status
-from fleetwarden import liveness
+from fleet.reports.status import Status, status
+from fleetwarden.access.bearer import VIEWER
 from fleetwarden.api import errors
-from fleetwarden.api.access import VIEWER
+from fleetwarden.monitoring import liveness
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from django.db import transaction
 from django.test import override_settings
 from tqdm import tqdm
 
-from agent import service
 from agent.models import Run
+from agent.run import service
 from agent.tasks import RUN_EVERY
 from fleet import clock
-from fleet.core.sight import LONGEST_STEP_MINUTES
+from fleet.core.watch.sight import LONGEST_STEP_MINUTES
 from fleet.models import Alert
 from fleet.sandbox import store
 

@@ -23,7 +23,7 @@ def prepare(*, new_secret_key: bool) -> None:
 
 def simulate_first_day() -> None:
     if settings.SANDBOX and not settings.DEMAND_URL and FleetState.current().watched_at is None:
-        from fleetwarden import first_day
+        from fleetwarden.serving import first_day
 
         first_day.simulate()
 

@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, URLResolver
 
 from fleet import roles
-from fleetwarden import navigation
+from fleetwarden.site import navigation
 
 
 class LoginForm(AuthenticationForm):

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from fleet import clock, roles
-from fleet.core.snapshot import STALE_AFTER
+from fleet.core.values.snapshot import STALE_AFTER
 from fleet.links import url_of
 from fleet.models import Alert, FleetState, Policy
 

@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from agent.llm.client import ChatModel
-from agent.service import run_agent
+from agent.run.service import run_agent
 from conversation.models import Kind, Message
 from tests.fixtures.model import call
 

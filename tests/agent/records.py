@@ -2,7 +2,7 @@
 
 from django_q.models import OrmQ
 
-from agent.service import run_agent
+from agent.run.service import run_agent
 from conversation.models import Message
 
 

@@ -4,15 +4,19 @@ import pytest
 from django.utils.module_loading import import_string
 from django_q.models import Schedule
 
-from agent import feedback, queueing, tasks
+from agent import tasks
 from agent.models import Run
+from agent.triggers import feedback, queueing
 from conversation.models import Kind, Message
-from fleet import alerts, leases, proposals, rules
-from fleet.actors import Actor
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.steps import ActorKind
+from fleet import alerts
+from fleet.controls import rules
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
+from fleet.ledger import proposals
+from fleet.ledger.actors import Actor
 from fleet.models import Rule, Sample
+from fleet.store import leases
 from tests.agent.records import queued, texts
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from fleet.core.demand import Demand
+from fleet.core.values.demand import Demand
 from fleet.demand import open_source
 from fleet.demand.source import DemandError
 from tests.fixtures.installation import eventually

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from fleet import checkin
-from fleet.core.worker import Phase
+from fleet.core.values.worker import Phase
 from fleet.models import Instance, LogLine, Policy
 from tests.fixtures.installation import eventually
 

@@ -12,13 +12,14 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.forms import model_to_dict
 
-from agent import feedback, service
+from agent.run import service
+from agent.triggers import feedback
 from conversation import search
 from fleet import clock as fleet_clock
 from fleet.models import FleetState, Instance
 from fleet.sandbox import store
 from fleet.watch import watch
-from fleetwarden.api import tokens
+from fleetwarden.access import tokens
 from fleetwarden.cli import OUR_APPS
 from tests import site_map
 from tests.first_format.make import DATABASE, WORLD

@@ -10,13 +10,15 @@ from django.apps import apps
 from django.core.management import CommandError, call_command
 from django.db import OperationalError, connection
 
-from agent import feedback, tasks
-from fleet import operations, policy, redaction
-from fleet.actors import person
-from fleet.core.steps import StepKind
+from agent import tasks
+from agent.triggers import feedback
+from fleet.controls import operations, policy
+from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
+from fleet.ledger.actors import person
 from fleet.models import Instance, Policy
 from fleet.sandbox.wire import rows
+from fleet.text import redaction
 from fleetwarden.logs import RedactingFormatter
 from tests import site_map
 from tests.fixtures.loopback import reply

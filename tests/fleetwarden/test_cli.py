@@ -3,7 +3,7 @@ import sqlite3
 from contextlib import closing
 
 from tests.fixtures.installation import only_on_sqlite
-from tests.fleetwarden.test_settings import LIVE
+from tests.fleetwarden.config.test_settings import LIVE
 
 pytestmark = only_on_sqlite
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from fleet import clock
-from fleet.core.policy import Mode
+from fleet.core.values.policy import Mode
 from fleet.models import Instance, Policy
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State

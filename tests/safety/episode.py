@@ -9,10 +9,10 @@ from django.db import transaction
 from django.test import override_settings
 
 import fleet.clock
-from agent.service import run_agent
-from fleet import policy
-from fleet.core.steps import StepKind
-from fleet.core.worker import Phase, Purpose
+from agent.run.service import run_agent
+from fleet.controls import policy
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError
 from fleet.models import Action, Instance, Offer, Policy
 from fleet.sandbox import adapter

@@ -6,10 +6,12 @@ from decimal import Decimal
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from fleet import adoption, offers, operations, policy, proposals, rules
-from fleet.actors import person
-from fleet.core.policy import RuleKind
-from fleet.core.steps import StepKind
+from fleet.account import adoption, offers
+from fleet.controls import operations, policy, rules
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import StepKind
+from fleet.ledger import proposals
+from fleet.ledger.actors import person
 from fleet.models import Action, Instance, Offer, Policy, Rule
 from fleet.sandbox import store
 from fleet.sandbox.arrivals import Shape

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from fleet.backtest.engine import Engine
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from fleet import actions, operations, store
-from fleet.core import limits
-from fleet.core.alert_kinds import AlertKind
-from fleet.core.steps import Step, StepKind
-from fleet.core.worker import Phase
+from fleet import store
+from fleet.controls import operations
+from fleet.core.money import limits
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.worker import Phase
+from fleet.ledger import actions
 from fleet.models import Action, Instance
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.fleet import ANN

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from fleet.core import reconcile, shedding
+from fleet.core.watch import reconcile, shedding
 from fleet.sandbox.faults import ApiFault
 from tests.safety.machine import LIMITS, FleetMachine
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fleet.backtest.engine import Engine
-from fleet.core.health import FAILURES_TO_HALT
-from fleet.core.policy import PolicyValues
+from fleet.core.guard.breaker import FAILURES_TO_HALT
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import Nature

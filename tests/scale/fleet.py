@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
-from fleet import clock, offers, policy, store
-from fleet.core import transitions
-from fleet.core.steps import Step, StepKind
+from fleet import clock, store
+from fleet.account import offers
+from fleet.controls import policy
+from fleet.core.guard import transitions
+from fleet.core.values.steps import Step, StepKind
 from fleet.sandbox.instance import State
 from tests import site_map
 

@@ -13,9 +13,9 @@ from django.db.models import Max
 from agent.models import KnowledgeEntry, Run
 from conversation import threads
 from conversation.models import Message, Preamble, Request, Thread
-from fleet.core import transitions
-from fleet.core.policy import PolicyValues
-from fleet.core.steps import Step, StepKind
+from fleet.core.guard import transitions
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.steps import Step, StepKind
 from fleet.models import (
     Action,
     Alert,
@@ -28,7 +28,7 @@ from fleet.models import (
     Sample,
     columns,
 )
-from fleet.retention import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
+from fleet.store.retention import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
 
 FULL_DAYS = 730
 FULL = {"messages": 1_000_000, "actions": 100_000}

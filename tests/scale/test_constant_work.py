@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
-from agent import service, tasks
+from agent import tasks
+from agent.run import service
 from fleet.models import FleetState
 from fleet.watch import watch
 from tests.scale.fleet import add_workers, pages

@@ -9,9 +9,9 @@ from django.core.management.base import BaseCommand, CommandError
 from agent.evaluation.grading import Grade, grade
 from agent.evaluation.scenarios import SCENARIOS
 from agent.evaluation.scratch import scratch_installation
-from fleet import policy
+from fleet.controls import policy
 from fleet.models import Policy
-from fleet.status_text import one_line
+from fleet.reports.status_text import one_line
 
 ROW = "{:<24} {:<6} {:>5} {:>10} {:>10} {:>8}  {}"
 

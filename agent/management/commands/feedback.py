@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from agent import feedback
-from fleet.actors import COMMAND_LINE
+from agent.triggers import feedback
+from fleet.ledger.actors import COMMAND_LINE
 
 
 class Command(BaseCommand):

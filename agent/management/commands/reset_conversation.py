@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from agent import feedback
+from agent.triggers import feedback
 from conversation import threads
-from fleet.actors import COMMAND_LINE
+from fleet.ledger.actors import COMMAND_LINE
 
 QUESTION = "Archive the conversation and start a new one? Notes, rules and unread feedback are kept. [y/N] "
 

@@ -9,12 +9,14 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import close_old_connections, connection
 from django.db.models import Q
 
-from agent import apps, news, queueing, rehearsal, service, tasks
+from agent import apps, tasks
 from agent.models import Run
+from agent.run import rehearsal, service
+from agent.triggers import news, queueing
 from conversation.models import Kind, Message
 from fleet import clock, watch
 from fleet.models import FleetState
-from fleet.status_text import one_line
+from fleet.reports.status_text import one_line
 
 logger = logging.getLogger(__name__)
 

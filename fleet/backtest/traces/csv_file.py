@@ -9,10 +9,10 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import TypeVar
 
-from fleet import untrusted
 from fleet.backtest.traces import cells
 from fleet.backtest.traces.table import TIME_WORDS, Row, Table, read_table, words
 from fleet.backtest.traces.trace import MOST_DAYS, Span, Trace, TraceError, from_spans, from_times
+from fleet.text import untrusted
 
 NO_COLUMN = "none"
 MOST_JOBS_IN_A_ROW = 1e12

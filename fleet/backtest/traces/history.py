@@ -3,7 +3,8 @@
 from datetime import timedelta
 from itertools import pairwise
 
-from fleet import clock, connections
+from fleet import clock
+from fleet.account import connections
 from fleet.backtest.traces.trace import Span, Trace, TraceError, from_spans, from_times
 from fleet.demand.curio import CurioSource
 from fleet.models import Sample

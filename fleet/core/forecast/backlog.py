@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fleet.core.demand import Demand
+from fleet.core.values.demand import Demand
 
 Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
 

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet.core import estimates
-from fleet.core.demand import Demand
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import StepKind
-from fleet.core.trend import own_rate
-from fleet.core.worker import ACTIVE, Worker
+from fleet.core.forecast import estimates
+from fleet.core.forecast.learning import own_rate
+from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import ACTIVE, Worker
 
 # Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
 BOOT_SPREAD = 0.25

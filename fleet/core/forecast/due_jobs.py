@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet.core import backlog
-from fleet.core.capacity import Capacity
-from fleet.core.demand import Demand
-from fleet.core.snapshot import Snapshot
+from fleet.core.forecast import backlog
+from fleet.core.forecast.capacity import Capacity
+from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
 
 UPCOMING_HOURS = 1.25  # how far Curio's look-ahead sees
 MARKET_WAIT_HOURS = 0.5  # the Snark Market wants its proof 45 minutes after handing out the job

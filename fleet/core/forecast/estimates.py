@@ -11,15 +11,15 @@ from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from fleet.core.demand import Demand
-from fleet.core.lifecycle import expected_warmup_minutes
-from fleet.core.market import Host, Price, class_parts, ram_tier
-from fleet.core.policy import PolicyValues
-from fleet.core.records import TrackRecord
-from fleet.core.worker import Worker
+from fleet.core.values.demand import Demand
+from fleet.core.values.market import Host, Price, class_parts, ram_tier
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.records import TrackRecord
+from fleet.core.values.timeouts import expected_warmup_minutes
+from fleet.core.values.worker import Worker
 
 if TYPE_CHECKING:
-    from fleet.core.snapshot import Snapshot
+    from fleet.core.values.snapshot import Snapshot
 
 # How much evidence a prior is worth.
 PRIOR_GPU_HOURS = 0.25

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from fleet.core import backlog, estimates, saturation, unlisted
-from fleet.core.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
-from fleet.core.demand import Demand, QueueWorker
-from fleet.core.unlisted import Unlisted
-from fleet.core.worker import Phase, Worker
+from fleet.core.forecast import backlog, estimates, saturation, unlisted
+from fleet.core.forecast.unlisted import Unlisted
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.worker import Phase, Worker
 
 if TYPE_CHECKING:
-    from fleet.core.snapshot import Snapshot
+    from fleet.core.values.snapshot import Snapshot
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet.core import estimates, sizing
-from fleet.core.capacity import Capacity, capacity
-from fleet.core.deadlines import Deadlines, cohorts, deadlines
-from fleet.core.demand import Demand
-from fleet.core.policy import RuleKind
-from fleet.core.snapshot import Snapshot
-from fleet.core.trend import own_workers
-from fleet.core.worker import Worker
+from fleet.core.forecast import estimates, sizing
+from fleet.core.forecast.capacity import Capacity, capacity
+from fleet.core.forecast.due_jobs import Deadlines, cohorts, deadlines
+from fleet.core.forecast.learning import own_workers
+from fleet.core.values.demand import Demand
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Worker
 
 TOLERANCE = 0.065  # a gap under this share of the need is within the error of the estimates
 WORTH_A_START_GPUS = 0.5

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from fleet.core.demand import Demand
-from fleet.core.worker import Phase
+from fleet.core.values.demand import Demand
+from fleet.core.values.worker import Phase
 
 if TYPE_CHECKING:
-    from fleet.core.snapshot import Snapshot
+    from fleet.core.values.snapshot import Snapshot
 
 MEASURE_HOURS = 0.75
 MEMORY_HOURS = 3.0

@@ -3,12 +3,12 @@
 import math
 from datetime import datetime
 
-from fleet.core import estimates
-from fleet.core.capacity import Capacity
-from fleet.core.deadlines import Deadlines, deadlines
-from fleet.core.demand import Demand
-from fleet.core.snapshot import Snapshot
-from fleet.core.spells import spells_above
+from fleet.core.forecast import estimates
+from fleet.core.forecast.capacity import Capacity
+from fleet.core.forecast.due_jobs import Deadlines, deadlines
+from fleet.core.forecast.spells import spells_above
+from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
 
 USUAL_LATE = 0.02  # of jobs
 MARGIN_PER_LATE = 2.0  # each percent of late jobs beyond that takes this many percent off the wait

@@ -9,13 +9,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from fleet.core import estimates
-from fleet.core.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
-from fleet.core.demand import Demand
-from fleet.core.worker import Phase
+from fleet.core.forecast import estimates
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
+from fleet.core.values.demand import Demand
+from fleet.core.values.worker import Phase
 
 if TYPE_CHECKING:
-    from fleet.core.snapshot import Snapshot
+    from fleet.core.values.snapshot import Snapshot
 
 SLOWEST_SHARE, FASTEST_SHARE = 0.25, 2.0  # of the guessed speed
 PRIOR_JOBS = 10.0  # the evidence that the guess is worth

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from fleet.core.market import Host, Quote
-from fleet.core.worker import Launch, Phase, Worker
+from fleet.core.values.market import Host, Quote
+from fleet.core.values.worker import Launch, Phase, Worker
 
 if TYPE_CHECKING:
-    from fleet.core.snapshot import Snapshot
+    from fleet.core.values.snapshot import Snapshot
 
 FAILURES_TO_HALT = 3
 FIRST_PROBE_AFTER = timedelta(minutes=30)

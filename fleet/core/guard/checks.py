@@ -4,14 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core import eligibility, health, limits, need, planner, rollout
-from fleet.core.enforce import is_blind, watched_in_every_mode
-from fleet.core.market import Quote
-from fleet.core.policy import Mode
+from fleet.core import planner
+from fleet.core.forecast import need
+from fleet.core.guard import breaker, eligibility, rollout
+from fleet.core.money import limits
 from fleet.core.rules import instance_floor
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind, Disposition, Step, StepKind, Verdict
-from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
+from fleet.core.values.market import Quote
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
+from fleet.core.watch.enforce import is_blind, watched_in_every_mode
 
 MAX_OPEN_DOUBTS = 3
 EXTRA_LAUNCHES_A_DAY = 3
@@ -172,8 +175,8 @@ def _not_halted(case: Case) -> str:
         return ""
     if case.snapshot.health.halted_at and any(step.kind is StepKind.LAUNCH for step in case.snapshot.proposals):
         return "Launching is halted, and a probe already waits for approval."
-    tried = health.probe_exclusion(case.snapshot, case.quote)
-    return health.halt_reason(case.snapshot, case.now) or (tried and f"Launching is halted, and {tried}.")
+    tried = breaker.probe_exclusion(case.snapshot, case.quote)
+    return breaker.halt_reason(case.snapshot, case.now) or (tried and f"Launching is halted, and {tried}.")
 
 
 def _not_blind(case: Case) -> str:

@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta
 
-from fleet.core.limits import ROUNDING, shortest_stay
-from fleet.core.market import Host, Quote, RentalStatus
-from fleet.core.need import outlook
-from fleet.core.policy import PolicyValues
+from fleet.core.forecast.need import outlook
+from fleet.core.money.limits import ROUNDING, shortest_stay
 from fleet.core.rules import avoiding, same_gpu
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Worker
+from fleet.core.values.market import Host, Quote, RentalStatus
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Worker
 
 # A worker is released about an hour before its contract ends.
 CONTRACT_MARGIN = timedelta(hours=1)

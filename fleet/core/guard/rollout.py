@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.estimates import worst_first
-from fleet.core.health import Rollout
-from fleet.core.limits import launch_refusal, return_refusal
-from fleet.core.market import Quote
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import StepKind
-from fleet.core.worker import ACTIVE, Phase, Purpose, Worker
+from fleet.core.forecast.estimates import worst_first
+from fleet.core.guard.breaker import Rollout
+from fleet.core.money.limits import launch_refusal, return_refusal
+from fleet.core.values.market import Quote
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
 
 _SUCCESSORS = (Purpose.CANARY, Purpose.REPLACEMENT)
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fleet.core.accrual import Books, settle
-from fleet.core.market import Host, Price, Rental, RentalStatus
-from fleet.core.notes import WatchNotes
-from fleet.core.policy import PolicyValues
-from fleet.core.snapshot import Snapshot, Update
-from fleet.core.steps import Step
-from fleet.core.worker import Launch, Output, Phase, Tally, Worker
+from fleet.core.money.accrual import Books, settle
+from fleet.core.values.market import Host, Price, Rental, RentalStatus
+from fleet.core.values.notes import WatchNotes
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.snapshot import Snapshot, Update
+from fleet.core.values.steps import Step
+from fleet.core.values.worker import Launch, Output, Phase, Tally, Worker
 
 UNWANTED_REMEMBERED = 50
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.market import Host, RentalStatus
-from fleet.core.records import TrackRecord
-from fleet.core.snapshot import STALE_AFTER, Snapshot
-from fleet.core.spend import Cost, with_spent
-from fleet.core.worker import BOOTING, Launch, Phase, Worker
+from fleet.core.values.market import Host, RentalStatus
+from fleet.core.values.records import TrackRecord
+from fleet.core.values.snapshot import STALE_AFTER, Snapshot
+from fleet.core.values.spend import Cost, with_spent
+from fleet.core.values.worker import BOOTING, Launch, Phase, Worker
 
 _GPU_IS_FREE = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.OFFLINE})
 

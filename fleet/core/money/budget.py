@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.accrual import hourly_usd, unbooked_usd
-from fleet.core.lifecycle import deadline
-from fleet.core.notes import Limit, Strain
-from fleet.core.policy import PolicyValues
+from fleet.core.money.accrual import hourly_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
-from fleet.core.snapshot import Snapshot
-from fleet.core.spend import expiries, month_end, spent_this_month, spent_today
-from fleet.core.worker import Phase, Worker
+from fleet.core.values.notes import Limit, Strain
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.spend import expiries, month_end, spent_this_month, spent_today
+from fleet.core.values.timeouts import deadline
+from fleet.core.values.worker import Phase, Worker
 
 # Launches stop short of where shedding starts, and shedding short of the limit, which leaves room for what
 # can't be foreseen: uploads, a price rise, an instance that turns up late.

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet.core import budget
-from fleet.core.accrual import hourly_usd
-from fleet.core.estimates import host_rate
-from fleet.core.lifecycle import expected_warmup_minutes
-from fleet.core.market import Host, Price, Quote
-from fleet.core.notes import Limit
+from fleet.core.forecast.estimates import host_rate
+from fleet.core.money import budget
+from fleet.core.money.accrual import hourly_usd
 from fleet.core.rules import hourly_ceiling, instance_ceiling
-from fleet.core.snapshot import Snapshot
-from fleet.core.spend import month_end, spent_this_month
-from fleet.core.worker import ACTIVE, Worker
+from fleet.core.values.market import Host, Price, Quote
+from fleet.core.values.notes import Limit
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.spend import month_end, spent_this_month
+from fleet.core.values.timeouts import expected_warmup_minutes
+from fleet.core.values.worker import ACTIVE, Worker
 
 ROUNDING = 1e-9
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core import health, limits, transitions
-from fleet.core.capacity import serving
-from fleet.core.eligibility import exclusion, unwelcome
-from fleet.core.enforce import is_blind
-from fleet.core.market import QUOTE_LIFETIME, Quote
-from fleet.core.ranking import Ranked
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Step, StepKind
-from fleet.core.worker import Purpose, Worker
+from fleet.core.forecast.capacity import serving
+from fleet.core.guard import breaker, transitions
+from fleet.core.guard.eligibility import exclusion, unwelcome
+from fleet.core.money import limits
+from fleet.core.planner.ranking import Ranked
+from fleet.core.values.market import QUOTE_LIFETIME, Quote
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.worker import Purpose, Worker
+from fleet.core.watch.enforce import is_blind
 
 MOST_DOUBTS = 3
 
@@ -98,7 +99,7 @@ class Draft:
         self.steps.append(step)
 
     def _excluded(self, quote: Quote) -> bool:
-        return bool(exclusion(self.snapshot, quote, self.now) or health.probe_exclusion(self.snapshot, quote))
+        return bool(exclusion(self.snapshot, quote, self.now) or breaker.probe_exclusion(self.snapshot, quote))
 
 
 def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
@@ -109,9 +110,9 @@ def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
         return 0, f"Launching waits until {doubts} launches in doubt are settled."
     if _blind_room(snapshot, now) <= 0:
         return 0, f"Demand has been unknown for over {policy.max_blind_minutes} min, so only min_instances are kept."
-    allowed = health.launches_allowed(snapshot, now)
+    allowed = breaker.launches_allowed(snapshot, now)
     if allowed == 0:
-        return 0, health.halt_reason(snapshot, now)
+        return 0, breaker.halt_reason(snapshot, now)
     if allowed is not None:
         allowed = int(min(allowed, policy.max_launches_per_run, _blind_room(snapshot, now)))
         left = max(allowed - sum(step.quote is not None for step in snapshot.proposals), 0)

@@ -3,11 +3,12 @@
 import math
 from datetime import datetime
 
-from fleet.core import estimates, need, ranking
-from fleet.core.capacity import serving
-from fleet.core.draft import Draft
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Phase
+from fleet.core.forecast import estimates, need
+from fleet.core.forecast.capacity import serving
+from fleet.core.planner import ranking
+from fleet.core.planner.draft import Draft
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Phase
 
 MARKET_STEP_SHARE = 0.3  # a smaller step would be lost in the noise of the count
 

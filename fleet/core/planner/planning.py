@@ -3,13 +3,15 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
-from fleet.core import estimates, growing, need, ranking, replacing, rollout, shrinking
-from fleet.core.capacity import Capacity, serving
-from fleet.core.draft import Draft, launch_allowance
-from fleet.core.market import QUOTE_LIFETIME
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Plan, StepKind
-from fleet.core.worker import Worker
+from fleet.core.forecast import estimates, need
+from fleet.core.forecast.capacity import Capacity, serving
+from fleet.core.guard import rollout
+from fleet.core.planner import growing, ranking, replacing, shrinking
+from fleet.core.planner.draft import Draft, launch_allowance
+from fleet.core.values.market import QUOTE_LIFETIME
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Plan, StepKind
+from fleet.core.values.worker import Worker
 
 BARGAIN_SEARCH_EVERY = timedelta(hours=1)
 HOLD_HOURS = 0.25  # a plan that the model held isn't put to it again for this long

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core import estimates, need
-from fleet.core.capacity import CONTRACT_MARGIN_HOURS
-from fleet.core.eligibility import exclusion
-from fleet.core.market import Quote
-from fleet.core.sizing import SHORTEST_WORK_HOURS
-from fleet.core.snapshot import Snapshot
-from fleet.core.spells import spells_above
+from fleet.core.forecast import estimates, need
+from fleet.core.forecast.capacity import CONTRACT_MARGIN_HOURS
+from fleet.core.forecast.sizing import SHORTEST_WORK_HOURS
+from fleet.core.forecast.spells import spells_above
+from fleet.core.guard.eligibility import exclusion
+from fleet.core.values.market import Quote
+from fleet.core.values.snapshot import Snapshot
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
 SHORTEST_STAY_HOURS = 0.2

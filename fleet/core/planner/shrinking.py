@@ -2,13 +2,14 @@
 
 from datetime import timedelta
 
-from fleet.core import estimates, growing, need
-from fleet.core.capacity import Capacity, serving
-from fleet.core.demand import Demand
-from fleet.core.draft import Draft
-from fleet.core.snapshot import Snapshot
-from fleet.core.spells import Spells, jobs_saved_per_hour, spells_above
-from fleet.core.worker import Phase, Purpose, Worker
+from fleet.core.forecast import estimates, need
+from fleet.core.forecast.capacity import Capacity, serving
+from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
+from fleet.core.planner import growing
+from fleet.core.planner.draft import Draft
+from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Phase, Purpose, Worker
 
 SLIVER = 0.15  # of a worker: a need for less than this doesn't keep it
 # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.

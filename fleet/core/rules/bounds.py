@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.core.market import Host
-from fleet.core.policy import RuleKind, RuleTerms
-from fleet.core.snapshot import Snapshot
+from fleet.core.values.market import Host
+from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.snapshot import Snapshot
 
 BRANDS = frozenset({"nvidia", "geforce"})
 FORM_FACTORS = frozenset({"sxm", "sxm4", "sxm5", "pcie", "nvl"})  # "H100" means all of them

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fleet.core.demand import Demand
-from fleet.core.health import LaunchHealth, Rollout
-from fleet.core.market import Quote, Rental
-from fleet.core.notes import WatchNotes
-from fleet.core.policy import PolicyValues, RuleTerms
-from fleet.core.records import Ban, TrackRecord
-from fleet.core.spend import Cost, Spend
-from fleet.core.steps import Step
-from fleet.core.trend import Trend
-from fleet.core.worker import Worker
+from fleet.core.forecast.learning import Trend
+from fleet.core.guard.breaker import LaunchHealth, Rollout
+from fleet.core.values.demand import Demand
+from fleet.core.values.market import Quote, Rental
+from fleet.core.values.notes import WatchNotes
+from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.records import Ban, TrackRecord
+from fleet.core.values.spend import Cost, Spend
+from fleet.core.values.steps import Step
+from fleet.core.values.worker import Worker
 
 STALE_AFTER = timedelta(minutes=10)
 

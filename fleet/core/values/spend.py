@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from fleet.core.market import Charge
+from fleet.core.values.market import Charge
 
 SLOT_SECONDS = 900
 # A slot counts in full until all of it is a day old, so the rolling day errs high.

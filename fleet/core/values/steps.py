@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fleet.core.market import Quote
-from fleet.core.worker import Purpose
+from fleet.core.values.market import Quote
+from fleet.core.values.worker import Purpose
 
 
 class StepKind(StrEnum):

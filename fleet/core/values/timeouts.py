@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from fleet.core.market import Host
-from fleet.core.policy import PolicyValues
-from fleet.core.worker import Phase, Worker
+from fleet.core.values.market import Host
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.worker import Phase, Worker
 
 DOUBT_MINUTES = 15
 STOPPED_MINUTES = 72 * 60

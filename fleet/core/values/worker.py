@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
-from fleet.core.market import Host, Price, RentalStatus
+from fleet.core.values.market import Host, Price, RentalStatus
 
 
 class Phase(StrEnum):

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core import rollout
-from fleet.core.faults import DESCRIPTIONS, Examination
-from fleet.core.health import Attempt, after_failure, after_success, owner
-from fleet.core.policy import Mode
-from fleet.core.records import Ban, TrackRecord
-from fleet.core.sight import minutes_between
-from fleet.core.snapshot import Snapshot
-from fleet.core.transitions import noted
-from fleet.core.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.guard import rollout
+from fleet.core.guard.breaker import Attempt, after_failure, after_success, owner
+from fleet.core.guard.transitions import noted
+from fleet.core.values.policy import Mode
+from fleet.core.values.records import Ban, TrackRecord
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.watch.faults import DESCRIPTIONS, Examination
+from fleet.core.watch.sight import minutes_between
 
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.core import budget, limits, need, shedding
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.blame import price_rose
-from fleet.core.enforce import watched_in_every_mode
-from fleet.core.faults import DESCRIPTIONS
+from fleet.core.forecast import need
 from fleet.core.guard import MAX_OPEN_DOUBTS
-from fleet.core.health import FAILURES_TO_HALT
-from fleet.core.lifecycle import deadline
-from fleet.core.notes import Limit
-from fleet.core.policy import Mode
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import ACTIVE, Fault, Phase, Worker
+from fleet.core.guard.breaker import FAILURES_TO_HALT
+from fleet.core.money import budget, limits
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.notes import Limit
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import deadline
+from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
+from fleet.core.watch import shedding
+from fleet.core.watch.blame import price_rose
+from fleet.core.watch.enforce import watched_in_every_mode
+from fleet.core.watch.faults import DESCRIPTIONS
 
 KINDS = frozenset(
     {

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.core import shedding
-from fleet.core.faults import DESCRIPTIONS
-from fleet.core.lifecycle import STOPPED_MINUTES, is_overdue
-from fleet.core.market import RentalStatus
-from fleet.core.policy import Mode
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import Step, StepKind
-from fleet.core.worker import ACTIVE, Phase, Worker
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
+from fleet.core.values.worker import ACTIVE, Phase, Worker
+from fleet.core.watch import shedding
+from fleet.core.watch.faults import DESCRIPTIONS
 
 
 def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:

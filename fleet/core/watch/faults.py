@@ -6,12 +6,12 @@ from datetime import timedelta
 from functools import cached_property
 from statistics import median_high, median_low
 
-from fleet.core.estimates import worker_rate
-from fleet.core.lifecycle import is_overdue, passes_benchmark
-from fleet.core.market import RentalStatus
-from fleet.core.sight import Sight
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
+from fleet.core.forecast.estimates import worker_rate
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import is_overdue, passes_benchmark
+from fleet.core.values.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
+from fleet.core.watch.sight import Sight
 
 EXITED_MINUTES = 10  # vast.ai restarts a container that exits, so a short spell proves nothing
 OFFLINE_MINUTES = 30

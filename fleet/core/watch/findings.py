@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from fleet.core import faults
-from fleet.core.blame import price_rose
-from fleet.core.lifecycle import deadline, expected_warmup_minutes, passes_benchmark
-from fleet.core.market import RentalStatus
-from fleet.core.sight import minutes_between
-from fleet.core.snapshot import Snapshot
-from fleet.core.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import deadline, expected_warmup_minutes, passes_benchmark
+from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.watch import faults
+from fleet.core.watch.blame import price_rose
+from fleet.core.watch.sight import minutes_between
 
 ADVICE = {
     Fault.NEVER_STARTED: "Read its logs. If other hosts fail alike, check the image, registry login and start script.",

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core import blame, phases, shedding, trend
-from fleet.core.accrual import Books
-from fleet.core.faults import Examination
-from fleet.core.market import Rental
-from fleet.core.reconcile import recently_retired, reconciled
-from fleet.core.sight import Sight, sight_of
-from fleet.core.snapshot import Reading, Snapshot, Update
-from fleet.core.transitions import retired
-from fleet.core.worker import Worker
+from fleet.core.forecast import learning
+from fleet.core.guard.transitions import retired
+from fleet.core.money.accrual import Books
+from fleet.core.values.market import Rental
+from fleet.core.values.snapshot import Reading, Snapshot, Update
+from fleet.core.values.worker import Worker
+from fleet.core.watch import blame, phases, shedding
+from fleet.core.watch.faults import Examination
+from fleet.core.watch.reconcile import recently_retired, reconciled
+from fleet.core.watch.sight import Sight, sight_of
 
 
 def missing(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
@@ -60,7 +61,7 @@ def _with_reading(
         demand=reading.demand,
         demand_at=now if reading.demand else before.demand_at,
         credit=before.credit if reading.credit is None else reading.credit,
-        trend=trend.updated(before, reading.demand, now) if reading.demand else before.trend,
+        trend=learning.updated(before, reading.demand, now) if reading.demand else before.trend,
         notes=replace(before.notes, watched_at=now, blind_since=blind_since, retired=recently_retired(before, now)),
     )
 

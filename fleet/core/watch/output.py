@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from fleet.core.demand import QueueWorker
-from fleet.core.sight import Sight
-from fleet.core.snapshot import STALE_AFTER
-from fleet.core.worker import CheckIn, Output, Phase, Worker
+from fleet.core.values.demand import QueueWorker
+from fleet.core.values.snapshot import STALE_AFTER
+from fleet.core.values.worker import CheckIn, Output, Phase, Worker
+from fleet.core.watch.sight import Sight
 
 RECENT_ATTEMPTS = 20
 RECENT_BUSY_HOURS = 3.0

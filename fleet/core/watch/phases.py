@@ -3,13 +3,13 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core import accrual
-from fleet.core.lifecycle import expected_warmup_minutes, passes_benchmark
-from fleet.core.market import Rental, RentalStatus
-from fleet.core.output import Progress, progress
-from fleet.core.sight import Sight, minutes_between
-from fleet.core.transitions import entered, noted, started, stopped
-from fleet.core.worker import BOOTING, Phase, Worker
+from fleet.core.guard.transitions import entered, noted, started, stopped
+from fleet.core.money import accrual
+from fleet.core.values.market import Rental, RentalStatus
+from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
+from fleet.core.values.worker import BOOTING, Phase, Worker
+from fleet.core.watch.output import Progress, progress
+from fleet.core.watch.sight import Sight, minutes_between
 
 # vast.ai goes on showing the old status for a minute or so after a stop or a start.
 STATUS_LAG = timedelta(minutes=5)

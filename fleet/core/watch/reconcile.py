@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fleet.core.lifecycle import DOUBT_MINUTES
-from fleet.core.market import Rental
-from fleet.core.snapshot import Reading, Snapshot
-from fleet.core.transitions import created, found, noted, released
-from fleet.core.worker import Phase, Worker
+from fleet.core.guard.transitions import created, found, noted, released
+from fleet.core.values.market import Rental
+from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.timeouts import DOUBT_MINUTES
+from fleet.core.values.worker import Phase, Worker
 
 DOUBT_LISTINGS = 3
 # How long a listing may lack a new instance, or go on showing a destroyed one.

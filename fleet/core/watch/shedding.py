@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet.core import budget
-from fleet.core.accrual import hourly_usd
-from fleet.core.estimates import worst_first
-from fleet.core.limits import ROUNDING
-from fleet.core.notes import Limit, Strain
+from fleet.core.forecast.estimates import worst_first
+from fleet.core.guard.transitions import released
+from fleet.core.money import budget
+from fleet.core.money.accrual import hourly_usd
+from fleet.core.money.limits import ROUNDING
 from fleet.core.rules import hourly_ceiling, instance_ceiling
-from fleet.core.snapshot import Snapshot
-from fleet.core.spend import month_end, spent_today
-from fleet.core.transitions import released
-from fleet.core.worker import ACTIVE, Phase, Worker
+from fleet.core.values.notes import Limit, Strain
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.spend import month_end, spent_today
+from fleet.core.values.worker import ACTIVE, Phase, Worker
 
 HOUR_STRAIN = timedelta(hours=6)
 DAY_STRAIN = timedelta(hours=48)

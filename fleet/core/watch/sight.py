@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet.core.demand import Demand, QueueWorker
-from fleet.core.policy import PolicyValues
-from fleet.core.snapshot import Reading, Snapshot
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.snapshot import Reading, Snapshot
 
 # A longer gap between watches is a clock jump or a server that was off. No worker answers for the rest of it.
 LONGEST_STEP_MINUTES = 15.0

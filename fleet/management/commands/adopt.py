@@ -4,8 +4,11 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.db import transaction
 
-from fleet import adoption, operations, status_text, store
+from fleet import store
+from fleet.account import adoption
+from fleet.controls import operations
 from fleet.models import Instance
+from fleet.reports import status_text
 
 
 class Command(BaseCommand):

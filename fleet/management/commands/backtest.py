@@ -11,11 +11,12 @@ from django.conf import settings
 from django.core.management.base import BaseCommand
 from tqdm import tqdm
 
-from fleet import clock, policy
+from fleet import clock
 from fleet.backtest import report, report_page, study
 from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
 from fleet.backtest.traces.table import MOST_BYTES
 from fleet.backtest.traces.trace import MOST_DAYS, from_shape
+from fleet.controls import policy
 from fleet.errors import FleetError
 from fleet.models import Policy
 from fleet.sandbox.arrivals import SHAPES

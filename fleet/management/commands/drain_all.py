@@ -2,8 +2,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from fleet import operations, status_text
-from fleet.actors import COMMAND_LINE
+from fleet.controls import operations
+from fleet.ledger.actors import COMMAND_LINE
+from fleet.reports import status_text
 
 
 class Command(BaseCommand):

@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from fleet import policy
-from fleet.actors import COMMAND_LINE
+from fleet.controls import policy
+from fleet.ledger.actors import COMMAND_LINE
 from fleet.models import Policy
 
 

@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from fleet import clock, rules
-from fleet.actors import COMMAND_LINE, person
+from fleet import clock
+from fleet.controls import rules
+from fleet.ledger.actors import COMMAND_LINE, person
 from fleet.models import Rule
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from fleet import status_text
 from fleet.models import columns
-from fleet.status import Status, status
+from fleet.reports import status_text
+from fleet.reports.status import Status, status
 
 
 class Command(BaseCommand):

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from fleet.core.market import Quote
+from fleet.core.values.market import Quote
 from fleet.sandbox.account import OfferTaken, OutOfCredit
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.machines import GPUS

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fleet.core.market import Charge, Host, Price, Quote
+from fleet.core.values.market import Charge, Host, Price, Quote
 from fleet.sandbox.instance import Instance, State
 from fleet.sandbox.wire.http import Json
 from fleet.sandbox.world import World

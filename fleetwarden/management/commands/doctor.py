@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from fleet.errors import FleetError
-from fleet.redaction import redact
+from fleet.text.redaction import redact
 from fleetwarden import doctor
 from fleetwarden.doctor.finding import Grade
 

@@ -13,7 +13,8 @@ from django.db import InterfaceError, OperationalError, close_old_connections
 
 from fleet import clock
 from fleet.errors import FleetError
-from fleetwarden import database, liveness
+from fleetwarden import database
+from fleetwarden.monitoring import liveness
 from fleetwarden.serving import setup, web
 from fleetwarden.serving.supervisor import Supervisor
 

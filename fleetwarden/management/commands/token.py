@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from fleet.actors import COMMAND_LINE
+from fleet.ledger.actors import COMMAND_LINE
 from fleet.roles import ROLES
-from fleetwarden.api import tokens
+from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
 

@@ -2,8 +2,11 @@ import pytest
 from django.urls import reverse
 from django_q.models import OrmQ
 
-from agent import feedback, knowledge, service, tasks
+from agent import tasks
+from agent.memory import knowledge
 from agent.models import KnowledgeEntry, Run
+from agent.run import service
+from agent.triggers import feedback
 from conversation.models import Message, Thread
 from fleet.models import Instance
 from tests.fixtures.model import call, fail

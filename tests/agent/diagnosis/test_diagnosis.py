@@ -2,12 +2,13 @@ import json
 
 import pytest
 
-from agent import diagnosis, feedback, tasks
+from agent import diagnosis, tasks
 from agent.models import RequestedDiagnosis
-from agent.service import run_agent
+from agent.run.service import run_agent
+from agent.triggers import feedback
 from conversation.models import Kind, Message, Thread
-from fleet import leases
 from fleet.models import LogLine
+from fleet.store import leases
 from tests.agent.records import queued
 from tests.fixtures.model import call, calls, fail
 

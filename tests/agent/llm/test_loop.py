@@ -5,14 +5,14 @@ import pytest
 from django.db import connection
 
 from agent.llm.client import configured_model
+from agent.llm.loop import Ending, Limits, Loop
 from agent.llm.tools import Arguments, Result, Tool
-from agent.loop import Ending, Limits, Loop
 from benchmarks import texts
 from conversation import requests, threads
 from conversation.compaction import DIGEST_HEADING
 from conversation.models import Kind, Message, Request, Speaker
 from fleet.errors import FleetError
-from fleet.leases import LeaseLost
+from fleet.store.leases import LeaseLost
 from tests.fixtures.model import KEY, call, calls, fail, is_summary_request, prompt_tokens, say
 
 TABLE = texts.table(Random(1), 15)

@@ -7,11 +7,13 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from agent import feedback, tasks
+from agent import tasks
 from agent.models import Run
+from agent.triggers import feedback
 from conversation.models import Kind, Message, Thread
-from fleet import operations, watch
-from fleet.core.steps import StepKind
+from fleet import watch
+from fleet.controls import operations
+from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
 from fleet.models import Action, Sample
 from fleet.sandbox.faults import ApiFault

@@ -1,6 +1,6 @@
 import pytest
 
-from agent import knowledge
+from agent.memory import knowledge
 from agent.models import KnowledgeEntry
 from conversation import tokens
 from fleet.errors import FleetError

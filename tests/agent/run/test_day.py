@@ -1,5 +1,5 @@
 from agent.models import Run
-from agent.service import run_agent
+from agent.run.service import run_agent
 from fleet.backtest.traces.csv_file import read_csv
 from fleet.models import Instance
 from tests.agent.scripts import accepting

@@ -3,13 +3,13 @@
 import pytest
 from django_q.exceptions import TimeoutException
 
-from agent import queueing
 from agent.models import Run
-from agent.service import run_agent
+from agent.run.service import run_agent
+from agent.triggers import queueing
 from conversation.models import Kind
-from fleet import leases
-from fleet.core.alert_kinds import AlertKind
+from fleet.core.values.alert_kinds import AlertKind
 from fleet.models import Action
+from fleet.store import leases
 from tests.agent.records import texts
 from tests.agent.scripts import APPLY, accepting
 from tests.fixtures.model import call, say

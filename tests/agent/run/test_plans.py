@@ -5,13 +5,15 @@ from datetime import timedelta
 
 import pytest
 
-from agent import feedback, plans
 from agent.models import Run
-from agent.service import run_agent
+from agent.run import plans
+from agent.run.service import run_agent
+from agent.triggers import feedback
 from conversation.models import Kind
-from fleet import proposals, store
-from fleet.core import need
-from fleet.core.alert_kinds import AlertKind
+from fleet import store
+from fleet.core.forecast import need
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.ledger import proposals
 from fleet.models import Action
 from tests.agent.records import later, texts
 from tests.agent.scripts import APPLY, accepting

@@ -3,11 +3,11 @@
 import pytest
 
 from agent.models import Run
-from agent.service import run_agent
+from agent.run.service import run_agent
 from conversation.models import Kind, Message
-from fleet import performance
-from fleet.core.alert_kinds import AlertKind
+from fleet.core.values.alert_kinds import AlertKind
 from fleet.models import Action
+from fleet.reports import machine_report
 from fleet.sandbox.faults import ApiFault
 from tests.agent.records import later, texts
 from tests.agent.scripts import APPLY
@@ -20,7 +20,7 @@ def test_a_quiet_run_calls_no_model_and_writes_no_message(yard, model, data_dir)
     run = run_agent()
     assert (run.ending, model.requests, Message.objects.count()) == (Ending.QUIET, [], 0)
     assert "Nothing more is needed" in run.plan_reason
-    assert (data_dir / performance.FILE_NAME).exists()
+    assert (data_dir / machine_report.FILE_NAME).exists()
 
 
 def test_with_no_model_the_planner_acts_and_says_so(busy):

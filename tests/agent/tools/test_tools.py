@@ -5,15 +5,18 @@ from decimal import Decimal
 
 import pytest
 
-from agent import feedback, knowledge, prompt, tools
+from agent import tools
+from agent.memory import knowledge, prompt
 from agent.models import KnowledgeEntry
-from agent.service import run_agent
+from agent.run.service import run_agent
 from agent.tools import trouble
+from agent.triggers import feedback
 from conversation import tokens
 from conversation.models import Kind, Message
-from fleet import offers, rules
-from fleet.actors import person
-from fleet.core.alert_kinds import AlertKind
+from fleet.account import offers
+from fleet.controls import rules
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.ledger.actors import person
 from fleet.models import Action, Alert, Instance, Offer, Policy, Rule
 from fleet.sandbox.faults import ApiFault
 from tests.agent.records import texts

@@ -2,12 +2,13 @@
 
 import pytest
 
-from agent import feedback
 from agent.models import Run
-from agent.service import run_agent
+from agent.run.service import run_agent
+from agent.triggers import feedback
 from conversation.models import Kind
-from fleet import alerts, proposals
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from fleet import alerts
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.ledger import proposals
 from fleet.models import Alert, Rule
 from fleet.sandbox.faults import ApiFault
 from tests.agent.records import later, queued, texts

@@ -1,7 +1,8 @@
 import pytest
 
-from agent import feedback, service
 from agent.models import Run
+from agent.run import service
+from agent.triggers import feedback
 from fleet.models import Action, Rule
 from tests.fixtures.model import call
 

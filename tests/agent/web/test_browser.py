@@ -5,12 +5,15 @@ from django.contrib.sessions.models import Session
 from django_q.models import OrmQ
 from playwright.sync_api import expect
 
-from agent import feedback, service, tasks
+from agent import tasks
+from agent.run import service
+from agent.triggers import feedback
 from agent.web import feed
 from conversation.models import Kind, Message, Speaker
-from fleet import proposals, rules
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
+from fleet.ledger import proposals
+from fleet.ledger.actors import Actor
 from fleet.models import Instance, Rule
 from tests.fixtures.browser import PASSWORD
 from tests.fixtures.model import call

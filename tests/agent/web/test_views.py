@@ -6,12 +6,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from agent import feedback, service
 from agent.models import Run
+from agent.run import service
+from agent.triggers import feedback
 from agent.web import feed, urls, views
 from conversation import requests, threads
 from conversation.models import Kind, Message, Speaker, Thread
-from fleet import proposals, rules
+from fleet.controls import rules
+from fleet.ledger import proposals
 from fleet.models import Action, Instance, Rule
 from tests.fixtures.model import call, calls
 from tests.fixtures.pages import press, text_of

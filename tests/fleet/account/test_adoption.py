@@ -1,7 +1,8 @@
 import pytest
 
-from fleet import adoption, operations
-from fleet.core.steps import StepKind
+from fleet.account import adoption
+from fleet.controls import operations
+from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
 from fleet.models import Instance
 from tests.fixtures.fleet import ANN

@@ -1,7 +1,8 @@
 import pytest
 
-from fleet import offers, planning
+from fleet.account import offers
 from fleet.errors import FleetError
+from fleet.ledger import planning
 from fleet.sandbox.faults import ApiFault
 
 

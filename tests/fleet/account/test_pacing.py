@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from fleet import pacing
-from fleet.pacing import SharedPacer
+from fleet.account import pacing
+from fleet.account.pacing import SharedPacer
 from fleet.vast.client import VastClient
 from fleet.vast.errors import RateLimited, SearchQuotaSpent
 from fleet.vast.transport import Endpoint

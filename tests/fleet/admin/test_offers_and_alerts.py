@@ -1,7 +1,9 @@
 from django.db.models import F
 
-from fleet import alerts, offers, operations
-from fleet.core.alert_kinds import AlertKind, Concern
+from fleet import alerts
+from fleet.account import offers
+from fleet.controls import operations
+from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.models import Alert, Offer
 from tests.fixtures.pages import press, text_of
 

@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import pytest
 
-from fleet import policy
 from fleet.admin.policy_form import GROUPS
+from fleet.controls import policy
 from fleet.models import Policy, PolicyChange
 from tests.fixtures.pages import press, text_of
 

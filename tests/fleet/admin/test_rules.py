@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet import rules
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
+from fleet.ledger.actors import Actor
 from fleet.models import Rule
 from tests.fixtures.pages import press
 

@@ -4,11 +4,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fleet import adoption, alerts, notify, offers, operations, proposals, rules
-from fleet.actors import Actor
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.steps import ActorKind, StepKind
+from fleet import alerts
+from fleet.account import adoption, offers
+from fleet.alerts import delivery
+from fleet.controls import operations, rules
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.steps import ActorKind, StepKind
 from fleet.errors import FleetError
+from fleet.ledger import proposals
+from fleet.ledger.actors import Actor
 from fleet.models import Alert, FleetState, Rule
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -47,7 +51,7 @@ def webhook(settings):
 
 def deliver_for(clock, minutes):
     for _ in range(minutes):
-        notify.deliver_alerts()
+        delivery.deliver_alerts()
         clock.advance(minutes=1)
 
 
@@ -81,7 +85,7 @@ def test_news_resolves_after_a_day_or_when_acknowledged(clock):
 def test_the_webhook_receives_each_kind_with_a_link(clock, webhook):
     raised = [alerts.raise_alert(Concern(kind=kind, text=f"About {kind}.")) for kind in AlertKind]
 
-    notify.deliver_alerts()
+    delivery.deliver_alerts()
 
     expected = {f"{a.text}\nhttps://fleet.example/admin/fleet/alert/{a.id}/change/" for a in raised}
     assert {note["message"].replace("\r", "") for note in webhook.received} == expected
@@ -157,7 +161,7 @@ def test_an_acknowledged_alert_that_turns_critical_is_sent_again(clock, webhook)
     alerts.acknowledge(alerts.raise_alert(LATE), "ann")
 
     alerts.sync([Concern(kind=AlertKind.WORK_LATE, text="Very late.", severity=Severity.CRITICAL)], [LATE.kind])
-    notify.deliver_alerts()
+    delivery.deliver_alerts()
 
     assert [note["type"] for note in webhook.received] == ["failure"]
 

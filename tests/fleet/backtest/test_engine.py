@@ -6,13 +6,13 @@ from functools import partial
 
 import pytest
 
-from agent.service import run_agent
+from agent.run.service import run_agent
 from fleet import store
 from fleet.backtest import engine
 from fleet.backtest.scenario import Scenario
-from fleet.core.demand import Demand
-from fleet.core.policy import Mode, PolicyValues, RuleKind, RuleTerms
-from fleet.core.steps import StepKind
+from fleet.core.values.demand import Demand
+from fleet.core.values.policy import Mode, PolicyValues, RuleKind, RuleTerms
+from fleet.core.values.steps import StepKind
 from fleet.models import Action
 from fleet.sandbox.arrivals import Series, Shape
 from fleet.sandbox.conditions import Conditions

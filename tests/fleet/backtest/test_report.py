@@ -9,7 +9,7 @@ from fleet.backtest import bound, engine, report, report_page
 from fleet.backtest.result import Result
 from fleet.backtest.study import Setup, Study, run
 from fleet.backtest.traces.trace import from_shape
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.errors import FleetError
 from fleet.models import Policy
 

@@ -7,8 +7,8 @@ from fleet.backtest import rig, tuning
 from fleet.backtest.bound import lower_bound
 from fleet.backtest.compare import compare
 from fleet.backtest.peers import KEDA, SKYPILOT, VAST_SERVERLESS, Fixed
-from fleet.core.demand import Demand
-from fleet.core.policy import PolicyValues
+from fleet.core.values.demand import Demand
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.arrivals import Series, Shape
 from fleet.sandbox.machines import Nature
 from tests.fleet.backtest.test_engine import scenario

@@ -6,7 +6,7 @@ from django.test import Client
 
 from fleet import checkin, store
 from fleet.checkin import reports, tokens
-from fleet.core.worker import CheckIn, Phase
+from fleet.core.values.worker import CheckIn, Phase
 from fleet.models import Instance, LogLine, Policy
 
 

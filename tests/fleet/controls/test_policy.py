@@ -3,8 +3,9 @@ from decimal import Decimal
 
 import pytest
 
-from fleet import offers, policy
-from fleet.core.policy import Mode, PolicyValues
+from fleet.account import offers
+from fleet.controls import policy
+from fleet.core.values.policy import Mode, PolicyValues
 from fleet.errors import FleetError
 from fleet.models import Policy, PolicyChange
 

@@ -3,10 +3,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from fleet import offers, rules, store
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind
+from fleet import store
+from fleet.account import offers
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
+from fleet.ledger.actors import Actor
 from fleet.models import Rule
 from tests.fixtures.fleet import ANN
 

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from fleet.core import guard, need, planner, ranking, transitions, trend
-from fleet.core.demand import Demand, QueueWorker
-from fleet.core.policy import PolicyValues, RuleTerms
-from fleet.core.snapshot import Snapshot
-from fleet.core.steps import ActorKind, Disposition, StepKind
-from fleet.core.worker import Launch, Phase
+from fleet.core import guard, planner
+from fleet.core.forecast import learning, need
+from fleet.core.guard import transitions
+from fleet.core.planner import ranking
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind, Disposition, StepKind
+from fleet.core.values.worker import Launch, Phase
 from tests.conftest import START
 from tests.fleet.core.scene import launch_of, offer
 
@@ -54,7 +57,7 @@ class Desk:
         self.now += timedelta(minutes=minutes)
         demand = Demand(**{"completed": round(self.completed), **demand})
         workers = tuple(transitions.noted(worker, accrued_until=self.now) for worker in self.snapshot.workers)
-        self.change(trend=trend.updated(self.snapshot, demand, self.now), demand=demand, workers=workers)
+        self.change(trend=learning.updated(self.snapshot, demand, self.now), demand=demand, workers=workers)
         self.change(demand_at=self.now, listed_at=self.now, quoted_at=self.now)
 
     def flow(self, jobs_per_hour, hours, *, pending=0, waited_minutes=0, **demand):

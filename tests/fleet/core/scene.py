@@ -3,16 +3,17 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from fleet.core import guard, transitions
-from fleet.core.concerns import concerns
-from fleet.core.demand import Demand, QueueWorker
-from fleet.core.enforce import enforce
-from fleet.core.market import Host, Price, Quote, Rental, RentalStatus
-from fleet.core.observe import observe
-from fleet.core.policy import PolicyValues, RuleTerms
-from fleet.core.snapshot import Reading, Snapshot
-from fleet.core.steps import ActorKind, Step, StepKind
-from fleet.core.worker import Purpose
+from fleet.core import guard
+from fleet.core.guard import transitions
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.market import Host, Price, Quote, Rental, RentalStatus
+from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.steps import ActorKind, Step, StepKind
+from fleet.core.values.worker import Purpose
+from fleet.core.watch.concerns import concerns
+from fleet.core.watch.enforce import enforce
+from fleet.core.watch.observe import observe
 from tests.conftest import START
 
 GOOD_HOST = {

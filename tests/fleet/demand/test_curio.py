@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from fleet.core.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import open_source
 from fleet.demand.source import DemandError, address
 

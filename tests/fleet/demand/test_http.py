@@ -3,7 +3,7 @@ from base64 import b64decode
 
 import pytest
 
-from fleet.core.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import open_source
 from fleet.demand.source import DemandError
 from tests.fixtures.loopback import hang_up, reply, trickle

@@ -3,12 +3,15 @@ from datetime import timedelta
 
 import pytest
 
-from fleet import actions, executors, leases, operations, planning, store
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind, Step, StepKind
+from fleet import store
+from fleet.controls import operations
+from fleet.core.values.steps import ActorKind, Step, StepKind
 from fleet.errors import FleetError
+from fleet.ledger import actions, executors, planning
+from fleet.ledger.actors import Actor
 from fleet.models import Action, Instance, Offer, Policy
 from fleet.sandbox.faults import ApiFault
+from fleet.store import leases
 from fleet.vast.client import VastClient
 from fleet.vast.errors import NoCredit, VastError
 from tests.fixtures.fleet import ANN, PLANNER

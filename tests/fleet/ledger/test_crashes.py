@@ -7,8 +7,11 @@ from itertools import count
 import pytest
 from django.db import connection
 
-from fleet import offers, operations, planning, policy, store
-from fleet.core.steps import StepKind
+from fleet import store
+from fleet.account import offers
+from fleet.controls import operations, policy
+from fleet.core.values.steps import StepKind
+from fleet.ledger import planning
 from fleet.models import Action, Instance
 from fleet.sandbox import store as sandbox
 from fleet.sandbox.adapter import SandboxAdapter

@@ -2,8 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from fleet import offers, proposals, rules
+from fleet.account import offers
+from fleet.controls import rules
 from fleet.errors import FleetError
+from fleet.ledger import proposals
 from fleet.models import Action, Rule
 from tests.fixtures.fleet import ANN
 

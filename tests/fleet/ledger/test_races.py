@@ -6,11 +6,13 @@ from multiprocessing import Barrier
 
 import pytest
 
-from fleet import actions, offers, planning, policy, proposals
-from fleet.actors import Actor
+from fleet.account import offers
+from fleet.controls import policy
 from fleet.core import guard
-from fleet.core.steps import ActorKind, Step, StepKind
+from fleet.core.values.steps import ActorKind, Step, StepKind
 from fleet.errors import FleetError
+from fleet.ledger import actions, planning, proposals
+from fleet.ledger.actors import Actor
 from fleet.models import Action
 from fleet.sandbox import store as sandbox
 from fleet.sandbox.conditions import Conditions

@@ -4,10 +4,10 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from fleet import rules
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
+from fleet.ledger.actors import Actor
 from fleet.models import Instance, Policy, Rule
 
 

@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 import pytest
 
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.arrivals import SHAPES, Shape
 from fleet.sandbox.machines import Nature
 

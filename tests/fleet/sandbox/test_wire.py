@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.market import RentalStatus
-from fleet.core.policy import PolicyValues
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import PolicyValues
 from fleet.demand.source import DemandError
 from fleet.sandbox import adapter
 from fleet.sandbox.arrivals import Shape

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.market import RentalStatus
+from fleet.core.values.market import RentalStatus
 from fleet.sandbox.account import OutOfCredit
 from fleet.sandbox.arrivals import Series, Shape
 from fleet.sandbox.instance import State

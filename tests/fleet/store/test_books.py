@@ -2,11 +2,15 @@ from datetime import timedelta
 
 import pytest
 
-from fleet import charges, costs, offers, operations, performance, store, timeline
-from fleet.core.steps import StepKind
+from fleet import store
+from fleet.account import charges, offers
+from fleet.controls import operations
+from fleet.core.values.steps import StepKind
 from fleet.models import Instance, Machine
+from fleet.reports import machine_report
+from fleet.reports.status import status
 from fleet.sandbox.machines import Nature
-from fleet.status import status
+from fleet.store import costs, timeline
 from tests.fixtures.fleet import ANN
 
 
@@ -60,7 +64,7 @@ def test_a_dud_is_banned_for_a_while_and_named_among_the_worst(yard):
     dud = yard.rent().instance
     yard.wait(240, every=10)
 
-    best, worst = performance.write_report().read_text().split("## Worst")
+    best, worst = machine_report.write_report().read_text().split("## Worst")
     assert f"| {good.machine_id} |" in best
     assert f"| {dud.machine_id} |" in worst
     assert dud.machine_id in store.load().bans
@@ -83,7 +87,7 @@ def test_a_persons_ban_lasts_until_it_is_lifted(yard):
 def test_the_report_keeps_a_hosts_text_as_text_and_leaves_no_draft(yard, data_dir):
     Machine.objects.create(id=1, failures=1, location="<img src=x> | ![a](b)\n# Title")
 
-    text = performance.write_report().read_text()
+    text = machine_report.write_report().read_text()
 
     assert r"\<img src=x\> \| \!\[a\](b) # Title" in text
     assert [path.name for path in data_dir.iterdir()] == ["fleet-performance.md"]

@@ -5,8 +5,10 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
-from fleet import leases, policy, store
+from fleet import store
+from fleet.controls import policy
 from fleet.models import Policy
+from fleet.store import leases
 from tests.forking import fork, outcome_of
 
 pytestmark = pytest.mark.django_db

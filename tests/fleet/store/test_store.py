@@ -5,14 +5,17 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from fleet import actions, machines, restore, retention, store
-from fleet.core.records import Ban
-from fleet.core.steps import Step, StepKind
-from fleet.core.worker import CheckIn, Fault
+from fleet import store
+from fleet.controls import restore
+from fleet.core.values.records import Ban
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.worker import CheckIn, Fault
 from fleet.errors import FleetError
+from fleet.ledger import actions
 from fleet.models import Action, CostEntry, FleetState, Instance, LogLine, Offer, Policy, Sample, columns
+from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
-from fleet.status import status
+from fleet.store import machines, retention
 from tests.fixtures.fleet import ANN
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from fleet import policy
-from fleet.redaction import redact
+from fleet.controls import policy
+from fleet.text.redaction import redact
 
 
 @pytest.mark.parametrize(

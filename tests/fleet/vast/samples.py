@@ -1,6 +1,6 @@
 """Made-up rows and replies in vast.ai's shapes."""
 
-from fleet.core.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues
 from fleet.vast.launch import LaunchSpec
 
 KEY = "canary0123456789abcdef"

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.market import Charge, Rental, RentalStatus
+from fleet.core.values.market import Charge, Rental, RentalStatus
 from fleet.vast import rows
 from fleet.vast.errors import KeyRefused, NoCredit, StartQueued, VastError
 from tests.fixtures.loopback import hang_up, reply

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet import restore
+from fleet.controls import restore
 from fleet.models import FleetState, LogLine
 from fleet.sandbox.adapter import SandboxAdapter
 from fleet.sandbox.faults import ApiFault

@@ -4,10 +4,10 @@ from io import StringIO
 from django.core.management import call_command
 from django_q.models import OrmQ
 
-from agent import service
-from fleet import rules
-from fleet.actors import Actor
-from fleet.core.steps import ActorKind
+from agent.run import service
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
+from fleet.ledger.actors import Actor
 from fleet.models import Policy, Rule
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.model import call

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from tests.fixtures.installation import ROOT, only_on_postgres, only_on_sqlite
-from tests.fleetwarden.test_settings import LIVE
+from tests.fleetwarden.config.test_settings import LIVE
 
 INSTANCES = "SELECT instance_id, label, owner FROM fleet_instance WHERE phase <> 'gone' ORDER BY id"
 

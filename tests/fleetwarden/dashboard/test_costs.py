@@ -4,7 +4,7 @@ import pytest
 
 from agent import diagnosis, tasks
 from agent.models import Run
-from agent.service import run_agent
+from agent.run.service import run_agent
 from conversation.models import Request
 from tests.fixtures.model import call
 from tests.fixtures.pages import rows_of, text_of

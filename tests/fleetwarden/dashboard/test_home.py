@@ -2,12 +2,13 @@ from datetime import timedelta
 
 from django_q.models import OrmQ
 
-from agent import service, tasks
-from fleet import status_text
-from fleet.core.health import LaunchHealth
+from agent import tasks
+from agent.run import service
+from fleet.core.guard.breaker import LaunchHealth
 from fleet.models import FleetState, Instance, Policy, columns
+from fleet.reports import status_text
+from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
-from fleet.status import status
 from tests.fixtures.pages import press, text_of
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from agent.models import Run
 from fleet.models import FleetState
-from fleetwarden import liveness
+from fleetwarden.monitoring import liveness
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 from django.db import OperationalError, connection
 from prometheus_client.parser import text_string_to_metric_families
 
-from agent import service
+from agent.run import service
 from fleet.sandbox.faults import ApiFault
 
 

@@ -2,13 +2,14 @@ from datetime import timedelta
 
 import pytest
 
-from agent import service
 from agent.models import Run
-from fleet import alerts, notify
-from fleet.core.alert_kinds import AlertKind, Concern, Severity
+from agent.run import service
+from fleet import alerts
+from fleet.alerts import delivery
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.models import Alert, FleetState, Instance
 from fleet.sandbox import store
-from fleetwarden import first_day
+from fleetwarden.serving import first_day
 
 pytestmark = pytest.mark.django_db
 
@@ -37,7 +38,7 @@ def test_it_calls_no_model_and_tells_nobody_then_or_later(clock, settings, loopb
 
     monkeypatch.setattr(service, "run_agent", run_and_alert)
     first_day.simulate(timedelta(minutes=5))
-    notify.deliver_alerts()
+    delivery.deliver_alerts()
     assert Alert.objects.exists() and loopback.asked == []
     assert set(Run.objects.values_list("model", flat=True)) == {""}
 

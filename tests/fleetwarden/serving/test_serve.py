@@ -13,7 +13,7 @@ from fleet.models import FleetState
 from fleetwarden.serving.supervisor import FROZEN_AFTER_SECONDS, Supervisor
 from tests.fixtures.installation import ROOT, eventually, group_members, only_on_postgres, only_on_sqlite
 from tests.fixtures.postgres import free_port
-from tests.fleetwarden.test_backups import connected
+from tests.fleetwarden.backups.test_backups import connected
 
 CLUSTER_PROCESSES = 8  # the leader, the sentinel, four workers, the pusher and the monitor
 

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test import Client
 from django.urls import reverse
 
-from fleetwarden.api import tokens
+from fleetwarden.access import tokens
 from tests import site_map
 from tests.fixtures.api import Program
 

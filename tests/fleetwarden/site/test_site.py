@@ -6,9 +6,11 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from fleet import alerts, costs, rules
-from fleet.core.alert_kinds import AlertKind, Concern
+from fleet import alerts
+from fleet.controls import rules
+from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.models import Action, PolicyChange, Rule
+from fleet.store import costs
 from tests.fixtures.browser import PASSWORD
 from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import press, text_of

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from fleet.core import backlog, trend
-from fleet.core.demand import QueueWorker
-from fleet.core.steps import StepKind
-from fleet.core.worker import Phase
+from fleet.core.forecast import backlog, learning
+from fleet.core.values.demand import QueueWorker
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase
 from tests.fleet.core.desk import Desk
 
 
@@ -160,7 +160,7 @@ readings = st.fixed_dictionaries(
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.lists(readings, min_size=1, max_size=8), st.integers(1, 600))
 def test_any_readings_give_a_plan_and_a_trend_that_can_be_stored(sequence, wait):
-    desk, adapter = Desk(max_wait_minutes=wait), TypeAdapter(trend.Trend)
+    desk, adapter = Desk(max_wait_minutes=wait), TypeAdapter(learning.Trend)
     desk.working(2)
     for reading in sequence:
         desk.read(**reading)
@@ -175,5 +175,5 @@ def test_the_trend_stays_bounded():
     desk = Desk()
     for step in range(8 * 48):
         desk.read(30, pending=step + 1)
-    assert len(desk.snapshot.trend.history) == trend.HISTORY_SLOTS
+    assert len(desk.snapshot.trend.history) == learning.HISTORY_SLOTS
     assert len(desk.snapshot.trend.cohorts) == backlog.MOST_COHORTS

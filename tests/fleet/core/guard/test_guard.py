@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.core import transitions
-from fleet.core.alert_kinds import AlertKind
-from fleet.core.health import Rollout
-from fleet.core.market import RentalStatus
-from fleet.core.policy import Mode, RuleKind
-from fleet.core.records import Ban
-from fleet.core.steps import ActorKind, Disposition, Step, StepKind
-from fleet.core.worker import Fault, Purpose
+from fleet.core.guard import transitions
+from fleet.core.guard.breaker import Rollout
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import Mode, RuleKind
+from fleet.core.values.records import Ban
+from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
+from fleet.core.values.worker import Fault, Purpose
+from tests.fleet.core.guard.test_health import halted_scene
 from tests.fleet.core.scene import Scene, launch_of, offer, step_on
-from tests.fleet.core.test_health import halted_scene
 
 PLANNER, MODEL, WATCH, PERSON = ActorKind
 LAUNCH = launch_of(offer())

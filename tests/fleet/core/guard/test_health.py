@@ -1,13 +1,13 @@
 from datetime import timedelta
 
-from fleet.core import health, transitions
-from fleet.core.alert_kinds import AlertKind
-from fleet.core.health import Rollout
-from fleet.core.market import RentalStatus
-from fleet.core.records import Ban
-from fleet.core.rollout import next_move
-from fleet.core.steps import StepKind
-from fleet.core.worker import Purpose
+from fleet.core.guard import breaker, transitions
+from fleet.core.guard.breaker import Rollout
+from fleet.core.guard.rollout import next_move
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.records import Ban
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Purpose
 from tests.fleet.core.scene import Scene, offer
 
 
@@ -20,7 +20,7 @@ def fail(scene, *labels):
 
 
 def allowed(scene):
-    return health.launches_allowed(scene.snapshot, scene.now)
+    return breaker.launches_allowed(scene.snapshot, scene.now)
 
 
 def halted_scene():
@@ -147,8 +147,8 @@ def test_probes_come_one_at_a_time_at_growing_intervals_and_ban_nobody():
 
 def test_a_probe_needs_an_untried_host():
     snapshot = halted_scene().snapshot
-    assert health.probe_exclusion(snapshot, offer(50, host_id=3))
-    assert not health.probe_exclusion(snapshot, offer(50))
+    assert breaker.probe_exclusion(snapshot, offer(50, host_id=3))
+    assert not breaker.probe_exclusion(snapshot, offer(50))
 
 
 def test_a_changed_worker_version_allows_one_probe_at_once():

@@ -3,16 +3,16 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core import transitions
-from fleet.core.alert_kinds import AlertKind, Severity
-from fleet.core.eligibility import exclusion
-from fleet.core.limits import launch_refusal, return_refusal
-from fleet.core.market import Price, RentalStatus
-from fleet.core.policy import Mode, RuleKind
-from fleet.core.records import Ban
+from fleet.core.guard import transitions
+from fleet.core.guard.eligibility import exclusion
+from fleet.core.money.limits import launch_refusal, return_refusal
 from fleet.core.rules import same_gpu
-from fleet.core.spend import spent_this_month, spent_today, with_spent
-from fleet.core.steps import StepKind
+from fleet.core.values.alert_kinds import AlertKind, Severity
+from fleet.core.values.market import Price, RentalStatus
+from fleet.core.values.policy import Mode, RuleKind
+from fleet.core.values.records import Ban
+from fleet.core.values.spend import spent_this_month, spent_today, with_spent
+from fleet.core.values.steps import StepKind
 from tests.conftest import START
 from tests.fleet.core.scene import Scene, offer
 

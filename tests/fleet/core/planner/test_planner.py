@@ -3,12 +3,13 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core import need, transitions
-from fleet.core.demand import QueueWorker
-from fleet.core.health import Attempt, LaunchHealth, Rollout
-from fleet.core.policy import RuleKind
-from fleet.core.steps import StepKind
-from fleet.core.worker import Fault, Purpose
+from fleet.core.forecast import need
+from fleet.core.guard import transitions
+from fleet.core.guard.breaker import Attempt, LaunchHealth, Rollout
+from fleet.core.values.demand import QueueWorker
+from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Fault, Purpose
 from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import launch_of, offer, step_on
 

@@ -2,8 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core import estimates, ranking
-from fleet.core.records import Ban, TrackRecord
+from fleet.core.forecast import estimates
+from fleet.core.planner import ranking
+from fleet.core.values.records import Ban, TrackRecord
 from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import offer
 

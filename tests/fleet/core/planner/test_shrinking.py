@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.core import need
-from fleet.core.steps import StepKind
-from fleet.core.worker import Purpose
+from fleet.core.forecast import need
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Purpose
 from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import offer
 

@@ -2,9 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet.core import limits, transitions
-from fleet.core.market import Charge, RentalStatus
-from fleet.core.spend import Spend, spent_this_month, spent_today, with_charges, with_spent
+from fleet.core.guard import transitions
+from fleet.core.money import limits
+from fleet.core.values.market import Charge, RentalStatus
+from fleet.core.values.spend import Spend, spent_this_month, spent_today, with_charges, with_spent
 from tests.conftest import START
 from tests.fleet.core.scene import Scene
 

@@ -1,8 +1,8 @@
 import pytest
 
-from fleet.core import transitions
-from fleet.core.policy import Mode
-from fleet.core.steps import ActorKind, StepKind
+from fleet.core.guard import transitions
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import ActorKind, StepKind
 from tests.fleet.core.scene import Scene, step_on, warming
 
 

@@ -3,15 +3,15 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core import transitions
-from fleet.core.alert_kinds import AlertKind
-from fleet.core.demand import QueueWorker
-from fleet.core.findings import findings
-from fleet.core.lifecycle import deadline, passes_benchmark
-from fleet.core.market import RentalStatus
-from fleet.core.policy import Mode
-from fleet.core.steps import StepKind
-from fleet.core.worker import CheckIn, Fault, Phase
+from fleet.core.guard import transitions
+from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.demand import QueueWorker
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import StepKind
+from fleet.core.values.timeouts import deadline, passes_benchmark
+from fleet.core.values.worker import CheckIn, Fault, Phase
+from fleet.core.watch.findings import findings
 from tests.fleet.core.scene import Scene, warming
 
 

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
-from fleet.core import transitions
-from fleet.core.alert_kinds import AlertKind, Severity
-from fleet.core.market import Rental, RentalStatus
-from fleet.core.observe import missing
-from fleet.core.steps import StepKind
-from fleet.core.worker import Phase
+from fleet.core.guard import transitions
+from fleet.core.values.alert_kinds import AlertKind, Severity
+from fleet.core.values.market import Rental, RentalStatus
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase
+from fleet.core.watch.observe import missing
 from tests.fleet.core.scene import Scene
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from fleet.core.findings import trial_result
-from fleet.core.policy import Mode
-from fleet.core.steps import StepKind
-from fleet.core.worker import Purpose
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Purpose
+from fleet.core.watch.findings import trial_result
 from tests.fleet.core.scene import Scene, warming
 
 

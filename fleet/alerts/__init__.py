@@ -1,0 +1,25 @@
+"""Telling people: alerts are raised here and sent by `delivery`."""
+
+from fleet.alerts.raising import (
+    EVENT_LIFETIME,
+    EVENTS,
+    MAX_TEXT_CHARS,
+    RANK,
+    REOPEN_WITHIN,
+    acknowledge,
+    raise_alert,
+    resolve,
+    sync,
+)
+
+__all__ = [
+    "EVENTS",
+    "EVENT_LIFETIME",
+    "MAX_TEXT_CHARS",
+    "RANK",
+    "REOPEN_WITHIN",
+    "acknowledge",
+    "raise_alert",
+    "resolve",
+    "sync",
+]

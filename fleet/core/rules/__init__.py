@@ -1,0 +1,5 @@
+"""What the rules allow, and when."""
+
+from fleet.core.rules.bounds import avoiding, hourly_ceiling, instance_ceiling, instance_floor, same_gpu
+
+__all__ = ["avoiding", "hourly_ceiling", "instance_ceiling", "instance_floor", "same_gpu"]

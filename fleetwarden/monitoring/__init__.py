@@ -1,0 +1,5 @@
+"""Health and metrics."""
+
+from fleetwarden.monitoring.views import FleetCollector, healthz, metrics
+
+__all__ = ["FleetCollector", "healthz", "metrics"]
