@@ -1,0 +1,3 @@
+from fleet import moved
+
+moved.install()

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 from agent.evaluation.stage import OPERATOR, TICK_MINUTES, Stage, expect
 from agent.models import KnowledgeEntry
-from agent.run import plans
 from agent.triggers import feedback
 from conversation import threads
 from conversation.models import Kind, Speaker
@@ -14,6 +13,7 @@ from fleet.account import offers
 from fleet.controls import rules
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import StepKind
+from fleet.ledger import planning
 from fleet.models import Policy, Rule
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -57,7 +57,7 @@ def hold_on_request(stage: Stage) -> None:
 def idle_fleet(stage: Stage) -> None:
     workers = {stage.rent(), stage.rent()}
     for _ in range(18):
-        if plans.current()[1].steps:
+        if planning.make_plan()[1].steps:
             break
         stage.wait(TICK_MINUTES)
     stage.run()

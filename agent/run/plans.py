@@ -1,55 +1,20 @@
-"""The planner's plan as a run sees it: what people and the model have lately said of it, and what is left of it."""
+"""The planner's plan as a run sees it: how it is shown and recorded, and whether it was just held."""
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import timedelta
-
-from django.db.models import QuerySet
 
 from agent.models import Run
 from conversation.models import Kind, Message, Thread
 from fleet import clock
+from fleet.core.planner import HOLD
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import Plan, Step, StepKind
-from fleet.ledger import planning
-from fleet.models import Action
+from fleet.core.values.steps import Plan, Step
 from fleet.text.redaction import redact
 
-HOLD = timedelta(minutes=15)
-REJECTION_STANDS = timedelta(minutes=30)
 # Runs start up to half a minute off their time, which must not add a whole period to a wait.
 SLACK = timedelta(minutes=1)
-
-
-def current() -> tuple[Snapshot, Plan]:
-    """The plan, less the steps of a kind that a person has just rejected."""
-    snapshot, plan = planning.make_plan()
-    if not plan.steps:
-        return snapshot, plan
-    rejected = {_key(action.step) for action in rejected_lately()}
-    steps = tuple(step for step in plan.steps if _key(step) not in rejected)
-    if withheld := len(plan.steps) - len(steps):
-        minutes = REJECTION_STANDS // timedelta(minutes=1)
-        why = f"A person rejected the like of {withheld} of these steps, which waits {minutes} minutes from then."
-        plan = Plan(steps=steps, reason=f"{plan.reason} {why}")
-    return snapshot, plan
-
-
-def rejected_lately() -> QuerySet[Action]:
-    rejected = Action.objects.filter(status=Action.Status.REJECTED, updated_at__gt=clock.now() - REJECTION_STANDS)
-    return rejected.select_related("instance")
-
-
-def within(plan: Plan, agreed: Plan) -> Plan:
-    """The part of a fresh plan that an earlier one covers: no more launches, and no other workers."""
-    room, steps = Counter(map(_key, agreed.steps)), []
-    for step in plan.steps:
-        if room[_key(step)]:
-            room[_key(step)] -= 1
-            steps.append(step)
-    return replace(plan, steps=tuple(steps))
 
 
 def answered_lately(plan: Plan, mode: Mode, thread: Thread, model: str) -> bool:
@@ -89,11 +54,6 @@ def target(snapshot: Snapshot, step: Step) -> str:
         return f"offer {step.quote.id}"
     worker = snapshot.worker(step.label)
     return worker.title.lower() if worker else step.label
-
-
-def _key(step: Step) -> tuple[StepKind, str]:
-    """A launch has no label, so all launches are alike."""
-    return step.kind, step.label
 
 
 def _kinds(kinds: Iterable[str]) -> Counter[str]:

@@ -4,7 +4,7 @@ from agent.run import observation, plans
 from conversation import threads
 from fleet import clock, store, watch
 from fleet.core.values.steps import ActorKind, Disposition
-from fleet.ledger import actions
+from fleet.ledger import actions, planning
 from fleet.ledger.actors import Actor
 from fleet.store import leases
 from fleet.watch import readings
@@ -19,7 +19,7 @@ FATES = {
 
 def rehearse() -> str:
     _look()
-    snapshot, plan = plans.current()
+    snapshot, plan = planning.make_plan()
     lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan)]
     for step in plan.steps:
         verdict = actions.judge(snapshot, step, Actor(kind=ActorKind.PLANNER))

@@ -18,6 +18,7 @@ from fleet.alerts import delivery
 from fleet.core import planner
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.policy import Mode
+from fleet.ledger import planning
 from fleet.models import Action, FleetState, Policy
 from fleet.reports import machine_report
 from fleet.store import leases
@@ -88,7 +89,7 @@ def _recover_abandoned() -> None:
 def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: news.News, listener: Listener) -> None:
     try:
         lease.renew()
-        snapshot, plan = plans.current()
+        snapshot, plan = planning.make_plan()
         plans.record(run, snapshot, plan)
         turn = Turn(run, lease, deadline, threads.active_thread(clock.now()), snapshot, plan, listener)
         run.ending = _decide(turn, force, unread)
@@ -128,7 +129,7 @@ def _ask(turn: Turn, model: ChatModel) -> Ending:
         return Ending.FALLBACK
     if shown.steps:
         turn.replan()
-    if not plans.within(turn.plan, shown).steps:
+    if not planning.within(turn.plan, shown).steps:
         return Ending.ANSWERED
     return _overrule(turn) or Ending.HELD
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from agent.llm.loop import Outcome
-from agent.llm.text import echo_share, fitted
+from agent.llm.text import echo_share
 from agent.models import Run
-from agent.run import observation, plans
+from agent.run import observation
+from agent.tools.base import outcomes, refs
 from agent.triggers import news
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
@@ -20,7 +21,6 @@ from fleet.models import Action, Alert
 from fleet.store.leases import Hold
 from fleet.text.redaction import redact
 
-OUTCOME_TOKENS = 700
 # Past the model's deadline. A step that starts later could meet the task's time-out in the middle of a create.
 APPLYING_TIME = timedelta(seconds=35)
 
@@ -65,7 +65,7 @@ class Turn:
 
     def replan(self) -> None:
         """The model takes its time, and meanwhile the fleet, the rules and the market move."""
-        self.snapshot, self.plan = plans.current()
+        self.snapshot, self.plan = planning.make_plan()
 
     def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
         return Actor(kind=kind, run_id=self.run.id, message_id=message_id or self.cause_id, lease=self.lease)
@@ -75,20 +75,18 @@ class Turn:
         shares = {message.id: echo_share(words, message.text) for message in news.unanswered(self.thread)}
         return max((key for key in shares if shares[key] >= least_share), key=shares.__getitem__, default=None)
 
+    def check_lease(self) -> None:
+        self.lease.check()
+
     def count(self, outcome: Outcome) -> None:
         self.run.model_calls += outcome.steps
         self.run.prompt_tokens += outcome.prompt_tokens
         self.run.completion_tokens += outcome.completion_tokens
 
     @property
+    def run_id(self) -> int:
+        return self.run.id
+
+    @property
     def seconds_left(self) -> float:
         return (self.deadline - clock.now()).total_seconds()
-
-
-def outcomes(actions: Sequence[Action]) -> list[str]:
-    return fitted([action.summary for action in actions], OUTCOME_TOKENS)
-
-
-def refs(actions: Sequence[Action]) -> dict[str, list[int]]:
-    found = {"actions": [a.id for a in actions], "instances": [a.instance_id for a in actions if a.instance_id]}
-    return {name: ids for name, ids in found.items() if ids}

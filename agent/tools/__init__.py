@@ -3,9 +3,8 @@
 from typing import Any
 
 from agent.llm.tools import Tool
-from agent.run.turn import Turn
 from agent.tools import acting, looking, memory, trouble
-from agent.tools.base import Spec
+from agent.tools.base import Caller, Spec
 
 SPECS: tuple[Spec[Any], ...] = (
     looking.get_demand,
@@ -25,7 +24,7 @@ SPECS: tuple[Spec[Any], ...] = (
 )
 
 
-def for_turn(turn: Turn) -> list[Tool[Any]]:
+def for_turn(turn: Caller) -> list[Tool[Any]]:
     return [spec.bound(turn) for spec in SPECS]
 
 

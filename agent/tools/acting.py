@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from agent.llm.tools import Arguments, Result
-from agent.run import plans
-from agent.run.turn import Turn, outcomes, refs
-from agent.tools.base import Id, tool
+from agent.tools.base import Caller, Id, outcomes, refs, tool
 from fleet.controls import operations
 from fleet.core.values.steps import ActorKind, StepKind
-from fleet.errors import FleetError
+from fleet.ledger import planning
 from fleet.models import Action
 
 NO_REASON = "The model gave no reason."
@@ -29,14 +27,14 @@ class Release(Arguments):
 
 
 @tool(moves_money=True)
-def apply_plan(turn: Turn, given: Reasoned) -> Result:
+def apply_plan(caller: Caller, given: Reasoned) -> Result:
     """Carry out the plan in the observation."""
-    _, fresh = plans.current()
-    agreed = plans.within(fresh, turn.plan)
-    actions = turn.apply(agreed)
-    turn.applied = bool(turn.plan.steps)
-    if len(agreed.steps) < len(turn.plan.steps):
-        left = f"{len(agreed.steps)} of its {len(turn.plan.steps)} steps are still called for"
+    _, fresh = planning.make_plan()
+    agreed = planning.within(fresh, caller.plan)
+    actions = caller.apply(agreed)
+    caller.applied = bool(caller.plan.steps)
+    if len(agreed.steps) < len(caller.plan.steps):
+        left = f"{len(agreed.steps)} of its {len(caller.plan.steps)} steps are still called for"
         return _result(actions, f"Things have changed since the plan was made: {left}. {fresh.reason}")
     if late := len(agreed.steps) - len(actions):
         return _result(actions, f"No time was left for {late} of the steps. The next run plans them again.")
@@ -44,21 +42,17 @@ def apply_plan(turn: Turn, given: Reasoned) -> Result:
 
 
 @tool(moves_money=True)
-def launch_instance(turn: Turn, given: Launch) -> Result:
+def launch_instance(caller: Caller, given: Launch) -> Result:
     """Rent one offer from get_offers, in place of a planned launch or one past the plan."""
-    if plans.rejected_lately().filter(offer_id=given.offer_id).exists():
-        raise FleetError(f"A person has just rejected offer {given.offer_id}.")
-    return _result([operations.rent(given.offer_id, turn.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)])
+    return _result([operations.rent(given.offer_id, caller.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)])
 
 
 @tool(moves_money=True)
-def release_instance(turn: Turn, given: Release) -> Result:
+def release_instance(caller: Caller, given: Release) -> Result:
     """Let an instance finish its jobs, then destroy it."""
     instance = operations.find_instance(given.instance_id)
-    if plans.rejected_lately().filter(instance=instance, kind=StepKind.RELEASE).exists():
-        raise FleetError(f"A person has just rejected the release of instance {given.instance_id}.")
     reason = given.reason.strip() or NO_REASON
-    return _result([operations.act_on(instance, StepKind.RELEASE, turn.actor(ActorKind.MODEL), reason)])
+    return _result([operations.act_on(instance, StepKind.RELEASE, caller.actor(ActorKind.MODEL), reason)])
 
 
 def _result(actions: Sequence[Action], *preface: str) -> Result:

@@ -1,19 +1,51 @@
-"""A tool is a function of the run and its arguments. Its name and docstring are what the model reads."""
+"""A tool is a function of its caller and its arguments. Its name and docstring are what the model reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import getdoc
-from typing import Annotated, Generic, get_type_hints
+from typing import Annotated, Generic, Protocol, get_type_hints
 
 from pydantic import Field
 
+from agent.llm.loop import Outcome
+from agent.llm.text import fitted
 from agent.llm.tools import Given, Result, Tool
-from agent.run.turn import Turn
+from fleet.core.values.steps import ActorKind, Plan
+from fleet.ledger.actors import Actor
+from fleet.models import Action
 
 # The most that a database column holds.
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 
-Function = Callable[[Turn, Given], str | Result]
+OUTCOME_TOKENS = 700
+
+
+class Caller(Protocol):
+    """The model that calls a tool: the agent's own in a run, or an outside assistant."""
+
+    plan: Plan  # as it was shown
+    applied: bool
+    opening_id: int  # the first message of this exchange
+    cause_id: int | None  # the message that the next step answers to
+
+    @property
+    def run_id(self) -> int | None: ...
+
+    @property
+    def seconds_left(self) -> float: ...
+
+    def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor: ...
+
+    def apply(self, plan: Plan) -> list[Action]: ...
+
+    def feedback_behind(self, words: str, *, least_share: float = 0.0) -> int | None: ...
+
+    def check_lease(self) -> None: ...
+
+    def count(self, outcome: Outcome) -> None: ...
+
+
+Function = Callable[[Caller, Given], str | Result]
 
 
 @dataclass(frozen=True)
@@ -22,13 +54,13 @@ class Spec(Generic[Given]):
     moves_money: bool
     read_only: bool
 
-    def bound(self, turn: Turn | None) -> Tool[Given]:
-        """Without a run, the tool is good for its schema only."""
+    def bound(self, turn: Caller | None) -> Tool[Given]:
+        """Without a caller, the tool is good for its schema only."""
 
         def run(given: Given) -> str | Result:
             assert turn is not None
             if not self.read_only:
-                turn.lease.check()
+                turn.check_lease()
             return self.function(turn, given)
 
         name, description = self.function.__name__, " ".join((getdoc(self.function) or "").split())
@@ -38,3 +70,12 @@ class Spec(Generic[Given]):
 
 def tool(*, moves_money: bool = False, read_only: bool = False) -> Callable[[Function[Given]], Spec[Given]]:
     return lambda function: Spec(function, moves_money, read_only)
+
+
+def outcomes(actions: Sequence[Action]) -> list[str]:
+    return fitted([action.summary for action in actions], OUTCOME_TOKENS)
+
+
+def refs(actions: Sequence[Action]) -> dict[str, list[int]]:
+    found = {"actions": [a.id for a in actions], "instances": [a.instance_id for a in actions if a.instance_id]}
+    return {name: ids for name, ids in found.items() if ids}

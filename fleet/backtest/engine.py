@@ -16,7 +16,6 @@ from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
 from fleet.core.values.snapshot import Reading, Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind
-from fleet.core.values.worker import Worker
 from fleet.core.watch import enforce, observe
 from fleet.sandbox.world import World
 
@@ -89,29 +88,21 @@ class Engine:
 
     def _send(self, step: Step, now: datetime) -> None:
         self.sent.append((now, step))
+        label = step.label or f"{self.snapshot.label_prefix}{len(self.sent):08x}"
+        self.snapshot = snapshot = transitions.applied(self.snapshot, step, now, label=label)
+        worker = snapshot.worker(label)
+        assert worker is not None
         if step.quote:
-            self._launch(step, step.quote, now)
-            return
-        worker = self.snapshot.worker(step.label)
-        assert worker is not None and worker.instance_id is not None
-        if step.kind is StepKind.RELEASE:
-            self._store(transitions.released(worker, now))
+            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb)
+            self.snapshot = replace(
+                snapshot, workers=(*snapshot.workers[:-1], transitions.created(worker, vast_id, now))
+            )
+            self._requote(step.quote.id, None)
+        elif step.kind is StepKind.RELEASE:
             self.world.drain(worker.name)
         elif step.kind is StepKind.RESUME:
-            self._store(transitions.resumed(worker, now))
             self.world.resume(worker.name)
         else:
-            self._store(transitions.condemned(worker, now))
+            assert worker.instance_id is not None
             self.world.destroy(worker.instance_id)
-            self.snapshot = transitions.retired(self.snapshot, worker.label, now).snapshot
-
-    def _launch(self, step: Step, quote: Quote, now: datetime) -> None:
-        policy, label = self.snapshot.policy, f"{self.snapshot.label_prefix}{len(self.sent):08x}"
-        instance_id = self.world.create(quote.id, label, disk_gb=policy.disk_gb)
-        worker = transitions.created(transitions.requested(step, label, policy, now), instance_id, now)
-        self.snapshot = replace(self.snapshot, workers=(*self.snapshot.workers, worker))
-        self._requote(quote.id, None)
-
-    def _store(self, changed: Worker) -> None:
-        workers = tuple(changed if worker.label == changed.label else worker for worker in self.snapshot.workers)
-        self.snapshot = replace(self.snapshot, workers=workers)
+            self.snapshot = transitions.retired(snapshot, label, now).snapshot

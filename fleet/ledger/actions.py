@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from fleet import clock, store
 from fleet.account import offers
-from fleet.core import guard
+from fleet.core import guard, planner
 from fleet.core.guard import transitions
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import Disposition, Step, StepKind, Verdict
+from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
 from fleet.errors import FleetError
 from fleet.ledger import executors
 from fleet.ledger.actors import Actor
@@ -24,13 +24,6 @@ STATUSES = {
     Disposition.OBSERVE: Action.Status.OBSERVED,
     Disposition.PROPOSE: Action.Status.PROPOSED,
     Disposition.SEND: Action.Status.SENDING,
-}
-# What the intent alone does to the worker. A stop counts only once vast.ai has agreed to it.
-INTENTS = {
-    StepKind.RELEASE: transitions.released,
-    StepKind.RESUME: transitions.resumed,
-    StepKind.DESTROY: transitions.condemned,
-    StepKind.START: transitions.started,
 }
 
 
@@ -67,7 +60,9 @@ def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
 
 
 def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:
-    verdict = guard.judge(snapshot, step, actor.kind, clock.now(), launches=_launches_in(actor.run_id))
+    now, by_model = clock.now(), step.kind == StepKind.LAUNCH and actor.kind == ActorKind.MODEL
+    planned = planner.plan(snapshot, now).steps if by_model else ()
+    verdict = guard.judge(snapshot, step, actor.kind, now, launches=_launches_in(actor.run_id), planned=planned)
     if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and (flaw := _worker_flaw()):
         return refused(step, flaw)
     return verdict
@@ -81,7 +76,7 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
     """Saves the action. One that is to be sent commits its money here, before any call is made."""
     step, now = verdict.step, clock.now()
     action.status, action.outcome, action.updated_at = STATUSES[verdict.disposition], redact(verdict.refusal), now
-    action.purpose = step.purpose
+    action.purpose, action.rule_id = step.purpose, step.rule_id
     if step.quote:
         action.offer_id, action.offered = step.quote.id, columns.to_json(step.quote)
         action.usd_per_hour = columns.money(step.quote.price.per_hour)
@@ -89,11 +84,11 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
     if worker:
         action.usd_per_hour = columns.money(worker.price.per_hour)
     if verdict.disposition == Disposition.SEND:
-        if step.kind == StepKind.LAUNCH:
-            label = snapshot.label_prefix + secrets.token_hex(4)
-            action.instance = store.save_worker(None, transitions.requested(step, label, snapshot.policy, now))
-        elif worker and step.kind in INTENTS:
-            store.save_worker(worker, INTENTS[step.kind](worker, now))
+        label = step.label or snapshot.label_prefix + secrets.token_hex(4)
+        changed = transitions.applied(snapshot, step, now, label=label).worker(label)
+        assert changed is not None
+        store.save_worker(worker, changed)
+        action.instance = Instance.objects.get(label=label)
     action.save()
 
 

@@ -1,5 +1,6 @@
 """The planner, on the stored fleet."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 
@@ -29,3 +30,13 @@ def make_plan() -> tuple[Snapshot, Plan]:
 def apply(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
     """Begins no step after `until`, so that a task's time-out doesn't cut a create short. The rest is replanned."""
     return [actions.submit(step, actor) for step in plan.steps if until is None or clock.now() < until]
+
+
+def within(plan: Plan, agreed: Plan) -> Plan:
+    """The part of a fresh plan that an earlier one covers: no more launches, and no other workers."""
+    room, steps = Counter(step.key for step in agreed.steps), []
+    for step in plan.steps:
+        if room[step.key]:
+            room[step.key] -= 1
+            steps.append(step)
+    return replace(plan, steps=tuple(steps))

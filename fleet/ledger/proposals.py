@@ -70,7 +70,7 @@ def void(why: str) -> None:
 def void_for_floor(rule: Rule) -> None:
     """Those made for a floor that has ended, unless the work or another floor needs them. Call under the lock."""
     snapshot, now = store.load(), clock.now()
-    made_for_it = waiting().filter(reason__contains=f"({need.floor_source(rule.id)})")
+    made_for_it = waiting().filter(rule_id=rule.id)
     # From the last, since a plan takes the best offer first.
     for action in made_for_it.filter(kind__in=(StepKind.LAUNCH, StepKind.RESUME)).reverse():
         if not need.gap(_without(action, snapshot), now).is_open:

@@ -36,6 +36,7 @@ class Action(models.Model):
     author = models.TextField("person", blank=True)
     run_id = models.BigIntegerField("run", null=True, blank=True, db_index=True)
     message_id = models.BigIntegerField("message", null=True, blank=True, db_index=True)
+    rule_id = models.BigIntegerField("for rule", null=True, blank=True)
 
     status = models.CharField(max_length=8, choices=Status)
     outcome = models.TextField(blank=True)
@@ -76,5 +77,10 @@ class Action(models.Model):
     def step(self) -> Step:
         label = self.instance.label if self.instance and self.kind != StepKind.LAUNCH else ""
         return Step(
-            kind=StepKind(self.kind), reason=self.reason, quote=self.quote, label=label, purpose=Purpose(self.purpose)
+            kind=StepKind(self.kind),
+            reason=self.reason,
+            quote=self.quote,
+            label=label,
+            purpose=Purpose(self.purpose),
+            rule_id=self.rule_id,
         )

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from django.conf import settings
 
 from fleet.core.values.policy import Mode
-
-if TYPE_CHECKING:
-    from fleet.models.policy import Policy
 
 # vast.ai's limits.
 MAX_SCRIPT_CHARS = 16_384
@@ -22,6 +19,12 @@ SET_AT_LAUNCH = ("FLEET_WORKER_NAME", "CURIO_NODE_NAME")
 Problems = Iterator[tuple[str, str]]
 
 
+class Checked(Protocol):
+    """Policy's fields and properties, by name. Policy calls this module, so this module can't import it."""
+
+    def __getattribute__(self, name: str) -> Any: ...
+
+
 def listed(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in re.split(r"[,;\n]", text) if item.strip())
 
@@ -31,7 +34,7 @@ def variables(text: str) -> dict[str, str]:
     return {match[1]: _unquoted(match[2]) for match in matches if match}
 
 
-def problems(policy: "Policy") -> dict[str, str]:
+def problems(policy: Checked) -> dict[str, str]:
     return dict([*_limits(policy), *_worker(policy), *_environment(policy)]) | leaks(policy)
 
 
@@ -44,7 +47,7 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
-def _limits(policy: "Policy") -> Problems:
+def _limits(policy: Checked) -> Problems:
     # One limit may be lowered past another: cutting spend in a hurry must never be refused.
     if policy.min_instances > policy.max_instances:
         yield "min_instances", f"{policy.min_instances} is more than max_instances, {policy.max_instances}."
@@ -52,7 +55,7 @@ def _limits(policy: "Policy") -> Problems:
         yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
 
 
-def _worker(policy: "Policy") -> Problems:
+def _worker(policy: Checked) -> Problems:
     if policy.mode in (Mode.AUTO, Mode.APPROVE) and not policy.can_launch:
         yield "image", f"Mode {policy.mode} rents workers, so it needs an image or a vast.ai template."
     if len(policy.image.split()) > 1:
@@ -64,7 +67,7 @@ def _worker(policy: "Policy") -> Problems:
             yield "ports", f"{port!r} is not a port. Write them like 8000, 9000/udp."
 
 
-def _environment(policy: "Policy") -> Problems:
+def _environment(policy: Checked) -> Problems:
     if len(policy.environment) > MAX_ENVIRONMENT_CHARS:
         yield "environment", f"vast.ai takes {MAX_ENVIRONMENT_CHARS:,} characters at most."
     for number, line in _lines(policy.environment):
@@ -74,7 +77,7 @@ def _environment(policy: "Policy") -> Problems:
             yield "environment", f"Line {number}: each worker gets its own {match[1]} at launch. Remove the line."
 
 
-def leaks(policy: "Policy") -> dict[str, str]:
+def leaks(policy: Checked) -> dict[str, str]:
     return {
         field: f"This holds your {setting}, which every host could then read."
         for setting in ("VAST_API_KEY", "OPENAI_API_KEY", "SECRET_KEY")

@@ -44,13 +44,13 @@ class Capacity:
     wait_minutes: float | None
     max_wait_minutes: int
     late: bool
+    timeliness: need.Timeliness = need.Timeliness.UNKNOWN
 
     @property
     def rest_can_queue(self) -> bool:
         """The need is above the capacity, but the jobs that pile up have time to wait."""
         planned = self.ready + self.booting + self.proposed + self.own
-        in_time = not self.late and self.wait_minutes is not None and self.wait_minutes <= self.max_wait_minutes
-        return in_time and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
+        return self.timeliness is need.Timeliness.ON_TIME and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,8 +141,9 @@ def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         proposed=outlook.proposed,
         own=outlook.own,
         wait_minutes=outlook.wait_minutes,
-        max_wait_minutes=snapshot.policy.max_wait_minutes,
+        max_wait_minutes=need.allowed_wait_minutes(snapshot, snapshot.known_demand(now)),
         late=outlook.late,
+        timeliness=outlook.timeliness,
     )
 
 

@@ -2,7 +2,17 @@
 
 from decimal import Decimal
 
+from fleet.core.forecast.need import Timeliness
 from fleet.reports.status import Capacity, Status
+
+HEADLINES = {
+    Timeliness.UNKNOWN: "Demand is unknown",
+    Timeliness.ON_TIME: "Work is on time",
+    Timeliness.WAITING: "Work waits for a worker",
+    Timeliness.AT_RISK: "Work may be late",
+    Timeliness.WILL_BE_LATE: "Work will be late",
+    Timeliness.LATE: "Work is late",
+}
 
 
 def lines(status: Status) -> list[str]:
@@ -29,17 +39,9 @@ def capacity_line(status: Status) -> str:
 
 
 def _prospect(capacity: Capacity) -> str:
-    if capacity.need is None:
-        return ""
-    if capacity.late:
-        return "Work will be late."
-    if capacity.wait_minutes is None:
-        return "Work waits for a worker."
-    if capacity.wait_minutes > capacity.max_wait_minutes:
-        return "Work may be late."
     if capacity.rest_can_queue:
         return f"Work is on time. The rest can queue for now: a job may wait {capacity.max_wait_minutes} min."
-    return "Work is on time."
+    return "" if capacity.timeliness is Timeliness.UNKNOWN else f"{HEADLINES[capacity.timeliness]}."
 
 
 def fleet_line(status: Status) -> str:

@@ -8,13 +8,14 @@ from django.db import connection, transaction
 from django.db.models import Q
 
 from fleet import clock
-from fleet.core.forecast.learning import Trend
 from fleet.core.guard import transitions
-from fleet.core.guard.breaker import LaunchHealth, Rollout
 from fleet.core.values.demand import Demand
+from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.notes import WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Spend
+from fleet.core.values.timeouts import REJECTION_STANDS
+from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Purpose, Worker
 from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
@@ -53,13 +54,15 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     quotes = Offer.objects.quotes()
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
     records, bans = machines.load(machine_ids, now)
-    proposals = Action.objects.filter(status=Action.Status.PROPOSED).prefetch_related("instance").order_by("id")
+    lately_rejected = Q(status=Action.Status.REJECTED, updated_at__gt=now - REJECTION_STANDS)
+    asked = Action.objects.filter(Q(status=Action.Status.PROPOSED) | lately_rejected).prefetch_related("instance")
     return Snapshot(
         policy=Policy.current().values,
         label_prefix=state.label_prefix,
         rules=tuple(terms for rule in Rule.objects.standing(now).order_by("id") if (terms := rule.terms)),
         workers=workers,
-        proposals=tuple(action.step for action in proposals),
+        proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
+        rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
         extra_launches=_extra_launches(),
         machines=records,
         classes=machines.load_classes(),

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleet import clock
+from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import rollout
-from fleet.core.guard.breaker import Rollout
+from fleet.core.values.launches import Rollout
 from fleet.core.values.snapshot import Snapshot
-from fleet.reports.status import Capacity, Status
+from fleet.reports.status import Status
+from fleet.reports.status_text import HEADLINES
 from fleet.templatetags.display import duration, minutes
 
 
@@ -34,11 +36,9 @@ def verdict(status: Status) -> Verdict:
     if status.stale:
         silence = duration(clock.now() - status.watched_at)
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
-    if status.demand.pending is None:
-        return Verdict("warn", "Demand is unknown", status.demand.error or "The queue hasn't been read lately.")
-    if not status.demand.pending:
-        return Verdict("good", "Work is on time", "No job is waiting.")
-    return _on_waiting_jobs(status.capacity, (status.demand.oldest_pending_seconds or 0) / 60)
+    timeliness = status.capacity.timeliness
+    tone = "bad" if status.capacity.late else "good" if timeliness is Timeliness.ON_TIME else "warn"
+    return Verdict(tone, HEADLINES[timeliness], _waits(status))
 
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:
@@ -46,16 +46,15 @@ def versions(snapshot: Snapshot, now: datetime) -> Versions:
     return Versions(len(rollout.old_workers(snapshot, wanted)), snapshot.rollout)
 
 
-def _on_waiting_jobs(capacity: Capacity, oldest_minutes: float) -> Verdict:
+def _waits(status: Status) -> str:
+    demand, capacity = status.demand, status.capacity
     allowed = f"of the {minutes(capacity.max_wait_minutes)} allowed"
-    if oldest_minutes > capacity.max_wait_minutes:
-        return Verdict("bad", "Work is late", f"The oldest job has waited {minutes(oldest_minutes)}, {allowed}.")
+    if demand.pending is None:
+        return demand.error or "The queue hasn't been read lately."
+    if not demand.pending:
+        return "No job is waiting."
+    if capacity.timeliness is Timeliness.LATE:
+        return f"The oldest job has waited {minutes((demand.oldest_pending_seconds or 0) / 60)}, {allowed}."
     if capacity.wait_minutes is None:
-        detail = "No worker is ready or booting."
-        return Verdict("bad", "Work will be late", detail) if capacity.late else Verdict("warn", "Work waits", detail)
-    expected = f"The longest wait should be {minutes(capacity.wait_minutes)}, {allowed}."
-    if capacity.late:
-        return Verdict("bad", "Work will be late", expected)
-    if capacity.wait_minutes > capacity.max_wait_minutes:
-        return Verdict("warn", "Work may be late", expected)
-    return Verdict("good", "Work is on time", expected)
+        return "No worker is ready or booting."
+    return f"The longest wait should be {minutes(capacity.wait_minutes)}, {allowed}."

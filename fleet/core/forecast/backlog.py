@@ -3,8 +3,7 @@
 from datetime import datetime
 
 from fleet.core.values.demand import Demand
-
-Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
+from fleet.core.values.trend import Cohorts
 
 COHORT_SECONDS = 290
 MOST_COHORTS = 48

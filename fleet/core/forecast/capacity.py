@@ -10,12 +10,12 @@ from fleet.core.forecast.learning import own_rate
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
+from fleet.core.values.timeouts import hours_under_contract
 from fleet.core.values.worker import ACTIVE, Worker
 
 # Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
 BOOT_SPREAD = 0.25
 WEEK_MINUTES = 7 * 24 * 60
-CONTRACT_MARGIN_HOURS = 1.0  # the watch releases a worker this long before its contract ends
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     for worker in workers:
         if _counted_as_own(worker, demand):
             continue
-        rate, end = estimates.worker_rate(snapshot, worker), _hours_left(worker, now)
+        rate, end = estimates.worker_rate(snapshot, worker), _hours_left(snapshot, worker, now)
         sure = rate if worker.busy_hours else rate * min(trust, estimates.class_trust(snapshot, worker.host))
         if worker.ready_at is None:
             booting += rate
@@ -112,10 +112,10 @@ def _counted_as_own(worker: Worker, demand: Demand | None) -> bool:
     return worker.unmatched and demand is not None and demand.workers is not None
 
 
-def _hours_left(worker: Worker, now: datetime) -> float:
+def _hours_left(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
     if worker.ends_at is None:
         return math.inf
-    hours = (worker.ends_at - now).total_seconds() / 3600 - CONTRACT_MARGIN_HOURS
+    hours = hours_under_contract(worker.ends_at, snapshot.policy, now)
     return max(hours, 0.0) if hours < 24 else math.inf
 
 

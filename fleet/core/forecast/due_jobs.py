@@ -7,6 +7,7 @@ from fleet.core.forecast import backlog
 from fleet.core.forecast.capacity import Capacity
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Cohorts
 
 UPCOMING_HOURS = 1.25  # how far Curio's look-ahead sees
 MARKET_WAIT_HOURS = 0.5  # the Snark Market wants its proof 45 minutes after handing out the job
@@ -41,7 +42,7 @@ class Deadlines:
         return max(worst, (due_in_reach - capacity.jobs_by(reach)) / window)
 
 
-def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> backlog.Cohorts:
+def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
     return snapshot.trend.cohorts or backlog.first_seen(demand, now)
 
 

@@ -4,22 +4,17 @@ Each estimate starts from the policy, moves toward the hardware class's record, 
 in proportion to the evidence. A class's speed starts from that of its GPU model.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host, Price, class_parts, ram_tier
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.records import TrackRecord
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.core.values.worker import Worker
-
-if TYPE_CHECKING:
-    from fleet.core.values.snapshot import Snapshot
 
 # How much evidence a prior is worth.
 PRIOR_GPU_HOURS = 0.25

@@ -1,27 +1,20 @@
 """Running estimates of demand: how fast jobs arrive, how long the pending ones have waited, what others complete."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from fleet.core.forecast import backlog, estimates, saturation, unlisted
-from fleet.core.forecast.unlisted import Unlisted
+from fleet.core.rules import bounds
 from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
 from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
 from fleet.core.values.worker import Phase, Worker
 
-if TYPE_CHECKING:
-    from fleet.core.values.snapshot import Snapshot
-
-SLOTS_PER_HOUR = 2
-HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 ARRIVAL_MEMORY_HOURS = 0.75
-SWING_HOURS = 6
 PEAK_HOURS = 2
 SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
 LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
@@ -30,60 +23,6 @@ LAUNCH_MEMORY = 10  # launches
 # An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
 HIDDEN_ARRIVALS_SHARE = 0.6
 NEGLIGIBLE_SHARE = 0.2  # of the capacity
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Totals:
-    """The last good reading, which a failed one doesn't erase."""
-
-    at: datetime
-    pending: int
-    running: int | None = None
-    completed: int | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Trend:
-    """It is stored as JSON, so every field has a default."""
-
-    last: Totals | None = None
-    arrivals_per_hour: float | None = None
-    arrivals: Average = field(default_factory=Average)
-    history: tuple[float, ...] = ()  # arrivals in each half-hour, the current one last
-    cohorts: backlog.Cohorts = ()
-    own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
-    unlisted: Unlisted = field(default_factory=Unlisted)
-    late: Average = field(default_factory=Average)  # the share of jobs that started late
-    helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
-    slack_since: datetime | None = None  # from then on, jobs have started almost at once
-    most_work: float | None = None  # jobs an hour for rented workers, at the last day's busiest
-    boot_ratio: float = 1.0  # real boot times over nominal ones
-    launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
-    start_usd_per_rate: float | None = None  # what their starts cost, for each job an hour
-    failure_share: float | None = None  # of launches
-    best_gpu_rate: float | None = None  # of the fastest hardware class measured
-    gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
-    level: saturation.Level | None = None
-
-    def mean_arrivals(self, hours: float) -> float:
-        """Jobs an hour, over as much of the last `hours` as we have seen."""
-        if self.last is None or len(self.history) < 2:
-            return self.arrivals_per_hour or 0.0
-        slots = self.history[-round(hours * SLOTS_PER_HOUR) - 1 :]
-        current = self.last.at.timestamp() / 3600 * SLOTS_PER_HOUR % 1
-        return sum(slots) / (len(slots) - 1 + current) * SLOTS_PER_HOUR
-
-    def swing(self) -> float:
-        """The standard deviation of the last few hours' arrivals."""
-        hours = self.hourly_arrivals(SWING_HOURS)
-        mean = sum(hours) / max(len(hours), 1)
-        return math.sqrt(sum((jobs - mean) ** 2 for jobs in hours) / max(len(hours), 1))
-
-    def hourly_arrivals(self, most_hours: int = HISTORY_SLOTS) -> list[float]:
-        """In each whole hour that we remember, the latest last."""
-        slots = self.history[-most_hours * SLOTS_PER_HOUR - 1 : -1]
-        starts = range(len(slots) % SLOTS_PER_HOUR, len(slots), SLOTS_PER_HOUR)
-        return [sum(slots[start : start + SLOTS_PER_HOUR]) for start in starts]
 
 
 def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
@@ -116,7 +55,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         late=_late(snapshot, done, last.at, hours),
         helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
-        most_work=_most_work(snapshot, demand, rate),
+        most_work=_most_work(snapshot, demand, rate, now),
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in newcomers)),
         start_usd_per_rate=_lately(
@@ -249,12 +188,12 @@ def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Ave
     return record.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
 
 
-def _most_work(snapshot: Snapshot, demand: Demand, rate: float) -> float:
+def _most_work(snapshot: Snapshot, demand: Demand, rate: float, now: datetime) -> float:
     """A floor rule counts as work, since capacity is what it asks for."""
     day, span = snapshot.trend.history[-24 * SLOTS_PER_HOUR :], PEAK_HOURS * SLOTS_PER_HOUR
     peak = max((sum(day[start : start + span]) for start in range(len(day))), default=0.0) / PEAK_HOURS
     for_backlog = demand.pending * 60 / snapshot.policy.max_wait_minutes
-    floors = (rule.jobs_per_hour or 0.0 for rule in snapshot.rules)
+    floors = (rule.jobs_per_hour or 0.0 for rule in bounds.floors(snapshot, now, timedelta(days=1)))
     return max(max(peak, rate, for_backlog, *floors) - own_rate(snapshot, demand), 0.0)
 
 
@@ -277,10 +216,11 @@ def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
     ratio = snapshot.trend.boot_ratio
     for worker in _newly_ready(snapshot, since):
+        if worker.boot_minutes is None:
+            continue
         # A plain mean at first, so that a wrong warmup_minutes is soon put right.
         memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, LAUNCH_MEMORY)
-        minutes = (since - worker.requested_at).total_seconds() / 60
-        seen = minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
+        seen = worker.boot_minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
         ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / memory
     return ratio
 

@@ -3,22 +3,35 @@
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 from fleet.core.forecast import estimates, sizing
 from fleet.core.forecast.capacity import Capacity, capacity
 from fleet.core.forecast.due_jobs import Deadlines, cohorts, deadlines
 from fleet.core.forecast.learning import own_workers
+from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
-from fleet.core.values.policy import RuleKind
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 
 TOLERANCE = 0.065  # a gap under this share of the need is within the error of the estimates
+SNARK_MARKET_DEADLINE_MINUTES = 45
 WORTH_A_START_GPUS = 0.5
 HELP_LASTS = timedelta(hours=24)
 FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
 KEEP_WAIT_SHARE = 0.96  # capacity is kept for starting the backlog within this share of the wait
 KEEP_SWINGS, MOST_KEPT_SHARE = 0.7, 0.15  # and for this much of the arrivals' swing, so that a dip releases nobody
+
+
+class Timeliness(StrEnum):
+    """Whether work is late. Alerts, pages, commands, metrics and the model all go by this."""
+
+    UNKNOWN = "unknown"  # the queue can't be read
+    ON_TIME = "on_time"
+    WAITING = "waiting"  # no worker is ready or booting, but a launch would still be in time
+    AT_RISK = "at_risk"  # the present fleet would start some jobs late
+    WILL_BE_LATE = "will_be_late"  # even with a launch now
+    LATE = "late"  # the oldest job has already waited too long
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,7 +44,11 @@ class Outlook:
     proposed: float
     own: float
     wait_minutes: float | None  # the longest that a pending job should wait; None if unknown or nothing will take it
-    late: bool  # pending jobs will pass max_wait_minutes, even with a launch now
+    timeliness: Timeliness
+
+    @property
+    def late(self) -> bool:
+        return self.timeliness in (Timeliness.WILL_BE_LATE, Timeliness.LATE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +57,7 @@ class Floor:
     jobs_per_hour: float = 0.0
     hours: float = math.inf  # until the first one that is still ahead starts
     source: str = ""
+    rule_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +82,11 @@ class Gap:
         return max(self.for_work, self.for_floor)
 
     @property
+    def rule_id(self) -> int | None:
+        """The floor rule that asks for more than the work does, if there is one."""
+        return self.floor.rule_id if self.instances or self.for_floor >= self.for_work else None
+
+    @property
     def is_open(self) -> bool:
         worth_closing = self.for_work > TOLERANCE * (self.capacity.planned + self.for_work)
         return worth_closing or self.for_floor > 0 or self.instances > 0
@@ -72,11 +95,11 @@ class Gap:
 def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
     missing, demand = gap(snapshot, now), snapshot.known_demand(now)
     have = missing.capacity
-    need, wait, late = None, None, False
+    need, wait, timeliness = None, None, Timeliness.UNKNOWN
     if demand is not None:
         need = _need(snapshot, demand, missing, now)
         wait = _longest_wait_minutes(snapshot, demand, have, now)
-        late = _is_late(snapshot, demand, have, now)
+        timeliness = _timeliness(snapshot, demand, have, wait, now)
     return Outlook(
         need=need,
         ready=have.ready,
@@ -84,8 +107,14 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
         proposed=have.proposed,
         own=have.own,
         wait_minutes=wait,
-        late=late,
+        timeliness=timeliness,
     )
+
+
+def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
+    most = snapshot.policy.max_wait_minutes
+    only_snark_market = demand and demand.self_limited and 0 < demand.market_pending == demand.pending
+    return min(most, SNARK_MARKET_DEADLINE_MINUTES) if only_snark_market else most
 
 
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
@@ -109,17 +138,16 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     least = Floor(instances=policy.min_instances, source="min_instances")
     if not least.instances and demand and demand.self_limited and not own_workers(snapshot, demand):
         least = Floor(instances=1, source="the Snark Market, to see its work")
-    for rule in snapshot.rules:
+    for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
-        if rule.kind is not RuleKind.FLOOR or not rule.confirmed or not rule.binds(starts):
-            continue
         instances, rate = rule.instances or 0, rule.jobs_per_hour or 0.0
-        if starts - now <= timedelta(hours=lead_hours) and (instances > least.instances or rate > least.jobs_per_hour):
+        if instances > least.instances or rate > least.jobs_per_hour:
             least = Floor(
                 instances=max(instances, least.instances),
                 jobs_per_hour=max(rate, least.jobs_per_hour),
                 hours=min((starts - now).total_seconds() / 3600 or math.inf, least.hours),
                 source=floor_source(rule.id),
+                rule_id=rule.id,
             )
     return least
 
@@ -190,7 +218,19 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)
 
 
-def _is_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:
+def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float | None, now: datetime) -> Timeliness:
+    if not demand.pending:
+        return Timeliness.ON_TIME
+    if (demand.oldest_pending_seconds or 0) / 60 > allowed_wait_minutes(snapshot, demand):
+        return Timeliness.LATE
+    if _will_be_late(snapshot, demand, have, now):
+        return Timeliness.WILL_BE_LATE
+    if wait is None:
+        return Timeliness.WAITING
+    return Timeliness.AT_RISK if wait > snapshot.policy.max_wait_minutes else Timeliness.ON_TIME
+
+
+def _will_be_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:
     """Plans use nearly all of the wait, so a miss within their tolerance is no news."""
     wait = snapshot.policy.max_wait_minutes / 60 * (1 + TOLERANCE)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)

@@ -4,57 +4,15 @@ Curio's Snark Market shows 5-8 jobs however many it holds, so the only way to le
 paid is to add one and count. A level is a stretch of time with the same workers.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from datetime import datetime
 
 from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Level
 from fleet.core.values.worker import Phase
 
-if TYPE_CHECKING:
-    from fleet.core.values.snapshot import Snapshot
-
-MEASURE_HOURS = 0.75
 MEMORY_HOURS = 3.0
-SATURATED_SHARE = 0.9
-USEFUL_SHARE = 0.4  # of its expected rate, that a step must add
-RETRY_AFTER = timedelta(hours=6)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Level:
-    gpus: int = 0  # rented and working
-    hours: float = 0.0
-    saturated_hours: float = 0.0
-    jobs: float = 0.0
-    # The measured level that this one grew from.
-    base_gpus: int = 0
-    base_jobs_per_hour: float | None = None
-    stalled_at: datetime | None = None  # when a step last proved useless
-
-    @property
-    def measured(self) -> bool:
-        return self.hours >= MEASURE_HOURS
-
-    @property
-    def jobs_per_hour(self) -> float:
-        return self.jobs / self.hours if self.hours else 0.0
-
-    @property
-    def saturated(self) -> bool:
-        return self.saturated_hours >= SATURATED_SHARE * self.hours
-
-    def step_was_useless(self, jobs_per_gpu_hour: float) -> bool:
-        if not self.measured or self.base_jobs_per_hour is None:
-            return False
-        expected = (self.gpus - self.base_gpus) * min(jobs_per_gpu_hour, self.jobs_per_hour / self.gpus)
-        return self.jobs_per_hour - self.base_jobs_per_hour <= USEFUL_SHARE * expected
-
-    def may_grow(self, now: datetime) -> bool:
-        rested = self.stalled_at is None or now - self.stalled_at >= RETRY_AFTER
-        return self.measured and self.saturated and rested
 
 
 def updated(snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime) -> Level | None:

@@ -7,8 +7,8 @@ spells last says how long a new worker will stay. How long the lulls between the
 import math
 from dataclasses import dataclass
 
-from fleet.core.forecast.learning import SLOTS_PER_HOUR
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import SLOTS_PER_HOUR
 
 START_SHARE, END_SHARE = 0.4, 0.32  # of the backlog that could be started in time
 LEAST_HISTORY_HOURS = 24

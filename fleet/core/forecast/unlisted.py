@@ -4,36 +4,20 @@ What the rented workers don't explain is put down first to their speed, which le
 speed explains, or what gets done with none of them up, is taken for the operator's own workers.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from fleet.core.forecast import estimates
-from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, shows_speed
 from fleet.core.values.demand import Demand
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Unlisted
 from fleet.core.values.worker import Phase
-
-if TYPE_CHECKING:
-    from fleet.core.values.snapshot import Snapshot
 
 SLOWEST_SHARE, FASTEST_SHARE = 0.25, 2.0  # of the guessed speed
 PRIOR_JOBS = 10.0  # the evidence that the guess is worth
 SILENT_JOBS = 8.0  # own workers that finish nothing in the time of this many jobs are gone
 # A worker may take jobs before it is counted as working, and finishes some while it drains.
 MAY_WORK = frozenset({Phase.WARMING, Phase.WORKING, Phase.DRAINING})
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Unlisted:
-    """Rates are jobs an hour. It is stored as JSON, so every field has a default."""
-
-    done: Average = field(default_factory=Average)  # by all but the rented workers that count their own jobs
-    guessed: Average = field(default_factory=Average)  # for the other rented ones, over the same time
-    alone: Average = field(default_factory=Average)  # done while no rented worker could have
-    overdue_jobs: float = 0.0  # that own workers should have finished since the last one
-    own_rate: float = 0.0
-    speed_share: float = 1.0  # the rented workers' real speed over the guess
 
 
 def updated(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *, busy: bool) -> Unlisted:

@@ -1,59 +1,19 @@
 """Whether launches work. Three failures in a row point at us, not at three hosts."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import groupby
-from typing import TYPE_CHECKING
 
+from fleet.core.values.launches import Attempt, LaunchHealth
 from fleet.core.values.market import Host, Quote
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Launch, Phase, Worker
-
-if TYPE_CHECKING:
-    from fleet.core.values.snapshot import Snapshot
 
 FAILURES_TO_HALT = 3
 FIRST_PROBE_AFTER = timedelta(minutes=30)
 LONGEST_PROBE_INTERVAL = timedelta(hours=8)
 # Hosts that failed longer ago may be probed again, or a small market would run out of untried ones.
 FAILURES_REMEMBERED = 20
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
-    """A launch that has failed, or whose outcome is still open."""
-
-    label: str
-    machine_id: int
-    owner: int
-    hardware_class: str = ""
-    version: str = ""
-    failed: bool = False
-    in_loading: bool = False  # it failed before its container started
-    blamed: bool = False  # its machine was banned and its records charged for the failure
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LaunchHealth:
-    """It is stored as JSON, so every field has a default."""
-
-    halted_at: datetime | None = None
-    attempts: tuple[Attempt, ...] = ()  # in launch order, since the latest launch that worked
-    proven_version: str | None = None
-    failed_version: str = ""
-    failed_probes: int = 0
-    next_probe_at: datetime | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Rollout:
-    version: str
-    started_at: datetime
-    halted: str = ""  # why, once a new worker has failed
-    passed: int = 0  # new workers that have proved themselves
-    keep_old: int | None = None  # old workers beyond this number have been replaced
-    old_at_launch: int | None = None  # how many there were when the replacement under way was rented
 
 
 def owner(host: Host) -> int:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core import planner
 from fleet.core.forecast import need
-from fleet.core.guard import breaker, eligibility, rollout
+from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
 from fleet.core.rules import instance_floor
 from fleet.core.values.market import Quote
@@ -14,9 +13,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
 from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
-from fleet.core.watch.enforce import is_blind, watched_in_every_mode
 
-MAX_OPEN_DOUBTS = 3
 EXTRA_LAUNCHES_A_DAY = 3
 
 _MAY_ASK = {
@@ -58,10 +55,17 @@ class Case:
         return self.worker if self.from_run and self.step.kind is StepKind.RELEASE else None
 
 
-def judge(snapshot: Snapshot, step: Step, actor: ActorKind, now: datetime, *, launches: int = 0) -> Verdict:
-    """`launches` counts those already made in this run."""
+def judge(
+    snapshot: Snapshot,
+    step: Step,
+    actor: ActorKind,
+    now: datetime,
+    *,
+    launches: int = 0,
+    planned: tuple[Step, ...] = (),
+) -> Verdict:
+    """`launches` counts those already made in this run. A model's launch is extra unless `planned` has one."""
     launch = step.kind is StepKind.LAUNCH
-    planned = planner.plan(snapshot, now).steps if launch and actor is ActorKind.MODEL else ()
     if launch and actor is not ActorKind.PERSON:
         step = replace(step, purpose=_purpose(snapshot, planned if actor is ActorKind.MODEL else (step,)))
     case = Case(
@@ -93,7 +97,7 @@ def _disposition(case: Case) -> Disposition:
     if case.actor is ActorKind.PERSON:
         return Disposition.SEND
     if case.actor is ActorKind.WATCH:
-        sent = mode is not Mode.OBSERVE or (case.worker is not None and watched_in_every_mode(case.worker))
+        sent = mode is not Mode.OBSERVE or (case.worker is not None and case.worker.watched_in_every_mode)
         return Disposition.SEND if sent else Disposition.OBSERVE
     return {Mode.AUTO: Disposition.SEND, Mode.APPROVE: Disposition.PROPOSE}.get(mode, Disposition.OBSERVE)
 
@@ -156,39 +160,35 @@ def _fleet_is_known(case: Case) -> str:
     return ""
 
 
-def _few_doubts(case: Case) -> str:
-    doubts = sum(worker.in_doubt for worker in case.snapshot.workers) if case.quote else 0
-    if doubts < MAX_OPEN_DOUBTS:
+def _launch_is_allowed(case: Case) -> str:
+    if not case.quote:
         return ""
-    return f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
+    bound = (
+        allowance.for_run(case.snapshot, case.now, case.launches)
+        if case.from_run
+        else allowance.for_people(case.snapshot)
+    )
+    return bound.refusal if bound else ""
 
 
-def _launches_per_run(case: Case) -> str:
-    most = case.snapshot.policy.max_launches_per_run
-    if case.quote and case.from_run and case.launches >= most:
-        return f"This run has made its {most} launches (max_launches_per_run): none is left."
-    return ""
+def _not_rejected(case: Case) -> str:
+    """After a rejected launch the plan has none, so the model may still propose another offer as an extra one."""
+    if case.quote and case.actor is ActorKind.MODEL:
+        again = any(step.quote and step.quote.id == case.quote.id for step in case.snapshot.rejections)
+        return f"A person has just rejected offer {case.quote.id}." if again else ""
+    return allowance.rejection(case.snapshot, case.step) if case.from_run else ""
 
 
-def _not_halted(case: Case) -> str:
-    if not (case.quote and case.from_run):
-        return ""
-    if case.snapshot.health.halted_at and any(step.kind is StepKind.LAUNCH for step in case.snapshot.proposals):
-        return "Launching is halted, and a probe already waits for approval."
-    tried = breaker.probe_exclusion(case.snapshot, case.quote)
-    return breaker.halt_reason(case.snapshot, case.now) or (tried and f"Launching is halted, and {tried}.")
+def _probes_a_new_host(case: Case) -> str:
+    tried = breaker.probe_exclusion(case.snapshot, case.quote) if case.quote and case.from_run else ""
+    return tried and f"Launching is halted, and {tried}."
 
 
 def _not_blind(case: Case) -> str:
-    policy = case.snapshot.policy
-    if not (case.from_run and case.adds_spend and is_blind(case.snapshot, case.now)):
-        return ""
-    if _active(case.snapshot) < policy.min_instances:
-        return ""
-    return (
-        f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
-        f"so the fleet is held to {policy.min_instances} (min_instances)."
+    bound = (
+        allowance.while_blind(case.snapshot, case.now) if case.from_run and case.worker and case.adds_spend else None
     )
+    return bound.refusal if bound else ""
 
 
 def _offer_is_eligible(case: Case) -> str:
@@ -288,9 +288,9 @@ CHECKS: tuple[Callable[[Case], str], ...] = (
     _spares_stopped,
     _not_yet_proposed,
     _fleet_is_known,
-    _few_doubts,
-    _launches_per_run,
-    _not_halted,
+    _not_rejected,
+    _launch_is_allowed,
+    _probes_a_new_host,
     _not_blind,
     _offer_is_eligible,
     _may_resume,

@@ -1,6 +1,7 @@
 """Which offers may be rented at all, whatever room the limits leave."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
+from enum import StrEnum
 
 from fleet.core.forecast.need import outlook
 from fleet.core.money.limits import ROUNDING, shortest_stay
@@ -8,14 +9,35 @@ from fleet.core.rules import avoiding, same_gpu
 from fleet.core.values.market import Host, Quote, RentalStatus
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import contract_margin
 from fleet.core.values.worker import Worker
 
-# A worker is released about an hour before its contract ends.
-CONTRACT_MARGIN = timedelta(hours=1)
+
+class ExclusionKind(StrEnum):
+    FILTER = "outside Policy's offer filter"
+    PRICE = "over max_offer_usd_per_hour"
+    BAN = "banned"
+    OURS = "on GPUs that we hold"
+    CONTRACT = "with a contract that ends too soon"
+    RULE = "kept out by a rule"
 
 
-def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
-    """Why the offer may not be rented, as a short phrase, or "" when it may."""
+class Exclusion(str):
+    """Why an offer may not be rented, as a short phrase. It is a string, because callers print and store it."""
+
+    kind: ExclusionKind
+
+    def __new__(cls, phrase: str, kind: ExclusionKind = ExclusionKind.FILTER) -> "Exclusion":
+        exclusion = super().__new__(cls, phrase)
+        exclusion.kind = kind
+        return exclusion
+
+
+NOT_EXCLUDED = Exclusion("")
+
+
+def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
+    """Empty when the offer may be rented."""
     return _unfit(snapshot, quote, now) or _avoided(snapshot, quote, now)
 
 
@@ -39,22 +61,23 @@ def share_gpus(one: Host, other: Host) -> bool:
     return not one.gpu_ids or not other.gpu_ids or not set(one.gpu_ids).isdisjoint(other.gpu_ids)
 
 
-def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
     policy, host = snapshot.policy, quote.host
     if reason := _filtered(policy, host):
-        return reason
+        return Exclusion(reason)
     if 0 < quote.disk_gb < policy.disk_gb:
-        return f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}"
-    if quote.price.per_hour > policy.max_offer_usd_per_hour + ROUNDING:
-        return f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${policy.max_offer_usd_per_hour:.2f})"
+        return Exclusion(f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}")
+    if quote.price.per_hour > (most := policy.max_offer_usd_per_hour) + ROUNDING:
+        phrase = f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})"
+        return Exclusion(phrase, ExclusionKind.PRICE)
     if (ban := snapshot.bans.get(host.machine_id)) and ban.holds(now):
-        return f"machine {host.machine_id} is banned: {ban.reason}"
+        return Exclusion(f"machine {host.machine_id} is banned: {ban.reason}", ExclusionKind.BAN)
     for worker in snapshot.workers:
         if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):
-            return f"shares GPUs with our {worker.title.lower()}"
-    if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + CONTRACT_MARGIN:
-        return "its contract ends too soon"
-    return ""
+            return Exclusion(f"shares GPUs with our {worker.title.lower()}", ExclusionKind.OURS)
+    if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(policy):
+        return Exclusion("its contract ends too soon", ExclusionKind.CONTRACT)
+    return NOT_EXCLUDED
 
 
 def _filtered(policy: PolicyValues, host: Host) -> str:
@@ -75,11 +98,11 @@ def _filtered(policy: PolicyValues, host: Host) -> str:
     return ""
 
 
-def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
     rule = avoiding(snapshot, quote.host, now) if snapshot.rules else None
     if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
-        return ""
-    return f"avoided by rule {rule.id}"
+        return NOT_EXCLUDED
+    return Exclusion(f"avoided by rule {rule.id}", ExclusionKind.RULE)
 
 
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:

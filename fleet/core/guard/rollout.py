@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.core.forecast.estimates import worst_first
-from fleet.core.guard.breaker import Rollout
 from fleet.core.money.limits import launch_refusal, return_refusal
+from fleet.core.values.launches import Rollout
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind

@@ -9,10 +9,30 @@ from fleet.core.values.market import Host, Price, Rental, RentalStatus
 from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot, Update
-from fleet.core.values.steps import Step
+from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Launch, Output, Phase, Tally, Worker
 
 UNWANTED_REMEMBERED = 50
+
+
+def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -> Snapshot:
+    """The fleet once the step is admitted, before any call is made. A launch adds a worker under `label`, last."""
+    if step.kind is StepKind.LAUNCH:
+        worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
+        return replace(snapshot, workers=(*snapshot.workers, worker))
+    workers = (after(step.kind, worker, now) if worker.label == step.label else worker for worker in snapshot.workers)
+    return replace(snapshot, workers=tuple(workers))
+
+
+def after(kind: StepKind, worker: Worker, now: datetime) -> Worker:
+    """What the intent alone does to a worker. A stop counts only once vast.ai has agreed to it."""
+    changes = {
+        StepKind.RELEASE: released,
+        StepKind.RESUME: resumed,
+        StepKind.DESTROY: condemned,
+        StepKind.START: started,
+    }
+    return changes[kind](worker, now) if kind in changes else worker
 
 
 def requested(step: Step, label: str, policy: PolicyValues, now: datetime) -> Worker:
@@ -114,13 +134,13 @@ def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
     books = Books(snapshot, now)
     final = entered(settle(worker, books), Phase.GONE, now)
     attempts = tuple(attempt for attempt in snapshot.health.attempts if attempt.failed or attempt.label != label)
-    after = replace(
+    rest = replace(
         books.closed(snapshot),
         workers=tuple(other for other in snapshot.workers if other is not worker),
         health=replace(snapshot.health, attempts=attempts),
         notes=_remembering(snapshot.notes, worker, now),
     )
-    return Update(snapshot=after, gone=(replace(final, running=None, idle_since=None),), costs=tuple(books.costs))
+    return Update(snapshot=rest, gone=(replace(final, running=None, idle_since=None),), costs=tuple(books.costs))
 
 
 def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes:

@@ -1,5 +1,13 @@
 """What to rent and release."""
 
-from fleet.core.planner.planning import BARGAIN_SEARCH_EVERY, HOLD_HOURS, LONGEST_IDLE, overdue, plan, wants_offers
+from fleet.core.planner.planning import (
+    BARGAIN_SEARCH_EVERY,
+    HOLD,
+    HOLD_HOURS,
+    LONGEST_IDLE,
+    overdue,
+    plan,
+    wants_offers,
+)
 
-__all__ = ["BARGAIN_SEARCH_EVERY", "HOLD_HOURS", "LONGEST_IDLE", "overdue", "plan", "wants_offers"]
+__all__ = ["BARGAIN_SEARCH_EVERY", "HOLD", "HOLD_HOURS", "LONGEST_IDLE", "overdue", "plan", "wants_offers"]

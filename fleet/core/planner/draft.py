@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core.forecast.capacity import serving
-from fleet.core.guard import breaker, transitions
+from fleet.core.guard import allowance, breaker, transitions
 from fleet.core.guard.eligibility import exclusion, unwelcome
 from fleet.core.money import limits
 from fleet.core.planner.ranking import Ranked
@@ -14,9 +13,6 @@ from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Purpose, Worker
-from fleet.core.watch.enforce import is_blind
-
-MOST_DOUBTS = 3
 
 
 class Draft:
@@ -25,12 +21,14 @@ class Draft:
         self.now = now
         self.steps: list[Step] = []
         self.obstacle = ""  # why a launch that was wanted isn't in the plan
-        self.launches_left, self._no_more = launch_allowance(snapshot, now)
+        self.launches_left, self._no_more = allowance.launch_allowance(snapshot, now)
+        if rejected := allowance.rejection(snapshot, Step(kind=StepKind.LAUNCH, reason="")):
+            self.launches_left, self._no_more = 0, rejected
         # A proposal reserves no money, but there is no use in proposing more than could all be approved.
         if launches := [step for step in snapshot.proposals if step.quote]:
             self.snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
             for step in launches:
-                self._add_worker(step)
+                self.snapshot = transitions.applied(self.snapshot, step, now)
 
     @property
     def quotes(self) -> tuple[Quote, ...]:
@@ -56,78 +54,39 @@ class Draft:
         self.obstacle = refusal or (f"No offer may be rented, of {seen} found." if seen else "No offer is known.")
         return None
 
-    def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK) -> None:
+    def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK, rule_id: int | None = None) -> None:
         quote = offer.quote
         reason = (
             f"{why} Offer {quote.id} ({quote.host.num_gpus}x {quote.host.gpu_name}, ${quote.price.per_hour:.2f}/h) "
             f"should do {offer.jobs_per_hour:.0f} jobs/h at ${offer.usd_per_job:.4f} each, "
             f"ready in {offer.boot_minutes:.0f} min."
         )
-        step = Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose)
-        self._add_worker(step)
+        self._add(Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose, rule_id=rule_id))
         self.launches_left -= 1
-        self.steps.append(step)
 
     def may_resume(self, worker: Worker) -> bool:
         snapshot, now = self.snapshot, self.now
         return (
             worker.resumable
             and not worker.in_doubt
-            and _blind_room(snapshot, now) > 0
+            and not ((blind := allowance.while_blind(snapshot, now)) and blind.refusal)
             and not any(step.label == worker.label for step in snapshot.proposals)
             and not unwelcome(snapshot, worker, now)
             and not limits.return_refusal(snapshot, worker, now)
         )
 
-    def resume(self, worker: Worker, reason: str) -> None:
-        self._change(
-            Step(kind=StepKind.RESUME, reason=reason, label=worker.label), transitions.resumed(worker, self.now)
-        )
+    def resume(self, worker: Worker, reason: str, rule_id: int | None = None) -> None:
+        self._add(Step(kind=StepKind.RESUME, reason=reason, label=worker.label, rule_id=rule_id))
 
     def release(self, worker: Worker, reason: str) -> None:
-        step = Step(kind=StepKind.RELEASE, reason=reason, label=worker.label)
-        self._change(step, transitions.released(worker, self.now))
+        self._add(Step(kind=StepKind.RELEASE, reason=reason, label=worker.label))
 
-    def _add_worker(self, step: Step) -> None:
-        snapshot = self.snapshot
-        worker = transitions.requested(step, f"planned-{len(snapshot.workers)}", snapshot.policy, self.now)
-        self.snapshot = replace(snapshot, workers=(*snapshot.workers, worker))
-
-    def _change(self, step: Step, changed: Worker) -> None:
-        workers = tuple(changed if worker.label == changed.label else worker for worker in self.snapshot.workers)
-        self.snapshot = replace(self.snapshot, workers=workers)
+    def _add(self, step: Step) -> None:
+        if rejected := allowance.rejection(self.snapshot, step):
+            self.obstacle = rejected
+            return
+        self.snapshot = transitions.applied(self.snapshot, step, self.now)
         self.steps.append(step)
 
     def _excluded(self, quote: Quote) -> bool:
         return bool(exclusion(self.snapshot, quote, self.now) or breaker.probe_exclusion(self.snapshot, quote))
-
-
-def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
-    """How many launches the guard will admit in this run, whatever the offers, and why no more."""
-    policy = snapshot.policy
-    doubts = sum(worker.in_doubt for worker in snapshot.workers)
-    if doubts >= MOST_DOUBTS:
-        return 0, f"Launching waits until {doubts} launches in doubt are settled."
-    if _blind_room(snapshot, now) <= 0:
-        return 0, f"Demand has been unknown for over {policy.max_blind_minutes} min, so only min_instances are kept."
-    allowed = breaker.launches_allowed(snapshot, now)
-    if allowed == 0:
-        return 0, breaker.halt_reason(snapshot, now)
-    if allowed is not None:
-        allowed = int(min(allowed, policy.max_launches_per_run, _blind_room(snapshot, now)))
-        left = max(allowed - sum(step.quote is not None for step in snapshot.proposals), 0)
-        if snapshot.health.halted_at:
-            return left, "Launching is halted, so only 1 probe may start."
-        return left, f"The latest launches failed, so only {allowed} may start until one works."
-    room = policy.max_instances - len(snapshot.workers) - sum(step.quote is not None for step in snapshot.proposals)
-    most = policy.max_launches_per_run
-    if room < most:
-        most, why = max(room, 0), f"The fleet may not grow past {policy.max_instances} (max_instances)."
-    else:
-        why = f"One run may launch {most} (max_launches_per_run)."
-    return int(min(most, _blind_room(snapshot, now))), why
-
-
-def _blind_room(snapshot: Snapshot, now: datetime) -> float:
-    """While the watch drains a blind fleet, only min_instances counts, whatever the floor rules say."""
-    return snapshot.policy.min_instances - len(serving(snapshot)) if is_blind(snapshot, now) else math.inf

@@ -19,14 +19,16 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
         if gap.is_open and draft.may_resume(worker):
             rate = estimates.worker_rate(draft.snapshot, worker)
             draft.resume(
-                worker, f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h."
+                worker,
+                f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h.",
+                gap.rule_id,
             )
             gap = need.gap(draft.snapshot, draft.now)
     while gap.is_open:
         offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
         if offer is None:
             return
-        draft.launch(offer, shortage(draft.snapshot, gap))
+        draft.launch(offer, shortage(draft.snapshot, gap), rule_id=gap.rule_id)
         gap = need.gap(draft.snapshot, draft.now)
 
 

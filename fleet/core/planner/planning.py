@@ -6,15 +6,17 @@ from datetime import datetime, timedelta
 from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
+from fleet.core.guard.allowance import launch_allowance
 from fleet.core.planner import growing, ranking, replacing, shrinking
-from fleet.core.planner.draft import Draft, launch_allowance
+from fleet.core.planner.draft import Draft
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Plan, StepKind
 from fleet.core.values.worker import Worker
 
 BARGAIN_SEARCH_EVERY = timedelta(hours=1)
-HOLD_HOURS = 0.25  # a plan that the model held isn't put to it again for this long
+HOLD = timedelta(minutes=15)  # a plan that the model held isn't put to it again for this long
+HOLD_HOURS = HOLD / timedelta(hours=1)
 LONGEST_IDLE = timedelta(hours=1)
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.core.forecast import estimates, need
-from fleet.core.forecast.capacity import CONTRACT_MARGIN_HOURS
 from fleet.core.forecast.sizing import SHORTEST_WORK_HOURS
 from fleet.core.forecast.spells import spells_above
-from fleet.core.guard.eligibility import exclusion
+from fleet.core.guard.eligibility import NOT_EXCLUDED, Exclusion, exclusion
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import hours_under_contract
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
 SHORTEST_STAY_HOURS = 0.2
@@ -30,7 +30,7 @@ class Ranked:
     boot_minutes: float
     usd_per_job: float
     in_time: bool = True  # ready before the work that it is for is due
-    excluded: str = ""
+    excluded: Exclusion = NOT_EXCLUDED
 
 
 def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
@@ -83,7 +83,7 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     boot = estimates.boot_minutes(snapshot, quote.host)
     overhead = estimates.start_usd(snapshot, quote.host, quote.price) + IDLE_HOURS * quote.price.per_hour
     if quote.ends_at and snapshot.quoted_at:
-        stay = min(stay, (quote.ends_at - snapshot.quoted_at).total_seconds() / 3600 - CONTRACT_MARGIN_HOURS)
+        stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
     stay = max(stay - boot / 60, SHORTEST_STAY_HOURS)
     return Ranked(
         quote=quote,

@@ -13,12 +13,12 @@ from itertools import accumulate
 
 from fleet.core.forecast import estimates
 from fleet.core.forecast.capacity import Capacity, serving
-from fleet.core.forecast.learning import SLOTS_PER_HOUR
 from fleet.core.forecast.spells import spells_above
 from fleet.core.planner import ranking
 from fleet.core.planner.draft import Draft
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import SLOTS_PER_HOUR
 
 PAYBACK = 1.2  # estimates err, and the best-looking offer errs most
 LASTING_HOURS = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fleet.core.forecast.learning import Trend
-from fleet.core.guard.breaker import LaunchHealth, Rollout
 from fleet.core.values.demand import Demand
+from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.market import Quote, Rental
 from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.spend import Cost, Spend
 from fleet.core.values.steps import Step
+from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Worker
 
 STALE_AFTER = timedelta(minutes=10)
@@ -25,6 +25,7 @@ class Snapshot:
     rules: tuple[RuleTerms, ...] = ()
     workers: tuple[Worker, ...] = ()  # ours and adopted, not gone, in the order of their requests
     proposals: tuple[Step, ...] = ()  # waiting for a click
+    rejections: tuple[Step, ...] = ()  # the proposals that a person turned down within REJECTION_STANDS
     extra_launches: int = 0  # the model's launches past the plan in the last 24 hours
 
     # Production loads only the machines behind `workers` and `quotes`, and the banned ones.
@@ -53,6 +54,17 @@ class Snapshot:
 
     def fleet_is_known(self, now: datetime) -> bool:
         return _fresh(self.listed_at, now)
+
+    def is_blind(self, now: datetime) -> bool:
+        """Whether demand has been unknown for longer than Policy allows."""
+        since = self.notes.blind_since or self.demand_at
+        if self.demand is not None or since is None:
+            return False
+        return now - since >= timedelta(minutes=self.policy.max_blind_minutes)
+
+    def rejects(self, step: Step) -> bool:
+        """Whether a person has just turned down a step like this one."""
+        return any(rejection.key == step.key for rejection in self.rejections)
 
 
 def _fresh(at: datetime | None, now: datetime) -> bool:

@@ -30,6 +30,12 @@ class Step:
     quote: Quote | None = None  # for a launch
     label: str = ""  # the worker, for every other kind
     purpose: Purpose = Purpose.WORK
+    rule_id: int | None = None  # the rule that it was planned for
+
+    @property
+    def key(self) -> tuple[StepKind, str]:
+        """Steps with one key are alike. A launch has no label, so all launches are."""
+        return self.kind, self.label
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,6 +9,8 @@ from fleet.core.values.worker import Phase, Worker
 DOUBT_MINUTES = 15
 STOPPED_MINUTES = 72 * 60
 SLOWEST_MBPS = 20.0
+CONTRACT_NOTICE_MINUTES = 20  # on top of the drain
+REJECTION_STANDS = timedelta(minutes=30)
 
 
 def download_minutes(host: Host, policy: PolicyValues) -> float:
@@ -20,6 +22,15 @@ def download_minutes(host: Host, policy: PolicyValues) -> float:
 def expected_warmup_minutes(host: Host, policy: PolicyValues) -> float:
     """From the container's start to the first job."""
     return download_minutes(host, policy) + policy.warmup_minutes
+
+
+def contract_margin(policy: PolicyValues) -> timedelta:
+    """How long before the end of its contract the watch releases a worker."""
+    return timedelta(minutes=policy.max_drain_minutes + CONTRACT_NOTICE_MINUTES)
+
+
+def hours_under_contract(ends_at: datetime, policy: PolicyValues, now: datetime) -> float:
+    return (ends_at - contract_margin(policy) - now).total_seconds() / 3600
 
 
 def allowance_minutes(phase: Phase, host: Host, policy: PolicyValues) -> float | None:

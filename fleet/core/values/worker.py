@@ -159,6 +159,18 @@ class Worker:
         return self.purpose is Purpose.TRIAL and not self.tally.joined_fleet
 
     @property
+    def watched_in_every_mode(self) -> bool:
+        """Somebody asked for that drain or that trial, and expects it to end."""
+        return self.phase is Phase.DRAINING or self.only_a_trial
+
+    @property
+    def boot_minutes(self) -> float | None:
+        """From the request to being ready. None unless we watched all of that, since then it teaches nothing."""
+        if self.ready_at is None or self.tally.launch is None or self.tally.boot_unseen:
+            return None
+        return max((self.ready_at - self.requested_at).total_seconds() / 60, 0.0)
+
+    @property
     def reported_phase(self) -> str:
         """What its last check-in said, unless that was before a restart."""
         if self.check_in is None or (self.tally.restarted_at and self.check_in.at <= self.tally.restarted_at):

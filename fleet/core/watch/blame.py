@@ -4,14 +4,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.guard import rollout
-from fleet.core.guard.breaker import Attempt, after_failure, after_success, owner
+from fleet.core.guard.breaker import after_failure, after_success, owner
 from fleet.core.guard.transitions import noted
+from fleet.core.values.launches import Attempt
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
 from fleet.core.watch.faults import DESCRIPTIONS, Examination
-from fleet.core.watch.sight import minutes_between
 
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall
@@ -72,8 +72,8 @@ class _Docket:
         self._health = after_success(self._health, worker.label, worker.version)
         self._worked.append(worker)
         counts: dict[str, float] = {"launches": 1}
-        if worker.ready_at and not worker.tally.boot_unseen:
-            counts |= {"boots": 1, "boot_minutes": max(minutes_between(worker.requested_at, worker.ready_at), 0.0)}
+        if worker.boot_minutes is not None:
+            counts |= {"boots": 1, "boot_minutes": worker.boot_minutes}
         self._count(worker.host.machine_id, worker.host.hardware_class, **counts)
         managed = self._snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE)
         return noted(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import need
-from fleet.core.guard import MAX_OPEN_DOUBTS
+from fleet.core.forecast.need import Timeliness
+from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
@@ -15,7 +16,6 @@ from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
 from fleet.core.watch import shedding
 from fleet.core.watch.blame import price_rose
-from fleet.core.watch.enforce import watched_in_every_mode
 from fleet.core.watch.faults import DESCRIPTIONS
 
 KINDS = frozenset(
@@ -32,7 +32,6 @@ KINDS = frozenset(
         AlertKind.ROLLOUT_HALTED,
     }
 )
-MARKET_DEADLINE_MINUTES = 45  # the Snark Market's own
 LOW_RUNWAY_HOURS = 24
 CRITICAL_RUNWAY_HOURS = 4
 NEAR_LIMIT_SHARE = 0.9
@@ -50,22 +49,20 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
 
 
 def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
-    """Work that is late, rather than work that a launch may yet save."""
-    demand, most = snapshot.known_demand(now), snapshot.policy.max_wait_minutes
-    if demand is None or not demand.pending:
+    """Work that is late, rather than work that a launch may yet save. A queue that gives no ages has the forecast."""
+    demand, timeliness = snapshot.known_demand(now), need.outlook(snapshot, now).timeliness
+    if demand is None:
         return
-    if demand.self_limited and demand.market_pending == demand.pending:
-        most = min(most, MARKET_DEADLINE_MINUTES)
-    if demand.oldest_pending_seconds is None:
-        if need.outlook(snapshot, now).late:
-            text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
-            yield Concern(kind=AlertKind.WORK_LATE, text=text)
-    elif (minutes := demand.oldest_pending_seconds / 60) > most:
+    most, minutes = need.allowed_wait_minutes(snapshot, demand), (demand.oldest_pending_seconds or 0) / 60
+    if timeliness is Timeliness.LATE:
         yield Concern(
             kind=AlertKind.WORK_LATE,
             severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
             text=f"{demand.pending} jobs are pending, and the oldest has waited {minutes:.0f} minutes, over {most}.",
         )
+    elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
+        text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
+        yield Concern(kind=AlertKind.WORK_LATE, text=text)
 
 
 def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
@@ -114,17 +111,15 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
             "image or settings. Launching is halted, apart from single probes; changing the worker allows one at once."
         )
         yield Concern(kind=AlertKind.LAUNCHES_FAILING, severity=Severity.CRITICAL, text=text)
-    doubts = sum(worker.in_doubt for worker in snapshot.workers)
-    if doubts >= MAX_OPEN_DOUBTS:
-        text = f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
-        yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=text)
+    if doubts := allowance.for_people(snapshot):
+        yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
         text = f"The rollout is halted, and the old workers stay. {snapshot.rollout.halted}"
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
 
 
 def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Concern]:
-    left_alone = worker.unmatched or (snapshot.policy.mode is Mode.OBSERVE and not watched_in_every_mode(worker))
+    left_alone = worker.unmatched or (snapshot.policy.mode is Mode.OBSERVE and not worker.watched_in_every_mode)
     subject = worker.label
     if worker.fault and worker.fault is not Fault.CONTRACT_ENDING:
         stays = left_alone and worker.phase in ACTIVE

@@ -1,7 +1,7 @@
 """The watch's own steps: ending drains, removing sick workers, and keeping to the limits."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode
@@ -18,27 +18,14 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
     observing = snapshot.policy.mode is Mode.OBSERVE
     steps: dict[str, Step] = {}
     for worker in snapshot.workers:
-        if (not observing or watched_in_every_mode(worker)) and (step := _due(snapshot, worker, now)):
+        if (not observing or worker.watched_in_every_mode) and (step := _due(snapshot, worker, now)):
             steps[worker.label] = step
     for cut in shedding.cuts(snapshot, now):
-        if not observing or watched_in_every_mode(cut.worker):
+        if not observing or cut.worker.watched_in_every_mode:
             steps.setdefault(cut.worker.label, _removal(cut.worker, cut.reason))
     if not observing:
         steps.update((step.label, step) for step in list(_blind_drain(snapshot, set(steps), now)))
     return tuple(steps.values())
-
-
-def watched_in_every_mode(worker: Worker) -> bool:
-    """Somebody asked for that drain or that trial, and expects it to end."""
-    return worker.phase is Phase.DRAINING or worker.only_a_trial
-
-
-def is_blind(snapshot: Snapshot, now: datetime) -> bool:
-    """Whether demand has been unknown for longer than Policy allows."""
-    since = snapshot.notes.blind_since or snapshot.demand_at
-    if snapshot.demand is not None or since is None:
-        return False
-    return now - since >= timedelta(minutes=snapshot.policy.max_blind_minutes)
 
 
 def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
@@ -54,7 +41,7 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
         reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
         return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
     unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
-    if unmanaged and worker.only_a_trial and (not worker.on_trial or is_blind(snapshot, now)):
+    if unmanaged and worker.only_a_trial and (not worker.on_trial or snapshot.is_blind(now)):
         return _removal(worker, f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it.")
     return None
 
@@ -84,7 +71,7 @@ def _removal(worker: Worker, reason: str) -> Step:
 
 
 def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterator[Step]:
-    if not is_blind(snapshot, now):
+    if not snapshot.is_blind(now):
         return
     policy = snapshot.policy
     staying = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 from statistics import median_high, median_low
 
 from fleet.core.forecast.estimates import worker_rate
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.timeouts import is_overdue, passes_benchmark
+from fleet.core.values.timeouts import contract_margin, is_overdue, passes_benchmark
 from fleet.core.values.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
 from fleet.core.watch.sight import Sight
 
@@ -30,7 +29,6 @@ SLOW_RATE_SHARE = 0.5
 SLOW_COST_FACTOR = 1.75
 MEASURED_HOURS = 0.75
 MEASURED_JOBS = 20
-CONTRACT_NOTICE = timedelta(minutes=20)  # on top of the drain
 
 DESCRIPTIONS = {
     Fault.NEVER_STARTED: "never started",
@@ -190,7 +188,7 @@ def _contract_is_ending(worker: Worker, sight: Sight) -> bool:
     """One that still runs after its end shows that our clock is wrong, or that the host has extended it."""
     if worker.ends_at is None or worker.ends_at <= sight.now:
         return False
-    return worker.ends_at - sight.now <= timedelta(minutes=sight.policy.max_drain_minutes) + CONTRACT_NOTICE
+    return worker.ends_at - sight.now <= contract_margin(sight.policy)
 
 
 def _is_down(worker: Worker) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast.estimates import worst_first
-from fleet.core.guard.transitions import released
+from fleet.core.guard.transitions import after
 from fleet.core.money import budget
 from fleet.core.money.accrual import hourly_usd
 from fleet.core.money.limits import ROUNDING
@@ -14,6 +14,7 @@ from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.notes import Limit, Strain
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
+from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, Phase, Worker
 
 HOUR_STRAIN = timedelta(hours=6)
@@ -86,7 +87,7 @@ class _Shedder:
         self._snapshot, self._now = snapshot, now
         self._ahead = budget.drain_time(snapshot.policy)
         self._fleet = {
-            worker.label: released(worker, now) if worker.fault and not worker.unmatched else worker
+            worker.label: after(StepKind.RELEASE, worker, now) if worker.fault and not worker.unmatched else worker
             for worker in snapshot.workers
         }
 
@@ -153,7 +154,7 @@ class _Shedder:
             self._fleet.update((worker.label, worker) for worker in workers)
             return answer
 
-        leaving = {worker.label: released(worker, self._now) for worker in candidates}
+        leaving = {worker.label: after(StepKind.RELEASE, worker, self._now) for worker in candidates}
         count = bisect_left(range(len(candidates)), True, key=lambda count: fits_without(candidates[:count]))
         chosen = candidates[:count]
         for worker in sorted(chosen, key=hourly_usd):
@@ -165,7 +166,7 @@ class _Shedder:
             self._cut(worker, reason, limit)
 
     def _cut(self, worker: Worker, reason: str, limit: Limit | None = None) -> None:
-        self._fleet[worker.label] = released(worker, self._now)
+        self._fleet[worker.label] = after(StepKind.RELEASE, worker, self._now)
         self.cuts.append(Cut(worker, reason, limit))
 
     def _staying(self) -> list[Worker]:

@@ -13,7 +13,7 @@ from conversation.models import Kind
 from fleet import store
 from fleet.core.forecast import need
 from fleet.core.values.alert_kinds import AlertKind
-from fleet.ledger import proposals
+from fleet.ledger import planning, proposals
 from fleet.models import Action
 from tests.agent.records import later, texts
 from tests.agent.scripts import APPLY, accepting
@@ -104,7 +104,7 @@ def test_a_plan_that_a_person_has_met_meanwhile_is_not_applied(busy, model, mean
 
 def test_a_plan_follows_the_rule_that_the_model_has_just_set(busy, model):
     busy.wait(1)
-    planned = [step.quote.host.machine_id for step in plans.current()[1].steps]
+    planned = [step.quote.host.machine_id for step in planning.make_plan()[1].steps]
     model.script = [call("set_rule", kind="avoid", machine_id=planned[0], reason="Not that one."), APPLY, "Done."]
     run_agent()
     rented = [instance.machine_id for instance in busy.world.instances.values()]

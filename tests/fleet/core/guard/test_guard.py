@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from fleet.core.guard import transitions
-from fleet.core.guard.breaker import Rollout
 from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.launches import Rollout
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode, RuleKind
 from fleet.core.values.records import Ban

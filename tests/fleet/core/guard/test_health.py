@@ -1,9 +1,9 @@
 from datetime import timedelta
 
 from fleet.core.guard import breaker, transitions
-from fleet.core.guard.breaker import Rollout
 from fleet.core.guard.rollout import next_move
 from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.launches import Rollout
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.records import Ban
 from fleet.core.values.steps import StepKind

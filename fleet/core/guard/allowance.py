@@ -1,0 +1,86 @@
+"""How many workers may be added now, whatever the offers. The planner plans by it, and the guard refuses by it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleet.core.forecast.capacity import serving
+from fleet.core.guard import breaker
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.timeouts import REJECTION_STANDS
+
+MAX_OPEN_DOUBTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    launches: int
+    why_no_more: str
+
+    @property
+    def refusal(self) -> str:
+        return "" if self.launches > 0 else self.why_no_more
+
+
+def for_people(snapshot: Snapshot) -> Allowance | None:
+    """The one bound that holds a person back too. None while it is far off."""
+    doubts = sum(worker.in_doubt for worker in snapshot.workers)
+    why = f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
+    return Allowance(0, why) if doubts >= MAX_OPEN_DOUBTS else None
+
+
+def for_run(snapshot: Snapshot, now: datetime, made: int = 0) -> Allowance:
+    """The tightest bound on a run that has already made that many launches. Proposals count as approved."""
+    return min(_bounds(snapshot, now, made), key=lambda bound: max(bound.launches, 0))
+
+
+def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
+    """What a new plan has room for. The guard leaves max_instances to the limits, which also know the caps."""
+    most = snapshot.policy.max_instances
+    room = Allowance(
+        most - len(snapshot.workers) - _proposed(snapshot), f"The fleet may not grow past {most} (max_instances)."
+    )
+    tightest = min(for_run(snapshot, now), room, key=lambda bound: max(bound.launches, 0))
+    return max(tightest.launches, 0), tightest.why_no_more
+
+
+def while_blind(snapshot: Snapshot, now: datetime) -> Allowance | None:
+    """While the watch drains a blind fleet, only min_instances counts, whatever the floor rules say."""
+    policy = snapshot.policy
+    if not snapshot.is_blind(now):
+        return None
+    why = (
+        f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
+        f"so the fleet is held to {policy.min_instances} (min_instances)."
+    )
+    return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), why)
+
+
+def rejection(snapshot: Snapshot, step: Step) -> str:
+    """Why a run may not ask for this step yet, or ""."""
+    if not snapshot.rejects(step):
+        return ""
+    worker = snapshot.worker(step.label)
+    what = f"the {step.kind} of {worker.title.lower()}" if worker else "a launch"
+    return f"A person has just rejected {what}, so no other is proposed for {REJECTION_STANDS.seconds // 60} minutes."
+
+
+def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
+    yield from filter(None, (for_people(snapshot), while_blind(snapshot, now)))
+    if (allowed := breaker.launches_allowed(snapshot, now)) is not None:
+        yield Allowance(
+            allowed - _proposed(snapshot), breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)
+        )
+    most = snapshot.policy.max_launches_per_run
+    yield Allowance(most - made, f"One run may make {most} launches (max_launches_per_run).")
+
+
+def _probing(snapshot: Snapshot, allowed: int) -> str:
+    if snapshot.health.halted_at:
+        return "Launching is halted, so only 1 probe may start or wait for approval."
+    return f"The latest launches failed, so only {allowed} may start until one works."
+
+
+def _proposed(snapshot: Snapshot) -> int:
+    return sum(step.kind is StepKind.LAUNCH for step in snapshot.proposals)

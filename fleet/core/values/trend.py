@@ -1,0 +1,119 @@
+"""What has been learned about demand. `forecast.learning` keeps it up to date."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from fleet.core.values.average import Average
+
+SLOTS_PER_HOUR = 2
+HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
+SWING_HOURS = 6
+MEASURE_HOURS = 0.75
+SATURATED_SHARE = 0.9
+USEFUL_SHARE = 0.4  # of its expected rate, that a step must add
+RETRY_AFTER = timedelta(hours=6)
+
+Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Level:
+    """A stretch of time in which the same workers served the Snark Market."""
+
+    gpus: int = 0  # rented and working
+    hours: float = 0.0
+    saturated_hours: float = 0.0
+    jobs: float = 0.0
+    # The measured level that this one grew from.
+    base_gpus: int = 0
+    base_jobs_per_hour: float | None = None
+    stalled_at: datetime | None = None  # when a step last proved useless
+
+    @property
+    def measured(self) -> bool:
+        return self.hours >= MEASURE_HOURS
+
+    @property
+    def jobs_per_hour(self) -> float:
+        return self.jobs / self.hours if self.hours else 0.0
+
+    @property
+    def saturated(self) -> bool:
+        return self.saturated_hours >= SATURATED_SHARE * self.hours
+
+    def step_was_useless(self, jobs_per_gpu_hour: float) -> bool:
+        if not self.measured or self.base_jobs_per_hour is None:
+            return False
+        expected = (self.gpus - self.base_gpus) * min(jobs_per_gpu_hour, self.jobs_per_hour / self.gpus)
+        return self.jobs_per_hour - self.base_jobs_per_hour <= USEFUL_SHARE * expected
+
+    def may_grow(self, now: datetime) -> bool:
+        rested = self.stalled_at is None or now - self.stalled_at >= RETRY_AFTER
+        return self.measured and self.saturated and rested
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unlisted:
+    """Rates are jobs an hour. It is stored as JSON, so every field has a default."""
+
+    done: Average = field(default_factory=Average)  # by all but the rented workers that count their own jobs
+    guessed: Average = field(default_factory=Average)  # for the other rented ones, over the same time
+    alone: Average = field(default_factory=Average)  # done while no rented worker could have
+    overdue_jobs: float = 0.0  # that own workers should have finished since the last one
+    own_rate: float = 0.0
+    speed_share: float = 1.0  # the rented workers' real speed over the guess
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    """The last good reading, which a failed one doesn't erase."""
+
+    at: datetime
+    pending: int
+    running: int | None = None
+    completed: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trend:
+    """It is stored as JSON, so every field has a default."""
+
+    last: Totals | None = None
+    arrivals_per_hour: float | None = None
+    arrivals: Average = field(default_factory=Average)
+    history: tuple[float, ...] = ()  # arrivals in each half-hour, the current one last
+    cohorts: Cohorts = ()
+    own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
+    unlisted: Unlisted = field(default_factory=Unlisted)
+    late: Average = field(default_factory=Average)  # the share of jobs that started late
+    helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
+    slack_since: datetime | None = None  # from then on, jobs have started almost at once
+    most_work: float | None = None  # jobs an hour for rented workers, at the last day's busiest
+    boot_ratio: float = 1.0  # real boot times over nominal ones
+    launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
+    start_usd_per_rate: float | None = None  # what their starts cost, for each job an hour
+    failure_share: float | None = None  # of launches
+    best_gpu_rate: float | None = None  # of the fastest hardware class measured
+    gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
+    level: Level | None = None
+
+    def mean_arrivals(self, hours: float) -> float:
+        """Jobs an hour, over as much of the last `hours` as we have seen."""
+        if self.last is None or len(self.history) < 2:
+            return self.arrivals_per_hour or 0.0
+        slots = self.history[-round(hours * SLOTS_PER_HOUR) - 1 :]
+        current = self.last.at.timestamp() / 3600 * SLOTS_PER_HOUR % 1
+        return sum(slots) / (len(slots) - 1 + current) * SLOTS_PER_HOUR
+
+    def swing(self) -> float:
+        """The standard deviation of the last few hours' arrivals."""
+        hours = self.hourly_arrivals(SWING_HOURS)
+        mean = sum(hours) / max(len(hours), 1)
+        return math.sqrt(sum((jobs - mean) ** 2 for jobs in hours) / max(len(hours), 1))
+
+    def hourly_arrivals(self, most_hours: int = HISTORY_SLOTS) -> list[float]:
+        """In each whole hour that we remember, the latest last."""
+        slots = self.history[-most_hours * SLOTS_PER_HOUR - 1 : -1]
+        starts = range(len(slots) % SLOTS_PER_HOUR, len(slots), SLOTS_PER_HOUR)
+        return [sum(slots[start : start + SLOTS_PER_HOUR]) for start in starts]
