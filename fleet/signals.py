@@ -1,4 +1,4 @@
-"""What the fleet tells the layers above it. Each is sent inside the transaction that made the change."""
+"""What the fleet tells the layers above it. `alerts.tell` sends each, so that a receiver can undo nothing."""
 
 from django.dispatch import Signal
 

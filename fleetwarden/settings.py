@@ -29,10 +29,13 @@ if VAST_API_KEY and not DEMAND_URL:
         "VAST_API_KEY is set but DEMAND_URL isn't, and real GPUs are never rented for a simulated queue. "
         "Set DEMAND_URL, or remove the key to use the sandbox."
     )
+DEMAND_QUERY = variables.text("DEMAND_QUERY")
 LLM_MODEL = variables.text("LLM_MODEL")
 OPENAI_BASE_URL = variables.base_url("OPENAI_BASE_URL", without="/chat/completions")
 OPENAI_API_KEY = variables.key("OPENAI_API_KEY")
 LLM_EXTRA_BODY = variables.json_object("LLM_EXTRA_BODY")
+LLM_RUN_SECONDS = variables.seconds("LLM_RUN_SECONDS", 190)
+LLM_CALL_SECONDS = variables.seconds("LLM_CALL_SECONDS", 120)
 PUBLIC_URL = variables.origin("PUBLIC_URL")
 ALERT_URLS = variables.url_list("ALERT_URLS")
 HEARTBEAT_URL = variables.http_url("HEARTBEAT_URL")
@@ -136,13 +139,15 @@ AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 
 # Background work
 
+TASK_SECONDS = max(LLM_RUN_SECONDS, 190) + 80  # the rest is for applying the plan once the model has had its time
 Q_CLUSTER = {
     "name": "fleetwarden",
     "orm": "default",
     "workers": 4,  # tasks that wait for the model hold leases, so some are always free for the watch
     "queue_limit": 1,  # a task that is fetched ahead is out of other clusters' reach
-    "timeout": 270,
-    "retry": 900,  # past the time-out and any wait in the queue, or a running task would be started again
+    "timeout": TASK_SECONDS,
+    "retry": TASK_SECONDS
+    + 630,  # past the time-out and any wait in the queue, or a running task would be started again
     "max_attempts": 1,
     "ack_failures": True,
     "catch_up": False,

@@ -12,8 +12,9 @@ from fleet.models import Policy, PolicyChange
 from fleet.models.policy import SECRET_FIELDS
 
 GROUPS = {
-    "Mode": ("mode",),
+    "Mode": ("mode", "time_zone"),
     "Money": ("max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_usd_per_job", "max_offer_usd_per_hour"),
+    "Earnings": ("usd_earned_per_job", "usd_per_fil"),
     "Fleet size": ("min_instances", "max_instances", "max_launches_per_run", "max_blind_minutes"),
     "Work": (
         "max_wait_minutes",
@@ -29,13 +30,14 @@ GROUPS = {
         "launch_type",
         "ports",
         "disk_gb",
+        "provisioning_minutes",
         "download_gb",
         "warmup_minutes",
         "start_script",
         "environment",
     ),
     "Offer filter": policy.FILTER_FIELDS,
-    "Model": ("context_tokens",),
+    "Model": ("context_tokens", "diagnosis_tokens_per_day"),
 }
 WIDGETS: dict[str, Any] = {
     **dict.fromkeys(("task_types", "ports", "gpu_names"), forms.TextInput),

@@ -7,9 +7,11 @@ from fleet.alerts.raising import (
     RANK,
     REOPEN_WITHIN,
     acknowledge,
+    contained,
     raise_alert,
     resolve,
     sync,
+    tell,
 )
 
 __all__ = [
@@ -19,7 +21,9 @@ __all__ = [
     "RANK",
     "REOPEN_WITHIN",
     "acknowledge",
+    "contained",
     "raise_alert",
     "resolve",
     "sync",
+    "tell",
 ]

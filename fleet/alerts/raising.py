@@ -1,14 +1,19 @@
 """Alerts open, merge when repeated, are acknowledged, and resolve themselves."""
 
-from collections.abc import Collection, Iterable
-from datetime import timedelta
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import datetime, timedelta
 
 from django.db import transaction
+from django.dispatch import Signal
 
 from fleet import clock, signals
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.models import Alert
 from fleet.text.redaction import redact
+
+logger = logging.getLogger(__name__)
 
 MAX_TEXT_CHARS = 1000
 # A condition that comes and goes is one alert, not one for each time.
@@ -35,8 +40,9 @@ def raise_alert(concern: Concern) -> Alert:
     return alert
 
 
-def resolve(kind: AlertKind) -> None:
-    Alert.objects.open().filter(kind=kind).update(resolved_at=clock.now())
+def resolve(kind: AlertKind, *, unseen_since: datetime | None = None) -> None:
+    over = Alert.objects.open().filter(kind=kind)
+    (over.filter(last_seen_at__lt=unseen_since) if unseen_since else over).update(resolved_at=clock.now())
 
 
 @transaction.atomic
@@ -60,6 +66,30 @@ def acknowledge(alert: Alert, by: str) -> None:
     row.filter(acknowledged_at=None).update(acknowledged_at=now, acknowledged_by=by, deliver_at=None)
     row.filter(kind__in=EVENTS, resolved_at=None).update(resolved_at=now)
     alert.refresh_from_db()
+
+
+@contextmanager
+def contained(part: str, *, atomic: bool = True) -> Iterator[None]:
+    """Runs a part in a transaction of its own. If it raises, its writes are undone, people are told, and we go on.
+
+    A part that calls the network is not `atomic`.
+    """
+    try:
+        with transaction.atomic() if atomic else nullcontext():
+            yield
+    except Exception as error:
+        logger.exception("%s failed.", part)
+        text = f"{part} failed ({type(error).__name__}). The limits are still enforced. The server's log has the cause."
+        try:
+            raise_alert(Concern(kind=AlertKind.PART_FAILING, subject=part, text=text))
+        except Exception:
+            logger.exception("No alert could be raised about that.")
+
+
+def tell(signal: Signal, sender: type, **news: object) -> None:
+    """Tells the layers above. The change stands even if they can't note it."""
+    with contained("Writing to the conversation"):
+        signal.send(sender, **news)
 
 
 def _text(concern: Concern) -> str:
@@ -87,4 +117,5 @@ def _announce(alert: Alert) -> None:
     alert.observed_at = alert.acknowledged_at = alert.delivered_at = None
     alert.acknowledged_by = ""
     alert.save()
-    signals.alert_raised.send(Alert, alert=alert)
+    if alert.kind != AlertKind.PART_FAILING:  # which may be about a receiver
+        tell(signals.alert_raised, Alert, alert=alert)

@@ -7,8 +7,9 @@ from typing import Any
 
 from django.db import models
 
-from fleet import clock, signals, store
+from fleet import alerts, clock, signals, store
 from fleet.account import offers
+from fleet.controls.presets import PRESETS as PRESETS
 from fleet.controls.validation import validate
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
@@ -25,26 +26,12 @@ FILTER_FIELDS = (
     "min_download_mbps",
     "min_cuda",
     "min_reliability",
+    "max_gpus_per_instance",
     "verified_only",
     "gpu_names",
 )
 SEARCH_FIELDS = {*FILTER_FIELDS, "disk_gb", "max_offer_usd_per_hour"}
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-
-_GENERIC = {
-    "min_ram_gb": 16.0,
-    "min_vram_gb": 8.0,
-    "min_cpu_cores": 4.0,
-    "min_cuda": 12.0,
-    "disk_gb": 40,
-    "download_gb": 10.0,
-    "warmup_minutes": 5,
-}
-# Presets leave the mode and the limits alone.
-PRESETS: dict[str, Mapping[str, Any]] = {
-    "curio": {name: FIELDS[name].get_default() for name in _GENERIC},
-    "generic": _GENERIC,
-}
 
 
 def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
@@ -63,7 +50,7 @@ def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}
         record = PolicyChange.objects.create(at=clock.now(), author=by, changes=changes)
-        signals.policy_changed.send(PolicyChange, change=record)
+        alerts.tell(signals.policy_changed, PolicyChange, change=record)
     return record
 
 

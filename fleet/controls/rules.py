@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.db.models import Q
 
-from fleet import clock, signals, store
+from fleet import alerts, clock, signals, store
 from fleet.controls.validation import validate
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
@@ -41,7 +41,9 @@ def add(rule: Rule, actor: Actor) -> Rule:
             raise FleetError(f"{MAX_DRAFTS} drafts already wait for a person.")
         rule.save()
         if by_person:
-            signals.rule_decided.send(Rule, rule=rule, text=f"{actor.name} wrote rule {rule.id}: {_quoted(rule)}")
+            alerts.tell(
+                signals.rule_decided, Rule, rule=rule, text=f"{actor.name} wrote rule {rule.id}: {_quoted(rule)}"
+            )
     return rule
 
 
@@ -81,7 +83,7 @@ def close_finished() -> None:
         rule.status, rule.ending_reason = Status.LAPSED if lapsed else Status.ENDED, ""
         rule.save()
         fate = "lapsed unconfirmed" if lapsed else "reached its end"
-        signals.rule_decided.send(Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
+        alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
         _void_its_proposals(rule)
 
 
@@ -106,7 +108,7 @@ def _waits_to_end(rule: Rule, ending: bool | None) -> bool:
 def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
     rule.status, rule.decided_by, rule.ending_reason = status, by, ""
     rule.save()
-    signals.rule_decided.send(Rule, rule=rule, text=f"{by} {verb} rule {rule.id}: {_quoted(rule)}")
+    alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"{by} {verb} rule {rule.id}: {_quoted(rule)}")
     _void_its_proposals(rule)
     return rule
 

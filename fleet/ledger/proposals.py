@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from fleet import clock, signals, store
+from fleet import alerts, clock, signals, store
 from fleet.core.forecast import need
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -41,7 +41,7 @@ def approve(action_id: int, by: str) -> Action:
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
         actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
-        signals.proposal_closed.send(Action, action=action)
+        alerts.tell(signals.proposal_closed, Action, action=action)
     return executors.send(action, approver)
 
 
@@ -114,5 +114,5 @@ def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:
 def _close(action: Action, status: Status, outcome: str) -> Action:
     action.status, action.outcome, action.updated_at = status, redact(outcome), clock.now()
     action.save()
-    signals.proposal_closed.send(Action, action=action)
+    alerts.tell(signals.proposal_closed, Action, action=action)
     return action

@@ -11,7 +11,7 @@ from django.db import models
 
 from fleet.core.values.policy import Mode, PolicyValues
 from fleet.models import columns, policy_checks
-from fleet.text import redaction
+from fleet.text import redaction, zones
 
 DEFAULTS = PolicyValues()
 MIN_CONTEXT_TOKENS = 7000
@@ -92,6 +92,15 @@ class Policy(models.Model):
         10_080,
         "When demand has been unknown for this long, the fleet drains to its fewest instances.",
     )
+    time_zone = models.CharField(
+        max_length=60,
+        default=DEFAULTS.time_zone,
+        help_text="Yours, like Europe/Oslo. The agent and repeating rules go by it. Limits and bills stay in UTC.",
+    )
+    usd_earned_per_job = _dollars(
+        "earnings per job ($)", None, "What one job earns you. It is used to show the profit.", 4
+    )
+    usd_per_fil = _dollars("price of FIL ($)", None, "Turns what Curio's Snark Market pays into dollars.", 4)
 
     max_wait_minutes = _whole(
         "longest wait (minutes)",
@@ -123,6 +132,13 @@ class Policy(models.Model):
         1_000_000,
         "The most that one request to the model holds, system prompt and tools included.",
     )
+    diagnosis_tokens_per_day = _whole(
+        "tokens for reading logs, per day",
+        200_000,
+        0,
+        1_000_000_000,
+        "How much the model may spend on error lines in workers' logs without being asked. 0 turns that off.",
+    )
 
     image = models.CharField(max_length=1024, blank=True, help_text="The Docker image, best with a fixed tag.")
     template_hash = models.CharField(
@@ -142,6 +158,13 @@ class Policy(models.Model):
     warmup_minutes = _whole(
         "warm-up (minutes)", DEFAULTS.warmup_minutes, 0, 1440, "From the end of the download to the first job."
     )
+    provisioning_minutes = _whole(
+        "provisioning (minutes)",
+        DEFAULTS.provisioning_minutes,
+        0,
+        1440,
+        "From the request to the start of the container, until boots have been measured.",
+    )
 
     min_ram_gb = _number("least RAM (GB)", DEFAULTS.min_ram_gb, 0, 100_000, "The offer's share of the machine.")
     min_vram_gb = _number("least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "Per GPU.")
@@ -149,6 +172,13 @@ class Policy(models.Model):
     min_download_mbps = _number("least bandwidth (Mbit/s)", DEFAULTS.min_download_mbps, 0, 1e6, "Downwards.")
     min_cuda = _number("oldest CUDA", DEFAULTS.min_cuda, 0, 100, "The version that the image needs.")
     min_reliability = _number("least reliability", DEFAULTS.min_reliability, 0, 1, "vast.ai's score, from 0 to 1.")
+    max_gpus_per_instance = models.IntegerField(
+        "most GPUs per instance",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(64)],
+        help_text="Set it to 1 if a worker uses one GPU however many there are. Empty allows any number.",
+    )
     verified_only = models.BooleanField("verified hosts only", default=DEFAULTS.verified_only)
     gpu_names = models.TextField(
         "GPU models", blank=True, help_text="Separated by commas: RTX 4090, RTX 5090. Empty allows any."
@@ -177,6 +207,7 @@ class Policy(models.Model):
         # Browsers send CRLF, which breaks a shell script.
         self.start_script = self.start_script.replace("\r\n", "\n")
         self.environment = self.environment.replace("\r\n", "\n")
+        self.time_zone = zones.named(self.time_zone) or self.time_zone
         if problems := policy_checks.problems(self):
             raise ValidationError(problems)
 

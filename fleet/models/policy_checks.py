@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from django.conf import settings
 
 from fleet.core.values.policy import Mode
+from fleet.text import zones
 
 # vast.ai's limits.
 MAX_SCRIPT_CHARS = 16_384
@@ -51,6 +52,8 @@ def _limits(policy: Checked) -> Problems:
     # One limit may be lowered past another: cutting spend in a hurry must never be refused.
     if policy.min_instances > policy.max_instances:
         yield "min_instances", f"{policy.min_instances} is more than max_instances, {policy.max_instances}."
+    if not zones.named(policy.time_zone):
+        yield "time_zone", zones.unknown(policy.time_zone)
     if policy.download_gb > policy.disk_gb:
         yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
 

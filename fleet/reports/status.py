@@ -9,6 +9,7 @@ from django.conf import settings
 from fleet import clock, store
 from fleet.account import adoption
 from fleet.core.forecast import need
+from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
 from fleet.core.values import spend
 from fleet.core.values.demand import Demand
@@ -44,13 +45,13 @@ class Capacity:
     wait_minutes: float | None
     max_wait_minutes: int
     late: bool
-    timeliness: need.Timeliness = need.Timeliness.UNKNOWN
+    timeliness: Timeliness = Timeliness.UNKNOWN
 
     @property
     def rest_can_queue(self) -> bool:
         """The need is above the capacity, but the jobs that pile up have time to wait."""
         planned = self.ready + self.booting + self.proposed + self.own
-        return self.timeliness is need.Timeliness.ON_TIME and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
+        return self.timeliness is Timeliness.ON_TIME and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
 
 
 @dataclass(frozen=True, kw_only=True)

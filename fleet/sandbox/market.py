@@ -132,6 +132,7 @@ def _passes(policy: PolicyValues, host: Host) -> bool:
         and host.download_mbps >= policy.min_download_mbps
         and host.cuda >= policy.min_cuda
         and host.reliability >= policy.min_reliability
+        and host.num_gpus <= (policy.max_gpus_per_instance or host.num_gpus)
         and (host.verified or not policy.verified_only)
         and (not policy.gpu_names or host.gpu_name in policy.gpu_names)
     )

@@ -30,10 +30,17 @@ def announce(snapshot: Snapshot, changes: Iterable[tuple[Worker | None, Worker]]
     for before, after in changes:
         if before is None:
             text = f"{after.title} carries our label but wasn't in our books. It is tracked from now on."
-            alerts.raise_alert(Concern(kind=AlertKind.INSTANCE_FOUND, subject=after.label, text=text))
-        elif before.on_trial and not after.on_trial and (text := findings.trial_result(snapshot, after, clock.now())):
-            severity = Severity.INFO if after.tally.launch is Launch.WORKED else Severity.WARNING
-            alerts.raise_alert(Concern(kind=AlertKind.TRIAL_ENDED, subject=after.label, text=text, severity=severity))
+            with alerts.contained("Announcing an instance"):
+                alerts.raise_alert(Concern(kind=AlertKind.INSTANCE_FOUND, subject=after.label, text=text))
+        elif before.on_trial and not after.on_trial:
+            with alerts.contained("Announcing an instance"):
+                _announce_trial(snapshot, after)
+
+
+def _announce_trial(snapshot: Snapshot, worker: Worker) -> None:
+    if text := findings.trial_result(snapshot, worker, clock.now()):
+        severity = Severity.INFO if worker.tally.launch is Launch.WORKED else Severity.WARNING
+        alerts.raise_alert(Concern(kind=AlertKind.TRIAL_ENDED, subject=worker.label, text=text, severity=severity))
 
 
 def stays(instance: Instance) -> list[Stay]:

@@ -219,6 +219,8 @@ def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
     }
     filters: dict[str, Any] = {field: {"gte": value} for field, value in least.items() if value}
     filters |= {"dph_total": {"lte": policy.max_offer_usd_per_hour}, "external": {"eq": False}, "rented": {"eq": False}}
+    if policy.max_gpus_per_instance:
+        filters["num_gpus"]["lte"] = policy.max_gpus_per_instance
     if policy.verified_only:
         filters["verified"] = {"eq": True}
     if policy.gpu_names:

@@ -7,6 +7,7 @@ from fleet import alerts, clock, store
 from fleet.account import charges
 from fleet.alerts import delivery
 from fleet.controls import rules
+from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
 from fleet.core.watch import concerns, enforce
@@ -26,6 +27,7 @@ HOUSEKEEPING_EVERY = timedelta(hours=1)
 
 def watch() -> bool:
     """Returns False if another process has the watch."""
+    started_at = clock.now()
     try:
         with leases.held(LEASE, LEASE_DURATION) as lease:
             if lease is None:
@@ -34,24 +36,34 @@ def watch() -> bool:
     except leases.LeaseLost as error:
         logger.warning("%s", error)
         return False
-    delivery.deliver_alerts()
-    delivery.ping_heartbeat()
+    with alerts.contained("Sending alerts", atomic=False):
+        delivery.deliver_alerts()
+    with alerts.contained("Sending the heartbeat", atomic=False):
+        delivery.ping_heartbeat()
+    with alerts.contained("Raising alerts"):
+        alerts.resolve(AlertKind.PART_FAILING, unseen_since=started_at)
     return True
 
 
 def _watch(actor: Actor) -> None:
+    """The reading and the enforcement are committed first. Every later part may fail alone."""
     report = readings.read(actor.renew_lease)
     with store.locked():
         actor.renew_lease()
         settlement.drop_unsent_launches()
-        rules.close_finished()
-        snapshot = readings.record(report)
+        entry = readings.enter(report)
         settlement.settle()
+        _enforce(entry.update.snapshot, actor)
+    snapshot = readings.follow_up(report, entry)
+    with alerts.contained("Closing rules that have ended"), store.locked():
+        rules.close_finished()
+    with alerts.contained("Closing stale proposals"), store.locked():
         proposals.expire(snapshot)
+    with alerts.contained("Raising alerts"), store.locked():
         _raise_alerts(snapshot)
-        _enforce(snapshot, actor)
     settlement.send_open(actor)
-    _keep_house(vast_answers=report.reading.rentals is not None)
+    with alerts.contained("Housekeeping", atomic=False):
+        _keep_house(vast_answers=report.reading.rentals is not None)
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:

@@ -5,21 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet import clock, store
+from fleet import alerts, clock, store
 from fleet.account import adoption, connections
-from fleet.core.forecast import need
-from fleet.core.money import limits
 from fleet.core.values.market import Rental
-from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.watch import observe
 from fleet.errors import FleetError
-from fleet.models import FleetState, Instance, Sample, columns
+from fleet.models import FleetState, Instance, columns
 from fleet.text.redaction import redact
 from fleet.vast.client import VastClient
+from fleet.watch import sampling
 
 # vast.ai answers about one instance every two seconds. The rest are asked about on the next watch.
 ASKING_TIME = timedelta(seconds=20)
-LASTING_EVERY_MINUTES = 15
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,15 @@ class Report:
     reading: Reading
     vast_error: str = ""
     demand_error: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A reading in the books."""
+
+    before: Snapshot
+    update: Update
+    at: datetime
 
 
 def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
@@ -51,15 +58,16 @@ def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
 
 def record(report: Report) -> Snapshot:
     """Call under the lock."""
+    return follow_up(report, enter(report))
+
+
+def enter(report: Report) -> Entry:
+    """All that enforcing the limits needs. Call under the lock."""
     now, reading = clock.now(), report.reading
     before = store.load(also_machines=[rental.host.machine_id for rental in reading.rentals or () if rental.host])
-    update = observe.observe(before, reading, now)
+    update = observe.reckoned(before, reading, now)
     store.save(before, update)
-    if reading.rentals is not None:
-        adoption.list_others(reading.rentals, update)
-        _note_addresses(reading.rentals)
     state = FleetState.current()
-    _sample(update.snapshot, state, now)
     FleetState.change(
         watched_at=now,
         vast_error=report.vast_error,
@@ -67,7 +75,22 @@ def record(report: Report) -> Snapshot:
         demand_error=report.demand_error,
         demand_failing_since=min(state.demand_failing_since or now, now) if report.demand_error else None,
     )
-    return update.snapshot
+    return Entry(before, update, now)
+
+
+def follow_up(report: Report, entry: Entry) -> Snapshot:
+    """What else the reading teaches. Returns the snapshot with whatever could be learned."""
+    snapshot, rentals = entry.update.snapshot, report.reading.rentals
+    with alerts.contained("Learning the demand"), store.locked():
+        snapshot = observe.learned(entry.before, snapshot, entry.at)
+        FleetState.change(trend=columns.to_json(snapshot.trend))
+    if rentals is not None:
+        with alerts.contained("Listing the account's other instances"), store.locked():
+            adoption.list_others(rentals, entry.update)
+            _note_addresses(rentals)
+    with alerts.contained("Recording the history"):
+        sampling.sample(snapshot, entry.at, entry.before.notes.watched_at)
+    return snapshot
 
 
 def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[Rental, ...], frozenset[int]]:
@@ -94,26 +117,3 @@ def _note_addresses(rentals: Sequence[Rental]) -> None:
         if instance_id in listed and tuple(stored) != listed[instance_id]:
             label, host, port = listed[instance_id]
             Instance.objects.filter(id=row_id).update(vast_label=label, ssh_host=host, ssh_port=port)
-
-
-def _sample(snapshot: Snapshot, state: FleetState, now: datetime) -> None:
-    outlook, demand = need.outlook(snapshot, now), snapshot.demand
-    counts = ("pending", "running", "completed", "upcoming", "oldest_pending_seconds")
-    Sample.objects.create(
-        at=now,
-        lasting=state.watched_at is None or _quarter(state.watched_at) != _quarter(now),
-        **{name: getattr(demand, name, None) for name in counts},
-        arrivals_per_hour=snapshot.trend.arrivals_per_hour if demand else None,
-        need=outlook.need,
-        ready=outlook.ready,
-        booting=outlook.booting,
-        own=outlook.own,
-        instances=len(snapshot.workers),
-        usd_per_hour=columns.money(limits.usd_per_hour(snapshot)),
-        total_usd=state.total_usd,
-        total_jobs=state.total_jobs,
-    )
-
-
-def _quarter(at: datetime) -> int:
-    return int(at.timestamp() // (LASTING_EVERY_MINUTES * 60))

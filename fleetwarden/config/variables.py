@@ -16,10 +16,13 @@ NAMES = (
     "VAST_API_KEY",
     "VAST_URL",
     "DEMAND_URL",
+    "DEMAND_QUERY",
     "LLM_MODEL",
     "OPENAI_BASE_URL",
     "OPENAI_API_KEY",
     "LLM_EXTRA_BODY",
+    "LLM_RUN_SECONDS",
+    "LLM_CALL_SECONDS",
     "DATA_DIR",
     "DATABASE_URL",
     "SECRET_KEY",
@@ -48,6 +51,13 @@ def key(name: str) -> str:
     if not re.fullmatch(r"[!-~]*", value):
         raise ImproperlyConfigured(f"{name} holds a space or a character that no key has. Copy the key again.")
     return value
+
+
+def seconds(name: str, default: int) -> int:
+    value = text(name) or str(default)
+    if not (re.fullmatch(r"[0-9]{1,5}", value) and 10 <= int(value) <= 86_400):
+        raise ImproperlyConfigured(f"{name} must be a whole number of seconds, from 10 to 86400.")
+    return int(value)
 
 
 def http_url(name: str) -> str:

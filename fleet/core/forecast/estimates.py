@@ -25,7 +25,6 @@ PRIOR_CLASSES = 0.33
 CLASS_HOURS_PER_LAUNCH = 0.75
 PLAUSIBLE_RATIO = 2.0  # an expected rate further than this from the best measured one was a bad guess
 
-PROVISIONING_MINUTES = 12.0  # scheduling and pulling the image
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 FAILURE_CHANCE = 0.08  # of a perfectly reliable host, on a market of strangers
 # The cheapest offers, which win while all seem equally fast, tend to be the slow ones.
@@ -112,7 +111,7 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
 
 
 def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
-    return PROVISIONING_MINUTES + expected_warmup_minutes(host, policy)
+    return policy.provisioning_minutes + expected_warmup_minutes(host, policy)
 
 
 def typical_boot_minutes(snapshot: Snapshot) -> float:

@@ -53,6 +53,8 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         own_speed=_own_speed(snapshot, demand, hours, busy),
         unlisted=_unlisted(snapshot, demand, counted, hours, busy),
         late=_late(snapshot, done, last.at, hours),
+        total_started=trend.total_started + done,
+        total_late=trend.total_late + done * _head_is_late(snapshot, last.at),
         helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
         most_work=_most_work(snapshot, demand, rate, now),
@@ -179,10 +181,15 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
     return speed.including(each, hours, SPEED_MEMORY_HOURS) if shows_speed(expected, each, busy=busy) else speed
 
 
+def _head_is_late(snapshot: Snapshot, at: datetime) -> bool:
+    cohorts = snapshot.trend.cohorts
+    return bool(cohorts) and at.timestamp() - cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
+
+
 def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Average:
     """The jobs done since the last reading are those that were then at the head of the queue."""
     trend = snapshot.trend
-    late = bool(trend.cohorts) and since.timestamp() - trend.cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
+    late = _head_is_late(snapshot, since)
     # Time forgives too, or a bad day would be paid for until enough jobs had come to outweigh it.
     record = replace(trend.late, amount=trend.late.amount * math.exp(-hours / LATE_MEMORY_HOURS))
     return record.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))

@@ -91,6 +91,8 @@ def _filtered(policy: PolicyValues, host: Host) -> str:
     ):
         if has < least:
             return f"{has:.4g} {unit}, under {least:g}"
+    if host.num_gpus > (policy.max_gpus_per_instance or host.num_gpus):
+        return f"{host.num_gpus} GPUs, over max_gpus_per_instance"
     if policy.verified_only and not host.verified:
         return "not verified"
     if policy.gpu_names and not any(same_gpu(name, host.gpu_name) for name in policy.gpu_names):

@@ -33,6 +33,15 @@ class AlertKind(StrEnum):
     AGENT_NOT_RUNNING = "agent_not_running"
     HOLD_OVERRULED = "hold_overruled"
     FROM_MODEL = "from_model"
+    PART_FAILING = "part_failing"
+    CLOCK_WRONG = "clock_wrong"
+    STORAGE_FAILING = "storage_failing"
+    ODD_READING = "odd_reading"
+    PLAN_BLOCKED = "plan_blocked"
+    FLEET_DRAINED = "fleet_drained"
+    CLUSTER_AT_RISK = "cluster_at_risk"
+    WAKE_UP = "wake_up"
+    DIGEST = "digest"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -25,3 +25,4 @@ class Demand:
     # Curio's Snark Market hands out 5-8 jobs however many it holds, and none while no worker is up.
     self_limited: bool = False
     market_pending: int = 0  # the part of `pending` that came from that market
+    resumable: bool = True  # False if a drained worker stops for good

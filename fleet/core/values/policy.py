@@ -26,6 +26,9 @@ class PolicyValues:
     max_instances: int = 30
     max_launches_per_run: int = 5
     max_blind_minutes: int = 180
+    time_zone: str = "UTC"
+    usd_earned_per_job: float | None = None
+    usd_per_fil: float | None = None
 
     max_wait_minutes: int = 120
     max_drain_minutes: int = 30
@@ -35,6 +38,7 @@ class PolicyValues:
     disk_gb: int = 150
     download_gb: float = 80.0
     warmup_minutes: int = 30  # from the end of the download to the first job
+    provisioning_minutes: int = 12  # from the request to the start of the container
     worker_version: str = ""
 
     min_ram_gb: float = 240.0
@@ -43,6 +47,7 @@ class PolicyValues:
     min_download_mbps: float = 100.0
     min_cuda: float = 13.0
     min_reliability: float = 0.9
+    max_gpus_per_instance: int | None = None
     verified_only: bool = True
     gpu_names: tuple[str, ...] = ()  # empty allows any
 

@@ -87,6 +87,8 @@ class Trend:
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
     unlisted: Unlisted = field(default_factory=Unlisted)
     late: Average = field(default_factory=Average)  # the share of jobs that started late
+    total_started: float = 0.0  # jobs, ever. The difference between two days gives that day's.
+    total_late: float = 0.0  # those of them that had waited longer than allowed
     helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
     slack_since: datetime | None = None  # from then on, jobs have started almost at once
     most_work: float | None = None  # jobs an hour for rented workers, at the last day's busiest

@@ -24,6 +24,17 @@ def missing(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
 
 
 def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
+    update = reckoned(snapshot, reading, now)
+    return replace(update, snapshot=learned(snapshot, update.snapshot, now))
+
+
+def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
+    """`after` with what its reading teaches about demand. The limits are enforced without waiting for this."""
+    return replace(after, trend=learning.updated(before, after.demand, now)) if after.demand else after
+
+
+def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
+    """The fleet, its cost and its faults."""
     sight = sight_of(snapshot, reading, now)
     fleet = reconciled(snapshot, reading, now)
     books = Books(snapshot, now)
@@ -61,7 +72,6 @@ def _with_reading(
         demand=reading.demand,
         demand_at=now if reading.demand else before.demand_at,
         credit=before.credit if reading.credit is None else reading.credit,
-        trend=learning.updated(before, reading.demand, now) if reading.demand else before.trend,
         notes=replace(before.notes, watched_at=now, blind_since=blind_since, retired=recently_retired(before, now)),
     )
 

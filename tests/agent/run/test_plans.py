@@ -83,7 +83,7 @@ def test_a_rejected_plan_is_not_proposed_again_at_once(busy, model):
     run_agent()
     rejected = [proposals.reject(action.id, "ann") for action in proposals.waiting()]
     run = later(busy)
-    assert run.ending == Ending.QUIET and "A person rejected" in run.plan_reason
+    assert run.ending == Ending.QUIET and "A person has just rejected" in run.plan_reason
 
     model.script = [call("launch_instance", offer_id=rejected[0].offer_id, reason="Please."), "Sorry."]
     run_agent(force=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from fleet.core import guard
+from fleet.core import guard, planner
 from fleet.core.guard import transitions
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Host, Price, Quote, Rental, RentalStatus
@@ -161,6 +161,8 @@ class Scene:
             self.destroy(label) if kind is StepKind.DESTROY else self.apply(transitions.released, label)
 
     def judge(self, step, actor=ActorKind.PLANNER, **options):
+        if actor is ActorKind.MODEL:
+            options.setdefault("planned", planner.plan(self.snapshot, self.now).steps)
         return guard.judge(self.snapshot, step, actor, self.now, **options)
 
     def alerts(self):

@@ -139,7 +139,8 @@ def test_one_old_retry_does_not_age_the_whole_backlog():
     desk.working(5)
     desk.read(pending=1)
     desk.read(5, pending=200, oldest_pending_seconds=86_400)
-    assert not desk.outlook().late
+    an_hour_ago = desk.now.timestamp() - 3600
+    assert sum(jobs for at, jobs in desk.snapshot.trend.cohorts if at < an_hour_ago) <= 1
 
 
 counts = st.integers(0, 10**9)

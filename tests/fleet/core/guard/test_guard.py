@@ -151,7 +151,7 @@ def test_during_a_halt_a_run_may_only_probe_an_untried_host_when_it_is_due():
     verdict = scene.judge(LAUNCH)
     assert (verdict.disposition, verdict.step.purpose) == (Disposition.SEND, Purpose.PROBE)
     scene.change(proposals=(verdict.step,))
-    assert "already waits" in scene.judge(launch_of(offer(901))).refusal
+    assert "only 1 probe" in scene.judge(launch_of(offer(901))).refusal
 
 
 def test_past_the_blind_limit_no_rule_lifts_the_fleet_above_its_minimum():
