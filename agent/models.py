@@ -48,6 +48,8 @@ class Run(models.Model):
     prompt_tokens = models.BigIntegerField(default=0)
     completion_tokens = models.BigIntegerField(default=0)
     error = models.TextField(blank=True)
+    # The message in which the model last answered in words. It answers all feedback that was read before it.
+    reply_id = models.BigIntegerField(null=True, blank=True, db_index=True)
 
     class Meta:
         ordering = ["-id"]

@@ -65,6 +65,11 @@ def unread_feedback(thread: Thread) -> QuerySet[Message]:
     return Message.objects.filter(thread=thread, kind=Kind.FEEDBACK, read_after=None).order_by("id")
 
 
+def read_since(thread: Thread, message_id: int) -> QuerySet[Message]:
+    """The feedback that the model read once that message had been written."""
+    return Message.objects.filter(thread=thread, kind=Kind.FEEDBACK, read_after__gte=message_id)
+
+
 @transaction.atomic
 def mark_read(thread: Thread, ids: Sequence[int], after: int, now: datetime, run_id: int | None) -> None:
     # A reset has carried this feedback over, and the run that answers it is still to come.

@@ -35,7 +35,7 @@ class Echo(TypedDict, total=False):
 
 def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMessage]:
     """`messages` are as `view.select` gives them."""
-    results = {message.call_id: message for message in messages if message.kind == Kind.TOOL_RESULT}
+    results = {each.call_id: _text(each, view) or EMPTY_RESULT for each in messages if each.kind == Kind.TOOL_RESULT}
     chat: list[ChatMessage] = [{"role": "system", "content": defused(system)}]
     call_ids: set[str] = set()
     for message in messages:
@@ -43,7 +43,7 @@ def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMes
             call_id = _call_id(message, view, call_ids)
             call_ids.add(call_id)
             _add_assistant(chat, {"content": "", "tool_calls": [_call(message, call_id, view)]}, message, view)
-            chat.append({"role": "tool", "tool_call_id": call_id, "content": _result(results.get(message.pk), view)})
+            chat.append({"role": "tool", "tool_call_id": call_id, "content": results.get(message.pk, NO_RESULT)})
         elif message.kind == Kind.TOOL_RESULT or not message.text.strip():
             continue
         elif message.kind == Kind.REPLY:
@@ -78,10 +78,6 @@ def _text(message: Message, view: View) -> str:
 
 def _shown(text: str, limit: int) -> str:
     return clipped(defused(text.strip()), limit)
-
-
-def _result(result: Message | None, view: View) -> str:
-    return (_text(result, view) or EMPTY_RESULT) if result else NO_RESULT
 
 
 def _add_user(chat: list[ChatMessage], content: str) -> None:

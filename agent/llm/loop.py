@@ -83,8 +83,10 @@ class Loop:
         *,
         run_id: int | None = None,
         on_message: Callable[[Message], None] = lambda message: None,
+        on_answer: Callable[[Message], None] = lambda message: None,
         outcome: Outcome | None = None,
     ) -> None:
+        self.on_answer = on_answer
         self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
         self.dispatcher = Dispatcher(thread, tools)
@@ -123,16 +125,17 @@ class Loop:
         usable = any(map(self.dispatcher.is_valid, calls)) if calls else reply.is_answer
         if usable:
             requests.mark_feedback_read(prompt, clock.now(), self.run_id)
-        self._take(reply, calls)
+        said = self._take(reply, calls)
         self.unusable = 0 if usable else self.unusable + 1
         if self.unusable >= MAX_UNUSABLE_REPLIES:
             raise Stop(Ending.NO_USABLE_REPLY, f"The model gave {self.unusable} unusable replies in a row.")
         if calls:
             return False
-        if not usable:
+        if not (usable and said):
             self._store(Speaker.SYSTEM, Kind.NOTE, ASK_AGAIN)
             return False
-        self.outcome.reply = redact(reply.text)
+        self.outcome.reply = said.text
+        self.on_answer(said)
         self._check_not_reset()
         return self.outcome.steps >= self.limits.steps or not threads.unread_feedback(self.thread).exists()
 
@@ -173,15 +176,17 @@ class Loop:
         self.outcome.prompt_tokens += reply.prompt_tokens or estimated_prompt
         self.outcome.completion_tokens += reply.completion_tokens or tokens.estimate(written)
 
-    def _take(self, reply: Reply, calls: Sequence[Call]) -> None:
-        """Stores the reply and makes its calls. The reasoning goes with the first message stored."""
-        reasoning, echo = redact(reply.reasoning), reply.echo
+    def _take(self, reply: Reply, calls: Sequence[Call]) -> Message | None:
+        """Makes the reply's calls, and returns its text as stored. The reasoning goes with the first message."""
+        reasoning, echo, said = redact(reply.reasoning), reply.echo, None
         if reply.text or (reasoning and not calls):
-            self._store(Speaker.MODEL, Kind.REPLY, reply.text, author=self.model.name, reasoning=reasoning, echo=echo)
+            fields = {"author": self.model.name, "reasoning": reasoning, "echo": echo}
+            said = self._store(Speaker.MODEL, Kind.REPLY, reply.text, **fields)
             reasoning, echo = "", _without_details(echo)
         for call in calls:
             self._call(call, reasoning, echo | call.echo)
             reasoning, echo = "", _without_details(echo)
+        return said
 
     def _call(self, call: Call, reasoning: str, echo: Echo) -> None:
         self._check_may_go_on()

@@ -11,16 +11,17 @@ FIRST_IDEOGRAPH = 0x2E80
 
 
 def fitted(lines: Sequence[str], tokens: int, *, more: str = "And {} more.", total: int = 0) -> list[str]:
-    """The first lines that fit, and then how many didn't, of `total` if these aren't all.
+    """The first lines that fit, and then how many didn't, of `total` if these aren't all."""
+    kept = fitting(lines, tokens)
+    return [*kept, more.format(left)] if (left := max(total, len(lines)) - len(kept)) else kept
 
-    No one line takes more than half of the room.
-    """
-    room, kept = tokens - MORE_TOKENS, list[str]()
-    for line in lines:
-        line = clipped(line, tokens // 2)
-        room -= estimate(line) + 1
-        if room < 0:
-            return [*kept, more.format(max(total, len(lines)) - len(kept))]
+
+def fitting(lines: Iterable[str], tokens: int) -> list[str]:
+    """No one line takes more than half of the room."""
+    room, kept = tokens - MORE_TOKENS, []
+    for line in (clipped(line, tokens // 2) for line in lines):
+        if (room := room - estimate(line) - 1) < 0:
+            break
         kept.append(line)
     return kept
 

@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 from django.db.models import Q
 
 from agent.llm.text import fitted
-from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, KnowledgeQuerySet
+from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
 from conversation.tokens import estimate
 from fleet import clock
 from fleet.errors import FleetError
@@ -26,7 +26,7 @@ TIERS = (
 def add(text: str, author: str, *, pinned: bool = False, message_id: int | None = None) -> KnowledgeEntry:
     """The model's `author` is empty. A note that says the same is returned instead. Raises FleetError."""
     text, now = _checked(text), clock.now()
-    if twin := _current().filter(text=text).first():
+    if twin := KnowledgeEntry.objects.current().filter(text=text).first():
         return _change(
             twin.id,
             pinned=pinned or twin.pinned,
@@ -66,7 +66,9 @@ def find(note_id: int) -> KnowledgeEntry:
 
 def prompt_lines() -> list[str]:
     lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
-    return fitted(lines, PROMPT_TOKENS, more="And {} more, which recall finds.", total=_current().count())
+    return fitted(
+        lines, PROMPT_TOKENS, more="And {} more, which recall finds.", total=KnowledgeEntry.objects.current().count()
+    )
 
 
 def shown_line(note: KnowledgeEntry, lines: list[str]) -> str:
@@ -76,7 +78,7 @@ def shown_line(note: KnowledgeEntry, lines: list[str]) -> str:
 
 def check_room_to_pin(text: str, note_id: int | None) -> None:
     """For the model, whose pins would otherwise outrank every note of a person's. Raises FleetError."""
-    others = _current().filter(pinned=True).exclude(id=note_id or 0).exclude(text=text)
+    others = KnowledgeEntry.objects.current().filter(pinned=True).exclude(id=note_id or 0).exclude(text=text)
     if others and sum(estimate(line(note)) for note in others) + estimate(text) > MODEL_PIN_TOKENS:
         raise FleetError(
             "Pinned notes would fill over half of the room for notes. Leave it unpinned, or unpin another."
@@ -93,13 +95,9 @@ def line(note: KnowledgeEntry) -> str:
     return f"{note}{shown and f' ({shown})'}: {note.text}"
 
 
-def _current() -> KnowledgeQuerySet:
-    return KnowledgeEntry.objects.current()
-
-
 def _from_both_ends(tier: Q) -> list[KnowledgeEntry]:
     """The newest and the oldest in turn: the one may correct an earlier note, and the other has left the thread."""
-    notes = _current().filter(tier).order_by("updated_at", "id")
+    notes = KnowledgeEntry.objects.current().filter(tier).order_by("updated_at", "id")
     in_turn = zip_longest(notes.reverse()[:MOST_AT_EACH_END], notes[:MOST_AT_EACH_END])
     return list(dict.fromkeys(filter(None, chain.from_iterable(in_turn))))
 

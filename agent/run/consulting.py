@@ -1,6 +1,7 @@
 """Putting a run to the model, and keeping the alert that says when that fails."""
 
 import logging
+from typing import Any
 
 from agent import tools
 from agent.llm.client import ChatModel
@@ -13,6 +14,8 @@ from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.models import Policy
 from fleet.text.redaction import redact
 
+BROKEN = (Ending.MODEL_ERROR, Ending.NO_USABLE_REPLY)
+
 logger = logging.getLogger(__name__)
 
 
@@ -24,7 +27,8 @@ def consult(turn: Turn, model: ChatModel) -> bool:
     turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
     if turn.run.error:
         turn.note(Speaker.SYSTEM, turn.run.error)
-    if _failed(outcome):
+    # A model that reaches a limit before it has answered in words has failed, whatever tools it called.
+    if outcome.ending in BROKEN or not (outcome.reply or outcome.ending is Ending.RESET):
         text = f"The model fails, so the planner runs the fleet alone and feedback waits. {outcome.detail}"
         alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text=text))
         return False
@@ -37,10 +41,8 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
     limits = Limits(Policy.current().context_tokens, seconds=turn.seconds_left)
     outcome = Outcome()
     try:
-        system, toolbox = prompt.system(), tools.for_turn(turn)
-        Loop(
-            turn.thread, model, system, toolbox, limits, run_id=turn.run.id, on_message=turn.hear, outcome=outcome
-        ).run()
+        hooks: dict[str, Any] = {"on_message": turn.hear, "on_answer": turn.record_answer, "outcome": outcome}
+        Loop(turn.thread, model, prompt.system(), tools.for_turn(turn), limits, run_id=turn.run.id, **hooks).run()
     except Exception as error:
         # Whatever broke, the planner must still get its turn.
         logger.exception("The conversation with the model broke.")
@@ -49,10 +51,3 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
     finally:
         turn.count(outcome)
     return outcome
-
-
-def _failed(outcome: Outcome) -> bool:
-    """Reaching a limit is a failure only if the model had done nothing by then."""
-    if outcome.ending in (Ending.MODEL_ERROR, Ending.NO_USABLE_REPLY):
-        return True
-    return outcome.ending not in (Ending.REPLIED, Ending.RESET) and not (outcome.tools_run or outcome.reply)

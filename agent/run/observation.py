@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import Q
 
-from agent.llm.text import fitted
+from agent.llm.text import fitted, fitting
 from agent.models import Run
 from agent.run import plans
 from agent.triggers import news
@@ -20,6 +21,7 @@ from fleet.models import Action, Alert, Instance
 from fleet.reports import status_text
 from fleet.reports.status import status
 from fleet.text import untrusted
+from fleet.text.redaction import redact
 
 MODES = {
     Mode.OBSERVE: "steps are only recorded",
@@ -35,29 +37,31 @@ HISTORY_TOKENS = 350
 PLAN_TOKENS = 650
 
 
-def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
+class Observation(NamedTuple):
+    text: str
+    alert_ids: list[int]  # the alerts that it shows; those that didn't fit stay new, for the next run
+
+
+def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     current = status(snapshot)
     clicks = current.proposals_waiting + current.rules_waiting
+    # New ones first, so that old ones can't crowd them out.
+    alerts = sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
+    shown = fitting(map(alert_line, alerts), ALERT_TOKENS)
     lines = [
         f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
         *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
-        *fitted(_alerts(), ALERT_TOKENS, more="And {} more alerts."),
+        *fitted(shown, ALERT_TOKENS, more="And {} more alerts.", total=len(alerts)),
         *_unanswered(thread),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
     ]
-    return "\n".join(lines)
+    return Observation(redact("\n".join(lines)), [alert.id for alert in alerts[: len(shown)]])
 
 
 def alert_line(alert: Alert) -> str:
     text = clipped(untrusted.line(alert.text, LINE_CHARS), ALERT_TOKENS // 3)
     return f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {text}"
-
-
-def _alerts() -> list[str]:
-    """New ones first, so that old ones can't crowd them out."""
-    alerts = sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
-    return [alert_line(alert) for alert in alerts]
 
 
 def _unanswered(thread: Thread) -> Iterator[str]:

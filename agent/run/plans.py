@@ -1,7 +1,6 @@
 """The planner's plan as a run sees it: how it is shown and recorded, and whether it was just held."""
 
 from collections import Counter
-from collections.abc import Iterable
 from datetime import timedelta
 
 from agent.models import Run
@@ -24,17 +23,16 @@ def answered_lately(plan: Plan, mode: Mode, thread: Thread, model: str) -> bool:
         endings += [Run.Ending.APPLIED, Run.Ending.PLANNER, Run.Ending.FALLBACK]
     now = clock.now()
     # Offers come and go between runs, so plans are compared by what they do and not by where.
-    wanted = _kinds(step.kind for step in plan.steps)
+    wanted = Counter(str(step.kind) for step in plan.steps)
     answers = [
         run.id
         for run in Run.objects.filter(started_at__range=(now - HOLD + SLACK, now)).order_by("started_at")
         if run.ending in endings and (run.mode, run.model) == (mode, model)
-        if wanted <= _kinds(step["kind"] for step in run.plan)
+        if wanted <= Counter(step["kind"] for step in run.plan)
     ]
     # A reset forgets the hold along with the reason for it.
-    return thread.id in Message.objects.filter(run_id__in=answers, kind=Kind.OBSERVATION).values_list(
-        "thread", flat=True
-    )
+    openings = Message.objects.filter(run_id__in=answers, kind=Kind.OBSERVATION)
+    return any(opening.thread_id == thread.id for opening in openings)
 
 
 def record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
@@ -54,7 +52,3 @@ def target(snapshot: Snapshot, step: Step) -> str:
         return f"offer {step.quote.id}"
     worker = snapshot.worker(step.label)
     return worker.title.lower() if worker else step.label
-
-
-def _kinds(kinds: Iterable[str]) -> Counter[str]:
-    return Counter(map(str, kinds))

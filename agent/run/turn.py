@@ -41,12 +41,9 @@ class Turn:
     applied: bool = False
 
     def observe(self) -> None:
-        unseen = list(Alert.objects.open().filter(observed_at=None))
-        text = redact(observation.compose(self.thread, self.snapshot, self.plan))
+        text, alert_ids = observation.compose(self.thread, self.snapshot, self.plan)
         opening = threads.append(self.thread, Speaker.PLANNER, Kind.OBSERVATION, text, clock.now(), run_id=self.run.id)
-        # Those that didn't fit stay new, for the next run.
-        shown = [alert.id for alert in unseen if observation.alert_line(alert) in text]
-        Alert.objects.filter(id__in=shown).update(observed_at=clock.now())
+        Alert.objects.filter(id__in=alert_ids, observed_at=None).update(observed_at=clock.now())
         self.opening_id = opening.id
         self.hear(opening)
 
@@ -54,6 +51,11 @@ class Turn:
         if message.kind in (Kind.OBSERVATION, Kind.TOOL_CALL):
             self.cause_id = message.id
         self.listener(message)
+
+    def record_answer(self, reply: Message) -> None:
+        self.lease.check()
+        self.run.reply_id = reply.id
+        self.run.save(update_fields=["reply_id"])
 
     def note(self, speaker: Speaker, text: str, actions: Sequence[Action] = ()) -> None:
         text = redact("\n".join([text, *outcomes(actions)]))

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from django.db.models import Max
+
 from agent.models import Run
 from conversation import threads
-from conversation.models import Kind, Message, Thread
+from conversation.models import Message, Thread
 from fleet import clock
 from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import Alert
 
 # The agent's own doing: a run for each of these would only feed itself.
 OWN_ALERTS = (AlertKind.MODEL_UNREACHABLE, AlertKind.FROM_MODEL, AlertKind.HOLD_OVERRULED, AlertKind.APPROVAL_WAITING)
-ANSWERING = (Run.Ending.APPLIED, Run.Ending.ANSWERED, Run.Ending.HELD, Run.Ending.OVERRULED)
 MOST_UNANSWERED = 50
 RETRY_MODEL_AFTER = timedelta(minutes=30)
 
@@ -51,12 +52,9 @@ def unread() -> News:
 
 
 def unanswered(thread: Thread) -> list[Message]:
-    """Feedback that the model has read, with no run since in which it had its whole say. Newest first."""
-    read = thread.messages.filter(kind=Kind.FEEDBACK, read_after__isnull=False).order_by("-read_after", "-id")
-    found = []
-    for message in read[:MOST_UNANSWERED]:
-        answers = Run.objects.filter(id__gte=message.read_in_run or 0, ending__in=ANSWERING).exclude(model="")
-        if message.read_in_run is None or answers.exists():
-            break
-        found.append(message)
-    return found
+    """Feedback that the model has read, and has not answered in words since. Newest first."""
+    return list(threads.read_since(thread, last_reply_id()).order_by("-read_after", "-id")[:MOST_UNANSWERED])
+
+
+def last_reply_id() -> int:
+    return int(Run.objects.aggregate(id=Max("reply_id", default=0))["id"])

@@ -61,10 +61,6 @@ class Entry:
         """Of an observation, whose first line is the mode, which the page's header shows anyway."""
         return self.message.text.split("\n", 1)[-1]
 
-    @property
-    def is_result(self) -> bool:
-        return self.message.kind == Kind.TOOL_RESULT
-
 
 @dataclass(frozen=True)
 class Stretch:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agent.models import Run
 from agent.web import feed
 from conversation import requests
-from conversation.models import Kind, Message, Thread
+from conversation.models import Kind, Thread
 from fleet import clock
 from fleet.core.values.policy import Mode
 from fleet.ledger import proposals
@@ -28,10 +28,6 @@ class Status:
     waiting_count: int
 
     @property
-    def percent_full(self) -> int:
-        return round(100 * (self.tokens or 0) / self.token_cap)
-
-    @property
     def more_waiting(self) -> int:
         return self.waiting_count - len(self.waiting_actions) - len(self.waiting_rules)
 
@@ -46,14 +42,10 @@ def of(thread: Thread) -> Status:
         token_cap=policy.context_tokens,
         summarised_through=summaries.values_list("replaces_through", flat=True).first() or 0,
         lull=feed.last_lull(thread, newest),
-        is_diagnosing=not thread.is_main and not _concludes(newest),
+        is_diagnosing=not thread.is_main and not (newest and newest.kind in (Kind.REPLY, Kind.NOTE)),
         is_paused=policy.mode == Mode.PAUSED,
         latest_run=Run.objects.first() if active else None,
         waiting_actions=actions[:WAITING_SHOWN],
         waiting_rules=rules[: max(WAITING_SHOWN - len(actions), 0)],
         waiting_count=len(actions) + len(rules),
     )
-
-
-def _concludes(message: Message | None) -> bool:
-    return message is not None and message.kind in (Kind.REPLY, Kind.NOTE)

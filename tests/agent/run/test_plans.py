@@ -6,13 +6,13 @@ from datetime import timedelta
 import pytest
 
 from agent.models import Run
-from agent.run import plans
 from agent.run.service import run_agent
 from agent.triggers import feedback
 from conversation.models import Kind
 from fleet import store
 from fleet.core.forecast import need
 from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.ledger import planning, proposals
 from fleet.models import Action
 from tests.agent.records import later, texts
@@ -90,7 +90,7 @@ def test_a_rejected_plan_is_not_proposed_again_at_once(busy, model):
     assert "has just rejected" in texts(Kind.TOOL_RESULT)[-1] and not proposals.waiting()
 
     model.script = accepting
-    later(busy, plans.REJECTION_STANDS / timedelta(minutes=1))
+    later(busy, REJECTION_STANDS / timedelta(minutes=1))
     assert proposals.waiting()
 
 
