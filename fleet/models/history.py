@@ -39,6 +39,26 @@ class Sample(models.Model):
         return f"Sample at {self.at:%Y-%m-%d %H:%M}"
 
 
+class QueueDay(models.Model):
+    """How many of the queue's jobs started on one UTC day, whoever ran them. Unlike samples, it is never thinned."""
+
+    day = models.DateField(primary_key=True)
+    started = models.FloatField(default=0)
+    late = models.FloatField(default=0, help_text="Those that had waited longer than Policy allowed.")
+    read_minutes = models.FloatField(default=0, help_text="How much of the day the readings cover.")
+    # The last reading and the trend's running totals then, from which the next reading is counted.
+    latest = models.BooleanField(default=False, db_index=True, help_text="A wrong clock can make it any day.")
+    read_at = models.DateTimeField()
+    total_started = models.FloatField(default=0)
+    total_late = models.FloatField(default=0)
+
+    class Meta:
+        ordering = ["day"]
+
+    def __str__(self) -> str:
+        return f"The queue on {self.day}"
+
+
 class CostEntry(models.Model):
     """What one instance cost, in dollars, on one UTC day."""
 

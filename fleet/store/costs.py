@@ -47,9 +47,12 @@ def by_day(first: date, last: date) -> dict[date, Totals]:
 
 def by_machine(first: date, last: date, limit: int | None = None) -> dict[int, Totals]:
     """The dearest first."""
-    rows = _entries(first, last).values("machine_id").annotate(**_sums())
-    spent = sum((F(f"sum_{category}") for category in COST_CATEGORIES[1:]), F("sum_working") + 0)
-    return {row["machine_id"]: _totals(row) for row in rows.order_by(spent.desc(), "machine_id")[:limit]}
+    return _dearest("machine_id", first, last, limit)
+
+
+def by_gpu(first: date, last: date) -> dict[str, Totals]:
+    """The dearest first."""
+    return _dearest("instance__gpu_name", first, last, None)
 
 
 def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
@@ -100,6 +103,12 @@ def book(update: Update, rows: Mapping[str, Instance]) -> None:
 
 def _entries(first: date, last: date) -> QuerySet[CostEntry]:
     return CostEntry.objects.filter(day__range=(first, last))
+
+
+def _dearest(column: str, first: date, last: date, limit: int | None) -> dict[Any, Totals]:
+    rows = _entries(first, last).values(column).annotate(**_sums())
+    spent = sum((F(f"sum_{category}") for category in COST_CATEGORIES[1:]), F("sum_working") + 0)
+    return {row[column]: _totals(row) for row in rows.order_by(spent.desc(), column)[:limit]}
 
 
 def _sums() -> dict[str, Sum]:

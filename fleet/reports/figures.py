@@ -1,0 +1,131 @@
+"""What a period cost and got done, for pages, the API, the metrics and the model. None is unknown, never zero."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Max
+
+from fleet import clock
+from fleet.core.values.snapshot import STALE_AFTER
+from fleet.models import Instance, columns
+from fleet.models.history import COST_CATEGORIES, QueueDay
+from fleet.store import costs
+from fleet.store.costs import Totals
+
+DAY_MINUTES = 24 * 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spending:
+    usd: float
+    spent_on: dict[str, float]  # by category
+    charge_difference: float  # what vast.ai charged above our count
+    jobs: int | None  # finished by rented workers
+    usd_per_job: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuSpending(Spending):
+    gpu_name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineSpending(GpuSpending):
+    machine_id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results(Spending):
+    """On time and late count the queue's jobs when they start, also those that the operator's own GPUs run."""
+
+    jobs_on_time: int | None
+    jobs_late: int | None
+    on_time_share: float | None  # also None when no job started
+
+
+@dataclass(frozen=True, kw_only=True)
+class Day(Results):
+    day: date
+    unread_minutes: int  # in which the queue wasn't read, so that the day's counts of jobs may be short
+
+
+class Figures:
+    """Days are UTC, as vast.ai's are, and both ends count. Each part is read when it is first asked for."""
+
+    def __init__(self, first: date, last: date) -> None:
+        self.first, self.last = first, last
+
+    @cached_property
+    def days(self) -> list[Day]:
+        """Those on which something was spent or the queue was read, oldest first."""
+        return [self.day(day) for day in sorted({*self._spent, *self._queue})]
+
+    def day(self, day: date) -> Day:
+        queue = self._queue.get(day)
+        return Day(
+            day=day,
+            unread_minutes=_unread_minutes(day, queue),
+            **_spending(self._spent.get(day, Totals())),
+            **_punctuality([queue] if queue else []),
+        )
+
+    @cached_property
+    def total(self) -> Results:
+        sums: dict[str, Any] = {name: sum(getattr(day, name) for day in self._spent.values()) for name in costs.SUMMED}
+        return Results(**_spending(Totals(**sums)), **_punctuality(self._queue.values()))
+
+    @cached_property
+    def gpus(self) -> list[GpuSpending]:
+        """The dearest first."""
+        spent = costs.by_gpu(self.first, self.last)
+        return [GpuSpending(gpu_name=name, **_spending(totals)) for name, totals in spent.items()]
+
+    def machines(self, limit: int | None = None) -> list[MachineSpending]:
+        """The dearest first."""
+        spent = costs.by_machine(self.first, self.last, limit)
+        rented = Instance.objects.filter(machine_id__in=columns.among(spent)).order_by()
+        names = dict(rented.values_list("machine_id").annotate(Max("gpu_name")))
+        return [
+            MachineSpending(machine_id=machine_id, gpu_name=names.get(machine_id, ""), **_spending(totals))
+            for machine_id, totals in spent.items()
+        ]
+
+    @cached_property
+    def _spent(self) -> dict[date, Totals]:
+        return costs.by_day(self.first, self.last)
+
+    @cached_property
+    def _queue(self) -> dict[date, QueueDay]:
+        return {row.day: row for row in QueueDay.objects.filter(day__range=(self.first, self.last))}
+
+
+def _spending(totals: Totals) -> dict[str, Any]:
+    return {
+        "usd": float(totals.usd),
+        "spent_on": {category: float(getattr(totals, category)) for category in COST_CATEGORIES},
+        "charge_difference": float(totals.charge_difference),
+        # Workers that worked and finished nothing are workers whose jobs nobody counts.
+        "jobs": totals.jobs or (None if totals.working else 0),
+        "usd_per_job": None if totals.usd_per_job is None else float(totals.usd_per_job),
+    }
+
+
+def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
+    # A day's sum is negative if a wrong reading of the day before was taken back.
+    started = sum(max(round(day.started), 0) for day in days)
+    late = sum(max(min(round(day.late), round(day.started)), 0) for day in days)
+    return {
+        "jobs_on_time": started - late if days else None,
+        "jobs_late": late if days else None,
+        "on_time_share": (started - late) / started if started else None,
+    }
+
+
+def _unread_minutes(day: date, queue: QueueDay | None) -> int:
+    """The time since the last watch, or between it and midnight, is no gap."""
+    passed = (clock.now() - datetime.combine(day, time.min, UTC)).total_seconds() / 60
+    unread = min(passed, DAY_MINUTES) - (queue.read_minutes if queue else 0)
+    return round(unread) if unread > STALE_AFTER.total_seconds() / 60 else 0
