@@ -1,6 +1,7 @@
 """What every work queue offers."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 from urllib.parse import SplitResult, urlsplit
 
 from fleet.core.values.demand import Demand
@@ -21,6 +22,20 @@ class DemandSource(Protocol):
 
     def resume(self, name: str) -> bool:
         """Undoes `drain`."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Something about a queue that works, but that its owner should know."""
+
+    text: str
+    fix: str
+
+
+@runtime_checkable
+class Advising(Protocol):
+    def advice(self) -> list[Advice]:
+        """What `doctor` warns of."""
 
 
 def split_url(url: str) -> SplitResult:

@@ -1,0 +1,35 @@
+"""The kinds of DEMAND_URL. The settings check theirs here before Django is up, so a source is imported when opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fleet.demand import urls
+from fleet.demand.source import DemandError
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    schemes: tuple[str, ...]  # the first is the one that messages name
+    standard: Callable[[str], str]  # checks the URL, and escapes its login
+    source: str  # its class
+    takes: tuple[str, ...] = ()  # which of `open_source`'s options the class is given
+
+
+KINDS = (
+    Kind("Curio", urls.POSTGRES, urls.postgres, "fleet.demand.curio:CurioSource", ("task_types",)),
+    Kind("JSON", ("http", "https"), urls.http, "fleet.demand.http:HttpSource", ("session",)),
+)
+
+
+def kind_of(url: str) -> Kind:
+    for kind in KINDS:
+        if urls.scheme(url) in kind.schemes:
+            return kind
+    choices = ", ".join(f"{kind.schemes[0]}:// ({kind.title})" for kind in KINDS)
+    raise DemandError(f"DEMAND_URL must start with {choices}. docs/demand.md has an example of each.")
+
+
+def standard(url: str) -> str:
+    """Raises DemandError, which never repeats the URL."""
+    return kind_of(url).standard(url.strip())
