@@ -9,11 +9,14 @@ class AdminConfig(stock.AdminConfig):
     def ready(self) -> None:
         super().ready()
         from django.contrib.auth.models import User
+        from django_q.signals import pre_execute
 
+        from fleet.models import Policy
         from fleetwarden.access.admin import TokenAdmin
         from fleetwarden.access.users import UserAdmin
         from fleetwarden.models import ApiToken
 
+        pre_execute.connect(lambda **_: Policy.learn_secrets(), weak=False)
         # Whoever can add a django-q2 schedule can run any function, and a group can grant any permission.
         for model in [model for model in admin.site._registry if model._meta.app_label in ("auth", "django_q")]:
             admin.site.unregister(model)

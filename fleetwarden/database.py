@@ -29,7 +29,8 @@ def make_ready() -> None:
     if connection.vendor == "sqlite":
         fcntl.flock(usage_file(), fcntl.LOCK_SH)
     check()
-    Policy.current()  # teaches redaction the worker's secrets
+    Policy.current()
+    Policy.learn_secrets()
     recover_if_restored()
 
 

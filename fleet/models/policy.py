@@ -1,13 +1,14 @@
 import hashlib
 import json
+import re
+from contextlib import suppress
 from decimal import Decimal
-from itertools import pairwise
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db import models
+from django.db import DatabaseError, models
 
 from fleet.core.values.policy import Mode, PolicyValues
 from fleet.models import columns, policy_checks
@@ -150,7 +151,10 @@ class Policy(models.Model):
     launch_type = models.CharField(max_length=12, choices=LaunchType, default=LaunchType.SSH)
     ports = models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp.")
     start_script = models.TextField(blank=True, help_text="Runs when the container starts. Hosts can read it.")
-    environment = models.TextField(blank=True, help_text="One NAME=VALUE to a line. Hosts can read it.")
+    environment = models.TextField(
+        blank=True,
+        help_text="One NAME=VALUE to a line, as in .env: quote a value that holds a #. Hosts can read it.",
+    )
     disk_gb = _whole("disk (GB)", DEFAULTS.disk_gb, 8, 100_000, "Billed for as long as the instance exists.")
     download_gb = _number(
         "download (GB)", DEFAULTS.download_gb, 0, 100_000, "Image and data fetched at boot. Deadlines scale with it."
@@ -199,9 +203,14 @@ class Policy(models.Model):
     @classmethod
     def current(cls) -> "Policy":
         start = {"mode": Mode.AUTO.value, "image": "sandbox/prover:1"} if settings.SANDBOX else {}
-        policy = cls.objects.get_or_create(pk=1, defaults=start)[0]
-        redaction.learn(policy.secrets)
-        return policy
+        return cls.objects.get_or_create(pk=1, defaults=start)[0]
+
+    @classmethod
+    def learn_secrets(cls) -> None:
+        """Each request, task and command starts with this, because another process may have changed Policy."""
+        with suppress(DatabaseError):  # what follows meets the same fault, and reports it
+            for policy in cls.objects.only(*SECRET_FIELDS):
+                redaction.learn(policy.secrets)
 
     def clean(self) -> None:
         # Browsers send CRLF, which breaks a shell script.
@@ -240,9 +249,8 @@ class Policy(models.Model):
 
     @property
     def secrets(self) -> list[str]:
-        login = self.registry_login.split()
-        passwords = [word for flag, word in pairwise(login) if flag in ("-p", "--password")]
-        return [*self.variables.values(), self.registry_login, *passwords]
+        passwords = re.findall(r"(?:^|\s)(?:-p|--password)[\s=]+['\"]?(\S+?)['\"]?(?!\S)", self.registry_login)
+        return [*redaction.secrets_among(self.variables), self.registry_login, *passwords]
 
 
 class PolicyChange(models.Model):

@@ -7,13 +7,12 @@ from typing import Any, Protocol
 from django.conf import settings
 
 from fleet.core.values.policy import Mode
-from fleet.text import zones
+from fleet.text import assignments, zones
 
 # vast.ai's limits.
 MAX_SCRIPT_CHARS = 16_384
 MAX_ENVIRONMENT_CHARS = 32_000
 
-VARIABLE = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*(.*)")
 PORT = re.compile(r"([0-9]{1,5})(/udp|/tcp)?")
 SET_AT_LAUNCH = ("FLEET_WORKER_NAME", "CURIO_NODE_NAME")
 
@@ -31,21 +30,11 @@ def listed(text: str) -> tuple[str, ...]:
 
 
 def variables(text: str) -> dict[str, str]:
-    matches = (VARIABLE.fullmatch(line) for _, line in _lines(text))
-    return {match[1]: _unquoted(match[2]) for match in matches if match}
+    return assignments.read(text, skip_bad=True)
 
 
 def problems(policy: Checked) -> dict[str, str]:
     return dict([*_limits(policy), *_worker(policy), *_environment(policy)]) | leaks(policy)
-
-
-def _lines(text: str) -> list[tuple[int, str]]:
-    stripped = (line.strip() for line in text.split("\n"))
-    return [(number, line) for number, line in enumerate(stripped, 1) if line and not line.startswith("#")]
-
-
-def _unquoted(value: str) -> str:
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"" else value
 
 
 def _limits(policy: Checked) -> Problems:
@@ -73,11 +62,11 @@ def _worker(policy: Checked) -> Problems:
 def _environment(policy: Checked) -> Problems:
     if len(policy.environment) > MAX_ENVIRONMENT_CHARS:
         yield "environment", f"vast.ai takes {MAX_ENVIRONMENT_CHARS:,} characters at most."
-    for number, line in _lines(policy.environment):
-        if not (match := VARIABLE.fullmatch(line)):
-            yield "environment", f"Line {number} is not NAME=VALUE."
-        elif match[1] in SET_AT_LAUNCH:
-            yield "environment", f"Line {number}: each worker gets its own {match[1]} at launch. Remove the line."
+    try:
+        for name in assignments.read(policy.environment).keys() & SET_AT_LAUNCH:
+            yield "environment", f"Each worker gets its own {name} at launch. Remove that line."
+    except assignments.BadLine as error:
+        yield "environment", f"Line {error.number} is not NAME=VALUE: {error}"
 
 
 def leaks(policy: Checked) -> dict[str, str]:

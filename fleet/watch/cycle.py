@@ -14,7 +14,7 @@ from fleet.core.watch import concerns, enforce
 from fleet.errors import FleetError
 from fleet.ledger import actions, proposals, settlement
 from fleet.ledger.actors import Actor
-from fleet.models import FleetState
+from fleet.models import FleetState, Policy
 from fleet.store import leases, retention
 from fleet.watch import readings, troubles
 
@@ -28,6 +28,7 @@ HOUSEKEEPING_EVERY = timedelta(hours=1)
 def watch() -> bool:
     """Returns False if another process has the watch."""
     started_at = clock.now()
+    Policy.learn_secrets()
     try:
         with leases.held(LEASE, LEASE_DURATION) as lease:
             if lease is None:

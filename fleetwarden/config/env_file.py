@@ -1,17 +1,12 @@
 """Reads `.env` as editors save it, and names the line that it can't read."""
 
-import codecs
 import os
-import re
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
-ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_]\w*)\s*=(.*)", re.ASCII)
-# Typographic quotes come along when a value is pasted from a document.
-OPENING_QUOTES = "\"'\u201c\u2018"
-QUOTED = re.compile(rf"""([{OPENING_QUOTES}])(.*?)(?:\1|[\u201d\u2019])(?:\s*#[^"']*|\s+#.*)?""")
-COMMENT = re.compile(r"\s+#.*")
+from fleet.text import assignments, encodings
+from fleet.text.assignments import QUOTED as QUOTED
 
 
 def load(path: Path) -> None:
@@ -24,31 +19,13 @@ def load(path: Path) -> None:
 
 
 def read(path: Path) -> dict[str, str]:
-    values = {}
-    for number, line in enumerate(map(str.strip, _text(path).splitlines()), start=1):
-        if not line or line.startswith("#"):
-            continue
-        # Errors never quote the line: it may hold a key.
-        assignment = ASSIGNMENT.fullmatch(line)
-        if not assignment or "\x00" in line:
-            raise ImproperlyConfigured(f"{path}, line {number}: write one NAME=value on each line.")
-        name, value = assignment.groups()
-        if quoted := QUOTED.fullmatch(value.strip()):
-            values[name] = quoted[2].replace('\\"', '"') if quoted[1] == '"' else quoted[2]
-        elif value.strip().startswith(tuple(OPENING_QUOTES)):
-            raise ImproperlyConfigured(f"{path}, line {number}: the quote around {name} must close at the line's end.")
-        else:
-            values[name] = COMMENT.sub("", value).strip()
-    return values
-
-
-def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        if (text := encodings.decoded(path.read_bytes())) is None:
+            raise ImproperlyConfigured(f"{path} isn't UTF-8 text. Save it as UTF-8.")
+        return assignments.read("\n".join(text.splitlines()))
     except FileNotFoundError:
-        return ""
+        return {}
     except OSError as error:
         raise ImproperlyConfigured(f"{path} can't be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ImproperlyConfigured(f"{path} isn't UTF-8 text. Save it as UTF-8.") from None
+    except assignments.BadLine as error:
+        raise ImproperlyConfigured(f"{path}, line {error.number}: {error}") from None

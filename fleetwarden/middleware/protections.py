@@ -45,11 +45,8 @@ def refuse_unfit_requests(get_response: Handler) -> Handler:
 
 
 def learn_worker_secrets(get_response: Handler) -> Handler:
-    """What is posted may quote a secret that another process has put into Policy since we last read it."""
-
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        if request.method in ("POST", "PATCH"):
-            Policy.current()
+        Policy.learn_secrets()
         return get_response(request)
 
     return middleware
