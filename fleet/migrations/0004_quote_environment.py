@@ -43,7 +43,7 @@ def quote_environment(apps, schema_editor):
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("fleet", "0002_policy_and_alerts"),
+        ("fleet", "0003_queue_days"),
     ]
 
     operations = [
