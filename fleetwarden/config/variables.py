@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
+from fleet.demand import schemes
 from fleetwarden.config import postgres
 from fleetwarden.config.env_file import QUOTED
 
@@ -89,13 +90,10 @@ def origin(name: str) -> str:
     return value
 
 
+@postgres.as_bad_setting()
 def demand_url(name: str) -> str:
     value = text(name)
-    if postgres.is_url(value):
-        return postgres.standard_url(name, value)
-    if value and not value.lower().startswith(("http://", "https://")):
-        raise ImproperlyConfigured(f"{name} must start with postgresql:// (Curio), or http:// or https:// (any queue).")
-    return http_url(name)
+    return value and schemes.standard(value)
 
 
 def url_list(name: str) -> list[str]:

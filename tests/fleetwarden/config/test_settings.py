@@ -100,7 +100,7 @@ def test_values_are_taken_as_they_were_meant(read_settings, name, typed, meant):
         ("HEARTBEAT_URL", "http://h:port/hunter2", "a port from 1"),
         ("HEARTBEAT_URL", "http://[::1/hunter2", "needs a host name"),
         ("PUBLIC_URL", "https://example.com/fleet", "only a scheme, a host and a port"),
-        ("DEMAND_URL", "redis://:hunter2@h", "must start with postgresql://"),
+        ("DEMAND_URL", "kafka://:hunter2@h", "must start with postgresql://"),
         ("DEMAND_URL", "postgres://u:hunter2/y", "a port from 1"),
         ("DATABASE_URL", "mysql://u:hunter2@h/d", "must look like postgresql://"),
         ("DATABASE_URL", "postgres://u:hunter2@h/", "names no database"),
