@@ -44,6 +44,11 @@ def now() -> datetime:
     return _current.now()
 
 
+def is_real() -> bool:
+    """Only then can it be compared with another machine's."""
+    return isinstance(_current, SystemClock)
+
+
 def sleep(seconds: float) -> None:
     _current.sleep(seconds)
 

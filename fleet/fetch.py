@@ -8,6 +8,8 @@ import ssl
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
@@ -50,6 +52,14 @@ class Reply:
     @property
     def is_page(self) -> bool:
         return self.body.lstrip().startswith(b"<")
+
+    @property
+    def sent_at(self) -> datetime | None:
+        """By the server's own clock."""
+        try:
+            return parsedate_to_datetime(self.headers.get("Date", "")).replace(tzinfo=UTC)
+        except (ValueError, OverflowError):
+            return None
 
     @property
     def text(self) -> str:
