@@ -58,6 +58,11 @@ class Run(models.Model):
     def __str__(self) -> str:
         return f"Run {self.id}"
 
+    @property
+    def broke_off(self) -> bool:
+        """The model applied the plan, and failed before it had answered."""
+        return self.ending == self.Ending.APPLIED and self.reply_id is None
+
 
 class RequestedDiagnosis(models.Model):
     """What the model used on a diagnosis that a person asked for. One that a run asks for counts in that Run."""
@@ -81,6 +86,7 @@ class KnowledgeEntry(models.Model):
 
     text = models.TextField(max_length=MAX_NOTE_CHARS, help_text=f"One fact, in at most {MAX_NOTE_CHARS} characters.")
     pinned = models.BooleanField(default=False, help_text="Pinned notes enter the model's prompt first.")
+    pinned_by = models.TextField(blank=True, help_text="The person who pinned it.")
     author = models.TextField("last written by", blank=True, help_text="Empty for the model.")
     message_id = models.BigIntegerField("from message", null=True, blank=True, db_index=True)
     created_at = models.DateTimeField()
@@ -96,3 +102,43 @@ class KnowledgeEntry(models.Model):
 
     def __str__(self) -> str:
         return f"Note {self.id}"
+
+    @property
+    def is_a_persons(self) -> bool:
+        return bool(self.author or (self.pinned and self.pinned_by))
+
+
+class NoteChange(models.Model):
+    """An edit of a note, with the text that it replaced, or a change to a person's note that the model asks for."""
+
+    class Status(models.TextChoices):
+        PROPOSED = "proposed"
+        DONE = "done"
+        REJECTED = "rejected"
+        VOID = "void"  # the note was changed, or the model asked for something else, before anybody decided
+
+    note = models.ForeignKey(KnowledgeEntry, models.PROTECT, related_name="changes")
+    created_at = models.DateTimeField()
+    author = models.TextField(blank=True, help_text="Empty for the model.")
+    earlier_text = models.TextField()
+    earlier_author = models.TextField(blank=True)
+    text = models.TextField()
+    unpins = models.BooleanField(default=False)
+    retires = models.BooleanField(default=False)
+    status = models.CharField(max_length=8, choices=Status, db_index=True)
+    decided_by = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        verbs = {"edit": self.rewords, "unpin": self.unpins, "retire": self.retires}
+        return f"{' and '.join(verb for verb, applies in verbs.items() if applies).capitalize()} note {self.note_id}"
+
+    @property
+    def rewords(self) -> bool:
+        return self.text != self.earlier_text
+
+    @property
+    def waits(self) -> bool:
+        return self.status == self.Status.PROPOSED

@@ -1,7 +1,8 @@
 """Finds past messages in every thread, in a time that hardly grows with their number.
 
 The newest messages are searched for any part of a word. All of them are searched by whole words, in any
-inflection, through the database's own full-text index, which the migration `0002_search` makes.
+inflection, through the database's own full-text index, which the migration `0004_search_tool_names` makes.
+A tool's name counts as part of its call and of its result.
 """
 
 import re
@@ -26,7 +27,8 @@ SQLITE = """
 POSTGRESQL = """
     WITH found AS MATERIALIZED (
         SELECT m.id FROM conversation_message m
-        WHERE conversation_words(m.text) @@ plainto_tsquery('english', %s) AND m.id BETWEEN %s AND %s AND {conditions}
+        WHERE conversation_words(m.tool_name || ' ' || m.text) @@ plainto_tsquery('english', %s)
+        AND m.id BETWEEN %s AND %s AND {conditions}
     )
     SELECT id FROM found ORDER BY id DESC LIMIT %s
 """
@@ -49,7 +51,7 @@ def search(
     if not words or not kinds or newest is None:
         return []
     # No filter on thread or kind here: the database would choose their index over the range of ids.
-    holds_words = Q(*(Q(text__icontains=word) for word in words))
+    holds_words = Q(*(Q(text__icontains=word) | Q(tool_name__icontains=word) for word in words))
     recent = Message.objects.filter(holds_words, pk__range=(newest - RECENT_MESSAGES, newest))
     found = {
         pk

@@ -1,11 +1,11 @@
 """Every write to a thread. Each locks the thread's row, so that its messages commit in the order of their ids."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Speaker, Thread
@@ -13,6 +13,13 @@ from conversation.text import storable, storable_json
 
 MAX_FEEDBACK_CHARACTERS = 4000
 MAX_NAME_CHARACTERS = 150
+MAX_KEY_CHARACTERS = 200
+# How long a message that is sent again is taken for the same one, with a key and without.
+KEY_LASTS = timedelta(days=1)
+REPEAT_WITHIN = timedelta(minutes=10)
+PERHAPS_ACTED_ON = (
+    "The reset carried over feedback that the model had read but not answered. Some of it may already have been done."
+)
 
 
 def active_thread(now: datetime) -> Thread:
@@ -50,15 +57,23 @@ def post_note(speaker: Speaker, text: str, now: datetime, **fields: Any) -> Mess
 
 
 @transaction.atomic
-def post_feedback(text: str, author: str, now: datetime) -> Message:
-    text = text.replace("\r\n", "\n").strip()
+def post_feedback(text: str, author: str, now: datetime, *, key: str = "", last_reply: int | None = None) -> Message:
+    """A sender whose response was lost sends again, and gets the message that is already stored.
+
+    A `key` names one sending. Without it, the same words are a repeat only if `last_reply` has not answered them.
+    """
+    text, key = storable(text.replace("\r\n", "\n").strip()), storable(key)[:MAX_KEY_CHARACTERS]
     if not text:
         raise ConversationError("The feedback is empty.")
     if len(text) > MAX_FEEDBACK_CHARACTERS:
         raise ConversationError(
             f"Feedback may be {MAX_FEEDBACK_CHARACTERS:,} characters long at most, and this has {len(text):,}."
         )
-    return _create(_lock_active(now), Speaker.OPERATOR, Kind.FEEDBACK, text, now, {"author": author})
+    thread = _lock_active(now)
+    if earlier := _already_sent(thread, text, _name(author), now, key, last_reply):
+        return earlier
+    fields = {"author": author, "refs": {"key": key} if key else {}}
+    return _create(thread, Speaker.OPERATOR, Kind.FEEDBACK, text, now, fields)
 
 
 def unread_feedback(thread: Thread) -> QuerySet[Message]:
@@ -78,15 +93,33 @@ def mark_read(thread: Thread, ids: Sequence[int], after: int, now: datetime, run
 
 
 @transaction.atomic
-def reset(now: datetime, author: str = "") -> Thread:
-    """Archives the active thread and returns a new one, which holds copies of the unread feedback."""
+def reset(now: datetime, author: str = "", *, last_reply: int | None = None) -> Thread:
+    """Archives the active thread and returns a new one, with copies of the feedback that is unread or unanswered."""
     old = _lock_active(now)
     Thread.objects.filter(pk=old.pk).update(archived_at=now, archived_by=_name(author), anchor={})
     new = Thread.objects.create(created_at=now)
-    for feedback in list(unread_feedback(old)):
+    unanswered = [] if last_reply is None else list(read_since(old, last_reply).order_by("id"))
+    if unanswered:
+        _create(new, Speaker.SYSTEM, Kind.NOTE, PERHAPS_ACTED_ON, now, {})
+    for feedback in [*unanswered, *unread_feedback(old)]:
         fields = {"author": feedback.author, "refs": {**feedback.refs, "carried_from": feedback.pk}}
         _create(new, Speaker.OPERATOR, Kind.FEEDBACK, feedback.text, feedback.created_at, fields)
     return new
+
+
+def _already_sent(
+    thread: Thread, text: str, author: str, now: datetime, key: str, last_reply: int | None
+) -> Message | None:
+    # A reset may have come between the two sendings.
+    latest = list(Thread.objects.filter(is_main=True).order_by("-id").values_list("id", flat=True)[:2])
+    theirs = Message.objects.filter(thread__in=latest, kind=Kind.FEEDBACK, author=author).order_by("-id")
+    if key:
+        return theirs.filter(created_at__gt=now - KEY_LASTS, text=text, refs__key=key).first()
+    if last_reply is None:
+        return None
+    still_open = theirs.filter(Q(read_after=None) | Q(read_after__gte=last_reply), thread=thread)
+    newest = still_open.filter(created_at__gt=now - REPEAT_WITHIN).first()
+    return newest if newest and newest.text == text else None
 
 
 def _lock(thread: Thread) -> Thread:

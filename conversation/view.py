@@ -27,6 +27,7 @@ class View:
     shortened_through: int = 0
     unread: tuple[int, ...] = ()
     reasoning: ReasoningMode = "own"
+    again: tuple[int, ...] = ()  # feedback that an earlier run read and didn't answer; it follows the observation
 
     @property
     def summary_tokens(self) -> int:
@@ -46,6 +47,8 @@ class View:
         """Feedback stands where the model first read it, so unread feedback is last and no cut can reach it."""
         if message.kind != Kind.FEEDBACK:
             return message.pk
+        if message.pk in self.again:
+            return self.observation
         return self.through + 1 if message.pk in self.unread else message.read_after or message.pk
 
     def select(self, messages: Iterable[Message]) -> list[Message]:
@@ -59,11 +62,11 @@ class View:
         messages = Message.objects.filter(thread=thread)
         recent = messages.filter(pk__gt=self.cut, pk__lte=self.through).order_by("-id")[:MAX_MESSAGES]
         read = messages.filter(kind=Kind.FEEDBACK, read_after__gt=self.cut, read_after__lt=self.through)
-        named = Message.objects.filter(pk__in=(self.summary or 0, self.observation, *self.unread))
+        named = Message.objects.filter(pk__in=(self.summary or 0, self.observation, *self.unread, *self.again))
         return self.select({*recent, *read.order_by("-read_after", "-id")[:MAX_MESSAGES], *named})
 
     def _shows(self, message: Message) -> bool:
-        if message.pk in (self.summary, self.observation) or message.pk in self.unread:
+        if message.pk in (self.summary, self.observation, *self.unread, *self.again):
             return True
         if message.kind == Kind.FEEDBACK:
             # Whatever was read at `through` or since was still unread when this view was taken.

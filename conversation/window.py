@@ -1,6 +1,6 @@
 """Builds each request from the database, within the cap: shorten first, summarise late, cut between runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -47,6 +47,7 @@ class Window:
     summarise: Summariser
     now: Callable[[], datetime]
     run_id: int | None = None
+    unanswered: Sequence[Message] = ()  # newest first
 
     def prompt(self) -> Prompt:
         """The next request. Compacts first if it wouldn't fit."""
@@ -83,7 +84,10 @@ class Window:
         while prompt.tokens > self.cap:
             if prompt.view.allowance < self.cap * LEAST_ALLOWANCE_SHARE:
                 return None
-            prompt = self._changed(prompt, allowance=prompt.view.allowance * 3 // 4, unread=prompt.view.unread[:1])
+            view = prompt.view
+            prompt = self._changed(
+                prompt, allowance=view.allowance * 3 // 4, unread=view.unread[:1], again=view.again[:1]
+            )
         return prompt
 
     def _current(self) -> Prompt:
@@ -100,14 +104,15 @@ class Window:
             observation=observation,
             shortened_through=observation,
         )
-        view = replace(view, unread=self._unread(view))
+        # Unread feedback that doesn't fit stays unread for the next request.
+        unread = threads.unread_feedback(self.thread).filter(pk__lte=through)[:MAX_UNREAD]
+        view = replace(view, unread=self._fitting(unread), again=self._fitting(self.unanswered))
         return self._built(view, view.load(self.thread), Calibration.load(self.thread, self.model))
 
-    def _unread(self, view: View) -> tuple[int, ...]:
-        """The oldest unread feedback that fits one request. The rest stays unread for the next."""
+    def _fitting(self, messages: Iterable[Message]) -> tuple[int, ...]:
         ids: list[int] = []
         room = self.cap // 4
-        for feedback in threads.unread_feedback(self.thread).filter(pk__lte=view.through)[:MAX_UNREAD]:
+        for feedback in messages:
             room -= estimate(wire.heading(feedback)) + estimate(clipped(feedback.text, self.cap)) + PER_MESSAGE
             if ids and room < 0:
                 break
@@ -145,10 +150,10 @@ class Window:
 
     def _summarise(self, prompt: Prompt, through: int, cap: int) -> Prompt:
         view = prompt.view
-        spared = (view.summary, view.observation)
+        spared = (view.summary, view.observation, *view.again)
         if not any(each.pk not in spared and view.place(each) <= through for each in prompt.shown):
             return prompt
-        source = replace(view, allowance=int(cap / prompt.calibration.history_factor))
+        source = replace(view, allowance=int(cap / prompt.calibration.history_factor), again=())
         summary = compact(self.thread, prompt.shown, source, through, self.summarise, self.now(), self.run_id)
         # `through` moves past the cut, so that feedback read from this request isn't placed behind it.
         view = replace(view, cut=through, summary=summary.pk, through=summary.pk)

@@ -14,6 +14,7 @@ from django.views.decorators.http import require_POST
 
 from agent.memory import knowledge
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
+from agent.web import controls
 from fleet import roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
@@ -21,12 +22,13 @@ from fleet.admin.columns import time_column
 from fleet.errors import FleetError
 from fleet.templatetags.display import badge
 
+CHANGES_SHOWN = 50
 # Each with its past tense.
-CHANGES: dict[str, tuple[Callable[[int], KnowledgeEntry], str]] = {
-    "pin": (knowledge.pin, "pinned"),
-    "unpin": (partial(knowledge.pin, pinned=False), "unpinned"),
-    "retire": (knowledge.retire, "retired"),
-    "restore": (knowledge.restore, "restored"),
+CHANGES: dict[str, tuple[Callable[[int, str], KnowledgeEntry], str]] = {
+    "pin": (lambda pk, by: knowledge.pin(pk, by=by), "pinned"),
+    "unpin": (lambda pk, by: knowledge.pin(pk, False), "unpinned"),
+    "retire": (lambda pk, by: knowledge.retire(pk), "retired"),
+    "restore": (lambda pk, by: knowledge.restore(pk), "restored"),
 }
 
 
@@ -53,7 +55,7 @@ def _bulk(name: str) -> Callable[..., None]:
 
     @admin.action(description=name.capitalize(), permissions=["operate"])
     def action(_: object, request: HttpRequest, chosen: QuerySet[KnowledgeEntry]) -> None:
-        changed = [change(note.pk) for note in chosen]
+        changed = [change(note.pk, pages.name_of(request)) for note in chosen]
         messages.success(request, f"{done.capitalize()} {len(changed)} note{pluralize(len(changed))}.")
 
     action.__name__ = name
@@ -82,6 +84,7 @@ class KnowledgeAdmin(RoleAdmin):
     def routes(self) -> list[URLPattern]:
         return [
             self.route("<int:pk>/edit/", edit, "edit", roles.OPERATE),
+            self.route("<int:pk>/decide/", decide, "decide", roles.OPERATE),
             *(self.route(f"<int:pk>/{name}/", _button(name), name, roles.OPERATE) for name in CHANGES),
         ]
 
@@ -89,7 +92,11 @@ class KnowledgeAdmin(RoleAdmin):
         return _write(request, "Add a note", partial(knowledge.add, author=pages.name_of(request)))
 
     def page_context(self, request: HttpRequest, row: KnowledgeEntry) -> dict[str, Any]:
-        return {"note": row, "badges": _badges(row, knowledge.prompt_lines())}
+        return {
+            "note": row,
+            "changes": row.changes.all()[:CHANGES_SHOWN],
+            "badges": _badges(row, knowledge.prompt_lines()),
+        }
 
     @admin.display(description="text")
     def note(self, note: KnowledgeEntry) -> str:
@@ -105,9 +112,17 @@ def edit(request: HttpRequest, pk: int) -> HttpResponseBase:
 
     def save(text: str, pinned: bool) -> KnowledgeEntry:
         knowledge.edit(pk, text, pages.name_of(request))
-        return knowledge.pin(pk, pinned)
+        return knowledge.pin(pk, pinned, pages.name_of(request))
 
     return _write(request, f"Edit note {pk}", save, {"text": note.text, "pinned": note.pinned})
+
+
+@require_POST
+def decide(request: HttpRequest, pk: int) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        change = controls.decide_note_change(request, pk)
+        messages.success(request, f"{change}: {change.status}.")
+    return pages.back(request)
 
 
 def _write(
@@ -130,7 +145,7 @@ def _button(name: str) -> Callable[..., HttpResponseBase]:
     @require_POST
     def view(request: HttpRequest, pk: int) -> HttpResponseBase:
         with pages.refusals_shown(request):
-            messages.success(request, f"{change(pk)} is {done}.")
+            messages.success(request, f"{change(pk, pages.name_of(request))} is {done}.")
         return pages.back(request)
 
     return view

@@ -27,6 +27,7 @@ MAX_UNUSABLE_REPLIES = 3  # in a row
 ASK_AGAIN = (
     "Your reply was empty, cut off, or had a tool call in its text or reasoning. Call a tool, or answer briefly."
 )
+LAST_STEP = "This is the model's last reply in this run, so it must answer in words and call no tool."
 
 
 class Ending(StrEnum):
@@ -85,6 +86,7 @@ class Loop:
         on_message: Callable[[Message], None] = lambda message: None,
         on_answer: Callable[[Message], None] = lambda message: None,
         outcome: Outcome | None = None,
+        unanswered: Sequence[Message] = (),
     ) -> None:
         self.on_answer = on_answer
         self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
@@ -93,7 +95,15 @@ class Loop:
         schemas = [tool.schema() for tool in tools]
         summariser = partial(summarise, self._ask_for_summary)
         self.window = Window(
-            thread, model.name, redact(system), schemas, limits.context_tokens, summariser, clock.now, run_id
+            thread,
+            model.name,
+            redact(system),
+            schemas,
+            limits.context_tokens,
+            summariser,
+            clock.now,
+            run_id,
+            unanswered,
         )
         self.outcome = outcome or Outcome()
         self.calls = 0
@@ -119,6 +129,8 @@ class Loop:
         self._check_may_go_on()
         if self.outcome.steps >= self.limits.steps:
             raise Stop(Ending.STEP_LIMIT, f"The model used all {self.limits.steps} of its steps.")
+        if self.outcome.steps == self.limits.steps - 1 and self.calls and not self.outcome.reply:
+            self._store(Speaker.SYSTEM, Kind.NOTE, LAST_STEP)
         prompt, reply = self._ask()
         self.outcome.steps += 1
         calls = self.dispatcher.distinct(reply.calls)

@@ -106,8 +106,9 @@ def _calls(message: dict[str, Any], *, keep_ids: bool) -> list[Call]:
 
 def _call(function: dict[str, Any]) -> Call:
     arguments = function.get("arguments")
-    written = arguments if isinstance(arguments, str) else json.dumps({} if arguments is None else arguments)
-    return Call(_string(function.get("name")).strip(), written)
+    if not isinstance(arguments, str):
+        arguments = json.dumps({} if arguments is None else arguments, ensure_ascii=False)
+    return Call(_string(function.get("name")).strip(), arguments)
 
 
 def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Call]]:
@@ -130,7 +131,7 @@ def _call_in_block(block: str) -> Call | None:
         ]
         if rest.strip() or len(parameters) < len(closed):
             return None
-        return Call(function[1], json.dumps({match[1]: match[2].strip() for match in parameters}))
+        return _call({"name": function[1], "arguments": {match[1]: match[2].strip() for match in parameters}})
     try:
         return _call(_mapping(json.loads(inner)))
     except (ValueError, RecursionError):

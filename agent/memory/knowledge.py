@@ -2,10 +2,13 @@
 
 from itertools import chain, zip_longest
 
-from django.db.models import Q
+from django.db import transaction
+from django.db.models import Q, QuerySet
 
 from agent.llm.text import fitted
-from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
+from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, NoteChange
+from conversation import threads
+from conversation.models import Speaker
 from conversation.tokens import estimate
 from fleet import clock
 from fleet.errors import FleetError
@@ -38,24 +41,58 @@ def add(text: str, author: str, *, pinned: bool = False, message_id: int | None 
     )
 
 
+@transaction.atomic
 def edit(note_id: int, text: str, author: str, *, message_id: int | None = None) -> KnowledgeEntry:
+    """The earlier text is kept among the note's changes."""
     text, note = _checked(text), find(note_id)
     if note.text == text:
         return note
+    _record(note, NoteChange.Status.DONE, text=text, author=author)
     return _change(note_id, text=text, author=author, message_id=message_id or note.message_id)
 
 
-def pin(note_id: int, pinned: bool = True) -> KnowledgeEntry:
-    return _change(note_id, pinned=pinned)
+def pin(note_id: int, pinned: bool = True, by: str = "") -> KnowledgeEntry:
+    return _change(note_id, pinned=pinned, pinned_by=(by or find(note_id).pinned_by) if pinned else "")
 
 
 def retire(note_id: int) -> KnowledgeEntry:
     """It leaves the prompt, but can still be recalled and restored."""
+    waiting_changes().filter(note=find(note_id)).update(status=NoteChange.Status.VOID)
     return _change(note_id, retired_at=clock.now())
 
 
 def restore(note_id: int) -> KnowledgeEntry:
     return _change(note_id, retired_at=None)
+
+
+@transaction.atomic
+def propose(note: KnowledgeEntry, *, text: str = "", unpins: bool = False, retires: bool = False) -> NoteChange:
+    """What the model wants done to a person's note. It takes the place of any earlier wish. Raises FleetError."""
+    return _record(note, NoteChange.Status.PROPOSED, text=_checked(text or note.text), unpins=unpins, retires=retires)
+
+
+@transaction.atomic
+def decide(note_id: int, by: str, *, accept: bool, change_id: int | None = None) -> NoteChange:
+    """`change_id` is the wish that the person was shown, in case the model has since replaced it."""
+    change = waiting_changes().filter(note=find(note_id)).first()
+    status = NoteChange.Status.DONE if accept else NoteChange.Status.REJECTED
+    if change is None or change_id not in (None, change.id):
+        raise FleetError(f"That change to note {note_id} no longer waits for a decision.")
+    if not waiting_changes().filter(id=change.id).update(status=status, decided_by=by):
+        raise FleetError("Somebody else has just decided it.")
+    if accept and change.rewords:
+        _change(note_id, text=change.text, author=by)  # whoever agreed to the words stands for them
+    if accept and change.unpins:
+        pin(note_id, False)
+    if accept and change.retires:
+        retire(note_id)
+    told = f"{by} {'agreed' if accept else 'refused'} to {str(change).lower()}."
+    threads.post_note(Speaker.SYSTEM, told, clock.now(), refs={"notes": [note_id]})
+    return NoteChange.objects.get(id=change.id)
+
+
+def waiting_changes() -> QuerySet[NoteChange]:
+    return NoteChange.objects.filter(status=NoteChange.Status.PROPOSED)
 
 
 def find(note_id: int) -> KnowledgeEntry:
@@ -109,6 +146,12 @@ def _checked(text: str) -> str:
     if len(text) > MAX_NOTE_CHARS:
         raise FleetError(f"A note can have {MAX_NOTE_CHARS} characters, and this has {len(text):,}.")
     return text
+
+
+def _record(note: KnowledgeEntry, status: NoteChange.Status, **change: object) -> NoteChange:
+    waiting_changes().filter(note=note).update(status=NoteChange.Status.VOID)
+    earlier = {"earlier_text": note.text, "earlier_author": note.author}
+    return NoteChange.objects.create(note=note, created_at=clock.now(), status=status, **earlier, **change)
 
 
 def _change(note_id: int, **values: object) -> KnowledgeEntry:

@@ -1,13 +1,13 @@
 """Putting a run to the model, and keeping the alert that says when that fails."""
 
 import logging
-from typing import Any
 
 from agent import tools
 from agent.llm.client import ChatModel
 from agent.llm.loop import Ending, Limits, Loop, Outcome
 from agent.memory import prompt
 from agent.run.turn import Turn
+from agent.triggers import news
 from conversation.models import Speaker
 from fleet import alerts
 from fleet.core.values.alert_kinds import AlertKind, Concern
@@ -41,8 +41,18 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
     limits = Limits(Policy.current().context_tokens, seconds=turn.seconds_left)
     outcome = Outcome()
     try:
-        hooks: dict[str, Any] = {"on_message": turn.hear, "on_answer": turn.record_answer, "outcome": outcome}
-        Loop(turn.thread, model, prompt.system(), tools.for_turn(turn), limits, run_id=turn.run.id, **hooks).run()
+        Loop(
+            turn.thread,
+            model,
+            prompt.system(),
+            tools.for_turn(turn),
+            limits,
+            run_id=turn.run.id,
+            on_message=turn.hear,
+            on_answer=turn.record_answer,
+            outcome=outcome,
+            unanswered=news.unanswered(turn.thread),
+        ).run()
     except Exception as error:
         # Whatever broke, the planner must still get its turn.
         logger.exception("The conversation with the model broke.")

@@ -67,7 +67,10 @@ def alert_line(alert: Alert) -> str:
 def _unanswered(thread: Thread) -> Iterator[str]:
     if waiting := news.unanswered(thread):
         since = f"{waiting[-1].created_at:%a %H:%M}"
-        yield f"A run failed before you had answered the operators' feedback from {since} on. Act on it now."
+        yield (
+            f"A run failed before you had answered the operators' feedback from {since} on. It follows again. "
+            "Do what you haven't done yet, and answer it."
+        )
 
 
 def _since_last(thread: Thread) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from django.conf import settings
 
 from agent.models import Run
+from agent.triggers import news
 from agent.triggers.queueing import queue_run
 from conversation import threads
 from conversation.errors import ConversationError
@@ -14,13 +15,14 @@ from fleet.models import Policy
 from fleet.text.redaction import redact
 
 
-def send(text: str, author: str) -> Message:
-    """Appends the feedback and starts a run. Raises FleetError if it is empty or too long."""
+def send(text: str, author: str, *, key: str = "") -> Message:
+    """Appends the feedback, once for each `key`, and starts a run. Raises FleetError if it is empty or too long."""
     try:
-        message = threads.post_feedback(redact(text), author, clock.now())
+        message = threads.post_feedback(redact(text), author, clock.now(), key=key, last_reply=news.last_reply_id())
     except ConversationError as error:
         raise FleetError(str(error)) from error
-    queue_run(Run.Trigger.FEEDBACK)
+    if message.is_unread:
+        queue_run(Run.Trigger.FEEDBACK)
     return message
 
 
@@ -32,8 +34,8 @@ def why_unread() -> str:
 
 
 def reset_conversation(by: str) -> Thread:
-    """Returns the new thread. Notes, rules, machine records and unread feedback outlive the old one."""
-    thread = threads.reset(clock.now(), by)
+    """Returns the new thread. Notes, rules, machine records and open feedback outlive the old one."""
+    thread = threads.reset(clock.now(), by, last_reply=news.last_reply_id())
     if threads.unread_feedback(thread).exists():
         queue_run(Run.Trigger.FEEDBACK)
     return thread

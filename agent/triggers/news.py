@@ -15,6 +15,7 @@ from fleet.models import Alert
 # The agent's own doing: a run for each of these would only feed itself.
 OWN_ALERTS = (AlertKind.MODEL_UNREACHABLE, AlertKind.FROM_MODEL, AlertKind.HOLD_OVERRULED, AlertKind.APPROVAL_WAITING)
 MOST_UNANSWERED = 50
+COSTLY_FAILURES = 3
 RETRY_MODEL_AFTER = timedelta(minutes=30)
 
 
@@ -43,8 +44,11 @@ def unread() -> News:
     unseen = [alert for alert in alerts if alert.observed_at is None and alert.kind not in OWN_ALERTS]
     outages = [alert for alert in alerts if alert.kind == AlertKind.MODEL_UNREACHABLE]
     thread = threads.active_thread(now)
+    again = unanswered(thread)
+    if again and _keeps_failing():
+        again = []
     return News(
-        feedback=frozenset(message.id for message in (*threads.unread_feedback(thread), *unanswered(thread))),
+        feedback=frozenset(message.id for message in (*threads.unread_feedback(thread), *again)),
         alerts=frozenset(alert.id for alert in unseen),
         critical_alerts=frozenset(alert.id for alert in unseen if alert.severity == Severity.CRITICAL),
         retry_due=any(now - alert.last_seen_at >= RETRY_MODEL_AFTER for alert in outages),
@@ -56,5 +60,12 @@ def unanswered(thread: Thread) -> list[Message]:
     return list(threads.read_since(thread, last_reply_id()).order_by("-read_after", "-id")[:MOST_UNANSWERED])
 
 
-def last_reply_id() -> int:
-    return int(Run.objects.aggregate(id=Max("reply_id", default=0))["id"])
+def last_reply_id(*, through: int | None = None) -> int:
+    runs = Run.objects.all() if through is None else Run.objects.filter(reply_id__lte=through)
+    return int(runs.aggregate(id=Max("reply_id", default=0))["id"])
+
+
+def _keeps_failing() -> bool:
+    """A model that uses up its steps and never answers is paid for each try, so it is tried less often."""
+    lately = Run.objects.filter(started_at__gt=clock.now() - RETRY_MODEL_AFTER, model_calls__gt=0)
+    return lately.filter(reply_id=None).count() >= COSTLY_FAILURES

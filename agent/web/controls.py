@@ -11,6 +11,8 @@ from django.utils.html import escape
 from django.views.decorators.http import require_POST
 from django_htmx.http import trigger_client_event
 
+from agent.memory import knowledge
+from agent.models import NoteChange
 from agent.triggers import feedback
 from fleet.admin import pages
 from fleet.controls import rules
@@ -35,7 +37,8 @@ def _control(act: Callable[..., dict[str, Any] | None]) -> Callable[..., HttpRes
 
 @_control
 def send_feedback(request: HttpRequest) -> dict[str, Any]:
-    return {"thread": feedback.send(request.POST.get("text", ""), pages.name_of(request)).thread_id}
+    text, key = request.POST.get("text", ""), request.POST.get("key", "")
+    return {"thread": feedback.send(text, pages.name_of(request), key=key).thread_id}
 
 
 @_control
@@ -58,11 +61,22 @@ def reject_rule(request: HttpRequest, pk: int) -> None:
     rules.reject(pk, pages.name_of(request), ending="ending" in request.POST)
 
 
+@_control
+def decide_note(request: HttpRequest, pk: int) -> None:
+    decide_note_change(request, pk)
+
+
+def decide_note_change(request: HttpRequest, note_id: int) -> NoteChange:
+    shown = request.POST.get("change", "")
+    change_id = int(shown) if shown.isdecimal() and len(shown) < 19 else None
+    return knowledge.decide(note_id, pages.name_of(request), accept="accept" in request.POST, change_id=change_id)
+
+
 def reset(request: HttpRequest) -> HttpResponseBase:
     if request.method != "POST":
         consequence = (
             "The model starts afresh, without this thread's messages and summaries. The thread is archived, and can "
-            "still be read and searched. Rules, notes, machine records, waiting proposals and unread feedback are "
+            "still be read and searched. Rules, notes, machine records, waiting proposals and unanswered feedback are "
             "kept, and the fleet goes on as it is."
         )
         return pages.confirmation(

@@ -9,8 +9,9 @@ from django.db.models import Count, Func, IntegerField, Min, OuterRef, QuerySet,
 from django.db.models.functions import Coalesce, Greatest
 
 from agent.models import Run
+from agent.triggers import news
 from agent.web import markup
-from agent.web.subjects import ActionCard, RuleCard, Subjects
+from agent.web.subjects import ActionCard, Card, RuleCard, Subjects
 from conversation.models import Kind, Message, Speaker, Thread
 
 PAGE = 50
@@ -32,6 +33,8 @@ class Entry:
     links: list[str]
     action_cards: list[ActionCard]
     rule_cards: list[RuleCard]
+    cards: list[Card]
+    answered: bool  # of feedback
 
     @property
     def text(self) -> str:
@@ -40,9 +43,8 @@ class Entry:
 
     @property
     def html(self) -> str:
-        """Empty for the planner and the system, who quote hosts and write no Markdown."""
-        writes_markdown = self.message.speaker in (Speaker.MODEL, Speaker.OPERATOR)
-        return markup.markdown(self.message.text) if writes_markdown else ""
+        """Only the model writes Markdown. What a person typed is shown as typed."""
+        return markup.markdown(self.message.text) if self.message.speaker == Speaker.MODEL else ""
 
     @property
     def arguments(self) -> list[tuple[str, str]]:
@@ -91,6 +93,7 @@ def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
     found = _with_lulls(thread, Message.objects.filter(pk__in=ids).select_related("result").order_by("id"))
     messages = [message for message in found if message.thread_id == thread.pk]
     subjects, opened = Subjects(messages), _runs_opened(thread, messages)
+    last_reply = _last_reply(thread) if any(message.read_after for message in messages) else 0
     return [
         Entry(
             message=message,
@@ -99,6 +102,8 @@ def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
             links=subjects.links(message),
             action_cards=subjects.action_cards(message),
             rule_cards=subjects.rule_cards(message),
+            cards=subjects.cards(message),
+            answered=message.read_after is not None and message.read_after < last_reply,
         )
         for message in messages
     ]
@@ -129,6 +134,13 @@ def last_lull(thread: Thread, newest: Message | None) -> Lull | None:
 
 def _ids(thread: Thread) -> QuerySet[Message, int]:
     return thread.messages.values_list("id", flat=True)
+
+
+def _last_reply(thread: Thread) -> int:
+    """A reset carries over what is unanswered, so no reply in a later thread answers this one's messages."""
+    if not thread.archived_at:
+        return news.last_reply_id()
+    return news.last_reply_id(through=_ids(thread).order_by("-id").first() or 0)
 
 
 def _silent_runs() -> QuerySet[Run]:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from agent.models import Run
+from agent.memory import knowledge
+from agent.models import NoteChange, Run
 from agent.web import feed
 from conversation import requests
 from conversation.models import Kind, Thread
@@ -26,10 +27,11 @@ class Status:
     waiting_actions: list[Action]
     waiting_rules: list[Rule]
     waiting_count: int
+    waiting_notes: list[NoteChange]
 
     @property
     def more_waiting(self) -> int:
-        return self.waiting_count - len(self.waiting_actions) - len(self.waiting_rules)
+        return self.waiting_count - len(self.waiting_actions) - len(self.waiting_rules) - len(self.waiting_notes)
 
 
 def of(thread: Thread) -> Status:
@@ -37,6 +39,7 @@ def of(thread: Thread) -> Status:
     newest = thread.messages.order_by("-id").first()
     summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
     actions, rules = (list(proposals.waiting()), list(Rule.objects.waiting(clock.now()))) if active else ([], [])
+    notes = list(knowledge.waiting_changes()) if active else []
     return Status(
         tokens=request.tokens if request else None,
         token_cap=policy.context_tokens,
@@ -47,5 +50,6 @@ def of(thread: Thread) -> Status:
         latest_run=Run.objects.first() if active else None,
         waiting_actions=actions[:WAITING_SHOWN],
         waiting_rules=rules[: max(WAITING_SHOWN - len(actions), 0)],
-        waiting_count=len(actions) + len(rules),
+        waiting_count=len(actions) + len(rules) + len(notes),
+        waiting_notes=notes[: max(WAITING_SHOWN - len(actions) - len(rules), 0)],
     )

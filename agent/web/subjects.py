@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db.models import Model
+
+from agent.models import NoteChange
 from conversation.models import Kind, Message, Speaker
 from fleet import clock
 from fleet.ledger import proposals
@@ -16,6 +19,16 @@ PAGES = {
     "alerts": ("Alert {}", "admin:fleet_alert_change"),
 }
 CARD_PAGES = {"actions": ("Action {}", "admin:fleet_action_change"), "rules": ("Rule {}", "admin:fleet_rule_change")}
+# Rows that a template can show by themselves, by their name in a message's refs.
+CARDS: dict[str, tuple[type[Model], str]] = {
+    "note_changes": (NoteChange, "conversation/note_card.html"),
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    row: Model
+    template: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,11 @@ class Subjects:
         self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
         self.rules = Rule.objects.in_bulk(all_ids("rules"))
         self.instances = Instance.objects.in_bulk(all_ids("instances"))
+        self.rows = {name: model._default_manager.in_bulk(all_ids(name)) for name, (model, _) in CARDS.items()}
+
+    def cards(self, message: Message) -> list[Card]:
+        named = [(name, pk) for name in CARDS for pk in _ids(message, name)]
+        return [Card(self.rows[name][pk], CARDS[name][1]) for name, pk in named if pk in self.rows[name]]
 
     def action_cards(self, message: Message) -> list[ActionCard]:
         ids = _ids(message, "actions") if _has_cards(message) else []

@@ -17,4 +17,5 @@ urlpatterns = [
     route("actions/<int:pk>/reject/", controls.reject_action, "reject_action", OPERATE),
     route("rules/<int:pk>/confirm/", controls.confirm_rule, "confirm_rule", OPERATE),
     route("rules/<int:pk>/reject/", controls.reject_rule, "reject_rule", OPERATE),
+    route("knowledge/<int:pk>/decide/", controls.decide_note, "decide_note", OPERATE),
 ]

@@ -53,7 +53,7 @@ def find(request: HttpRequest) -> HttpResponseBase:
         "conversation/search.html",
         title="Search",
         query=query,
-        results=[(each, markup.highlighted(each.text, query)) for each in found[:RESULTS]],
+        results=[(each, markup.highlighted(f"{each.tool_name} {each.text}", query)) for each in found[:RESULTS]],
         continue_before=found[RESULTS - 1].pk if len(found) > RESULTS else None,
     )
 

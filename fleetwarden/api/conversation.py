@@ -2,10 +2,10 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from ninja import Field, Router, Schema, Status
+from ninja import Field, Header, Router, Schema, Status
 from ninja.pagination import paginate
 
-from agent.triggers import feedback
+from agent.triggers import feedback, news
 from conversation import models, threads
 from fleet import clock
 from fleetwarden.access.bearer import OPERATOR, name_of
@@ -13,6 +13,8 @@ from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id, matching
 
 router = Router(tags=["conversation"])
+
+KEY = Header("", alias="Idempotency-Key", max_length=threads.MAX_KEY_CHARACTERS, description="Names this sending.")  # type: ignore[type-arg]
 
 
 class Refs(Schema):
@@ -24,6 +26,7 @@ class Refs(Schema):
     knowledge: list[int] = Field([], validation_alias="notes")
     alerts: list[int] = []
     threads: list[int] = []
+    note_changes: list[int] = []
 
 
 class Thread(Schema):
@@ -41,6 +44,7 @@ class Thread(Schema):
 class Conversation(Schema):
     thread: Thread
     unread_feedback: int
+    unanswered_feedback: int = Field(description="Read by the model, which has yet to answer it in words.")
     unread_reason: str = Field(description="What keeps the model from reading feedback. Empty if the next run will.")
 
 
@@ -70,7 +74,8 @@ class Feedback(Body):
 def get_conversation(request: HttpRequest) -> dict[str, object]:
     thread = threads.active_thread(clock.now())
     unread = threads.unread_feedback(thread).count()
-    return {"thread": thread, "unread_feedback": unread, "unread_reason": feedback.why_unread()}
+    counts = {"unread_feedback": unread, "unanswered_feedback": len(news.unanswered(thread))}
+    return {"thread": thread, **counts, "unread_reason": feedback.why_unread()}
 
 
 @router.get("/conversation/messages", response=list[Message])
@@ -81,15 +86,15 @@ def list_messages(request: HttpRequest, kind: models.Kind | None = None) -> Quer
 
 
 @router.post("/conversation/messages", response={201: Message}, auth=OPERATOR)
-def send_feedback(request: HttpRequest, body: Feedback) -> Status[models.Message]:
-    """Appends a message for the model, and queues a run."""
+def send_feedback(request: HttpRequest, body: Feedback, key: str = KEY) -> Status[models.Message]:
+    """Appends a message for the model, and queues a run. A message that is sent again is returned, not stored twice."""
     with checking_input():
-        return Status(201, feedback.send(body.text, name_of(request)))
+        return Status(201, feedback.send(body.text, name_of(request), key=key))
 
 
 @router.post("/conversation/reset", response=Thread, auth=OPERATOR)
 def reset_conversation(request: HttpRequest) -> models.Thread:
-    """Archives the active thread and returns the new one. Rules, knowledge and unread feedback are kept."""
+    """Archives the active thread and returns the new one. Rules, knowledge and unanswered feedback are kept."""
     return feedback.reset_conversation(name_of(request))
 
 

@@ -7,10 +7,10 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from agent.memory import knowledge
-from agent.models import MAX_NOTE_CHARS, KnowledgeEntry
+from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, NoteChange
 from fleetwarden.access.bearer import OPERATOR, name_of
 from fleetwarden.api.errors import checking_input, found
-from fleetwarden.api.shapes import Body, ById, Id
+from fleetwarden.api.shapes import Body, ById, Id, one_of
 
 router = Router(tags=["knowledge"])
 
@@ -35,6 +35,18 @@ class NoteUpdate(Body):
     text: str | None = None
     pinned: bool | None = None
     retired: bool | None = Field(None, description="A retired note leaves the prompt, but can still be recalled.")
+
+
+class Change(Schema):
+    id: int
+    created_at: datetime
+    author: str = Field(description="Empty for the model.")
+    earlier_text: str
+    text: str
+    unpins: bool
+    retires: bool
+    status: one_of(NoteChange.Status.values)  # type: ignore[valid-type]
+    decided_by: str
 
 
 @router.get("/knowledge", response=list[Note])
@@ -62,7 +74,25 @@ def change_note(request: HttpRequest, id: Id, body: NoteUpdate) -> KnowledgeEntr
         if body.text is not None:
             note = knowledge.edit(id, body.text, name_of(request))
         if body.pinned is not None:
-            note = knowledge.pin(id, body.pinned)
+            note = knowledge.pin(id, body.pinned, name_of(request))
         if body.retired is not None:
             note = knowledge.retire(id) if body.retired else knowledge.restore(id)
     return note
+
+
+@router.get("/knowledge/{int:id}/changes", response=list[Change])
+@paginate(ById)
+def list_note_changes(request: HttpRequest, id: Id) -> QuerySet[NoteChange]:
+    """Its earlier texts, and what the model has asked to do to it."""
+    return get_note(request, id).changes.all()
+
+
+@router.post("/knowledge/{int:id}/accept", response=Change, auth=OPERATOR)
+def accept_note_change(request: HttpRequest, id: Id, change: Id | None = None) -> NoteChange:
+    """Agrees to the change that the model has proposed. With `change`, only if it is that one."""
+    return knowledge.decide(get_note(request, id).id, name_of(request), accept=True, change_id=change)
+
+
+@router.post("/knowledge/{int:id}/reject", response=Change, auth=OPERATOR)
+def reject_note_change(request: HttpRequest, id: Id, change: Id | None = None) -> NoteChange:
+    return knowledge.decide(get_note(request, id).id, name_of(request), accept=False, change_id=change)

@@ -37,6 +37,7 @@ class Run(Schema):
     prompt_tokens: int
     completion_tokens: int
     error: str
+    reply_id: int | None = Field(description="The message in which the model answered in words.")
 
 
 class QueuedRun(Schema):

@@ -59,3 +59,11 @@ def test_an_excerpt_shows_the_match():
     assert shown.startswith("…") and shown.endswith("…")
     assert "rented in Norway" in shown
     assert len(shown) == 62
+
+
+@pytest.mark.parametrize("recent", [0, 2000], ids=["by the index", "among the newest"])
+def test_a_tool_call_is_found_by_its_name(writer, monkeypatch, recent):
+    monkeypatch.setattr(search, "RECENT_MESSAGES", recent)
+    made = writer.call("launch_instance", '{"offer_id": 7001}')
+    writer.call("get_fleet")
+    assert search.search("launch_instance") == search.search("launch 7001") == [made]

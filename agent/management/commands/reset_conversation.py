@@ -7,11 +7,11 @@ from agent.triggers import feedback
 from conversation import threads
 from fleet.ledger.actors import COMMAND_LINE
 
-QUESTION = "Archive the conversation and start a new one? Notes, rules and unread feedback are kept. [y/N] "
+QUESTION = "Archive the conversation and start a new one? Notes, rules and unanswered feedback are kept. [y/N] "
 
 
 class Command(BaseCommand):
-    help = "Archives the conversation and starts a new one, carrying over only unread feedback."
+    help = "Archives the conversation and starts a new one, carrying over only unanswered feedback."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--noinput", "--no-input", action="store_false", dest="interactive", help="don't ask first")

@@ -21,10 +21,18 @@
 
   document.addEventListener("accepted", ({ target }) => target.closest(".controls")?.setAttribute("inert", ""));
 
+  // A reason for rejecting outlives the way to the login page, as the composer's draft does.
+  const reasonKey = (input) => `reason for ${input.form.getAttribute("hx-post")}`;
+  document.querySelectorAll(".controls input").forEach((input) => (input.value ||= sessionStorage.getItem(reasonKey(input)) ?? ""));
+  document.addEventListener("input", ({ target }) => target.matches(".controls input") && sessionStorage.setItem(reasonKey(target), target.value));
+
   const composer = document.getElementById("composer");
   if (composer) {
     const box = composer.elements.text;
     const key = `draft of ${composer.dataset.user}`;
+    // The last sending that the server didn't confirm. The same text goes again under the same key, and is stored once.
+    const unconfirmed = `sending of ${composer.dataset.user}`;
+    const sending = () => JSON.parse(sessionStorage.getItem(unconfirmed) ?? "{}");
 
     // The draft is stored so that it outlives a reload, and the way to the login page and back.
     const keepDraft = () => {
@@ -37,6 +45,9 @@
 
     box.value ||= sessionStorage.getItem(key) ?? "";
     keepDraft();
+    if (box.value && box.value.trim() === sending().text) {
+      refusalOf(composer).replaceChildren("This message may not have arrived. Send it again: it is stored only once.");
+    }
     box.addEventListener("input", keepDraft);
     box.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || event.isComposing) return;
@@ -45,8 +56,14 @@
     });
 
     let sent = "";
-    composer.addEventListener("htmx:beforeSend", () => (sent = box.value));
+    composer.addEventListener("htmx:configRequest", ({ detail }) => {
+      sent = box.value;
+      const fresh = { text: sent.trim(), key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+      if (sending().text !== fresh.text) sessionStorage.setItem(unconfirmed, JSON.stringify(fresh));
+      detail.parameters.key = sending().key;
+    });
     composer.addEventListener("accepted", () => {
+      sessionStorage.removeItem(unconfirmed);
       // Whatever was typed while the request was under way is the next draft.
       if (box.value.startsWith(sent)) box.value = box.value.slice(sent.length);
       keepDraft();

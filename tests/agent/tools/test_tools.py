@@ -143,7 +143,7 @@ def test_notes_and_rules_outlive_a_reset(yard, model, use_tool):
 
 
 def test_the_model_edits_pins_and_retires_a_note(use_tool):
-    note = knowledge.add("Invoices go to Lisbon.", "ann")
+    note = knowledge.add("Invoices go to Lisbon.", "")
     use_tool("remember", note_id=note.id, text="Invoices go to Porto.", pinned=True)
     assert knowledge.prompt_lines() == [f"{note} (pinned): Invoices go to Porto."]
     use_tool("forget", note_id=note.id)
@@ -180,15 +180,6 @@ def test_a_pinned_note_cannot_be_lengthened_past_the_models_share(use_tool):
     short = knowledge.add("Short.", "", pinned=True)
     assert "unpin another" in use_tool("remember", note_id=short.id, text="1234 " * 60).text
     assert knowledge.find(short.id).text == "Short."
-
-
-def test_a_persons_note_that_the_model_corrects_still_outranks_the_models_own(use_tool, clock):
-    knowledge.add("First chatter.", "")
-    note = knowledge.add("Invoices go to Lisbon.", "ann")
-    use_tool("remember", note_id=note.id, text="Invoices go to Porto.")
-    clock.advance(minutes=1)
-    knowledge.add("Later chatter.", "")
-    assert "Porto" in knowledge.prompt_lines()[0]
 
 
 @pytest.mark.parametrize("query", ["machine 7020", "rule {id}", "noisy"])

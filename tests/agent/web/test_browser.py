@@ -6,6 +6,7 @@ from django_q.models import OrmQ
 from playwright.sync_api import expect
 
 from agent import tasks
+from agent.memory import knowledge
 from agent.run import service
 from agent.triggers import feedback
 from agent.web import feed
@@ -252,8 +253,37 @@ def test_an_expired_login_leads_to_the_login_page_and_back_to_the_draft(page_as,
     page = page_as("operator", HOME)
     page.get_by_label("Feedback").fill("Half a thought")
     Session.objects.all().delete()
+    page.evaluate("document.getElementById('composer')?.requestSubmit()")
     page.wait_for_url("**/login/**")
     page.get_by_label("Username").fill("operator")
     page.get_by_label("Password").fill(PASSWORD)
     page.get_by_label("Password").press("Enter")
     expect(page.get_by_label("Feedback")).to_have_value("Half a thought")
+
+
+def test_a_message_whose_response_was_lost_is_stored_once_and_shown_as_typed(page_as, clock, browser_problems):
+    typed = "> 2 instances is too many; 2*3*4\n  # _now_"
+    page = page_as("operator", HOME)
+    page.route("**/feedback/", lambda route: (route.fetch(), route.abort()), times=1)
+    page.get_by_label("Feedback").fill(typed)
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#composer .refusal")).to_contain_text("The server didn't answer")
+    page.reload()
+    expect(page.locator("#composer .refusal")).to_contain_text("may not have arrived")
+    for stored in (1, 2):  # the second time it is meant
+        page.get_by_label("Feedback").fill(typed)
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_label("Feedback")).to_have_value("")
+        assert Message.objects.count() == stored
+    assert page.locator(".feedback .verbatim").first.inner_text() == typed
+    browser_problems.clear()
+
+
+def test_a_card_changes_a_persons_note(page_as, use_tool):
+    note = knowledge.add("Invoices go to Lisbon.", "ann")
+    use_tool("remember", note_id=note.id, text="Invoices go to Porto.")
+    page = page_as("operator", HOME)
+    expect(page.locator(".waiting")).to_contain_text(f"Edit note {note.id}")
+    page.get_by_role("button", name="Agree").click()
+    expect(page.locator(".decision")).to_contain_text("decided by operator")
+    assert knowledge.find(note.id).text == "Invoices go to Porto."
