@@ -21,6 +21,7 @@ from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column
 from fleet.errors import FleetError
 from fleet.templatetags.display import badge
+from fleet.text import redaction
 
 CHANGES_SHOWN = 50
 # Each with its past tense.
@@ -132,6 +133,8 @@ def _write(
     try:
         if form.is_valid():
             messages.success(request, f"{save(**form.cleaned_data)} is saved.")
+            if notice := redaction.notice(form.cleaned_data["text"]):
+                messages.warning(request, notice)
             return redirect("admin:agent_knowledgeentry_changelist")
     except FleetError as error:
         form.add_error("text", str(error))

@@ -42,6 +42,7 @@ def request(instance: Instance, by: str) -> Thread:
 
 def answer(thread: Thread) -> None:
     """The model's part of a request. One at a time, so that diagnoses can't take every worker from the watch."""
+    Policy.learn_secrets()
     with leases.held(LEASE, LEASE_DURATION) as lease:
         if thread.messages.count() > 1 or not (model := configured_model()):
             return  # delivered twice

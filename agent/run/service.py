@@ -47,6 +47,7 @@ def run_agent(
     `unless` has already done this one's job.
     """
     started_at = clock.now()
+    Policy.learn_secrets()
     with leases.held(RUN_LEASE, RUN_LEASE_DURATION) as lease:
         if not watched_within(watch_lasts) and not watch.watch() and lease:
             _await_watch()

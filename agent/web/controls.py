@@ -18,6 +18,7 @@ from fleet.admin import pages
 from fleet.controls import rules
 from fleet.errors import FleetError
 from fleet.ledger import proposals
+from fleet.text import redaction
 
 
 def _control(act: Callable[..., dict[str, Any] | None]) -> Callable[..., HttpResponseBase]:
@@ -38,7 +39,7 @@ def _control(act: Callable[..., dict[str, Any] | None]) -> Callable[..., HttpRes
 @_control
 def send_feedback(request: HttpRequest) -> dict[str, Any]:
     text, key = request.POST.get("text", ""), request.POST.get("key", "")
-    return {"thread": feedback.send(text, pages.name_of(request), key=key).thread_id}
+    return {"thread": feedback.send(text, pages.name_of(request), key=key).thread_id, "notice": redaction.notice(text)}
 
 
 @_control
@@ -47,8 +48,10 @@ def approve_action(request: HttpRequest, pk: int) -> None:
 
 
 @_control
-def reject_action(request: HttpRequest, pk: int) -> None:
-    proposals.reject(pk, pages.name_of(request), request.POST.get("reason", ""))
+def reject_action(request: HttpRequest, pk: int) -> dict[str, Any]:
+    reason = request.POST.get("reason", "")
+    proposals.reject(pk, pages.name_of(request), reason)
+    return {"notice": redaction.notice(reason)}
 
 
 @_control

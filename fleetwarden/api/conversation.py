@@ -8,6 +8,7 @@ from ninja.pagination import paginate
 from agent.triggers import feedback, news
 from conversation import models, threads
 from fleet import clock
+from fleet.text import redaction
 from fleetwarden.access.bearer import OPERATOR, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id, matching
@@ -66,6 +67,14 @@ class Message(Schema):
     refs: Refs
 
 
+class Notice(Schema):
+    notice: str = Field("", description="Says so if a secret was taken out of the text. Otherwise empty.")
+
+
+class SentMessage(Message, Notice):
+    pass
+
+
 class Feedback(Body):
     text: str = Field(description=f"At most {threads.MAX_FEEDBACK_CHARACTERS:,} characters.")
 
@@ -85,11 +94,13 @@ def list_messages(request: HttpRequest, kind: models.Kind | None = None) -> Quer
     return matching(threads.active_thread(clock.now()).messages.all(), kind=kind)
 
 
-@router.post("/conversation/messages", response={201: Message}, auth=OPERATOR)
-def send_feedback(request: HttpRequest, body: Feedback, key: str = KEY) -> Status[models.Message]:
+@router.post("/conversation/messages", response={201: SentMessage}, auth=OPERATOR)
+def send_feedback(request: HttpRequest, body: Feedback, key: str = KEY) -> Status[SentMessage]:
     """Appends a message for the model, and queues a run. A message that is sent again is returned, not stored twice."""
     with checking_input():
-        return Status(201, feedback.send(body.text, name_of(request), key=key))
+        sent = SentMessage.from_orm(feedback.send(body.text, name_of(request), key=key))
+    sent.notice = redaction.notice(body.text)
+    return Status(201, sent)
 
 
 @router.post("/conversation/reset", response=Thread, auth=OPERATOR)

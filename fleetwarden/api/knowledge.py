@@ -8,7 +8,9 @@ from ninja.pagination import paginate
 
 from agent.memory import knowledge
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, NoteChange
+from fleet.text import redaction
 from fleetwarden.access.bearer import OPERATOR, name_of
+from fleetwarden.api.conversation import Notice
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id, one_of
 
@@ -24,6 +26,10 @@ class Note(Schema):
     created_at: datetime
     updated_at: datetime
     retired_at: datetime | None
+
+
+class SavedNote(Note, Notice):
+    pass
 
 
 class NewNote(Body):
@@ -55,11 +61,11 @@ def list_notes(request: HttpRequest, retired: bool = False) -> QuerySet[Knowledg
     return KnowledgeEntry.objects.filter(retired_at__isnull=not retired)
 
 
-@router.post("/knowledge", response={201: Note}, auth=OPERATOR)
-def add_note(request: HttpRequest, body: NewNote) -> Status[KnowledgeEntry]:
+@router.post("/knowledge", response={201: SavedNote}, auth=OPERATOR)
+def add_note(request: HttpRequest, body: NewNote) -> Status[SavedNote]:
     """If a current note says the same, that one is returned."""
     with checking_input():
-        return Status(201, knowledge.add(body.text, name_of(request), pinned=body.pinned))
+        return Status(201, _saved(knowledge.add(body.text, name_of(request), pinned=body.pinned), body.text))
 
 
 @router.get("/knowledge/{int:id}", response=Note)
@@ -67,8 +73,8 @@ def get_note(request: HttpRequest, id: Id) -> KnowledgeEntry:
     return found(KnowledgeEntry.objects.all(), id)
 
 
-@router.patch("/knowledge/{int:id}", response=Note, auth=OPERATOR)
-def change_note(request: HttpRequest, id: Id, body: NoteUpdate) -> KnowledgeEntry:
+@router.patch("/knowledge/{int:id}", response=SavedNote, auth=OPERATOR)
+def change_note(request: HttpRequest, id: Id, body: NoteUpdate) -> SavedNote:
     note = get_note(request, id)
     with checking_input(), transaction.atomic():
         if body.text is not None:
@@ -77,7 +83,7 @@ def change_note(request: HttpRequest, id: Id, body: NoteUpdate) -> KnowledgeEntr
             note = knowledge.pin(id, body.pinned, name_of(request))
         if body.retired is not None:
             note = knowledge.retire(id) if body.retired else knowledge.restore(id)
-    return note
+    return _saved(note, body.text or "")
 
 
 @router.get("/knowledge/{int:id}/changes", response=list[Change])
@@ -96,3 +102,7 @@ def accept_note_change(request: HttpRequest, id: Id, change: Id | None = None) -
 @router.post("/knowledge/{int:id}/reject", response=Change, auth=OPERATOR)
 def reject_note_change(request: HttpRequest, id: Id, change: Id | None = None) -> NoteChange:
     return knowledge.decide(get_note(request, id).id, name_of(request), accept=False, change_id=change)
+
+
+def _saved(note: KnowledgeEntry, typed: str) -> SavedNote:
+    return SavedNote.from_orm(note).model_copy(update={"notice": redaction.notice(typed)})

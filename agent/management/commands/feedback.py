@@ -5,6 +5,7 @@ from django.core.management.base import BaseCommand
 
 from agent.triggers import feedback
 from fleet.ledger.actors import COMMAND_LINE
+from fleet.text import redaction
 
 
 class Command(BaseCommand):
@@ -14,6 +15,7 @@ class Command(BaseCommand):
         parser.add_argument("text", nargs="+", metavar="TEXT")
 
     def handle(self, *args: Any, text: list[str], **options: Any) -> None:
-        message = feedback.send(" ".join(text), COMMAND_LINE)
+        typed = " ".join(text)
+        message = feedback.send(typed, COMMAND_LINE)
         fate = feedback.why_unread() or "The next run reads it: at once under `serve`, or else with `run_agent`."
-        self.stdout.write(f"Saved as message {message.id}. {fate}")
+        self.stdout.write(f"Saved as message {message.id}. {fate} {redaction.notice(typed)}".strip())

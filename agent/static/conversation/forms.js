@@ -19,7 +19,10 @@
   };
   document.addEventListener("click", dropRepeatedClick, { capture: true });
 
-  document.addEventListener("accepted", ({ target }) => target.closest(".controls")?.setAttribute("inert", ""));
+  document.addEventListener("accepted", ({ target, detail }) => {
+    target.closest(".controls")?.setAttribute("inert", "");
+    if (detail.notice) refusalOf(target).replaceChildren(detail.notice);
+  });
 
   // A reason for rejecting outlives the way to the login page, as the composer's draft does.
   const reasonKey = (input) => `reason for ${input.form.getAttribute("hx-post")}`;

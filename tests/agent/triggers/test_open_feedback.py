@@ -108,3 +108,11 @@ def test_without_a_key_the_same_words_are_a_repeat_only_while_they_are_open(yard
     run_agent()
     api.post("/conversation/messages", {"text": "Yes."}, 201)
     assert Message.objects.filter(kind=Kind.FEEDBACK).count() == 3
+
+
+def test_the_writer_is_told_when_a_secret_is_taken_out(api, as_operator, settings):
+    settings.VAST_API_KEY, settings.VAST_URL = "canary-key-0123456789", "http://127.0.0.1:9"
+    for path in ("/conversation/messages", "/knowledge"):
+        assert not api.post(path, {"text": "No secret."}, 201)["notice"]
+        assert (notice := api.post(path, {"text": "It is canary-key-0123456789."}, 201)["notice"])
+    assert notice in as_operator.post("/conversation/feedback/", {"text": "canary-key-0123456789"})["HX-Trigger"]
