@@ -25,6 +25,7 @@ CHARGE_SOURCE = re.compile(r"instance-([0-9]{1,15})")
 STATUSES = {
     "created": RentalStatus.LOADING,
     "loading": RentalStatus.LOADING,
+    "rebooting": RentalStatus.LOADING,  # its container starts again, with nothing in hand
     "running": RentalStatus.RUNNING,
     "frozen": RentalStatus.RUNNING,  # billed in full
     "exited": RentalStatus.EXITED,

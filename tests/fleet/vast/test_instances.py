@@ -118,7 +118,8 @@ def test_the_recorded_stopped_instance_is_read(vast, loopback, shared):
         ("exited", "running", "stopped", "stopped"),
         ("stopped", None, None, "stopped"),
         ("offline", "running", "running", "offline"),
-        ("rebooting", "running", "running", "unknown"),
+        ("rebooting", "running", "running", "loading"),
+        ("hibernating", "running", "running", "unknown"),
     ],
 )
 def test_a_stop_is_told_from_a_crash(actual, intended, allocation, status):
