@@ -10,6 +10,9 @@ _NODES = "harmony_machines machine LEFT JOIN harmony_machine_details details ON 
 # Counters restart at midnight UTC, which keeps the cost of a read from growing with the cluster's age.
 _MIDNIGHT = "(date_trunc('day', now() AT TIME ZONE 'UTC') AT TIME ZONE 'UTC')"
 
+_FETCH = "bg:PShareRequest"
+_TASKS_OF_NODE = "string_to_array(replace(details.tasks, ' ', ''), ',')"
+
 # Without USAGE, a schema's tables look missing.
 HIDDEN_SCHEMA = """
 SELECT nspname FROM pg_namespace
@@ -20,7 +23,13 @@ WHERE to_regclass('harmony_task') IS NULL AND NOT has_schema_privilege(oid, 'USA
 FEATURES = """
 SELECT to_regclass('sectors_sdr_pipeline') IS NOT NULL AS sealing,
        to_regclass('sectors_snap_pipeline') IS NOT NULL AS snap,
-       to_regclass('proofshare_queue') IS NOT NULL AS market
+       to_regclass('proofshare_queue') IS NOT NULL AS market,
+       now()
+"""
+
+# Of the tables that demand can be read without.
+UNREADABLE = """
+SELECT name FROM unnest(%(tables)s::text[]) name WHERE NOT has_table_privilege(to_regclass(name), 'SELECT')
 """
 
 TASKS = f"""
@@ -37,13 +46,25 @@ COMPLETED = f"""
 SELECT count(*) AS jobs FROM harmony_task_history WHERE work_end >= {_MIDNIGHT} AND name = ANY(%(types)s) AND result
 """
 
+LAST_HOUR = """
+SELECT name, count(*) AS jobs FROM harmony_task_history
+WHERE work_end >= now() - interval '1 hour' AND name = ANY(%(types)s) AND result GROUP BY name
+"""
+
+NODES = f"""
+SELECT {_NAME} AS name, coalesce({_TASKS_OF_NODE}, '{{}}') AS tasks,
+       coalesce(string_to_array(to_jsonb(details) ->> 'layers', ','), '{{}}') AS layers,
+       EXISTS (SELECT 1 FROM harmony_task WHERE owner_id = machine.id AND name = '{_FETCH}') AS fetches
+FROM {_NODES} WHERE {_ALIVE}
+"""
+
 # Nodes that share a name are one worker. It counts from its latest start, so that it inherits nothing from an
 # earlier node at its address, and loses nothing when Curio deletes the row of a node that it replaced.
 WORKERS = f"""
 WITH node AS (
     SELECT machine.id, machine.host_and_port, {_NAME} AS name, {_ALIVE} AS alive,
            (to_jsonb(machine) ->> 'unschedulable')::boolean AS cordoned,  -- older clusters lack the column
-           string_to_array(replace(details.tasks, ' ', ''), ',') && %(types)s::text[] AS able,
+           {_TASKS_OF_NODE} && %(types)s::text[] AS able,
            max(details.startup_time) OVER (PARTITION BY {_NAME}) AS started
     FROM {_NODES}
 ), held AS (
@@ -51,6 +72,7 @@ WITH node AS (
     FROM harmony_task WHERE owner_id IS NOT NULL AND name NOT LIKE 'bg:%%' GROUP BY owner_id
 ), done AS (
     SELECT node.id, count(*) FILTER (WHERE attempt.result) AS completed,
+           count(*) FILTER (WHERE attempt.result AND attempt.name = 'PSProve') AS sold,
            count(*) FILTER (WHERE NOT attempt.result AND attempt.err IS DISTINCT FROM 'preempted') AS failed
     FROM harmony_task_history attempt JOIN node ON node.host_and_port = attempt.completed_by_host_and_port
     WHERE attempt.work_end >= {_MIDNIGHT} AND attempt.name = ANY(%(types)s)
@@ -60,6 +82,7 @@ WITH node AS (
 SELECT node.name,
        coalesce(sum(held.running) FILTER (WHERE node.alive), 0)::bigint AS running,
        coalesce(sum(done.completed), 0)::bigint AS completed,
+       coalesce(sum(done.sold), 0)::bigint AS sold,
        coalesce(sum(done.failed), 0)::bigint AS failed,
        bool_and(coalesce(node.cordoned, false)) FILTER (WHERE node.alive) AS cordoned
 FROM node LEFT JOIN held USING (id) LEFT JOIN done USING (id)
@@ -69,13 +92,20 @@ ORDER BY node.name
 """
 
 AWAITING_SEED = """
-SELECT count(*) AS sectors FROM sectors_sdr_pipeline
+SELECT seed_epoch, count(*) AS sectors FROM sectors_sdr_pipeline
 WHERE after_precommit_msg_success AND task_id_porep IS NULL AND NOT after_porep AND NOT failed
+GROUP BY seed_epoch
 """
 
-SNAP = """
+# A sector that no node has begun to encode after six hours is stuck, and no proof is to be expected from it.
+SNAP = f"""
 SELECT count(*) FILTER (WHERE after_encode AND task_id_prove IS NULL) AS ready,
-       count(*) FILTER (WHERE data_assigned AND NOT after_encode) AS encoding
+       count(*) FILTER (WHERE data_assigned AND NOT after_encode AND (
+           start_time > localtimestamp - interval '6 hours' OR task_id_encode IN (
+               SELECT task.id FROM harmony_task task JOIN harmony_machines machine ON machine.id = task.owner_id
+               WHERE {_ALIVE}
+           )
+       )) AS encoding
 FROM sectors_snap_pipeline WHERE NOT after_prove AND NOT failed
 """
 
@@ -92,6 +122,48 @@ MARKET = """
 SELECT count(*) AS fetched, now() - min(obtained_at) AS oldest,
        EXISTS (SELECT 1 FROM proofshare_meta WHERE enabled AND wallet <> '') AS selling
 FROM proofshare_queue WHERE compute_task_id IS NULL AND NOT compute_done
+"""
+
+CHALLENGES = f"""
+SELECT count(*) AS proofs, (SELECT max(pprice::numeric) / 1e18 FROM proofshare_meta) AS ask_fil
+FROM proofshare_queue WHERE was_pow AND obtained_at >= {_MIDNIGHT}
+"""
+
+# Each payment holds its wallet's running total in attoFIL, so a proof's pay is the step from the one before. Only the
+# key is indexed, so the query skips from wallet to wallet, and walks back from each one's latest payment.
+PAYMENTS = """
+WITH RECURSIVE wallet (id) AS (
+    SELECT min(provider_id) FROM proofshare_provider_payments
+    UNION ALL
+    SELECT (SELECT min(provider_id) FROM proofshare_provider_payments WHERE provider_id > wallet.id)
+    FROM wallet WHERE id IS NOT NULL
+), step AS (
+    SELECT payment.*, max(created_at) OVER () AS latest FROM wallet, LATERAL (
+        SELECT created_at, coalesce(payment_nonce - lag(payment_nonce) OVER by_nonce, 1) AS proofs,
+               (payment_cumulative_amount::numeric - coalesce(
+                   lag(payment_cumulative_amount::numeric) OVER by_nonce,
+                   CASE WHEN payment_nonce <= 1 THEN 0 END  -- a wallet may bring a total from another cluster
+               )) / 1e18 AS fil
+        FROM proofshare_provider_payments
+        WHERE provider_id = wallet.id AND payment_nonce >= coalesce((
+            SELECT payment_nonce FROM proofshare_provider_payments
+            WHERE provider_id = wallet.id AND created_at < %(since)s ORDER BY payment_nonce DESC LIMIT 1
+        ), 0)
+        WINDOW by_nonce AS (ORDER BY payment_nonce)
+    ) payment WHERE created_at >= %(since)s
+)
+SELECT (created_at AT TIME ZONE 'UTC')::date AS day, sum(proofs)::bigint AS paid, coalesce(sum(fil), 0) AS fil,
+       avg(fil / proofs) FILTER (WHERE created_at > latest - interval '15 minutes') AS latest_fil,
+       now() - max(created_at) AS age
+FROM step GROUP BY 1 ORDER BY 1
+"""
+
+# A node reports on its paths every 10 seconds. `last_dead` is the first failure since the last success.
+STORAGE = """
+SELECT (SELECT count(*) FROM storage_path) AS paths,
+       (SELECT count(*) FROM storage_path WHERE last_heartbeat < now() - interval '5 minutes') AS silent,
+       count(DISTINCT storage_id) AS unreached, now() - min(last_dead) AS unreached_for
+FROM sector_path_url_liveness WHERE last_dead > coalesce(last_live, '-infinity')
 """
 
 CORDON = f"""

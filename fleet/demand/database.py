@@ -1,16 +1,16 @@
-"""Short, bounded transactions on a database that isn't ours. psycopg is imported only when one starts."""
+"""Short, bounded transactions on a database that isn't ours. psycopg is imported only when one is opened."""
 
 import os
 import re
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from fleet.demand.source import DemandError, address, split_url
-from fleet.text import untrusted
+from fleet.errors import FleetError
+from fleet.text import postgres_url, untrusted
 from fleet.text.redaction import MASK
 
 if TYPE_CHECKING:
@@ -19,11 +19,6 @@ if TYPE_CHECKING:
     Connection = psycopg.Connection[Any]
 
 CONNECT_SECONDS = 5  # for each host
-# Options of Yugabyte's drivers and of Curio's connection pool, which libpq would refuse.
-FOREIGN_OPTION = re.compile(
-    r"load[_-]balance|topology[_-]keys|fallback_to_topology_keys_only|failed_host_reconnect_delay_secs|(yb|pool)_\w+"
-)
-SCHEMA_OPTIONS = ("search_path", "schema", "currentSchema")
 HINTS = {
     "42P01": "Is this Curio's database? If its schema isn't `curio`, add ?search_path=NAME to DEMAND_URL.",
     "42501": "Grant the role what docs/demand.md lists.",
@@ -31,22 +26,28 @@ HINTS = {
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        parts = split_url(url)
-        pairs = (pair.partition("=") for pair in parts.query.split("&") if pair)
-        options = {unquote(name): unquote(value) for name, _, value in pairs if not FOREIGN_OPTION.fullmatch(name)}
-        schemas = [options.pop(name) for name in SCHEMA_OPTIONS if name in options]
-        if not schemas and "search_path" not in options.get("options", ""):
-            schemas = ["curio, public"]
-        login = {"user": parts.username, "password": parts.password}
-
-        self._name = f"Curio's database at {address(parts) or 'the local socket'}"
-        self._url = f"postgresql://{address(parts)}{parts.path.rstrip('/')}"
-        self._search_path = schemas[0] if schemas else None
+    def __init__(
+        self,
+        url: str,
+        *,
+        title: str = "Curio's database",
+        search_path: str | None = "curio, public",
+        hints: Mapping[str, str] = HINTS,
+    ) -> None:
+        """`search_path` holds where the URL names no schema, and None leaves it to the server."""
+        try:
+            hosts = address(split_url(postgres_url.standard("DEMAND_URL", url)))
+            options = postgres_url.parameters("DEMAND_URL", url)
+        except FleetError as error:
+            raise DemandError(str(error)) from None
+        self._name = f"{title} at {hosts or 'the local socket'}"
+        self._hints = hints
+        self._search_path = options.pop(
+            "search_path", None if "search_path" in options.get("options", "") else search_path
+        )
         self._options: dict[str, Any] = {
             "connect_timeout": CONNECT_SECONDS,
             "application_name": "fleetwarden",
-            **{name: unquote(value) for name, value in login.items() if value},
             **options,
         }
 
@@ -54,13 +55,12 @@ class Database:
     def transaction(self, seconds: float, *, read_only: bool = True) -> Iterator["Connection"]:
         """Rows are named tuples. A read sees one moment throughout. Any failure becomes a DemandError."""
         import psycopg
-        from psycopg.conninfo import make_conninfo
         from psycopg.rows import namedtuple_row
 
         cut_off = threading.Event()
         try:
-            connection = psycopg.connect(make_conninfo(self._url, **self._options), row_factory=namedtuple_row)
-            with _cut_off_after(2 * seconds, connection, cut_off), connection:
+            connection = psycopg.connect(**self._options, row_factory=namedtuple_row)
+            with cut_off_after(2 * seconds, connection.fileno(), cut_off), connection:
                 if read_only:
                     connection.read_only = True
                     connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
@@ -79,14 +79,14 @@ class Database:
         said = str(error).strip().partition("\n")[0]
         if password := self._options.get("password"):
             said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", MASK, said)
-        hint = HINTS.get(getattr(error, "sqlstate", ""), "")
+        hint = self._hints.get(getattr(error, "sqlstate", ""), "")
         return DemandError(f"{self._name} failed: {untrusted.line(said, 300).rstrip('.')}. {hint}".strip())
 
 
 @contextmanager
-def _cut_off_after(seconds: float, connection: "Connection", cut_off: threading.Event) -> Iterator[None]:
+def cut_off_after(seconds: float, fileno: int, cut_off: threading.Event) -> Iterator[None]:
     """A statement's time-out is the server's to keep, and a frozen server or a dead tunnel keeps none."""
-    with socket.socket(fileno=os.dup(connection.fileno())) as line:
+    with socket.socket(fileno=os.dup(fileno)) as line:
 
         def cut() -> None:
             cut_off.set()

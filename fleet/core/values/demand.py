@@ -1,6 +1,9 @@
 """One reading of the work queue. None always means that the source doesn't say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
+
+SNARK_MARKET_TASK = "PSProve"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -12,6 +15,58 @@ class QueueWorker:
     completed: int | None = None
     failed: int | None = None
     cordoned: bool | None = None
+    summed: bool = False  # its counters add up several processes, so a fall is no restart from zero
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskType:
+    """One of the kinds of work that a reading adds up."""
+
+    name: str
+    pending: int = 0
+    upcoming: int = 0
+    done_last_hour: int = 0
+    workers: tuple[str, ...] = ()  # the names of those that run it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Storage:
+    """Curio's storage paths, which a node that can't reach them strikes from the sector index."""
+
+    paths: int = 0
+    silent: int = 0  # paths whose own node has stopped sending heartbeats
+    unreached: int = 0  # paths that failed their last check by another node
+    unreached_minutes: float = 0.0  # since the earliest of those began to fail
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cluster:
+    """What only a Curio cluster says."""
+
+    task_types: tuple[TaskType, ...] = ()
+    fetcher: str = ""  # the worker that fetches the Snark Market's jobs for all the others
+    relays: tuple[str, ...] = ()  # workers that run at home, and only send their proofs to a rented GPU
+    seals: bool = False  # a node seals or keeps sectors
+    storage: Storage | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SalesDay:
+    day: date  # in UTC
+    paid: int = 0  # proofs
+    fil: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sales:
+    """What all of the queue's workers have sold on the Snark Market. Counters restart at midnight UTC."""
+
+    challenges: int = 0  # the unpaid proofs that earn work slots
+    by_worker: tuple[tuple[str, int], ...] = ()  # proofs, paid or not
+    ask_fil: float = 0.0  # the least that the seller takes for a proof
+    days: tuple[SalesDay, ...] | None = None  # yesterday and today
+    fil_per_proof: float | None = None  # of the latest payments
+    paid_seconds_ago: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,3 +81,6 @@ class Demand:
     self_limited: bool = False
     market_pending: int = 0  # the part of `pending` that came from that market
     resumable: bool = True  # False if a drained worker stops for good
+    # Two readings of the same work are equal, whatever else the source saw.
+    cluster: Cluster | None = field(default=None, compare=False)
+    sales: Sales | None = field(default=None, compare=False)

@@ -4,15 +4,16 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, timedelta
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
-from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand, QueueWorker, SalesDay, Storage, TaskType
 from fleet.demand import open_source
 from fleet.demand.source import DemandError, address
+from tests.fixtures.curio import CALIBRATION_GENESIS, MAINNET_GENESIS
 
 A, B = "10.0.0.1:12300", "10.0.0.2:12300"
 
@@ -78,7 +79,7 @@ def test_snap_sectors_without_a_task_are_pending_and_aged_by_their_encoding(curi
 
 
 def test_sectors_awaiting_their_seed_or_encoding_are_upcoming(curio):
-    curio.insert("sectors_sdr_pipeline", 4, after_precommit_msg_success=True)
+    curio.precommitted(4, seed_in_minutes=70)
     curio.insert("sectors_sdr_pipeline", after_precommit_msg_success=False)
     curio.insert("sectors_sdr_pipeline", after_precommit_msg_success=True, task_id_porep=7)
     curio.insert("sectors_sdr_pipeline", after_precommit_msg_success=True, after_porep=True)
@@ -88,6 +89,117 @@ def test_sectors_awaiting_their_seed_or_encoding_are_upcoming(curio):
 
     assert (read(curio).upcoming, read(curio).pending) == (6, 0)
     assert read(curio, "UpdateProve").upcoming == 2
+
+
+@pytest.mark.parametrize("genesis", [MAINNET_GENESIS, CALIBRATION_GENESIS])
+def test_sectors_past_their_seed_are_pending_although_no_node_has_made_their_task(curio, genesis):
+    curio.precommitted(4, seed_in_minutes=-200, genesis=genesis)
+    curio.precommitted(2, seed_in_minutes=-5, genesis=genesis)
+    curio.precommitted(3, seed_in_minutes=5, genesis=genesis)
+
+    demand = read(curio)
+
+    assert (demand.pending, demand.upcoming) == (6, 3)
+    assert demand.oldest_pending_seconds == pytest.approx(200 * 60 - 90, abs=80)
+
+
+def test_a_snap_sector_that_nobody_encodes_does_not_stay_upcoming(curio):
+    live, dead = curio.node("sealer", A, tasks="UpdateEncode"), curio.node("gone", B, silent_minutes=9)
+    for owner in (live, dead, None):
+        task = curio.tasks(1, "UpdateEncode", owner=owner)
+        curio.insert("sectors_snap_pipeline", start_time=curio.ago(hours=7), task_id_encode=task)
+
+    assert read(curio).upcoming == 1
+
+
+def test_each_task_type_has_its_work_and_the_nodes_that_run_it(curio):
+    curio.node("home", A, tasks="PoRep,WdPost")
+    curio.node("fw-1", B, tasks="PSProve,bg:PShareRequest")
+    curio.tasks(2, "PSProve")
+    curio.precommitted(3, seed_in_minutes=30)
+    curio.attempt(A)
+    curio.attempt(A, ended=curio.ago(minutes=61))
+
+    assert read(curio, "PSProve", "PoRep").cluster.task_types == (
+        TaskType(name="PSProve", pending=2, workers=("fw-1",)),
+        TaskType(name="PoRep", upcoming=3, done_last_hour=1, workers=("home",)),
+    )
+
+
+def test_a_drain_waits_for_the_fetch_of_market_jobs_only_while_another_prover_needs_it(curio):
+    curio.tasks(1, "bg:PShareRequest", owner=curio.node("fw-1", A))
+    curio.node("fw-2", B)
+    source = open_source(curio.url)
+    assert (source.read().cluster.fetcher, source.read().workers[0].running) == ("fw-1", 0)
+
+    source.drain("fw-1")
+    assert source.read().workers[0].running == 1
+    source.drain("fw-2")
+    assert source.read().workers[0].running == 0
+
+
+def test_storage_paths_are_counted_with_those_that_miss_their_checks(curio):
+    curio.storage_path("well")
+    curio.storage_path("silent", silent_minutes=20)
+    curio.storage_path("unreached", unreached_minutes=42)
+
+    storage = read(curio).cluster.storage
+
+    assert (storage.paths, storage.silent, storage.unreached, round(storage.unreached_minutes)) == (3, 1, 1, 42)
+
+
+def test_sales_are_the_steps_between_each_wallets_running_totals(curio):
+    now, day = curio.ago().astimezone(UTC), timedelta(days=1)
+    curio.sql("UPDATE proofshare_meta SET pprice = '4000000000000000'")
+    curio.pay(3, 0.5, at=now - 5 * day)
+    curio.pay(2, 0.005, at=now - day)
+    curio.pay(1, 0.008, at=now - day, wallet=2000)
+    curio.pay(4, 0.006, at=now)
+    curio.insert("proofshare_queue", 2, compute_done=True, was_pow=True)
+    curio.node("home", A)
+    curio.attempt(A, "PSProve")
+    curio.attempt(A, "PoRep")
+
+    sales = read(curio).sales
+
+    assert sales.days == (
+        SalesDay(day=(now - day).date(), paid=3, fil=0.018),
+        SalesDay(day=now.date(), paid=4, fil=0.024),
+    )
+    assert (sales.fil_per_proof, sales.ask_fil, sales.challenges) == (0.006, 0.004, 2)
+    assert sales.by_worker == (("home", 1),)
+    assert [each.fil for each in open_source(curio.url).sales_since(now.date() - 9 * day)] == [1.5, 0.018, 0.024]
+
+
+def test_a_total_that_a_wallet_brought_from_another_cluster_is_no_revenue(curio):
+    curio.pay(50, 0.005)
+    curio.sql("DELETE FROM proofshare_provider_payments WHERE payment_nonce < 48")
+
+    assert read(curio).sales.days[-1].fil == 0.01
+
+
+def test_without_the_grants_for_payments_and_storage_demand_is_read_and_they_are_named(curio, role):
+    name, url = role
+    curio.tasks(2)
+    curio.sql(f"GRANT USAGE ON SCHEMA curio TO {name}; GRANT SELECT ON ALL TABLES IN SCHEMA curio TO {name}")
+    curio.sql(f"REVOKE SELECT ON proofshare_provider_payments, storage_path, sector_path_url_liveness FROM {name}")
+    source = open_source(url)
+
+    demand = source.read()
+    assert (demand.pending, demand.sales.days, demand.cluster.storage) == (2, None, None)
+
+    for advice in source.advice():
+        curio.sql(advice.fix.partition("run: ")[2])
+    demand = source.read()
+    assert (demand.sales.days[-1].paid, demand.cluster.storage, source.advice()) == (0, Storage(), [])
+
+
+def test_a_payment_that_is_no_number_leaves_demand_known(curio):
+    curio.pay(1, 0.005)
+    curio.sql("UPDATE proofshare_provider_payments SET payment_cumulative_amount = '<nil>'")
+    curio.tasks(2)
+
+    assert (read(curio).pending, read(curio).sales.days) == (2, None)
 
 
 def test_market_jobs_count_once_with_or_without_a_task(curio):
@@ -220,7 +332,7 @@ def test_failures_name_the_cause_and_never_the_password(curio, closed_port):
         wrong: "nobody_here",
         f"postgresql://u:canary-pw@127.0.0.1:{closed_port}/db": "refused",
         f"postgresql://127.0.0.1:{closed_port}/db?password=canary-pw&colour=red": "colour",
-        f"postgresql://u:canary/pw@127.0.0.1:{closed_port}/db": "%2F",
+        f"postgresql://u:canary/pw@127.0.0.1:{closed_port}/db": "refused",
         f"postgresql://u:canary%ff%00@127.0.0.1:{closed_port}/db": "failed",
     }
     for url, cause in urls.items():
