@@ -13,6 +13,7 @@ from django.template.defaultfilters import pluralize
 from fleet import store
 from fleet.account import adoption
 from fleet.admin import pages
+from fleet.admin.forms import Form
 from fleet.controls import operations
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES
@@ -113,7 +114,7 @@ def ban(request: HttpRequest) -> HttpResponseBase:
     return pages.back(request)
 
 
-class AdoptionForm(forms.Form):
+class AdoptionForm(Form):
     """A worker's name for each instance."""
 
     def __init__(self, request: HttpRequest, instances: list[Instance]) -> None:

@@ -19,7 +19,7 @@ from fleet.core.values.worker import Phase
 from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.links import url_of
-from fleet.models import Instance, Policy
+from fleet.models import Instance
 from fleet.models.instance import InstanceQuerySet
 from fleet.store import timeline
 from fleet.templatetags.display import ago, badge, duration, usd
@@ -140,7 +140,6 @@ class InstanceAdmin(RoleAdmin):
 def vast_logs(request: HttpRequest, pk: int) -> HttpResponseBase:
     instance = get_object_or_404(Instance.objects.live().exclude(instance_id=None), pk=pk)
     assert instance.instance_id is not None
-    Policy.current()  # teaches redaction the worker's secrets
     try:
         shown = {"log": connections.vast().logs(instance.instance_id, LOG_LINES_SHOWN)}
     except FleetError as error:

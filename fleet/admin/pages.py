@@ -12,6 +12,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from fleet.admin.forms import Form
 from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor, person
@@ -25,7 +26,7 @@ LEVELS: dict[str, int] = {
 }
 
 
-class ReasonForm(forms.Form):
+class ReasonForm(Form):
     reason = forms.CharField(required=False, max_length=MAX_REASON_CHARS, label="Reason (optional)")
 
 

@@ -83,9 +83,9 @@ def _save(request: HttpRequest, form: PolicyForm) -> bool:
     except FleetError as error:
         form.add_error(None, str(error))
         return False
-    if not form.errors:
+    if saved := not (form.errors or form.asks):
         _report(request, change)
-    return not form.errors
+    return saved
 
 
 def _report(request: HttpRequest, change: PolicyChange | None) -> None:

@@ -7,7 +7,9 @@ from django import forms
 from django.forms.models import fields_for_model
 
 from fleet import store
+from fleet.admin.forms import Form
 from fleet.controls import policy
+from fleet.controls.validation import InvalidValues
 from fleet.models import Policy, PolicyChange
 from fleet.models.policy import SECRET_FIELDS
 
@@ -45,7 +47,7 @@ WIDGETS: dict[str, Any] = {
 }
 
 
-class PolicyForm(forms.Form):
+class PolicyForm(Form):
     def __init__(self, data: Any, *, editable: bool) -> None:
         current = Policy.current()
         initial = {name: getattr(current, name) for name in policy.FIELDS}
@@ -53,6 +55,7 @@ class PolicyForm(forms.Form):
             initial |= {name: policy.shown(name, initial[name]) for name in SECRET_FIELDS}
         super().__init__(None if data is None else data.copy(), initial=initial)
         self.fields = fields_for_model(Policy, list(policy.FIELDS), widgets=WIDGETS)
+        self.doubts: dict[str, str] = {}
         for field in self.fields.values():
             # `changed_data` then compares with what the page showed, not with what is stored now.
             field.show_hidden_initial, field.disabled = editable, not editable
@@ -60,18 +63,32 @@ class PolicyForm(forms.Form):
     def groups(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
         return ((title, [self[name] for name in names]) for title, names in GROUPS.items())
 
+    def clean(self) -> None:
+        """Also when a field has failed, so that all problems are shown at once."""
+        try:
+            self.doubts = policy.doubts(self._edits())
+        except InvalidValues as error:
+            for name in error.problems.keys() - self.errors.keys():
+                self.add_error(name, error.problems[name])
+
+    @property
+    def answer(self) -> str:
+        """The value of the button that says yes to these questions, and to no others."""
+        return " ".join(self.doubts.values())
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.doubts) and not self.errors and self.data.get("confirmed") != self.answer
+
     def save(self, by: str) -> PolicyChange | None:
-        """Returns None if nothing changed, or if it has added errors to the form. Raises FleetError."""
+        """Returns None if nothing changed, or if the form has errors or a question to show. Raises FleetError."""
         with store.locked() as current:
-            edits = {name: self.cleaned_data[name] for name in self.changed_data}
-            try:
-                for name, value in edits.items():
-                    self._check_not_overtaken(name, getattr(current, name), value)
-                    setattr(current, name, value)
-                current.clean()
-            except forms.ValidationError as error:
-                self.add_error(None, error)
-            return None if self.errors else policy.change(edits, by)
+            for name, value in (edits := self._edits()).items():
+                self._check_not_overtaken(name, getattr(current, name), value)
+            return None if self.errors or self.asks else policy.change(edits, by)
+
+    def _edits(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data if name in self.cleaned_data}
 
     def _check_not_overtaken(self, name: str, stored: Any, wanted: Any) -> None:
         field, shown = self.fields[name], self[name].html_initial_name
@@ -79,7 +96,7 @@ class PolicyForm(forms.Form):
             return
         now = policy.shown(name, stored) or "nothing"
         self.add_error(name, f"Somebody changed this to {now} after you opened the page. Save again to overrule them.")
-        self.data[shown] = "" if stored is None else str(stored)  # type: ignore[index]
+        self.data[shown] = "" if stored is None else str(field.prepare_value(stored))  # type: ignore[index]
 
 
 def _same(one: Any, other: Any) -> bool:

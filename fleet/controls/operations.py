@@ -78,9 +78,12 @@ def cancel_rollout() -> None:
 
 
 def ban(machine_id: int, by: str, reason: str = "") -> Machine:
-    """For good. Instances that already run on the machine stay."""
+    """For good. Instances that already run on the machine stay, and so do the reasons of a ban that holds."""
+    added = redact(f"Banned by {by}. {reason[: actions.MAX_REASON_CHARS]}".strip())
     with store.locked():
-        return machines.set_ban(machine_id, Ban(reason=redact(f"Banned by {by}. {reason}".strip())[:500]))
+        earlier = machines.banned().filter(id=machine_id).values_list("ban_reason", flat=True).first() or ""
+        reasons = earlier if added in earlier.split("\n") else f"{earlier}\n{added}".strip()
+        return machines.set_ban(machine_id, Ban(reason=reasons))
 
 
 def lift_ban(machine_id: int) -> Machine:

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models
 
 from fleet import alerts, clock, signals, store
 from fleet.account import offers
+from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
-from fleet.controls.validation import validate
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.models import Policy, PolicyChange, policy_checks
 from fleet.models.policy import SECRET_FIELDS
-from fleet.text import redaction
+from fleet.text import numbers, redaction
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
 FILTER_FIELDS = (
@@ -31,6 +32,15 @@ FILTER_FIELDS = (
     "gpu_names",
 )
 SEARCH_FIELDS = {*FILTER_FIELDS, "disk_gb", "max_offer_usd_per_hour"}
+LIMITS = (
+    "max_usd_per_hour",
+    "max_usd_per_day",
+    "max_usd_per_month",
+    "max_usd_per_job",
+    "max_offer_usd_per_hour",
+    "max_instances",
+)
+DOUBTFUL_RISE = 10
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -58,9 +68,31 @@ def assign(policy: Policy, values: Mapping[str, Any]) -> None:
     """Sets and validates without saving."""
     # A key that was configured later can put a stored field at fault. That stops launches, but never a pause or a cut.
     excused = policy_checks.leaks(policy).keys() - values.keys()
+    problems = {}
     for name, value in values.items():
-        setattr(policy, name, _converted(_field(name), value))
-    validate(policy, excused=excused)
+        field = _field(name)
+        try:
+            setattr(policy, name, field.clean(_converted(field, value), policy))
+        except ValidationError as error:
+            problems[name] = " ".join(error.messages)
+        except FleetError as error:
+            problems[name] = str(error)
+    if problems := validation.problems(policy, excused=excused) | problems:
+        raise validation.InvalidValues(problems)
+
+
+def doubts(values: Mapping[str, Any]) -> dict[str, str]:
+    """What to ask a person first, since it may be a slip: each limit that these values remove or raise tenfold."""
+    before, after, questions = Policy.current(), Policy.current(), {}
+    assign(after, values)
+    for name in LIMITS:
+        old, new, title = getattr(before, name), getattr(after, name), FIELDS[name].verbose_name
+        usual = old or FIELDS[name].default  # every number is ten times zero
+        if old is not None and new is None:
+            questions[name] = f"Remove the {title}? It is {shown(name, old)} now."
+        elif old is not None and usual and new >= DOUBTFUL_RISE * usual:
+            questions[name] = f"Raise the {title} from {shown(name, old)} to {shown(name, new)}?"
+    return questions
 
 
 def parse(assignments: Iterable[str]) -> dict[str, str]:
@@ -84,7 +116,7 @@ def shown(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Decimal | float):
-        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+        return numbers.written(value)
     return "" if value is None else str(value)
 
 
@@ -99,20 +131,25 @@ def _converted(field: "models.Field[Any, Any]", value: Any) -> Any:
     if value is None and not field.null:
         value = ""
     if isinstance(value, list | dict):
-        raise FleetError(f"{field.name}: Give one value. Several go in one text, separated by commas.")
+        raise FleetError("Give one value. Several go in one text, separated by commas.")
     if isinstance(value, int | float) and not isinstance(field, models.BooleanField):
         # Through its text, so that 2.5 instances is an error and 0.1 dollars is exact.
-        value = str(value)
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
+        return str(value)
+    return _read(field, value.strip()) if isinstance(value, str) else value
+
+
+def _read(field: "models.Field[Any, Any]", text: str) -> Any:
     if field.choices:
         allowed = [choice for choice, _ in field.flatchoices]
         if text.lower() not in allowed:
-            raise FleetError(f"{field.name}: {text!r} is not one of {', '.join(allowed)}.")
+            raise FleetError(f"{text!r} is not one of {', '.join(allowed)}.")
         return text.lower()
     if isinstance(field, models.BooleanField):
         return TRUTHS.get(text.lower(), text)
     if field.null and text.lower() in ("", "none", "null"):
         return None
-    return text.removeprefix("$") if isinstance(field, models.DecimalField) else text
+    if isinstance(field, models.IntegerField):
+        return numbers.read(text, field.name, whole=True)
+    if isinstance(field, models.DecimalField | models.FloatField):
+        return numbers.read(text, field.name, three_decimals=getattr(field, "decimal_places", 3) >= 3)
+    return text

@@ -4,10 +4,14 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth import admin as stock
 from django.contrib.auth.forms import UserChangeForm, UserCreationForm
 from django.contrib.auth.models import Group, User
+from django.contrib.sessions.models import Session
 from django.db.models import QuerySet
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
 from django.http import HttpRequest
 
 from fleet.admin.base import ListAdmin
@@ -24,6 +28,14 @@ DESCRIPTIONS = {
 def role_of(user: User) -> str:
     held = {group.name for group in user.groups.all()}
     return "admin" if user.is_superuser else next((role for role in reversed(ROLES) if role in held), "")
+
+
+@receiver(pre_save, sender=User)
+def end_logins(instance: User, **_: object) -> None:
+    """Django only ignores an inactive user's sessions, so a lost laptop's would come back with the account."""
+    if User.objects.filter(pk=instance.pk).exclude(is_active=instance.is_active).exists():
+        theirs = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(instance.pk)]
+        Session.objects.filter(pk__in=theirs).delete()
 
 
 def _role_field() -> forms.ChoiceField:

@@ -1,11 +1,11 @@
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from django.db import models as db
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, SkipValidation, create_model
 
 from fleet import models
 from fleet.controls import policy
@@ -20,9 +20,11 @@ router = Router(tags=["policy"])
 TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.DecimalField: float}
 
 
-def _declared(name: str, **options: Any) -> Any:
+def _declared(name: str, *, or_text: bool = False, **options: Any) -> Any:
     field = policy.FIELDS[name]
     kind: Any = one_of(dict(field.flatchoices)) if field.choices else TYPES.get(type(field), str)
+    if or_text and kind in (int, float):
+        kind = Annotated[kind | str, SkipValidation]  # `policy.change` says better what is wrong with a value
     return kind | None if field.null else kind, Field(description=str(field.help_text), **options)
 
 
@@ -33,7 +35,7 @@ Policy: Any = create_model(
 PolicyUpdate: Any = create_model(
     "PolicyUpdate",
     __config__=ConfigDict(strict=True, extra="allow"),  # `policy.change` refuses an unknown name, and suggests one
-    **{name: _declared(name, default=None) for name in policy.FIELDS},
+    **{name: _declared(name, or_text=True, default=None) for name in policy.FIELDS},
 )
 
 
@@ -62,9 +64,9 @@ def get_policy(request: HttpRequest) -> models.Policy:
 
 @router.patch("/policy", response=Policy, auth=ADMIN)
 def change_policy(request: HttpRequest, body: PolicyUpdate) -> models.Policy:
-    """Sets the fields given, all or none."""
+    """Sets the fields given, all or none. A number may be text, as a person would type it."""
     with checking_input():
-        policy.change(body.model_dump(exclude_unset=True), name_of(request))
+        policy.change({name: value for name, value in body if name in body.model_fields_set}, name_of(request))
     return models.Policy.current()
 
 

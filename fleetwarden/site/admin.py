@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, URLResolver
 
 from fleet import roles
-from fleetwarden.site import navigation
+from fleetwarden.site import navigation, posts
 
 
 class LoginForm(AuthenticationForm):
@@ -33,6 +33,9 @@ class Site(admin.AdminSite):
         from fleetwarden.dashboard import urls
 
         return [*urls.urlpatterns, *super().get_urls()]
+
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        return posts.guarded(super().admin_view(view, cacheable))
 
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm(roles.VIEW)

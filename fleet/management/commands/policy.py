@@ -1,7 +1,9 @@
+import sys
 from argparse import ArgumentParser
+from collections.abc import Iterable
 from typing import Any
 
-from django.core.management.base import BaseCommand
+from django.core.management.base import BaseCommand, CommandError
 
 from fleet.controls import policy
 from fleet.ledger.actors import COMMAND_LINE
@@ -14,9 +16,14 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("assignments", nargs="*", metavar="NAME=VALUE", help="an empty VALUE clears the field")
         parser.add_argument("--preset", choices=policy.PRESETS, help="first set the offer filter and worker sizes")
+        parser.add_argument(
+            "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
+        )
 
     def handle(self, *args: Any, assignments: list[str], preset: str | None, **options: Any) -> None:
         values = {**(policy.PRESETS[preset] if preset else {}), **policy.parse(assignments)}
+        if sys.stdin.isatty() and values and not options["yes"]:
+            _confirm(policy.doubts(values).values())
         if not values:
             lines = [f"{name}={value}" for name, value in policy.describe(Policy.current()).items()]
         elif change := policy.change(values, COMMAND_LINE):
@@ -24,3 +31,12 @@ class Command(BaseCommand):
         else:
             lines = ["Policy already says that."]
         self.stdout.write("\n".join(lines))
+
+
+def _confirm(questions: Iterable[str]) -> None:
+    """Only at a terminal: a script means what it says."""
+    for question in questions:
+        sys.stderr.write(f"{question} [y/N] ")
+        sys.stderr.flush()
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise CommandError("Nothing was changed.")

@@ -23,6 +23,13 @@
     });
   });
 
+  // Logging in again in another tab changes the token, which would make this page's forms expire.
+  const tokenAtLoad = cookie("csrftoken");
+  document.addEventListener("submit", (event) => {
+    const field = event.target.elements.csrfmiddlewaretoken;
+    if (field && cookie("csrftoken") && cookie("csrftoken") !== tokenAtLoad) field.value = cookie("csrftoken");
+  });
+
   // A double click must not rent twice.
   document.addEventListener("submit", (event) => {
     if (event.defaultPrevented || event.target.method !== "post") return;

@@ -44,11 +44,11 @@ def test_a_form_left_open_undoes_no_pause_or_limit(as_admin):
 def test_editing_what_somebody_else_has_changed_takes_a_second_save(as_admin):
     left_open = filled(as_admin.get(URL))
     policy.change({"max_usd_per_day": 20}, "ann")
-    warned = as_admin.post(URL, left_open | {"max_usd_per_day": "200"})
+    warned = as_admin.post(URL, left_open | {"max_usd_per_day": "100"})
     assert "Somebody changed this to 20" in text_of(warned)
     assert Policy.current().max_usd_per_day == 20
     press(as_admin, URL, **filled(warned))
-    assert Policy.current().max_usd_per_day == Decimal(200)
+    assert Policy.current().max_usd_per_day == Decimal(100)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +83,48 @@ def test_a_preset_shows_its_changes_first(as_admin):
     assert Policy.current().min_ram_gb == 240
     assert "start a rollout" in press(as_admin, f"{URL}preset/generic/")
     assert Policy.current().min_ram_gb == 16
+
+
+def test_numbers_are_read_as_typed(as_admin):
+    typed = {"max_usd_per_hour": "2,50", "max_usd_per_month": "$1,200", "max_wait_minutes": "1,5 h"}
+    assert 'type="number"' not in as_admin.get(URL).text
+    press(as_admin, URL, **filled(as_admin.get(URL)) | typed)
+    assert PolicyChange.objects.get().changes == {
+        "max_usd_per_hour": ["15", "2.5"],
+        "max_usd_per_month": ["", "1200"],
+        "max_wait_minutes": ["120", "90"],
+    }
+
+
+def test_all_problems_are_shown_at_once_beside_their_fields_with_the_text_kept(as_admin):
+    typed = {
+        "max_usd_per_month": "800 euro",
+        "max_usd_per_day": "1,200",
+        "min_download_mbps": "1.000",
+        "min_instances": "31",
+        "ports": "eighty",
+    }
+    response = as_admin.post(URL, filled(as_admin.get(URL)) | typed)
+    assert response.context["form"].errors.keys() == typed.keys()
+    assert all(f'value="{text}"' in response.text for text in typed.values())
+    assert "US dollars" in text_of(response) and "could mean 1200 or 1.2" in text_of(response)
+    assert not PolicyChange.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "question"),
+    [
+        ({"max_usd_per_month": ""}, "Remove the limit per month ($)? It is 800 now."),
+        ({"max_usd_per_hour": "150"}, "Raise the limit per hour ($) from 15 to 150?"),
+        ({"max_instances": "300"}, "Raise the most instances from 30 to 300?"),
+    ],
+)
+def test_a_limit_is_removed_or_raised_tenfold_only_after_a_yes_to_that_very_change(as_admin, edit, question):
+    policy.change({"max_usd_per_month": 800}, "ann")
+    asked = as_admin.post(URL, filled(as_admin.get(URL)) | edit)
+    yes = filled(asked) | {"confirmed": asked.context["form"].answer}
+    assert question in text_of(asked) and question in text_of(as_admin.post(URL, filled(asked)))
+    assert "from 250 to 9000?" in text_of(as_admin.post(URL, yes | {"max_usd_per_day": "9000"}))
+    assert PolicyChange.objects.count() == 1
+    press(as_admin, URL, **yes)
+    assert PolicyChange.objects.first().changes.keys() == edit.keys()

@@ -1,7 +1,10 @@
+import io
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 
 import pytest
+from django.core.management import CommandError, call_command
 
 from fleet.account import offers
 from fleet.controls import policy
@@ -106,3 +109,33 @@ def test_a_new_filter_gets_a_new_search(yard):
     offers.refresh()
 
     assert min(offer.quote.host.cpu_ram_gb for offer in offers.ranked()) < 240
+
+
+def test_every_problem_is_named_at_once():
+    with pytest.raises(FleetError) as refusal:
+        policy.change({"max_usd_per_day": "800 euro", "disk_gb": "2", "min_instances": "31"}, "ann")
+
+    assert refusal.value.problems.keys() == {"max_usd_per_day", "disk_gb", "min_instances"}
+
+
+@pytest.mark.parametrize(
+    ("terminal", "answer", "options", "limit"),
+    [(True, "\n", [], 15), (True, "y\n", [], 250), (True, "", ["--yes"], 250), (False, "", [], 250)],
+)
+def test_the_command_asks_a_person_before_a_tenfold_limit(monkeypatch, terminal, answer, options, limit):
+    keyboard = io.StringIO(answer)
+    keyboard.isatty = lambda: terminal
+    monkeypatch.setattr("sys.stdin", keyboard)
+
+    with suppress(CommandError):
+        call_command("policy", "max_usd_per_hour=250", *options)
+
+    assert Policy.current().max_usd_per_hour == limit
+
+
+def test_the_api_takes_a_number_as_text_too(program_as):
+    admin = program_as("admin")
+
+    assert admin.patch("/policy", {"max_usd_per_hour": "2,50"})["max_usd_per_hour"] == 2.5
+    assert "could mean 1200 or 1.2" in admin.patch("/policy", {"max_usd_per_day": "1,200"}, 422)["error"]
+    assert "max_instances" in admin.patch("/policy", {"max_instances": True}, 422)["error"]

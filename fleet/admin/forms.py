@@ -1,0 +1,47 @@
+"""The base of the admin's forms, which reads numbers as people type them."""
+
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+
+from fleet.errors import FleetError
+from fleet.text import numbers
+
+
+class Form(forms.Form):
+    """Its number fields are text boxes. A browser's own number box sends 2,50 as 250, and 800 euro as nothing."""
+
+    def __getitem__(self, name: str) -> forms.BoundField:
+        # Here, and not in __init__, so that it also covers the fields that a subclass adds later.
+        field = self.fields.get(name)
+        if isinstance(field, forms.IntegerField) and isinstance(field.widget, forms.NumberInput):
+            self.fields[name] = TypedNumber(field, name)
+        return super().__getitem__(name)
+
+
+class TypedNumber(forms.Field):
+    """Stands in for an integer, float or decimal field, and keeps its checks. The name tells the unit."""
+
+    def __init__(self, plain: forms.IntegerField, name: str) -> None:
+        kept = ("required", "label", "initial", "help_text", "show_hidden_initial", "disabled", "validators")
+        super().__init__(widget=forms.TextInput, **{option: getattr(plain, option) for option in kept})
+        self.plain, self.name = plain, name
+
+    def prepare_value(self, value: Any) -> Any:
+        return numbers.written(value) if isinstance(value, Decimal | float) else value
+
+    def to_python(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return self.plain.to_python(value)
+        if not value.strip():
+            return None
+        if isinstance(self.plain, forms.DecimalField):
+            three_decimals = (self.plain.decimal_places or 0) >= 3
+        else:
+            three_decimals = not value.strip().endswith("0")  # 1.000 and 1.200 may be thousands
+        whole = not isinstance(self.plain, forms.DecimalField | forms.FloatField)
+        try:
+            return self.plain.to_python(numbers.read(value, self.name, whole=whole, three_decimals=three_decimals))
+        except FleetError as error:
+            raise forms.ValidationError(str(error)) from error
