@@ -50,12 +50,16 @@ MODULES = {
     for name in names.split()
 }
 # Names that have left their module, by its old path.
-NAMES = {
-    "agent.plans": {"current": "fleet.ledger.planning:make_plan", "within": "fleet.ledger.planning:within"},
+NAMES: dict[str, dict[str, object]] = {
+    "agent.plans": {
+        "current": "fleet.ledger.planning:make_plan",
+        "within": "fleet.ledger.planning:within",
+        "rejected_lately": "fleet.store.snapshots:rejected_lately",
+    },
     "fleet.core.draft": {"launch_allowance": "fleet.core.guard.allowance:launch_allowance"},
     "fleet.core.enforce": {
-        "is_blind": "fleet.core.values.snapshot:Snapshot.is_blind",
-        "watched_in_every_mode": "fleet.core.values.worker:Worker.watched_in_every_mode.fget",
+        "is_blind": lambda snapshot, now: snapshot.is_blind(now),
+        "watched_in_every_mode": lambda worker: worker.watched_in_every_mode,
     },
     "fleet.core.health": {"Rollout": "fleet.core.values.launches:Rollout"},
 }
@@ -69,7 +73,7 @@ class _Finder(MetaPathFinder, Loader):
         """The old path names the very same module, so that there is one of each class and each setting."""
         moved = sys.modules[module.__name__] = import_module(MODULES[module.__name__])
         for name, home in NAMES.get(module.__name__, {}).items():
-            setattr(moved, name, resolve_name(home))
+            setattr(moved, name, resolve_name(home) if isinstance(home, str) else home)
 
 
 def install() -> None:

@@ -71,7 +71,7 @@ class Action(models.Model):
 
     @property
     def quote(self) -> Quote | None:
-        return columns.from_json(Quote, self.offered) if self.offered else None
+        return columns.from_stored(Quote, self.offered) if self.offered else None
 
     @property
     def step(self) -> Step:

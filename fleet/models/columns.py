@@ -16,6 +16,7 @@ from django.db.models.expressions import RawSQL
 from pydantic import TypeAdapter
 
 from fleet.core.values.market import Host, Price
+from fleet.models import formats
 
 Value = TypeVar("Value")
 Row = dict[str, Any]  # by column
@@ -129,7 +130,13 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def to_json(value: object) -> Any:
-    return None if value is None else _adapter(type(value)).dump_python(value, mode="json")  # type: ignore[arg-type]
+    kind: Any = type(value)
+    return None if value is None else formats.stamped(kind, _adapter(kind).dump_python(value, mode="json"))
+
+
+def from_stored(kind: type[Value], stored: formats.Stored) -> Value:
+    """Reads a JSON column, whichever release wrote it."""
+    return from_json(kind, formats.upgraded(kind, stored))
 
 
 def from_json(kind: type[Value], stored: Any) -> Value:

@@ -3,10 +3,11 @@ import shlex
 from django.db import models
 
 from fleet.core.values.market import Rental, RentalStatus
-from fleet.core.values.worker import Fault, Phase, Purpose, Worker
-from fleet.models import columns
+from fleet.core.values.worker import CheckIn, Fault, Phase, Purpose, Tally, Worker
+from fleet.models import columns, formats
 
 NESTED = ("host", "price", "adopted", "check_in", "tally")
+STORED_AS_JSON = {"tally": Tally, "check_in": CheckIn}
 
 
 class InstanceQuerySet(models.QuerySet["Instance"]):
@@ -114,6 +115,7 @@ class Instance(columns.HostColumns):
 
 
 def _worker(row: columns.Row) -> Worker:
+    row = {**row, **{name: formats.upgraded(kind, row[name]) for name, kind in STORED_AS_JSON.items()}}
     optional = {name: row[name] or None for name in ("status", "fault", "check_in")}
     adopted = row["owner"] == Instance.Owner.ADOPTED
     return columns.from_json(Worker, {**row, **optional, "host": row, "price": row, "adopted": adopted})

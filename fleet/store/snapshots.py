@@ -1,11 +1,13 @@
 """The core's snapshot, out of the database and back into it."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db import connection, transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
+from pydantic import ValidationError
 
 from fleet import clock
 from fleet.core.guard import transitions
@@ -21,6 +23,8 @@ from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
 from fleet.models.state import configured_kind
 from fleet.store import costs, machines, timeline
+
+logger = logging.getLogger(__name__)
 
 # A check-in or a comparison with the charges may have written these since the rows were read.
 NOT_THE_CORES = {"id", "check_in", "charged_usd", "charge_difference", "vast_label", "ssh_host", "ssh_port"}
@@ -54,8 +58,7 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     quotes = Offer.objects.quotes()
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
     records, bans = machines.load(machine_ids, now)
-    lately_rejected = Q(status=Action.Status.REJECTED, updated_at__gt=now - REJECTION_STANDS)
-    asked = Action.objects.filter(Q(status=Action.Status.PROPOSED) | lately_rejected).prefetch_related("instance")
+    asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
     return Snapshot(
         policy=Policy.current().values,
         label_prefix=state.label_prefix,
@@ -70,14 +73,14 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
         quotes=quotes,
         quoted_at=state.quoted_at,
         listed_at=state.listed_at,
-        demand=columns.from_json(Demand, state.demand) if state.demand else None,
+        demand=columns.from_stored(Demand, state.demand) if state.demand else None,
         demand_at=state.demand_at,
         credit=None if state.credit is None else float(state.credit),
-        trend=columns.from_json(Trend, state.trend),
-        spend=columns.from_json(Spend, state.spend),
-        health=columns.from_json(LaunchHealth, state.health),
-        notes=columns.from_json(WatchNotes, state.notes),
-        rollout=columns.from_json(Rollout, state.rollout) if state.rollout else None,
+        trend=_trend(state),
+        spend=columns.from_stored(Spend, state.spend),
+        health=columns.from_stored(LaunchHealth, state.health),
+        notes=columns.from_stored(WatchNotes, state.notes),
+        rollout=columns.from_stored(Rollout, state.rollout) if state.rollout else None,
     )
 
 
@@ -121,6 +124,19 @@ def retire(label: str) -> None:
         snapshot = load()
         if snapshot.worker(label):
             save(snapshot, transitions.retired(snapshot, label, clock.now()))
+
+
+def rejected_lately() -> QuerySet[Action]:
+    return Action.objects.filter(status=Action.Status.REJECTED, updated_at__gt=clock.now() - REJECTION_STANDS)
+
+
+def _trend(state: FleetState) -> Trend:
+    """The limits don't depend on it, and it can be learned again. No other value is ever given up."""
+    try:
+        return columns.from_stored(Trend, state.trend)
+    except ValidationError:
+        logger.exception("What was learned about the demand can't be read, so it is learned anew.")
+        return Trend()
 
 
 def _extra_launches() -> int:

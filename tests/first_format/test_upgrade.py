@@ -1,6 +1,7 @@
 """Every migration is tried on a database that the first version wrote, and the product must then work on it."""
 
 import gzip
+import json
 import sqlite3
 from contextlib import closing
 
@@ -16,12 +17,22 @@ from agent.run import service
 from agent.triggers import feedback
 from conversation import search
 from fleet import clock as fleet_clock
-from fleet.models import FleetState, Instance
+from fleet.core.values.demand import Demand
+from fleet.core.values.launches import LaunchHealth, Rollout
+from fleet.core.values.market import Quote
+from fleet.core.values.notes import WatchNotes
+from fleet.core.values.spend import Spend, spent_today
+from fleet.core.values.trend import Trend
+from fleet.core.values.worker import Tally
+from fleet.errors import FleetError
+from fleet.models import Action, FleetState, Instance, Rule, columns, formats
 from fleet.sandbox import store
+from fleet.store import snapshots
 from fleet.watch import watch
 from fleetwarden.access import tokens
 from fleetwarden.cli import OUR_APPS
 from tests import site_map
+from tests.first_format import mid_flight
 from tests.first_format.make import DATABASE, WORLD
 from tests.story import live_settings
 
@@ -29,8 +40,8 @@ MODELS = [model for app in OUR_APPS for model in apps.get_app_config(app).get_mo
 
 
 @pytest.fixture
-def first(tmp_path):
-    (tmp_path / "first.sqlite3").write_bytes(gzip.decompress(DATABASE.read_bytes()))
+def first(request, tmp_path):
+    (tmp_path / "first.sqlite3").write_bytes(gzip.decompress(getattr(request, "param", DATABASE).read_bytes()))
     with closing(sqlite3.connect(tmp_path / "first.sqlite3")) as database:
         yield database
 
@@ -101,3 +112,82 @@ def test_it_opens_whole_and_goes_on_working(first, upgraded, settings, model, sa
         assert "Do we need more?" in str(model.requests[-1])
     # "avoiding" is found only by the full-text index, whose triggers a migration can lose.
     assert {sent} < set(search.search("avoiding Norway"))
+
+
+JSON_COLUMNS = {
+    "fleet_fleetstate": {
+        "trend": Trend,
+        "spend": Spend,
+        "health": LaunchHealth,
+        "notes": WatchNotes,
+        "rollout": Rollout,
+        "demand": Demand,
+    },
+    "fleet_instance": {"tally": Tally},
+    "fleet_action": {"offered": Quote},
+}
+
+
+def lost(stored, read, path=""):
+    """The places at which a value that was stored didn't come back."""
+    if isinstance(stored, dict) and isinstance(read, dict):
+        return [place for key in stored for place in lost(stored[key], read.get(key, ...), f"{path}.{key}")]
+    if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
+        return [place for one, other in zip(stored, read, strict=True) for place in lost(one, other, path)]
+    return [] if stored == read else [path]
+
+
+@pytest.mark.parametrize("first", [DATABASE, mid_flight.DATABASE], indirect=True, ids=["quiet", "mid-flight"])
+def test_every_value_in_its_json_is_read(first):
+    """Renaming a field fails here, until `formats.UPGRADES` carries its value over."""
+    for table, kinds in JSON_COLUMNS.items():
+        for column, kind in kinds.items():
+            for (text,) in first.execute(f"SELECT {column} FROM {table} WHERE {column} <> 'null'"):
+                stored = json.loads(text)
+                read = columns.to_json(columns.from_stored(kind, stored))
+                assert lost(formats.upgraded(kind, stored), read, column) == []
+                assert read["format"] == formats.FORMAT
+
+
+def test_an_upgrade_is_applied_to_older_formats_only(monkeypatch):
+    monkeypatch.setitem(formats.UPGRADES, ("Spend", 1), lambda old: {"slots": old["quarters"]})
+    upgraded = columns.from_stored(Spend, {"quarters": [1.5]})
+    assert upgraded.slots == (1.5,) and columns.from_stored(Spend, columns.to_json(upgraded)) == upgraded
+    with pytest.raises(FleetError, match="later release"):
+        columns.from_stored(Spend, {"format": formats.FORMAT + 1})
+
+
+@pytest.mark.parametrize("first", [mid_flight.DATABASE], indirect=True, ids=["mid-flight"])
+def test_a_fleet_in_mid_flight_carries_on(upgraded, settings, sandbox_server):
+    for name, value in live_settings(sandbox_server).items():
+        setattr(settings, name, value)
+    store.path().write_bytes(gzip.decompress(mid_flight.WORLD.read_bytes()))
+    with fleet_clock.use(fleet_clock.SimulatedClock(FleetState.current().watched_at)) as clock:
+        before = snapshots.load()
+        assert [w.phase for w in before.workers] == ["working", "working", "draining", "warming", "requested"]
+        assert spent_today(before.spend, clock.now()) == pytest.approx(6.71, abs=0.01)
+        assert before.policy.max_usd_per_day == 8.39 and before.rollout and before.trend.arrivals_per_hour > 0
+        assert [str(rule) for rule in Rule.objects.all()] == [
+            "Rent nothing with RTX 3090",
+            "Rent nothing in Norway (NO)",
+        ]
+
+        for _ in range(24):
+            clock.advance(minutes=10)
+            service.run_agent()
+
+        with store.opened() as world:
+            # The launch in doubt was found and not made twice, and the day's spend still counts against its limit.
+            assert len(world.instances) + len(world.destroyed) == 5
+            assert world.spent_usd() <= 8.39
+        assert not Action.objects.filter(status__in=Action.OPEN).exists()
+        assert Instance.objects.filter(instance_id=None).count() == 0
+        assert Instance.objects.get(instance_id=before.workers[2].instance_id).phase == "gone"
+
+
+def test_a_trend_that_cannot_be_read_stops_no_watch(yard):
+    yard.worker()
+    FleetState.change(trend={"history": "garbled"})
+    yard.set(max_instances=0)
+    yard.wait(10)
+    assert not Instance.objects.live().exists()

@@ -262,3 +262,13 @@ def test_work_that_has_waited_too_long_raises_an_alert():
         scene.change(demand=replace(scene.snapshot.demand, oldest_pending_seconds=minutes * 60))
         alert = scene.alerts().get(AlertKind.WORK_LATE)
         assert (alert and alert.severity) == severity
+
+
+def test_after_a_rejected_launch_the_models_next_offer_is_extra():
+    scene = Scene()
+    scene.show_offers(offer(900), offer(901))
+    assert scene.judge(launch_of(offer(901)), MODEL).step.purpose is Purpose.WORK
+    scene.change(rejections=(launch_of(offer(900)),))
+    assert "just rejected" in scene.judge(launch_of(offer(900)), MODEL).refusal
+    assert "just rejected" in scene.judge(launch_of(offer(901)), PLANNER).refusal
+    assert scene.judge(launch_of(offer(901)), MODEL).step.purpose is Purpose.EXTRA

@@ -1,0 +1,30 @@
+"""The version of the core's values that are stored as JSON, and the upgrades from earlier versions.
+
+A new field only needs a default. To rename a field or change its meaning, raise FORMAT and add an upgrade.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from fleet.errors import FleetError
+
+Stored = dict[str, Any]
+
+FORMAT = 2
+KEY = "format"  # release 1 wrote none
+VERSIONED = {"CheckIn", "Demand", "LaunchHealth", "Quote", "Rollout", "Spend", "Tally", "Trend", "WatchNotes"}
+# By the value's class and the format that it is upgraded from. Format 2 only added fields.
+UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {}
+
+
+def stamped(kind: type, stored: Any) -> Any:
+    return {**stored, KEY: FORMAT} if kind.__name__ in VERSIONED else stored
+
+
+def upgraded(kind: type, stored: Stored) -> Stored:
+    written = stored.get(KEY, 1) if stored else FORMAT
+    if written > FORMAT:
+        raise FleetError("A later release of Fleetwarden wrote this database. Run that release, or restore a backup.")
+    for version in range(written, FORMAT):
+        stored = UPGRADES.get((kind.__name__, version), dict)(stored)
+    return stored
