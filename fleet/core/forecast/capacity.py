@@ -13,8 +13,6 @@ from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import hours_under_contract
 from fleet.core.values.worker import ACTIVE, Worker
 
-# Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
-BOOT_SPREAD = 0.25
 WEEK_MINUTES = 7 * 24 * 60
 
 
@@ -68,7 +66,7 @@ def serving(snapshot: Snapshot) -> list[Worker]:
 
 def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     demand = snapshot.known_demand(now)
-    workers, trust = serving(snapshot), estimates.trust(demand)
+    workers, trust = serving(snapshot), estimates.trust(demand, snapshot.tuning)
     ready = booting = proposed = steady = 0.0
     changing = []
     for worker in workers:
@@ -124,6 +122,6 @@ def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[floa
     boot = estimates.boot_minutes(snapshot, worker.host) / 60
     left = boot - (now - worker.requested_at).total_seconds() / 3600
     failure = estimates.failure_chance(snapshot, worker.host)
-    spread = BOOT_SPREAD * boot
+    spread = snapshot.tuning.boot_spread * boot
     still_booting = (1 - failure) * math.exp(min(left / spread, 0.0))
     return max(left, spread / 2), still_booting / (still_booting + failure)

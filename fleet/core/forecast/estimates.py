@@ -8,92 +8,76 @@ import math
 from collections import defaultdict
 from datetime import datetime
 
+from fleet.core.values.average import blend
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host, Price, class_parts, ram_tier
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
+from fleet.core.values.tuning import TUNING, Tuning
 from fleet.core.values.worker import Worker
 
-# How much evidence a prior is worth.
-PRIOR_GPU_HOURS = 0.25
-PRIOR_LAUNCHES = 4.0
-PRIOR_FLEET_LAUNCHES = 20.0
-PRIOR_BOOTS = 1.0
-PRIOR_CLASSES = 0.33
-CLASS_HOURS_PER_LAUNCH = 0.75
-PLAUSIBLE_RATIO = 2.0  # an expected rate further than this from the best measured one was a bad guess
-
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
-FAILURE_CHANCE = 0.08  # of a perfectly reliable host, on a market of strangers
-# The cheapest offers, which win while all seem equally fast, tend to be the slow ones.
-UNMEASURED_SHARE = 0.75
-UNTRIED_CLASS_HOPE = 1.1  # and so the classes that are left once those have been measured tend to be faster
-UNCHECKED_SHARE = 0.55
 SLOWEST_JOBS_PER_HOUR = 0.01
-SCARCE_RAM_POWER = 1.3  # speed falls faster than RAM does
-LEAST_RAM_SHARE = 0.1
-LEAST_USEFUL_GPUS = 0.75
-FAILED_BOOTS = 1.5  # a dud bills until its deadline
 UNTRIED = TrackRecord()
 
 
 def host_rate(snapshot: Snapshot, host: Host) -> float:
     """Jobs an hour, for all of the host's GPUs."""
     trend = snapshot.trend
-    per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot.policy, trend.best_gpu_rate)
-    per_gpu *= _ram_share(snapshot.policy, host.ram_gb_per_gpu) * trend.unlisted.speed_share
+    per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot, trend.best_gpu_rate)
+    per_gpu *= _ram_share(snapshot.policy, snapshot.tuning, host.ram_gb_per_gpu) * trend.unlisted.speed_share
     if (kind := snapshot.classes.get(host.hardware_class)) and kind.busy_gpu_hours > 0:
-        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind)
+        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
-        per_gpu *= UNTRIED_CLASS_HOPE
+        per_gpu *= snapshot.tuning.untried_class_hope
     if record := snapshot.machines.get(host.machine_id):
-        per_gpu = (record.busy_jobs + per_gpu * PRIOR_GPU_HOURS) / (record.busy_gpu_hours + PRIOR_GPU_HOURS)
+        per_gpu = blend(record.busy_jobs, record.busy_gpu_hours, per_gpu, snapshot.tuning.prior_gpu_hours)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
 
 
 def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
     """Of each GPU model that has been measured with enough RAM."""
-    guess = _guessed_rate(snapshot.policy, best_gpu_rate(snapshot))
+    guess = _guessed_rate(snapshot, best_gpu_rate(snapshot))
     jobs, weights = defaultdict[str, float](float), defaultdict[str, float](float)
     for name, kind in snapshot.classes.items():
         gpu_name, tier = class_parts(name)
         if kind.busy_gpu_hours > 0 and tier >= ram_tier(snapshot.policy.min_ram_gb):
-            jobs[gpu_name] += _credence(kind) * kind.busy_jobs / kind.busy_gpu_hours
-            weights[gpu_name] += _credence(kind)
-    return {name: (jobs[name] + guess * PRIOR_CLASSES) / (weights[name] + PRIOR_CLASSES) for name in jobs}
+            jobs[gpu_name] += _credence(kind, snapshot.tuning) * kind.busy_jobs / kind.busy_gpu_hours
+            weights[gpu_name] += _credence(kind, snapshot.tuning)
+    return {name: blend(jobs[name], weights[name], guess, snapshot.tuning.prior_classes) for name in jobs}
 
 
-def _guessed_rate(policy: PolicyValues, best: float | None) -> float:
-    expected = policy.expected_jobs_per_hour
-    return min(max(expected, best / PLAUSIBLE_RATIO), best * PLAUSIBLE_RATIO) if best else expected
+def _guessed_rate(snapshot: Snapshot, best: float | None) -> float:
+    expected, ratio = snapshot.policy.expected_jobs_per_hour, snapshot.tuning.plausible_ratio
+    return min(max(expected, best / ratio), best * ratio) if best else expected
 
 
-def _ram_share(policy: PolicyValues, ram_gb_per_gpu: float) -> float:
+def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> float:
     """Of full speed. An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown."""
     if not 0 < ram_gb_per_gpu < policy.min_ram_gb:
         return 1.0
-    return max(math.pow(ram_gb_per_gpu / policy.min_ram_gb, SCARCE_RAM_POWER), LEAST_RAM_SHARE)
+    return max(math.pow(ram_gb_per_gpu / policy.min_ram_gb, tuning.scarce_ram_power), tuning.least_ram_share)
 
 
-def _credence(kind: TrackRecord) -> float:
+def _credence(kind: TrackRecord, tuning: Tuning) -> float:
     """However long one machine was watched, it is one sample of its class, and may be a sick one."""
-    hours = min(kind.busy_gpu_hours, CLASS_HOURS_PER_LAUNCH * max(kind.launches - kind.failures, 1))
-    return hours / (hours + PRIOR_GPU_HOURS)
+    hours = min(kind.busy_gpu_hours, tuning.class_hours_per_launch * max(kind.launches - kind.failures, 1))
+    return hours / (hours + tuning.prior_gpu_hours)
 
 
-def trust(demand: Demand | None) -> float:
+def trust(demand: Demand | None, tuning: Tuning = TUNING) -> float:
     """The share of a guessed rate to count on. Where the queue counts nothing, no guess is ever put right."""
     if demand is None or demand.completed is not None or demand.workers == ():
         return 1.0
-    return 1.0 if any(worker.completed is not None for worker in demand.workers or ()) else UNCHECKED_SHARE
+    return 1.0 if any(worker.completed is not None for worker in demand.workers or ()) else tuning.unchecked_share
 
 
 def class_trust(snapshot: Snapshot, host: Host) -> float:
     """The same, for new hardware while Policy's rate is all that there is to go on."""
     measured = snapshot.trend.best_gpu_rate or snapshot.classes.get(host.hardware_class, UNTRIED).busy_gpu_hours
-    return 1.0 if measured else UNMEASURED_SHARE
+    return 1.0 if measured else snapshot.tuning.unmeasured_share
 
 
 def best_gpu_rate(snapshot: Snapshot) -> float | None:
@@ -106,7 +90,7 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
     benchmark = worker.check_in.benchmark_jobs_per_hour if worker.check_in else None
     prior = benchmark or host_rate(snapshot, worker.host)
-    rate = (worker.busy_jobs + prior * PRIOR_GPU_HOURS) / (worker.busy_hours + PRIOR_GPU_HOURS)
+    rate = blend(worker.busy_jobs, worker.busy_hours, prior, snapshot.tuning.prior_gpu_hours)
     return max(rate, SLOWEST_JOBS_PER_HOUR)
 
 
@@ -123,22 +107,22 @@ def boot_minutes(snapshot: Snapshot, host: Host) -> float:
     """From the request to the first job."""
     record = snapshot.machines.get(host.machine_id, UNTRIED)
     prior = nominal_boot_minutes(snapshot.policy, host) * snapshot.trend.boot_ratio
-    return (record.boot_minutes + prior * PRIOR_BOOTS) / (record.boots + PRIOR_BOOTS)
+    return blend(record.boot_minutes, record.boots, prior, snapshot.tuning.prior_boots)
 
 
 def failure_chance(snapshot: Snapshot, host: Host) -> float:
     """That a launch never comes to work."""
     record = snapshot.machines.get(host.machine_id, UNTRIED)
-    usual = FAILURE_CHANCE if snapshot.trend.failure_share is None else snapshot.trend.failure_share
+    usual = snapshot.tuning.failure_chance if snapshot.trend.failure_share is None else snapshot.trend.failure_share
     prior = min(usual + (1 - (host.reliability or snapshot.policy.min_reliability)), 0.5)
-    return min((record.failures + prior * PRIOR_LAUNCHES) / (record.launches + PRIOR_LAUNCHES), 0.9)
+    return min(blend(record.failures, record.launches, prior, snapshot.tuning.prior_launches), 0.9)
 
 
 def failure_share(snapshot: Snapshot) -> float:
     """Of all our launches."""
     launches = sum(kind.launches for kind in snapshot.classes.values())
     failures = sum(kind.failures for kind in snapshot.classes.values())
-    return (failures + FAILURE_CHANCE * PRIOR_FLEET_LAUNCHES) / (launches + PRIOR_FLEET_LAUNCHES)
+    return blend(failures, launches, snapshot.tuning.failure_chance, snapshot.tuning.prior_fleet_launches)
 
 
 def start_usd(snapshot: Snapshot, host: Host, price: Price) -> float:
@@ -146,17 +130,17 @@ def start_usd(snapshot: Snapshot, host: Host, price: Price) -> float:
     failure = failure_chance(snapshot, host)
     boot = boot_minutes(snapshot, host) / 60 * price.per_hour
     download = snapshot.policy.download_gb * price.download_per_gb
-    return boot + download + failure / (1 - failure) * (FAILED_BOOTS * boot + download)
+    return boot + download + failure / (1 - failure) * (snapshot.tuning.failed_boots * boot + download)
 
 
 def useful(snapshot: Snapshot, rate: float) -> float:
     """As much of one worker's rate as there is work for. Speed beyond that is paid for and never used."""
     most = snapshot.trend.most_work
-    return rate if most is None else min(rate, max(most, least_useful(snapshot.policy)))
+    return rate if most is None else min(rate, max(most, least_useful(snapshot.policy, snapshot.tuning)))
 
 
-def least_useful(policy: PolicyValues) -> float:
-    return LEAST_USEFUL_GPUS * policy.expected_jobs_per_hour
+def least_useful(policy: PolicyValues, tuning: Tuning = TUNING) -> float:
+    return tuning.least_useful_gpus * policy.expected_jobs_per_hour
 
 
 def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:

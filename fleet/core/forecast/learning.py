@@ -11,38 +11,33 @@ from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, 
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
+from fleet.core.values.tuning import Tuning
 from fleet.core.values.worker import Phase, Worker
 
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
-ARRIVAL_MEMORY_HOURS = 0.75
-PEAK_HOURS = 2
-SLACK_HOURS = 0.1  # a backlog that is gone in this time is no backlog
-LATE_MEMORY_SHARE = 0.4  # of the jobs in the history
-LATE_MEMORY_HOURS = 72.0
-LAUNCH_MEMORY = 10  # launches
-# An empty queue without counters hides its arrivals. Assuming fewer each hour shrinks the fleet until a backlog shows.
-HIDDEN_ARRIVALS_SHARE = 0.6
-NEGLIGIBLE_SHARE = 0.2  # of the capacity
 
 
 def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     """Take in a reading. `snapshot` still holds the one before."""
-    trend, last = snapshot.trend, snapshot.trend.last
+    trend, last, tuning = snapshot.trend, snapshot.trend.last, snapshot.tuning
     hours = (now - last.at).total_seconds() / 3600 if last else math.inf
     if hours == 0:
-        return _reread(trend, demand, now)
+        # The next reading will count what changed. Only the backlog can't wait for it.
+        return replace(trend, cohorts=backlog.advanced(trend.cohorts, 0, demand, now, now))
     if last is None or not 0 < hours <= LONGEST_GAP_HOURS:
-        return _restarted(trend, demand, now)
+        return _restarted(snapshot, demand, now)
 
     counted = _counted_completions(snapshot, demand, last)
+    alone = not any(worker.ready_at for worker in snapshot.workers)
     busy = last.pending > 0 and demand.pending > 0
     done = counted if counted is not None else _guessed_completions(snapshot, demand, hours, busy)
     arrived = max(done + demand.pending - last.pending + _change(last.running, demand.running), 0)
-    arrivals = trend.arrivals.including(arrived, hours, ARRIVAL_MEMORY_HOURS)
+    arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours)
     cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now)
-    if estimates.trust(demand) < 1 and demand.oldest_pending_seconds is not None:
+    if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
-    newcomers = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
+    new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
+    starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
     rate = arrivals.amount / max(arrivals.weight, 0.25)  # one minute's arrivals are not yet a rate
     return Trend(
         last=_totals(demand, now),
@@ -55,14 +50,12 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         late=_late(snapshot, done, last.at, hours),
         total_started=trend.total_started + done,
         total_late=trend.total_late + done * _head_is_late(snapshot, last.at),
-        helped_at=now if demand.pending < last.pending and not _any_up(snapshot) else trend.helped_at,
-        slack_since=(trend.slack_since or now) if demand.pending <= SLACK_HOURS * done / hours else None,
+        helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
+        slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * done / hours else None,
         most_work=_most_work(snapshot, demand, rate, now),
         boot_ratio=_boot_ratio(snapshot, last.at),
-        launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in newcomers)),
-        start_usd_per_rate=_lately(
-            trend.start_usd_per_rate, (estimates.start_usd(snapshot, w.host, w.price) / r for w, r in newcomers)
-        ),
+        launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
+        start_usd_per_rate=_lately(trend.start_usd_per_rate, starts, tuning),
         failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
@@ -93,18 +86,13 @@ def _totals(demand: Demand, now: datetime) -> Totals:
     return Totals(at=now, pending=demand.pending, running=demand.running, completed=demand.completed)
 
 
-def _reread(trend: Trend, demand: Demand, now: datetime) -> Trend:
-    """No time has passed, so the next reading will count what changed. Only the backlog can't wait for it."""
-    return replace(trend, cohorts=backlog.advanced(trend.cohorts, 0, demand, now, now))
-
-
-def _restarted(trend: Trend, demand: Demand, now: datetime) -> Trend:
+def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     """Start from one reading: jobs that wait in order arrived over the age of the oldest."""
     age_hours = (demand.oldest_pending_seconds or 0) / 3600
-    weight = min(age_hours, ARRIVAL_MEMORY_HOURS) if demand.pending else 0.0
+    weight = min(age_hours, snapshot.tuning.arrival_memory_hours) if demand.pending else 0.0
     arrivals = Average(amount=demand.pending / age_hours * weight, weight=weight) if weight else Average()
     return replace(
-        trend,
+        snapshot.trend,
         last=_totals(demand, now),
         arrivals_per_hour=arrivals.amount / max(weight, 0.25) if weight else None,
         arrivals=arrivals,
@@ -140,28 +128,19 @@ def _completions_by_worker(snapshot: Snapshot, demand: Demand) -> dict[str, int]
     return {name: growth for name, growth in growths.items() if growth is not None}
 
 
-def _any_up(snapshot: Snapshot) -> bool:
-    return any(worker.ready_at for worker in snapshot.workers)
-
-
-def _rented_rate(snapshot: Snapshot, demand: Demand) -> float:
-    working = (worker for worker in snapshot.workers if worker.phase is Phase.WORKING)
-    trust = estimates.trust(demand)
-    return sum(estimates.worker_rate(snapshot, worker) * (1 if worker.busy_hours else trust) for worker in working)
-
-
 def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> float:
     """Without a counter, workers are taken to run at their rate for as long as they have work."""
-    trend = snapshot.trend
-    own = own_workers(snapshot, demand)
-    capacity = _rented_rate(snapshot, demand) + own_rate(snapshot, demand)
+    trend, trust = snapshot.trend, estimates.trust(demand, snapshot.tuning)
+    working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]
+    rented = sum(estimates.worker_rate(snapshot, worker) * (1 if worker.busy_hours else trust) for worker in working)
+    capacity = rented + own_rate(snapshot, demand)
     if busy:
         return capacity * hours
     if demand.running is not None:
-        gpus = len(own) + sum(worker.host.num_gpus for worker in snapshot.workers if worker.phase is Phase.WORKING)
+        gpus = len(own_workers(snapshot, demand)) + sum(worker.host.num_gpus for worker in working)
         return capacity * hours * min(demand.running / max(gpus, 1), 1)
-    rate = min(capacity, trend.arrivals_per_hour or 0) * HIDDEN_ARRIVALS_SHARE
-    return rate * hours if rate > NEGLIGIBLE_SHARE * capacity else 0.0
+    rate = min(capacity, trend.arrivals_per_hour or 0) * snapshot.tuning.hidden_arrivals_share
+    return rate * hours if rate > snapshot.tuning.negligible_share * capacity else 0.0
 
 
 def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: float, busy: bool) -> Unlisted:
@@ -191,14 +170,14 @@ def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Ave
     trend = snapshot.trend
     late = _head_is_late(snapshot, since)
     # Time forgives too, or a bad day would be paid for until enough jobs had come to outweigh it.
-    record = replace(trend.late, amount=trend.late.amount * math.exp(-hours / LATE_MEMORY_HOURS))
-    return record.including(done * late, done, max(sum(trend.history) * LATE_MEMORY_SHARE, 500.0))
+    record = replace(trend.late, amount=trend.late.amount * math.exp(-hours / snapshot.tuning.late_memory_hours))
+    return record.including(done * late, done, max(sum(trend.history) * snapshot.tuning.late_memory_share, 500.0))
 
 
 def _most_work(snapshot: Snapshot, demand: Demand, rate: float, now: datetime) -> float:
     """A floor rule counts as work, since capacity is what it asks for."""
-    day, span = snapshot.trend.history[-24 * SLOTS_PER_HOUR :], PEAK_HOURS * SLOTS_PER_HOUR
-    peak = max((sum(day[start : start + span]) for start in range(len(day))), default=0.0) / PEAK_HOURS
+    day, span = snapshot.trend.history[-24 * SLOTS_PER_HOUR :], snapshot.tuning.peak_hours * SLOTS_PER_HOUR
+    peak = max((sum(day[start : start + span]) for start in range(len(day))), default=0.0) / snapshot.tuning.peak_hours
     for_backlog = demand.pending * 60 / snapshot.policy.max_wait_minutes
     floors = (rule.jobs_per_hour or 0.0 for rule in bounds.floors(snapshot, now, timedelta(days=1)))
     return max(max(peak, rate, for_backlog, *floors) - own_rate(snapshot, demand), 0.0)
@@ -215,9 +194,7 @@ def _history(history: tuple[float, ...], arrived: float, since: datetime, now: d
 
 
 def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
-    return [
-        worker for worker in snapshot.workers if worker.ready_at and worker.ready_at >= since and not worker.adopted
-    ]
+    return [each for each in snapshot.workers if each.ready_at and each.ready_at >= since and not each.adopted]
 
 
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
@@ -226,13 +203,13 @@ def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
         if worker.boot_minutes is None:
             continue
         # A plain mean at first, so that a wrong warmup_minutes is soon put right.
-        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, LAUNCH_MEMORY)
+        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, snapshot.tuning.launch_memory)
         seen = worker.boot_minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
         ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / memory
     return ratio
 
 
-def _lately(mean: float | None, launches: Iterable[float]) -> float | None:
+def _lately(mean: float | None, launches: Iterable[float], tuning: Tuning) -> float | None:
     for seen in launches:
-        mean = seen if mean is None else mean + (seen - mean) / LAUNCH_MEMORY
+        mean = seen if mean is None else mean + (seen - mean) / tuning.launch_memory
     return mean

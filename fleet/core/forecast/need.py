@@ -12,15 +12,11 @@ from fleet.core.forecast.learning import own_workers
 from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.tuning import Tuning
 from fleet.core.values.worker import Worker
 
-TOLERANCE = 0.065  # a gap under this share of the need is within the error of the estimates
+TOLERANCE = Tuning.tolerance
 SNARK_MARKET_DEADLINE_MINUTES = 45
-WORTH_A_START_GPUS = 0.5
-HELP_LASTS = timedelta(hours=24)
-FLOOR_LEAD = 1.4  # boots before a floor starts, so that a slow one is ready too
-KEEP_WAIT_SHARE = 0.96  # capacity is kept for starting the backlog within this share of the wait
-KEEP_SWINGS, MOST_KEPT_SHARE = 0.7, 0.15  # and for this much of the arrivals' swing, so that a dip releases nobody
 
 
 class Timeliness(StrEnum):
@@ -68,6 +64,7 @@ class Gap:
     floor: Floor
     for_work: float  # jobs an hour
     first_miss: float | None  # hours until a job would be late without it
+    tolerance: float = Tuning.tolerance
 
     @property
     def for_floor(self) -> float:
@@ -88,7 +85,7 @@ class Gap:
 
     @property
     def is_open(self) -> bool:
-        worth_closing = self.for_work > TOLERANCE * (self.capacity.planned + self.for_work)
+        worth_closing = self.for_work > self.tolerance * (self.capacity.planned + self.for_work)
         return worth_closing or self.for_floor > 0 or self.instances > 0
 
 
@@ -100,15 +97,8 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
         need = _need(snapshot, demand, missing, now)
         wait = _longest_wait_minutes(snapshot, demand, have, now)
         timeliness = _timeliness(snapshot, demand, have, wait, now)
-    return Outlook(
-        need=need,
-        ready=have.ready,
-        booting=have.booting,
-        proposed=have.proposed,
-        own=have.own,
-        wait_minutes=wait,
-        timeliness=timeliness,
-    )
+    rates = {"ready": have.ready, "booting": have.booting, "proposed": have.proposed, "own": have.own}
+    return Outlook(need=need, wait_minutes=wait, timeliness=timeliness, **rates)
 
 
 def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
@@ -121,7 +111,7 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     """While demand is unknown only the floors can be short."""
     have, demand = capacity(snapshot, now), snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    least = floor(snapshot, now, boot * FLOOR_LEAD)
+    least = floor(snapshot, now, boot * snapshot.tuning.floor_lead)
     if demand is None:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
@@ -129,7 +119,7 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     miss = due.first_miss(have) if short else None
     if miss and _can_wait(snapshot, demand, have, short, miss, now):
         short, miss = 0.0, None
-    return Gap(capacity=have, floor=least, for_work=short, first_miss=miss)
+    return Gap(capacity=have, floor=least, for_work=short, first_miss=miss, tolerance=snapshot.tuning.tolerance)
 
 
 def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
@@ -160,15 +150,15 @@ def floor_source(rule_id: int) -> str:
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
-    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(sizing.RECENT_HOURS))
-    rate += min(KEEP_SWINGS * trend.swing(), MOST_KEPT_SHARE * rate)
-    wait = snapshot.policy.max_wait_minutes / 60 * KEEP_WAIT_SHARE
+    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(snapshot.tuning.recent_hours))
+    rate += min(snapshot.tuning.keep_swings * trend.swing(), snapshot.tuning.most_kept_share * rate)
+    wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return max(rate, _steady_rate(due) / estimates.trust(demand), reserve_to_keep(snapshot, demand))
+    return max(rate, _steady_rate(due) / estimates.trust(demand, snapshot.tuning), reserve_to_keep(snapshot, demand))
 
 
 def reserve_to_keep(snapshot: Snapshot, demand: Demand) -> float:
-    return sizing.reserve(snapshot, demand, 3) * (1 + TOLERANCE)
+    return sizing.reserve(snapshot, demand, 3) * (1 + snapshot.tuning.tolerance)
 
 
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -192,8 +182,8 @@ def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
 def _can_wait(snapshot: Snapshot, demand: Demand, have: Capacity, short: float, miss: float, now: datetime) -> bool:
     """A few jobs with hours in hand gather until they are worth a start, with time left to replace a dud."""
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    spare = miss - boot - sizing.SHORTEST_WORK_HOURS
-    if short < WORTH_A_START_GPUS * snapshot.policy.expected_jobs_per_hour and spare > boot:
+    spare = miss - boot - snapshot.tuning.shortest_work_hours
+    if short < snapshot.tuning.worth_a_start_gpus * snapshot.policy.expected_jobs_per_hour and spare > boot:
         return True
     return spare > 0 and not have.planned and _unseen_help(snapshot, demand, now)
 
@@ -202,7 +192,7 @@ def _unseen_help(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
     """Whether workers that the queue neither lists nor counts have lately taken jobs, and so may take these."""
     helped_at = snapshot.trend.helped_at
     unseen = demand.workers is None and demand.completed is None
-    return unseen and helped_at is not None and abs(now - helped_at) < HELP_LASTS
+    return unseen and helped_at is not None and abs(now - helped_at) < snapshot.tuning.help_lasts
 
 
 def _steady_rate(due: Deadlines) -> float:
@@ -232,9 +222,10 @@ def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float 
 
 def _will_be_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:
     """Plans use nearly all of the wait, so a miss within their tolerance is no news."""
-    wait = snapshot.policy.max_wait_minutes / 60 * (1 + TOLERANCE)
+    wait = snapshot.policy.max_wait_minutes / 60 * (1 + snapshot.tuning.tolerance)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return due.missed(have, estimates.typical_boot_minutes(snapshot) / 60) >= max(TOLERANCE * demand.pending, 1)
+    missed = due.missed(have, estimates.typical_boot_minutes(snapshot) / 60)
+    return missed >= max(snapshot.tuning.tolerance * demand.pending, 1)
 
 
 def _longest_wait_minutes(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> float | None:

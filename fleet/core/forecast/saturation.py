@@ -12,28 +12,20 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Level
 from fleet.core.values.worker import Phase
 
-MEMORY_HOURS = 3.0
-
 
 def updated(snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime) -> Level | None:
     if not demand.self_limited:
         return None
-    level = snapshot.trend.level or Level()
+    level, kept = snapshot.trend.level or Level(), 1.0
     gpus = sum(worker.host.num_gpus for worker in snapshot.workers if worker.phase is Phase.WORKING)
     if gpus != level.gpus:
         return _next_level(level, gpus)
     # Halving keeps the figures recent. A step that has stood this long is no longer on trial.
-    if level.hours >= MEMORY_HOURS:
-        halves = level.hours / 2, level.saturated_hours / 2, level.jobs / 2
-        level = Level(
-            gpus=gpus, hours=halves[0], saturated_hours=halves[1], jobs=halves[2], stalled_at=level.stalled_at
-        )
-    level = replace(
-        level,
-        hours=level.hours + hours,
-        saturated_hours=level.saturated_hours + (hours if demand.market_pending > 0 else 0.0),
-        jobs=level.jobs + completed,
-    )
+    if level.hours >= snapshot.tuning.level_memory_hours:
+        level, kept = replace(level, base_gpus=0, base_jobs_per_hour=None), 0.5
+    saturated = level.saturated_hours * kept + (hours if demand.market_pending > 0 else 0.0)
+    hours, jobs = level.hours * kept + hours, level.jobs * kept + completed
+    level = replace(level, hours=hours, saturated_hours=saturated, jobs=jobs)
     return replace(level, stalled_at=now) if level.step_was_useless(snapshot.policy.expected_jobs_per_hour) else level
 
 

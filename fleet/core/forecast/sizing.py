@@ -10,53 +10,34 @@ from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 
-USUAL_LATE = 0.02  # of jobs
-MARGIN_PER_LATE = 2.0  # each percent of late jobs beyond that takes this many percent off the wait
-HIGH_STAKE = 1.2  # a backlog of this many times the recent work gets the whole of the next margin
-STAKE_MARGIN = 0.045
-WIDEST_MARGIN = 0.3
-FORECAST_HOURS = 0.25  # of arrivals that launches provide for
-LASTING_HOURS = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
-SHORTEST_WORK_HOURS = 0.45  # no worker is rented for less
-ROOMY_HOURS = 0.7  # of the wait left after a boot; with less, launches are hurried
-HASTE_MARGIN = 0.12  # of the wait
-HASTE_CUT = 0.6  # of the shortest work, that haste may give up
-EXPOSURE_HOURS = 0.55  # of the boot beyond the wait, over which the reserve goes from none to all
-EXPOSURE_AT_BOOT = 0.75  # of the reserve, where the wait is just one boot
-LATE_FOR_PEAK = 0.1  # with this share of jobs late, the reserve is for the busiest hour
-SILENT_HOURS = 26  # after this long without a job, earlier days are no reason for a reserve
-LEAST_RESERVE = 0.5  # an average fades, but never reaches zero
-CATCH_UP_SHARE = 0.5  # of the wait, added to the work for a backlog that is already late
-RECENT_HOURS = 0.5
-
 
 def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
     """Hours. The rest of the allowed wait is a margin for slow boots and wrong estimates.
 
     It widens as jobs prove late, and with the backlog's share of all recent work, which one mishap could make late.
     """
-    record = snapshot.trend.late
+    record, tuning = snapshot.trend.late, snapshot.tuning
     late = record.value(0.0, max(demand.pending, 1))
-    stake = min(demand.pending / max(record.weight * HIGH_STAKE, 1), 1.0)
-    margin = min(MARGIN_PER_LATE * max(late - USUAL_LATE, 0.0) + STAKE_MARGIN * stake, WIDEST_MARGIN)
-    return snapshot.policy.max_wait_minutes / 60 * (1 - margin)
+    stake = min(demand.pending / max(record.weight * tuning.high_stake, 1), 1.0)
+    margin = tuning.margin_per_late * max(late - tuning.usual_late, 0.0) + tuning.stake_margin * stake
+    return snapshot.policy.max_wait_minutes / 60 * (1 - min(margin, tuning.widest_margin))
 
 
 def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> tuple[float, Deadlines]:
     """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
-    trend, wait = snapshot.trend, planned_wait(snapshot, demand)
+    trend, tuning, wait = snapshot.trend, snapshot.tuning, planned_wait(snapshot, demand)
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(RECENT_HOURS))
+    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(tuning.recent_hours))
     if not demand.pending and not demand.running:
         rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
-    haste = min(max(1 - (wait - boot) / ROOMY_HOURS, 0.0), 1.0)
-    wait *= 1 - HASTE_MARGIN * haste
-    window = SHORTEST_WORK_HOURS * (1 - haste * HASTE_CUT)
-    ahead = FORECAST_HOURS + haste * boot + _lasting_hours(snapshot, rate, have.planned)
+    haste = min(max(1 - (wait - boot) / tuning.roomy_hours, 0.0), 1.0)
+    wait *= 1 - tuning.haste_margin * haste
+    window = tuning.shortest_work_hours * (1 - haste * tuning.haste_cut)
+    ahead = tuning.forecast_hours + haste * boot + _lasting_hours(snapshot, rate, have.planned)
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
-        window += CATCH_UP_SHARE * wait * min(lost / max(demand.pending, 1), 1.0)
+        window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)
         due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     return due.shortfall(have, boot, window), due
 
@@ -66,7 +47,7 @@ def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
     if not 0 < planned < rate:
         return 0.0
     past = spells_above(snapshot, (planned + rate) / 2).past
-    return max(sum(hours for _, hours in past) / (len(past) + 1) - LASTING_HOURS, 0.0)
+    return max(sum(hours for _, hours in past) / (len(past) + 1) - snapshot.tuning.lasting_hours, 0.0)
 
 
 def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
@@ -75,16 +56,16 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     It is enough for a busy hour like the last few, and for the busiest that this time of day has brought in a week.
     The more jobs are late all the same, the nearer it comes to the week's busiest hour.
     """
-    trend, boot = snapshot.trend, estimates.typical_boot_minutes(snapshot) / 60
-    exposure = min((boot - snapshot.policy.max_wait_minutes / 60) / EXPOSURE_HOURS + EXPOSURE_AT_BOOT, 1.0)
+    trend, tuning, boot = snapshot.trend, snapshot.tuning, estimates.typical_boot_minutes(snapshot) / 60
+    exposure = (boot - snapshot.policy.max_wait_minutes / 60) / tuning.exposure_hours + tuning.exposure_at_boot
     if exposure <= 0 or demand.self_limited:
         return 0.0
     hours = trend.hourly_arrivals()
-    if not any(hours[-SILENT_HOURS:]):
+    if not any(hours[-tuning.silent_hours :]):
         hours = []
     lately = (trend.arrivals_per_hour or 0.0) + trend.swing()
     span = math.ceil(boot * boots_ahead) + 1
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
-    any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / LATE_FOR_PEAK, 1.0)
-    rate = exposure * max(lately, any_time, *at_this_time)
-    return rate if rate >= LEAST_RESERVE else 0.0
+    any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / tuning.late_for_peak, 1.0)
+    rate = min(exposure, 1.0) * max(lately, any_time, *at_this_time)
+    return rate if rate >= tuning.least_reserve else 0.0

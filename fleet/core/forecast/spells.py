@@ -9,13 +9,7 @@ from dataclasses import dataclass
 
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
-
-START_SHARE, END_SHARE = 0.4, 0.32  # of the backlog that could be started in time
-LEAST_HISTORY_HOURS = 24
-LONGEST_HOURS = 72.0  # nothing is expected to last longer
-USUAL_SPELL_HOURS = 2.0
-# Until there is a history: demand often returns within the hour, and otherwise perhaps never.
-USUAL_LULLS = ((0.5, USUAL_SPELL_HOURS), (1.0, USUAL_SPELL_HOURS), (math.inf, 0.0))
+from fleet.core.values.tuning import TUNING, Tuning
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,14 +17,15 @@ class Spells:
     past: tuple[tuple[float, float], ...]  # the hours of each lull, and of the spell that followed it
     needed: bool  # now
     age: float  # hours since that last changed
+    tuning: Tuning = TUNING
 
     def hours_left(self) -> float:
         """Of the present spell, or of one that starts now. One that has lasted long tends to go on."""
         return self.hours_after(self.age if self.needed else 0.0)
 
     def hours_after(self, age: float) -> float:
-        lefts = [max(age, USUAL_SPELL_HOURS), *(hours - age for _, hours in self.past if hours > age)]
-        return min(sum(lefts) / len(lefts), LONGEST_HOURS)
+        lefts = [max(age, self.tuning.usual_spell_hours), *(hours - age for _, hours in self.past if hours > age)]
+        return min(sum(lefts) / len(lefts), self.tuning.longest_spell_hours)
 
     def pays_to_wait(self, idle_usd: float, start_usd: float, saved_usd: float) -> bool:
         """Whether, in the lulls that got as long as this one, waiting for some further time would have paid.
@@ -38,10 +33,12 @@ class Spells:
         Waiting costs `idle_usd` an hour. Lasting into a spell saves `start_usd`, and `saved_usd` an hour of it.
         """
         age = 0.0 if self.needed else self.age
-        lulls = sorted((lull - age, hours) for lull, hours in (*self.past, *USUAL_LULLS) if lull > age)
+        # Until there is a history: demand often returns within the hour, and otherwise perhaps never.
+        usual = (0.5, self.tuning.usual_spell_hours), (1.0, self.tuning.usual_spell_hours), (math.inf, 0.0)
+        lulls = sorted((lull - age, hours) for lull, hours in (*self.past, *usual) if lull > age)
         gain = 0.0
         for index, (left, hours) in enumerate(lulls[:-1], start=1):
-            gain += start_usd + saved_usd * min(hours, LONGEST_HOURS) - idle_usd * left
+            gain += start_usd + saved_usd * min(hours, self.tuning.longest_spell_hours) - idle_usd * left
             if gain > idle_usd * left * (len(lulls) - index):
                 return True
         return False
@@ -50,7 +47,7 @@ class Spells:
 def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
     per_slot = jobs_per_hour / SLOTS_PER_HOUR
     in_time = jobs_per_hour * snapshot.policy.max_wait_minutes / 60
-    most, calm = in_time * START_SHARE, in_time * END_SHARE
+    most, calm = in_time * snapshot.tuning.spell_start_share, in_time * snapshot.tuning.spell_end_share
     history = snapshot.trend.history[:-1]
     changes, needed, waiting = [0], False, 0.0
     for slot, arrived in enumerate(history):
@@ -67,14 +64,14 @@ def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
             if waiting < 0:
                 waiting = 0.0
     hours = [(end - start) / SLOTS_PER_HOUR for start, end in zip(changes, [*changes[1:], len(history)], strict=True)]
-    return Spells(tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1])
+    return Spells(tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1], snapshot.tuning)
 
 
 def jobs_saved_per_hour(snapshot: Snapshot, others: float, rate: float) -> float:
     """The jobs that would have needed a launch beside a standing fleet of `others`, but not with `rate` more."""
     history, wait = snapshot.trend.history[:-1], snapshot.policy.max_wait_minutes / 60
     hours = len(history) / SLOTS_PER_HOUR
-    if hours < LEAST_HISTORY_HOURS:
+    if hours < snapshot.tuning.least_history_hours:
         return 0.0
     return (_overflow(history, others, wait) - _overflow(history, others + rate, wait)) / hours
 

@@ -7,15 +7,13 @@ speed explains, or what gets done with none of them up, is taken for the operato
 from dataclasses import replace
 
 from fleet.core.forecast import estimates
-from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, shows_speed
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, blend, shows_speed
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Unlisted
+from fleet.core.values.tuning import Tuning
 from fleet.core.values.worker import Phase
 
-SLOWEST_SHARE, FASTEST_SHARE = 0.25, 2.0  # of the guessed speed
-PRIOR_JOBS = 10.0  # the evidence that the guess is worth
-SILENT_JOBS = 8.0  # own workers that finish nothing in the time of this many jobs are gone
 # A worker may take jobs before it is counted as working, and finishes some while it drains.
 MAY_WORK = frozenset({Phase.WARMING, Phase.WORKING, Phase.DRAINING})
 
@@ -27,22 +25,22 @@ def updated(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *,
     jobs = completed - hours * sum(estimates.worker_rate(snapshot, w) for w in working if w.busy_hours)
     expected = hours * sum(estimates.worker_rate(snapshot, w) for w in working if not w.busy_hours)
     if shows_speed(expected + hours * known.own_rate, jobs, busy=busy):
-        known = _measured(known, jobs, expected, hours, alone=alone)
+        known = _measured(known, snapshot.tuning, jobs, expected, hours, alone=alone)
     if not alone:
         return known
     own = known.alone.value(0.0, PRIOR_HOURS)
     overdue = known.overdue_jobs + own * hours if busy and not completed and not demand.running else 0.0
-    if overdue > SILENT_JOBS:
+    if overdue > snapshot.tuning.silent_jobs:
         return Unlisted(speed_share=known.speed_share)
     return replace(known, own_rate=own, overdue_jobs=overdue)
 
 
-def _measured(known: Unlisted, jobs: float, expected: float, hours: float, *, alone: bool) -> Unlisted:
+def _measured(known: Unlisted, tuning: Tuning, jobs: float, expected: float, hours: float, *, alone: bool) -> Unlisted:
     done = known.done.including(jobs, hours, SPEED_MEMORY_HOURS)
     guessed = known.guessed.including(expected / known.speed_share, hours, SPEED_MEMORY_HOURS)
     by_own = known.alone.including(jobs, hours, SPEED_MEMORY_HOURS) if alone else known.alone
     total, guess, own = (each.value(0.0, PRIOR_HOURS) for each in (done, guessed, by_own))
-    own = max(min(own, total - SLOWEST_SHARE * guess), total - FASTEST_SHARE * guess, 0.0)
+    own = max(min(own, total - tuning.slowest_share * guess), total - tuning.fastest_share * guess, 0.0)
     rented_jobs = (total - own) * (done.weight + PRIOR_HOURS)
-    share = max((rented_jobs + PRIOR_JOBS) / (guessed.amount + PRIOR_JOBS), SLOWEST_SHARE)
+    share = max(blend(rented_jobs, guessed.amount, 1.0, tuning.prior_jobs), tuning.slowest_share)
     return replace(known, done=done, guessed=guessed, alone=by_own, own_rate=own, speed_share=share)

@@ -10,19 +10,14 @@ from fleet.core.planner.draft import Draft
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 
-MARKET_STEP_SHARE = 0.3  # a smaller step would be lost in the noise of the count
-
 
 def close_gap(draft: Draft, gap: need.Gap) -> None:
     """A draining worker is warm, so it comes before any offer."""
     for worker in reversed(estimates.worst_first(draft.snapshot, draft.now)):
         if gap.is_open and draft.may_resume(worker):
             rate = estimates.worker_rate(draft.snapshot, worker)
-            draft.resume(
-                worker,
-                f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h.",
-                gap.rule_id,
-            )
+            why = f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h."
+            draft.resume(worker, why, gap.rule_id)
             gap = need.gap(draft.snapshot, draft.now)
     while gap.is_open:
         offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
@@ -90,7 +85,7 @@ def step_into_market(draft: Draft, gap: need.Gap) -> None:
         "jobs/h, so this step tries whether it holds more."
     )
     added = 0.0
-    while added <= MARKET_STEP_SHARE * level.jobs_per_hour:
+    while added <= draft.snapshot.tuning.market_step_share * level.jobs_per_hour:
         offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
         if offer is None:
             return

@@ -99,9 +99,7 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
 
 def _situation(snapshot: Snapshot, have: Capacity, now: datetime) -> str:
     parts = {"booting": have.booting, "proposed": have.proposed, "the operator's own": have.own}
-    capacity = f"{have.ready:.0f} jobs/h ready" + "".join(
-        f", {rate:.0f} {name}" for name, rate in parts.items() if rate
-    )
+    capacity = ", ".join([f"{have.ready:.0f} jobs/h ready", *(f"{n:.0f} {name}" for name, n in parts.items() if n)])
     demand = snapshot.known_demand(now)
     if demand is None:
         return f"Demand is unknown; {capacity}."

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.core.forecast import estimates, need
-from fleet.core.forecast.sizing import SHORTEST_WORK_HOURS
 from fleet.core.forecast.spells import spells_above
 from fleet.core.guard.eligibility import NOT_EXCLUDED, Exclusion, exclusion
 from fleet.core.values.market import Quote
@@ -14,13 +13,6 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
-SHORTEST_STAY_HOURS = 0.2
-FLOOR_STAY_HOURS = 8.0
-WAITS_OF_STAY = 1.6  # even for one burst: more work often follows before the last job has started
-IDLE_HOURS = 0.1  # between its last job and its destruction
-LEAST_WANTED_GPUS = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
-SPARE_SHARE = 0.15  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
-CROWDING_POWER = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,27 +35,27 @@ def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
 def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
     """Best first for this gap, whether or not they may be rented."""
     spell = spells_above(snapshot, gap.capacity.planned + gap.jobs_per_hour / 2).hours_left()
-    stay = max(spell, WAITS_OF_STAY * snapshot.policy.max_wait_minutes / 60)
+    stay = max(spell, snapshot.tuning.waits_of_stay * snapshot.policy.max_wait_minutes / 60)
     if gap.instances or gap.for_floor:
-        stay = max(stay, FLOOR_STAY_HOURS)
+        stay = max(stay, snapshot.tuning.floor_stay_hours)
     wanted = _wanted(snapshot, gap)
     due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)
     # When no boot could make it, being quick still matters more than being cheap.
-    due_minutes = max(due * 60 - SHORTEST_WORK_HOURS * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
+    due_minutes = max((due - snapshot.tuning.shortest_work_hours) * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
     place = _place_usd_per_hour(snapshot, offers, gap)
-    return sorted(
-        offers, key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id)
-    )
+    offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
+    return offers
 
 
 def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:
     """The jobs an hour that there will be for one more worker."""
-    policy = snapshot.policy
-    likely = min(snapshot.trend.most_work or 0.0, LEAST_WANTED_GPUS * policy.expected_jobs_per_hour)
-    return max(gap.jobs_per_hour + SPARE_SHARE * gap.capacity.planned, likely, estimates.least_useful(policy))
+    policy, tuning = snapshot.policy, snapshot.tuning
+    likely = min(snapshot.trend.most_work or 0.0, tuning.least_wanted_gpus * policy.expected_jobs_per_hour)
+    spare = tuning.spare_share * gap.capacity.planned
+    return max(gap.jobs_per_hour + spare, likely, estimates.least_useful(policy, tuning))
 
 
 def _place_usd_per_hour(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:
@@ -74,21 +66,18 @@ def _place_usd_per_hour(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap)
     policy = snapshot.policy
     taken = len(snapshot.workers) + gap.jobs_per_hour / policy.expected_jobs_per_hour
     rent = sum(offer.quote.price.per_hour for offer in offers) / max(len(offers), 1)
-    return rent * (taken / max(policy.max_instances, 1)) ** CROWDING_POWER
+    return rent * (taken / max(policy.max_instances, 1)) ** snapshot.tuning.crowding_power
 
 
 def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_minutes: float) -> Ranked:
     """Its rent and its start are paid in full, but spread only over the jobs that there are for it."""
     rate = estimates.host_rate(snapshot, quote.host)
     boot = estimates.boot_minutes(snapshot, quote.host)
-    overhead = estimates.start_usd(snapshot, quote.host, quote.price) + IDLE_HOURS * quote.price.per_hour
+    start = estimates.start_usd(snapshot, quote.host, quote.price)
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
-    stay = max(stay - boot / 60, SHORTEST_STAY_HOURS)
-    return Ranked(
-        quote=quote,
-        jobs_per_hour=rate,
-        boot_minutes=boot,
-        usd_per_job=(quote.price.per_hour + overhead / stay) / min(rate, wanted),
-        in_time=boot <= due_minutes,
+    stay = max(stay - boot / 60, snapshot.tuning.shortest_stay_hours)
+    usd = (quote.price.per_hour + (start + snapshot.tuning.idle_hours * quote.price.per_hour) / stay) / min(
+        rate, wanted
     )
+    return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)

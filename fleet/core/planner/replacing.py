@@ -20,13 +20,6 @@ from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 
-PAYBACK = 1.2  # estimates err, and the best-looking offer errs most
-LASTING_HOURS = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
-SPELLS_OF_STAY = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
-LEAST_DISCOUNT = 0.12
-# Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
-UNTRIED_HOPE = 1.07
-
 
 @dataclass(frozen=True, slots=True)
 class Stack:
@@ -58,7 +51,7 @@ def in_question(snapshot: Snapshot, now: datetime) -> bool:
     if demand is None or snapshot.rollout or snapshot.proposals or not trend.arrivals_per_hour:
         return False
     measured = any(worker.busy_hours >= 0.5 and not worker.unmatched for worker in serving(snapshot))
-    return measured and len(trend.history) > LASTING_HOURS * SLOTS_PER_HOUR
+    return measured and len(trend.history) > snapshot.tuning.burst_hours * SLOTS_PER_HOUR
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
@@ -70,12 +63,12 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     for quote in draft.quotes:
         rate = estimates.host_rate(snapshot, quote.host)
         if quote.host.machine_id not in snapshot.machines:
-            rate *= UNTRIED_HOPE
+            rate *= snapshot.tuning.untried_hope
         rate = estimates.useful(snapshot, rate)
-        if quote.price.per_hour / rate < dearest * (1 - LEAST_DISCOUNT):
+        if quote.price.per_hour / rate < dearest * (1 - snapshot.tuning.least_discount):
             saving = _saving(snapshot, stack, quote, rate)
             start = estimates.start_usd(snapshot, quote.host, quote.price)
-            if saving > PAYBACK * start:
+            if saving > snapshot.tuning.payback * start:
                 gains[quote.id] = saving, start
                 offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), rate, math.inf))
     offers.sort(key=lambda offer: offer.usd_per_job)
@@ -97,15 +90,13 @@ def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rate: float) -> floa
 
 def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
-    layers = sorted(
-        (estimates.usd_per_job(snapshot, w), estimates.useful(snapshot, estimates.worker_rate(snapshot, w)))
-        for w in workers
-    )
+    rates = ((worker, estimates.useful(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
+    layers = sorted((worker.price.per_hour / rate, rate) for worker, rate in rates)
     tops = list(accumulate(rate for _, rate in layers))
     hours, longest = [], math.inf
     for top, (_, rate) in zip(tops, layers, strict=True):
         spells = spells_above(snapshot, have.own + top - rate / 2)
-        lasting = spells.needed and spells.age >= LASTING_HOURS
-        longest = min(longest, SPELLS_OF_STAY * spells.hours_left() if lasting else 0.0)
+        lasting = spells.needed and spells.age >= snapshot.tuning.burst_hours
+        longest = min(longest, snapshot.tuning.spells_of_stay * spells.hours_left() if lasting else 0.0)
         hours.append(longest)
     return Stack(layers, tops, hours)

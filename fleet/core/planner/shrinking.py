@@ -1,7 +1,5 @@
 """Giving up capacity, the worst value first."""
 
-from datetime import timedelta
-
 from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
@@ -11,16 +9,6 @@ from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Purpose, Worker
 
-SLIVER = 0.15  # of a worker: a need for less than this doesn't keep it
-# A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
-OUT_OF_ORDER_AFTER = timedelta(hours=1)
-RESTART_SHARE = 0.7  # not every return of work needs a launch
-STANDING_SHARE = 0.8  # of what a standing worker would have saved in the past week
-SPELLS_OF_WORK = 2.0  # a launch also works off the backlog from before its spell, and that which follows
-RECURRING_SPELLS = 3
-LONGEST_LULL_HOURS = 16.0  # after that, the past week says little about what is to come
-FLOOR_LEAD = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
-
 
 def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
     snapshot, now = draft.snapshot, draft.now
@@ -29,15 +17,15 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
     if ready < keep or (snapshot.trend.level and snapshot.trend.level.saturated and demand.market_pending):
         return
     why = f"{ready:.0f} jobs/h are ready, for a need of {keep:.0f}."
-    floor = need.floor(snapshot, now, estimates.typical_boot_minutes(snapshot) / 60 * FLOOR_LEAD)
-    long_slack = now - (snapshot.trend.slack_since or now) >= OUT_OF_ORDER_AFTER
+    floor = need.floor(snapshot, now, estimates.typical_boot_minutes(snapshot) / 60 * snapshot.tuning.floor_keep_lead)
+    long_slack = now - (snapshot.trend.slack_since or now) >= snapshot.tuning.out_of_order_after
     in_order = True
     for worker in _candidates(draft):
         if instances <= floor.instances:
             return
         rate = estimates.worker_rate(snapshot, worker)
         left = ready - rate if worker.ready_at else ready
-        if left + SLIVER * rate < keep or planned - rate < floor.jobs_per_hour:
+        if left + snapshot.tuning.sliver * rate < keep or planned - rate < floor.jobs_per_hour:
             if not long_slack:
                 return
             in_order = False
@@ -84,20 +72,20 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
     successor = (trend.launch_usd_per_job or price / rate) * rate
     start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
     spells = spells_above(snapshot, others)
-    if spells.pays_to_wait(price, RESTART_SHARE * start, successor - price):
+    if spells.pays_to_wait(price, snapshot.tuning.restart_share * start, successor - price):
         return True
     return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) > price
 
 
 def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:
     """What always being there is worth: a worker that is up has the whole wait for a burst, and a new one has not."""
-    trend = snapshot.trend
-    recurring = len(spells.past) >= RECURRING_SPELLS and (spells.needed or spells.age <= LONGEST_LULL_HOURS)
-    if trend.launch_usd_per_job is None or not recurring:
+    trend, tuning = snapshot.trend, snapshot.tuning
+    lately = spells.needed or spells.age <= tuning.longest_lull_hours
+    if trend.launch_usd_per_job is None or len(spells.past) < tuning.recurring_spells or not lately:
         return 0.0
-    hours_of_work = SPELLS_OF_WORK * spells.hours_after(0.0)
+    hours_of_work = tuning.spells_of_work * spells.hours_after(0.0)
     usd_per_job = trend.launch_usd_per_job + (trend.start_usd_per_rate or 0.0) / hours_of_work
-    return STANDING_SHARE * jobs_saved_per_hour(snapshot, others, rate) * usd_per_job
+    return tuning.standing_share * jobs_saved_per_hour(snapshot, others, rate) * usd_per_job
 
 
 def _candidates(draft: Draft) -> list[Worker]:
@@ -118,6 +106,5 @@ def _may_release(worker: Worker) -> bool:
 
 def _value(draft: Draft, worker: Worker) -> str:
     usd = estimates.usd_per_job(draft.snapshot, worker)
-    return (
-        f"{worker.title} is the worst value that can be spared, at ${usd:.4f} a job (${worker.price.per_hour:.2f}/h)."
-    )
+    cost = f"${usd:.4f} a job (${worker.price.per_hour:.2f}/h)"
+    return f"{worker.title} is the worst value that can be spared, at {cost}."

@@ -21,7 +21,11 @@ class Average:
         return Average(amount=self.amount * kept + amount, weight=self.weight * kept + weight)
 
     def value(self, prior: float, prior_weight: float) -> float:
-        return (self.amount + prior * prior_weight) / (self.weight + prior_weight)
+        return blend(self.amount, self.weight, prior, prior_weight)
+
+
+def blend(amount: float, weight: float, prior: float, prior_weight: float) -> float:
+    return (amount + prior * prior_weight) / (weight + prior_weight)
 
 
 def shows_speed(expected: float, jobs: float, *, busy: bool) -> bool:

@@ -13,6 +13,7 @@ from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.spend import Cost, Spend
 from fleet.core.values.steps import Step
 from fleet.core.values.trend import Trend
+from fleet.core.values.tuning import TUNING, Tuning
 from fleet.core.values.worker import Worker
 
 STALE_AFTER = timedelta(minutes=10)
@@ -21,6 +22,7 @@ STALE_AFTER = timedelta(minutes=10)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     policy: PolicyValues = field(default_factory=PolicyValues)
+    tuning: Tuning = TUNING
     label_prefix: str = "fw-"  # marks the instances of this installation
     rules: tuple[RuleTerms, ...] = ()
     workers: tuple[Worker, ...] = ()  # ours and adopted, not gone, in the order of their requests

@@ -65,9 +65,8 @@ class Examination:
         return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
 
     def is_hosts_fault(self, worker: Worker) -> bool:
-        if worker.fault is Fault.CONTRACT_ENDING or (
-            worker.fault is Fault.TAKES_NO_WORK and worker.tally.output.cordoned
-        ):
+        kept_from_work = worker.fault is Fault.TAKES_NO_WORK and worker.tally.output.cordoned
+        if kept_from_work or worker.fault is Fault.CONTRACT_ENDING:
             return False
         if worker.unproven:
             return True
@@ -127,9 +126,7 @@ class Examination:
     @cached_property
     def _jobs_are_bad(self) -> bool:
         outputs = (worker.tally.output for worker in self._veterans)
-        return _most(
-            [output.recent_failed >= 2 and 2 * output.recent_failed > output.recent_done for output in outputs]
-        )
+        return _most([each.recent_failed >= 2 and 2 * each.recent_failed > each.recent_done for each in outputs])
 
     @cached_property
     def _class_paces(self) -> dict[str, Pace | None]:
