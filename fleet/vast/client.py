@@ -42,6 +42,11 @@ class VastClient:
         """Without a pacer calls go out at once, which suits only a simulated market."""
         self._transport = Transport(url, key, session or new_session(), pacer)
 
+    @property
+    def clock_ahead(self) -> timedelta | None:
+        """How far our clock was past vast.ai's at its latest answer."""
+        return self._transport.clock_ahead
+
     def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS) -> tuple[Quote, ...]:
         """The cheapest offers that vast.ai says pass the filter. It is known to let others through."""
         return self._offers("search offers", _offer_filter(policy), policy, min(limit, MAX_SEARCH_ROWS))

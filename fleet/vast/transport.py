@@ -57,6 +57,7 @@ class Transport:
         self.origin = url.strip().rstrip("/")
         self.session = session
         self._key, self._pacer = key.strip(), pacer
+        self.clock_ahead: timedelta | None = None
 
     def once(self, call: Call, seconds: float, secrets: Iterable[str] = ()) -> Answer:
         """Raises FetchError when no answer comes, and VastError when it declines to send."""
@@ -74,6 +75,8 @@ class Transport:
             query=call.query,
             body=call.body,
         )
+        if reply.ok and reply.sent_at and clock.is_real():
+            self.clock_ahead = clock.now() - reply.sent_at
         answer = Answer(reply, (self._key, *secrets))
         if answer.is_rate_limit and self._pacer:
             self._pacer.hold(_rate_limit_wait(answer))
