@@ -53,6 +53,7 @@ MODULES = {
 NAMES: dict[str, dict[str, object]] = {
     "agent.plans": {
         "current": "fleet.ledger.planning:make_plan",
+        "REJECTION_STANDS": "fleet.core.values.timeouts:REJECTION_STANDS",
         "within": "fleet.ledger.planning:within",
         "rejected_lately": "fleet.store.snapshots:rejected_lately",
     },

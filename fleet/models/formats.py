@@ -13,8 +13,10 @@ Stored = dict[str, Any]
 FORMAT = 2
 KEY = "format"  # release 1 wrote none
 VERSIONED = {"CheckIn", "Demand", "LaunchHealth", "Quote", "Rollout", "Spend", "Tally", "Trend", "WatchNotes"}
-# By the value's class and the format that it is upgraded from. Format 2 only added fields.
-UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {}
+# By the value's class and the format that it is upgraded from.
+UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {
+    ("Trend", 1): lambda trend: {name: value for name, value in trend.items() if name != "unexplained"},  # never read
+}
 
 
 def stamped(kind: type, stored: Any) -> Any:

@@ -21,15 +21,15 @@ FOREIGN_OPTION = re.compile(
 SCHEMA_OPTIONS = ("search_path", "schema", "currentSchema")
 
 
-def is_url(text: str) -> bool:
-    return bool(SCHEME.match(text.strip()))
+def is_url(value: str) -> bool:
+    return bool(SCHEME.match(value.strip()))
 
 
-def standard(name: str, text: str) -> str:
+def standard(name: str, value: str) -> str:
     """The same URL, starting with postgresql:// and with its login escaped. `name` is the setting that holds it."""
-    if not is_url(text):
+    if not is_url(value):
         raise FleetError(f"{name} must look like postgresql://user:password@host:5432/database.")
-    if not (url := URL.fullmatch(text.strip())):
+    if not (url := URL.fullmatch(value.strip())):
         raise FleetError(f"{name} needs each host as host or host:port, with a port from 1 to 65535.")
     login = ":".join(_escaped(part) for part in url.group("user", "password") if part is not None)
     rest = f"{(url['database'] or '').rstrip('/')}{url['query'] or ''}".replace("@", "%40")

@@ -179,7 +179,7 @@ def test_a_fleet_in_mid_flight_carries_on(upgraded, settings, sandbox_server):
         with store.opened() as world:
             # The launch in doubt was found and not made twice, and the day's spend still counts against its limit.
             assert len(world.instances) + len(world.destroyed) == 5
-            assert world.spent_usd() <= 8.39
+            assert world.spent_usd <= 8.39
         assert not Action.objects.filter(status__in=Action.OPEN).exists()
         assert Instance.objects.filter(instance_id=None).count() == 0
         assert Instance.objects.get(instance_id=before.workers[2].instance_id).phase == "gone"

@@ -226,6 +226,7 @@ def test_proposals_are_announced_again_after_a_decision_but_not_after_they_expir
     assert len(renewed) > 1
     assert asked_for_clicks(webhook) == 1
 
+    yard.wait(30)
     assert yard.proposals()
     yard.wait(1)
 
