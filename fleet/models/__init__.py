@@ -1,6 +1,7 @@
 from fleet.models.action import Action
 from fleet.models.alert import Alert
 from fleet.models.coordination import Lease, Pace
+from fleet.models.earning import Earning
 from fleet.models.history import CostEntry, Sample
 from fleet.models.instance import Instance, InstanceEvent, LogLine
 from fleet.models.machine import HardwareClass, Machine
@@ -13,6 +14,7 @@ __all__ = [
     "Action",
     "Alert",
     "CostEntry",
+    "Earning",
     "FleetState",
     "HardwareClass",
     "Instance",

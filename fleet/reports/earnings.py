@@ -1,0 +1,98 @@
+"""What the rented workers earned, beside what they cost. None is unknown, never zero.
+
+Dollars go by Policy's present `usd_per_fil` and `usd_earned_per_job`, for past days too.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import date
+
+from fleet.models import Earning, Policy
+from fleet.store import costs
+from fleet.store.costs import Totals
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earnings:
+    cost_usd: float = 0.0
+    jobs: int = 0  # of rented workers, unpaid ones included
+    revenue_usd: float | None = None
+    # The rented workers' share of the Snark Market's figures.
+    revenue_fil: float | None = None
+    paid_proofs: int | None = None
+    challenge_proofs: int | None = None
+
+    @property
+    def profit_usd(self) -> float | None:
+        return None if self.revenue_usd is None else self.revenue_usd - self.cost_usd
+
+    @property
+    def margin_usd_per_job(self) -> float | None:
+        return None if self.profit_usd is None or not self.jobs else self.profit_usd / self.jobs
+
+    @property
+    def known(self) -> bool:
+        """Whether there is any revenue to show."""
+        return self.revenue_usd is not None or self.revenue_fil is not None
+
+    def __str__(self) -> str:
+        """A sentence, or "" when the revenue is unknown."""
+        fil = "" if self.revenue_fil is None else f"{self.revenue_fil:,.3f} FIL"
+        if self.revenue_usd is None or (profit := self.profit_usd) is None:
+            return fil and f"Earned {fil} for ${self.cost_usd:,.2f}. Set usd_per_fil to see the profit."
+        earned = f"${self.revenue_usd:,.2f} ({fil})" if fil else f"${self.revenue_usd:,.2f}"
+        each = "" if self.margin_usd_per_job is None else f", or ${abs(self.margin_usd_per_job):.4f} a job"
+        result = "profit" if profit >= 0 else "loss"
+        return f"Earned {earned} for ${self.cost_usd:,.2f}: a {result} of ${abs(profit):,.2f}{each}."
+
+
+def by_day(first: date, last: date) -> dict[date, Earnings]:
+    """The UTC days on which something was spent or sold, oldest first. Both ends count."""
+    policy, spent = Policy.current().values, costs.by_day(first, last)
+    sold = {row.day: row for row in Earning.objects.filter(day__range=(first, last))}
+    return {
+        day: _earnings(spent.get(day, Totals()), sold.get(day), policy.usd_per_fil, policy.usd_earned_per_job)
+        for day in sorted({*spent, *sold})
+    }
+
+
+def total(days: Collection[Earnings]) -> Earnings:
+    """Of the days whose revenue is known, so that no cost is set against a revenue that is missing."""
+    counted = [day for day in days if day.revenue_usd is not None] or [day for day in days if day.known] or days
+    paid, challenges = _sum(day.paid_proofs for day in counted), _sum(day.challenge_proofs for day in counted)
+    return Earnings(
+        cost_usd=sum(day.cost_usd for day in counted),
+        jobs=sum(day.jobs for day in counted),
+        revenue_usd=_sum(day.revenue_usd for day in counted),
+        revenue_fil=_sum(day.revenue_fil for day in counted),
+        paid_proofs=None if paid is None else round(paid),
+        challenge_proofs=None if challenges is None else round(challenges),
+    )
+
+
+def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, usd_per_job: float | None) -> Earnings:
+    # Workers that worked and finished nothing are workers whose jobs nobody counts.
+    counted = spent.jobs or not spent.working
+    if sold is None:
+        usd = spent.jobs * usd_per_job if usd_per_job is not None and counted else None
+        return Earnings(cost_usd=float(spent.usd), jobs=spent.jobs, revenue_usd=usd)
+    fil = float(sold.fil) * sold.rented_share
+    paid, challenges = round(sold.paid_proofs * sold.rented_share), round(sold.challenge_proofs * sold.rented_share)
+    other_jobs = max(spent.jobs - paid - challenges, 0)
+    if usd_per_fil is not None:
+        usd = fil * usd_per_fil + other_jobs * (usd_per_job or 0.0)
+    else:
+        usd = None if usd_per_job is None else (paid + other_jobs) * usd_per_job
+    return Earnings(
+        cost_usd=float(spent.usd),
+        jobs=paid + challenges + other_jobs,
+        revenue_usd=usd,
+        revenue_fil=fil,
+        paid_proofs=paid,
+        challenge_proofs=challenges,
+    )
+
+
+def _sum(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if known else None
