@@ -1,7 +1,8 @@
 """The planner against the tuned peers, over 14 days of each recorded trace.
 
 Targets: 95% of jobs on time on every trace; a cost per job no higher than that of the best tuned peer that is on time
-too, and at most 0.88 of it in the geometric mean; a replay in under 10 s.
+too, and at most 0.88 of it in the geometric mean; a replay in under 10 s. With `--market short-jobs`, which adds a
+made-up trace: at most 0.95 of that peer on every trace.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from fleet.backtest.peers import PEERS, Peer
 from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.scenario import Scenario
 from fleet.backtest.traces import read_csv
+from fleet.controls.presets import PRESETS
 from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
@@ -30,14 +32,23 @@ TRACES = {
     "load-balancer": ("aws_elb_noisy.csv", 600),
     "bursty": ("itp_gpu_jobs_bursty.csv", 250),
     "on-off": ("itp_gpu_jobs_onoff.csv", 60),
+    "made-up": ("made_up_short_jobs.csv", 136),
 }
+RECORDED = tuple(TRACES)[:-1]
 DAYS = 14
 SEEDS = (101, 102, 103)  # the planner was tuned on 1 to 48
 MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.88, 10.0
 
 # Roomy, so that no contender is late for want of budget.
 POLICY = PolicyValues(max_instances=100, max_usd_per_hour=40, max_usd_per_day=600)
+SHORT_JOBS = {"expected_jobs_per_hour": 65, "max_wait_minutes": 13, "max_drain_minutes": 3}
+SHORT_BOOTS = {"warmup_minutes": 2, "download_gb": 3}
+MOST_SHORT_RATIO = 0.95
 MARKETS = {
+    "short-jobs": (
+        Conditions(gpu_jobs_per_hour=65, ram_sets_speed=False, **SHORT_BOOTS),
+        replace(POLICY, **{**PRESETS["generic"], **SHORT_JOBS, **SHORT_BOOTS}),
+    ),
     "usual": (Conditions(), POLICY),
     "sick": (Conditions(bad_share=0.25), POLICY),
     "large": (Conditions(machines=900), POLICY),
@@ -87,6 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--market", choices=MARKETS, default="usual")
+    parser.add_argument("--traces", nargs="+", choices=TRACES)
     parser.add_argument("--peers", nargs="+", choices=[peer.name for peer in PEERS], help="by default, all")
     parser.add_argument(
         "--cache", type=Path, help="keeps the rivals' results; delete it when they or the market change"
@@ -95,8 +107,10 @@ def main() -> None:
     options = parser.parse_args()
     if not TRACES_FOLDER.is_dir():
         sys.exit(f"The recorded traces are not in {TRACES_FOLDER}.")
+    short = options.market == "short-jobs"
+    traces = options.traces or (TRACES if short else RECORDED)
     if options.alone:
-        for trace in TRACES:
+        for trace in traces:
             print(
                 Row.of([engine.replay(each) for each in scenarios_of(trace, options.market, options.seeds)]).line(trace)
             )
@@ -104,12 +118,15 @@ def main() -> None:
     peers = [peer for peer in PEERS if peer.name in (options.peers or [peer.name])]
     cache = Cache(options.cache)
     on_time, ratios, seconds = zip(
-        *(measure(trace, options.market, options.seeds, peers, cache) for trace in TRACES), strict=True
+        *(measure(trace, options.market, options.seeds, peers, cache) for trace in traces), strict=True
     )
     mean = statistics.geometric_mean(ratios)
     print()
     verdict(f"Least on time: {min(on_time):.1%} (target {ON_TIME:.0%})", min(on_time) >= ON_TIME)
-    verdict(f"Highest cost ratio: {max(ratios):.3f} (target {MOST_RATIO:.2f})", max(ratios) <= MOST_RATIO)
+    most = MOST_SHORT_RATIO if short else MOST_RATIO
+    verdict(f"Highest cost ratio: {max(ratios):.3f} (target {most:.2f})", max(ratios) <= most)
+    if short:
+        return
     verdict(f"Geometric mean: {mean:.3f} (target {MOST_MEAN_RATIO:.2f})", mean <= MOST_MEAN_RATIO)
     verdict(f"Slowest replay: {max(seconds):.1f} s of CPU (target {MOST_SECONDS:.0f} s)", max(seconds) < MOST_SECONDS)
 
@@ -128,7 +145,7 @@ def rivals(key: str, scenarios: list[Scenario], peers: Sequence[Peer], cache: Ca
         return cache.row(f"{key} {name}", lambda: [replay(scenario) for scenario in scenarios])
 
     tuned = [cache.row(f"{key} {peer.name} tuned", partial(tuning.tuned, peer, scenarios)) for peer in peers]
-    untuned = [each(peer.name, partial(rig.replay, rival=peer.at_defaults())) for peer in peers]
+    untuned = [each(peer.name, partial(rig.replay, rival=peer.at_defaults(scenarios[0].tick))) for peer in peers]
     return tuned, [*untuned, each("fixed", tuning.best_fixed_fleet), each("bound", lower_bound)]
 
 

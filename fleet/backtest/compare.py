@@ -20,7 +20,10 @@ def compare(scenario: Scenario, *, peers: bool = False, progress: Progress = unr
     results = [engine.replay(scenario, stage(0)), tuning.best_fixed_fleet(scenario), bound]
     for index, peer in enumerate(PEERS if peers else (), start=2):
         progress(index / stages)
-        results += [rig.replay(scenario, peer.at_defaults()), *tuning.tuned(peer, [scenario], stage(index))]
+        results += [
+            rig.replay(scenario, peer.at_defaults(scenario.tick)),
+            *tuning.tuned(peer, [scenario], stage(index)),
+        ]
     progress(1.0)
     floor = bound.usd_per_job or 0.0
     return tuple(replace(result, waste=result.waste_beyond(floor)) for result in results)

@@ -4,13 +4,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
 
 from fleet.backtest.rig import Rival, Rule
-from fleet.backtest.scenario import TICK, TICK_HOURS
+from fleet.backtest.scenario import TICK
 from fleet.core.values.demand import Demand
 
 Settings = Mapping[str, float]
-TICK_SECONDS = TICK.total_seconds()
 
 
 class Fixed:
@@ -24,13 +25,13 @@ class Fixed:
 
 
 class Keda:
-    """A ScaledObject on the horizontal pod autoscaler, one pod per GPU. Its step limit never binds in five minutes."""
+    """A ScaledObject on the horizontal pod autoscaler, one pod per GPU. Its step limit seldom binds."""
 
     benchmarks = spares_busy = False
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
         self.target, self.least = settings["jobs_per_gpu"], settings["min_gpus"]
-        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / TICK_SECONDS) + 1)
+        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / tick.seconds) + 1)
 
     def wanted(self, demand: Demand, size: float) -> float:
         queue = demand.pending + (demand.running or 0)
@@ -46,14 +47,15 @@ class SkyPilot:
     benchmarks, spares_busy = False, True
     OWN_TICK_SECONDS = 20
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
         self.threshold, self.least, self.most = settings["threshold"], settings["min_gpus"], settings["max_gpus"]
         self.up_ticks = settings["upscale_seconds"] / self.OWN_TICK_SECONDS
         self.down_ticks = settings["downscale_seconds"] / self.OWN_TICK_SECONDS
         self.target, self.rising, self.falling = self.least, 0, 0
+        self.turns = round(tick.seconds / self.OWN_TICK_SECONDS)
 
     def wanted(self, demand: Demand, size: float) -> float:
-        for _ in range(round(TICK_SECONDS / self.OWN_TICK_SECONDS)):
+        for _ in range(self.turns):
             proposal = self._proposal(demand.pending)
             self.rising = self.rising + 1 if proposal > self.target else 0
             self.falling = self.falling + 1 if proposal < self.target else 0
@@ -71,16 +73,16 @@ class VastServerless:
 
     benchmarks, spares_busy = True, False
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
         self.utilisation, self.least = settings["target_util"], settings["min_load"]
         self.queue_hours = settings["target_queue_seconds"] / 3600
-        self.smoothing = 1 - math.exp(-TICK_SECONDS / 60 / settings["smoothing_minutes"])
-        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / TICK_SECONDS) + 1)
-        self.arrived, self.rate = 0, 0.0
+        self.smoothing = 1 - math.exp(-tick.seconds / 60 / settings["smoothing_minutes"])
+        self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / tick.seconds) + 1)
+        self.arrived, self.rate, self.tick_hours = 0, 0.0, tick / timedelta(hours=1)
 
     def wanted(self, demand: Demand, size: float) -> float:
         arrived = demand.pending + (demand.running or 0) + (demand.completed or 0)
-        self.rate += (max(arrived - self.arrived, 0) / TICK_HOURS - self.rate) * self.smoothing
+        self.rate += (max(arrived - self.arrived, 0) / self.tick_hours - self.rate) * self.smoothing
         self.arrived = arrived
         want = (math.floor(self.rate) + demand.pending / self.queue_hours) / self.utilisation
         self.recent.append(want)
@@ -90,19 +92,20 @@ class VastServerless:
 @dataclass(frozen=True, kw_only=True)
 class Peer:
     name: str
-    rule: Callable[[Settings], Rule]
+    rule: Callable[[Settings, timedelta], Rule]
     defaults: Settings
     ranks_by_value: bool  # at its defaults; tuned, all do
 
-    def at_defaults(self) -> Rival:
-        return self._rival("defaults", self.defaults, self.ranks_by_value)
+    def at_defaults(self, tick: timedelta = TICK) -> Rival:
+        return self._rival("defaults", self.defaults, self.ranks_by_value, tick)
 
-    def tuned(self, settings: Settings) -> Rival:
-        return self._rival("tuned", settings, True)
+    def tuned(self, settings: Settings, tick: timedelta = TICK) -> Rival:
+        return self._rival("tuned", settings, True, tick)
 
-    def _rival(self, how: str, settings: Settings, by_value: bool) -> Rival:
+    def _rival(self, how: str, settings: Settings, by_value: bool, tick: timedelta) -> Rival:
         text = ", ".join(f"{name}={value:g}" for name, value in settings.items())
-        return Rival(name=f"{self.name}, {how}", settings=text, new_rule=lambda: self.rule(settings), by_value=by_value)
+        new_rule = partial(self.rule, settings, tick)
+        return Rival(name=f"{self.name}, {how}", settings=text, new_rule=new_rule, by_value=by_value)
 
 
 KEDA = Peer(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from fleet.backtest.scenario import TICK_HOURS, Scenario
+from fleet.backtest.scenario import Scenario
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host
 from fleet.sandbox.instance import State
@@ -96,7 +96,7 @@ class Recorder:
     def _point(self, demand: Demand) -> Point:
         world = self._world
         arrived = world.queue.completed + world.queue.withdrawn + demand.pending + (demand.running or 0)
-        rate, self._arrived = (arrived - self._arrived) / (self._every * TICK_HOURS), arrived
+        rate, self._arrived = (arrived - self._arrived) / (self._every * self._scenario.tick_hours), arrived
         shares = (world.share_of(instance) for instance in world.instances.values() if instance.state is State.WORKING)
         return Point(
             at=world.now,

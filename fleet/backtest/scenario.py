@@ -3,9 +3,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.timeouts import plan_period
 from fleet.sandbox.world import World
 
-TICK = timedelta(minutes=5)
+TICK = timedelta(minutes=5)  # the longest
 TICK_HOURS = TICK / timedelta(hours=1)
 
 Progress = Callable[[float], None]  # is told the share that is done
@@ -21,14 +22,23 @@ class Scenario:
     rules: tuple[RuleTerms, ...] = ()
 
     @property
+    def tick(self) -> timedelta:
+        """Every contender gets to react as often as we plan."""
+        return plan_period(self.policy)
+
+    @property
+    def tick_hours(self) -> float:
+        return self.tick / timedelta(hours=1)
+
+    @property
     def tick_count(self) -> int:
-        return round(self.hours / TICK_HOURS) + 1
+        return round(self.hours / self.tick_hours) + 1
 
     def ticks(self, world: World) -> Iterator[datetime]:
         """Advances the world to each tick, the first at its start and the last at the scenario's end."""
-        start = world.now
+        start, tick = world.now, self.tick
         for index in range(self.tick_count):
-            now = start + index * TICK
+            now = start + index * tick
             world.advance(now)
             yield now
 

@@ -9,7 +9,7 @@ from functools import cache, partial
 from fleet.backtest import rig
 from fleet.backtest.peers import KEDA, SKYPILOT, Fixed, Peer
 from fleet.backtest.result import ON_TIME, Result
-from fleet.backtest.scenario import Progress, Scenario, unreported
+from fleet.backtest.scenario import TICK, Progress, Scenario, unreported
 
 MOST_TRIALS = 60
 CLEARLY_WORSE = 1.04  # less than this may be luck, so the search walks on
@@ -28,7 +28,8 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
     trials: dict[tuple[int, ...], list[Result]] = {}
 
     def rival_at(place: tuple[int, ...]) -> rig.Rival:
-        return peer.tuned({name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)})
+        settings = {name: ladders[name][0][rung] for name, rung in zip(ladders, place, strict=True)}
+        return peer.tuned(settings, scenarios[0].tick)
 
     def score(place: tuple[int, ...]) -> float:
         if place not in trials and len(trials) < MOST_TRIALS:
@@ -113,7 +114,11 @@ def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
         values = sorted({max(round(unit * factor), least) for factor in factors})
         return values, values.index(max(round(unit * start), least))
 
-    delays = ladder(1, (5, 15, 30, 45, 60, 90, 120, 180, 240, 480), 60)
+    def times(usual: Sequence[int], start: int, shorter: Sequence[int], short_start: int) -> Ladder:
+        """A tick under the usual one makes shorter times worth trying."""
+        return ladder(1, usual, start) if scenario.tick == TICK else ladder(1, (*usual, *shorter), short_start)
+
+    delays = times((5, 15, 30, 45, 60, 90, 120, 180, 240, 480), 60, (1, 3, 10, 20), 15)
     floors = (0, 0.25, 0.5, 0.75, 1, 1.25, 2, 3, 5)
     if peer is KEDA:
         shares = (0.05, 0.1, 0.17, 0.25, 0.32, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 1, 1.2)
@@ -126,7 +131,7 @@ def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
         steady = load > 5 * policy.expected_jobs_per_hour
         return {
             "max_gpus": ladder(gpus, (1, 1.2, 1.4, 1.7, 2, 3, 4, 6, 10, 16, 25, 40), 1.4 if steady else 10, 1),
-            "upscale_seconds": ladder(1, (20, 60, 120, 300, 600, 1200, 2400), 600 if steady else 60),
+            "upscale_seconds": times((20, 60, 120, 300, 600, 1200, 2400), 600 if steady else 60, (), 60),
             "threshold": ladder(load * wait, (0, 0.05, 0.12, 0.25, 0.5, 1, 2), 0.25, 1),
             "downscale_seconds": ladder(1, (60, 300, 600, 1200, 2400, 3600, 7200), 1200),
             "min_gpus": ladder(gpus, floors, 0.5 if steady else 0),
@@ -134,7 +139,7 @@ def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
     return {
         "target_queue_seconds": ladder(wait * 3600, (0.12, 0.25, 0.37, 0.5, 0.7, 1, 1.5, 2, 4), 1, 10),
         "target_util": ((0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.6, 2.0), 3),
-        "smoothing_minutes": ladder(1, (15, 30, 60, 120, 240, 480, 960), 120),
+        "smoothing_minutes": times((15, 30, 60, 120, 240, 480, 960), 120, (3, 7), 30),
         "scale_down_minutes": delays,
         "min_load": ladder(load, floors, 0),
     }

@@ -11,6 +11,12 @@ STOPPED_MINUTES = 72 * 60
 SLOWEST_MBPS = 20.0
 CONTRACT_NOTICE_MINUTES = 20  # on top of the drain
 REJECTION_STANDS = timedelta(minutes=30)
+PLANS_PER_WAIT = 12
+
+
+def plan_period(policy: PolicyValues) -> timedelta:
+    """How often the wait needs a plan: from every watch to every scheduled run."""
+    return timedelta(minutes=min(max(policy.max_wait_minutes // PLANS_PER_WAIT, 1), 5))
 
 
 def download_minutes(host: Host, policy: PolicyValues) -> float:
