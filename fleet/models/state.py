@@ -27,6 +27,7 @@ class FleetState(models.Model):
     notes = models.JSONField(default=dict)
     rollout = models.JSONField(null=True)
     demand = models.JSONField(null=True)
+    clock = models.JSONField(default=dict)
 
     watched_at = models.DateTimeField(null=True)
     listed_at = models.DateTimeField(null=True)
@@ -45,6 +46,7 @@ class FleetState(models.Model):
     search_rows = models.IntegerField(default=0)
     search_blocked_until = models.DateTimeField(null=True)
 
+    site_url = models.TextField(blank=True, help_text="Where `serve` last listened, for links in alerts.")
     housekept_at = models.DateTimeField(null=True)
     restored_at = models.DateTimeField(null=True, help_text="Set until the spend has been rebuilt from charges.")
 

@@ -14,7 +14,7 @@ from fleet.errors import FleetError
 from fleet.models import FleetState, Instance, columns
 from fleet.text.redaction import redact
 from fleet.vast.client import VastClient
-from fleet.watch import sampling
+from fleet.watch import clock_steps, sampling
 
 # vast.ai answers about one instance every two seconds. The rest are asked about on the next watch.
 ASKING_TIME = timedelta(seconds=20)
@@ -25,6 +25,7 @@ class Report:
     reading: Reading
     vast_error: str = ""
     demand_error: str = ""
+    clock_ahead: timedelta | None = None  # of vast.ai's
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
         reading = replace(reading, demand=connections.demand_source().read())
     except FleetError as error:
         demand_error = str(error)
-    return Report(reading, redact(vast_error), redact(demand_error))
+    return Report(reading, redact(vast_error), redact(demand_error), vast._transport.clock_ahead)
 
 
 def record(report: Report) -> Snapshot:
@@ -63,11 +64,15 @@ def record(report: Report) -> Snapshot:
 
 def enter(report: Report) -> Entry:
     """All that enforcing the limits needs. Call under the lock."""
+    with alerts.contained("Checking the clock"):
+        clock_steps.allow_for(report.clock_ahead)
     now, reading = clock.now(), report.reading
     before = store.load(also_machines=[rental.host.machine_id for rental in reading.rentals or () if rental.host])
     update = observe.reckoned(before, reading, now)
     store.save(before, update)
     state = FleetState.current()
+    with alerts.contained("Checking the clock"):
+        clock_steps.note_costs(update, state.watched_at)
     FleetState.change(
         watched_at=now,
         vast_error=report.vast_error,

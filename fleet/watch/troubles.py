@@ -11,6 +11,7 @@ from fleet.core.values.steps import StepKind
 from fleet.ledger import proposals
 from fleet.models import Action, FleetState, Rule
 from fleet.store import costs
+from fleet.watch import clock_steps
 
 KINDS = (
     AlertKind.VAST_UNREACHABLE,
@@ -20,6 +21,7 @@ KINDS = (
     AlertKind.APPROVAL_WAITING,
     AlertKind.SEARCH_QUOTA,
     AlertKind.CHARGES_DIFFER,
+    AlertKind.CLOCK_WRONG,
 )
 # One failed read isn't news.
 WARN_AFTER = timedelta(minutes=4)
@@ -37,6 +39,7 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
     yield from _waiting_clicks()
     yield from _differing_charges()
     yield from _unknown_spend(state)
+    yield from clock_steps.concerns()
     if state.search_blocked_until and clock.now() < state.search_blocked_until:
         text = f"vast.ai's search quota is spent until {state.search_blocked_until:%H:%M} UTC, so launches must wait."
         yield Concern(kind=AlertKind.SEARCH_QUOTA, text=text)

@@ -93,6 +93,11 @@ def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Ite
     return replace(_stored(spend, slots, month, now), charged_until=now)
 
 
+def moved(spend: Spend, at: datetime, by: timedelta) -> Spend:
+    """The totals that stood at `at`, for a clock that has jumped from there."""
+    return _stored(spend, _window(spend, at), spent_this_month(spend, at), at + by)
+
+
 def _stored(spend: Spend, slots: list[float], month_usd: float, now: datetime) -> Spend:
     month = _month(now)
     others = [entry for entry in spend.months if entry[0] != month][-2:]

@@ -1,0 +1,201 @@
+"""Keeps the books right when this machine's clock jumps.
+
+A long gap between two watches is an outage or a wrong clock. vast.ai's clock tells which, if it can be read. If not,
+the gap is billed, since the instances may have run, and we keep what it takes to undo that when the clock comes back.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from django.apps import apps
+from django.db.models import DateTimeField, F, Q, Value
+from django.db.models.functions import Least
+
+from fleet import clock, store
+from fleet.core.guard.transitions import noted
+from fleet.core.money import accrual
+from fleet.core.values import spend
+from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.core.values.notes import Strain
+from fleet.core.values.snapshot import Update
+from fleet.models import CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
+from fleet.models.history import COST_CATEGORIES
+
+IN_STEP = timedelta(minutes=5)  # clocks this close agree
+LEAP = timedelta(minutes=20)  # no schedule leaves this long between two watches
+RETURN_WITHIN = timedelta(hours=1)  # of the time that the clock would show had it never leapt
+LEAPS_KEPT_FOR = timedelta(days=1)
+MOST_LEAPS = 3
+ALERT_LASTS = timedelta(hours=1)
+TYPED_TIMES = ("starts_at", "ends_at")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leap:
+    """A gap that may yet prove false, and what stood before it."""
+
+    left_at: datetime
+    landed_at: datetime
+    spend: spend.Spend
+    total_usd: float
+    strains: tuple[Strain, ...] = ()
+    rules: tuple[tuple[int, str], ...] = ()  # the ids and statuses of those that it may end
+    costs: tuple[spend.Cost, ...] = ()  # booked for it
+    skipped: timedelta = timedelta()  # what vast.ai's clock showed to be false, which was never booked
+
+    @property
+    def length(self) -> timedelta:
+        return self.landed_at - self.left_at
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClockNotes:
+    leaps: tuple[Leap, ...] = ()
+    ahead: timedelta | None = None  # of vast.ai's clock, when that was last read
+    step: timedelta = timedelta()  # the latest sure jump
+    stepped_at: datetime | None = None
+
+
+def allow_for(ahead: timedelta | None) -> None:
+    """Call under the lock, before a reading is booked. `ahead` is how far our clock is past vast.ai's."""
+    now, state = clock.now(), FleetState.current()
+    known = columns.from_json(ClockNotes, state.clock)
+    last = state.watched_at or now
+    gap, step = now - last, timedelta()
+    leaps = [leap for leap in known.leaps if abs(last - leap.landed_at) < LEAPS_KEPT_FOR]
+    drift = None if ahead is None or known.ahead is None else ahead - known.ahead
+    if false := next((leap for leap in leaps if _returns(leap, gap)), None):
+        _undo(false, gap + false.length, last)
+        leaps, step = [leap for leap in leaps if leap is not false], -false.length
+    elif gap < -IN_STEP or (gap > LEAP and (drift is None or drift > IN_STEP)):
+        skipped = min(drift, gap) if drift and IN_STEP < drift < gap + IN_STEP else timedelta()
+        leaps.append(replace(_leap(state, last, now), skipped=skipped))
+        step = skipped or min(gap, timedelta())
+        if skipped:
+            _skip(skipped, last)
+    notes = replace(known, leaps=tuple(sorted(leaps, key=lambda leap: abs(leap.length))[-MOST_LEAPS:]))
+    if step:
+        notes = replace(notes, step=step, stepped_at=now, ahead=None)
+    if ahead is not None and (notes.ahead is None or abs(ahead - notes.ahead) > timedelta(minutes=1)):
+        notes = replace(notes, ahead=ahead)
+    if notes != known:
+        FleetState.change(clock=columns.to_json(notes))
+
+
+def note_costs(update: Update, last: datetime | None) -> None:
+    """Call under the lock, once the reading is booked. `last` is the time of the watch before."""
+    if last and clock.now() - last > LEAP and (notes := _notes()).leaps:
+        leaps = (
+            replace(each, costs=update.costs) if each.left_at == last and not each.skipped else each
+            for each in notes.leaps
+        )
+        FleetState.change(clock=columns.to_json(replace(notes, leaps=tuple(leaps))))
+
+
+def trusted_now() -> datetime:
+    """The earliest that it may really be, for whatever can't be undone."""
+    now, notes = clock.now(), _notes()
+    return min(now, now - (notes.ahead or timedelta()), *(leap.left_at for leap in notes.leaps))
+
+
+def concerns() -> Iterator[Concern]:
+    notes, advice = _notes(), "Check this machine's time service (NTP). The limits are still enforced."
+    if notes.ahead and abs(notes.ahead) > IN_STEP:
+        side = "ahead of" if notes.ahead > timedelta() else "behind"
+        text = f"This machine's clock is {_spoken(notes.ahead)} {side} vast.ai's. {advice}"
+        yield Concern(kind=AlertKind.CLOCK_WRONG, text=text)
+    elif notes.stepped_at and abs(clock.now() - notes.stepped_at) < ALERT_LASTS:
+        way = "forward" if notes.step > timedelta() else "back"
+        yield Concern(
+            kind=AlertKind.CLOCK_WRONG, text=f"This machine's clock jumped {way} by {_spoken(notes.step)}. {advice}"
+        )
+
+
+def _notes() -> ClockNotes:
+    return columns.from_json(ClockNotes, FleetState.objects.values_list("clock", flat=True).first() or {})
+
+
+def _returns(leap: Leap, gap: timedelta) -> bool:
+    return -IN_STEP <= gap + leap.length <= min(RETURN_WITHIN, abs(leap.length) / 2) and abs(gap) > IN_STEP
+
+
+def _leap(state: FleetState, last: datetime, now: datetime) -> Leap:
+    snapshot = store.load()
+    ending = Rule.objects.standing(last).filter(Q(ends_at__lte=now) | Q(status=Rule.Status.DRAFT))
+    return Leap(
+        left_at=last,
+        landed_at=now,
+        spend=snapshot.spend,
+        total_usd=float(state.total_usd),
+        strains=snapshot.notes.strains,
+        rules=tuple(ending.values_list("id", "status")),
+    )
+
+
+def _skip(step: timedelta, last: datetime) -> None:
+    """Time that never passed is not billed, and nothing leaves the day's or the month's spend during it."""
+    before = store.load()
+    workers = tuple(noted(worker, accrued_until=accrual.accrued_until(worker) + step) for worker in before.workers)
+    store.save(before, Update(snapshot=replace(before, workers=workers, spend=spend.moved(before.spend, last, step))))
+
+
+def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
+    """`passed` is the time that the leap and the return really took."""
+    now, false_length = clock.now(), leap.length - passed
+    if unbilled := leap.skipped or min(leap.length, timedelta()):
+        _skip(-unbilled, last)
+    if leap.length > timedelta():
+        _refund(leap.costs, min(false_length / leap.length, 1.0))
+        _restamp(leap.landed_at, last + LEAP, false_length)
+    for rule_id, status in leap.rules:
+        Rule.objects.filter(id=rule_id, status__in=[Rule.Status.ENDED, Rule.Status.LAPSED]).update(status=status)
+    before, since = store.load(), float(FleetState.current().total_usd) - leap.total_usd
+    rebuilt = spend.with_spent(leap.spend, max(since, 0.0), min(leap.left_at, now), now)
+    store.save(
+        before, Update(snapshot=replace(before, spend=rebuilt, notes=replace(before.notes, strains=leap.strains)))
+    )
+
+
+def _refund(costs: tuple[spend.Cost, ...], share: float) -> None:
+    """What was booked on days still to come moves to today, less this share of what was billed by the hour."""
+    today, rows = clock.now().date(), Instance.objects.managed()
+    for early in CostEntry.objects.filter(day__gt=today):
+        _book(early.instance, {name: getattr(early, name) for name in (*COST_CATEGORIES, "jobs", "charge_difference")})
+        early.delete()
+    for cost in costs:
+        row = rows.get(label=cost.label)
+        refund = {name: columns.money(-share * getattr(cost, name)) for name in COST_CATEGORIES if name != "traffic"}
+        _book(row, refund)
+        less = {"spent_usd": F("spent_usd") + sum(refund.values())}
+        rows.filter(id=row.id).update(**less)
+        Machine.objects.filter(id=row.machine_id).update(**less)
+        HardwareClass.objects.filter(name=row.host.hardware_class).update(**less)
+        FleetState.change(total_usd=F("total_usd") + sum(refund.values()))
+
+
+def _book(instance: Instance, amounts: dict[str, object]) -> None:
+    key = {"instance": instance, "day": clock.now().date()}
+    CostEntry.objects.get_or_create(**key, defaults={"machine_id": instance.machine_id})
+    CostEntry.objects.filter(**key).update(**{name: F(name) + amount for name, amount in amounts.items()})
+
+
+def _restamp(first: datetime, last: datetime, by: timedelta) -> None:
+    """Whatever was stamped by the wrong clock would otherwise count as the latest for as long as it was ahead."""
+    Sample.objects.filter(at__range=(first, last)).delete()  # their totals hold what has been refunded
+    for model in apps.get_models():
+        for field in model._meta.fields if model._meta.app_label in ("fleet", "agent") else ():
+            if isinstance(field, DateTimeField) and field.name not in TYPED_TIMES:
+                stamped = model._default_manager.filter(**{f"{field.name}__range": (first - IN_STEP, last)})
+                stamped.update(**{field.name: Least(F(field.name) - by, Value(clock.now()))})
+
+
+def _spoken(span: timedelta) -> str:
+    minutes = abs(span) / timedelta(minutes=1)
+    return (
+        f"{minutes:.0f} minutes"
+        if minutes < 120
+        else f"{minutes / 60:.0f} hours"
+        if minutes < 2880
+        else f"{minutes / 1440:.0f} days"
+    )
