@@ -16,6 +16,8 @@ from fleet.text import redaction, zones
 
 DEFAULTS = PolicyValues()
 MIN_CONTEXT_TOKENS = 7000
+# Curio fetches about 144 GB of proving parameters, and the image comes on top.
+CURIO_SIZES: dict[str, Any] = {"download_gb": 150.0, "disk_gb": 200}
 WORKER_FIELDS = (
     "image",
     "template_hash",
@@ -202,7 +204,7 @@ class Policy(models.Model):
 
     @classmethod
     def current(cls) -> "Policy":
-        start = {"mode": Mode.AUTO.value, "image": "sandbox/prover:1"} if settings.SANDBOX else {}
+        start = {"mode": Mode.AUTO.value, "image": "sandbox/prover:1"} if settings.SANDBOX else CURIO_SIZES
         return cls.objects.get_or_create(pk=1, defaults=start)[0]
 
     @classmethod
