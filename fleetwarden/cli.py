@@ -12,7 +12,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError, ManagementUtility, get_commands
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 
 from fleet.errors import FleetError
 from fleet.text.redaction import redact
@@ -60,7 +60,11 @@ class Utility(ManagementUtility):
                 raise CommandError(redact(str(error))) from error
             except PermissionError as error:
                 raise CommandError(f"{error}. Run every command as the user who owns DATA_DIR.") from error
-            except (OperationalError, InterfaceError) as error:
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                raise CommandError(f"{error}. Check that the disk has room and can be written to.") from error
+            except (OperationalError, InterfaceError, InternalError) as error:
                 raise CommandError(database.describe_failure(error)) from error
 
         command.execute = execute_checked  # type: ignore[method-assign]

@@ -4,7 +4,7 @@ import fcntl
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from django.conf import settings
@@ -27,7 +27,8 @@ SETUP_LOCK = 0x466C656574  # any number that other users of the PostgreSQL datab
 
 def make_ready() -> None:
     if connection.vendor == "sqlite":
-        fcntl.flock(usage_file(), fcntl.LOCK_SH)
+        with suppress(OSError):  # where that file can't be written, no restore can replace the database either
+            fcntl.flock(usage_file(), fcntl.LOCK_SH)
     check()
     Policy.current()
     Policy.learn_secrets()

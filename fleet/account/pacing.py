@@ -1,6 +1,9 @@
 """Spaces out calls to vast.ai across all processes and hosts, through the database that they share."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
+
+from django.db import DatabaseError
 
 from fleet import clock
 from fleet.models import Pace
@@ -20,6 +23,12 @@ class SharedPacer:
     """Destroys go first, since they stop the billing: other calls let one that is waiting pass."""
 
     def wait(self, endpoint: Endpoint) -> None:
+        try:
+            self._wait_in_turn(endpoint)
+        except DatabaseError:  # a full disk must not keep a destroy from going out
+            clock.sleep(_gap(endpoint).total_seconds())
+
+    def _wait_in_turn(self, endpoint: Endpoint) -> None:
         while True:
             now = clock.now()
             stored = dict(Pace.objects.values_list("endpoint", "next_at"))
@@ -33,9 +42,10 @@ class SharedPacer:
 
     def hold(self, seconds: float) -> None:
         until = clock.now() + timedelta(seconds=min(seconds, LONGEST_HOLD.total_seconds()))
-        Pace.objects.get_or_create(endpoint=ACCOUNT, defaults={"next_at": until})
         kept = (until, until + LONGEST_HOLD)
-        Pace.objects.filter(endpoint=ACCOUNT).exclude(next_at__range=kept).update(next_at=until)
+        with suppress(DatabaseError):
+            Pace.objects.get_or_create(endpoint=ACCOUNT, defaults={"next_at": until})
+            Pace.objects.filter(endpoint=ACCOUNT).exclude(next_at__range=kept).update(next_at=until)
 
 
 def _gap(endpoint: Endpoint) -> timedelta:

@@ -2,6 +2,9 @@
 
 import hashlib
 import logging
+import threading
+import time
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.conf import settings
@@ -10,7 +13,7 @@ from django.db.models import Q
 from fleet import clock
 from fleet.core.values.alert_kinds import Severity
 from fleet.fetch import MEGABYTE, FetchError, fetch, new_session
-from fleet.models import Alert
+from fleet.models import Alert, FleetState
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +21,7 @@ REMIND_EVERY = timedelta(hours=1)
 LONGEST_RETRY_MINUTES = 30
 GIVE_UP_AFTER_RESOLVED = timedelta(hours=6)
 TIME_LIMIT = timedelta(seconds=20)
+SEND_SECONDS = 15
 HEARTBEAT_SECONDS = 5
 NOTIFY_TYPES = {Severity.INFO: "info", Severity.WARNING: "warning", Severity.CRITICAL: "failure"}
 
@@ -27,25 +31,28 @@ def deliver_alerts() -> None:
     now = clock.now()
     # People hear of an alert that resolved before it got through, but aren't reminded of one.
     unheard = Q(delivered_at=None, resolved_at__gt=now - GIVE_UP_AFTER_RESOLVED)
-    due = Alert.objects.filter(Q(resolved_at=None) | unheard, deliver_at__lte=now)
+    # A time further off than any reminder was set by a clock that has since gone back.
+    due = Alert.objects.filter(
+        Q(resolved_at=None) | unheard, Q(deliver_at__lte=now) | Q(deliver_at__gt=now + REMIND_EVERY + TIME_LIMIT)
+    )
     if not settings.ALERT_URLS:
         # An open alert stays due, so that it is sent once there is an address.
         due.exclude(resolved_at=None).update(deliver_at=None)
         return
-    for alert in due.order_by("deliver_at"):
+    for alert in sorted(due.order_by("deliver_at"), key=lambda alert: alert.severity != Severity.CRITICAL):
         if clock.now() - now > TIME_LIMIT:
             break
         _deliver(alert)
 
 
 def send(url: str, title: str, body: str, severity: Severity = Severity.INFO) -> bool:
-    import apprise
+    return bool(_send_to([url], title, body, severity))
 
-    target = apprise.Apprise()
-    # Saying that the body is text makes Apprise escape it for services that read HTML.
-    return target.add(url) and bool(
-        target.notify(body, title, notify_type=NOTIFY_TYPES[severity], body_format=apprise.NotifyFormat.TEXT)
-    )
+
+def send_unrecorded(alert: Alert) -> bool:
+    """For an alert that can't be stored. Returns whether every address was reached."""
+    urls = set(settings.ALERT_URLS)
+    return _send_to(urls, _title(alert), alert.text, Severity(alert.severity)) == urls
 
 
 def ping_heartbeat() -> bool:
@@ -69,9 +76,8 @@ def _deliver(alert: Alert) -> None:
     urls = {hashlib.sha256(url.encode()).hexdigest()[:12]: url for url in settings.ALERT_URLS}
     title, body, severity = _title(alert), _body(alert), Severity(alert.severity)
     reached = {key: at for key, at in _already_told(alert).items() if key in urls}
-    for key, url in urls.items():
-        if key not in reached and send(url, title, body, severity):
-            reached[key] = clock.now().timestamp()
+    told = _send_to([url for key, url in urls.items() if key not in reached], title, body, severity)
+    reached |= {key: clock.now().timestamp() for key, url in urls.items() if url in told}
     claimed = Alert.objects.filter(id=alert.id, deliver_at=retry_at)
     if len(reached) < len(urls):
         logger.warning("Alert %s reached %s of %s addresses, and will be retried.", alert.id, len(reached), len(urls))
@@ -79,6 +85,28 @@ def _deliver(alert: Alert) -> None:
         return
     reminder = clock.now() + REMIND_EVERY if severity == Severity.CRITICAL else None
     claimed.update(reached=[], failed_deliveries=0, delivered_at=clock.now(), deliver_at=reminder)
+
+
+def _send_to(urls: Collection[str], title: str, body: str, severity: Severity) -> set[str]:
+    """The addresses that took it in time. Apprise times each read alone, so a thread that trickles is left behind."""
+    import apprise
+
+    reached = []
+
+    def notify(url: str) -> None:
+        target = apprise.Apprise()
+        # Saying that the body is text makes Apprise escape it for services that read HTML.
+        text = apprise.NotifyFormat.TEXT
+        if target.add(url) and target.notify(body, title, notify_type=NOTIFY_TYPES[severity], body_format=text):
+            reached.append(url)
+
+    senders = [threading.Thread(target=notify, args=[url], daemon=True) for url in urls]
+    for sender in senders:
+        sender.start()
+    until = time.monotonic() + SEND_SECONDS
+    for sender in senders:
+        sender.join(max(until - time.monotonic(), 0))
+    return set(reached)
 
 
 def _already_told(alert: Alert) -> dict[str, float]:
@@ -94,4 +122,5 @@ def _title(alert: Alert) -> str:
 
 
 def _body(alert: Alert) -> str:
-    return f"{alert.text}\n{settings.PUBLIC_URL or 'http://127.0.0.1:8000'}/admin/fleet/alert/{alert.id}/change/"
+    site = settings.PUBLIC_URL or FleetState.current().site_url or "http://127.0.0.1:8000"
+    return f"{alert.text}\n{site}/admin/fleet/alert/{alert.id}/change/"

@@ -103,12 +103,13 @@ def _just_resolved(kind: AlertKind, subject: str) -> Alert | None:
 
 
 def _refresh(alert: Alert, concern: Concern) -> None:
-    worse = RANK[concern.severity] > RANK[alert.severity]
+    # An acknowledgement is for one outage, not for the next.
+    news = RANK[concern.severity] > RANK[alert.severity] or bool(alert.resolved_at and alert.acknowledged_at)
     alert.text, alert.last_seen_at, alert.resolved_at = _text(concern), clock.now(), None
     # It keeps the worst severity it has had, or one that wavers would be announced again and again.
-    alert.severity = concern.severity if worse else alert.severity
+    alert.severity = concern.severity if news else alert.severity
     alert.save(update_fields=["text", "last_seen_at", "resolved_at", "severity", "count"])
-    if worse:
+    if news:
         _announce(alert)
 
 

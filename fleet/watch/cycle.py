@@ -4,7 +4,7 @@ import logging
 from datetime import timedelta
 
 from fleet import alerts, clock, store
-from fleet.account import charges
+from fleet.account import charges, sales
 from fleet.alerts import delivery
 from fleet.controls import rules
 from fleet.core.values.alert_kinds import AlertKind
@@ -12,11 +12,12 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
 from fleet.core.watch import concerns, enforce
 from fleet.errors import FleetError
-from fleet.ledger import actions, proposals, settlement
+from fleet.ledger import actions, proposals, settlement, unrecorded
 from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
 from fleet.store import leases, retention
-from fleet.watch import readings, troubles
+from fleet.watch import clock_steps, readings, stand_in, troubles
+from fleet.watch.stand_in import standing_in
 
 logger = logging.getLogger(__name__)
 
@@ -26,17 +27,19 @@ HOUSEKEEPING_EVERY = timedelta(hours=1)
 
 
 def watch() -> bool:
-    """Returns False if another process has the watch."""
+    """Returns False if another process has the watch. Raises StorageFailing, once it has done what it could."""
     started_at = clock.now()
     Policy.learn_secrets()
     try:
-        with leases.held(LEASE, LEASE_DURATION) as lease:
+        with standing_in(), leases.held(LEASE, LEASE_DURATION) as lease:
             if lease is None:
                 return False
             _watch(Actor(kind=ActorKind.WATCH, lease=lease))
     except leases.LeaseLost as error:
         logger.warning("%s", error)
         return False
+    with alerts.contained("Raising alerts"):
+        stand_in.note_recovery()
     with alerts.contained("Sending alerts", atomic=False):
         delivery.deliver_alerts()
     with alerts.contained("Sending the heartbeat", atomic=False):
@@ -49,12 +52,18 @@ def watch() -> bool:
 def _watch(actor: Actor) -> None:
     """The reading and the enforcement are committed first. Every later part may fail alone."""
     report = readings.read(actor.renew_lease)
-    with store.locked():
-        actor.renew_lease()
-        settlement.drop_unsent_launches()
-        entry = readings.enter(report)
-        settlement.settle()
-        _enforce(entry.update.snapshot, actor)
+    try:
+        with store.locked():
+            actor.renew_lease()
+            settlement.drop_unsent_launches()
+            entry = readings.enter(report)
+            settlement.settle()
+            _enforce(entry.update.snapshot, actor)
+    except (leases.LeaseLost, *unrecorded.FAILURES):
+        raise
+    except Exception as error:
+        stand_in.after_fault(error)
+        return
     snapshot = readings.follow_up(report, entry)
     with alerts.contained("Closing rules that have ended"), store.locked():
         rules.close_finished()
@@ -63,6 +72,8 @@ def _watch(actor: Actor) -> None:
     with alerts.contained("Raising alerts"), store.locked():
         _raise_alerts(snapshot)
     settlement.send_open(actor)
+    with alerts.contained("Booking the earnings", atomic=False):
+        sales.book(snapshot)
     with alerts.contained("Housekeeping", atomic=False):
         _keep_house(vast_answers=report.reading.rentals is not None)
 
@@ -81,7 +92,7 @@ def _raise_alerts(snapshot: Snapshot) -> None:
 def _keep_house(*, vast_answers: bool) -> None:
     state = FleetState.current()
     if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
-        retention.thin()
+        retention.thin(clock_steps.trusted_now())
         FleetState.change(housekept_at=clock.now())
     if not vast_answers:
         return

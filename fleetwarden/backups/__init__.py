@@ -29,7 +29,8 @@ def back_up(target: Path | None = None) -> Path:
                 os.fsync(written.fileno())
             draft.rename(path)
     except OSError as error:
-        raise FleetError(f"The backup can't be written to {target or settings.DATA_DIR}: {error.strerror}.") from error
+        cause = f"The backup can't be written to {target or settings.DATA_DIR}: {error.strerror}."
+        raise FleetError(f"{cause} Name a folder on another disk.") from error
     return path
 
 

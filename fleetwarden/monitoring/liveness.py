@@ -19,12 +19,12 @@ FAILED_RUNS = 3
 def stall() -> str:
     """What has stopped, or nothing."""
     state = FleetState.current()
-    if state.watched_at is None or clock.now() - state.watched_at > WATCH_OVERDUE:
+    if state.watched_at is None or abs(clock.now() - state.watched_at) > WATCH_OVERDUE:
         return f"No watch has run{_since(state.watched_at)}, so no deadline or limit is being enforced."
     if _runs_are_excused():
         return ""
     latest = list(Run.objects.order_by("-id")[:FAILED_RUNS])
-    if not latest or clock.now() - latest[0].started_at > RUN_OVERDUE:
+    if not latest or abs(clock.now() - latest[0].started_at) > RUN_OVERDUE:
         return f"The agent has not run{_since(latest[0].started_at if latest else None)}."
     failed = [run for run in latest if run.ending in (Run.Ending.FAILED, Run.Ending.ABANDONED)]
     # An outage elsewhere has its own alert, and restarting this server wouldn't end it.
@@ -37,7 +37,7 @@ def keep_alert(serving_since: datetime) -> None:
     """Opens, delivers or resolves the alert."""
     if not (text := stall()):
         alerts.resolve(AlertKind.AGENT_NOT_RUNNING)
-    elif clock.now() - serving_since > STARTING_UP:
+    elif abs(clock.now() - serving_since) > STARTING_UP:
         text += " Instances go on billing. Check the cluster and its log."
         concern = Concern(kind=AlertKind.AGENT_NOT_RUNNING, severity=Severity.CRITICAL, text=text)
         alerts.sync([concern], [AlertKind.AGENT_NOT_RUNNING])

@@ -4,8 +4,10 @@ import secrets
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django_q.models import Schedule
 
-from agent.tasks import install_schedules
+from agent.tasks import RUN_EVERY, SCHEDULES, WATCH_EVERY, install_schedules
+from fleet import clock
 from fleet.models import FleetState
 from fleetwarden import database
 
@@ -19,6 +21,12 @@ def prepare(*, new_secret_key: bool) -> None:
         database.check_secret_key()
     database.record_secret_key()
     install_schedules()
+
+
+def keep_schedules() -> None:
+    """A clock that is set back leaves them due far ahead."""
+    if Schedule.objects.filter(next_run__gt=clock.now() + RUN_EVERY + WATCH_EVERY, name__in=SCHEDULES).exists():
+        install_schedules()
 
 
 def simulate_first_day() -> None:

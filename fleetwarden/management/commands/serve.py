@@ -11,8 +11,9 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.db import InterfaceError, OperationalError, close_old_connections
 
-from fleet import clock
+from fleet import clock, watch
 from fleet.errors import FleetError
+from fleet.models import FleetState
 from fleetwarden import database
 from fleetwarden.monitoring import liveness
 from fleetwarden.serving import setup, web
@@ -53,8 +54,11 @@ class Command(BaseCommand):
         listener = None if options["cluster_only"] else web.listen(options["host"], options["port"])
         if listener and not settings.PUBLIC_URL and options["host"] not in ("127.0.0.1", "localhost", "::1"):
             self.stderr.write("Without PUBLIC_URL, the site answers only to the names localhost and 127.0.0.1.")
-        self._set_up(with_site=listener is not None, new_secret_key=options["new_secret_key"])
-        checks: list[Callable[[], None]] = [database.recover_if_restored]
+        with watch.standing_in():
+            self._set_up(with_site=listener is not None, new_secret_key=options["new_secret_key"])
+            if listener:
+                FleetState.change(site_url=web.local_url(listener))
+        checks: list[Callable[[], None]] = [database.recover_if_restored, setup.keep_schedules]
         if not options["web_only"]:
             supervisor = Supervisor()
             running.callback(supervisor.stop)
@@ -104,6 +108,8 @@ def _survive(check: Callable[[], None]) -> None:
         check()
     except (OperationalError, InterfaceError) as error:
         logger.error("%s", database.describe_failure(error))
+    except FleetError as error:
+        logger.error("%s", error)
     except Exception:
         logger.exception("A routine check failed.")
     close_old_connections()

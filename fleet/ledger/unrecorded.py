@@ -1,0 +1,122 @@
+"""Releasing workers while the database takes no writes. It never rents, and all that it does is safe to repeat.
+
+Nothing is remembered from one call to the next but the queue's own cordons.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from django.db import InterfaceError, InternalError, OperationalError
+
+from fleet import clock, store
+from fleet.account import connections
+from fleet.core.guard import transitions
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.market import Rental, RentalStatus
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Phase, Worker
+from fleet.core.watch import shedding
+from fleet.errors import FleetError, StorageFailing
+from fleet.models import Policy
+from fleet.text import untrusted
+
+logger = logging.getLogger(__name__)
+
+# PostgreSQL reports that it is read-only as an InternalError.
+FAILURES = (OperationalError, InterfaceError, InternalError)
+HOLDS_NOTHING = (RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED)
+
+
+@dataclass
+class Round:
+    """vast.ai's ids of our instances."""
+
+    destroyed: list[int] = field(default_factory=list)
+    draining: list[int] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        parts = {"Destroyed": self.destroyed, "Draining, and still billing": self.draining}
+        return " ".join(f"{what}: {', '.join(map(str, ids))}." for what, ids in parts.items() if ids)
+
+
+def describe(error: Exception) -> str:
+    cause = untrusted.line(str(error).partition("\n")[0], 200)
+    return f"Fleetwarden can't write to its database ({cause})."
+
+
+@contextmanager
+def releasing_all_on_failure() -> Iterator[None]:
+    """For an emergency stop: if it can't be recorded, it is begun all the same. Raises StorageFailing then."""
+    try:
+        yield
+    except FAILURES as error:
+        begun = release_all(clock.now() + timedelta(minutes=Policy.current().max_drain_minutes))
+        raise StorageFailing(
+            f"{describe(error)} It isn't paused, and will rent again once it can write. "
+            f"{str(begun) or 'Nothing is billing.'} The command drain_all waits until every instance is gone."
+        ) from error
+
+
+def shed() -> Round:
+    """Keeps to the limits, from the books as they were last written. Raises FleetError if vast.ai can't be listed."""
+    snapshot, now = store.load(), clock.now()
+    drain = timedelta(minutes=snapshot.policy.max_drain_minutes)
+    # The books stand still, so a worker that they cut a drain's length ago has been draining since.
+    overdue = _leaving(snapshot, now - drain) if now - drain >= (snapshot.notes.watched_at or now) else set()
+    deadlines = {label: now if label in overdue else now + drain for label in _leaving(snapshot, now)}
+    deadlines |= {w.label: w.phase_since + drain for w in snapshot.workers if w.phase is Phase.DRAINING}
+    return _release(snapshot, deadlines)
+
+
+def release_all(deadline: datetime) -> Round:
+    """One round of an emergency stop. Raises FleetError if vast.ai can't be listed."""
+    return _release(store.load(), {}, otherwise=deadline)
+
+
+def _leaving(snapshot: Snapshot, at: datetime) -> set[str]:
+    workers = [*(cut.worker for cut in shedding.cuts(snapshot, at)), *(w for w in snapshot.workers if w.fault)]
+    return {w.label for w in workers if snapshot.policy.mode is not Mode.OBSERVE or w.watched_in_every_mode}
+
+
+def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: datetime | None = None) -> Round:
+    vast, demand, done = connections.vast(), None, Round()
+    rentals = vast.rentals()
+    with suppress(FleetError):
+        demand = connections.demand_source().read()
+    queue = {entry.name: entry for entry in demand.workers or ()} if demand else {}
+    for rental in rentals:
+        if (worker := _ours(snapshot, rental)) is None:
+            continue
+        entry, deadline = queue.get(worker.name), deadlines.get(worker.label, otherwise)
+        # A cordon is the only trace that an earlier emergency stop has left.
+        if deadline is None and not (entry and entry.cordoned and snapshot.policy.mode is not Mode.OBSERVE):
+            continue
+        done.draining.append(rental.id)
+        try:
+            if (deadline and deadline <= clock.now()) or _has_drained(entry, rental, demand):
+                vast.destroy(rental.id)
+                if vast.rental(rental.id) is None:
+                    done.destroyed.append(done.draining.pop())
+            elif worker.name:
+                connections.demand_source().drain(worker.name)
+        except FleetError as error:
+            logger.warning("Instance %s can't be released yet. %s", rental.id, error)
+    return done
+
+
+def _ours(snapshot: Snapshot, rental: Rental) -> Worker | None:
+    known = (w for w in snapshot.workers if w.instance_id == rental.id or w.label == rental.label)
+    if worker := next(known, None):
+        return worker
+    ours = rental.label.startswith(snapshot.label_prefix)
+    return transitions.found(rental, rental.label, rental.label, clock.now(), clock.now()) if ours else None
+
+
+def _has_drained(entry: QueueWorker | None, rental: Rental, demand: Demand | None) -> bool:
+    if entry:
+        return bool(entry.cordoned) and entry.running == 0
+    return rental.status in HOLDS_NOTHING or (demand is not None and demand.pending == 0 and demand.running == 0)

@@ -1,0 +1,79 @@
+"""When the watch can't be recorded, the limits are still enforced and people are still told."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from django.conf import settings
+
+from fleet import alerts, clock
+from fleet.alerts import delivery
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.errors import StorageFailing
+from fleet.ledger import unrecorded
+from fleet.models import Alert
+
+logger = logging.getLogger(__name__)
+
+# Its time says when people were last told. A full disk still takes an empty file; elsewhere each process keeps its own.
+MARK = "storage-failing"
+_told_at: dict[Path, float] = {}
+
+
+@contextmanager
+def standing_in() -> Iterator[None]:
+    """Turns a failure of the database or its disk into StorageFailing."""
+    try:
+        yield
+    except unrecorded.FAILURES as error:
+        text = f"{unrecorded.describe(error)} {_shed()} Free some disk space, or mend the database."
+        _tell(text)
+        raise StorageFailing(text) from error
+
+
+def after_fault(error: Exception) -> None:
+    """For a fault of our own, which keeps a reading out of the books though the database works."""
+    logger.error("Booking the reading failed.", exc_info=error)
+    text = f"Fleetwarden can't book what it reads ({type(error).__name__}). {_shed()} The server's log has the cause."
+    alerts.raise_alert(Concern(kind=AlertKind.PART_FAILING, subject="Booking", severity=Severity.CRITICAL, text=text))
+
+
+def note_recovery() -> None:
+    if _last_told() is not None:
+        text = "For a while nothing could be written. Instances released meanwhile are in the log, not in the ledger."
+        alerts.raise_alert(Concern(kind=AlertKind.STORAGE_FAILING, text=text))
+        alerts.resolve(AlertKind.STORAGE_FAILING)
+        _told_at.clear()
+        _mark().unlink(missing_ok=True)
+
+
+def _shed() -> str:
+    try:
+        return f"It still releases workers to keep to the limits. {unrecorded.shed()}".strip()
+    except Exception:
+        logger.warning("The limits can't be enforced.", exc_info=True)
+        return "It can't enforce the limits either, and instances go on billing: vast.ai's console can destroy them."
+
+
+def _tell(text: str) -> None:
+    now, last = clock.now().timestamp(), _last_told()
+    if last is not None and timedelta(seconds=abs(now - last)) < delivery.REMIND_EVERY:
+        return
+    if delivery.send_unrecorded(Alert(kind=AlertKind.STORAGE_FAILING, severity=Severity.CRITICAL, text=text)):
+        _told_at[_mark()] = now
+        with suppress(OSError):
+            _mark().touch(mode=0o600)
+            os.utime(_mark(), (now, now))
+
+
+def _last_told() -> float | None:
+    with suppress(OSError):
+        return max(_mark().stat().st_mtime, _told_at.get(_mark(), 0))
+    return _told_at.get(_mark())
+
+
+def _mark() -> Path:
+    return Path(settings.DATA_DIR) / MARK
