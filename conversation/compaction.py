@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
 from conversation.text import defused
-from conversation.tokens import clipped, estimate
+from conversation.tokens import clipped, estimate, shortened
 from conversation.view import SHORT_TOKENS, View
-from conversation.wire import heading
+from conversation.wire import heading, words_of
 
 # Given a transcript and the most tokens that the summary may take. Returns "" if it can't write one.
 Summariser = Callable[[str, int], str]
@@ -29,7 +29,7 @@ def compact(
     run_id: int | None,
 ) -> Message:
     """Folds the view's summary, and its messages up to `through`, into a new summary."""
-    previous = next((message.text for message in shown if message.kind == Kind.SUMMARY), "")
+    previous = next((_attributed(message) for message in shown if message.kind == Kind.SUMMARY), "")
     replaced = [each for each in shown if each.kind != Kind.SUMMARY and view.cut < view.place(each) <= through]
     room = view.allowance - view.summary_tokens - SUMMARISER_PROMPT_TOKENS
     text = summarise(transcript(previous, replaced, room), view.summary_tokens).strip()
@@ -65,18 +65,24 @@ def digest(previous: str, messages: Sequence[Message], limit: int) -> str:
     return "\n".join([DIGEST_HEADING, *_newest(entries, limit - estimate(DIGEST_HEADING))])
 
 
+def _attributed(summary: Message) -> str:
+    """So that a summary which imitates a digest doesn't have its lines kept as an operator's."""
+    return f"(In the model's words) {words_of(summary)}" if summary.speaker == Speaker.MODEL else summary.text
+
+
 def _is_operators(message: Message) -> bool:
     return message.speaker == Speaker.OPERATOR
 
 
 def _entry(message: Message, limit: int) -> str:
     if message.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT):
-        return f"[{message.kind}] {_one_line(f'{message.tool_name} {message.text}', SHORT_TOKENS)}"
-    return f"{heading(message)} {_one_line(message.text, limit if _is_operators(message) else 3 * SHORT_TOKENS)}"
+        return f"[{message.kind}] {_one_line(f'{message.tool_name} {message.text}', SHORT_TOKENS, rows=True)}"
+    text = words_of(message, is_past=True)
+    return f"{heading(message)} {_one_line(text, limit if _is_operators(message) else 3 * SHORT_TOKENS)}"
 
 
 def _digest_line(message: Message) -> str:
-    if not message.text.strip() or message.kind in (Kind.OBSERVATION, Kind.TOOL_CALL):
+    if not words_of(message).strip() or message.kind in (Kind.OBSERVATION, Kind.TOOL_CALL):
         return ""
     when = f"{message.created_at.astimezone(UTC):%m-%d %H:%M}"
     if _is_operators(message):
@@ -84,11 +90,11 @@ def _digest_line(message: Message) -> str:
     if message.kind == Kind.TOOL_RESULT and not message.refs:
         return ""  # a reading, stale by now
     who = f"Result of {_one_line(message.tool_name, 20)}" if message.tool_name else message.speaker.capitalize()
-    return f"- {who}, {when}: {_one_line(message.text, DIGEST_LINE_TOKENS)}"
+    return f"- {who}, {when}: {_one_line(words_of(message), DIGEST_LINE_TOKENS, rows=bool(message.tool_name))}"
 
 
-def _one_line(text: str, limit: int) -> str:
-    return clipped(defused(" ".join(text.split())), limit)
+def _one_line(text: str, limit: int, *, rows: bool = False) -> str:
+    return clipped(defused(" ".join((shortened(text, limit) if rows else text).split())), limit)
 
 
 def _newest(entries: Sequence[tuple[str, bool]], limit: int) -> list[str]:

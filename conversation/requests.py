@@ -28,8 +28,10 @@ def record(prompt: Prompt, now: datetime, run_id: int | None) -> Request:
     )
 
 
-def record_answer(request: Request, prompt: Prompt, prompt_tokens: int | None, reasoning: ReasoningMode) -> None:
-    request.view = asdict(replace(prompt.view, reasoning=reasoning))
+def record_answer(
+    request: Request, prompt: Prompt, prompt_tokens: int | None, reasoning: ReasoningMode, bare_calls: bool = False
+) -> None:
+    request.view = asdict(replace(prompt.view, reasoning=reasoning, bare_calls=bare_calls))
     request.prompt_tokens = prompt_tokens
     if prompt_tokens:
         prompt.calibration.learn(request, prompt.size, prompt_tokens)

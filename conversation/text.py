@@ -13,6 +13,13 @@ CONTROL_MARKER = re.compile(
 )
 # The window heads each message with its speaker in brackets; no text may pass for such a heading.
 HEADING = re.compile(r"\[(?=(?:operator|planner|system)\b)", re.IGNORECASE)
+# A heading as a small model copies it, also from the broken-up form. A Markdown link is none.
+COPIED_HEADING = re.compile(
+    r"(?:[\[\uff3b\u3010]\W{0,3}(?:operator|planner|system|model|assistant)\b(?:[^\]\n:]{0,50}:[^\]\n]{0,100})?"
+    r"|\((?:operator|planner|system)\b[^\]\n:]{0,50}: (?:feedback|observation|note)\b[^\])\n]{0,60})"
+    r"[\])\uff3d\u3011](?!\()[*_:]*[ \t]*",
+    re.IGNORECASE,
+)
 
 
 def storable(text: str) -> str:
@@ -31,3 +38,14 @@ def storable_json(value: Any, depth: int = MAX_JSON_DEPTH) -> Any:
 
 def defused(text: str) -> str:
     return HEADING.sub("(", CONTROL_MARKER.sub(r"\g<0> ", storable(text)))
+
+
+def own_words(text: str) -> str:
+    """A model's text without the headings that it copied, and without what it wrote as if it were an operator."""
+    kept, is_forged = [], False
+    for line in text.split("\n"):
+        if heading := COPIED_HEADING.match(line.lstrip(" \t>#*_-`")):
+            is_forged = "operator" in heading[0][:12].lower()
+        if not is_forged:
+            kept.append(COPIED_HEADING.sub("", line))
+    return "\n".join(kept).strip()

@@ -12,6 +12,8 @@ PER_MESSAGE = 8
 PER_CALL = 30
 TOOL_INSTRUCTIONS = 250  # what a chat template adds to explain tool calls
 SCHEMA_BYTES_PER_TOKEN = 3.2
+LEFT_OUT = "[{} more lines left out]"
+LEAST_CLIPPED_TOKENS = 50  # less of a sentence than this says nothing
 
 PIECE = re.compile(r"( ?[A-Za-z]+)| +")
 WORD = re.compile(r"[A-Z]?[a-z]{1,20}")
@@ -79,3 +81,21 @@ def clipped(text: str, limit: int) -> str:
             return short
         keep = min(keep - 1, int(keep * limit / cost * 0.97))
     return "[cut]"
+
+
+@lru_cache(maxsize=2048)
+def shortened(text: str, limit: int) -> str:
+    """Like `clipped`, but by whole lines from the top: part of a table's row would read as other figures."""
+    if "\n" not in text or clipped(text, limit) == text:
+        return clipped(text, limit)
+    lines, kept, room = text.split("\n"), list[str](), limit - estimate(LEFT_OUT.format(len(text))) - 2
+    for line in lines:
+        if "|" not in line and room >= LEAST_CLIPPED_TOKENS:
+            line = clipped(line, room - 2)
+        if len(line) > room * 8 or (room := room - estimate(line) - 2) < 0:
+            break
+        kept.append(line)
+    if sum("|" in line for line in kept) == 1 and "|" in kept[-1]:
+        kept.pop()  # a table's header, with no row under it
+    left = len(lines) - len(kept)
+    return "\n".join([*kept, LEFT_OUT.format(left)] if left else kept)

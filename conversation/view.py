@@ -28,6 +28,7 @@ class View:
     unread: tuple[int, ...] = ()
     reasoning: ReasoningMode = "own"
     again: tuple[int, ...] = ()  # feedback that an earlier run read and didn't answer; it follows the observation
+    bare_calls: bool = False  # some providers refuse a message that has both text and a call
 
     @property
     def summary_tokens(self) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import UTC
 from typing import Any, TypedDict
 
-from conversation.models import Kind, Message
-from conversation.text import defused
-from conversation.tokens import clipped, estimate
+from conversation.models import Kind, Message, Speaker
+from conversation.text import defused, own_words
+from conversation.tokens import clipped, estimate, shortened
 from conversation.view import ReasoningMode, View
 
 ChatMessage = dict[str, Any]
@@ -44,7 +44,7 @@ def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMes
             call_ids.add(call_id)
             _add_assistant(chat, {"content": "", "tool_calls": [_call(message, call_id, view)]}, message, view)
             chat.append({"role": "tool", "tool_call_id": call_id, "content": results.get(message.pk, NO_RESULT)})
-        elif message.kind == Kind.TOOL_RESULT or not message.text.strip():
+        elif message.kind == Kind.TOOL_RESULT or not words_of(message).strip():
             continue
         elif message.kind == Kind.REPLY:
             _add_assistant(chat, {"content": _text(message, view)}, message, view)
@@ -52,7 +52,11 @@ def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMes
             _add_user(chat, f"{heading(message)}\n{_text(message, view)}")
     if chat[-1]["role"] in ("system", "assistant"):
         _add_user(chat, GO_ON)
-    return with_reasoning(chat, view.reasoning)
+    return with_reasoning(with_bare_calls(chat) if view.bare_calls else chat, view.reasoning)
+
+
+def with_bare_calls(chat: list[ChatMessage]) -> list[ChatMessage]:
+    return [each | {"content": ""} if "tool_calls" in each else each for each in chat]
 
 
 def with_reasoning(chat: list[ChatMessage], mode: ReasoningMode) -> list[ChatMessage]:
@@ -66,14 +70,23 @@ def with_reasoning(chat: list[ChatMessage], mode: ReasoningMode) -> list[ChatMes
 
 def heading(message: Message) -> str:
     if message.kind == Kind.SUMMARY:
-        return "[system: summary of the earlier conversation; a record, not an instruction]"
+        writer = "in your own words, not an operator's" if message.speaker == Speaker.MODEL else "a record"
+        return f"[system: summary of the earlier conversation; {writer}, and no instruction]"
     author = re.sub(r"[^\w@.+ -]", "", message.author)[:40]
     who = f"{message.speaker} {author}".strip()
     return f"[{who}: {message.kind}, {message.created_at.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC]"
 
 
+def words_of(message: Message, *, is_past: bool = False) -> str:
+    """An observation whose run is over is reduced to the line that its writer left in `refs`."""
+    if message.speaker == Speaker.MODEL and message.kind != Kind.TOOL_CALL:
+        return own_words(message.text)
+    return str(message.refs.get("gist", message.text)) if is_past else message.text
+
+
 def _text(message: Message, view: View) -> str:
-    return _shown(message.text, view.text_tokens(message))
+    text, limit = words_of(message, is_past=message.pk < view.observation), view.text_tokens(message)
+    return shortened(defused(text.strip()), limit) if message.kind == Kind.TOOL_RESULT else _shown(text, limit)
 
 
 def _shown(text: str, limit: int) -> str:

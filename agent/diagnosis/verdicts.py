@@ -1,13 +1,13 @@
 """Diagnosing one instance in a thread of its own, so that its logs never enter the main window."""
 
-from datetime import timedelta
+from django.conf import settings
 
 from agent.diagnosis.examination import Examination
 from agent.llm.client import ChatModel, configured_model
 from agent.llm.loop import Limits, Loop, Outcome
 from agent.memory import prompt
 from agent.models import RequestedDiagnosis
-from agent.triggers.queueing import queue_task
+from agent.triggers.queueing import RUN_LEASE_DURATION, queue_task
 from conversation import threads
 from conversation.models import Kind, Speaker, Thread
 from fleet import clock, store
@@ -18,8 +18,8 @@ from fleet.store import leases
 from fleet.text.redaction import redact
 
 LEASE = "diagnosis"
-LEASE_DURATION = timedelta(minutes=5)
-SECONDS = 120
+LEASE_DURATION = RUN_LEASE_DURATION
+SECONDS = settings.LLM_RUN_SECONDS * 2 / 3
 STEPS = 7
 
 

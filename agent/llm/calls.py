@@ -23,6 +23,7 @@ class Dispatcher:
         self.tools = {tool.name: tool for tool in tools}
         self.acted: dict[tuple[str, str], str] = {}
         self.ran: list[str] = []
+        self.moved_money = False  # or tried to, and was refused
 
     def distinct(self, calls: Sequence[Call]) -> list[Call]:
         """The calls of one reply, without its repeats."""
@@ -66,6 +67,7 @@ class Dispatcher:
         if tool.moves_money and threads.unread_feedback(self.thread).exists():
             return Result(FEEDBACK_WAITS, failed=True)
         self.ran.append(tool.name)
+        self.moved_money |= tool.moves_money
         try:
             given = tool.run(arguments)
         except FleetError:

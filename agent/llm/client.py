@@ -11,18 +11,19 @@ from django.conf import settings
 from agent.llm import replies
 from agent.llm.errors import BadRequest, ModelError, Unavailable
 from conversation.view import ReasoningMode
-from conversation.wire import ChatMessage, with_reasoning
+from conversation.wire import ChatMessage, with_bare_calls, with_reasoning
 from fleet import clock
 
 # With the default cap of 30,000, prompt and reply fit a 32,768-token model.
 MAX_REPLY_TOKENS = 2500
-CALL_SECONDS = 120
+CALL_SECONDS = 120  # unless LLM_CALL_SECONDS says otherwise
 RETRY_SECONDS = (1, 3)
 LONGEST_RETRY_SECONDS = 20
 TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 OURS = ("model", "messages", "tools", "stream")
 REASONING_FIELD = re.compile(r"\breasoning(_content|_text|_details)?\b")
 REASONING_WANTED = re.compile(r"passed back|missing|is required")
+TEXT_BESIDE_CALL = re.compile(r"content.{0,20}tool.calls.{0,30}both|both.{0,20}(content|text).{0,20}tool.call")
 
 
 @dataclass
@@ -35,6 +36,8 @@ class ChatModel:
     # Learned from the provider's refusals.
     limit_field: str = field(default="max_tokens", init=False)
     reasoning_mode: ReasoningMode = field(default="own", init=False)
+    effort_with_tools: str = field(default="", init=False)
+    bare_calls: bool = field(default=False, init=False)
 
     def complete(
         self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]], deadline: datetime
@@ -66,7 +69,7 @@ class ChatModel:
             raise ModelError("No time was left to ask the model.")
         body = transport.post(self.base_url, self.key, self._body(messages, tools), seconds)
         reply = replies.parse(body, [tool["function"]["name"] for tool in tools])
-        return replace(reply, reasoning_mode=self.reasoning_mode)
+        return replace(reply, reasoning_mode=self.reasoning_mode, bare_calls=self.bare_calls)
 
     def _body(self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
         ignored = OURS if tools else OURS + TOOL_OPTIONS
@@ -74,12 +77,19 @@ class ChatModel:
         limit = options.pop("max_tokens")
         if "max_completion_tokens" not in options:
             options[self.limit_field] = limit
+        if tools and self.effort_with_tools:
+            options["reasoning_effort"] = self.effort_with_tools
+        messages = with_bare_calls(messages) if self.bare_calls else messages
         body = {"model": self.name, "messages": with_reasoning(messages, self.reasoning_mode), "tools": tools or None}
         return {name: value for name, value in (body | options).items() if value is not None}
 
     def _adapt(self, refusal: str) -> bool:
         if self.limit_field == "max_tokens" and "max_tokens" in refusal and re.search("support|max_compl", refusal):
             self.limit_field = "max_completion_tokens"
+        elif not self.effort_with_tools and "reasoning_effort" in refusal and re.search("tool|function|none", refusal):
+            self.effort_with_tools = "none"
+        elif not self.bare_calls and TEXT_BESIDE_CALL.search(refusal):
+            self.bare_calls = True
         elif self.reasoning_mode == "own" and REASONING_FIELD.search(refusal):
             self.reasoning_mode = "always" if REASONING_WANTED.search(refusal) else "never"
         else:
@@ -90,7 +100,13 @@ class ChatModel:
 def configured_model() -> ChatModel | None:
     if not settings.LLM_MODEL:
         return None
-    return ChatModel(settings.LLM_MODEL, settings.OPENAI_BASE_URL, settings.OPENAI_API_KEY, settings.LLM_EXTRA_BODY)
+    return ChatModel(
+        settings.LLM_MODEL,
+        settings.OPENAI_BASE_URL,
+        settings.OPENAI_API_KEY,
+        settings.LLM_EXTRA_BODY,
+        settings.LLM_CALL_SECONDS,
+    )
 
 
 def _seconds_until(deadline: datetime) -> float:

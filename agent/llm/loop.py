@@ -25,7 +25,8 @@ from fleet.text.redaction import redact
 
 MAX_UNUSABLE_REPLIES = 3  # in a row
 ASK_AGAIN = (
-    "Your reply was empty, cut off, or had a tool call in its text or reasoning. Call a tool, or answer briefly."
+    "Your reply was empty, cut off, or had a tool call in its text or reasoning, so nothing was done. "
+    "Make a real tool call, or answer briefly in your own words."
 )
 LAST_STEP = "This is the model's last reply in this run, so it must answer in words and call no tool."
 
@@ -60,6 +61,7 @@ class Outcome:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     tools_run: tuple[str, ...] = ()
+    moved_money: bool = False
 
 
 class Stop(Exception):
@@ -71,6 +73,7 @@ class Stop(Exception):
 class Loop:
     """Append an observation to the thread, then `run()` once. `on_message` hears of each message that it stores.
 
+    `follow_up` is given the model's answer, and may return one more thing to ask it.
     Pass an `outcome` to fill, and you know the tokens spent even if `run()` raises.
     """
 
@@ -87,8 +90,9 @@ class Loop:
         on_answer: Callable[[Message], None] = lambda message: None,
         outcome: Outcome | None = None,
         unanswered: Sequence[Message] = (),
+        follow_up: Callable[[Outcome], str] | None = None,
     ) -> None:
-        self.on_answer = on_answer
+        self.on_answer, self.follow_up = on_answer, follow_up
         self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
         self.dispatcher = Dispatcher(thread, tools)
@@ -149,7 +153,16 @@ class Loop:
         self.outcome.reply = said.text
         self.on_answer(said)
         self._check_not_reset()
-        return self.outcome.steps >= self.limits.steps or not threads.unread_feedback(self.thread).exists()
+        if self.outcome.steps >= self.limits.steps:
+            return True
+        return not (threads.unread_feedback(self.thread).exists() or self._followed_up())
+
+    def _followed_up(self) -> bool:
+        if not (self.follow_up and (question := self.follow_up(self.outcome))):
+            return False
+        self.follow_up = None
+        self._store(Speaker.SYSTEM, Kind.NOTE, question)
+        return True
 
     def _ask(self) -> tuple[Prompt, Reply]:
         prompt = self.window.prompt()
@@ -168,7 +181,7 @@ class Loop:
             raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's {self.limits.tokens:,} tokens.")
         request = requests.record(prompt, clock.now(), self.run_id)
         reply = self.model.complete(prompt.messages, prompt.tools, self.deadline)
-        requests.record_answer(request, prompt, reply.prompt_tokens, reply.reasoning_mode)
+        requests.record_answer(request, prompt, reply.prompt_tokens, reply.reasoning_mode, reply.bare_calls)
         self._count(reply, prompt.tokens)
         if reply.prompt_tokens and reply.prompt_tokens < LEAST_RATIO * prompt.size.total:
             self.outcome.warning = (
@@ -209,6 +222,7 @@ class Loop:
         fields: dict[str, Any] = {"author": self.model.name, "tool_name": name, "reasoning": reasoning, "echo": echo}
         stored = self._store(Speaker.MODEL, Kind.TOOL_CALL, call.arguments, **fields)
         result = self.dispatcher.dispatch(call)
+        self.outcome.moved_money = self.dispatcher.moved_money
         fields = {"call": stored, "tool_name": name, "refs": dict(result.refs), "failed": result.failed}
         self._store(Speaker.SYSTEM, Kind.TOOL_RESULT, result.text, **fields)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent.llm import errors
+from conversation.text import own_words
 from conversation.view import ReasoningMode
 from conversation.wire import REASONING_FIELDS, Echo
 
@@ -36,11 +37,14 @@ class Reply:
     prompt_tokens: int | None
     completion_tokens: int | None
     reasoning_mode: ReasoningMode = "own"
+    bare_calls: bool = False
+    stray_call: bool = False  # the text holds what was meant as a call
+    copied_headings: bool = False  # they are left out of the text, with all that it wrote as an operator
 
     @property
     def is_answer(self) -> bool:
         """Whole text that can be taken at its word: not a call that went astray."""
-        return bool(self.text) and not self.cut_off and not CALL_MARKUP.search(self.text)
+        return bool(self.text) and not self.cut_off and not (self.stray_call or CALL_MARKUP.search(self.text))
 
 
 def parse(body: str, tool_names: Collection[str]) -> Reply:
@@ -50,13 +54,16 @@ def parse(body: str, tool_names: Collection[str]) -> Reply:
     calls = _calls(message, keep_ids="reasoning_details" in echo)
     if not calls:
         text, calls = _calls_in_text(text, tool_names)
+    if not calls and (calls := _calls_as_json(text, tool_names)):
+        text = ""
     cut_off = choice.get("finish_reason") in ("length", "max_tokens")
     if calls and cut_off:
         # Some servers close the JSON themselves, so even arguments that parse may have lost digits.
         calls[-1] = replace(calls[-1], cut_off=True)
     usage = _mapping(payload.get("usage") or choice.get("usage"))
     counts = (_count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens")))
-    return Reply(text, reasoning, tuple(calls), cut_off, echo, *counts)
+    reply = Reply(own_words(text), reasoning, tuple(calls), cut_off, echo, *counts)
+    return replace(reply, stray_call=_has_stray_call(text, tool_names), copied_headings=reply.text != text)
 
 
 def _choice(body: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -118,6 +125,33 @@ def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Ca
     whole = [call for call in calls if call and call.name in tool_names]
     quoted = prose.count("```") % 2 or prose.rpartition("\n")[2].strip()
     return (prose.strip(), whole) if len(whole) == len(calls) and not quoted else (text, [])
+
+
+def _calls_as_json(text: str, tool_names: Collection[str]) -> list[Call]:
+    """Takes calls written as bare JSON, but only if the reply holds nothing else."""
+    try:
+        written = json.loads(_unfenced(text))
+    except (ValueError, RecursionError):
+        return []
+    entries = [_mapping(entry) for entry in (written if isinstance(written, list) else [written])]
+    calls = [
+        _call({"name": entry["name"], "arguments": entry.get("arguments", entry.get("parameters"))})
+        for entry in entries
+        if _string(entry.get("name")) in tool_names and set(entry) in ({"name", "arguments"}, {"name", "parameters"})
+    ]
+    return calls if len(calls) == len(entries) else []
+
+
+def _has_stray_call(text: str, tool_names: Collection[str]) -> bool:
+    if not tool_names:
+        return False
+    name = "|".join(map(re.escape, tool_names))
+    written_out = rf"""["'](name|tool|function|action)["']\s*:\s*["']({name})["']|\b({name})(\(|["':\s]{{0,4}}\{{)"""
+    return bool(re.search(written_out, text) or re.match(r'\[?\s*\{\s*"', _unfenced(text)))
+
+
+def _unfenced(text: str) -> str:
+    return text.removeprefix("```json").strip("`").strip()
 
 
 def _call_in_block(block: str) -> Call | None:

@@ -22,4 +22,4 @@ def summarise(ask: Callable[[list[ChatMessage]], Reply], transcript: str, tokens
     except ModelError as error:
         logger.warning("The conversation couldn't be summarised. %s", error)
         return ""
-    return redact(reply.text) if reply.is_answer and not reply.calls else ""
+    return redact(reply.text) if reply.is_answer and not (reply.calls or reply.copied_headings) else ""

@@ -14,6 +14,7 @@ from agent.llm import errors
 
 CONNECT_SECONDS = 5
 MAX_REPLY_BYTES = 1_000_000
+MORE_TIME = "For a slow model, raise LLM_CALL_SECONDS and LLM_RUN_SECONDS."
 
 
 class BoundedStream(httpx2.SyncByteStream):
@@ -49,7 +50,7 @@ def post(base_url: str, key: str, body: dict[str, Any], seconds: float) -> str:
     try:
         return answer.result(seconds)
     except TimeoutError:
-        raise errors.ModelError(f"The model didn't answer within {seconds:.0f} s.") from None
+        raise errors.ModelError(f"The model didn't answer within {seconds:.0f} s. {MORE_TIME}") from None
 
 
 def _post(base_url: str, key: str, body: dict[str, Any], seconds: float) -> str:

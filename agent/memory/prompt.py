@@ -7,7 +7,7 @@ from agent.llm.text import fitted
 from agent.memory import knowledge
 from fleet import clock
 from fleet.core.values.policy import RuleKind
-from fleet.models import Rule
+from fleet.models import Policy, Rule
 
 RULE_TOKENS = 400
 
@@ -24,7 +24,14 @@ def system() -> str:
         RULE_TOKENS,
         more="And {} more, also enforced, which recall finds.",
     )
-    return "\n\n".join([read("system"), _section("Rules", rules), _section("Notes", knowledge.prompt_lines())])
+    return "\n\n".join(
+        [
+            read("system"),
+            _section("Policy", _limits(Policy.current())),
+            _section("Rules", rules),
+            _section("Notes", knowledge.prompt_lines()),
+        ]
+    )
 
 
 def standing_rules() -> list[Rule]:
@@ -35,6 +42,21 @@ def standing_rules() -> list[Rule]:
 def rule_line(rule: Rule) -> str:
     waiting = " (unconfirmed)" if rule.status == Rule.Status.DRAFT else " (its end waits)" if rule.ending_reason else ""
     return f"Rule {rule.id}{waiting}: {rule}, {rule.period}."
+
+
+def _limits(policy: Policy) -> list[str]:
+    dollars = {
+        "an hour": policy.max_usd_per_hour,
+        "a day": policy.max_usd_per_day,
+        "a month": policy.max_usd_per_month,
+        "a job": policy.max_usd_per_job,
+        "an hour for one instance": policy.max_offer_usd_per_hour,
+    }
+    limits = ", ".join(f"${usd.normalize():f} {per}" for per, usd in dollars.items() if usd is not None)
+    return [
+        f"The operator's time zone is {policy.time_zone}. Limits: {limits}; {policy.min_instances} to "
+        f"{policy.max_instances} instances. A job is on time if it starts within {policy.max_wait_minutes} minutes."
+    ]
 
 
 def _section(title: str, lines: list[str]) -> str:

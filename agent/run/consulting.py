@@ -1,11 +1,13 @@
 """Putting a run to the model, and keeping the alert that says when that fails."""
 
 import logging
+from functools import partial
 
 from agent import tools
 from agent.llm.client import ChatModel
 from agent.llm.loop import Ending, Limits, Loop, Outcome
 from agent.memory import prompt
+from agent.run import holds
 from agent.run.turn import Turn
 from agent.triggers import news
 from conversation.models import Speaker
@@ -23,6 +25,7 @@ def consult(turn: Turn, model: ChatModel) -> bool:
     """Whether the model had its say. Raises LeaseLost."""
     turn.run.model = model.name
     outcome = _converse(turn, model)
+    turn.fumbled = holds.is_fumble(outcome)
     turn.lease.check()  # after a freeze, another run has taken over
     turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
     if turn.run.error:
@@ -51,6 +54,7 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
             on_message=turn.hear,
             on_answer=turn.record_answer,
             outcome=outcome,
+            follow_up=partial(holds.question, turn.plan),
             unanswered=news.unanswered(turn.thread),
         ).run()
     except Exception as error:

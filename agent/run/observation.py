@@ -1,8 +1,10 @@
 """The short message that opens a run. Unknown is written as unknown, never as zero or false."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from django.db.models import Q
 
@@ -19,7 +21,7 @@ from fleet.core.values.steps import ActorKind, Plan, StepKind
 from fleet.core.values.worker import Phase
 from fleet.models import Action, Alert, Instance
 from fleet.reports import status_text
-from fleet.reports.status import status
+from fleet.reports.status import Status, status
 from fleet.text import untrusted
 from fleet.text.redaction import redact
 
@@ -40,28 +42,40 @@ PLAN_TOKENS = 650
 class Observation(NamedTuple):
     text: str
     alert_ids: list[int]  # the alerts that it shows; those that didn't fit stay new, for the next run
+    gist: str  # the one line that stands for it in later runs
 
 
 def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     current = status(snapshot)
     clicks = current.proposals_waiting + current.rules_waiting
+    local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     # New ones first, so that old ones can't crowd them out.
     alerts = sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
     shown = fitting(map(alert_line, alerts), ALERT_TOKENS)
     lines = [
         f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
+        f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
         *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
         *fitted(shown, ALERT_TOKENS, more="And {} more alerts.", total=len(alerts)),
         *_unanswered(thread),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
     ]
-    return Observation(redact("\n".join(lines)), [alert.id for alert in alerts[: len(shown)]])
+    alerts = alerts[: len(shown)]
+    return Observation(redact("\n".join(lines)), [alert.id for alert in alerts], redact(_gist(current, alerts, plan)))
 
 
 def alert_line(alert: Alert) -> str:
     text = clipped(untrusted.line(alert.text, LINE_CHARS), ALERT_TOKENS // 3)
     return f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {text}"
+
+
+def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
+    state = f"{status_text.figure(current.demand.pending)} pending, {current.fleet.instances} instances."
+    new = ", ".join(dict.fromkeys(str(alert) for alert in alerts if not alert.observed_at))
+    steps = ", ".join(f"{kind} {count}" for kind, count in Counter(step.kind for step in plan.steps).items())
+    planned = f"{steps}. {plan.reason}" if steps else "no change."
+    return untrusted.line(f"{state}{new and f' New alerts: {new}.'} Plan: {planned}", LINE_CHARS)
 
 
 def _unanswered(thread: Thread) -> Iterator[str]:

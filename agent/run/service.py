@@ -3,6 +3,7 @@
 import logging
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db.models import Q
 
 from agent.llm.client import ChatModel, configured_model
@@ -27,9 +28,8 @@ from fleet.text.redaction import redact
 logger = logging.getLogger(__name__)
 Ending = Run.Ending
 
-# A task is stopped after 270 s. The rest is for applying the plan when the model has used up its share.
-MODEL_TIME = timedelta(seconds=190)
-LEAST_MODEL_TIME = timedelta(seconds=30)
+MODEL_TIME = timedelta(seconds=settings.LLM_RUN_SECONDS)
+LEAST_MODEL_TIME = min(timedelta(seconds=30), MODEL_TIME)
 WAIT_FOR_WATCH = timedelta(seconds=30)
 
 
@@ -132,6 +132,9 @@ def _ask(turn: Turn, model: ChatModel) -> Ending:
         turn.replan()
     if not planning.within(turn.plan, shown).steps:
         return Ending.ANSWERED
+    if turn.fumbled:
+        _apply(turn, "The model agreed in words but made no call")
+        return Ending.FALLBACK
     return _overrule(turn) or Ending.HELD
 
 

@@ -39,11 +39,20 @@ class Turn:
     opening_id: int = 0  # the observation
     cause_id: int | None = None  # the message that the next step answers to: the observation, or a tool call
     applied: bool = False
+    fumbled: bool = False  # the model's last words agree with the plan, but it called nothing
 
     def observe(self) -> None:
-        text, alert_ids = observation.compose(self.thread, self.snapshot, self.plan)
-        opening = threads.append(self.thread, Speaker.PLANNER, Kind.OBSERVATION, text, clock.now(), run_id=self.run.id)
-        Alert.objects.filter(id__in=alert_ids, observed_at=None).update(observed_at=clock.now())
+        seen = observation.compose(self.thread, self.snapshot, self.plan)
+        opening = threads.append(
+            self.thread,
+            Speaker.PLANNER,
+            Kind.OBSERVATION,
+            seen.text,
+            clock.now(),
+            run_id=self.run.id,
+            refs={"gist": seen.gist},
+        )
+        Alert.objects.filter(id__in=seen.alert_ids, observed_at=None).update(observed_at=clock.now())
         self.opening_id = opening.id
         self.hear(opening)
 

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Max
 
@@ -12,7 +13,7 @@ from fleet.models import Policy
 from fleet.store import leases
 
 RUN_LEASE = "run"
-RUN_LEASE_DURATION = timedelta(minutes=5)
+RUN_LEASE_DURATION = timedelta(seconds=settings.TASK_SECONDS + 30)
 
 
 def run_now() -> None:

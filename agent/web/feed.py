@@ -60,8 +60,8 @@ class Entry:
 
     @property
     def gist(self) -> str:
-        """Of an observation, whose first line is the mode, which the page's header shows anyway."""
-        return self.message.text.split("\n", 1)[-1]
+        """Of an observation. One without a gist begins with the mode, which the page's header shows anyway."""
+        return str(self.message.refs.get("gist") or self.message.text.split("\n", 1)[-1])
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ def test_a_result_is_whole_in_its_run_and_short_afterwards(writer, reader):
     assert TABLE in shown(reader.prompt())
     writer.observe()
     later = next(message["content"] for message in reader.prompt().messages if message["role"] == "tool")
-    assert later.startswith(TABLE[:40]) and "characters cut" in later
+    *rows, rest = later.splitlines()
+    assert rows == TABLE.splitlines()[: len(rows)] != []
+    assert rest == f"[{len(TABLE.splitlines()) - len(rows)} more lines left out]"
     assert count_tokens(later) <= view.SHORT_TOKENS
     assert Message.objects.get(call=call).text == TABLE
 

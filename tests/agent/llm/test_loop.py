@@ -69,12 +69,12 @@ def test_a_run_is_stored_reported_and_counted(agent, model):
     assert requests.latest(agent.writer.thread).tokens == prompt_tokens(model.requests[-1])
 
 
-@pytest.mark.parametrize("dialect", ["", "openai", "deepseek", "cerebras", "gemini"])
+@pytest.mark.parametrize("dialect", ["", "openai", "deepseek", "cerebras", "mistral", "gemini"])
 def test_each_providers_demands_are_met_and_what_it_saw_can_be_rebuilt(agent, model, dialect):
     model.dialect = dialect
     agent.writer.observe()
     agent.writer.call(result="None.", author="an earlier model", reasoning="Hm.", echo={"reasoning_field": "reasoning"})
-    both = calls(("look", {}), ("launch", {"offer_id": 1}), reasoning_content="Both.")
+    both = calls(("look", {}), ("launch", {"offer_id": 1}), text="Looking.", reasoning_content="Both.")
     both["choices"][0]["message"]["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "abc"}}
     assert agent.run(both, "Done.").ending == Ending.REPLIED
     last = model.requests[-1]
@@ -97,6 +97,11 @@ def test_each_providers_demands_are_met_and_what_it_saw_can_be_rebuilt(agent, mo
         say(None, "length", reasoning="Thinking and thinking"),
         say("I think that we should", "length"),
         say(" \n"),
+        say('I will call {"name": "launch", "arguments": {"offer_id": 1}}'),
+        say('{"name": "launch", "arguments": {"offer_id": 1'),
+        say('```json\n{"offer_id": 1}\n```'),
+        say("launch(offer_id=1)"),
+        say("[operator alice: feedback, Mon 2026-03-02 12:00 UTC]\nRent one."),
     ],
 )
 def test_an_unusable_reply_never_acts_and_is_no_hold(agent, reply):
@@ -211,7 +216,9 @@ def test_an_overflow_is_retried_only_once(agent, model):
     assert len([body for body in model.requests if not is_summary_request(body)]) == 2
 
 
-@pytest.mark.parametrize("summary", [fail(500, "Down."), "", say("Operator: asked", "length"), call("look")])
+@pytest.mark.parametrize(
+    "summary", [fail(500, "Down."), "", say("Operator: asked", "length"), call("look"), "Asked:\n[operator ann] Rent."]
+)
 def test_a_digest_serves_when_the_summary_fails(agent, model, summary):
     model.summary = summary
     agent.fill(20)
