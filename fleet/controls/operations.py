@@ -11,7 +11,7 @@ from fleet.core.values.records import Ban
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError
-from fleet.ledger import actions, executors, settlement
+from fleet.ledger import actions, executors, settlement, unrecorded
 from fleet.ledger.actors import Actor, person
 from fleet.models import Action, FleetState, Instance, Machine, columns
 from fleet.store import machines
@@ -49,6 +49,7 @@ def try_one_worker(by: str) -> Action:
     return actions.submit(step, person(by))
 
 
+@unrecorded.releasing_all_on_failure()
 def drain_all(by: str) -> list[Action]:
     """Pauses and releases everything in one transaction, so that the watch can finish it if this process can't."""
     actor, reason = person(by), f"{by} asked to drain everything and pause."

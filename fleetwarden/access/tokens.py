@@ -2,9 +2,10 @@
 
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 
-from django.db import IntegrityError, transaction
+from django.db import DatabaseError, IntegrityError, transaction
 
 from fleet import clock
 from fleet.controls.validation import validate
@@ -38,7 +39,8 @@ def find(secret: str) -> ApiToken | None:
     """None for an unknown or revoked one."""
     now, token = clock.now(), ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).first()
     if token and (token.last_used_at is None or now - token.last_used_at >= USE_NOTED_EVERY):
-        ApiToken.objects.filter(id=token.id).update(last_used_at=now)
+        with suppress(DatabaseError):  # an emergency stop must work on a full disk
+            ApiToken.objects.filter(id=token.id).update(last_used_at=now)
     return token
 
 
