@@ -15,6 +15,13 @@ from fleet.text.redaction import redact
 
 VALUE_CHARS = 60
 
+HITCHES: dict[str, str] = {
+    Action.Status.EXPIRED: "It was not sent:",
+    Action.Status.REFUSED: "It was not sent:",
+    Action.Status.FAILED: "It failed:",
+    Action.Status.DOUBTFUL: "It is unconfirmed:",
+}
+
 
 @receiver(signals.alert_raised)
 def run_on_critical_alert(alert: Alert, **_: object) -> None:
@@ -27,9 +34,9 @@ def note_decision(action: Action, **_: object) -> None:
     """A proposal that merely expires is left to the next observation."""
     if not action.decided_by:
         return
-    what = f"the proposal to {action.kind} {action.target}"
+    what = f"the proposal to {action.kind} {f'offer {action.offer_id}' if action.offer_id else action.target}"
     if action.status != Action.Status.REJECTED:
-        hitch = "" if action.status == Action.Status.SENDING else f" It was not sent: {action.outcome}"
+        hitch = f" {HITCHES[action.status]} {action.outcome}" if action.status in HITCHES else ""
         _note(f"{action.decided_by} approved {what}.{hitch}", actions=[action.id])
     elif action.outcome:
         # A reason is the operator's own words, and may hold a rule, so the model reads it like any feedback.

@@ -85,6 +85,8 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
 def _release(instance: Instance) -> Outcome:
     if instance.phase != Phase.DRAINING:
         return Status.DONE, f"Nothing to tell the queue: it is {instance.phase} now."
+    if instance.worker.is_stopped:
+        return Status.DONE, "It is stopped and holds no work, so the watch is about to destroy it."
     try:
         told = bool(instance.name) and connections.demand_source().drain(instance.name)
     except FleetError as error:
@@ -100,7 +102,7 @@ def _resume(instance: Instance) -> Outcome:
             connections.demand_source().resume(instance.name)
     except FleetError as error:
         return Status.DOUBTFUL, f"Resumed, but the queue hasn't been told yet. {error}"
-    return Status.DONE, "Back at work."
+    return Status.DONE, "Back at work." if instance.phase == Phase.WORKING else f"Resumed. It is {instance.phase}."
 
 
 def _destroy(instance: Instance) -> Outcome:
@@ -108,7 +110,8 @@ def _destroy(instance: Instance) -> Outcome:
         return Status.DOUBTFUL, "It is only perhaps rented, and will be destroyed if it appears."
     vast = connections.vast()
     try:
-        vast.destroy(instance.instance_id)
+        if not vast.destroy(instance.instance_id) and not instance.status:
+            return Status.DOUBTFUL, "vast.ai rented it but doesn't show it yet, so it may be billing."
         if vast.rental(instance.instance_id) is not None:
             return Status.DOUBTFUL, "vast.ai took the request, but still shows the instance."
     except VastError as error:
@@ -145,7 +148,9 @@ def _mark_stopped(instance: Instance) -> None:
     """A release that came while vast.ai was answering stands."""
 
     def stopped(worker: Worker) -> Worker:
-        return worker if worker.phase is Phase.DRAINING else transitions.stopped(worker, clock.now())
+        if worker.phase is Phase.DRAINING:
+            return transitions.noted(worker, released_stopped=True)
+        return transitions.stopped(worker, clock.now())
 
     store.change_worker(instance.label, stopped)
 

@@ -41,8 +41,9 @@ def approve(action_id: int, by: str) -> Action:
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
         actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
-        alerts.tell(signals.proposal_closed, Action, action=action)
-    return executors.send(action, approver)
+    action = executors.send(action, approver)
+    alerts.tell(signals.proposal_closed, Action, action=action)
+    return action
 
 
 def reject(action_id: int, by: str, reason: str = "") -> Action:

@@ -18,7 +18,7 @@ from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Spend
 from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.core.values.trend import Trend
-from fleet.core.values.worker import Purpose, Worker
+from fleet.core.values.worker import Phase, Purpose, Worker
 from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
 from fleet.models.state import configured_kind
@@ -76,6 +76,7 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
         demand=columns.from_stored(Demand, state.demand) if state.demand else None,
         demand_at=state.demand_at,
         credit=None if state.credit is None else float(state.credit),
+        others_usd_per_hour=_others_usd_per_hour(),
         trend=_trend(state),
         spend=columns.from_stored(Spend, state.spend),
         health=columns.from_stored(LaunchHealth, state.health),
@@ -137,6 +138,12 @@ def _trend(state: FleetState) -> Trend:
     except ValidationError:
         logger.exception("What was learned about the demand can't be read, so it is learned anew.")
         return Trend()
+
+
+def _others_usd_per_hour() -> float:
+    others = Instance.objects.live().filter(owner=Instance.Owner.FOREIGN).order_by()
+    prices = others.values_list("phase", "gpu_per_hour", "disk_per_hour")
+    return float(sum(disk if phase == Phase.STOPPED else gpus + disk for phase, gpus, disk in prices))
 
 
 def _extra_launches() -> int:

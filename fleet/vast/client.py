@@ -107,11 +107,13 @@ class VastClient:
     def start(self, instance_id: int) -> None:
         self._set_state("start", instance_id, "running")
 
-    def destroy(self, instance_id: int) -> None:
-        """An instance that is already gone counts as destroyed."""
+    def destroy(self, instance_id: int) -> bool:
+        """Returns False if vast.ai knows no such instance, as when it is already gone."""
         path = _instance_path(instance_id)
         with suppress(NoSuchInstance):
             self._confirmed(Call(f"destroy instance {instance_id}", Endpoint.DESTROY, "DELETE", path, body={}))
+            return True
+        return False
 
     def logs(self, instance_id: int, tail: int = 200) -> str:
         tail = max(1, min(tail, MAX_LOG_LINES))

@@ -8,7 +8,7 @@ from fleet import clock
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
-from fleet.ledger import proposals
+from fleet.ledger import billing, proposals
 from fleet.models import Action, FleetState, Rule
 from fleet.store import costs
 from fleet.watch import clock_steps
@@ -22,6 +22,7 @@ KINDS = (
     AlertKind.SEARCH_QUOTA,
     AlertKind.CHARGES_DIFFER,
     AlertKind.CLOCK_WRONG,
+    AlertKind.FLEET_DRAINED,
 )
 # One failed read isn't news.
 WARN_AFTER = timedelta(minutes=4)
@@ -38,6 +39,7 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
     yield from _refused_creates()
     yield from _waiting_clicks()
     yield from _differing_charges()
+    yield from billing.drained(snapshot)
     yield from _unknown_spend(state)
     yield from clock_steps.concerns()
     if state.search_blocked_until and clock.now() < state.search_blocked_until:

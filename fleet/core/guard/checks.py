@@ -207,6 +207,8 @@ def _may_resume(case: Case) -> str:
     worker = case.worker
     if worker is None or case.step.kind is not StepKind.RESUME:
         return ""
+    if worker.is_stopped:
+        return f"{worker.title} is stopped, so it can't go back to work. It was released, and is being destroyed."
     if not worker.resumable:
         return f"{worker.title} is sick or already being destroyed."
     reason = eligibility.unwelcome(case.snapshot, worker, case.now) if case.from_run else ""

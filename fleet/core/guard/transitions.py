@@ -64,7 +64,7 @@ def created(worker: Worker, instance_id: int, now: datetime) -> Worker:
 def released(worker: Worker, now: datetime) -> Worker:
     if worker.phase is Phase.DRAINING:
         return worker
-    return noted(entered(worker, Phase.DRAINING, now), drained=False)
+    return noted(entered(worker, Phase.DRAINING, now), drained=False, released_stopped=worker.is_stopped)
 
 
 def resumed(worker: Worker, now: datetime) -> Worker:

@@ -11,11 +11,13 @@ from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.notes import Limit
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.spend import month_end, spent_this_month
+from fleet.core.values.spend import month_end, spent_this_month, spent_today
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.core.values.worker import ACTIVE, Worker
 
 ROUNDING = 1e-9
+CENT = 0.01
+DAY_HOURS = 24
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,16 +36,34 @@ def usd_per_hour(snapshot: Snapshot) -> float:
     return sum(map(hourly_usd, snapshot.workers))
 
 
-def runway_hours(snapshot: Snapshot) -> float | None:
-    """None when the credit is unknown or nothing is being spent."""
-    rate = usd_per_hour(snapshot)
-    return None if snapshot.credit is None or rate <= 0 else max(snapshot.credit, 0.0) / rate
+def usual_usd_per_hour(snapshot: Snapshot, now: datetime) -> float:
+    """The mean of the last 24 hours. Until an installation has spent for that long, the present fleet counts too."""
+    last_day = spent_today(snapshot.spend, now)
+    if sum(usd for _, usd in snapshot.spend.months) > last_day + CENT:
+        return last_day / DAY_HOURS
+    return max(last_day / DAY_HOURS, min(usd_per_hour(snapshot), snapshot.policy.max_usd_per_day / DAY_HOURS))
+
+
+def runway_hours(snapshot: Snapshot, now: datetime | None = None) -> float | None:
+    """None when the credit is unknown or nothing is being spent.
+
+    The whole account spends at its usual pace, after a day at the present one if that is higher.
+    """
+    now = now or snapshot.notes.watched_at
+    present = usd_per_hour(snapshot) + snapshot.others_usd_per_hour
+    usual = (usual_usd_per_hour(snapshot, now) + snapshot.others_usd_per_hour) if now else present
+    if snapshot.credit is None or (first_day := max(present, usual)) <= 0:
+        return None
+    credit = max(snapshot.credit, 0.0)
+    if credit <= first_day * DAY_HOURS or usual <= 0:
+        return credit / first_day
+    return DAY_HOURS + (credit - first_day * DAY_HOURS) / usual
 
 
 def month_forecast(snapshot: Snapshot, now: datetime) -> float:
-    """The month's spend if today's fleet stays until its end."""
+    """The month's spend if the usual pace holds until its end."""
     hours = (month_end(now) - now).total_seconds() / 3600
-    return spent_this_month(snapshot.spend, now) + budget.burn_of(snapshot.workers, snapshot.policy, now).usd(hours)
+    return spent_this_month(snapshot.spend, now) + usual_usd_per_hour(snapshot, now) * hours
 
 
 def shortest_stay(snapshot: Snapshot, host: Host) -> timedelta:

@@ -41,6 +41,7 @@ class Snapshot:
     demand: Demand | None = None  # None when the last read failed
     demand_at: datetime | None = None  # the last good read
     credit: float | None = None
+    others_usd_per_hour: float = 0.0  # of the account's instances that are not ours, which draw on the same credit
 
     trend: Trend = field(default_factory=Trend)
     spend: Spend = field(default_factory=Spend)

@@ -101,6 +101,7 @@ class Tally:
     restarted_at: datetime | None = None
     passed_benchmark: bool = False  # a pass mark raised later doesn't apply to it
     judged: bool = False  # its fault has gone into the records
+    released_stopped: bool = False  # it was stopped when it was released
     drained: bool = False  # seen to hold no work since its release
     missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
     condemned: bool = False  # a destroy has been sent
@@ -178,8 +179,15 @@ class Worker:
         return self.check_in.phase
 
     @property
+    def is_stopped(self) -> bool:
+        """A release hides the phase, but starts nothing."""
+        if self.phase is Phase.DRAINING:
+            return self.tally.released_stopped or self.status is RentalStatus.STOPPED
+        return self.phase is Phase.STOPPED
+
+    @property
     def resumable(self) -> bool:
-        return self.phase is Phase.DRAINING and self.fault is None and not self.tally.condemned
+        return self.phase is Phase.DRAINING and self.fault is None and not (self.tally.condemned or self.is_stopped)
 
     @property
     def title(self) -> str:

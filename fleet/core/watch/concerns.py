@@ -99,7 +99,7 @@ def _credit(snapshot: Snapshot) -> Iterator[Concern]:
         yield Concern(
             kind=AlertKind.CREDIT_LOW,
             severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,
-            text=f"${credit:.2f} of credit lasts {runway:.1f} hours at ${limits.usd_per_hour(snapshot):.2f}/h.",
+            text=f"${credit:.2f} of credit lasts {runway:.1f} hours at the account's ${credit / runway:.2f}/h.",
         )
 
 

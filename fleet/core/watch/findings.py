@@ -53,6 +53,9 @@ def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     status = f"vast.ai reports it {worker.status}" if worker.status else "vast.ai hasn't listed it"
+    if worker.status and snapshot.listed_at and not snapshot.fleet_is_known(now):
+        age = _span(minutes_between(snapshot.listed_at, now))
+        status = f"that may be out of date, since vast.ai last listed it {age} ago"
     yield f"It has been {worker.phase} for {_span(minutes_between(worker.phase_since, now))}; {status}."
     if due := deadline(worker, snapshot.policy):
         left = minutes_between(now, due)

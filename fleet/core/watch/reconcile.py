@@ -12,6 +12,8 @@ from fleet.core.values.worker import Phase, Worker
 DOUBT_LISTINGS = 3
 # How long a listing may lack a new instance, or go on showing a destroyed one.
 LISTING_LAG = timedelta(minutes=DOUBT_MINUTES)
+# How long an instance that vast.ai rented, but has never shown, is taken to bill.
+UNLISTED_BILLS_FOR = timedelta(hours=1)
 
 
 @dataclass(slots=True)
@@ -29,9 +31,12 @@ def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconcile
         if worker.in_doubt and reading.rentals is not None:
             claims = unclaimed.get(worker.label)
             worker = created(worker, claims.pop(0).id, now) if claims else _absent(worker, reading, now)
+        unknown_to_vast = worker.instance_id in reading.vanished and worker.instance_id not in result.rentals
+        if unknown_to_vast and not _may_yet_appear(worker, LISTING_LAG, now) and worker.status is None:
+            worker = released(worker, now)  # so that the work no longer waits for it
         result.workers.append(worker)
-        listed = worker.instance_id in result.rentals
-        if _never_rented(worker, reading, now) or (not listed and _vanished(worker, reading, now)):
+        vanished = unknown_to_vast and not _may_yet_appear(worker, UNLISTED_BILLS_FOR, now)
+        if vanished or _never_rented(worker, reading, now):
             result.gone.append(worker.label)
     taken = {worker.label for worker in snapshot.workers}
     unwanted = {*snapshot.notes.unwanted, *(w.label for w in snapshot.workers if w.phase is Phase.DRAINING)}
@@ -72,9 +77,8 @@ def _never_rented(worker: Worker, reading: Reading, now: datetime) -> bool:
     return worker.tally.absences >= DOUBT_LISTINGS and now - (worker.tally.absent_since or now) >= LISTING_LAG
 
 
-def _vanished(worker: Worker, reading: Reading, now: datetime) -> bool:
-    too_young_to_tell = worker.status is None and abs(now - worker.requested_at) < LISTING_LAG
-    return worker.instance_id in reading.vanished and not too_young_to_tell
+def _may_yet_appear(worker: Worker, within: timedelta, now: datetime) -> bool:
+    return worker.status is None and abs(now - worker.requested_at) < within
 
 
 def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:

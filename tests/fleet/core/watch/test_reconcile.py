@@ -102,13 +102,15 @@ def test_an_instance_is_gone_only_when_vast_says_so():
     assert not scene.snapshot.bans
 
 
-def test_a_new_instance_that_no_listing_has_shown_gets_fifteen_minutes():
+def test_a_new_instance_that_no_listing_has_shown_is_released_after_fifteen_minutes_and_counted_for_an_hour():
     scene = Scene()
     label = scene.rent()
     instance_id = scene.rentals.pop(label).id
     scene.watch(10, vanished=[instance_id])
-    assert scene[label]
+    assert scene[label].phase is Phase.LOADING
     scene.watch(vanished=[instance_id])
+    assert scene[label].phase is Phase.DRAINING
+    scene.watch(45, vanished=[instance_id])
     assert label in scene.gone
 
 

@@ -1,0 +1,62 @@
+"""What still bills once the fleet has been told to stop, and the word that nothing does."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from fleet import clock
+from fleet.core.money import limits
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import deadline
+from fleet.core.values.worker import Phase
+from fleet.core.watch.reconcile import UNLISTED_BILLS_FOR
+from fleet.models import Action, Instance, PolicyChange
+from fleet.models.instance import InstanceQuerySet
+
+
+def still_billing(snapshot: Snapshot) -> str:
+    """A few sentences for the person who has paused or drained."""
+    sentences = [*_ours(snapshot)] if snapshot.workers else [*_none_of_ours(snapshot)]
+    if snapshot.others_usd_per_hour:
+        sentences.append(f"Instances that are not ours go on at ${snapshot.others_usd_per_hour:.2f} an hour.")
+    return " ".join(sentences)
+
+
+def drained(snapshot: Snapshot) -> Iterator[Concern]:
+    """Holds from when a paused fleet's last instance has gone until something is rented or the pause ends."""
+    if snapshot.policy.mode is not Mode.PAUSED or snapshot.workers or not snapshot.fleet_is_known(clock.now()):
+        return
+    if (pause := last_mode_change()) and (last := _gone_since(pause.at).order_by("-phase_since").first()):
+        text = f"The fleet is drained and paused. {still_billing(snapshot)}"
+        yield Concern(kind=AlertKind.FLEET_DRAINED, subject=last.label, severity=Severity.INFO, text=text)
+
+
+def last_mode_change() -> PolicyChange | None:
+    return PolicyChange.objects.filter(changes__has_key="mode").first()
+
+
+def _ours(snapshot: Snapshot) -> Iterator[str]:
+    workers = snapshot.workers
+    subject = "1 instance still bills" if len(workers) == 1 else f"{len(workers)} instances still bill"
+    yield f"{subject}, at ${limits.usd_per_hour(snapshot):.2f} an hour."
+    if all(worker.phase is Phase.DRAINING for worker in workers):
+        last = max(filter(None, (deadline(worker, snapshot.policy) for worker in workers)))
+        when = f"by {last:%H:%M} UTC" if last > clock.now() else "which is overdue"
+        yield f"The watch destroys each when it has drained, {when}, and an alert tells when nothing bills."
+    if doubtful := Action.objects.filter(status=Action.Status.DOUBTFUL):
+        count = len({action.instance_id for action in doubtful})
+        yield f"The last step is unconfirmed for {count} of them. {doubtful[0].outcome}"
+
+
+def _none_of_ours(snapshot: Snapshot) -> Iterator[str]:
+    if not snapshot.fleet_is_known(clock.now()):
+        yield "No instance of ours is on the books, but vast.ai hasn't confirmed that. Check its console."
+    elif _gone_since(clock.now() - UNLISTED_BILLS_FOR).filter(instance_id=None).exclude(tally__absences=0).exists():
+        yield "vast.ai lists no instance of ours. A recent launch never showed up there: an alert tells if it does."
+    else:
+        yield "Nothing of ours bills: vast.ai lists no instance of ours."
+
+
+def _gone_since(at: datetime) -> InstanceQuerySet:
+    return Instance.objects.managed().filter(phase=Phase.GONE, phase_since__gte=at)
