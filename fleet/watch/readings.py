@@ -54,7 +54,7 @@ def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
         reading = replace(reading, demand=connections.demand_source().read())
     except FleetError as error:
         demand_error = str(error)
-    return Report(reading, redact(vast_error), redact(demand_error), vast._transport.clock_ahead)
+    return Report(reading, redact(vast_error), redact(demand_error), vast.clock_ahead)
 
 
 def record(report: Report) -> Snapshot:
