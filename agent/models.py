@@ -5,6 +5,7 @@ from fleet.core.values.policy import Mode
 from fleet.models import columns
 
 MAX_NOTE_CHARS = 400
+MAX_ABOUT_CHARS = 200
 
 
 class Run(models.Model):
@@ -17,6 +18,7 @@ class Run(models.Model):
         RECOVERY = "recovery", "a run that was cut off"
         PERSON = "person", "a person"
         COMMAND = "command", "the command line"
+        WAKE_UP = "wake_up", "a wake-up"
 
     class Ending(models.TextChoices):
         RUNNING = "running", "still running"
@@ -142,3 +144,58 @@ class NoteChange(models.Model):
     @property
     def waits(self) -> bool:
         return self.status == self.Status.PROPOSED
+
+
+class WakeUpQuerySet(models.QuerySet["WakeUp"]):
+    def active(self) -> "WakeUpQuerySet":
+        return self.filter(status=WakeUp.Status.ACTIVE)
+
+    def untold(self) -> "WakeUpQuerySet":
+        return self.exclude(news="")
+
+
+class WakeUp(models.Model):
+    """Somebody wants to be told at a time, on a schedule, or when a figure crosses a value."""
+
+    class Status(models.TextChoices):
+        ACTIVE = "active"
+        DONE = "done"
+        CANCELLED = "cancelled"
+
+    when = models.TextField(help_text="In words. The fields below hold what it means.")
+    about = models.TextField(blank=True)
+    digest = models.BooleanField(default=False, help_text="The message holds yesterday's figures.")
+    author = models.TextField(blank=True, help_text="Empty for the model.")
+    created_at = models.DateTimeField(db_index=True)
+    status = models.CharField(max_length=9, choices=Status, default=Status.ACTIVE, db_index=True)
+    cancelled_by = models.TextField(blank=True)
+
+    next_at = models.DateTimeField(null=True, blank=True)
+    cron = models.TextField(blank=True)
+    zone = models.TextField(blank=True)
+
+    figure = models.TextField(blank=True)
+    comparison = models.CharField(max_length=2, blank=True)
+    value = models.FloatField(null=True, blank=True)
+    armed = models.BooleanField(default=True, help_text="The figure has been on the near side of the value.")
+    crossed_at = models.DateTimeField(null=True, blank=True, help_text="The first reading on the far side.")
+
+    woke_at = models.DateTimeField(null=True, blank=True)
+    news = models.TextField(blank=True, db_index=True, help_text="Why it woke, until the person has been told.")
+
+    objects = WakeUpQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "wake-up"
+
+    def __str__(self) -> str:
+        return f"Wake-up {self.id}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == self.Status.ACTIVE
+
+    @property
+    def subject(self) -> str:
+        return self.about or "The digest"

@@ -11,6 +11,7 @@ from django_q.models import Failure, Schedule
 from agent import diagnosis
 from agent.models import Run
 from agent.run import service
+from agent.triggers import wakeups
 from agent.triggers.queueing import queue_run
 from conversation.models import Thread
 from fleet import clock, store, watch
@@ -44,6 +45,7 @@ def watch_scheduled() -> None:
     with _logged("watch"):
         if not service.watched_within(WATCH_EVERY / 4):
             watch.watch()
+        wakeups.check()
         # Waiting for the schedule after a run's lease has expired could cost a whole further period.
         if Run.objects.filter(ending=Run.Ending.RUNNING).exists():
             queue_run(Run.Trigger.RECOVERY)

@@ -6,7 +6,7 @@ from django.test import Client
 from agent import diagnosis, tasks
 from agent.memory import knowledge
 from agent.run import service
-from agent.triggers import feedback
+from agent.triggers import feedback, wakeups
 from fleet import checkin, roles
 from fleet.controls import operations, policy, rules
 from fleet.core.values.steps import StepKind
@@ -65,6 +65,8 @@ class Story:
         policy.change({"mode": "auto", "image": "example/prover:1", **limits, **self.worker}, "admin")
         rules.add(Rule(kind="cap", usd_per_hour=19, reason=self.echo), person("operator"))
         knowledge.add("The queue is busiest on Fridays.", "operator", pinned=True)
+        knowledge.propose(knowledge.add("Invoices go to Lisbon.", "operator"), text="Invoices go to Porto.")
+        wakeups.add("in 100 days", f"Renew the key. {self.echo}"[:150], "operator")
 
     def _rent(self):
         self.world.add_jobs(900, waited_minutes=30)

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from agent.llm.text import fitted
 from agent.memory import knowledge
+from agent.models import WakeUp
+from agent.triggers import wakeups
 from fleet import clock
 from fleet.core.values.policy import RuleKind
 from fleet.models import Policy, Rule
 
 RULE_TOKENS = 400
+WAKE_UP_TOKENS = 500
+WAKE_UP_CHARS = 40
 
 
 @cache
@@ -24,12 +28,16 @@ def system() -> str:
         RULE_TOKENS,
         more="And {} more, also enforced, which recall finds.",
     )
+    awaited = fitted(
+        [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")], WAKE_UP_TOKENS
+    )
     return "\n\n".join(
         [
             read("system"),
             _section("Policy", _limits(Policy.current())),
             _section("Rules", rules),
             _section("Notes", knowledge.prompt_lines()),
+            _section("Wake-ups", awaited),
         ]
     )
 

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 from django.db.models import Q
 
 from agent.llm.text import fitted, fitting
-from agent.models import Run
+from agent.models import Run, WakeUp
 from agent.run import plans
-from agent.triggers import news
+from agent.triggers import news, wakeups
 from conversation.models import Kind, Thread
 from conversation.tokens import clipped
 from fleet import clock
@@ -34,6 +34,7 @@ MODES = {
 FIRST_LOOK_BACK = timedelta(hours=1)
 LINE_CHARS = 240
 MOST_ROWS = 200
+MOST_WAKE_UPS = 3  # the next run has the others
 ALERT_TOKENS = 400
 HISTORY_TOKENS = 350
 PLAN_TOKENS = 650
@@ -43,6 +44,7 @@ class Observation(NamedTuple):
     text: str
     alert_ids: list[int]  # the alerts that it shows; those that didn't fit stay new, for the next run
     gist: str  # the one line that stands for it in later runs
+    wake_up_ids: list[int]
 
 
 def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
@@ -50,19 +52,24 @@ def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     clicks = current.proposals_waiting + current.rules_waiting
     local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     # New ones first, so that old ones can't crowd them out.
-    alerts = sorted(Alert.objects.open().worst_first(), key=lambda alert: alert.observed_at is not None)
+    troubles = Alert.objects.open().exclude(kind__in=wakeups.ALERTS).worst_first()
+    alerts = sorted(troubles, key=lambda alert: alert.observed_at is not None)
     shown = fitting(map(alert_line, alerts), ALERT_TOKENS)
+    due = list(WakeUp.objects.untold().order_by("woke_at", "id")[:MOST_WAKE_UPS])
     lines = [
         f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
         f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
         *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
         *fitted(shown, ALERT_TOKENS, more="And {} more alerts.", total=len(alerts)),
         *_unanswered(thread),
+        *(wake_up.news for wake_up in due),
+        *(["Your reply goes to the operators' alert channels, so give them this news."] if due else []),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
     ]
     alerts = alerts[: len(shown)]
-    return Observation(redact("\n".join(lines)), [alert.id for alert in alerts], redact(_gist(current, alerts, plan)))
+    gist = " ".join([*(f"{wake_up} was due." for wake_up in due), _gist(current, alerts, plan)])
+    return Observation(redact("\n".join(lines)), [each.id for each in alerts], redact(gist), [each.id for each in due])
 
 
 def alert_line(alert: Alert) -> str:

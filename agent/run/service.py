@@ -10,7 +10,7 @@ from agent.llm.client import ChatModel, configured_model
 from agent.models import Run
 from agent.run import consulting, plans
 from agent.run.turn import Listener, Turn
-from agent.triggers import news
+from agent.triggers import news, wakeups
 from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
@@ -54,6 +54,7 @@ def run_agent(
         if lease is None:
             return None
         _recover_abandoned()
+        wakeups.check()
         if Policy.current().mode == Mode.PAUSED or (unless and Run.objects.filter(unless).exists()):
             return None
         run = Run.objects.create(started_at=clock.now(), trigger=trigger)
@@ -94,6 +95,8 @@ def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: 
         plans.record(run, snapshot, plan)
         turn = Turn(run, lease, deadline, threads.active_thread(clock.now()), snapshot, plan, listener)
         run.ending = _decide(turn, force, unread)
+        with alerts.contained("Sending a wake-up"):
+            wakeups.tell(turn.wake_up_ids, "\n".join(turn.answers))
     except leases.LeaseLost as error:
         run.ending, run.error = Ending.ABANDONED, str(error)
     except BaseException as error:  # django-q2's time-out is no Exception

@@ -1,7 +1,7 @@
 """A run in progress: what its steps and its tools share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from agent.llm.loop import Outcome
@@ -39,6 +39,8 @@ class Turn:
     opening_id: int = 0  # the observation
     cause_id: int | None = None  # the message that the next step answers to: the observation, or a tool call
     applied: bool = False
+    wake_up_ids: list[int] = field(default_factory=list)  # those that the observation holds
+    answers: list[str] = field(default_factory=list)
     fumbled: bool = False  # the model's last words agree with the plan, but it called nothing
 
     def observe(self) -> None:
@@ -53,7 +55,7 @@ class Turn:
             refs={"gist": seen.gist},
         )
         Alert.objects.filter(id__in=seen.alert_ids, observed_at=None).update(observed_at=clock.now())
-        self.opening_id = opening.id
+        self.opening_id, self.wake_up_ids = opening.id, seen.wake_up_ids
         self.hear(opening)
 
     def hear(self, message: Message) -> None:
@@ -63,6 +65,7 @@ class Turn:
 
     def record_answer(self, reply: Message) -> None:
         self.lease.check()
+        self.answers.append(reply.text)
         self.run.reply_id = reply.id
         self.run.save(update_fields=["reply_id"])
 

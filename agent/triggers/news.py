@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from django.db.models import Max
 
-from agent.models import Run
+from agent.models import Run, WakeUp
+from agent.triggers import wakeups
 from conversation import threads
 from conversation.models import Message, Thread
 from fleet import clock
@@ -13,7 +14,13 @@ from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import Alert
 
 # The agent's own doing: a run for each of these would only feed itself.
-OWN_ALERTS = (AlertKind.MODEL_UNREACHABLE, AlertKind.FROM_MODEL, AlertKind.HOLD_OVERRULED, AlertKind.APPROVAL_WAITING)
+OWN_ALERTS = (
+    AlertKind.MODEL_UNREACHABLE,
+    AlertKind.FROM_MODEL,
+    AlertKind.HOLD_OVERRULED,
+    AlertKind.APPROVAL_WAITING,
+    *wakeups.ALERTS,
+)
 MOST_UNANSWERED = 50
 COSTLY_FAILURES = 3
 RETRY_MODEL_AFTER = timedelta(minutes=30)
@@ -28,14 +35,17 @@ class News:
     critical_alerts: frozenset[int]
     # Without another try, the alert about the model would stay open for as long as the fleet is calm.
     retry_due: bool
+    wake_ups: frozenset[int] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self.feedback or self.alerts or self.retry_due)
+        return bool(self.feedback or self.alerts or self.retry_due or self.wake_ups)
 
     def trigger_since(self, earlier: "News") -> Run.Trigger | None:
         """Only what is new counts, or a model that is down would have run follow run without a pause."""
         if self.feedback - earlier.feedback:
             return Run.Trigger.FEEDBACK
+        if self.wake_ups - earlier.wake_ups:
+            return Run.Trigger.WAKE_UP
         return Run.Trigger.ALERT if self.critical_alerts - earlier.critical_alerts else None
 
 
@@ -52,6 +62,7 @@ def unread() -> News:
         alerts=frozenset(alert.id for alert in unseen),
         critical_alerts=frozenset(alert.id for alert in unseen if alert.severity == Severity.CRITICAL),
         retry_due=any(now - alert.last_seen_at >= RETRY_MODEL_AFTER for alert in outages),
+        wake_ups=frozenset(WakeUp.objects.untold().values_list("id", flat=True)),
     )
 
 

@@ -13,7 +13,7 @@ from django_htmx.http import trigger_client_event
 
 from agent.memory import knowledge
 from agent.models import NoteChange
-from agent.triggers import feedback
+from agent.triggers import feedback, wakeups
 from fleet.admin import pages
 from fleet.controls import rules
 from fleet.errors import FleetError
@@ -67,6 +67,11 @@ def reject_rule(request: HttpRequest, pk: int) -> None:
 @_control
 def decide_note(request: HttpRequest, pk: int) -> None:
     decide_note_change(request, pk)
+
+
+@_control
+def cancel_wake_up(request: HttpRequest, pk: int) -> None:
+    wakeups.cancel(pk, pages.name_of(request))
 
 
 def decide_note_change(request: HttpRequest, note_id: int) -> NoteChange:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from django.db.models import Model
 
-from agent.models import NoteChange
+from agent.models import NoteChange, WakeUp
 from conversation.models import Kind, Message, Speaker
 from fleet import clock
 from fleet.ledger import proposals
@@ -22,6 +22,7 @@ CARD_PAGES = {"actions": ("Action {}", "admin:fleet_action_change"), "rules": ("
 # Rows that a template can show by themselves, by their name in a message's refs.
 CARDS: dict[str, tuple[type[Model], str]] = {
     "note_changes": (NoteChange, "conversation/note_card.html"),
+    "wake_ups": (WakeUp, "conversation/wake_up_card.html"),
 }
 
 

@@ -18,4 +18,5 @@ urlpatterns = [
     route("rules/<int:pk>/confirm/", controls.confirm_rule, "confirm_rule", OPERATE),
     route("rules/<int:pk>/reject/", controls.reject_rule, "reject_rule", OPERATE),
     route("knowledge/<int:pk>/decide/", controls.decide_note, "decide_note", OPERATE),
+    route("wakeup/<int:pk>/cancel/", controls.cancel_wake_up, "cancel_wake_up", OPERATE),
 ]

@@ -28,6 +28,7 @@ class Refs(Schema):
     alerts: list[int] = []
     threads: list[int] = []
     note_changes: list[int] = []
+    wake_ups: list[int] = []
 
 
 class Thread(Schema):

@@ -1,0 +1,36 @@
+"""The tool with which the model arranges to speak later."""
+
+from pydantic import Field
+
+from agent.llm.tools import Arguments, Result
+from agent.tools.base import Caller, Id, tool
+from agent.triggers import occasions, wakeups
+from fleet import store
+from fleet.errors import FleetError
+
+
+class Wish(Arguments):
+    when: str = Field("", description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(occasions.FIGURES)}")
+    about: str = Field("", description="What to tell them then")
+    digest: bool = Field(False, description="Add yesterday's figures")
+    cancel_id: Id | None = None
+
+
+@tool()
+def wake(caller: Caller, given: Wish) -> Result:
+    """Be woken later; your reply then goes to the operators' alert channels. Or cancel a wake-up."""
+    if given.cancel_id is None and not given.when:
+        raise FleetError("Give `when` to set a wake-up, or `cancel_id` to cancel one.")
+    old = wakeups.find(given.cancel_id) if given.cancel_id else None
+    if old and old.author and caller.feedback_behind(old.subject) is None:
+        raise FleetError(f"A person set {str(old).lower()}, so it is cancelled only when a person asks for that.")
+    sentences, ids = [], []
+    with store.locked():  # with both, the new one takes the old one's place or nothing changes
+        if old:
+            sentences.append(f"{wakeups.cancel(old.id, '')} is cancelled.")
+            ids.append(old.id)
+        if given.when:
+            new = wakeups.add(given.when, given.about, "", with_digest=given.digest)
+            sentences += [wakeups.line(new), wakeups.prospect(new)]
+            ids.append(new.id)
+    return Result(" ".join(sentences).strip(), {"wake_ups": ids})

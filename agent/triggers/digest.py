@@ -1,0 +1,40 @@
+"""What a wake-up's message says without a model."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from fleet import clock
+from fleet.reports import earnings, status_text
+from fleet.reports.figures import Figures
+from fleet.reports.status import status
+from fleet.reports.status_text import figure
+
+
+def yesterday() -> str:
+    day = clock.now().date() - timedelta(days=1)
+    figures = Figures(day - timedelta(days=1), day)
+    if day not in [each.day for each in figures.days]:
+        return f"Nothing is recorded for yesterday ({day:%a %d %b}, UTC)."
+    last, *earlier = reversed(figures.days)
+    before = f" (the day before: ${earlier[0].usd:,.2f})" if earlier else ""
+    per_job = "" if last.usd_per_job is None else f" at ${last.usd_per_job:.4f} each"
+    sentences = [
+        f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}{before}.",
+        f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
+        "" if last.on_time_share is None else f"On time: {last.on_time_share:.1%}, with {last.jobs_late:,} late.",
+        f"The queue wasn't read for {last.unread_minutes:,} minutes of it." if last.unread_minutes else "",
+        str(earnings.total(earnings.by_day(day, day).values())),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def present(*, leaving_out: tuple[str, ...] = ()) -> Iterator[str]:
+    """What needs a person comes first, as a channel may cut the message short."""
+    current = status()
+    if current.stale:
+        yield "The watch isn't running, so these figures are old."
+    if kinds := [alert.kind.replace("_", " ") for alert in current.alerts if alert.kind not in leaving_out]:
+        yield f"Open alerts: {', '.join(dict.fromkeys(kinds))}."
+    if clicks := current.proposals_waiting + current.rules_waiting:
+        yield f"Waiting for a click: {clicks}."
+    yield from status_text.lines(current)

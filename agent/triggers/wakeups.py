@@ -1,0 +1,166 @@
+"""Wake-ups: setting and cancelling them, noticing that one is due, and telling the person with or without a model."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from django.conf import settings
+from django.db import transaction
+
+from agent.models import MAX_ABOUT_CHARS, Run, WakeUp
+from agent.triggers import digest, occasions
+from agent.triggers.queueing import RUN_LEASE_DURATION, queue_run
+from conversation import threads
+from conversation.models import Speaker
+from fleet import alerts, clock, store
+from fleet.alerts import delivery
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.policy import Mode
+from fleet.errors import FleetError
+from fleet.models import Policy
+from fleet.reports.status import Status, status
+from fleet.text import untrusted
+from fleet.text.redaction import redact
+
+MOST_ACTIVE = 10
+MOST_A_DAY = 48
+ALERTS = (AlertKind.WAKE_UP, AlertKind.DIGEST)
+# Long enough for a run under way to end and for the next to answer.
+WAIT_FOR_MODEL = 2 * RUN_LEASE_DURATION
+
+
+def add(when: str, about: str, author: str, *, with_digest: bool = False) -> WakeUp:
+    """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
+    now, about = clock.now(), " ".join(redact(about).split())
+    if len(about) > MAX_ABOUT_CHARS:
+        raise FleetError(f"What a wake-up is about can have {MAX_ABOUT_CHARS} characters, and this has {len(about):,}.")
+    if not (about or with_digest):
+        raise FleetError("Say what the wake-up is about, or ask for the digest.")
+    new = occasions.read(when, Policy.current().time_zone, now)
+    new.about, new.digest, new.author, new.created_at = about, with_digest, author, now
+    if new.figure and (figure := occasions.reading(new, status())) is not None:
+        new.armed = not occasions.is_past(new, figure)
+    with store.locked():
+        if twin := WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest).first():
+            return twin
+        _check_room(new)
+        new.save()
+        if author:
+            _note(f"{author} set a wake-up {new.when}.", wake_ups=[new.id])
+    return new
+
+
+def cancel(wake_up_id: int, by: str) -> WakeUp:
+    """The model's `by` is empty. Raises FleetError."""
+    wake_up = find(wake_up_id)
+    cancelled = {"status": WakeUp.Status.CANCELLED, "cancelled_by": by or "the model", "next_at": None}
+    if not WakeUp.objects.active().filter(id=wake_up.id).update(**cancelled):
+        raise FleetError(f"{wake_up} is already {find(wake_up_id).status}.")
+    if by:
+        _note(f"{by} cancelled {str(wake_up).lower()}.")
+    return find(wake_up_id)
+
+
+def find(wake_up_id: int) -> WakeUp:
+    if wake_up := WakeUp.objects.filter(id=wake_up_id).first():
+        return wake_up
+    raise FleetError(f"There is no wake-up {wake_up_id}.")
+
+
+def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:
+    return f'{wake_up}, {wake_up.when}: "{untrusted.line(wake_up.subject, characters)}"'
+
+
+def prospect(wake_up: WakeUp) -> str:
+    """What its setter should know about when and where it will be heard."""
+    sentences = []
+    if wake_up.cron and wake_up.next_at:
+        sentences.append(f"It is next due on {wake_up.next_at.astimezone(ZoneInfo(wake_up.zone)):%a %d %b at %H:%M}.")
+    if not wake_up.armed:
+        sentences.append("That is already so, and it wakes only when it next becomes so.")
+    if not settings.ALERT_URLS:
+        sentences.append("No alert channel is set (ALERT_URLS), so it will show only on the pages.")
+    return " ".join(sentences)
+
+
+def check() -> None:
+    """After each watch. Safe to call from several processes at once."""
+    if not (WakeUp.objects.active() | WakeUp.objects.untold()).exists():
+        return
+    with alerts.contained("Checking wake-ups", atomic=False):
+        current = status()
+        with store.locked():
+            woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes(each, current)]
+        if settings.LLM_MODEL and current.mode is not Mode.PAUSED:
+            recent = (clock.now() - WAIT_FOR_MODEL, clock.now() + WAIT_FOR_MODEL)
+            unanswered = WakeUp.objects.untold().exclude(woke_at__range=recent)
+            if woken:
+                queue_run(Run.Trigger.WAKE_UP)
+        else:
+            unanswered = WakeUp.objects.untold()
+        if ids := list(unanswered.values_list("id", flat=True)):
+            tell(ids)
+            delivery.deliver_alerts()
+
+
+@transaction.atomic
+def tell(ids: Iterable[int], reply: str = "") -> None:
+    """Sends the news with the model's reply or, if it gave none, with the state of the fleet."""
+    for wake_up in WakeUp.objects.untold().filter(id__in=ids).order_by("id"):
+        if not WakeUp.objects.untold().filter(id=wake_up.id, woke_at=wake_up.woke_at).update(news=""):
+            continue
+        text = "\n".join([wake_up.news, *([reply] if reply else digest.present(leaving_out=ALERTS))])
+        rest = "… The conversation has the rest."
+        sent = text if len(text) <= alerts.MAX_TEXT_CHARS else text[: alerts.MAX_TEXT_CHARS - len(rest)] + rest
+        kind, subject = AlertKind.DIGEST if wake_up.digest else AlertKind.WAKE_UP, f"{wake_up} at {wake_up.woke_at}"
+        alert = alerts.raise_alert(Concern(kind=kind, text=sent, severity=Severity.INFO, subject=subject))
+        _note(f"{wake_up} went out with the model's reply." if reply else text, alerts=[alert.id])
+
+
+def _check_room(new: WakeUp) -> None:
+    if WakeUp.objects.active().count() >= MOST_ACTIVE:
+        raise FleetError(f"There can be {MOST_ACTIVE} wake-ups at a time. Cancel one first.")
+    # Those that are over count for a day too, or each wake-up could set the next without end.
+    lately = WakeUp.objects.filter(created_at__gt=new.created_at - timedelta(days=1))
+    counted = WakeUp.objects.active() | lately.exclude(woke_at=None)
+    if (times := sum(map(occasions.times_a_day, [new, *counted]))) > MOST_A_DAY:
+        raise FleetError(f"That would make {times} wake-ups in a day, and the limit is {MOST_A_DAY}.")
+
+
+def _wakes(wake_up: WakeUp, current: Status) -> bool:
+    now = clock.now()
+    cause = _crossing(wake_up, current) if wake_up.figure else _time(wake_up, now)
+    if cause:
+        about = f'It is about: "{wake_up.about}"' if wake_up.about else ""
+        wake_up.news = " ".join(filter(None, (cause, about, digest.yesterday() if wake_up.digest else "")))
+        wake_up.woke_at = now
+        wake_up.status = WakeUp.Status.ACTIVE if wake_up.cron else WakeUp.Status.DONE
+    # Only while it is active, so that a cancellation made meanwhile stands.
+    changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
+    saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
+    return bool(cause and saved)
+
+
+def _time(wake_up: WakeUp, now: datetime) -> str:
+    """Times that were missed come as one. A schedule is worked out afresh, in case the clock was ahead."""
+    is_due = wake_up.next_at is not None and wake_up.next_at <= now
+    if is_due or wake_up.cron:
+        wake_up.next_at = occasions.following(wake_up, now) if wake_up.cron else None
+    return f"{wake_up} is due {wake_up.when}." if is_due else ""
+
+
+def _crossing(wake_up: WakeUp, current: Status) -> str:
+    """It takes two readings in a row, since one may be wild."""
+    figure = occasions.reading(wake_up, current)
+    if figure is None or not occasions.is_past(wake_up, figure):
+        wake_up.armed, wake_up.crossed_at = wake_up.armed or figure is not None, None
+        return ""
+    read_at = current.demand.read_at if wake_up.figure in occasions.OF_THE_QUEUE else current.watched_at
+    wake_up.crossed_at = wake_up.crossed_at or read_at
+    if not wake_up.armed or wake_up.crossed_at == read_at:
+        return ""
+    return f"{wake_up} is due {wake_up.when}: it is now {occasions.written(figure)}."
+
+
+def _note(text: str, **refs: list[int]) -> None:
+    threads.post_note(Speaker.SYSTEM, redact(text), clock.now(), refs=refs)

@@ -1,0 +1,60 @@
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema, Status
+from ninja.pagination import paginate
+
+from agent import models
+from agent.triggers import occasions, wakeups
+from fleet.text import redaction
+from fleetwarden.access.bearer import OPERATOR, name_of
+from fleetwarden.api.errors import checking_input, found
+from fleetwarden.api.shapes import Body, ById, Id, matching, one_of
+
+router = Router(tags=["wake-ups"])
+
+State = one_of(models.WakeUp.Status.values)
+
+
+class WakeUp(Schema):
+    id: int
+    when: str
+    about: str
+    digest: bool
+    status: State  # type: ignore[valid-type]
+    author: str = Field(description="Empty for the model.")
+    created_at: datetime
+    next_at: datetime | None
+    woke_at: datetime | None
+    cancelled_by: str
+
+
+class SavedWakeUp(WakeUp):
+    notice: str = Field("", description="When it is next due, and anything that could keep you from hearing it.")
+
+
+class NewWakeUp(Body):
+    when: str = Field(description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(occasions.FIGURES)}.")
+    about: str = Field("", description=f"What to tell you, in at most {models.MAX_ABOUT_CHARS} characters.")
+    digest: bool = Field(False, description="Adds yesterday's cost, jobs and lateness.")
+
+
+@router.get("/wakeups", response=list[WakeUp])
+@paginate(ById)
+def list_wake_ups(request: HttpRequest, status: State | None = None) -> QuerySet[models.WakeUp]:  # type: ignore[valid-type]
+    return matching(models.WakeUp.objects.all(), status=status)
+
+
+@router.post("/wakeups", response={201: SavedWakeUp}, auth=OPERATOR)
+def add_wake_up(request: HttpRequest, body: NewWakeUp) -> Status[SavedWakeUp]:
+    """If an active wake-up says the same, that one is returned."""
+    with checking_input():
+        new = wakeups.add(body.when, body.about, name_of(request), with_digest=body.digest)
+    notice = f"{wakeups.prospect(new)} {redaction.notice(body.about)}".strip()
+    return Status(201, SavedWakeUp.from_orm(new).model_copy(update={"notice": notice}))
+
+
+@router.post("/wakeups/{int:id}/cancel", response=WakeUp, auth=OPERATOR)
+def cancel_wake_up(request: HttpRequest, id: Id) -> models.WakeUp:
+    return wakeups.cancel(found(models.WakeUp.objects.all(), id).id, name_of(request))
