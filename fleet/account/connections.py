@@ -3,7 +3,7 @@
 from django.conf import settings
 
 from fleet.account.pacing import SharedPacer
-from fleet.demand import open_source
+from fleet.demand import open_source, schemes
 from fleet.demand.source import DemandSource
 from fleet.models import Policy
 from fleet.sandbox import adapter
@@ -19,4 +19,10 @@ def vast() -> VastClient:
 def demand_source() -> DemandSource:
     if settings.SANDBOX and not settings.DEMAND_URL:
         return open_source(adapter.QUEUE_URL, task_types=(), session=adapter.session())
-    return open_source(settings.DEMAND_URL, task_types=Policy.current().task_type_list)
+    return open_source(settings.DEMAND_URL, task_types=Policy.current().task_type_list, query=settings.DEMAND_QUERY)
+
+
+def queue_environment() -> dict[str, str]:
+    """What a launch tells the worker about the queue. DEMAND_URL's address and login never leave this server."""
+    queues = schemes.queues(settings.DEMAND_URL) if settings.DEMAND_URL else ()
+    return {"FLEET_QUEUES": ",".join(queues)} if queues else {}

@@ -12,13 +12,37 @@ class Kind:
     title: str
     schemes: tuple[str, ...]  # the first is the one that messages name
     standard: Callable[[str], str]  # checks the URL, and escapes its login
-    source: str  # its class
+    source: str  # its class, or what picks one
     takes: tuple[str, ...] = ()  # which of `open_source`'s options the class is given
+    default_queue: str = ""  # for a URL that takes ?queue= and has none
 
 
 KINDS = (
     Kind("Curio", urls.POSTGRES, urls.postgres, "fleet.demand.curio:CurioSource", ("task_types",)),
     Kind("JSON", ("http", "https"), urls.http, "fleet.demand.http:HttpSource", ("session",)),
+    Kind("RQ", ("rq+redis", "rq+rediss"), urls.rq, "fleet.demand.rq:RqSource", default_queue="default"),
+    Kind(
+        "Celery",
+        ("celery+redis", "celery+rediss", "celery+amqp", "celery+amqps"),
+        urls.celery,
+        "fleet.demand.celery:CelerySource",
+        default_queue="celery",
+    ),
+    Kind("a list or a stream", ("redis", "rediss"), urls.redis, "fleet.demand.redis_keys:list_or_stream"),
+    Kind(
+        "an SQL query",
+        tuple(f"sql+{name}" for name in urls.POSTGRES),
+        urls.sql,
+        "fleet.demand.sql:SqlSource",
+        ("query",),
+    ),
+    Kind(
+        "a Prometheus query",
+        ("prometheus+http", "prometheus+https"),
+        urls.http,
+        "fleet.demand.prometheus:PrometheusSource",
+        ("query", "session"),
+    ),
 )
 
 
@@ -33,3 +57,9 @@ def kind_of(url: str) -> Kind:
 def standard(url: str) -> str:
     """Raises DemandError, which never repeats the URL."""
     return kind_of(url).standard(url.strip())
+
+
+def queues(url: str) -> tuple[str, ...]:
+    """Those that a worker should take jobs from, where the URL names any."""
+    default = kind_of(url).default_queue
+    return urls.broker(url).queues(default) if default else ()

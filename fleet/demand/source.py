@@ -24,6 +24,16 @@ class DemandSource(Protocol):
         """Undoes `drain`."""
 
 
+class CannotDrain:
+    """For a source that has no way to reach a worker. Its workers learn of a drain when they check in."""
+
+    def drain(self, name: str) -> bool:
+        return False
+
+    def resume(self, name: str) -> bool:
+        return False
+
+
 @dataclass(frozen=True)
 class Advice:
     """Something about a queue that works, but that its owner should know."""
@@ -36,6 +46,13 @@ class Advice:
 class Advising(Protocol):
     def advice(self) -> list[Advice]:
         """What `doctor` warns of."""
+
+
+def never_seen(server: str, what: str) -> Advice:
+    return Advice(
+        f"{server} shows no trace of {what}, and a misspelt name reads as an empty queue.",
+        "Check the name and the database in DEMAND_URL. If they are right, add a job and run doctor again.",
+    )
 
 
 def split_url(url: str) -> SplitResult:

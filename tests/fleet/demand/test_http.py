@@ -124,3 +124,11 @@ def test_an_unusable_url_is_refused_without_being_shown(url):
         open_source(url)
 
     assert "canary" not in str(raised.value)
+
+
+def test_a_job_from_a_clock_that_is_ahead_has_only_just_come(queue, loopback):
+    loopback.answers({"pending": 1, "oldest_pending_seconds": -2.5}, {"pending": 1, "oldest_pending_seconds": -3600})
+
+    assert queue.read().oldest_pending_seconds == 0
+    with pytest.raises(DemandError, match="oldest_pending_seconds"):
+        queue.read()

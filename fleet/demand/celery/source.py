@@ -1,0 +1,157 @@
+import re
+from collections import Counter
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from importlib import import_module
+
+from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
+
+from fleet import clock
+from fleet.core.values.demand import Demand, QueueWorker
+from fleet.demand import schemes, urls
+from fleet.demand.celery import control
+from fleet.demand.report import UPCOMING_SECONDS, WorkerReport, by_name, worker_of
+from fleet.demand.source import Advice, DemandError, never_seen
+from fleet.text import untrusted
+
+# In the order in which a task passes through them, so that one that moves on meanwhile is never missed.
+INSPECTION: tuple[control.Command, ...] = (
+    ("active_queues", {}),
+    ("scheduled", {}),
+    ("reserved", {}),
+    ("active", {"safe": True}),
+    ("stats", {}),
+)
+# A drained worker still starts a timed task that it holds, and must not be destroyed just then.
+ABOUT_TO_START = timedelta(minutes=2)
+# Our start script says in each name how many processes the instance has, so that a silent one is noticed.
+ONE_OF_SEVERAL = re.compile(r"gpu\d+of(\d{1,3})@")
+
+
+class Queue(BaseModel):
+    name: str
+
+
+class Timed(BaseModel):
+    eta: AwareDatetime | None = None
+
+
+class Stats(BaseModel):
+    total: dict[str, untrusted.Counter]  # tasks started, by name
+
+
+QUEUES = TypeAdapter(list[Queue])
+LOAD = TypeAdapter(tuple[list[Timed], list[object], list[object], Stats])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    name: str
+    queues: frozenset[str]
+    answered: bool = False  # all that follows
+    timed: tuple[datetime, ...] = ()
+    reserved: int = 0
+    active: int = 0
+    started: int = 0
+
+    def due_within(self, time: timedelta) -> int:
+        return sum(eta <= clock.now() + time for eta in self.timed)
+
+    def report(self) -> WorkerReport:
+        in_hand = self.active + self.reserved + (0 if self.queues else self.due_within(ABOUT_TO_START))
+        return WorkerReport(
+            name=worker_of(self.name),
+            running=in_hand if self.answered else None,
+            completed=min(max(self.started - self.active, 0), 10**12) if self.answered else None,
+            cordoned=not self.queues,
+        )
+
+
+class CelerySource:
+    def __init__(self, url: str) -> None:
+        self._broker, self._queues = urls.broker(url), schemes.queues(url)
+
+    def read(self) -> Demand:
+        with self._visit() as broker:
+            waiting = sum(map(broker.waiting, self._queues))
+            answers = control.call(broker, INSPECTION)
+        everyone = _nodes(answers)
+        # A drained worker takes from no queue, so nothing says whose it was.
+        nodes = [node for node in everyone if not node.queues or node.queues.intersection(self._queues)]
+        all_answered = len(everyone) >= answers.listeners and all(node.answered for node in nodes)
+        short = _short_of_a_process(nodes)
+        workers = by_name((node.report() for node in nodes), summed=True)
+        return Demand(
+            pending=waiting + sum(node.reserved for node in nodes),
+            running=sum(node.active for node in nodes) if all_answered else None,
+            upcoming=sum(node.due_within(timedelta(seconds=UPCOMING_SECONDS)) for node in nodes),
+            workers=tuple(_unknown_load(worker) if worker.name in short else worker for worker in workers),
+        )
+
+    def drain(self, name: str) -> bool:
+        return self._order(name, "cancel_consumer")
+
+    def resume(self, name: str) -> bool:
+        return self._order(name, "add_consumer")
+
+    def advice(self) -> list[Advice]:
+        with self._visit() as broker:
+            unknown = [queue for queue in self._queues if not broker.knows(queue)]
+            answers = control.call(broker, [("ping", {})])
+        advice = [never_seen(self._broker.title, f"the Celery queue {queue!r}") for queue in unknown]
+        if answers.unreadable:
+            text = "Some Celery workers don't answer in JSON. Nothing else is ever unpacked, so they aren't listed."
+            advice.append(
+                Advice(text, "Set task_serializer to json. Workers of the celery preset always answer in it.")
+            )
+        elif (silent := answers.listeners - len(answers.by_node)) > 0:
+            text = f"{silent} of {answers.listeners} Celery workers didn't answer, so their load is unknown."
+            advice.append(Advice(text, "A busy solo pool can't answer: use --pool threads --concurrency 1."))
+        return advice
+
+    def _order(self, name: str, method: str) -> bool:
+        """Both orders are safe to repeat, so one that some process may have missed is an error, and is sent again."""
+        with self._visit() as broker:
+            nodes = [node for node in _nodes(control.call(broker, INSPECTION[:1])) if worker_of(node.name) == name]
+            if not nodes:
+                return False
+            queues = sorted(set(self._queues).union(*(node.queues for node in nodes)))[: 2 * urls.MAX_QUEUES]
+            orders = [(method, {"queue": queue}) for queue in queues]
+            answers = control.call(broker, orders, [node.name for node in nodes]).by_node
+        if _short_of_a_process(nodes) or any(len(answers.get(node.name, ())) < len(orders) for node in nodes):
+            raise DemandError("Not all of its Celery workers answered.")
+        return True
+
+    def _visit(self) -> AbstractContextManager[control.Broker]:
+        driver = import_module(f"{__package__}.{'on_redis' if self._broker.is_redis else 'on_rabbitmq'}")
+        visit: AbstractContextManager[control.Broker] = driver.visit(self._broker)
+        return visit
+
+
+def _nodes(answers: control.Answers) -> list[Node]:
+    nodes = (_node(name, given) for name, given in sorted(answers.by_node.items()))
+    return [node for node in nodes if node]
+
+
+def _node(name: str, given: dict[int, object]) -> Node | None:
+    """Takes the answers to INSPECTION. A bad one counts as none, so one host can't hide the others."""
+    node = None
+    try:
+        node = Node(name=name, queues=frozenset(queue.name for queue in QUEUES.validate_python(given.get(0))))
+        timed, reserved, active, stats = LOAD.validate_python([given.get(place) for place in range(1, 5)])
+    except ValidationError:
+        return node
+    etas, started = tuple(task.eta for task in timed if task.eta), sum(stats.total.values())
+    return replace(node, answered=True, timed=etas, reserved=len(reserved), active=len(active), started=started)
+
+
+def _short_of_a_process(nodes: list[Node]) -> set[str]:
+    heard = Counter(worker_of(node.name) for node in nodes)
+    sizes = ((worker_of(node.name), ONE_OF_SEVERAL.match(node.name)) for node in nodes)
+    return {name for name, size in sizes if size and heard[name] < int(size[1])}
+
+
+def _unknown_load(worker: QueueWorker) -> QueueWorker:
+    """The silent process may hold a job, and may not have heard of a drain."""
+    return replace(worker, running=None, completed=None, cordoned=False)

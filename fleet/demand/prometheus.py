@@ -1,0 +1,102 @@
+"""Demand from Prometheus, with one expression for each figure."""
+
+import math
+import re
+from typing import Any
+
+import requests
+from pydantic import BaseModel, ValidationError
+
+from fleet.core.values.demand import Demand
+from fleet.demand import urls
+from fleet.demand.http import Endpoint
+from fleet.demand.report import checked, worker_of
+from fleet.demand.source import CannotDrain, DemandError, split_url
+from fleet.text import untrusted
+
+TOTALS = ("pending", "running", "completed", "oldest_pending_seconds", "upcoming")
+BY_WORKER = ("worker_running", "worker_completed", "worker_failed")
+EXAMPLE = "pending=sum(jobs_waiting); running=sum(jobs_active)"
+# Expressions end at a semicolon that is outside their quoted strings.
+PART = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|[^;])+""")
+NAMED = re.compile(r"(\w+)\s*=(?![=~])\s*(.+)", re.DOTALL)
+PAGES = re.compile(r"(/api/v1(/query)?|/graph|/query)?/*$")
+REFUSED_QUERY = (400, 422)
+
+
+class Series(BaseModel):
+    metric: dict[str, str] = {}
+    value: tuple[float, float]  # the time, and the figure
+
+
+class Answer(BaseModel):
+    result: list[Series] | tuple[float, float]  # a vector, or a scalar
+
+
+class PrometheusSource(CannotDrain):
+    def __init__(self, url: str, query: str, session: requests.Session | None = None) -> None:
+        parts = split_url(urls.inner(url))
+        api = parts._replace(path=PAGES.sub("", parts.path, count=1) + "/api/v1/query")
+        self._server, self._expressions = Endpoint("Prometheus", api.geturl(), session), _expressions(query)
+
+    def read(self) -> Demand:
+        figures: dict[str, Any] = {name: self._total(name) for name in TOTALS if name in self._expressions}
+        if figures["pending"] is None:
+            raise DemandError(
+                f"{self._server.title} has no value for pending. Check DEMAND_QUERY, and that its exporter is up."
+            )
+        if asked := [name for name in BY_WORKER if name in self._expressions]:
+            workers: dict[str, dict[str, Any]] = {}
+            for name in asked:
+                for series in self._series(name):
+                    process = _process(series, name)
+                    workers.setdefault(process, {"name": worker_of(process)})[name.partition("_")[2]] = _whole(series)
+            figures["workers"] = list(workers.values())
+        return checked(figures, self._server.title, summed=True)
+
+    def _total(self, name: str) -> float | None:
+        found = self._series(name)
+        if len(found) > 1:
+            aggregate = "max" if name == "oldest_pending_seconds" else "sum"
+            raise DemandError(f"DEMAND_QUERY gives {len(found)} series for {name}. Write {aggregate}(…) around it.")
+        return _whole(found[0]) if found else None
+
+    def _series(self, name: str) -> list[Series]:
+        reply = self._server.ask("GET", query={"query": self._expressions[name]})
+        body = reply.json_object() or {}
+        if reply.status in REFUSED_QUERY and "error" in body:
+            raise DemandError(f"Prometheus refused DEMAND_QUERY's {name}: {untrusted.line(body['error'], 200)}")
+        self._server.require_success(reply)
+        try:
+            result = Answer.model_validate(body.get("data")).result
+        except ValidationError:
+            raise DemandError(
+                f"{self._server.title} gave no present value for {name}. "
+                "Check DEMAND_URL's path, and that the expression doesn't end with a range such as [5m]."
+            ) from None
+        return result if isinstance(result, list) else [Series(value=result)]
+
+
+def _expressions(query: str) -> dict[str, str]:
+    expressions: dict[str, str] = {}
+    for part in filter(None, map(str.strip, PART.findall(query))):
+        name, expression = named.groups() if (named := NAMED.fullmatch(part)) else ("pending", part)
+        if name not in (*TOTALS, *BY_WORKER) or name in expressions:
+            raise DemandError(f"DEMAND_QUERY may give each of these once: {', '.join((*TOTALS, *BY_WORKER))}.")
+        expressions[name] = expression
+    if "pending" not in expressions:
+        raise DemandError(f"Prometheus needs an expression for the waiting jobs in DEMAND_QUERY, such as: {EXAMPLE}")
+    return expressions
+
+
+def _whole(series: Series) -> int | None:
+    """Rounded up, so that an average of half a job isn't none."""
+    figure = series.value[1]
+    return math.ceil(figure) if math.isfinite(figure) else None
+
+
+def _process(series: Series, name: str) -> str:
+    labels = [value for label, value in series.metric.items() if label != "__name__"]
+    if len(labels) != 1:
+        raise DemandError(f"DEMAND_QUERY's {name} must keep one label, the worker's name: sum by (worker) (…).")
+    return labels[0]
