@@ -8,7 +8,7 @@ from django.db import DatabaseError
 
 from fleet.errors import FleetError
 from fleetwarden import database
-from fleetwarden.doctor import local, model, services
+from fleetwarden.doctor import local, model, queue, services
 from fleetwarden.doctor.finding import Finding, Grade, failure, skipped
 
 
@@ -41,7 +41,9 @@ def _checks(send_alert: bool) -> tuple[Check, ...]:
         Check("vast.ai key", services.vast_key, services.KEY_FIX, needs="Database"),
         Check("Credit", services.credit, "Give the key the permission user_read.", needs="vast.ai key"),
         Check("Offers", services.offer_yield, "Give the key the permission misc, or try later.", needs="vast.ai key"),
-        Check("Demand", services.demand, "Check DEMAND_URL against docs/demand.md.", needs="Database"),
+        Check("Demand", queue.demand, "Check DEMAND_URL against docs/demand.md.", needs="Database"),
+        Check("Broker", queue.broker, needs="Database"),
+        Check("Start script", queue.start_script, needs="Database"),
         Check("Model", model.tool_call, model.MODEL_FIX),
         Check("Context", model.context_size, "Check the model's server and its log.", needs="Model"),
         Check("Alerts", partial(services.alert_urls, send=send_alert)),

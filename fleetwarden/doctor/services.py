@@ -1,4 +1,4 @@
-"""Checks of vast.ai, the queue and the ways to reach people."""
+"""Checks of vast.ai and the ways to reach people."""
 
 import re
 from collections import Counter
@@ -51,14 +51,6 @@ def offer_yield() -> Finding:
         text += f" {count} are excluded for a reason like this: {example}."
     fix = f"Loosen the offer filter or raise max_offer_usd_per_hour: `{settings.PROGRAM} policy` shows them."
     return warning(text, fix) if fit else failure(text, fix)
-
-
-def demand() -> Finding:
-    reading = connections.demand_source().read()
-    queue = "The queue" if settings.DEMAND_URL else "The simulated queue"
-    running = "an unknown number" if reading.running is None else reading.running
-    workers = "doesn't list its workers" if reading.workers is None else f"lists {len(reading.workers)} workers"
-    return ok(f"{queue} has {reading.pending} jobs pending and {running} running, and {workers}.")
 
 
 def alert_urls(*, send: bool) -> Finding:

@@ -38,7 +38,11 @@ def test_a_sound_setup_passes_every_documented_check_and_rents_nothing(examine, 
     settings.ALERT_URLS, settings.HEARTBEAT_URL = [loopback.url.replace("http", "json")], loopback.url
     model.script = [GOOD_CALL]
     findings = examine()
-    assert (graded(findings, "FAIL"), graded(findings, "warn"), graded(findings, "skip")) == ([], ["Runs"], ["Site"])
+    assert (graded(findings, "FAIL"), graded(findings, "warn"), graded(findings, "skip")) == (
+        [],
+        ["Runs"],
+        ["Site", "Broker", "Start script"],
+    )
     assert not Action.objects.exists()
     assert not loopback.asked
     table = (ROOT / "docs/going-live.md").read_text().partition("| Check | What it does |")[2].partition("\n\n")[0]

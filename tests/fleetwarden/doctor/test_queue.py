@@ -1,0 +1,56 @@
+import pytest
+
+from fleet.controls import policy
+from fleetwarden.doctor import queue
+
+HOME = "rq+redis://127.0.0.1/0"
+PUBLIC = "rediss://:long-password@queue.example.com/0"
+pytestmark = pytest.mark.django_db
+
+
+def test_a_queue_that_was_never_seen_is_a_warning(settings, redis_url, redis_client):
+    settings.DEMAND_URL = f"rq+{redis_url}?queue=speach"
+    finding = queue.demand()
+    assert finding.grade == "warn"
+    assert "0 jobs pending" in finding.text
+    assert "no trace of the RQ queue 'speach'" in finding.text
+    redis_client.sadd("rq:queues", "rq:queue:speach")
+    assert queue.demand().grade == "ok"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "warnings"),
+    [
+        (HOME, PUBLIC, []),
+        (f"rq+{PUBLIC}", PUBLIC.removesuffix("/0"), []),
+        (HOME, "", ["DEMAND_URL has no password", "DEMAND_URL doesn't use TLS"]),
+        ("celery+amqps://guest:guest@mq.example.com", "", ["DEMAND_URL has no password"]),
+        (f"{PUBLIC}?list=jobs&ssl_cert_reqs=none", "", ["doesn't check the broker's certificate"]),
+        (f"rq+{PUBLIC}".replace("rediss", "redis"), PUBLIC, ["DEMAND_URL doesn't use TLS"]),
+        (HOME, "redis://queue.example.com", ["RQ_REDIS_URL has no password", "RQ_REDIS_URL doesn't use TLS"]),
+        (HOME, PUBLIC.replace("queue.example.com", "10.0.0.7"), ["can't reach"]),
+        (HOME, PUBLIC.replace("/0", "/1"), ["different databases"]),
+        (HOME, f"rq+{PUBLIC}", ["isn't a broker's URL"]),
+    ],
+)
+def test_the_broker_is_judged_by_its_urls_alone(settings, ours, theirs, warnings):
+    settings.DEMAND_URL = ours
+    policy.change({"environment": f"RQ_REDIS_URL={theirs}"}, "ann")
+
+    finding = queue.broker()
+
+    assert finding.grade == ("warn" if warnings else "ok")
+    assert all(warning in finding.text for warning in warnings)
+    assert finding.text.count(". ") == max(len(warnings) - 1, 0)
+    assert "long-password" not in finding.text + finding.fix
+
+
+def test_what_the_start_script_lacks_is_named(settings):
+    settings.DEMAND_URL = "celery+redis://127.0.0.1/0"
+    assert "--preset celery" in queue.start_script().fix
+    policy.change({**policy.PRESETS["celery"], "environment": f"CELERY_BROKER_URL={PUBLIC}"}, "ann")
+    assert queue.start_script().text == "It needs CELERY_APP, which no worker would get."
+    policy.change({"environment": f"CELERY_BROKER_URL={PUBLIC}\nCELERY_APP=tasks"}, "ann")
+    assert queue.start_script().grade == "ok"
+    policy.change({**policy.PRESETS["sql"], "environment": "WORKER_COMMAND=/app/work"}, "ann")
+    assert "PUBLIC_URL" in queue.start_script().fix
