@@ -1,0 +1,1 @@
+"""The agent's tools for an outside assistant, over the Model Context Protocol."""

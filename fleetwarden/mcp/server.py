@@ -1,0 +1,58 @@
+"""POST /mcp. Only a token counts here, as in the API, and its role decides which tools it sees."""
+
+from pathlib import Path
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django_mcpz.server import MCPServer, ToolError
+
+from agent.tools import SPECS
+from agent.tools.base import Spec
+from fleet import roles
+from fleetwarden.access.bearer import VIEWER
+from fleetwarden.mcp.assistant import Assistant
+from fleetwarden.mcp.observation import get_observation
+from fleetwarden.models import ApiToken
+
+NO_TOKEN = "Send a valid API token in the header Authorization, after the word Bearer. docs/mcp.md shows how."
+
+
+def _authenticate(request: HttpRequest) -> HttpResponse | None:
+    if token := VIEWER(request):
+        request.auth = token  # type: ignore[attr-defined]
+        return None
+    return JsonResponse({"error": NO_TOKEN}, status=401, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _token(request: HttpRequest) -> ApiToken:
+    token: ApiToken = request.auth  # type: ignore[attr-defined]
+    return token
+
+
+def _serve(spec: Spec[Any]) -> None:
+    described = spec.bound(None).schema()["function"]
+
+    @server.tool(
+        name=described["name"],
+        description=described["description"],
+        input_schema={**described["parameters"], "additionalProperties": False},
+        permission=lambda request: _token(request).allows(roles.VIEW if spec.read_only else roles.OPERATE),
+        read_only=spec.read_only,
+        destructive=not spec.read_only,
+    )
+    def call(request: HttpRequest, arguments: dict[str, Any]) -> str:
+        result = Assistant(_token(request)).use(spec, arguments)
+        if result.failed:
+            raise ToolError(result.text)
+        return result.text
+
+
+server = MCPServer(
+    name="fleetwarden",
+    title="Fleetwarden",
+    version="1",
+    instructions=Path(__file__).with_name("instructions.md").read_text(encoding="utf-8"),
+    auth=_authenticate,
+)
+for each in (get_observation, *SPECS):
+    _serve(each)
