@@ -119,4 +119,5 @@ def _actions(since: datetime, last: Run | None) -> Iterator[str]:
     changed = Action.objects.filter(updated_at__gte=since).exclude(known).select_related("instance")
     for action in changed.order_by("-updated_at", "-id")[:MOST_ROWS]:
         why = f" {action.reason}" if action.actor in (ActorKind.WATCH, ActorKind.PERSON) else ""
-        yield untrusted.line(f"By the {action.actor}: {action.summary}{why}", LINE_CHARS)
+        who = action.author or f"the {action.actor}"
+        yield untrusted.line(f"By {who}: {action.summary}{why}", LINE_CHARS)
