@@ -9,7 +9,19 @@ from ninja.openapi.schema import OpenAPISchema, get_schema
 from ninja.operation import Operation
 
 from fleetwarden.access.bearer import VIEWER
-from fleetwarden.api import actions, alerts, conversation, errors, instances, knowledge, policy, rules, runs, status
+from fleetwarden.api import (
+    actions,
+    alerts,
+    conversation,
+    errors,
+    instances,
+    knowledge,
+    policy,
+    rules,
+    runs,
+    status,
+    wakeups,
+)
 from fleetwarden.api.shapes import Error
 
 REFUSAL = {"description": "Refused", "content": {"application/json": {"schema": Error.model_json_schema()}}}
@@ -54,5 +66,5 @@ api = Api(
     docs_decorator=_for_viewers,
 )
 errors.install(api)
-for part in (status, instances, actions, policy, rules, conversation, runs, knowledge, alerts):
+for part in (status, instances, actions, policy, rules, conversation, runs, knowledge, wakeups, alerts):
     api.add_router("", part.router)

@@ -31,6 +31,7 @@ MENU = {
         ("Policy", "admin:fleet_policy_changelist"),
         ("Rules", "admin:fleet_rule_changelist"),
         ("Knowledge", "admin:agent_knowledgeentry_changelist"),
+        ("Wake-ups", "admin:agent_wakeup_changelist"),
         ("Users", "admin:auth_user_changelist"),
         ("API tokens", "admin:fleetwarden_apitoken_changelist"),
     ),
