@@ -13,11 +13,11 @@ from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column
 from fleet.admin.policy_form import PolicyForm
 from fleet.controls import policy
+from fleet.controls.presets import TITLES as PRESET_TITLES
 from fleet.errors import FleetError
 from fleet.models import Policy, PolicyChange
 from fleet.models.policy import WORKER_FIELDS
 
-PRESET_TITLES = {"curio": "Curio prover", "generic": "Generic queue"}
 CHANGES_SHOWN = 5
 
 
@@ -67,12 +67,15 @@ def apply_preset(request: HttpRequest, name: str) -> HttpResponseBase:
         return redirect("admin:fleet_policy_changelist")
     before = policy.describe(Policy.current())
     after = {field: policy.shown(field, value) for field, value in policy.PRESETS[name].items()}
+    items = [f"{field}: {before[field]} → {value}" for field, value in after.items() if before[field] != value]
+    script, own_script = policy.PRESETS[name].get("start_script"), Policy.current().start_script
+    if script and own_script and script.strip() != own_script:
+        items.append("start_script: the preset's replaces yours. Copy yours first if you want to keep it.")
     return pages.confirmation(
         request,
         title=f"Preset: {PRESET_TITLES[name]}",
-        consequence="It sets the offer filter and the worker's size. The mode, the limits and the image stay.",
-        items=[f"{field}: {before[field]} → {value}" for field, value in after.items() if before[field] != value]
-        or ["Policy already has these values."],
+        consequence="It sets the offer filter and the worker. The mode, the limits and the image stay.",
+        items=items or ["Policy already has these values."],
         button="Apply the preset",
     )
 

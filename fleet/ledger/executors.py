@@ -78,7 +78,12 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
         launch_type=policy.launch_type,
         ports=policy.port_list,
         start_script=policy.start_script,
-        environment={**policy.variables, **checkin.environment(instance.label), **names},
+        environment={
+            **connections.queue_environment(),
+            **policy.variables,
+            **checkin.environment(instance.label),
+            **names,
+        },
     )
 
 

@@ -15,7 +15,11 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("assignments", nargs="*", metavar="NAME=VALUE", help="an empty VALUE clears the field")
-        parser.add_argument("--preset", choices=policy.PRESETS, help="first set the offer filter and worker sizes")
+        parser.add_argument(
+            "--preset",
+            choices=policy.PRESETS,
+            help="first set the offer filter, worker sizes and the queue's start script",
+        )
         parser.add_argument(
             "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
         )
