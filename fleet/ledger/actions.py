@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
+from datetime import timedelta
 
 from fleet import clock, store
 from fleet.account import offers
@@ -18,6 +19,7 @@ from fleet.models import Action, Instance, Policy, columns, policy_checks
 from fleet.text.redaction import redact
 
 MAX_REASON_CHARS = 1000
+ASSISTANTS_RUN = timedelta(minutes=5)
 
 STATUSES = {
     Disposition.REFUSE: Action.Status.REFUSED,
@@ -62,7 +64,7 @@ def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
 def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:
     now, by_model = clock.now(), step.kind == StepKind.LAUNCH and actor.kind == ActorKind.MODEL
     planned = planner.plan(snapshot, now).steps if by_model else ()
-    verdict = guard.judge(snapshot, step, actor.kind, now, launches=_launches_in(actor.run_id), planned=planned)
+    verdict = guard.judge(snapshot, step, actor.kind, now, launches=_launches_by(actor), planned=planned)
     if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and (flaw := _worker_flaw()):
         return refused(step, flaw)
     return verdict
@@ -115,7 +117,11 @@ def _worker_flaw() -> str:
     return " ".join(f"Change Policy's {field}. {text}" for field, text in policy_checks.leaks(policy).items())
 
 
-def _launches_in(run_id: int | None) -> int:
-    if run_id is None:
-        return 0
-    return Action.objects.filter(run_id=run_id, kind=StepKind.LAUNCH).exclude(status=Action.Status.REFUSED).count()
+def _launches_by(actor: Actor) -> int:
+    """In its run. An outside assistant has none, so it is charged with every model's launches of the last minutes."""
+    launches = Action.objects.filter(kind=StepKind.LAUNCH).exclude(status=Action.Status.REFUSED)
+    if actor.run_id is not None:
+        return launches.filter(run_id=actor.run_id).count()
+    if actor.name and actor.kind != ActorKind.PERSON:
+        return launches.filter(created_at__gt=clock.now() - ASSISTANTS_RUN).exclude(actor=ActorKind.PERSON).count()
+    return 0

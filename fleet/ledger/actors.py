@@ -11,7 +11,7 @@ class Actor:
     """Who asks for a step, and under which lease."""
 
     kind: ActorKind
-    name: str = ""  # a person's
+    name: str = ""  # a person's, or an outside assistant's
     run_id: int | None = None
     message_id: int | None = None
     lease: Hold | None = None
