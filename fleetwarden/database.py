@@ -78,9 +78,12 @@ def record_secret_key() -> None:
 def setup_lock() -> Iterator[None]:
     """Makes servers that start together take turns. It can't be a lease, as there may be no tables yet."""
     if connection.vendor == "sqlite":
-        with (settings.DATA_DIR / "setup.lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        folder = os.open(settings.DATA_DIR, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
             yield
+        finally:
+            os.close(folder)
         return
     session = connection.copy()
     try:
