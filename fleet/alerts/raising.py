@@ -19,7 +19,14 @@ MAX_TEXT_CHARS = 1000
 # A condition that comes and goes is one alert, not one for each time.
 REOPEN_WITHIN = timedelta(minutes=30)
 # These report an event, so there is no condition whose end could resolve them.
-EVENTS = (AlertKind.INSTANCE_FOUND, AlertKind.TRIAL_ENDED, AlertKind.HOLD_OVERRULED, AlertKind.FROM_MODEL)
+EVENTS = (
+    AlertKind.INSTANCE_FOUND,
+    AlertKind.TRIAL_ENDED,
+    AlertKind.HOLD_OVERRULED,
+    AlertKind.FROM_MODEL,
+    AlertKind.WAKE_UP,
+    AlertKind.DIGEST,
+)
 EVENT_LIFETIME = timedelta(hours=24)
 RANK = {severity.value: rank for rank, severity in enumerate(Severity)}
 
