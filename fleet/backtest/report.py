@@ -26,24 +26,49 @@ def describe(setup: Setup) -> str:
 
 
 def verdict(study: Study) -> str:
-    ours, rival, wait = study.ours, study.best_rival, study.setup.policy.max_wait_minutes
+    ours, rivals, wait = study.ours, study.rivals_on_time, study.setup.policy.max_wait_minutes
     if not ours.jobs:
-        return "Fleetwarden finished no job. Policy's limits may allow no worker, or the demand ends before one is up."
+        return f"Fleetwarden finished no job. {_why_late(study)} {_named(rivals, ours, 'On time')}".strip()
     started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {wait} minutes"
     if ours.on_time < ON_TIME:
-        return f"{started}, short of {ON_TIME:.0%}. Policy's limits may be too low, or its wait shorter than a boot."
-    if rival is None:
+        others = _named(rivals, ours, "On time") or f"No alternative reached {ON_TIME:.0%} either."
+        return " ".join(filter(None, (f"{started}, short of {ON_TIME:.0%}.", _why_late(study), others)))
+    if not rivals:
         return f"{started}. No alternative reached {ON_TIME:.0%}."
-    if not rival.usd:
+    if not rivals[0].usd:
         spent = f"spent ${ours.usd:,.2f}" if ours.usd else "rented nothing"
         return f"{started}, and {spent}. Your own GPUs alone were on time."
-    ratio = (ours.usd_per_job or 0.0) / (rival.usd_per_job or 1.0)
-    gap = (
-        "about the same as"
-        if abs(ratio - 1) < 0.005
-        else f"{abs(ratio - 1):.0%} {'less' if ratio < 1 else 'more'} than"
+    cheaper = [rival for rival in rivals[1:] if (rival.usd_per_job or 0.0) < (ours.usd_per_job or 0.0)]
+    best = f"Per job it cost {_gap(ours, rivals[0])} the cheapest alternative that was on time ({rivals[0].name})."
+    return f"{started}. {best} {_named(cheaper, ours, 'Also cheaper and on time')}".strip()
+
+
+def _why_late(study: Study) -> str:
+    """The limits are blamed only as far as a replay without them did better."""
+    if (lifted := study.unlimited) is None:
+        return ""
+    figure = f"it started {percent(lifted.on_time)} on time"
+    if lifted.on_time >= ON_TIME:
+        return f"Policy's limits on money, instances and launches are the cause: with them lifted, {figure}."
+    share = "are only part of" if lifted.on_time > study.ours.on_time + 0.01 else "are not"
+    return (
+        f"Policy's limits {share} the cause: with them lifted, {figure}. A longer max_wait_minutes, a shorter boot, "
+        "a looser offer filter or workers kept ready by min_instances may help."
     )
-    return f"{started}. Per job it cost {gap} the cheapest alternative that was on time ({rival.name})."
+
+
+def _named(rivals: list[Result], ours: Result, heading: str) -> str:
+    costs = (f" (per job {_gap(rival, ours)} Fleetwarden)" if ours.usd_per_job else "" for rival in rivals)
+    return (
+        f"{heading}: {'; '.join(rival.name + cost for rival, cost in zip(rivals, costs, strict=True))}."
+        if rivals
+        else ""
+    )
+
+
+def _gap(result: Result, other: Result) -> str:
+    excess = (result.usd_per_job or 0.0) / (other.usd_per_job or 1.0) - 1
+    return "about the same as" if abs(excess) < 0.005 else f"{abs(excess):.0%} {'less' if excess < 0 else 'more'} than"
 
 
 def caveats(setup: Setup) -> list[str]:

@@ -1,10 +1,11 @@
 """One trace replayed in several markets, and what the results say together."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from statistics import fmean
+from typing import Any
 
 from fleet.backtest import bound, engine
 from fleet.backtest.compare import compare
@@ -19,6 +20,15 @@ from fleet.sandbox.world import World
 MOST_JOBS = 5_000_000
 LONGEST_TAIL_HOURS = 24
 PROVER_RAM_GB = 64  # a filter that asks for less is not a prover's
+NO_LIMITS: dict[str, Any] = {
+    "max_usd_per_hour": 1e6,
+    "max_usd_per_day": 1e8,
+    "max_usd_per_month": None,
+    "max_usd_per_job": None,
+    "max_offer_usd_per_hour": 1e3,
+    "max_instances": 10_000,
+    "max_launches_per_run": 30,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +92,7 @@ class Setup:
 class Study:
     setup: Setup
     runs: Mapping[int, tuple[Result, ...]]  # by seed; each has the same contenders in the same order
+    unlimited: Result | None = None  # Fleetwarden with Policy's limits lifted, if it was late with them
 
     @cached_property
     def results(self) -> tuple[Result, ...]:
@@ -93,11 +104,15 @@ class Study:
         return next(result for result in self.results if result.name == engine.NAME)
 
     @property
-    def best_rival(self) -> Result | None:
-        """The cheapest alternative that is on time."""
+    def rivals_on_time(self) -> list[Result]:
+        """The cheapest first."""
         rivals = (result for result in self.results if result.name not in (engine.NAME, bound.NAME))
-        on_time = [result for result in rivals if result.on_time >= ON_TIME and result.jobs]
-        return min(on_time, key=lambda result: result.usd_per_job or 0.0, default=None)
+        on_time = (result for result in rivals if result.on_time >= ON_TIME and result.jobs)
+        return sorted(on_time, key=lambda result: result.usd_per_job or 0.0)
+
+    @property
+    def best_rival(self) -> Result | None:
+        return next(iter(self.rivals_on_time), None)
 
 
 def run(setup: Setup, progress: Progress) -> Study:
@@ -105,7 +120,11 @@ def run(setup: Setup, progress: Progress) -> Study:
     for index, seed in enumerate(setup.seeds):
         stage = partial(_tell, progress, index, len(setup.seeds))
         runs[seed] = compare(setup.scenario(seed), peers=setup.peers, progress=stage)
-    return Study(setup, runs)
+    study = Study(setup, runs)
+    if study.ours.on_time >= ON_TIME:
+        return study
+    lifted = replace(setup, policy=replace(setup.policy, **NO_LIMITS))
+    return replace(study, unlimited=_mean(tuple(engine.replay(lifted.scenario(seed)) for seed in setup.seeds)))
 
 
 def _tell(progress: Progress, stage: int, stages: int, share: float) -> None:

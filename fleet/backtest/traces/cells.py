@@ -1,39 +1,35 @@
-"""Times and numbers as people and spreadsheets spell them.
+"""Times and numbers as people and spreadsheets spell them."""
 
-The grammar is strict on purpose: a parser that guesses would read "2026-01-05 10:00 12" as a time, and lose the 12.
-"""
-
-import calendar
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
-MONTHS = {name[:length].lower(): number for number, name in enumerate(calendar.month_name) for length in (3, 4, 9)}
+from dateutil import parser
+
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+LONGEST_CELL = 80
 
-WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-YEAR = r"(?P<year>\d{4}|\d\d)"
-CLOCK = (
-    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)? ?(?:(?P<half>[ap])\.?m\.?)? ?"
-    r"(?:z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<east_hours>\d\d?):?(?P<east_minutes>\d\d)?(?: utc)?)?"
+# dateutil gets only what has this outline. It would read "2026-01-05 10:00 12" as a time, and lose the 12.
+PART = r"(?:(?:\d{4}|\d\d?)(?!\d)(?:st|nd|rd|th)?|[a-z]{3,9}+)"
+OUTLINE = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?+(?!\d+[ ,]+\d)(?P<date>{PART}(?:[-/., ]{{0,3}}{PART}){{2}})"
+    r"(?:(?:t|_|,? | at )(?P<clock>\d\d?(?:[:.]\d\d){1,2})(?:[.,]\d+)?(?P<half> ?[ap]\.?m\.?)? ?(?:z|utc|gmt)? ?"
+    r"(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?: utc)?)?)?",
+    re.ASCII,
 )
-DATES = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{YEAR}",
-    rf"(?P<former>\d\d?)[-/](?P<latter>\d\d?)[-/]{YEAR}",
-    rf"{DAY}[ /-]?(?P<month>[a-z]{{3,9}})\.?,?[ /-]?{YEAR}",
-    rf"(?P<month>[a-z]{{3,9}})\.?[ -]{DAY},?[ -]{YEAR}",
-)
-SPELLINGS = [re.compile(rf"{WEEKDAY}{date}(?:(?:t|_|,? | at ){CLOCK})?", re.ASCII) for date in DATES]
 YEAR_LAST = re.compile(r"\D*\d\d?[-/]")  # which leaves the order of day and month open
-TIME_OF_DAY = re.compile(rf"(?=\d+:){CLOCK}", re.ASCII)
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d.*")
+ISO = re.compile(r"(20\d\d-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d)?)(?:\.\d+)?z?", re.ASCII)  # most files, so it is quick
 COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _]?(\d\d):?(\d\d):?(\d\d)?z?)?", re.ASCII)
 UNIX_TIME = re.compile(r"([12]\d{9})(?:\d{3}){0,3}(?:[.,]\d+)?", re.ASCII)  # seconds down to nanoseconds
 SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?", re.ASCII)
 
+MULTIPLES = {"": 1, "k": 10**3, "mil": 10**6, "bil": 10**9}
 NUMBERS = {
     point: re.compile(
-        rf"\+?(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{point}]\d*)?(?:e[+-]?\d\d?)?", re.ASCII
+        rf"(\+?(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{point}]\d*)?(?:e[+-]?\d\d?)?)(?: ?(k|mil|bil))?",
+        re.ASCII,
     )
     for point, group in (".,", ",.")
 }
@@ -41,20 +37,25 @@ NUMBERS = {
 
 def read_time(text: str, *, day_first: bool) -> datetime | None:
     """In UTC, which is also what a time without a zone is taken for."""
-    text = text.lower()
+    if len(text := text.lower()) > LONGEST_CELL:
+        return None
+    if match := ISO.fullmatch(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(f"{match[1]}Z")
     if match := COMPACT.fullmatch(text):
         text = "{}-{}-{} {}:{}:{}".format(*match.groups("00"))
     if match := UNIX_TIME.fullmatch(text):
         return datetime.fromtimestamp(int(match[1]), UTC)
     if SPREADSHEET_DAYS.fullmatch(text):
         return SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
-    for spelling in SPELLINGS:
-        if match := spelling.fullmatch(text):
-            try:
-                return _moment(match.groupdict(), day_first)
-            except (ValueError, KeyError, OverflowError):
-                return None
-    return None
+    if not (match := OUTLINE.fullmatch(text)):
+        return None
+    zone = f"{match['sign']}{match['hours']}:{match['minutes'] or '00'}" if match["sign"] else "UTC"
+    clock = f"{(match['clock'] or '0:00').replace('.', ':')}{match['half'] or ''} {zone}"
+    try:
+        return datetime.combine(_date(match["date"], day_first), _parsed(clock).timetz()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def could_be_time(text: str) -> bool:
@@ -67,40 +68,34 @@ def is_time(text: str) -> bool:
 
 
 def is_time_of_day(text: str) -> bool:
-    return bool(TIME_OF_DAY.fullmatch(text.lower()))
+    return bool(TIME_OF_DAY.fullmatch(text)) and could_be_time(f"2026-01-01 {text}")
 
 
 def read_count(text: str, *, point: str) -> float | None:
-    if not NUMBERS[point].fullmatch(text.lower()):
+    """Takes Grafana's short form too, as in 1.20 K."""
+    if len(text) > LONGEST_CELL or not (match := NUMBERS[point].fullmatch(text.lower())):
         return None
-    return float(re.sub(rf"[^\de+\-{point}]", "", text.lower()).replace(point, "."))
+    return float(re.sub(rf"[^\de+\-{point}]", "", match[1]).replace(point, ".")) * MULTIPLES[match[2] or ""]
 
 
 def is_count(text: str) -> bool:
     return any(read_count(text, point=point) is not None for point in NUMBERS)
 
 
-def _moment(parts: dict[str, str], day_first: bool) -> datetime:
-    if "former" in parts:
-        day, month = (parts["former"], parts["latter"])[:: 1 if day_first else -1]
+def _date(text: str, day_first: bool) -> datetime:
+    """dateutil swaps day and month where only that fits, and a column must keep to one order."""
+    if not (numbers := re.match(r"(\d\d?)([-/.]) ?\d", text)):
+        date = _parsed(text)
     else:
-        day, month = parts["day"], parts["month"]
-    east = timedelta(hours=int(parts["east_hours"] or 0), minutes=int(parts["east_minutes"] or 0))
-    moment = datetime(
-        int(parts["year"]) + (2000 if len(parts["year"]) == 2 else 0),
-        int(month) if month.isdigit() else MONTHS[month],
-        int(day),
-        _hour(int(parts["hour"] or 0), parts["half"]),
-        int(parts["minute"] or 0),
-        int(parts["second"] or 0),
-        tzinfo=timezone(-east if parts["sign"] == "-" else east),
-    )
-    if not 1970 <= moment.year < 3000:
-        raise ValueError(moment)
-    return moment.astimezone(UTC)
+        day_first = day_first or numbers[2] == "."
+        date = _parsed(text.replace(" ", ""), day_first)
+        if int(numbers[1]) != (date.day if day_first else date.month):
+            raise ValueError(text)
+    if not 1970 <= date.year < 3000:
+        raise ValueError(text)
+    return date
 
 
-def _hour(hour: int, half: str | None) -> int:
-    if half and not 1 <= hour <= 12:
-        raise ValueError(hour)
-    return hour % 12 + (12 if half == "p" else 0) if half else hour
+@lru_cache(maxsize=100_000)  # a file has few days, and a day has 86,400 seconds
+def _parsed(text: str, day_first: bool = False) -> datetime:
+    return parser.parse(text, dayfirst=day_first, default=datetime(1900, 1, 1, tzinfo=UTC))

@@ -1,23 +1,24 @@
 """Demand from a CSV file: counts per step, or one row per job."""
 
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-from fleet.backtest.traces import cells
-from fleet.backtest.traces.table import TIME_WORDS, Row, Table, read_table, words
-from fleet.backtest.traces.trace import MOST_DAYS, Span, Trace, TraceError, from_spans, from_times
+from fleet.backtest.traces import cells, figures
+from fleet.backtest.traces.figures import COUNT_WORDS, LEVEL_WORDS, Meaning, gaps, is_regular
+from fleet.backtest.traces.table import TIME_WORDS, Row, Table, stream_table, words
+from fleet.backtest.traces.trace import MOST_DAYS, Trace, TraceError, from_spans, from_times
 from fleet.text import untrusted
 
 NO_COLUMN = "none"
 MOST_JOBS_IN_A_ROW = 1e12
-COUNT_WORDS = {"arrivals", "count", "counts", "jobs", "tasks", "proofs", "requests", "value", "n"}
-LEVEL_WORDS = {"pending", "backlog", "depth", "length", "running", "rate", "per", "h", "s", "cumulative"}
+MOST_MISSING_SHARE = 0.2
+MISSING = {"", "-", "null", "none", "nan", "n/a", "#n/a", "na", "undefined", "no data"}
+SERIES_COLUMNS = ("series", "metric", "__name__")
 JOB_WORDS = {"id", "index", "sector", "duration", "seconds", "size", "retry", "retries", "gpu", "gpus"}
 Value = TypeVar("Value")
 
@@ -29,13 +30,15 @@ class CsvOptions:
     day_first: bool | None = None
     time_column: str | None = None
     count_column: str | None = None  # NO_COLUMN: one row per job
+    meaning: Meaning | None = None  # of that column's figures
+    missing_as_zero: bool = False  # however many cells are empty
 
 
 def read_csv(path: Path, options: CsvOptions | None = None) -> Trace:
     """Raises TraceError, which names the line and the cause."""
     name = untrusted.name(path.name, 100)
     try:
-        return _trace(name, read_table(path), options or CsvOptions())
+        return _trace(name, stream_table(path), options or CsvOptions())
     except TraceError as error:
         raise TraceError(f"{name}: {error}") from None
 
@@ -47,15 +50,21 @@ def _trace(name: str, table: Table, options: CsvOptions) -> Trace:
     column = _count_column(table, options.count_column, time_columns, times)
     if column is None:
         return from_times(f"{name}, one row per job at {_quoted(table.name(time_columns[0]))}", times)
-    counts, moments = _counts(table, column), sorted(set(times))
-    if len(moments) < 2:
-        raise TraceError("It has counts for one time only, so the length of a step is unknown.")
-    gaps = _gaps(moments)
-    step = min(gaps) if _is_regular(gaps) else statistics.median_low(gaps)
-    lengths = dict(zip(moments, [*gaps, step], strict=True))
-    spans = [Span(at, min(step, lengths[at]), count) for at, count in zip(times, counts, strict=True)]
-    summed = ", rows of the same time added up" if len(moments) < len(times) else ""
-    return from_spans(f"{name}, {_quoted(table.name(column))} per {step / 60:.4g} minutes{summed}", spans, step)
+    values, unit = _counts(table, column)
+    known = [(at, value) for at, value in zip(times, values, strict=True) if value is not None]
+    if (missing := len(values) - len(known)) > MOST_MISSING_SHARE * len(values) and not options.missing_as_zero:
+        row = table.row(values.index(None))
+        raise TraceError(
+            f"Line {row.line}: {_shown(row.cell(column))} is one of {missing:,} in {len(values):,} rows that hold no "
+            "figure. Say --missing-as-zero if no job arrived then."
+        )
+    series = [table.head[0].cell(other) for other in table.columns if table.name(other).lower() in SERIES_COLUMNS]
+    title = series[0] if series and table.name(column).lower() == "value" else table.name(column)
+    arrivals = figures.Column(title[:1000], times, known).arrivals(
+        options.meaning or unit, chosen=bool(options.count_column)
+    )
+    left_out = f", leaving out {missing:,} without a figure" if missing else ""
+    return from_spans(f"{name}, {_quoted(title)} {arrivals.how}{left_out}", arrivals.spans, arrivals.step)
 
 
 def _time_columns(table: Table, chosen: str | None) -> list[int]:
@@ -87,67 +96,81 @@ def _time_column(table: Table) -> int:
     if len(timed) > 1:
         raise TraceError(f"Jobs may have arrived at {_listed(table, timed)}. Say which with --time-column.")
     if not timed:
-        row = table.rows[0]
+        row = table.head[0]
         raise TraceError(f"Line {row.line}: {_quoted(' '.join(row.cells))} holds no date like 2026-01-31 14:00.")
     return timed[0]
 
 
 def _times(table: Table, columns: list[int], day_first: bool | None) -> list[datetime]:
-    texts = [_time_text(row, columns) for row in table.rows]
-    orders = (True, False) if day_first is None and any(map(cells.YEAR_LAST.match, texts)) else (bool(day_first),)
     return _one_reading(
         table,
-        texts,
-        [partial(cells.read_time, day_first=order) for order in orders],
+        partial(_time_text, columns=columns),
+        [partial(cells.read_time, day_first=order) for order in ((True, False) if day_first is None else (day_first,))],
+        differ=cells.YEAR_LAST.match,
         unreadable="is not a date like the others, or like 2026-01-31 14:00. A zone must be UTC or an offset",
         ambiguous="could have the day or the month first. Say which with --dates day-first or --dates month-first",
     )
 
 
-def _counts(table: Table, column: int) -> list[float]:
-    # Where commas separate the cells, the decimal mark is a point.
-    points = "." if table.separator == "," else ".,"
+def _counts(table: Table, column: int) -> tuple[list[float | None], Meaning | None]:
+    """The figures, with None for those that are missing, and the rate that their unit names."""
+    unit = next(filter(None, (figures.split_unit(text)[1] for text in table.sample(column))), None)
+
+    def read(text: str, point: str) -> float | None:
+        number, its_unit = figures.split_unit(text)
+        if text.lower() in MISSING:
+            return -1.0
+        return cells.read_count(number, point=point) if its_unit in (unit, None) else None
+
     counts = _one_reading(
         table,
-        [row.cell(column) for row in table.rows],
-        [partial(cells.read_count, point=point) for point in points],
+        lambda row: row.cell(column),
+        # Where commas separate the cells, the decimal mark is a point.
+        [partial(read, point=point) for point in ("." if table.separator == "," else ".,")],
+        differ=lambda text: not text.isdecimal(),
         unreadable=f"in column {_quoted(table.name(column))} is not a number of jobs, from 0 up",
         ambiguous="could hold a decimal mark or a thousands separator. Save the counts without either",
     )
     if (most := max(counts)) > MOST_JOBS_IN_A_ROW:
-        raise TraceError(f"Line {table.rows[counts.index(most)].line}: {most:g} is too many jobs.")
-    return counts
+        raise TraceError(f"Line {table.row(counts.index(most)).line}: {most:g} is too many jobs.")
+    return [None if count < 0 else count for count in counts], unit
 
 
 def _one_reading(
-    table: Table, texts: list[str], readers: Sequence[Callable[[str], Value | None]], *, unreadable: str, ambiguous: str
+    table: Table,
+    text_of: Callable[[Row], str],
+    readers: Sequence[Callable[[str], Value | None]],
+    *,
+    differ: Callable[[str], object],
+    unreadable: str,
+    ambiguous: str,
 ) -> list[Value]:
-    """A column has one convention. Those that fit all of its cells must agree."""
-    readings = [_read_while_possible(reader, texts) for reader in readers]
-    longest = max(readings, key=len)
-    if (index := len(longest)) < len(texts):
-        shown = _quoted(texts[index]) if texts[index] else "an empty cell"
-        raise TraceError(f"Line {table.rows[index].line}: {shown} {unreadable}.")
-    for reading in readings:
-        if len(reading) == len(texts) and reading != longest:
-            index = next(index for index, value in enumerate(reading) if value != longest[index])
-            raise TraceError(f"Line {table.rows[index].line}: {_quoted(texts[index])} {ambiguous}.")
-    return longest
-
-
-def _read_while_possible(reader: Callable[[str], Value | None], texts: list[str]) -> list[Value]:
-    values = []
-    for text in texts:
-        if (value := reader(text)) is None:
-            break
-        values.append(value)
-    return values
+    """A column has one convention. Those that fit all of its cells must agree on each where they may `differ`."""
+    readings: dict[Callable[[str], Value | None], list[Value]] = {reader: [] for reader in readers}
+    doubt = ""
+    for row in table.rows:
+        text = text_of(row)
+        found = (
+            {reader: reader(text) for reader in readings} if differ(text) else dict.fromkeys(readings, readers[0](text))
+        )
+        for reader, value in found.items():
+            if value is None:
+                del readings[reader]
+            else:
+                readings[reader].append(value)
+        if not readings:
+            raise TraceError(f"Line {row.line}: {_shown(text)} {unreadable}.")
+        if not doubt and len(set(found.values())) > 1:
+            doubt = f"Line {row.line}: {_quoted(text)} {ambiguous}."
+    if doubt and len(readings) > 1:
+        raise TraceError(doubt)
+    return next(iter(readings.values()))
 
 
 def _check_period(table: Table, times: list[datetime]) -> None:
     first, last = min(times), max(times)
     if last - first > timedelta(days=MOST_DAYS):
-        lines = [table.rows[times.index(at)].line for at in (first, last)]
+        lines = [table.row(times.index(at)).line for at in (first, last)]
         raise TraceError(
             f"Line {lines[0]} is on {first:%Y-%m-%d} and line {lines[1]} on {last:%Y-%m-%d}. "
             f"A file may cover {MOST_DAYS} days at most."
@@ -161,34 +184,29 @@ def _count_column(table: Table, chosen: str | None, time_columns: list[int], tim
     named = [column for column, name in names.items() if name & COUNT_WORDS and not name & (LEVEL_WORDS | JOB_WORDS)]
     if len(named) == 1:
         return named[0]
-    numeric = [c for c in names if not names[c] & JOB_WORDS and _mostly(cells.is_count, table.sample(c))]
+    if not named and len(metrics := [c for c in names if figures.is_metric(table.name(c), table.sample(c))]) == 1:
+        return metrics[0]
+    numeric = [
+        c for c in names if not names[c] & JOB_WORDS and _mostly(figures.is_figure, filter(None, table.sample(c)))
+    ]
     numeric = [column for column in numeric if not table.header or table.header[column]]  # not a data frame's index
-    gaps = _gaps(sorted(times))
-    stepped = _is_regular(gaps)
+    apart = gaps(sorted(times))
+    stepped = is_regular(apart)
     # Jobs stamped to the minute are whole steps apart too, but seldom one step.
-    unbroken = stepped and 2 * gaps.count(min(gaps)) >= len(gaps)
+    unbroken = stepped and 2 * apart.count(min(apart)) >= len(apart)
     if not named and len(numeric) == 1 and unbroken and not names[numeric[0]] & LEVEL_WORDS:
         return numeric[0]
     if named or (numeric and (stepped or len(names) == 1 or any(names[c] & COUNT_WORDS for c in numeric))):
         raise TraceError(
             f"It isn't clear whether {_listed(table, named or numeric)} counts the jobs that arrived in each step. "
-            f"Name the column that does with --count-column, or say --count-column {NO_COLUMN} if each row is one job."
+            f"Name the column that does with --count-column, or say --count-column {NO_COLUMN} if each row is one job. "
+            "For a rate or a running total, add --values. A queue's length doesn't show how many jobs arrived."
         )
     return None
 
 
-def _gaps(moments: list[datetime]) -> list[float]:
-    return [(later - earlier).total_seconds() for earlier, later in pairwise(moments)]
-
-
-def _is_regular(gaps: list[float]) -> bool:
-    """Whether the rows are a step of a minute or more apart, though some steps may be missing."""
-    step = min(gaps, default=0)
-    return step >= 60 and all(gap % step == 0 for gap in gaps)
-
-
-def _mostly(holds: Callable[[str], bool], texts: list[str]) -> bool:
-    return 2 * sum(map(holds, texts)) > len(texts)
+def _mostly(holds: Callable[[str], bool], texts: Iterable[str]) -> bool:
+    return sum(1 if holds(text) else -1 for text in texts) > 0
 
 
 def _named(table: Table, name: str) -> int:
@@ -200,6 +218,10 @@ def _named(table: Table, name: str) -> int:
 
 def _listed(table: Table, columns: Sequence[int]) -> str:
     return " or ".join(_quoted(table.name(column)) for column in columns[:10])
+
+
+def _shown(text: str) -> str:
+    return _quoted(text) if text else "an empty cell"
 
 
 def _quoted(text: str) -> str:

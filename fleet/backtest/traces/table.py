@@ -1,29 +1,28 @@
 """From a file's bytes to a header and rows, whatever surrounds and separates them."""
 
-import codecs
 import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.backtest.traces import cells
 from fleet.backtest.traces.trace import TraceError
+from fleet.text import encodings
 
 MOST_BYTES = 20_000_000
+MOST_LINES = 2_000_000
+MOST_SKIPPED = 10_000
+MOST_COLUMNS = 1000
+LONGEST_LINE = 200_000
+ENCODINGS = (*encodings.UNICODE, "cp1252", "latin_1")
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEAD_ROWS = 40  # the table must begin within these
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Words in the name of the column that says when jobs arrived, surest first.
 TIME_WORDS = (
@@ -44,20 +43,37 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Rows that are parsed anew on each pass, so that a bad one is met before millions are in memory."""
+
+    rows: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.rows()
+
+
+@dataclass(frozen=True)
 class Table:
     header: list[str]  # empty when the file has none
-    rows: list[Row]
+    rows: Iterable[Row]
     separator: str
+
+    @cached_property
+    def head(self) -> list[Row]:
+        return list(islice(self.rows, HEAD_ROWS))
 
     @property
     def columns(self) -> range:
-        return range(len(self.header) or max(len(row.cells) for row in self.rows))
+        return range(len(self.header or self.head[0].cells))
 
     def name(self, column: int) -> str:
         return self.header[column] if column < len(self.header) and self.header[column] else str(column + 1)
 
     def sample(self, column: int) -> list[str]:
-        return [row.cell(column) for row in self.rows[:HEAD_ROWS]]
+        return [row.cell(column) for row in self.head]
+
+    def row(self, index: int) -> Row:
+        return next(islice(self.rows, index, None))
 
 
 def words(name: str) -> list[str]:
@@ -65,20 +81,40 @@ def words(name: str) -> list[str]:
 
 
 def read_table(path: Path) -> Table:
+    table = stream_table(path)
+    return replace(table, rows=list(table.rows))
+
+
+def stream_table(path: Path) -> Table:
     text = _decoded(_contents(path))
+    # csv.Sniffer is misled by titles, ragged rows, and commas in dates and numbers.
     separator = max(SEPARATORS, key=lambda candidate: _fit(text, candidate))
-    rows = list(_rows(text, separator))
-    if not rows:
+    if not (head := list(islice(_rows(text, separator), HEAD_ROWS))):
         raise TraceError("It is empty.")
-    header, first = _header(rows[:HEAD_ROWS])
-    body = [row for row in rows[first:] if row.cells != header and not _is_total(row)]
-    if header and body and not re.search(r"\d", "".join(body[0].cells)):
-        del body[0]  # units
-    if not body:
+    header, first = _header(head)
+    table = Table(
+        header, Stream(lambda: _body(islice(_rows(text, separator), first, None), header, separator)), separator
+    )
+    if not table.head:
         raise TraceError("It has no rows below its header.")
-    table = Table(header, body, separator)
-    _check_widths(table)
     return table
+
+
+def _body(rows: Iterator[Row], header: list[str], separator: str) -> Iterator[Row]:
+    width, skipped = len(header), 0
+    for index, row in enumerate(rows):
+        if row.cells == header or _is_total(row):
+            if (skipped := skipped + 1) > MOST_SKIPPED:
+                raise TraceError(f"It repeats its header or a total over {MOST_SKIPPED:,} times.")
+            continue
+        if header and index == skipped and not re.search(r"\d", "".join(row.cells)):
+            continue  # units
+        if len(row.cells) > (width := width or len(row.cells)):
+            raise TraceError(
+                f"Line {row.line} has {len(row.cells)} cells where the table has {width}. "
+                f"Put quotes around any value that holds {separator!r}."
+            )
+        yield row
 
 
 def _contents(path: Path) -> bytes:
@@ -95,25 +131,32 @@ def _contents(path: Path) -> bytes:
 
 
 def _decoded(data: bytes) -> str:
-    encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    text = encodings.decoded(data, ENCODINGS)
+    if text is None or "\0" in text:
         raise TraceError("It isn't text in a known encoding. Save it as CSV in UTF-8.")
-    # No-break spaces and full-width digits become the plain ones.
-    return unicodedata.normalize("NFKC", text).replace("\ufeff", "")
+    if max(text.count("\n"), text.count("\r") // 2) > MOST_LINES:
+        raise TraceError(f"It is over the limit of {MOST_LINES:,} lines. Export fewer days, or counts per step.")
+    return text.replace("\ufeff", "")
+
+
+def _lines(text: str) -> Iterator[str]:
+    for number, line in enumerate(re.finditer(r"([^\r\n]*+)(?:\r\n?|\n|\Z)", text), start=1):
+        if len(line[1]) > LONGEST_LINE:
+            raise TraceError(f"Line {number} is over the limit of {LONGEST_LINE:,} characters.")
+        # No-break spaces and full-width digits become the plain ones.
+        yield unicodedata.normalize("NFKC", line[1]) + "\n"
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for raw in reader:
             row = Row(line, [cell.strip() for cell in raw])
             while row.cells and not row.cells[-1]:
                 row.cells.pop()
+            if len(row.cells) > MOST_COLUMNS:
+                raise TraceError(f"Line {line} is over the limit of {MOST_COLUMNS:,} columns.")
             if reader.line_num > line and any(_holds_rows(cell, separator) for cell in raw):
                 raise TraceError(f"Line {line}: a quotation mark is never closed.")
             if row.cells and not DECORATION.fullmatch(" ".join(row.cells)):
@@ -170,13 +213,3 @@ def _names_a_time(row: Row, below: list[Row]) -> bool:
         set(words(name)) & set(TIME_WORDS) and any(cells.could_be_time(r.cell(column)) for r in below)
         for column, name in enumerate(row.cells)
     )
-
-
-def _check_widths(table: Table) -> None:
-    width = len(table.header or table.rows[0].cells)
-    for row in table.rows:
-        if len(row.cells) > width:
-            raise TraceError(
-                f"Line {row.line} has {len(row.cells)} cells where the table has {width}. "
-                f"Put quotes around any value that holds {table.separator!r}."
-            )

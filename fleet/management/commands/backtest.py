@@ -14,6 +14,7 @@ from tqdm import tqdm
 from fleet import clock
 from fleet.backtest import report, report_page, study
 from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
+from fleet.backtest.traces.figures import Meaning
 from fleet.backtest.traces.table import MOST_BYTES
 from fleet.backtest.traces.trace import MOST_DAYS, from_shape
 from fleet.controls import policy
@@ -44,6 +45,8 @@ class Command(BaseCommand):
         demand.add_argument("--dates", choices=DAY_FIRST, help="how the file means 01/02/2026")
         demand.add_argument("--time-column", metavar="NAME", help="by name or number")
         demand.add_argument("--count-column", metavar="NAME", help="by name or number; none for one row per job")
+        demand.add_argument("--values", type=Meaning, choices=list(Meaning), help="what that column's figures are")
+        demand.add_argument("--missing-as-zero", action="store_true", help="however many of its cells are empty")
 
         replay = parser.add_argument_group("replay")
         replay.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="try another Policy")
@@ -91,11 +94,13 @@ def _trace(options: dict[str, Any]) -> Trace:
         day_first=DAY_FIRST.get(options["dates"]),
         time_column=options["time_column"],
         count_column=options["count_column"],
+        meaning=options["values"],
+        missing_as_zero=options["missing_as_zero"],
     )
     if options["csv"]:
         return read_csv(options["csv"], reading).first(days)
     if reading != CsvOptions():
-        raise FleetError("--dates, --time-column and --count-column say how to read a CSV file, and none was named.")
+        raise FleetError("--dates, --values and the like say how to read a CSV file, and none was named.")
     if options["samples"]:
         return history.from_samples(days)
     if options["curio"]:
