@@ -14,6 +14,7 @@ from fleet.core.values.demand import (
     Storage,
     TaskType,
 )
+from fleet.core.values.snark_market import DEADLINE_MINUTES
 from fleet.demand import curio_sql as sql
 from fleet.demand.database import Database
 from fleet.demand.source import MAX_NAME_CHARS, Advice, DemandError
@@ -55,6 +56,13 @@ class Backlog:
     from_market: bool = False
     self_limited: bool = False
 
+    @property
+    def forfeited(self) -> bool:
+        """The market takes back a job that misses its deadline, but Curio keeps it until a prover comes."""
+        return (
+            self.from_market and not self.running and (self.oldest or timedelta()) > timedelta(minutes=DEADLINE_MINUTES)
+        )
+
 
 class CurioSource:
     def __init__(self, url: str, task_types: tuple[str, ...] = ()) -> None:
@@ -71,7 +79,10 @@ class CurioSource:
             backlogs = [*self._tasks(connection), *self._pipelines(connection, has)]
             completed = _one(connection, sql.COMPLETED, types=self._types).jobs
             rows = connection.execute(sql.WORKERS, {"types": self._types}).fetchall()
-            cluster = self._cluster(connection, backlogs)
+            nodes = connection.execute(sql.NODES).fetchall()
+            if not any(MARKET in node.tasks for node in nodes):
+                backlogs = [replace(each, pending=0, oldest=None) if each.forfeited else each for each in backlogs]
+            cluster = self._cluster(connection, backlogs, nodes)
             sales = _sales(connection, rows, has.now) if has.market and MARKET in self._types else None
         ages = [max(backlog.oldest.total_seconds(), 0) for backlog in backlogs if backlog.oldest is not None]
         return Demand(
@@ -140,9 +151,8 @@ class CurioSource:
             backlogs.append(_market(connection))
         return backlogs
 
-    def _cluster(self, connection: "Connection", backlogs: list[Backlog]) -> Cluster:
+    def _cluster(self, connection: "Connection", backlogs: list[Backlog], nodes: list[Any]) -> Cluster:
         done = dict(connection.execute(sql.LAST_HOUR, {"types": self._types}).fetchall())
-        nodes = connection.execute(sql.NODES).fetchall()
         task_types = (
             TaskType(
                 name=name,

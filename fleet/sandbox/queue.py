@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from heapq import heapify, heapreplace
 
 from fleet.core.values.demand import QueueWorker
+from fleet.core.values.snark_market import DEADLINE_MINUTES, FETCHED_JOBS
+from fleet.sandbox.snark_market import SnarkMarket
 
 # Jobs differ a little in length. The mean is 1.
 JOB_LENGTHS = (1.0, 0.9, 1.08, 0.96, 1.12, 0.93, 1.04, 0.88, 1.1, 0.99)
 GOLDEN_RATIO = 0.6180339887  # spreads a worker's failures evenly over its attempts
 
-MARKET_LOW, MARKET_HIGH = 5, 8
-MARKET_DEADLINE_MINUTES = 45
+MARKET_LOW, MARKET_HIGH = 5, FETCHED_JOBS
+MARKET_DEADLINE_MINUTES = DEADLINE_MINUTES
 MARKET_SHELF_SECONDS = 600  # after this, another prover has taken the job
 
 
@@ -56,6 +58,7 @@ class WorkQueue:
     time: float = 0.0
     jobs: deque[float] = field(default_factory=deque)  # arrival times in order, those of the current step included
     on_market: deque[float] = field(default_factory=deque)  # Snark Market jobs that we have not fetched
+    market: SnarkMarket | None = None
     provers: dict[int, Prover] = field(default_factory=dict)  # by instance id; the operator's own are negative
     completed: int = 0
     withdrawn: int = 0
@@ -100,12 +103,14 @@ class WorkQueue:
         prover = self.provers[key]
         in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
         cut_off = [at for at in in_hand if at is not None]
-        prover.slots = []
+        had_slots, prover.slots = bool(prover.slots), []
         for at in cut_off:
             self.jobs.insert(bisect_right(self.jobs, at), at)
         if self.self_limited and not self.up():
             self.withdrawn += self.pending
             self.jobs.clear()
+            if self.market and had_slots:
+                self.market.abandon()
         return len(cut_off)
 
     def run(self, until: float) -> None:
@@ -152,11 +157,25 @@ class WorkQueue:
             self.completed += 1
             prover.completed += 1
             prover.busy_gpu_seconds += slot.free_at - slot.started_at
+            if self.market:
+                self.market.deliver(slot.arrived_at, slot.free_at, prover.name)
         slot.started_at = None
 
     def _fetch(self, at: float) -> None:
         while self.on_market and self.on_market[0] < at - MARKET_SHELF_SECONDS:
             self.on_market.popleft()
-        if len(self.jobs) < MARKET_LOW and self.up():
-            while self.on_market and len(self.jobs) < MARKET_HIGH:
-                self.jobs.append(max(at, self.on_market.popleft(), self.jobs[-1] if self.jobs else at))
+        if len(self.jobs) >= MARKET_LOW or not self.up():
+            return
+        wanted = MARKET_HIGH - len(self.jobs)
+        asks = min(self.market.free_slots, wanted) if self.market else wanted
+        for _ in range(wanted - asks):
+            self._take(at, paid=False)
+        if self.market and self.market.price(at) < self.market.terms.ask_fil:
+            return
+        for _ in range(min(asks, len(self.on_market))):
+            self._take(max(at, self.on_market.popleft()), paid=True)
+
+    def _take(self, at: float, *, paid: bool) -> None:
+        self.jobs.append(max(at, self.jobs[-1]) if self.jobs else at)
+        if self.market:
+            self.market.assign(self.jobs[-1], paid=paid)

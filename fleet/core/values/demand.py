@@ -1,7 +1,7 @@
 """One reading of the work queue. None always means that the source doesn't say."""
 
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 
 SNARK_MARKET_TASK = "PSProve"
 
@@ -84,3 +84,13 @@ class Demand:
     # Two readings of the same work are equal, whatever else the source saw.
     cluster: Cluster | None = field(default=None, compare=False)
     sales: Sales | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Promise:
+    """The jobs that the queue called upcoming at one time, and how many have come since. It is stored as JSON."""
+
+    at: datetime
+    jobs: int = 0
+    arrived: float = 0.0
+    overdue: int = 0  # of the promise before this one

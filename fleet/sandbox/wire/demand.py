@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from pydantic_core import to_jsonable_python
 
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.wire.http import BadRequest, Outcome, Request, Silence, page, plain, reply, struck
@@ -21,7 +21,7 @@ def answer(world: World, request: Request) -> Outcome:
     if fault := struck(world, FAULTS):
         return fault
     if request.method == "GET":
-        fields = asdict(world.demand())
+        fields = to_jsonable_python(world.demand())
         return struck(world, READ_FAULTS) or reply({name: value for name, value in fields.items() if value is not None})
     if request.method != "POST" or not world.conditions.can_drain:
         return plain(405, "Method Not Allowed")

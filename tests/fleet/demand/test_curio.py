@@ -214,6 +214,17 @@ def test_market_jobs_count_once_with_or_without_a_task(curio):
     assert demand.oldest_pending_seconds == pytest.approx(9 * 60, abs=50)
 
 
+def test_market_jobs_that_the_last_prover_left_behind_are_not_late_for_ever(curio):
+    curio.sell()
+    curio.insert("proofshare_queue", 2, obtained_at=curio.ago(minutes=50))
+    curio.tasks(6, "PSProve", minutes_old=50)
+
+    demand = read(curio)
+    assert (demand.pending, demand.oldest_pending_seconds, demand.self_limited) == (0, None, True)
+    curio.node("fw-1", A)
+    assert read(curio).pending == 8
+
+
 @pytest.mark.parametrize(
     ("enabled", "wallet", "task_types", "limited"),
     [(True, "f1abc", (), True), (False, "f1abc", (), False), (True, None, (), False), (True, "f1a", ("PoRep",), False)],

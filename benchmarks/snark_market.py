@@ -1,0 +1,65 @@
+"""Profit on the simulated Snark Market, beside the best fixed fleet. Run: python -m benchmarks.snark_market"""
+
+import argparse
+from datetime import UTC, datetime
+from functools import partial
+from statistics import fmean, median
+
+from fleet.backtest import engine, profit
+from fleet.backtest.scenario import Scenario
+from fleet.core.forecast.estimates import typical_boot_minutes
+from fleet.core.values.policy import PolicyValues
+from fleet.core.values.snapshot import Snapshot
+from fleet.sandbox.arrivals import Shape
+from fleet.sandbox.snark_market import SnarkTerms
+from fleet.sandbox.world import World
+
+START = datetime(2026, 3, 2, tzinfo=UTC)
+POLICY = PolicyValues(usd_per_fil=3.0)
+GOOD, THIN = SnarkTerms(fil_per_proof=0.005), SnarkTerms(fil_per_proof=0.0025)
+SWINGING = SnarkTerms(fil_per_proof=0.0025, price_swing=0.8)
+CASES = {
+    "still, 150/h": (Shape("steady", 150), GOOD),
+    "still, 500/h": (Shape("steady", 500), GOOD),
+    "still, half the price": (Shape("steady", 500), THIN),
+    "depth moves": (Shape("daily", 500), GOOD),
+    "price moves": (Shape("steady", 500), SWINGING),
+    "both move": (Shape("daily", 500), SWINGING),
+    "price under cost": (Shape("steady", 500), SnarkTerms(fil_per_proof=0.0008)),
+}
+
+
+def scenario(depth: Shape, terms: SnarkTerms, seed: int, hours: float) -> Scenario:
+    return profit.selling(Scenario(partial(World, seed, START, arrivals=depth), hours, POLICY), terms, hours)
+
+
+def profits(seeds: list[int], days: float) -> None:
+    print("| market | Fleetwarden | best fixed fleet | its GPUs |\n|---|---|---|---|")
+    for name, (depth, terms) in CASES.items():
+        scenarios = [scenario(depth, terms, seed, days * 24) for seed in seeds]
+        ours, fixed = list(map(profit.ours, scenarios)), list(map(profit.best_fixed_fleet, scenarios))
+        dollars = " | ".join(f"${fmean(run.profit_usd for run in runs):,.0f}" for runs in (ours, fixed))
+        print(f"| {name} | {dollars} | {', '.join(run.result.settings.split()[0] for run in fixed)} |", flush=True)
+
+
+def boots_to_depth(depth: int, terms: SnarkTerms, seed: int) -> float:
+    """From an empty fleet until its working capacity is 80% of the depth, in the boots that the planner expects."""
+    series = engine.replay(scenario(Shape("steady", depth), terms, seed, 10)).series
+    reached = next((point.at for point in series if point.capacity >= 0.8 * depth), series[-1].at)
+    return (reached - START).total_seconds() / 60 / typical_boot_minutes(Snapshot(policy=POLICY))
+
+
+def growth(seeds: list[int]) -> None:
+    print("| depth | slots earned before | a new wallet |\n|---|---|---|")
+    for depth in (150, 500, 1500):
+        boots = ([boots_to_depth(depth, terms, seed) for seed in seeds] for terms in (SnarkTerms(slots=50), GOOD))
+        print(f"| {depth}/h | " + " | ".join(f"{median(runs):.1f} (worst {max(runs):.1f})" for runs in boots) + " |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--days", type=float, default=7)
+    options = parser.parse_args()
+    growth(options.seeds)
+    profits(options.seeds, options.days)

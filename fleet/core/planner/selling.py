@@ -1,0 +1,236 @@
+"""Renting for the Snark Market: as much as it has work for, and only while that work pays. Rates are proofs an hour."""
+
+import math
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from fleet.core.forecast import estimates, need, snark_market, task_types
+from fleet.core.forecast.capacity import capacity, serving
+from fleet.core.forecast.snark_market import STAY_HOURS
+from fleet.core.planner import ranking, shrinking
+from fleet.core.planner.draft import Draft
+from fleet.core.values.average import PRIOR_HOURS
+from fleet.core.values.demand import Demand
+from fleet.core.values.market import Quote
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, Level
+from fleet.core.values.worker import Worker
+
+# A step past what is known to sell is a bet of one boot for each worker. It grows with how far sales have left the
+# last measured depth behind, and shrinks with the margin.
+FIRST_STEP_GPUS = 8
+LEAST_STEP_SHARE = 0.2
+BOLDNESS = 2.5
+SURPRISE = 1.1  # sales of this many times the depth prove that it has grown
+CAUTION = 0.2  # of that boldness, while challenges may be all that keeps the provers busy
+FEW_CHALLENGES = 0.15  # of the proofs
+DEPTH_LASTS = timedelta(hours=4)
+DEPTH_EVIDENCE_HOURS = 0.2  # before a worker is released by it
+DEPTH_SPREAD = 2.0  # times the root of the depth
+KEEP_SHARE = 0.9  # of its rent, that a worker must earn to stay. Renting it again would cost a boot.
+# Where nothing gives a proof a value, it is taken to pay this many times its cost.
+ASSUMED_MARKUP = 2.0
+
+
+def adjust(draft: Draft) -> None:
+    if market_wants_more(draft.snapshot, draft.now):
+        step_into_market(draft)
+    if not draft.steps:
+        step_out_of_market(draft)
+
+
+def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether another worker might find paid work. Whether that would repay it depends on the offers."""
+    return _room(snapshot, now) * _worth(snapshot, now) > _cheapest_hour(snapshot) > 0
+
+
+def is_losing(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether the fleet is only there to look, or about to leave, so that no better worker is worth a boot."""
+    demand = snapshot.known_demand(now)
+    if demand is None or not demand.self_limited or task_types.sector_jobs_per_hour(demand):
+        return False
+    return _worth(snapshot, now) < market_usd_per_job(snapshot)
+
+
+def market_usd_per_job(snapshot: Snapshot) -> float:
+    """What a proof costs on the rented workers, at their full speed."""
+    workers = snark_market.working(snapshot)
+    rate = sum(estimates.worker_rate(snapshot, worker) for worker in workers)
+    return (
+        sum(worker.price.per_hour for worker in workers) / rate if workers else snapshot.trend.launch_usd_per_job or 0.0
+    )
+
+
+def step_into_market(draft: Draft, gap: need.Gap | None = None) -> None:
+    now = draft.now
+    level, worth = draft.snapshot.trend.level or Level(), _worth(draft.snapshot, now)
+    why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if level.saturated else "")
+    for worker in reversed(estimates.worst_first(draft.snapshot, now)):
+        if draft.may_resume(worker):
+            sold = min(estimates.worker_rate(draft.snapshot, worker), _room(draft.snapshot, now))
+            if sold * worth * KEEP_SHARE > worker.price.per_hour:
+                draft.resume(worker, f"{why} {worker.title} is draining, and can sell {sold:.0f} proofs/h.")
+    while (room := _room(draft.snapshot, now)) > 0:
+        offers = sorted(
+            (_appraisal(draft.snapshot, quote, room) for quote in draft.quotes), key=lambda o: o.usd_per_job
+        )
+        paying = [offer for offer in offers if offer.usd_per_job < worth]
+        if offers and not paying and not draft.steps:
+            draft.obstacle = (
+                f"{finding(draft.snapshot, now)} On the best offer a paid proof would cost "
+                f"${offers[0].usd_per_job:.4f}, with its boot and its challenge proofs, so no more is rented."
+            )
+        planned = len(draft.steps)
+        if paying and (offer := draft.first_admissible(paying)):
+            draft.launch(offer, why)
+        if len(draft.steps) == planned:
+            return
+
+
+def step_out_of_market(draft: Draft, have: object = None) -> None:
+    """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent."""
+    snapshot, now = draft.snapshot, draft.now
+    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    if level is None or demand is None:
+        return
+    worth, why = _worth(snapshot, now), finding(snapshot, now)
+    for worker in shrinking.candidates(draft):
+        rate = estimates.worker_rate(snapshot, worker)
+        ahead = _ahead_of(draft.snapshot, demand, worker)
+        sold = _sold_by(level, ahead + rate) - _sold_by(level, ahead)
+        unpriced = not worth and sold > 0 and level.watched_hours and snark_market.is_looking(level)
+        if sold * worth >= KEEP_SHARE * worker.price.per_hour or unpriced or not _can_go(draft, worker):
+            continue
+        earns = f", worth ${sold * worth:.2f}/h," if snark_market.can_price(snapshot, demand) else ""
+        draft.release(
+            worker, f"{why} {worker.title} adds {sold:.0f} proofs/h{earns} for ${worker.price.per_hour:.2f}/h."
+        )
+
+
+def market_pause(snapshot: Snapshot, now: datetime) -> str:
+    """What a plan says about the market, or "" where the cluster doesn't sell."""
+    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    if level is None or demand is None:
+        return ""
+    text = finding(snapshot, now)
+    if not level.watched_hours and not serving(snapshot) and (due := snark_market.next_probe(level)):
+        return f"{text} That didn't repay a worker, so the next probe is at {due:%H:%M} UTC."
+    if not snark_market.can_price(snapshot, demand):
+        unreadable = snapshot.policy.usd_per_fil is not None
+        cure = "Its payments can't be read, and `doctor` says why" if unreadable else "Set usd_per_fil in Policy"
+        return f"{text} Whether that pays is unknown. {cure}."
+    return text
+
+
+def finding(snapshot: Snapshot, now: datetime) -> str:
+    """What the market was last seen to pay and to hold."""
+    level, cost = snapshot.trend.level or Level(), market_usd_per_job(snapshot)
+    pays = "" if level.seen_usd is None else f"${level.seen_usd:.4f} a proof"
+    pays += f", against a cost of ${cost:.4f}" if pays and cost else ""
+    if not level.watched_hours:
+        if level.seen_at is None:
+            return "The Snark Market shows no work until 1 prover is up."
+        return f"At {level.seen_at:%H:%M} UTC the Snark Market {f'paid {pays}' if pays else 'had no paid work'}."
+    if not level.measured:
+        return f"The Snark Market has been watched for only {level.watched_hours * 60:.0f} min."
+    if level.saturated:
+        holds = f"keeps every prover busy, with {level.paid_per_hour:.0f} paid proofs/h"
+    else:
+        holds = f"holds about {level.depth_per_hour:.0f} paid proofs/h"
+    unpaid = level.jobs_per_hour - level.paid_per_hour
+    challenges = f" and {unpaid:.0f} unpaid challenges/h" if unpaid >= 1 else ""
+    return f"The Snark Market {holds}{challenges}.{f' It pays {pays}.' if pays else ''}"
+
+
+def _worth(snapshot: Snapshot, now: datetime) -> float:
+    """The most that a paid proof may cost."""
+    level, demand, limit = snapshot.trend.level, snapshot.known_demand(now), snapshot.policy.max_usd_per_job
+    if level is None or demand is None:
+        return 0.0
+    if snark_market.can_price(snapshot, demand):
+        return min(
+            snark_market.proof_usd(snapshot, demand) or level.seen_usd or 0.0, math.inf if limit is None else limit
+        )
+    return ASSUMED_MARKUP * market_usd_per_job(snapshot) if limit is None else limit
+
+
+def _room(snapshot: Snapshot, now: datetime) -> float:
+    """What the market may hold beyond the workers that are up or on their way."""
+    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    if level is None or demand is None or not level.measured:
+        return 0.0
+    # A new wallet's challenges take the same GPU hours however many workers share them, so a good ask needn't wait.
+    if not level.paid_per_hour and (level.poor_looks or not level.seen_usd):
+        return 0.0
+    have = capacity(snapshot, now)
+    return _target(snapshot, level, now) - have.planned + have.own - _own_share(snapshot, demand)
+
+
+def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
+    sold, depth = level.paid_per_hour, level.depth_per_hour
+    fresh = level.depth_at is not None and abs(now - level.depth_at) < DEPTH_LASTS
+    if not level.saturated or (fresh and sold < SURPRISE * depth):
+        return depth
+    boldness = BOLDNESS * (CAUTION if level.unpaid_share > FEW_CHALLENGES else 1.0)
+    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - depth))
+    if level.depth_at is None:
+        step = max(step, FIRST_STEP_GPUS * snapshot.policy.expected_jobs_per_hour - sold)
+    cost = market_usd_per_job(snapshot)
+    margin = _worth(snapshot, now) / cost - 1 if cost else 1.0
+    return max(depth, sold + max(step * min(margin, 1.0), snapshot.policy.expected_jobs_per_hour))
+
+
+def _sold_by(level: Level, rate: float) -> float:
+    """What that much capacity would sell. Jobs come unevenly, so a little beyond the depth still finds some."""
+    if level.saturated or level.depth.weight < DEPTH_EVIDENCE_HOURS:
+        return rate
+    depth = level.depth_per_hour
+    spread = DEPTH_SPREAD * math.sqrt(depth) + 1
+    return min(rate, depth) - spread * math.log1p(math.exp(-abs(rate - depth) / spread))
+
+
+def _own_share(snapshot: Snapshot, demand: Demand) -> float:
+    """What the operator's provers can sell, less the time that the cluster's sectors take from the rented ones."""
+    speed = snapshot.trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
+    sellers = task_types.own_sellers(snapshot, demand)
+    others = len(task_types.own_workers(snapshot, demand)) - sellers
+    return sellers * speed - max(task_types.sector_jobs_per_hour(demand) - others * speed, 0.0)
+
+
+def _ahead_of(snapshot: Snapshot, demand: Demand, worker: Worker) -> float:
+    """The capacity that would do its work: those that are ready, or for one that boots, those that are no dearer."""
+    others = [other for other in serving(snapshot) if other is not worker]
+    if worker.ready_at:
+        others = [other for other in others if other.ready_at]
+    else:
+        cost = estimates.usd_per_job(snapshot, worker)
+        others = [other for other in others if estimates.usd_per_job(snapshot, other) * KEEP_SHARE <= cost]
+    return sum(estimates.worker_rate(snapshot, other) for other in others) + _own_share(snapshot, demand)
+
+
+def _can_go(draft: Draft, worker: Worker) -> bool:
+    """The cluster's sectors and the floors must do without it, and the fetcher is the last to go."""
+    rest = need.without(draft.snapshot, worker)
+    demand, gap = rest.demand, need.gap(rest, draft.now)
+    if gap.jobs_per_hour or gap.instances or demand is None:
+        return False
+    if demand.cluster and demand.cluster.fetcher == worker.name and snark_market.working(rest):
+        return False
+    sectors = snark_market.without_its_jobs(rest)
+    return gap.capacity.ready + gap.capacity.own >= need.to_keep(sectors, sectors.demand or demand, draft.now)
+
+
+def _appraisal(snapshot: Snapshot, quote: Quote, room: float) -> ranking.Ranked:
+    """With the cost of each paid proof: its GPUs must first earn their slots, and help with those still lacking."""
+    level, offer = snapshot.trend.level or Level(), ranking.appraisal(snapshot, quote, STAY_HOURS, room, math.inf)
+    gpus = sum(worker.host.num_gpus for worker in snark_market.working(snapshot))
+    its_part = offer.jobs_per_hour / (level.jobs_per_hour + max(room, offer.jobs_per_hour))
+    unpaid = CHALLENGES_PER_SLOT * quote.host.num_gpus + snark_market.owed_challenges(level, gpus) * its_part
+    paid_share = max(1 - unpaid / (offer.jobs_per_hour * STAY_HOURS), 0.01)
+    return replace(offer, usd_per_job=offer.usd_per_job / paid_share)
+
+
+def _cheapest_hour(snapshot: Snapshot) -> float:
+    """About the least that one more GPU would cost."""
+    per_job = market_usd_per_job(snapshot) or snapshot.policy.max_offer_usd_per_hour / 1000
+    return per_job * snapshot.policy.expected_jobs_per_hour / 2

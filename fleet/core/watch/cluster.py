@@ -1,0 +1,82 @@
+"""What can harm a Curio cluster or leave its work waiting, for alerts and for `doctor`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from fleet.core.forecast import look_ahead
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.demand import Cluster, Demand
+from fleet.core.values.snapshot import Snapshot
+
+INDEX_ERASED_AFTER_MINUTES = 126
+ERASES = (
+    f"A Curio prover that can't reach the storage nodes deletes their paths from the sector index after "
+    f"{INDEX_ERASED_AFTER_MINUTES} minutes."
+)
+SAFE_WAYS = "docs/curio.md has two safe ways to rent."
+
+
+def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return
+    if overdue := look_ahead.overdue(snapshot, demand):
+        text = (
+            f"{overdue} jobs have been upcoming for over {look_ahead.PATIENCE.total_seconds() / 60:.0f} minutes "
+            "without becoming pending, so nothing is rented for them. Check the step that should produce them."
+        )
+        yield Concern(kind=AlertKind.WORK_LATE, subject="upcoming", text=text)
+    yield from risks(snapshot, demand)
+
+
+def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:
+    if (cluster := demand.cluster) is None:
+        return
+    names = {worker.name for worker in snapshot.workers}
+    rented = {w.name for w in demand.workers or () if w.name in names or w.name.startswith(snapshot.label_prefix)}
+    joined = len(rented.difference(cluster.relays))
+    if joined and (text := _joined(cluster, joined)):
+        yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="joined", text=text)
+    if text := " ".join(_missed_heartbeats(cluster)):
+        severity = Severity.CRITICAL if joined else Severity.WARNING
+        cure = (
+            f"Release the rented provers now, or check the storage nodes. {SAFE_WAYS}"
+            if joined
+            else "Check the storage nodes."
+        )
+        yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=severity, subject="heartbeats", text=f"{text} {cure}")
+    for kind in cluster.task_types:
+        if rented and kind.pending and not kind.workers:
+            text = (
+                f"{kind.pending} {kind.name} jobs wait, but no node runs {kind.name}, the rented ones included. "
+                "Enable it in their layer, or leave it out of Policy's task_types."
+            )
+            yield Concern(kind=AlertKind.CLUSTER_AT_RISK, subject=kind.name, text=text)
+
+
+def exposure(cluster: Cluster) -> str:
+    """What a rented prover could erase here, or ""."""
+    if cluster.storage is None:
+        return "keeps sectors" if cluster.seals else ""
+    return f"has {_paths(cluster.storage.paths)}" if cluster.storage.paths else ""
+
+
+def _joined(cluster: Cluster, count: int) -> str:
+    who = "A rented prover has" if count == 1 else f"{count} rented provers have"
+    return exposure(cluster) and f"{who} joined a Curio cluster that {exposure(cluster)}. {ERASES} {SAFE_WAYS}"
+
+
+def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
+    if (storage := cluster.storage) is None:
+        return
+    if storage.unreached:
+        yield (
+            f"Curio's checks of {_paths(storage.unreached)} have failed for {storage.unreached_minutes:.0f} minutes. "
+            f"After {INDEX_ERASED_AFTER_MINUTES} it deletes such a path from the sector index."
+        )
+    if storage.silent:
+        yield f"The heartbeats of {_paths(storage.silent)} are being missed."
+
+
+def _paths(count: int) -> str:
+    return f"{count} storage path{'s' * (count != 1)}"
