@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from typing import Any
 
 from django.db import migrations, models
 
@@ -11,7 +12,7 @@ READ_THE_SAME = re.compile(r"""(?!["'\u201c\u2018#])(?:\S|[ \t](?!#))*|(["'])[^"
 WORKER_FIELDS = "image template_hash registry_login launch_type ports start_script environment disk_gb"
 
 
-def quoted(line):
+def quoted(line: str) -> str:
     variable = VARIABLE.fullmatch(line)
     if not variable or READ_THE_SAME.fullmatch(variable[2].rstrip().lstrip(" \t")):
         return line
@@ -21,12 +22,12 @@ def quoted(line):
     return '{}"{}"'.format(variable[1], value.replace('"', '\\"'))
 
 
-def version(policy):
+def version(policy: Any) -> str:
     worker = json.dumps([getattr(policy, name) for name in WORKER_FIELDS.split()])
     return hashlib.sha256(worker.encode()).hexdigest()[:8]
 
 
-def quote_environment(apps, schema_editor):
+def quote_environment(apps: Any, schema_editor: Any) -> None:
     """The version is a digest of the text. Whatever was of the current version stays so, or a rollout would be due."""
     for policy in apps.get_model("fleet", "Policy").objects.all():
         before = version(policy)

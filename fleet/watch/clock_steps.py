@@ -7,6 +7,7 @@ the gap is billed, since the instances may have run, and we keep what it takes t
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from django.apps import apps
 from django.db.models import DateTimeField, F, Q, Value
@@ -19,6 +20,7 @@ from fleet.core.values import spend
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.notes import Strain
 from fleet.core.values.snapshot import Update
+from fleet.core.values.spend import Cost, Spend
 from fleet.models import CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
 
@@ -37,11 +39,11 @@ class Leap:
 
     left_at: datetime
     landed_at: datetime
-    spend: spend.Spend
+    spend: Spend
     total_usd: float
     strains: tuple[Strain, ...] = ()
     rules: tuple[tuple[int, str], ...] = ()  # the ids and statuses of those that it may end
-    costs: tuple[spend.Cost, ...] = ()  # booked for it
+    costs: tuple[Cost, ...] = ()  # booked for it
     skipped: timedelta = timedelta()  # what vast.ai's clock showed to be false, which was never booked
 
     @property
@@ -157,7 +159,7 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
     )
 
 
-def _refund(costs: tuple[spend.Cost, ...], share: float) -> None:
+def _refund(costs: tuple[Cost, ...], share: float) -> None:
     """What was booked on days still to come moves to today, less this share of what was billed by the hour."""
     today, rows = clock.now().date(), Instance.objects.managed()
     for early in CostEntry.objects.filter(day__gt=today):
@@ -174,7 +176,7 @@ def _refund(costs: tuple[spend.Cost, ...], share: float) -> None:
         FleetState.change(total_usd=F("total_usd") + sum(refund.values()))
 
 
-def _book(instance: Instance, amounts: dict[str, object]) -> None:
+def _book(instance: Instance, amounts: dict[str, Decimal]) -> None:
     key = {"instance": instance, "day": clock.now().date()}
     CostEntry.objects.get_or_create(**key, defaults={"machine_id": instance.machine_id})
     CostEntry.objects.filter(**key).update(**{name: F(name) + amount for name, amount in amounts.items()})
