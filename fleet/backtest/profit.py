@@ -9,11 +9,13 @@ from fleet.backtest import engine, rig
 from fleet.backtest.peers import Fixed
 from fleet.backtest.result import Result
 from fleet.backtest.scenario import Scenario
+from fleet.backtest.study import Setup
+from fleet.errors import FleetError
 from fleet.sandbox.snark_market import SnarkTerms
 from fleet.sandbox.world import World
 
 FIXED = "Best fixed fleet"
-WORSE_SIZES = 3  # in a row, after which the search for the best size ends
+WORSE_SIZES = 2  # in a row, after which the search for the best size ends
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,17 @@ def best_fixed_fleet(scenario: Scenario) -> Takings:
     return max(tried[best], fleet_of(best, 1), fleet_of(best, 2), key=lambda takings: takings.profit_usd)
 
 
-def as_text(contenders: Sequence[Sequence[Takings]]) -> str:
+def study(setup: Setup, terms: SnarkTerms) -> str:
+    """The table that `backtest --snark-market` prints."""
+    if setup.policy.usd_per_fil is None:
+        raise FleetError("A profit needs the price of FIL. Add --set usd_per_fil=PRICE, or set it in Policy.")
+    if setup.own_gpus or setup.peers:
+        raise FleetError("--snark-market compares with a fixed fleet of rented GPUs. Leave out --own-gpus and --peers.")
+    scenarios = [selling(setup.scenario(seed), terms, setup.trace.series.hours) for seed in setup.seeds]
+    return _as_text([list(map(contender, scenarios)) for contender in (ours, best_fixed_fleet)])
+
+
+def _as_text(contenders: Sequence[Sequence[Takings]]) -> str:
     """A line for each contender, with its means over the seeds."""
     lines = [f"{'':18}{'revenue':>11}{'cost':>11}{'profit':>11}{'paid proofs':>13}{'challenges':>12}{'launches':>10}"]
     for runs in contenders:
