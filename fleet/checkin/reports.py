@@ -63,7 +63,7 @@ def authenticate(token: str) -> str:
 
 
 def record(label: str, report: Report) -> Orders:
-    policy = Policy.current().values  # also teaches redaction the worker's secrets
+    policy = Policy.current().values
     with transaction.atomic():
         # The lock orders this against a release, so a report stamped after one was surely told to drain.
         instance = Instance.objects.live().managed().select_for_update().filter(label=label).first()

@@ -1,9 +1,9 @@
 """How many jobs must have started by when. Times are hours from now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.forecast import backlog
+from fleet.core.forecast import backlog, untaken
 from fleet.core.forecast.capacity import Capacity
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
@@ -43,7 +43,10 @@ class Deadlines:
 
 
 def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
-    return snapshot.trend.cohorts or backlog.first_seen(demand, now)
+    trend, demand = snapshot.trend, untaken.without(demand, snapshot.trend.untaken)
+    if trend.doubt:
+        return backlog.advanced(trend.cohorts, 0, replace(demand, oldest_pending_seconds=None), now, now)
+    return trend.cohorts or backlog.first_seen(demand, now)
 
 
 def deadlines(

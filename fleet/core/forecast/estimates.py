@@ -20,6 +20,7 @@ from fleet.core.values.worker import Worker
 
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 SLOWEST_JOBS_PER_HOUR = 0.01
+MOST_BOAST = 4.0
 UNTRIED = TrackRecord()
 
 
@@ -89,7 +90,9 @@ def best_gpu_rate(snapshot: Snapshot) -> float | None:
 def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
     benchmark = worker.check_in.benchmark_jobs_per_hour if worker.check_in else None
-    prior = benchmark or host_rate(snapshot, worker.host)
+    prior = host_rate(snapshot, worker.host)
+    if benchmark:  # A stranger's word may not stand in for many workers.
+        prior = min(benchmark, MOST_BOAST * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus))
     rate = blend(worker.busy_jobs, worker.busy_hours, prior, snapshot.tuning.prior_gpu_hours)
     return max(rate, SLOWEST_JOBS_PER_HOUR)
 

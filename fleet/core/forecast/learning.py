@@ -4,43 +4,56 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 from fleet.core.forecast import backlog, estimates, saturation, unlisted
 from fleet.core.rules import bounds
-from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, shows_speed
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
 from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.doubts import Oddity
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
 from fleet.core.values.tuning import Tuning
 from fleet.core.values.worker import Phase, Worker
 
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
+CLOCK_SKEW_HOURS = 0.1  # a step back of less than this is two servers' clocks, and no jump
+MISCOUNT_JOBS = 20  # a queue's figures aren't read at one instant, and failed jobs leave it uncounted
+FASTEST_LEAP = 4.0  # a worker's counter is believed up to this many times its usual pace
+DAY_SLOTS = 24 * SLOTS_PER_HOUR
 
 
 def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     """Take in a reading. `snapshot` still holds the one before."""
     trend, last, tuning = snapshot.trend, snapshot.trend.last, snapshot.tuning
     hours = (now - last.at).total_seconds() / 3600 if last else math.inf
-    if hours == 0:
+    if -CLOCK_SKEW_HOURS < hours <= 0:
         # The next reading will count what changed. Only the backlog can't wait for it.
         return replace(trend, cohorts=backlog.advanced(trend.cohorts, 0, demand, now, now))
     if last is None or not 0 < hours <= LONGEST_GAP_HOURS:
         return _restarted(snapshot, demand, now)
 
-    counted = _counted_completions(snapshot, demand, last)
+    counted = _counted_completions(snapshot, demand, last, hours)
     alone = not any(worker.ready_at for worker in snapshot.workers)
     busy = last.pending > 0 and demand.pending > 0
     done = counted if counted is not None else _guessed_completions(snapshot, demand, hours, busy)
-    arrived = max(done + demand.pending - last.pending + _change(last.running, demand.running), 0)
+    change = done + demand.pending - last.pending + _change(last.running, demand.running)
+    arrived = max(change, 0)
+    # A guess at the completions may be well short.
+    if -change > MISCOUNT_JOBS + (0 if counted is not None else FASTEST_LEAP * done):
+        trend = _unlearned(snapshot, -change, now)
     arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours)
-    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now)
+    seen_at = min(max(trend.doubt.at, last.at), now) if trend.doubt else now
+    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at)
     if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
     new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
     rate = arrivals.amount / max(arrivals.weight, 0.25)  # one minute's arrivals are not yet a rate
-    return Trend(
-        last=_totals(demand, now),
+    return replace(
+        trend,
+        done_per_hour=done / max(hours, 1 / 60),
+        last=_totals(demand, last, now),
         arrivals_per_hour=rate,
         arrivals=arrivals,
         history=_history(trend.history, arrived, last.at, now),
@@ -52,7 +65,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         total_late=trend.total_late + done * _head_is_late(snapshot, last.at),
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * done / hours else None,
-        most_work=_most_work(snapshot, demand, rate, now),
+        most_work=_most_work(snapshot, trend.history, demand, rate, now),
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
         start_usd_per_rate=_lately(trend.start_usd_per_rate, starts, tuning),
@@ -82,8 +95,33 @@ def own_rate(snapshot: Snapshot, demand: Demand) -> float:
     return len(own_workers(snapshot, demand)) * speed
 
 
-def _totals(demand: Demand, now: datetime) -> Totals:
-    return Totals(at=now, pending=demand.pending, running=demand.running, completed=demand.completed)
+def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
+    before, peak = (last.completed or 0, last.peak) if last else (0, 0)
+    return Totals(
+        at=now,
+        pending=demand.pending,
+        running=demand.running,
+        completed=demand.completed,
+        peak=before if (demand.completed or 0) < before else peak,
+        oldest_pending_seconds=demand.oldest_pending_seconds,
+        upcoming=demand.upcoming,
+        workers=len(demand.workers or ()),
+    )
+
+
+def _unlearned(snapshot: Snapshot, jobs: float, now: datetime) -> Trend:
+    """Jobs that left the queue unfinished never were demand. They come off the peaks since the oldest arrived."""
+    trend = snapshot.trend
+    since = trend.cohorts[0][0] if trend.cohorts else now.timestamp()
+    span = max(int((now.timestamp() - since) / 3600 * SLOTS_PER_HOUR), 0) + 2
+    tops = accumulate(sorted(trend.history[-span:], reverse=True))
+    level = max([0.0, *((total - jobs) / count for count, total in enumerate(tops, start=1))])
+    trend = replace(trend, history=(*trend.history[:-span], *(min(slot, level) for slot in trend.history[-span:])))
+    rate = trend.mean_arrivals(snapshot.tuning.peak_hours) if len(trend.history) > 1 else 0.0
+    arrivals = replace(trend.arrivals, amount=min(trend.arrivals.amount, rate * trend.arrivals.weight))
+    text = f"{jobs:,.0f} jobs left the queue unfinished, so they no longer count as demand."
+    notable = jobs > max(snapshot.policy.expected_jobs_per_hour, FASTEST_LEAP * MISCOUNT_JOBS) and not trend.untaken
+    return replace(trend, arrivals=arrivals, oddity=Oddity(at=now, text=text) if notable else trend.oddity)
 
 
 def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
@@ -93,10 +131,10 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     arrivals = Average(amount=demand.pending / age_hours * weight, weight=weight) if weight else Average()
     return replace(
         snapshot.trend,
-        last=_totals(demand, now),
+        last=_totals(demand, snapshot.trend.last, now),
         arrivals_per_hour=arrivals.amount / max(weight, 0.25) if weight else None,
         arrivals=arrivals,
-        history=(),
+        history=_bridged(snapshot.trend, now),
         cohorts=backlog.first_seen(demand, now),
         slack_since=None,
         most_work=None,
@@ -104,28 +142,52 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     )
 
 
+def _bridged(trend: Trend, now: datetime) -> tuple[float, ...]:
+    """The history, with its last slot at the present time of day. Hours that nobody saw repeat the day before."""
+    if trend.last is None or not trend.history:
+        return ()
+    start, end = (int(at.timestamp() / 3600 * SLOTS_PER_HOUR) for at in (trend.last.at, now))
+    slots = list(trend.history)
+    if end < start:
+        return tuple(slots[: max(len(slots) - (start - end) % DAY_SLOTS, 0)])
+    usual = round((trend.arrivals_per_hour or 0.0) / SLOTS_PER_HOUR, 2)
+    if missed := (end - start) % DAY_SLOTS:
+        cut_short = slots.pop()
+        for _ in range(missed + 1):
+            slots.append(slots[-DAY_SLOTS] if len(slots) >= DAY_SLOTS else usual)
+        slots[-missed - 1] = max(slots[-missed - 1], cut_short)
+        slots[-1] *= now.timestamp() / 3600 * SLOTS_PER_HOUR % 1
+    return tuple(slots[-HISTORY_SLOTS:])
+
+
 def _change(before: int | None, after: int | None) -> int:
     return 0 if before is None or after is None else after - before
 
 
-def _growth(before: int | None, after: int | None) -> int | None:
+def _growth(before: int | None, after: int | None, peak: int = 0) -> int | None:
     """Of a counter. One that fell has restarted, and what it counted just before is lost."""
-    return None if before is None or after is None or after < before else after - before
+    return None if before is None or after is None else growth(before, after, peak)
 
 
-def _counted_completions(snapshot: Snapshot, demand: Demand, last: Totals) -> int | None:
-    total = _growth(last.completed, demand.completed)
-    if total is None and (counts := _completions_by_worker(snapshot, demand)):
+def _counted_completions(snapshot: Snapshot, demand: Demand, last: Totals, hours: float) -> int | None:
+    total = _growth(last.completed, demand.completed, last.peak)
+    if total is None and (counts := _completions_by_worker(snapshot, demand, hours)):
         return sum(counts.values())
     return total
 
 
-def _completions_by_worker(snapshot: Snapshot, demand: Demand) -> dict[str, int]:
+def _completions_by_worker(snapshot: Snapshot, demand: Demand, hours: float) -> dict[str, int]:
+    """A count well past a worker's pace is cut down, so a real one is learned in a few readings. A wild one is none."""
     if snapshot.demand is None:
         return {}
     before = {worker.name: worker.completed for worker in snapshot.demand.workers or ()}
-    growths = {worker.name: _growth(before.get(worker.name), worker.completed) for worker in demand.workers or ()}
-    return {name: growth for name, growth in growths.items() if growth is not None}
+    expected, trend, counts = snapshot.policy.expected_jobs_per_hour, snapshot.trend, {}
+    pace = max(expected, trend.best_gpu_rate or 0.0, trend.own_speed.value(expected, PRIOR_HOURS))
+    for worker in demand.workers or ():
+        most = math.ceil(FASTEST_LEAP * pace * max(hours, 0.25) * max(worker.running or 0, 1))
+        if (jobs := _growth(before.get(worker.name), worker.completed)) is not None and jobs <= 10 * most:
+            counts[worker.name] = min(jobs, most)
+    return counts
 
 
 def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> float:
@@ -152,7 +214,7 @@ def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: fl
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
     speed = snapshot.trend.own_speed
     own = own_workers(snapshot, demand)
-    counts = _completions_by_worker(snapshot, demand) if own else {}
+    counts = _completions_by_worker(snapshot, demand, hours) if own else {}
     jobs = [counts[worker.name] for worker in own if worker.name in counts]
     if not jobs:
         return speed
@@ -174,9 +236,9 @@ def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Ave
     return record.including(done * late, done, max(sum(trend.history) * snapshot.tuning.late_memory_share, 500.0))
 
 
-def _most_work(snapshot: Snapshot, demand: Demand, rate: float, now: datetime) -> float:
+def _most_work(snapshot: Snapshot, history: tuple[float, ...], demand: Demand, rate: float, now: datetime) -> float:
     """A floor rule counts as work, since capacity is what it asks for."""
-    day, span = snapshot.trend.history[-24 * SLOTS_PER_HOUR :], snapshot.tuning.peak_hours * SLOTS_PER_HOUR
+    day, span = history[-DAY_SLOTS:], snapshot.tuning.peak_hours * SLOTS_PER_HOUR
     peak = max((sum(day[start : start + span]) for start in range(len(day))), default=0.0) / snapshot.tuning.peak_hours
     for_backlog = demand.pending * 60 / snapshot.policy.max_wait_minutes
     floors = (rule.jobs_per_hour or 0.0 for rule in bounds.floors(snapshot, now, timedelta(days=1)))
@@ -194,7 +256,8 @@ def _history(history: tuple[float, ...], arrived: float, since: datetime, now: d
 
 
 def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
-    return [each for each in snapshot.workers if each.ready_at and each.ready_at >= since and not each.adopted]
+    ready = (worker for worker in snapshot.workers if worker.ready_at and worker.ready_at >= since)
+    return [worker for worker in ready if not worker.adopted and not worker.restarted]
 
 
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:

@@ -116,6 +116,8 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
     short = max(short, sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
+    if doubt := snapshot.trend.doubt:
+        short = min(short, max(doubt.ceiling - have.planned, 0.0))
     miss = due.first_miss(have) if short else None
     if miss and _can_wait(snapshot, demand, have, short, miss, now):
         short, miss = 0.0, None
@@ -164,7 +166,7 @@ def reserve_to_keep(snapshot: Snapshot, demand: Demand) -> float:
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
     """Whether the work and the floors can do without this worker."""
     demand = snapshot.known_demand(now)
-    if demand is None:
+    if demand is None or snapshot.trend.doubt:
         return False
     rest = without(snapshot, worker)
     left = gap(rest, now)

@@ -73,7 +73,7 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     """With nothing missing, at most one kind of change, so that each is measured before the next."""
     snapshot, now = draft.snapshot, draft.now
     demand = snapshot.known_demand(now)
-    if demand is None:
+    if demand is None or snapshot.trend.doubt:
         return
     if growing.market_wants_more(snapshot, now):
         growing.step_into_market(draft, gap)
@@ -120,6 +120,8 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
     if snapshot.known_demand(draft.now) is None:
         return f"The fleet of {gap.capacity.instances} is held until demand is known again."
+    if doubt := snapshot.trend.doubt:
+        return f"{doubt.text} The fleet is held until the next reading bears that out."
     if gap.for_work:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
         return f"That is {share:.0%} of the need, close enough to hold."

@@ -69,6 +69,8 @@ def _leaves_gap(draft: Draft, worker: Worker) -> bool:
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
     """Whether its idle time should cost less than renting its like again."""
     price, trend = worker.price.per_hour, snapshot.trend
+    if worker.ready_at is None and sum(trend.history) < 1:
+        return False
     successor = (trend.launch_usd_per_job or price / rate) * rate
     start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
     spells = spells_above(snapshot, others)

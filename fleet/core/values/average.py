@@ -28,6 +28,11 @@ def blend(amount: float, weight: float, prior: float, prior_weight: float) -> fl
     return (amount + prior * prior_weight) / (weight + prior_weight)
 
 
+def growth(before: int, after: int, peak: int) -> int | None:
+    """Of a counter, which stood at `peak` before it last fell. Coming back to that is no work. None if it falls."""
+    return None if after < before else after - (peak if before < peak <= after else before)
+
+
 def shows_speed(expected: float, jobs: float, *, busy: bool) -> bool:
     """Time without a backlog shows only that the speed is at least what was done in it."""
     return busy or jobs > expected + 2 * math.sqrt(abs(jobs))

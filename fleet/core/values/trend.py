@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from fleet.core.values.average import Average
+from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
@@ -73,6 +74,10 @@ class Totals:
     pending: int
     running: int | None = None
     completed: int | None = None
+    peak: int = 0  # of `completed`, before it last fell
+    oldest_pending_seconds: float | None = None
+    upcoming: int = 0
+    workers: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,6 +104,11 @@ class Trend:
     best_gpu_rate: float | None = None  # of the fastest hardware class measured
     gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
     level: Level | None = None
+    done_per_hour: float = 0.0  # between the last two readings
+    doubt: Doubt | None = None
+    oddity: Oddity | None = None
+    stillness: Stillness | None = None
+    untaken: Untaken | None = None
 
     def mean_arrivals(self, hours: float) -> float:
         """Jobs an hour, over as much of the last `hours` as we have seen."""

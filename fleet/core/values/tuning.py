@@ -7,6 +7,8 @@ from datetime import timedelta
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     # Learning from readings.
+    surprise_leeway: float = 4.0  # a figure that moves at this many times its usual pace waits for a second reading
+    unconfirmed_gpus: int = 24  # what such a reading may add to a fleet, besides doubling it
     arrival_memory_hours: float = 0.75
     peak_hours: int = 2
     slack_hours: float = 0.1  # a backlog that is gone in this time is no backlog

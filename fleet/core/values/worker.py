@@ -67,6 +67,10 @@ class Output:
     source: str = ""  # "queue" or "check_in"; empty until one of them has counted its jobs
     completed: int = 0  # the counters as last read
     failed: int = 0
+    peaks: tuple[int, int] = (0, 0)  # of those two, before they last fell
+    claimed_rate: float = 0.0  # jobs an hour for each GPU, when it last reported any
+    excess: float = 0.0  # jobs that it has been believed on, beyond the most that it could plausibly do
+    odd_at: datetime | None = None  # when it last reported more than could be believed
     listed: bool = False  # the queue has named it at least once
     present: bool = False  # and did so at its last reading
     cordoned: bool = False
@@ -170,6 +174,10 @@ class Worker:
         if self.ready_at is None or self.tally.launch is None or self.tally.boot_unseen:
             return None
         return max((self.ready_at - self.requested_at).total_seconds() / 60, 0.0)
+
+    @property
+    def restarted(self) -> bool:
+        return self.tally.restarted_at is not None
 
     @property
     def reported_phase(self) -> str:

@@ -30,8 +30,11 @@ KINDS = frozenset(
         AlertKind.INSTANCE_STOPPED,
         AlertKind.PRICE_ROSE,
         AlertKind.ROLLOUT_HALTED,
+        AlertKind.ODD_READING,
     }
 )
+ODDITY_STANDS = timedelta(hours=1)
+ABSURD_HOURS = 60 * 24
 LOW_RUNWAY_HOURS = 24
 CRITICAL_RUNWAY_HOURS = 4
 NEAR_LIMIT_SHARE = 0.9
@@ -44,6 +47,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_budget(snapshot, now),
         *_credit(snapshot),
         *_launches(snapshot),
+        *(Concern(kind=AlertKind.ODD_READING, subject=key, text=text) for key, text in _oddities(snapshot, now)),
         *(concern for worker in snapshot.workers for concern in _worker(snapshot, worker, now)),
     )
 
@@ -63,6 +67,25 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
         text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
         yield Concern(kind=AlertKind.WORK_LATE, text=text)
+
+
+def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
+    trend, policy = snapshot.trend, snapshot.policy
+    if trend.oddity and abs(now - trend.oddity.at) < ODDITY_STANDS:
+        yield "", trend.oddity.text
+    if trend.stillness and trend.stillness.frozen:
+        same = f"The queue has shown work, and exactly the same figures, for {trend.stillness.minutes:.0f} minutes."
+        yield "frozen", f"{same} Demand counts as unknown until they change. Check whatever serves DEMAND_URL."
+    if trend.untaken and (jobs := trend.untaken.set_aside):
+        stay = "1 job stays" if jobs == 1 else f"{jobs:,} jobs stay"
+        advice = "Nothing is rented for that work, apart from one more try a day. Look at the oldest job in the queue."
+        yield "untaken", f"{stay} pending although workers are idle. {advice}"
+    if trend.last and trend.last.pending > max(policy.max_instances, 1) * policy.expected_jobs_per_hour * ABSURD_HOURS:
+        yield "huge", f"The queue reports {trend.last.pending:,} pending jobs, months of work for any fleet."
+    for worker in snapshot.workers:
+        if (at := worker.tally.output.odd_at) and abs(now - at) < ODDITY_STANDS:
+            advice = "They aren't counted. If they are real, raise expected_jobs_per_hour."
+            yield worker.label, f"{worker.title} reported far more finished jobs than it could have done. {advice}"
 
 
 def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:

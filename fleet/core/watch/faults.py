@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median_high, median_low
 
 from fleet.core.forecast.estimates import worker_rate
+from fleet.core.forecast.untaken import FEW_JOBS
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin, is_overdue, passes_benchmark
@@ -65,7 +66,9 @@ class Examination:
         return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
 
     def is_hosts_fault(self, worker: Worker) -> bool:
-        kept_from_work = worker.fault is Fault.TAKES_NO_WORK and worker.tally.output.cordoned
+        untaken, output = self._snapshot.trend.untaken, worker.tally.output
+        given_none = untaken is not None and untaken.jobs <= FEW_JOBS and worker.running == 0
+        kept_from_work = worker.fault is Fault.TAKES_NO_WORK and (output.cordoned or given_none)
         if kept_from_work or worker.fault is Fault.CONTRACT_ENDING:
             return False
         if worker.unproven:

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core.forecast import learning
+from fleet.core.forecast import belief
 from fleet.core.guard.transitions import retired
 from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.worker import Worker
-from fleet.core.watch import blame, phases, shedding
+from fleet.core.watch import blame, phases, sanity, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.reconcile import recently_retired, reconciled
 from fleet.core.watch.sight import Sight, sight_of
@@ -30,11 +30,18 @@ def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
 
 def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     """`after` with what its reading teaches about demand. The limits are enforced without waiting for this."""
-    return replace(after, trend=learning.updated(before, after.demand, now)) if after.demand else after
+    if after.demand is None:
+        return after
+    trend = belief.updated(before, after.demand, now)
+    return replace(after, trend=replace(trend, stillness=after.trend.stillness))
 
 
 def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
     """The fleet, its cost and its faults."""
+    demand = reading.demand and sanity.bounded(reading.demand)
+    still = sanity.stillness(snapshot, demand, now)
+    reading = replace(reading, demand=None if still and still.frozen else demand)
+    snapshot = replace(snapshot, trend=replace(snapshot.trend, stillness=still))
     sight = sight_of(snapshot, reading, now)
     fleet = reconciled(snapshot, reading, now)
     books = Books(snapshot, now)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from fleet.core.values.average import growth
 from fleet.core.values.demand import QueueWorker
 from fleet.core.values.snapshot import STALE_AFTER
 from fleet.core.values.worker import CheckIn, Output, Phase, Worker
@@ -12,6 +13,9 @@ RECENT_ATTEMPTS = 20
 RECENT_BUSY_HOURS = 3.0
 # While nobody finishes anything, the queue may be stuck or the jobs long, so a stall counts for less.
 LONE_STALL_WEIGHT = 0.25
+# A worker is believed up to this many times the fleet's pace, and may get ahead by that much of an hour and a few jobs.
+LEEWAY, AHEAD_HOURS, AHEAD_JOBS = 4.0, 0.25, 10
+MOST_FAILURES = 10**6  # between two readings
 
 
 @dataclass(slots=True)
@@ -35,12 +39,24 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         completed, failed = counters.completed or 0, counters.failed or 0
         # What an instance did before we met it, or what another source has already counted, isn't new.
         if source == before.source or (not before.source and worker.tally.launch is not None):
-            done, lost = _growth(before.completed, completed), _growth(before.failed, failed)
+            summed = bool(entry and entry.summed)
+            done = _growth(before.completed, completed, before.peaks[0], summed=summed)
+            lost = min(_growth(before.failed, failed, before.peaks[1], summed=summed), MOST_FAILURES)
+
+    hours, gpus = sight.gap_minutes / 60, max(worker.host.num_gpus, 1)
+    claimed_rate = done / gpus / max(hours, 1 / 60) if done else before.claimed_rate
+    most = LEEWAY * gpus * (sight.gpu_rate if source == "queue" else min(sight.gpu_rate, sight.counted_gpu_rate))
+    # Time in which its counter stood still is in its favour, since the counter may only have gone unread.
+    excess = before.excess - most * hours
+    if odd := done > 0 and excess + done > most * AHEAD_HOURS + AHEAD_JOBS:
+        done = min(done, math.ceil(most / LEEWAY * hours))
+    if done:
+        excess = max(excess + done, 0.0)
 
     running = _running(worker, entry, sight)
     cordoned = before.cordoned if sight.queue is None else bool(entry and entry.cordoned)
     busy = counters is not None and worker.phase is Phase.WORKING and running != 0 and not cordoned
-    busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited else 0.0
+    busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not odd else 0.0
     stalled = 0.0 if done else before.stalled_minutes
     if not done and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
         stalled = max(stalled + sight.minutes * _stall_weight(before, entry, running, sight), 0.0)
@@ -51,6 +67,13 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         source=source,
         completed=completed,
         failed=failed,
+        peaks=(
+            before.completed if completed < before.completed else before.peaks[0],
+            before.failed if failed < before.failed else before.peaks[1],
+        ),
+        claimed_rate=claimed_rate,
+        excess=excess,
+        odd_at=sight.now if odd else before.odd_at,
         listed=before.listed or entry is not None,
         present=before.present if sight.queue is None else entry is not None,
         cordoned=cordoned,
@@ -73,9 +96,12 @@ def _counters(worker: Worker, entry: QueueWorker | None) -> tuple[str, QueueWork
     return source, None
 
 
-def _growth(before: int, now: int) -> int:
-    """A counter that fell has restarted from zero."""
-    return now - before if now >= before else now
+def _growth(before: int, now: int, peak: int, *, summed: bool) -> int:
+    """A counter that fell most of the way has restarted from zero."""
+    grown = growth(before, now, peak)
+    if grown is not None:
+        return grown
+    return now if 2 * now <= before and not summed else 0
 
 
 def _running(worker: Worker, entry: QueueWorker | None, sight: Sight) -> int | None:

@@ -126,7 +126,8 @@ def _load_read_at(worker: Worker, sight: Sight) -> datetime:
 def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
     now, status = sight.now, worker.status
     if worker.phase is Phase.WORKING and status is not RentalStatus.STOPPED:
-        rebooted = status is RentalStatus.LOADING and not worker.running
+        revived = before.status is RentalStatus.EXITED and status is RentalStatus.RUNNING and not _is_up_again(worker)
+        rebooted = (revived or status is RentalStatus.LOADING) and not worker.running
         return started(worker, now) if rebooted else worker
     if (worker.phase is Phase.STOPPED) != (status is RentalStatus.STOPPED):
         if _listing_lags(before, worker, sight):
@@ -140,6 +141,12 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
     if worker.phase is Phase.WARMING and status is RentalStatus.RUNNING and _is_up(worker, sight):
         worker = replace(entered(worker, Phase.WORKING, now), ready_at=now)
     return worker
+
+
+def _is_up_again(worker: Worker) -> bool:
+    """With nothing to say when it will be, a worker whose container is back has to be taken as up."""
+    output = worker.tally.output
+    return output.present or not (output.listed or worker.check_in)
 
 
 def _listing_lags(before: Worker, worker: Worker, sight: Sight) -> bool:

@@ -76,7 +76,11 @@ def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> boo
 
 def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
     """The running and booting workers that the watch may release."""
-    rank = {worker.label: index for index, worker in enumerate(worst_first(snapshot, now))}
+    try:
+        order = worst_first(snapshot, now)
+    except Exception:  # a limit holds even when no worker's value can be estimated
+        order = sorted(snapshot.workers, key=hourly_usd, reverse=True)
+    rank = {worker.label: index for index, worker in enumerate(order)}
     workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not w.fault)
     return sorted(workers, key=lambda worker: rank.get(worker.label, -1))
 

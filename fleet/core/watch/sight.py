@@ -1,12 +1,15 @@
 """What one watch could see, and how much time it can vouch for."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from statistics import median_low
 
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.worker import Phase, Worker
 
 # A longer gap between watches is a clock jump or a server that was off. No worker answers for the rest of it.
 LONGEST_STEP_MINUTES = 15.0
@@ -25,6 +28,8 @@ class Sight:
     unbroken: bool  # this reading of the queue closely follows another
     work_waited: bool  # at both readings
     queue_moved: bool  # somebody finished a job between them
+    gpu_rate: float = math.inf  # what the fleet as a whole shows one GPU to do
+    counted_gpu_rate: float = math.inf  # what the queue's own count leaves room for
 
     @property
     def fair(self) -> bool:
@@ -40,9 +45,17 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
     unbroken = work_waited = queue_moved = False
     if before is not None and demand is not None and 0 < gap <= LONGEST_STEP_MINUTES:
         unbroken = True
-        work_waited = before.pending > 0 and demand.pending > 0
+        untaken = snapshot.trend.untaken
+        work_waited = min(before.pending, demand.pending) > (untaken.set_aside if untaken else 0)
         queue_moved = _moved(before, demand, queue or {})
+    expected, trend = snapshot.policy.expected_jobs_per_hour, snapshot.trend
+    working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]
+    counted = math.inf
+    if working and demand and demand.completed is not None:
+        counted = max(trend.done_per_hour, trend.arrivals_per_hour or 0.0) / sum(w.host.num_gpus or 1 for w in working)
     return Sight(
+        gpu_rate=max(median_low([_gpu_rate(worker) for worker in working] or [0.0]), expected),
+        counted_gpu_rate=max(counted, expected),
         now=now,
         started_at=reading.started_at,
         policy=snapshot.policy,
@@ -59,6 +72,11 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
 
 def minutes_between(start: datetime, end: datetime) -> float:
     return (end - start).total_seconds() / 60
+
+
+def _gpu_rate(worker: Worker) -> float:
+    measured = worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1) if worker.busy_hours else 0.0
+    return max(measured, worker.tally.output.claimed_rate)
 
 
 def _moved(before: Demand, after: Demand, queue: Mapping[str, QueueWorker]) -> bool:

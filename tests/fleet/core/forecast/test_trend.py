@@ -178,3 +178,16 @@ def test_the_trend_stays_bounded():
         desk.read(30, pending=step + 1)
     assert len(desk.snapshot.trend.history) == learning.HISTORY_SLOTS
     assert len(desk.snapshot.trend.cohorts) == backlog.MOST_COHORTS
+
+
+@pytest.mark.parametrize("minutes", [61, 300, -1 / 60, -90, 500 * 24 * 60 + 120])
+def test_a_gap_or_a_wrong_clock_keeps_the_learned_days_at_their_times_of_day(minutes):
+    desk = Desk()
+    for _ in range(3):
+        desk.flow(400, 6)
+        desk.flow(0, 18)
+    desk.read(minutes, pending=0)
+    hours_in = minutes // 30 % 48 / 2 if minutes > 0 else int(minutes / 60 * 2) / 2
+    history = desk.snapshot.trend.history
+    assert history[:96] == ((200,) * 12 + (0,) * 36) * 2
+    assert len(history) == 3 * 48 + 1 + 2 * hours_in
