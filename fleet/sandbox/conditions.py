@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+from fleet.sandbox.snark_market import SnarkTerms
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conditions:
@@ -19,4 +21,5 @@ class Conditions:
     can_drain: bool = True
     look_ahead: bool = False
     snark_market: bool = False
+    snark_terms: SnarkTerms | None = None  # without them it pays nothing, and asks for no challenge proofs
     patience_hours: float | None = None  # a job that has waited this long is withdrawn

@@ -17,6 +17,7 @@ from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import Instance, State
 from fleet.sandbox.machines import HOUR
 from fleet.sandbox.queue import Prover
+from fleet.sandbox.snark_market import SnarkMarket
 
 LOOK_AHEAD_SECONDS = 75 * 60
 REVIEW_SECONDS = 60  # how often vast.ai looks at an account's credit and its queued starts
@@ -33,6 +34,8 @@ class World(Account):
 
     def __post_init__(self) -> None:
         self.queue.self_limited = self.conditions.snark_market
+        if (terms := self.conditions.snark_terms) and self.queue.market is None:
+            self.queue.market = SnarkMarket(terms=terms, seed=self.seed, start=self.start)
         for number in range(1, self.conditions.own_gpus + 1):
             if -number not in self.queue.provers:
                 job_seconds = HOUR / self.conditions.gpu_jobs_per_hour
@@ -77,6 +80,7 @@ class World(Account):
             workers=workers if self.conditions.lists_workers else None,
             self_limited=queue.self_limited,
             market_pending=pending if queue.self_limited else 0,
+            sales=queue.market.sales(self.time) if queue.market else None,
         )
 
     def drain(self, name: str) -> bool:

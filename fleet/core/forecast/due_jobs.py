@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.forecast import backlog, untaken
+from fleet.core.forecast import backlog, look_ahead, untaken
 from fleet.core.forecast.capacity import Capacity
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
@@ -60,8 +60,8 @@ def deadlines(
     if market:
         dues.append((min(wait, MARKET_WAIT_HOURS), market))
     # The look-ahead and the arrival rate foretell the same jobs.
-    if demand.upcoming > rate * min(ahead, UPCOMING_HOURS):
-        dues.append((wait + UPCOMING_HOURS, demand.upcoming))
+    if (upcoming := look_ahead.expected(snapshot, demand)) > rate * min(ahead, UPCOMING_HOURS):
+        dues.append((wait + UPCOMING_HOURS, upcoming))
         if ahead > UPCOMING_HOURS:
             dues.append((wait + ahead, rate * (ahead - UPCOMING_HOURS)))
     else:

@@ -12,6 +12,7 @@ from fleet.core.values.average import blend
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host, Price, class_parts, ram_tier
 from fleet.core.values.policy import PolicyValues
+from fleet.core.values.prover import gpus_with_ram
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
@@ -28,7 +29,7 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     """Jobs an hour, for all of the host's GPUs."""
     trend = snapshot.trend
     per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot, trend.best_gpu_rate)
-    per_gpu *= _ram_share(snapshot.policy, snapshot.tuning, host.ram_gb_per_gpu) * trend.unlisted.speed_share
+    per_gpu *= _gpu_share(snapshot, host) * trend.unlisted.speed_share
     if (kind := snapshot.classes.get(host.hardware_class)) and kind.busy_gpu_hours > 0:
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
@@ -53,6 +54,13 @@ def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
 def _guessed_rate(snapshot: Snapshot, best: float | None) -> float:
     expected, ratio = snapshot.policy.expected_jobs_per_hour, snapshot.tuning.plausible_ratio
     return min(max(expected, best / ratio), best * ratio) if best else expected
+
+
+def _gpu_share(snapshot: Snapshot, host: Host) -> float:
+    """Curio can't make do with less RAM, so a prover uses only the GPUs that it has enough for."""
+    if snapshot.demand and snapshot.demand.cluster:
+        return gpus_with_ram(host, snapshot.policy.min_ram_gb) / max(host.num_gpus, 1)
+    return _ram_share(snapshot.policy, snapshot.tuning, host.ram_gb_per_gpu)
 
 
 def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> float:
@@ -152,5 +160,9 @@ def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
 
 
 def worst_first(snapshot: Snapshot, now: datetime) -> list[Worker]:
-    """The workers in the order in which to give them up: the sick, then by cost per job."""
-    return sorted(snapshot.workers, key=lambda worker: (worker.fault is None, -usd_per_job(snapshot, worker)))
+    """The workers in the order in which to give them up: the sick, then by cost per job, and Curio's fetcher last."""
+    fetcher = snapshot.demand.cluster.fetcher if snapshot.demand and snapshot.demand.cluster else ""
+    return sorted(
+        snapshot.workers,
+        key=lambda worker: (worker.fault is None, worker.name == fetcher != "", -usd_per_job(snapshot, worker)),
+    )

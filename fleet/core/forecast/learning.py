@@ -6,10 +6,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import accumulate
 
-from fleet.core.forecast import backlog, estimates, saturation, unlisted
+from fleet.core.forecast import backlog, estimates, look_ahead, saturation, task_types, unlisted
+from fleet.core.forecast.task_types import own_workers as own_workers
 from fleet.core.rules import bounds
 from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
-from fleet.core.values.demand import Demand, QueueWorker
+from fleet.core.values.demand import Demand
 from fleet.core.values.doubts import Oddity
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
@@ -73,17 +74,8 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
         level=saturation.updated(snapshot, demand, done, hours, now),
+        promise=look_ahead.updated(trend.promise, demand, arrived, now),
     )
-
-
-def own_workers(snapshot: Snapshot, demand: Demand) -> list[QueueWorker]:
-    """Those that take work and that we don't rent. One that we destroyed stays in Curio's list for a while."""
-    rented = {worker.name for worker in snapshot.workers}
-    return [
-        worker
-        for worker in demand.workers or ()
-        if worker.name not in rented and not worker.cordoned and not worker.name.startswith(snapshot.label_prefix)
-    ]
 
 
 def own_rate(snapshot: Snapshot, demand: Demand) -> float:
@@ -92,7 +84,7 @@ def own_rate(snapshot: Snapshot, demand: Demand) -> float:
     if demand.workers is None:
         return trend.unlisted.own_rate
     speed = trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
-    return len(own_workers(snapshot, demand)) * speed
+    return task_types.usable_own_rate(snapshot, demand, speed)
 
 
 def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
@@ -138,7 +130,6 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         cohorts=backlog.first_seen(demand, now),
         slack_since=None,
         most_work=None,
-        level=None,
     )
 
 
@@ -213,7 +204,7 @@ def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: fl
 
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
     speed = snapshot.trend.own_speed
-    own = own_workers(snapshot, demand)
+    own = task_types.with_work(own_workers(snapshot, demand), demand)
     counts = _completions_by_worker(snapshot, demand, hours) if own else {}
     jobs = [counts[worker.name] for worker in own if worker.name in counts]
     if not jobs:

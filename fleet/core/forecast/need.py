@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from fleet.core.forecast import estimates, sizing
+from fleet.core.forecast import estimates, sizing, snark_market, task_types
 from fleet.core.forecast.capacity import Capacity, capacity
 from fleet.core.forecast.due_jobs import Deadlines, cohorts, deadlines
-from fleet.core.forecast.learning import own_workers
 from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
@@ -109,6 +108,7 @@ def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
 
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
     """While demand is unknown only the floors can be short."""
+    snapshot = snark_market.without_its_jobs(snapshot)
     have, demand = capacity(snapshot, now), snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
     least = floor(snapshot, now, boot * snapshot.tuning.floor_lead)
@@ -128,8 +128,11 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     """The highest floors that bind now or within the lead."""
     policy, demand = snapshot.policy, snapshot.known_demand(now)
     least = Floor(instances=policy.min_instances, source="min_instances")
-    if not least.instances and demand and demand.self_limited and not own_workers(snapshot, demand):
-        least = Floor(instances=1, source="the Snark Market, to see its work")
+    if not least.instances and demand:
+        if task_type := task_types.beyond_own_workers(snapshot, demand):
+            least = Floor(instances=1, source=f"{task_type} jobs, which no node of the operator's runs")
+        elif source := snark_market.why_one_worker(snapshot, demand, now):
+            least = Floor(instances=1, source=source)
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
         instances, rate = rule.instances or 0, rule.jobs_per_hour or 0.0

@@ -1,36 +1,79 @@
 """Feeling for the size of a queue that hides it.
 
-Curio's Snark Market shows 5-8 jobs however many it holds, so the only way to learn whether one more worker would be
-paid is to add one and count. A level is a stretch of time with the same workers.
+Curio's Snark Market shows 5-8 jobs however many it holds. While jobs always wait, it is deeper than what we sell.
+Once provers have time for more, what we sell is its depth.
 """
 
 from dataclasses import replace
 from datetime import datetime
 
+from fleet.core.forecast import snark_market, task_types
+from fleet.core.values.average import Average
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.trend import Level
-from fleet.core.values.worker import Phase
+from fleet.core.values.snark_market import Level
+
+MEMORY_HOURS = 0.25
+DEPTH_MEMORY_HOURS = 1.0
+CUSHION_HOURS = 2.0  # of the last worker's rent. Leaving forfeits the slots of the jobs that it had fetched.
 
 
 def updated(snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime) -> Level | None:
     if not demand.self_limited:
         return None
-    level, kept = snapshot.trend.level or Level(), 1.0
-    gpus = sum(worker.host.num_gpus for worker in snapshot.workers if worker.phase is Phase.WORKING)
-    if gpus != level.gpus:
-        return _next_level(level, gpus)
-    # Halving keeps the figures recent. A step that has stood this long is no longer on trial.
-    if level.hours >= snapshot.tuning.level_memory_hours:
-        level, kept = replace(level, base_gpus=0, base_jobs_per_hour=None), 0.5
-    saturated = level.saturated_hours * kept + (hours if demand.market_pending > 0 else 0.0)
-    hours, jobs = level.hours * kept + hours, level.jobs * kept + completed
-    level = replace(level, hours=hours, saturated_hours=saturated, jobs=jobs)
-    return replace(level, stalled_at=now) if level.step_was_useless(snapshot.policy.expected_jobs_per_hour) else level
+    level = snapshot.trend.level or Level()
+    if not snark_market.working(snapshot) and not task_types.own_sellers(snapshot, demand):
+        return _unwatched(level)
+    unpaid = _new_challenges(snapshot.demand, demand)
+    paid = completed - task_types.sector_jobs_per_hour(demand) * hours - unpaid
+    level = replace(
+        level,
+        watched_hours=level.watched_hours + hours,
+        paid=level.paid.including(paid, hours, MEMORY_HOURS),
+        unpaid=level.unpaid.including(unpaid, hours, MEMORY_HOURS),
+        waiting=level.waiting.including(hours * (demand.pending > 0), hours, MEMORY_HOURS),
+        seen_at=now,
+        seen_usd=snark_market.proof_usd(snapshot, demand),
+    )
+    if not level.saturated:
+        level = replace(level, depth=level.depth.including(paid, hours, DEPTH_MEMORY_HOURS), depth_at=now)
+    elif level.paid_per_hour > level.depth_per_hour:
+        level = replace(level, depth=_outdated(level.depth, hours))
+    return _cushioned(snapshot, demand, level, hours)
 
 
-def _next_level(level: Level, gpus: int) -> Level:
-    base = (level.gpus, level.jobs_per_hour) if level.measured else (level.base_gpus, level.base_jobs_per_hour)
-    if gpus <= base[0]:
-        return Level(gpus=gpus, stalled_at=level.stalled_at)
-    return Level(gpus=gpus, base_gpus=base[0], base_jobs_per_hour=base[1], stalled_at=level.stalled_at)
+def _unwatched(level: Level) -> Level:
+    if not level.watched_hours:
+        return level
+    poor_looks = level.poor_looks + (level.cushion_usd < 0)
+    return replace(
+        Level(),
+        seen_at=level.seen_at,
+        seen_usd=level.seen_usd,
+        cushion_usd=max(level.cushion_usd, 0),
+        poor_looks=poor_looks,
+    )
+
+
+def _outdated(depth: Average, hours: float) -> Average:
+    """The same figure with less evidence behind it, so that the next measurement soon takes its place."""
+    kept = max(1 - hours / MEMORY_HOURS, 0.5) if depth.weight > 0.01 else 1.0
+    return Average(amount=depth.amount * kept, weight=depth.weight * kept)
+
+
+def _new_challenges(before: Demand | None, after: Demand) -> int:
+    if before is None or before.sales is None or after.sales is None:
+        return 0
+    growth = after.sales.challenges - before.sales.challenges
+    return growth if growth >= 0 else after.sales.challenges
+
+
+def _cushioned(snapshot: Snapshot, demand: Demand, level: Level, hours: float) -> Level:
+    """Adds what the best worker would have gained or lost alone."""
+    workers = snark_market.working(snapshot)
+    if not workers or snark_market.is_looking(level) or not snark_market.can_price(snapshot, demand):
+        return level
+    gain, rent = max((snark_market.gain_alone(snapshot, level, worker), worker.price.per_hour) for worker in workers)
+    cushion = min(max(level.cushion_usd, 0.0) + gain * hours, CUSHION_HOURS * rent)
+    proven = cushion >= CUSHION_HOURS * rent
+    return replace(level, cushion_usd=cushion, poor_looks=0 if proven else level.poor_looks)

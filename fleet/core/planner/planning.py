@@ -7,7 +7,7 @@ from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
 from fleet.core.guard.allowance import launch_allowance
-from fleet.core.planner import growing, ranking, replacing, shrinking
+from fleet.core.planner import growing, ranking, replacing, selling, shrinking
 from fleet.core.planner.draft import Draft
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.core.values.snapshot import Snapshot
@@ -25,7 +25,7 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     if not snapshot.fleet_is_known(now) or not launch_allowance(snapshot, now)[0]:
         return False
     gap = need.gap(snapshot, now)
-    if gap.is_open or growing.market_wants_more(snapshot, now):
+    if gap.is_open or selling.market_wants_more(snapshot, now):
         return True
     if (move := rollout.next_move(snapshot, now)) and move.kind is StepKind.LAUNCH:
         return True
@@ -75,14 +75,17 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     demand = snapshot.known_demand(now)
     if demand is None or snapshot.trend.doubt:
         return
-    if growing.market_wants_more(snapshot, now):
-        growing.step_into_market(draft, gap)
-        return
-    shrinking.step_out_of_market(draft, gap.capacity)
-    if not draft.steps:
+    if demand.self_limited:
+        selling.adjust(draft)
+    else:
         shrinking.release_surplus(draft, demand, gap.capacity)
     just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
-    if not draft.steps and just_searched and replacing.in_question(snapshot, now):
+    if (
+        not draft.steps
+        and just_searched
+        and not selling.is_losing(snapshot, now)
+        and replacing.in_question(snapshot, now)
+    ):
         replacing.rent_bargain(draft, gap.capacity)
 
 
@@ -127,7 +130,7 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed yet to start jobs within {snapshot.policy.max_wait_minutes} min"
     kept = _why_kept(snapshot, gap, draft.now)
-    return f"{on_time}{kept}. {draft.obstacle or growing.market_pause(snapshot, draft.now)}".strip()
+    return f"{on_time}{kept}. {draft.obstacle or selling.market_pause(snapshot, draft.now)}".strip()
 
 
 def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:

@@ -55,7 +55,7 @@ def in_question(snapshot: Snapshot, now: datetime) -> bool:
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
-    snapshot = draft.snapshot
+    snapshot, obstacle = draft.snapshot, draft.obstacle
     stack = _stack(snapshot, have)
     dearest = stack.layers[-1][0]
     gains: dict[int, tuple[float, float]] = {}
@@ -79,7 +79,7 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
             f"for a start that costs ${start:.2f}."
         )
         draft.launch(offer, why)
-    draft.obstacle = ""
+    draft.obstacle = obstacle
 
 
 def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rate: float) -> float:

@@ -3,7 +3,6 @@
 from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
-from fleet.core.planner import growing
 from fleet.core.planner.draft import Draft
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
@@ -14,13 +13,13 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
     snapshot, now = draft.snapshot, draft.now
     keep = need.to_keep(snapshot, demand, now)
     ready, planned, instances = have.ready + have.own, have.planned, have.instances
-    if ready < keep or (snapshot.trend.level and snapshot.trend.level.saturated and demand.market_pending):
+    if ready < keep:
         return
     why = f"{ready:.0f} jobs/h are ready, for a need of {keep:.0f}."
     floor = need.floor(snapshot, now, estimates.typical_boot_minutes(snapshot) / 60 * snapshot.tuning.floor_keep_lead)
     long_slack = now - (snapshot.trend.slack_since or now) >= snapshot.tuning.out_of_order_after
     in_order = True
-    for worker in _candidates(draft):
+    for worker in candidates(draft):
         if instances <= floor.instances:
             return
         rate = estimates.worker_rate(snapshot, worker)
@@ -34,31 +33,6 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
                 return
             draft.release(worker, f"{why} {_value(draft, worker)}")
             ready, planned, instances = left, planned - rate, instances - 1
-
-
-def step_out_of_market(draft: Draft, have: Capacity) -> None:
-    """Takes back a step that added no completions, or the worst worker while jobs cost too much."""
-    snapshot = draft.snapshot
-    level, most = snapshot.trend.level, snapshot.policy.max_usd_per_job
-    working = [worker for worker in serving(snapshot) if worker.phase is Phase.WORKING]
-    gpus = sum(worker.host.num_gpus for worker in working)
-    if level is None or not level.measured or gpus != level.gpus:
-        return
-    if level.step_was_useless(snapshot.policy.expected_jobs_per_hour):
-        excess = gpus - level.base_gpus
-        why = (
-            f"Growing from {level.base_gpus} to {gpus} GPUs took completions from {level.base_jobs_per_hour:.0f} to "
-            f"{level.jobs_per_hour:.0f} jobs/h: the Snark Market has no work for the last step."
-        )
-    elif most is not None and (usd := growing.market_usd_per_job(snapshot)) > most:
-        excess = 1
-        why = f"Market jobs cost ${usd:.4f} each, over the limit of ${most:.4f} (max_usd_per_job)."
-    else:
-        return
-    for worker in _candidates(draft):
-        if excess > 0 and not _leaves_gap(draft, worker):
-            draft.release(worker, f"{why} {_value(draft, worker)}")
-            excess -= worker.host.num_gpus
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:
@@ -90,7 +64,7 @@ def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, othe
     return tuning.standing_share * jobs_saved_per_hour(snapshot, others, rate) * usd_per_job
 
 
-def _candidates(draft: Draft) -> list[Worker]:
+def candidates(draft: Draft) -> list[Worker]:
     """The worst value first, but during a rollout the old version before the new."""
     snapshot = draft.snapshot
     labels = {worker.label for worker in serving(snapshot) if _may_release(worker)}

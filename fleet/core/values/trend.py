@@ -2,56 +2,18 @@
 
 import math
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from fleet.core.values.average import Average
+from fleet.core.values.demand import Promise
 from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
+from fleet.core.values.snark_market import Level as Level
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 SWING_HOURS = 6
-MEASURE_HOURS = 0.75
-SATURATED_SHARE = 0.9
-USEFUL_SHARE = 0.4  # of its expected rate, that a step must add
-RETRY_AFTER = timedelta(hours=6)
 
 Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Level:
-    """A stretch of time in which the same workers served the Snark Market."""
-
-    gpus: int = 0  # rented and working
-    hours: float = 0.0
-    saturated_hours: float = 0.0
-    jobs: float = 0.0
-    # The measured level that this one grew from.
-    base_gpus: int = 0
-    base_jobs_per_hour: float | None = None
-    stalled_at: datetime | None = None  # when a step last proved useless
-
-    @property
-    def measured(self) -> bool:
-        return self.hours >= MEASURE_HOURS
-
-    @property
-    def jobs_per_hour(self) -> float:
-        return self.jobs / self.hours if self.hours else 0.0
-
-    @property
-    def saturated(self) -> bool:
-        return self.saturated_hours >= SATURATED_SHARE * self.hours
-
-    def step_was_useless(self, jobs_per_gpu_hour: float) -> bool:
-        if not self.measured or self.base_jobs_per_hour is None:
-            return False
-        expected = (self.gpus - self.base_gpus) * min(jobs_per_gpu_hour, self.jobs_per_hour / self.gpus)
-        return self.jobs_per_hour - self.base_jobs_per_hour <= USEFUL_SHARE * expected
-
-    def may_grow(self, now: datetime) -> bool:
-        rested = self.stalled_at is None or now - self.stalled_at >= RETRY_AFTER
-        return self.measured and self.saturated and rested
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -109,6 +71,7 @@ class Trend:
     oddity: Oddity | None = None
     stillness: Stillness | None = None
     untaken: Untaken | None = None
+    promise: Promise | None = None
 
     def mean_arrivals(self, hours: float) -> float:
         """Jobs an hour, over as much of the last `hours` as we have seen."""

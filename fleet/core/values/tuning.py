@@ -22,7 +22,6 @@ class Tuning:
     fastest_share: float = 2.0
     prior_jobs: float = 10.0  # the evidence that the guess is worth
     silent_jobs: float = 8.0  # own workers that finish nothing in the time of this many jobs are gone
-    level_memory_hours: float = 3.0
 
     # What to expect of a host. A prior is given as the evidence that it is worth.
     prior_gpu_hours: float = 0.25
@@ -77,7 +76,6 @@ class Tuning:
     keep_wait_share: float = 0.96  # capacity is kept for starting the backlog within this share of the wait
     keep_swings: float = 0.7  # and for this much of the arrivals' swing, so that a dip releases nobody
     most_kept_share: float = 0.15
-    market_step_share: float = 0.3  # a smaller step would be lost in the noise of the count
 
     # Which offer to rent.
     shortest_stay_hours: float = 0.2

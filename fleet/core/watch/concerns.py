@@ -14,7 +14,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import shedding
+from fleet.core.watch import cluster, shedding
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
 
@@ -31,6 +31,7 @@ KINDS = frozenset(
         AlertKind.PRICE_ROSE,
         AlertKind.ROLLOUT_HALTED,
         AlertKind.ODD_READING,
+        AlertKind.CLUSTER_AT_RISK,
     }
 )
 ODDITY_STANDS = timedelta(hours=1)
@@ -46,6 +47,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_late_work(snapshot, now),
         *_budget(snapshot, now),
         *_credit(snapshot),
+        *cluster.concerns(snapshot, now),
         *_launches(snapshot),
         *(Concern(kind=AlertKind.ODD_READING, subject=key, text=text) for key, text in _oddities(snapshot, now)),
         *(concern for worker in snapshot.workers for concern in _worker(snapshot, worker, now)),

@@ -119,7 +119,7 @@ def test_the_look_ahead_rents_before_the_jobs_arrive():
 def test_the_look_ahead_keeps_idle_workers():
     desk = Desk()
     desk.working(2)
-    desk.flow(0, 4, upcoming=300)
+    desk.flow(0, 2, upcoming=300)
     assert desk.steps() == []
 
 

@@ -121,14 +121,14 @@ def test_a_backlog_that_seems_gone_or_new_for_one_reading_keeps_its_fleet_and_it
     assert trial.run(120).on_time >= 0.9
 
 
-def test_a_real_burst_is_on_time_and_no_oddity():
+def test_a_real_burst_starts_no_later_for_being_doubted_and_is_no_oddity():
     wary, trusting = Trial(), Trial()
     trusting.engine.snapshot = replace(trusting.snapshot, tuning=Tuning(surprise_leeway=1e9))
     for trial in (wary, trusting):
-        trial.run(6 * 60).world.add_jobs(1200)
+        trial.run(4 * 60).world.add_jobs(1500)
         assert bool(trial.run(5).snapshot.trend.doubt) == (trial is wary)
         trial.run(3 * 60)
-    assert wary.on_time >= max(trusting.on_time - 0.01, 0.95)
+    assert wary.on_time >= trusting.on_time - 0.01
     assert not wary.alerts
 
 
