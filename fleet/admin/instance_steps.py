@@ -21,6 +21,7 @@ from fleet.core.values.worker import ACTIVE, Phase
 from fleet.errors import FleetError
 from fleet.models import Instance, Policy
 from fleet.models.instance import InstanceQuerySet
+from fleet.store import costs
 from fleet.templatetags.display import usd
 
 
@@ -30,6 +31,9 @@ class StepButton:
     phases: Collection[Phase]
     consequence: str
     danger: bool = False
+
+    def fits(self, instance: Instance) -> bool:
+        return instance.phase in self.phases and (self.kind is not StepKind.RESUME or instance.worker.resumable)
 
     @property
     def url_name(self) -> str:
@@ -187,7 +191,9 @@ def _subject(chosen: list[Instance]) -> str:
 
 def _described(instance: Instance) -> str:
     gpus = instance.gpu_name and f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}"
-    parts = [gpus, f"{usd(instance.price.per_hour, 3)}/h", instance.phase]
+    parts = [gpus, f"{usd(costs.hourly_usd(instance), 3)}/h", instance.phase]
+    if costs.is_stopped(instance):
+        parts.append(f"{usd(instance.price.per_hour, 3)}/h when it runs")
     if instance.running:
         parts.append(f"{instance.running} job{pluralize(instance.running)} in hand")
     if instance.owner != Instance.Owner.OURS and instance.vast_label:

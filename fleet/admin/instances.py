@@ -19,9 +19,10 @@ from fleet.core.values.worker import Phase
 from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.links import url_of
-from fleet.models import Instance
+from fleet.models import FleetState, Instance
 from fleet.models.instance import InstanceQuerySet
-from fleet.store import timeline
+from fleet.reports import freshness
+from fleet.store import costs, timeline
 from fleet.templatetags.display import ago, badge, duration, usd
 from fleet.text.redaction import redact
 
@@ -62,10 +63,6 @@ def _bulk(name: str) -> Callable[..., HttpResponse]:
 @admin.register(Instance)
 class InstanceAdmin(RoleAdmin):
     intro = "Everything on the vast.ai account. Instances that are not ours are left alone until you adopt them."
-    when_empty = format_html(
-        'No instance is running. Try one worker from the dashboard, or <a href="{}">see the past ones</a>.',
-        "?phase=all",
-    )
     page_template = "admin/fleet/instance.html"
     list_display = [
         "title",
@@ -82,6 +79,19 @@ class InstanceAdmin(RoleAdmin):
     search_fields = ["instance_id__exact", "machine_id__exact", "name", "label", "vast_label", "gpu_name", "location"]
     search_help_text = "Id, machine, worker, GPU or place"
     actions = [_bulk(name) for name in ("release", "resume", "stop", "start", "adopt", "ban")]
+
+    @property
+    def when_empty(self) -> str:  # type: ignore[override]
+        listing = freshness.of(FleetState.current()).listing
+        if listing.read_at is None:
+            return "The instances are unknown until vast.ai has listed them."
+        state = "No instance was running at the last listing" if listing.stale else "No instance is running"
+        return format_html(
+            '{}. Try one worker from the dashboard, or <a href="?phase=all">see the past ones</a>.', state
+        )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Instance]:
+        return freshness.marked(super().get_queryset(request))
 
     def routes(self) -> list[URLPattern]:
         return [
@@ -105,7 +115,9 @@ class InstanceAdmin(RoleAdmin):
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN
         return {
-            "steps": [step for step in instance_steps.STEPS if managed and row.phase in step.phases],
+            "steps": [step for step in instance_steps.STEPS if managed and step.fits(row)],
+            "per_hour": costs.hourly_usd(row),
+            "stopped": costs.is_stopped(row),
             "diagnose_url": url_of("admin:agent_instance_diagnose", row.pk) if managed else "",
             "stays": timeline.stays(row),
             "actions": row.actions.all()[:ACTIONS_SHOWN],
@@ -118,9 +130,11 @@ class InstanceAdmin(RoleAdmin):
         return str(instance.instance_id or instance.label)
 
     @admin.display(description="state", ordering="phase")
-    def state(self, instance: Instance) -> str:
+    def state(self, instance: Any) -> str:
         badges = format_html("{} {}", badge(instance.phase), badge(instance.fault, "bad") if instance.fault else "")
         gone, since = instance.phase == Phase.GONE, instance.phase_since
+        if instance.stale:
+            badges = format_html("{} {}", badges, badge("stale", "bad"))
         return two_lines(badges, ago(since) if gone else f"for {duration(clock.now() - since)}")
 
     @admin.display(description="hardware", ordering="gpu_name")
@@ -129,7 +143,7 @@ class InstanceAdmin(RoleAdmin):
 
     @admin.display(description="$/h", ordering=F("gpu_per_hour") + F("disk_per_hour"))
     def per_hour(self, instance: Instance) -> str:
-        return number(usd(instance.gpu_per_hour + instance.disk_per_hour, 3))
+        return number(usd(costs.hourly_usd(instance), 3))
 
     @admin.display(description="worker", ordering="name")
     def worker(self, instance: Instance) -> str:

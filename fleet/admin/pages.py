@@ -10,12 +10,16 @@ from django.contrib.auth.decorators import permission_required
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from fleet.admin.forms import Form
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor, person
+from fleet.links import link
 from fleet.models import Action
 
 LEVELS: dict[str, int] = {
@@ -23,6 +27,7 @@ LEVELS: dict[str, int] = {
     Action.Status.REJECTED: messages.SUCCESS,
     Action.Status.REFUSED: messages.ERROR,
     Action.Status.FAILED: messages.ERROR,
+    Action.Status.EXPIRED: messages.ERROR,
 }
 
 
@@ -83,7 +88,12 @@ def refusals_shown(request: HttpRequest) -> Iterator[None]:
 
 
 def report(request: HttpRequest, action: Action) -> None:
-    messages.add_message(request, LEVELS.get(action.status, messages.WARNING), action.summary)
+    text = action.summary
+    if action.kind == StepKind.LAUNCH and action.instance and action.instance.phase != Phase.GONE:
+        text = format_html("{} {}", text, link("Open the instance.", "admin:fleet_instance_change", action.instance_id))
+    elif action.status == Action.Status.EXPIRED:
+        text = f"{text} Nothing was done."
+    messages.add_message(request, LEVELS.get(action.status, messages.WARNING), text)
 
 
 def _origin(request: HttpRequest) -> str:

@@ -84,7 +84,8 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
         action.usd_per_hour = columns.money(step.quote.price.per_hour)
     worker = snapshot.worker(step.label)
     if worker:
-        action.usd_per_hour = columns.money(worker.price.per_hour)
+        stays_stopped = worker.is_stopped and step.kind != StepKind.START
+        action.usd_per_hour = columns.money(worker.price.disk_per_hour if stays_stopped else worker.price.per_hour)
     if verdict.disposition == Disposition.SEND:
         label = step.label or snapshot.label_prefix + secrets.token_hex(4)
         changed = transitions.applied(snapshot, step, now, label=label).worker(label)

@@ -12,6 +12,8 @@ from fleet import clock
 from fleet.core.values.snapshot import STALE_AFTER
 from fleet.models import Instance, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay
+from fleet.reports import earnings
+from fleet.reports.earnings import Earnings
 from fleet.store import costs
 from fleet.store.costs import Totals
 
@@ -44,6 +46,10 @@ class Results(Spending):
     jobs_on_time: int | None
     jobs_late: int | None
     on_time_share: float | None  # also None when no job started
+    revenue_usd: float | None
+    profit_usd: float | None
+    margin_usd_per_job: float | None
+    revenue_fil: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +64,14 @@ class Figures:
     def __init__(self, first: date, last: date) -> None:
         self.first, self.last = first, last
 
+    @property
+    def dates(self) -> list[date]:
+        """Those on which something was spent or earned, or the queue was read, oldest first."""
+        return sorted({*self._spent, *self._earned, *self._queue})
+
     @cached_property
     def days(self) -> list[Day]:
-        """Those on which something was spent or the queue was read, oldest first."""
-        return [self.day(day) for day in sorted({*self._spent, *self._queue})]
+        return [self.day(day) for day in self.dates]
 
     def day(self, day: date) -> Day:
         queue = self._queue.get(day)
@@ -70,12 +80,14 @@ class Figures:
             unread_minutes=_unread_minutes(day, queue),
             **_spending(self._spent.get(day, Totals())),
             **_punctuality([queue] if queue else []),
+            **_profit(self._earned.get(day, Earnings())),
         )
 
     @cached_property
     def total(self) -> Results:
         sums: dict[str, Any] = {name: sum(getattr(day, name) for day in self._spent.values()) for name in costs.SUMMED}
-        return Results(**_spending(Totals(**sums)), **_punctuality(self._queue.values()))
+        earned = earnings.total(self._earned.values())
+        return Results(**_spending(Totals(**sums)), **_punctuality(self._queue.values()), **_profit(earned))
 
     @cached_property
     def gpus(self) -> list[GpuSpending]:
@@ -96,6 +108,10 @@ class Figures:
     @cached_property
     def _spent(self) -> dict[date, Totals]:
         return costs.by_day(self.first, self.last)
+
+    @cached_property
+    def _earned(self) -> dict[date, Earnings]:
+        return earnings.by_day(self.first, self.last)
 
     @cached_property
     def _queue(self) -> dict[date, QueueDay]:
@@ -122,6 +138,10 @@ def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
         "jobs_late": late if days else None,
         "on_time_share": (started - late) / started if started else None,
     }
+
+
+def _profit(earned: Earnings) -> dict[str, Any]:
+    return {name: getattr(earned, name) for name in ("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil")}
 
 
 def _unread_minutes(day: date, queue: QueueDay | None) -> int:

@@ -14,9 +14,11 @@ from fleet.core.money import limits
 from fleet.core.values import spend
 from fleet.core.values.demand import Demand
 from fleet.core.values.policy import Mode
-from fleet.core.values.snapshot import STALE_AFTER, Snapshot
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Alert, FleetState, Rule
+from fleet.reports import freshness
+from fleet.reports.figures import Day, Figures
 from fleet.store import costs
 
 
@@ -60,8 +62,9 @@ class Fleet:
     max_instances: int
     phases: dict[str, int]
     not_ours: int
-    listed_at: datetime | None
+    listed_at: datetime | None  # None if the account has never been read, and then all of this is unknown
     error: str
+    stale: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +80,8 @@ class Money:
     usd_per_job: float | None
     credit_usd: float | None
     runway_hours: float | None
+    credit_stale: bool = False
+    others_usd_per_hour: float = 0.0  # of instances that are not ours, which count for the runway alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,22 +107,27 @@ class Status:
     proposals_waiting: int
     rules_waiting: int
     alerts: list[OpenAlert]
+    today: Day | None = None  # in UTC
+    yesterday: Day | None = None
 
 
 def status(snapshot: Snapshot | None = None) -> Status:
     now, state, snapshot = clock.now(), FleetState.current(), snapshot or store.load()
+    fresh, days = freshness.of(state), Figures(now.date() - timedelta(days=1), now.date())
     return Status(
         sandbox=settings.SANDBOX,
         mode=snapshot.policy.mode,
         watched_at=state.watched_at,
-        stale=state.watched_at is None or now - state.watched_at > STALE_AFTER,
+        stale=fresh.watch.stale,
         demand=_queue(snapshot.known_demand(now), snapshot, state),
         capacity=_capacity(snapshot, now),
-        fleet=_fleet(snapshot, state),
-        spend=_money(snapshot, state, now),
+        fleet=_fleet(snapshot, fresh.listing),
+        spend=_money(snapshot, state, fresh.credit, now),
         proposals_waiting=len(snapshot.proposals),
         rules_waiting=Rule.objects.waiting(now).count(),
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
+        today=days.day(days.last),
+        yesterday=days.day(days.first),
     )
 
 
@@ -148,7 +158,7 @@ def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     )
 
 
-def _fleet(snapshot: Snapshot, state: FleetState) -> Fleet:
+def _fleet(snapshot: Snapshot, listing: freshness.Source) -> Fleet:
     counts = Counter(worker.phase for worker in snapshot.workers)
     return Fleet(
         instances=len(snapshot.workers),
@@ -156,11 +166,12 @@ def _fleet(snapshot: Snapshot, state: FleetState) -> Fleet:
         phases={phase.value: counts[phase] for phase in Phase if counts[phase]},
         not_ours=adoption.foreign().count(),
         listed_at=snapshot.listed_at,
-        error=state.vast_error,
+        error=listing.error,
+        stale=listing.stale,
     )
 
 
-def _money(snapshot: Snapshot, state: FleetState, now: datetime) -> Money:
+def _money(snapshot: Snapshot, state: FleetState, credit: freshness.Source, now: datetime) -> Money:
     usd, jobs = costs.recent(timedelta(days=1), state)
     return Money(
         usd_per_hour=limits.usd_per_hour(snapshot),
@@ -173,7 +184,9 @@ def _money(snapshot: Snapshot, state: FleetState, now: datetime) -> Money:
         last_day_jobs=jobs,
         usd_per_job=usd / jobs if jobs else None,
         credit_usd=snapshot.credit,
-        runway_hours=limits.runway_hours(snapshot),
+        runway_hours=limits.runway_hours(snapshot, now),
+        credit_stale=credit.stale,
+        others_usd_per_hour=snapshot.others_usd_per_hour,
     )
 
 

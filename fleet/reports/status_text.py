@@ -2,7 +2,9 @@
 
 from decimal import Decimal
 
+from fleet import clock
 from fleet.core.forecast.need import Timeliness
+from fleet.reports.figures import Day
 from fleet.reports.status import Capacity, Status
 
 HEADLINES = {
@@ -49,11 +51,18 @@ def fleet_line(status: Status) -> str:
     phases = ", ".join(f"{count} {phase}" for phase, count in fleet.phases.items())
     others = f" {fleet.not_ours} more on the account, not ours." if fleet.not_ours else ""
     trouble = f" vast.ai can't be read: {fleet.error}" if fleet.error else ""
+    if fleet.listed_at is None:
+        return f"Fleet: unknown. The vast.ai account has never been read. {fleet.error}".strip()
+    if fleet.stale:
+        minutes = abs(clock.now() - fleet.listed_at).total_seconds() / 60
+        trouble = f" That is stale: they were last listed {minutes:.0f} min ago.{trouble}"
     return f"Fleet: {fleet.instances} of {fleet.max_instances} instances{phases and f' ({phases})'}.{others}{trouble}"
 
 
 def spend_line(status: Status) -> str:
     spend = status.spend
+    if status.fleet.listed_at is None:
+        return f"Spend: unknown. The limits are ${spend.max_usd_per_hour:.2f}/h and ${spend.max_usd_per_day:.2f} a day."
     month_limit = "" if spend.max_usd_per_month is None else f" of ${spend.max_usd_per_month:.2f}"
     parts = [
         f"${spend.usd_per_hour:.2f}/h of ${spend.max_usd_per_hour:.2f}",
@@ -63,7 +72,20 @@ def spend_line(status: Status) -> str:
         f"credit {figure(spend.credit_usd, '${:.2f}')}",
     ]
     runway = "" if spend.runway_hours is None else f" (lasts {spend.runway_hours:.0f} h)"
-    return f"Spend: {', '.join(parts)}{runway}."
+    stale = " The credit is stale." if spend.credit_stale and spend.credit_usd is not None else ""
+    return f"Spend: {', '.join(parts)}{runway}.{stale}"
+
+
+def day_line(title: str, day: Day) -> str:
+    parts = [f"spent ${day.usd:.2f}", f"jobs done by rented workers {figure(day.jobs)}"]
+    if day.jobs_late is not None:
+        parts.append(f"punctual starts {day.jobs_on_time} of {(day.jobs_on_time or 0) + day.jobs_late}")
+    if day.revenue_fil is not None:
+        parts.append(f"earned {day.revenue_fil:.3f} FIL")
+    if (profit := day.profit_usd) is not None:
+        parts.append(f"revenue ${day.revenue_usd:.2f}, {'loss' if profit < 0 else 'profit'} ${abs(profit):.2f}")
+    gap = f" The queue was unread for {day.unread_minutes} min." if day.unread_minutes else ""
+    return f"{title} (UTC): {', '.join(parts)}.{gap}"
 
 
 def figure(value: float | Decimal | None, form: str = "{:.0f}") -> str:

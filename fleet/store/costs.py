@@ -10,6 +10,7 @@ from django.db.models import F, QuerySet, Sum
 
 from fleet import clock
 from fleet.core.values.snapshot import Update
+from fleet.core.values.worker import Phase
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns
 from fleet.models.history import COST_CATEGORIES
 
@@ -34,6 +35,15 @@ class Totals:
     @property
     def usd_per_job(self) -> Decimal | None:
         return self.usd / self.jobs if self.jobs else None
+
+
+def is_stopped(instance: Instance) -> bool:
+    return instance.phase == Phase.STOPPED or (instance.phase == Phase.DRAINING and instance.worker.is_stopped)
+
+
+def hourly_usd(instance: Instance) -> float:
+    """What it bills now, or did while it ran."""
+    return float(instance.disk_per_hour + (0 if is_stopped(instance) else instance.gpu_per_hour))
 
 
 def totals(first: date, last: date) -> Totals:

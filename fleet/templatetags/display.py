@@ -1,5 +1,6 @@
 """How figures, times and states look on every page. None is shown as a dash, never as zero."""
 
+import math
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -44,6 +45,12 @@ def usd(amount: Number, places: int = 2) -> str:
 @register.filter
 def figure(number: Number, places: int = 0) -> str:
     return DASH if number is None else f"{number:,.{places}f}"
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% means all."""
+    return DASH if share is None else f"{math.floor(round(share * 1000, 6)) / 10:g}%"
 
 
 @register.filter

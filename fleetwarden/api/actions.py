@@ -6,11 +6,11 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from fleet import models
+from fleet import models, store
 from fleet.controls import operations
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Purpose
-from fleet.ledger import proposals
+from fleet.ledger import billing, proposals
 from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
@@ -62,6 +62,7 @@ class NewAction(Reason):
 
 class Drain(Schema):
     actions: list[Action]
+    billing: str = Field(description="What still bills, in words. A `fleet_drained` alert tells when nothing does.")
 
 
 @router.get("/actions", response=list[Action])
@@ -104,7 +105,7 @@ def reject_action(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> mod
 @router.post("/drain-all", response=Drain, auth=OPERATOR)
 def drain_all(request: HttpRequest) -> dict[str, object]:
     """Pauses, and releases every instance of ours."""
-    return {"actions": operations.drain_all(name_of(request))}
+    return {"actions": operations.drain_all(name_of(request)), "billing": billing.still_billing(store.load())}
 
 
 def _answer(status: int, action: models.Action) -> Status[object]:

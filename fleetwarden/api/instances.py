@@ -7,6 +7,8 @@ from ninja.pagination import paginate
 
 from fleet import models
 from fleet.core.values.worker import Phase, Purpose
+from fleet.reports import freshness
+from fleet.store import costs
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching
 
@@ -35,11 +37,13 @@ class Instance(Schema):
     purpose: Purpose
     phase: Phase
     phase_since: datetime
+    stale: bool = Field(description="The last listing failed or is old. `/status` has its time.")
     fault: str = Field(description="Why it was found sick. Empty if it wasn't.")
     vast_status: str = Field(validation_alias="status")
     vast_status_message: str = Field(validation_alias="status_message")
     host: Host
     usd_per_hour: float = Field(validation_alias="price.per_hour", description="While it runs, with its disk.")
+    usd_per_hour_now: float = Field(description="Its disk alone while it is stopped, and 0 once it is gone.")
     spent_usd: float
     requested_at: datetime
     ready_at: datetime | None
@@ -50,6 +54,10 @@ class Instance(Schema):
     jobs_per_hour: float | None = Field(description="Measured while work was waiting.")
     usd_per_job: float | None
 
+    @staticmethod
+    def resolve_usd_per_hour_now(instance: models.Instance) -> float:
+        return 0.0 if instance.phase == Phase.GONE else costs.hourly_usd(instance)
+
 
 @router.get("/instances", response=list[Instance])
 @paginate(ById)
@@ -58,10 +66,10 @@ def list_instances(
 ) -> QuerySet[models.Instance]:
     """With no filter, the instances that are on the account now. `phase=gone` gives the past ones."""
     if phase is None and vast_id is None:
-        return models.Instance.objects.live()
-    return matching(models.Instance.objects.all(), phase=phase, instance_id=vast_id)
+        return freshness.marked(models.Instance.objects.live())
+    return matching(freshness.marked(models.Instance.objects.all()), phase=phase, instance_id=vast_id)
 
 
 @router.get("/instances/{int:id}", response=Instance)
 def get_instance(request: HttpRequest, id: Id) -> models.Instance:
-    return found(models.Instance.objects.all(), id)
+    return found(freshness.marked(models.Instance.objects.all()), id)

@@ -13,6 +13,7 @@ from fleetwarden.api import (
     actions,
     alerts,
     conversation,
+    costs,
     errors,
     instances,
     knowledge,
@@ -66,5 +67,5 @@ api = Api(
     docs_decorator=_for_viewers,
 )
 errors.install(api)
-for part in (status, instances, actions, policy, rules, conversation, runs, knowledge, wakeups, alerts):
+for part in (status, costs, instances, actions, policy, rules, conversation, runs, knowledge, wakeups, alerts):
     api.add_router("", part.router)

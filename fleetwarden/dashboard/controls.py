@@ -5,10 +5,13 @@ from django.http import Http404, HttpRequest, HttpResponseBase
 from django.views.decorators.http import require_POST
 
 from agent.triggers import queueing
+from fleet import clock, store
 from fleet.admin import pages
 from fleet.controls import operations, policy
 from fleet.core.values.policy import Mode
-from fleet.models import Action, Instance, Policy
+from fleet.ledger import billing
+from fleet.models import Action, FleetState, Instance, Policy
+from fleet.reports import freshness
 from fleet.templatetags.display import usd
 
 MODES: dict[str, str] = {
@@ -46,7 +49,10 @@ def pause(request: HttpRequest) -> HttpResponseBase:
 def run_now(request: HttpRequest) -> HttpResponseBase:
     with pages.refusals_shown(request):
         queueing.run_now()
-        messages.success(request, "A run is queued.")
+        if freshness.of(FleetState.current()).watch.stale:
+            messages.warning(request, "A run is queued, but nothing has run lately. Check that `serve` is running.")
+        else:
+            messages.success(request, "A run is queued.")
     return pages.back(request)
 
 
@@ -61,10 +67,12 @@ def drain_all(request: HttpRequest) -> HttpResponseBase:
         return pages.confirmation(request, title=title, consequence=consequence, button=title, danger=True)
     with pages.refusals_shown(request):
         actions = operations.drain_all(pages.name_of(request))
-        refused = [action for action in actions if action.status == Action.Status.REFUSED]
-        messages.success(request, f"Paused. Instances released: {len(actions) - len(refused)}.")
-        for action in refused:
-            pages.report(request, action)
+        snapshot = store.load()
+        over = not snapshot.workers and snapshot.fleet_is_known(clock.now())
+        (messages.success if over else messages.warning)(request, f"Paused. {billing.still_billing(snapshot)}")
+        for action in actions:
+            if action.status == Action.Status.REFUSED:
+                pages.report(request, action)
     return pages.back(request)
 
 

@@ -1,7 +1,7 @@
 """The Costs page. It is here, and not in the fleet's admin, because it adds the agent's tokens."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,19 +15,24 @@ from django.http import HttpRequest, HttpResponseBase
 from agent.models import RequestedDiagnosis, Run
 from fleet import clock
 from fleet.admin import pages, spreadsheet
+from fleet.admin.forms import Form
 from fleet.models.history import COST_CATEGORIES
-from fleet.store import costs
-from fleet.store.costs import Totals
+from fleet.reports import figures
+from fleet.reports.figures import Figures, Spending
 
 MACHINES_SHOWN = 25
 DEFAULT_PERIOD = "7 days"
 FIGURES = [*COST_CATEGORIES, "total", "jobs", "usd_per_job", "charged_above_our_count"]
+# New columns come last, since programs may read a file by position.
+RESULTS = [
+    *("jobs_on_time", "jobs_late", "on_time_share", "unread_minutes"),
+    *("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil"),
+]
 
 
 @dataclass(frozen=True)
 class Day:
-    day: date
-    totals: Totals
+    figures: figures.Day
     prompt_tokens: int
     completion_tokens: int
 
@@ -36,7 +41,7 @@ class Day:
         return self.prompt_tokens + self.completion_tokens
 
 
-class PeriodForm(forms.Form):
+class PeriodForm(Form):
     first = forms.DateField(label="From", widget=forms.DateInput({"type": "date"}))
     last = forms.DateField(label="To", widget=forms.DateInput({"type": "date"}))
 
@@ -50,41 +55,40 @@ def page(request: HttpRequest) -> HttpResponseBase:
     usual = dict(zip(("first", "last"), periods[DEFAULT_PERIOD], strict=True))
     form = PeriodForm({name: request.GET.get(name) or day.isoformat() for name, day in usual.items()})
     if form.is_valid() and (table := request.GET.get("csv")):
-        return _download(table, **form.cleaned_data)
-    figures = _figures(**form.cleaned_data) if form.is_valid() else {}
-    return pages.render(request, "admin/dashboard/costs.html", title="Costs", form=form, periods=periods, **figures)
+        return _download(table, Figures(**form.cleaned_data))
+    shown = _shown(Figures(**form.cleaned_data)) if form.is_valid() else {}
+    return pages.render(request, "admin/dashboard/costs.html", title="Costs", form=form, periods=periods, **shown)
 
 
 def _periods(today: date) -> dict[str, tuple[date, date]]:
-    end_of_last_month = today.replace(day=1) - timedelta(days=1)
+    yesterday, end_of_last_month = today - timedelta(days=1), today.replace(day=1) - timedelta(days=1)
     return {
         "Today": (today, today),
+        "Yesterday": (yesterday, yesterday),
         "7 days": (today - timedelta(days=6), today),
         "This month": (today.replace(day=1), today),
         "Last month": (end_of_last_month.replace(day=1), end_of_last_month),
     }
 
 
-def _figures(first: date, last: date) -> dict[str, Any]:
-    days = _days(first, last)
-    sums: dict[str, Any] = {name: sum(getattr(day.totals, name) for day in days) for name in costs.SUMMED}
-    totals = Totals(**sums)
-    machines = list(costs.by_machine(first, last, MACHINES_SHOWN + 1).items())
+def _shown(period: Figures) -> dict[str, Any]:
+    days, machines = _days(period), period.machines(MACHINES_SHOWN + 1)
     return {
-        "period": (first, last),
-        "totals": totals,
-        "categories": {category: getattr(totals, category) for category in COST_CATEGORIES},
+        "period": (period.first, period.last),
+        "total": period.total,
+        "detailed": True,
         "prompt_tokens": sum(day.prompt_tokens for day in days),
         "completion_tokens": sum(day.completion_tokens for day in days),
         "days": days[::-1],
+        "gpus": period.gpus,
         "machines": machines[:MACHINES_SHOWN],
         "more_machines": len(machines) > MACHINES_SHOWN,
     }
 
 
-def _days(first: date, last: date) -> list[Day]:
-    spent, (sent, received) = costs.by_day(first, last), _tokens(first, last)
-    return [Day(day, spent.get(day, Totals()), sent[day], received[day]) for day in sorted({*spent, *sent})]
+def _days(period: Figures) -> list[Day]:
+    sent, received = _tokens(period.first, period.last)
+    return [Day(period.day(day), sent[day], received[day]) for day in sorted({*period.dates, *sent})]
 
 
 def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
@@ -101,16 +105,25 @@ def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
     return sent, received
 
 
-def _download(table: str, first: date, last: date) -> HttpResponseBase:
+def _download(table: str, period: Figures) -> HttpResponseBase:
+    rows: Iterator[Sequence[object]]
     if table == "machines":
-        machines = [[machine_id, *_cells(totals)] for machine_id, totals in costs.by_machine(first, last).items()]
-        return spreadsheet.download(f"costs-by-machine-{first}-{last}", ["machine", *FIGURES], machines)
-    days = [[d.day, *_cells(d.totals), d.prompt_tokens, d.completion_tokens] for d in _days(first, last)]
-    header = ["day_utc", *FIGURES, "prompt_tokens", "completion_tokens"]
-    return spreadsheet.download(f"costs-by-day-{first}-{last}", header, days)
+        name, header = "machine", ["machine", *FIGURES, "gpu"]
+        rows = ([machine.machine_id, *_cells(machine), machine.gpu_name] for machine in period.machines())
+    elif table == "gpus":
+        name, header = "gpu", ["gpu", *FIGURES]
+        rows = ([gpu.gpu_name, *_cells(gpu)] for gpu in period.gpus)
+    else:
+        name, header = "day", ["day_utc", *FIGURES, "prompt_tokens", "completion_tokens", *RESULTS]
+        rows = map(_day_cells, _days(period))
+    rounded = [[Decimal(f"{cell:.6f}") if isinstance(cell, float) else cell for cell in row] for row in rows]
+    return spreadsheet.download(f"costs-by-{name}-{period.first}-{period.last}", header, rounded)
 
 
-def _cells(totals: Totals) -> Iterator[Decimal | int | None]:
-    spent = [getattr(totals, category) for category in COST_CATEGORIES]
-    for value in (*spent, totals.usd, totals.jobs, totals.usd_per_job, totals.charge_difference):
-        yield round(value, 6) if isinstance(value, Decimal) else value
+def _day_cells(day: Day) -> list[object]:
+    results = (getattr(day.figures, name) for name in RESULTS)
+    return [day.figures.day, *_cells(day.figures), day.prompt_tokens, day.completion_tokens, *results]
+
+
+def _cells(spent: Spending) -> list[object]:
+    return [*spent.spent_on.values(), spent.usd, spent.jobs, spent.usd_per_job, spent.charge_difference]

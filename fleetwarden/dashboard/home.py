@@ -1,3 +1,4 @@
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -13,12 +14,14 @@ from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.policy import Mode
 from fleet.ledger import proposals
 from fleet.models import Action, Policy, Rule
+from fleet.reports.figures import Figures
 from fleet.reports.status import status
 from fleetwarden.dashboard import charts, checklist, summary
 
 ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8
 PROPOSALS_SHOWN = 5
+DAYS_SHOWN = 7
 
 
 def dashboard(request: HttpRequest) -> TemplateResponse:
@@ -56,6 +59,8 @@ def _context(span: str) -> dict[str, Any]:
         "running": Run.objects.filter(ending=Run.Ending.RUNNING).first(),
         "next_run_at": tasks.next_run_at(),
         "now": now,
+        "pause": summary.pause(snapshot),
+        "week": Figures(now.date() - timedelta(days=DAYS_SHOWN - 1), now.date()),
         "proposals": [(action, proposals.expires_at(action)) for action in waiting[:PROPOSALS_SHOWN]],
         "more_proposals": len(waiting[PROPOSALS_SHOWN:]),
         "rules": Rule.objects.waiting(now),

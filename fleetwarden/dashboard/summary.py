@@ -1,4 +1,4 @@
-"""The dashboard's first line, and the state of a rollout."""
+"""The dashboard's first line, and the states of a pause and a rollout."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +7,9 @@ from fleet import clock
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import rollout
 from fleet.core.values.launches import Rollout
+from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
+from fleet.ledger import billing
 from fleet.reports.status import Status
 from fleet.reports.status_text import HEADLINES
 from fleet.templatetags.display import duration, minutes
@@ -30,15 +32,31 @@ class Versions:
         return self.outdated + (self.rollout.passed if self.rollout else 0)
 
 
+@dataclass(frozen=True)
+class Pause:
+    billing: str
+    mode_before: str
+
+
 def verdict(status: Status) -> Verdict:
     if status.watched_at is None:
         return Verdict("busy", "Waiting for the first watch", "It comes within a minute of the server's start.")
     if status.stale:
         silence = duration(clock.now() - status.watched_at)
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
+    if status.fleet.listed_at is None:
+        return Verdict("bad", "The vast.ai account has never been read", "What runs and bills there is unknown.")
     timeliness = status.capacity.timeliness
     tone = "bad" if status.capacity.late else "good" if timeliness is Timeliness.ON_TIME else "warn"
     return Verdict(tone, HEADLINES[timeliness], _waits(status))
+
+
+def pause(snapshot: Snapshot) -> Pause | None:
+    if snapshot.policy.mode is not Mode.PAUSED:
+        return None
+    change = billing.last_mode_change()
+    before = change.changes["mode"][0] if change else Mode.PAUSED
+    return Pause(billing.still_billing(snapshot), Mode.OBSERVE if before == Mode.PAUSED else before)
 
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:

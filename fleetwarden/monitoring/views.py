@@ -25,6 +25,18 @@ from fleetwarden.monitoring import liveness
 
 logger = logging.getLogger(__name__)
 
+BY_DAY = {
+    "day_cost_usd": ("usd", "Spent on rentals."),
+    "day_jobs": ("jobs", "Finished by rented workers."),
+    "day_jobs_on_time": ("jobs_on_time", "The queue's jobs that started in time."),
+    "day_jobs_late": ("jobs_late", "The queue's jobs that started late."),
+    "day_on_time_ratio": ("on_time_share", "The share of the queue's jobs that started in time."),
+    "day_revenue_usd": ("revenue_usd", "Earned by rented workers."),
+    "day_revenue_fil": ("revenue_fil", "Paid by the Snark Market for rented workers' proofs."),
+    "day_profit_usd": ("profit_usd", "Revenue less cost."),
+    "day_margin_usd_per_job": ("margin_usd_per_job", "The profit on one job."),
+}
+
 
 @require_safe
 @never_cache
@@ -49,7 +61,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         current, state = status(), FleetState.current()
-        for part in (_agent, _demand, _fleet, _money):
+        for part in (_agent, _demand, _fleet, _money, _days):
             yield from part(current)
         yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
         yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
@@ -69,15 +81,15 @@ def _agent(current: Status) -> Iterator[Metric]:
 
 
 def _demand(current: Status) -> Iterator[Metric]:
-    queue, capacity = current.demand, current.capacity
+    queue, capacity, known = current.demand, current.capacity, current.demand.pending is not None
     jobs = {"pending": queue.pending, "running": queue.running, "upcoming": queue.upcoming}
     rates = {"ready": capacity.ready, "booting": capacity.booting, "proposed": capacity.proposed, "own": capacity.own}
     wait = None if capacity.wait_minutes is None else capacity.wait_minutes * 60
-    yield _gauge("demand_known", "1 while the queue's last reading is fresh.", queue.pending is not None)
+    yield _gauge("demand_known", "1 while the queue's last reading is fresh.", known)
     yield _gauges("queue_jobs", "Jobs in the queue.", "state", jobs)
     yield _gauge("queue_oldest_pending_seconds", "The longest wait so far.", queue.oldest_pending_seconds)
     yield _gauge("expected_wait_seconds", "How long a job is expected to wait.", wait)
-    yield _gauge("work_late", "1 while jobs wait longer than Policy allows.", capacity.late)
+    yield _gauge("work_late", "1 while jobs wait longer than Policy allows.", capacity.late if known else None)
     yield _gauge("arrivals_jobs_per_hour", "The rate at which jobs arrive.", queue.arrivals_per_hour)
     yield _gauge("need_jobs_per_hour", "The capacity that the work needs.", capacity.need)
     yield _gauges("capacity_jobs_per_hour", "The capacity that there is.", "state", rates)
@@ -86,20 +98,32 @@ def _demand(current: Status) -> Iterator[Metric]:
 def _fleet(current: Status) -> Iterator[Metric]:
     phases = {phase.value: current.fleet.phases.get(phase, 0) for phase in Phase if phase != Phase.GONE}
     unsettled = {state.value: Action.objects.filter(status=state).count() for state in Action.OPEN}
-    yield _gauges("instances", "Instances of ours.", "phase", phases)
+    yield _gauge("fleet_known", "1 while vast.ai's last listing is fresh.", not current.fleet.stale)
+    yield _gauges("instances", "Instances of ours.", "phase", phases if current.fleet.listed_at else {})
     yield _gauge("instances_limit", "Policy's most instances.", current.fleet.max_instances)
     yield _gauge("last_listing_timestamp_seconds", "When vast.ai last listed them.", _seconds(current.fleet.listed_at))
     yield _gauges("open_actions", "Actions whose outcome isn't known yet.", "status", unsettled)
 
 
 def _money(current: Status) -> Iterator[Metric]:
-    money = current.spend
+    money, read = current.spend, current.fleet.listed_at is not None
+    runway = None if money.runway_hours is None or money.credit_stale else money.runway_hours * 3600
     spend = {"hour": money.usd_per_hour, "day": money.last_day_usd, "month": money.month_usd}
     limits = {"hour": money.max_usd_per_hour, "day": money.max_usd_per_day, "month": money.max_usd_per_month}
-    yield _gauges("spend_usd", "The hourly rate now, the last 24 hours and this month.", "period", spend)
+    yield _gauges(
+        "spend_usd", "The hourly rate now, the last 24 hours and this month.", "period", spend if read else {}
+    )
     yield _gauges("spend_limit_usd", "Policy's limits.", "period", limits)
     yield _gauge("usd_per_job", "Over the last 24 hours.", money.usd_per_job)
-    yield _gauge("credit_usd", "The account's credit.", money.credit_usd)
+    yield _gauge("credit_usd", "The account's credit.", None if money.credit_stale else money.credit_usd)
+    yield _gauge("runway_seconds", "How long the credit lasts.", runway)
+    yield _gauge("month_forecast_usd", "At the last day's pace.", money.month_forecast_usd if read else None)
+
+
+def _days(current: Status) -> Iterator[Metric]:
+    days = {"today": current.today, "yesterday": current.yesterday} if current.fleet.listed_at else {}
+    for name, (figure, text) in BY_DAY.items():
+        yield _gauges(name, f"{text} By UTC day.", "day", {label: getattr(day, figure) for label, day in days.items()})
 
 
 def _gauge(name: str, text: str, value: float | None) -> Metric:

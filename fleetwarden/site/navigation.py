@@ -5,10 +5,10 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from fleet import clock, roles
-from fleet.core.values.snapshot import STALE_AFTER
+from fleet import roles
 from fleet.links import url_of
 from fleet.models import Alert, FleetState, Policy
+from fleet.reports import freshness
 
 MENU = {
     "": (
@@ -38,6 +38,8 @@ MENU = {
 }
 # Pages that have no entry of their own, by the start of their path.
 FILED_UNDER = {"/admin/fleet/policychange/": "Policy", "/admin/conversation/": "Conversation"}
+# These say at their top when what they show is stale. The dashboard does so in its own way.
+OF_READINGS = {"Alerts", "Instances", "Machines", "Hardware", "Actions", "Costs"}
 FOR_ADMINS = {"Users", "API tokens"}
 
 
@@ -49,9 +51,11 @@ class Entry:
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
+    menu, fresh = _menu(request), freshness.of(FleetState.current())
     return {
-        "watch_stopped": FleetState.objects.filter(watched_at__lt=clock.now() - STALE_AFTER).exists(),
-        "menu": _menu(request),
+        "fresh": fresh,
+        "shows_readings": any(entry.current for part in menu.values() for entry in part if entry.title in OF_READINGS),
+        "menu": menu,
         "mode": Policy.current().mode,
         "unseen_alerts": Alert.objects.open().filter(acknowledged_at=None).count(),
     }

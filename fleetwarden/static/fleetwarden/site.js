@@ -15,13 +15,16 @@
   });
 
   // On a phone the rows of a list become cards, whose figures need their headings beside them.
-  document.querySelectorAll("#result_list, table.cards").forEach((table) => {
-    const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
-    table.querySelectorAll("td").forEach((cell) => {
-      cell.dataset.heading = headings[cell.cellIndex];
-      cell.classList.toggle("blank", cell.textContent.trim() === "–");
+  const labelCells = () =>
+    document.querySelectorAll("#result_list, table.cards").forEach((table) => {
+      const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+      table.querySelectorAll("td").forEach((cell) => {
+        cell.dataset.heading = headings[cell.cellIndex];
+        cell.classList.toggle("blank", cell.textContent.trim() === "–");
+      });
     });
-  });
+  labelCells();
+  document.addEventListener("htmx:afterSwap", labelCells);
 
   // Logging in again in another tab changes the token, which would make this page's forms expire.
   const tokenAtLoad = cookie("csrftoken");

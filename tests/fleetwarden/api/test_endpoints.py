@@ -162,7 +162,7 @@ def test_the_models_wishes_about_rules_are_answered(api, clock):
 def test_a_note_is_edited_retired_and_restored(api, clock):
     path = f"/knowledge/{api.post('/knowledge', {'text': 'Old', 'pinned': True}, 201)['id']}"
     note = api.patch(path, {"text": "New", "retired": True})
-    assert (note["text"], note["pinned"]) == ("New", True)
+    assert (note["text"], note["pinned"], note.pop("notice")) == ("New", True, "")
     assert (api.items("/knowledge"), api.items("/knowledge?retired=true")) == ([], [note])
     note = api.patch(path, {"pinned": False, "retired": False})
     assert (note["pinned"], note["retired_at"]) == (False, None)

@@ -1,15 +1,8 @@
 from django.db import OperationalError, connection
-from prometheus_client.parser import text_string_to_metric_families
 
 from agent.run import service
 from fleet.sandbox.faults import ApiFault
-
-
-def scrape(program):
-    response = program.client.get("/metrics")
-    assert response["Content-Type"].startswith("text/plain; version=0.0.4")
-    samples = (sample for family in text_string_to_metric_families(response.text) for sample in family.samples)
-    return {":".join([s.name.removeprefix("fleetwarden_"), *s.labels.values()]): s.value for s in samples}
+from tests.fixtures.pages import scrape
 
 
 def test_healthz_fails_when_runs_have_stopped(client, yard):

@@ -1,0 +1,189 @@
+"""Pages, `status`, the model's observation, the API and the metrics say the same, and only what is so."""
+
+import io
+
+import pytest
+from django.core.management import call_command
+
+from agent.run import service
+from conversation.models import Kind, Message
+from fleet import alerts
+from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.models import Action, Alert, Instance, Policy
+from fleet.sandbox.faults import ApiFault
+from fleet.watch import watch
+from tests.fixtures.pages import press, scrape, text_of
+
+INSTANCES = "/admin/fleet/instance/"
+
+
+def status_command():
+    out = io.StringIO()
+    call_command("status", stdout=out)
+    return out.getvalue()
+
+
+def read(client, url="/admin/"):
+    return text_of(client.get(url))
+
+
+def step(client, kind, instance):
+    return press(client, f"{INSTANCES}{kind}/?ids={instance.pk}")
+
+
+def test_a_job_that_has_waited_too_long_is_late_everywhere(yard, model, as_viewer, api):
+    for _ in range(2):
+        yard.worker()
+    yard.world.add_jobs(12, waited_minutes=299)
+    yard.wait(1)
+    model.script = ["Noted."]
+    service.run_agent(force=True)
+
+    observation = Message.objects.filter(kind=Kind.OBSERVATION).get().text
+    assert (api.get("/status")["demand"]["oldest_pending_seconds"], Policy.current().max_wait_minutes) == (18_000, 120)
+    for text in (read(as_viewer), status_command(), observation):
+        assert "Work is late" in text and "Work is on time" not in text
+    assert api.get("/status")["capacity"]["late"] and scrape(api)["work_late"] == 1
+
+
+def test_instances_are_marked_stale_with_their_age_while_listings_fail(yard, as_viewer, api):
+    instance = yard.worker()
+    urls = ("/admin/", INSTANCES, f"{INSTANCES}{instance.pk}/change/", "/admin/costs/", "/admin/fleet/machine/")
+    assert not any("stale" in text for text in (status_command(), *(read(as_viewer, url) for url in urls)))
+
+    yard.world.inject(ApiFault.LIST_500)
+    yard.wait(30, every=15)
+
+    for page in (read(as_viewer, url) for url in urls):
+        assert "stale" in page and "30 min ago" in page and "reports it running" not in page
+    assert "working stale" in read(as_viewer, INSTANCES)
+    assert "last listed 30 min ago" in status_command() and "The credit is stale" in status_command()
+    assert api.get("/status")["fleet"]["stale"] and api.items("/instances")[0]["stale"]
+    assert scrape(api)["fleet_known"] == 0 and "credit_usd" not in scrape(api)
+
+    yard.world.clear()
+    yard.wait(1)
+    assert "stale" not in read(as_viewer, INSTANCES) and not api.get(f"/instances/{instance.pk}")["stale"]
+
+
+def test_counts_of_jobs_are_marked_stale_while_the_queue_is_down(yard, as_viewer, api):
+    yard.worker()
+    yard.world.inject(ApiFault.DEMAND_DOWN)
+    yard.wait(30, every=15)
+
+    assert "The counts of jobs are stale. The queue was last read 30 min ago" in read(as_viewer, "/admin/costs/")
+    assert "Cost per job stale" in read(as_viewer)
+    assert "work_late" not in scrape(api)
+
+
+@pytest.mark.parametrize("watched", [False, True])
+def test_an_account_that_was_never_read_is_unknown_and_not_empty(db, world, clock, as_operator, api, watched):
+    if watched:
+        world.inject(ApiFault.KEY_REVOKED)
+        watch()
+
+    pages = [read(as_operator, url) for url in ("/admin/", INSTANCES, "/admin/costs/")]
+    for text in (*pages, status_command()):
+        assert "unknown" in text
+        assert not any(claim in text for claim in ("No instance is", "none rented", "$0.00/h", "$0.00 of"))
+    assert api.get("/status")["fleet"]["stale"]
+    assert not {"instances:working", "spend_usd:hour", "day_cost_usd:today"} & scrape(api).keys()
+    assert "vast.ai hasn't confirmed that" in press(as_operator, "/admin/drain-all/")
+
+
+@pytest.mark.parametrize("drained", [True, False])
+def test_an_instance_that_vast_ai_shows_late_is_never_called_gone_while_it_bills(yard, api, drained):
+    yard.world.inject(ApiFault.CREATE_APPEARS_LATE, 1)
+    instance = yard.rent().instance
+    if drained:
+        assert "1 instance still bills" in api.post("/drain-all")["billing"]
+
+    for _ in range(5):
+        yard.wait(5)
+        assert api.get("/status")["spend"]["usd_per_hour"] == pytest.approx(instance.price.per_hour)
+        assert "fleet_drained" not in yard.alerts() and not Action.objects.filter(outcome__contains="gone")
+
+    yard.wait(25)
+    assert (yard.world.instances, Instance.objects.get().phase) == ({}, "gone")
+    assert ("fleet_drained" in yard.alerts()) == drained
+
+
+def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard, as_admin):
+    usd = sum(yard.worker().price.per_hour for _ in range(2))
+    yard.set(mode="approve")
+    yard.world.inject(ApiFault.DEMAND_DOWN)
+
+    [said] = as_admin.post("/admin/drain-all/", follow=True).context["messages"]
+    assert said.level_tag == "warning" and f"2 instances still bill, at ${usd:.2f} an hour" in said.message
+    assert "unconfirmed for 2 of them" in said.message and "by 12:32 UTC" in said.message
+    yard.wait(25)
+    assert "2 instances still bill" in read(as_admin) and "fleet_drained" not in yard.alerts()
+
+    yard.wait(15)
+    assert not yard.world.instances and "Nothing of ours bills" in yard.alerts()["fleet_drained"].text
+    assert (
+        "Resume in approve" in read(as_admin) and 'href="/admin/mode/approve/">Resume' in as_admin.get("/admin/").text
+    )
+    press(as_admin, "/admin/mode/approve/")
+    yard.wait(1)
+    assert "fleet_drained" not in yard.alerts()
+
+
+@pytest.mark.parametrize("minutes", [0, 10])
+def test_a_stopped_instance_shows_its_disks_price_and_is_never_back_at_work(yard, as_operator, api, minutes):
+    instance = yard.worker()
+    disk, running = f"${instance.disk_per_hour:.3f}", f"${instance.price.per_hour:.3f}"
+    step(as_operator, "stop", instance)
+    yard.wait(minutes)
+    for url in (INSTANCES, f"{INSTANCES}{instance.pk}/change/"):
+        assert disk in read(as_operator, url) and running not in read(as_operator, url)
+    assert api.items("/instances")[0]["usd_per_hour_now"] == pytest.approx(float(instance.disk_per_hour))
+
+    assert "It is stopped and holds no work" in step(as_operator, "release", instance)
+    assert "Resume" not in read(as_operator, f"{INSTANCES}{instance.pk}/change/")
+    assert "is stopped, so it can't go back to work" in step(as_operator, "resume", instance)
+    assert Instance.objects.get().phase == "draining"
+
+
+def test_a_booting_instance_is_not_back_at_work_either(yard, as_operator):
+    instance = yard.rent().instance
+    step(as_operator, "release", instance)
+    assert "Resumed. It is loading." in step(as_operator, "resume", instance)
+
+
+@pytest.mark.parametrize("fault", [ApiFault.CREATE_OFFER_GONE, ApiFault.SEARCH_500])
+def test_an_approval_that_comes_to_nothing_says_so_on_the_page_and_in_the_conversation(yard, as_operator, fault):
+    proposal = yard.proposals()[0]
+    yard.wait(11)
+    yard.world.inject(fault)
+
+    [said] = as_operator.post(f"/admin/fleet/action/{proposal.pk}/approve/", follow=True).context["messages"]
+
+    proposal.refresh_from_db()
+    assert said.level_tag == "error" and proposal.outcome in said.message and not yard.world.instances
+    assert proposal.outcome in Message.objects.filter(text__contains="operator approved").get().text
+
+
+def test_renting_links_to_the_new_instance(yard, as_operator):
+    page = as_operator.post(f"/admin/fleet/offer/{yard.best_offer().id}/rent/", follow=True)
+    assert f'href="{INSTANCES}{Instance.objects.get().pk}/change/">Open the instance' in page.text
+
+
+def test_the_checklist_ticks_a_setting_only_while_it_works(yard, as_viewer, settings):
+    def ticked():
+        items = as_viewer.get("/admin/").context["checklist"]
+        return {word for item in items for word in ("alerts", "vast.ai", "model") if item.done and word in item.title}
+
+    yard.set(mode="observe")
+    yard.world.inject(ApiFault.KEY_REVOKED)
+    settings.SANDBOX, settings.LLM_MODEL, settings.ALERT_URLS = False, "small", ["json://127.0.0.1:9/hook"]
+    assert ticked() == {"alerts", "vast.ai", "model"}
+    settings.ALERT_URLS = ["https://127.0.0.1:9/hook"]
+    assert ticked() == {"vast.ai", "model"} and "is no Apprise URL" in read(as_viewer)
+
+    settings.SANDBOX, settings.ALERT_URLS = True, []
+    yard.wait(1)
+    alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text="The model refuses the key."))
+    Alert.objects.update(failed_deliveries=1)
+    settings.SANDBOX, settings.ALERT_URLS = False, ["json://127.0.0.1:9/hook"]
+    assert ticked() == set()
