@@ -7,6 +7,7 @@ from django.db.models import F
 from fleet import checkin, clock, store
 from fleet.account import connections, offers
 from fleet.core.guard import transitions
+from fleet.core.values import prover
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase, Worker
 from fleet.errors import FleetError
@@ -80,6 +81,7 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
         start_script=policy.start_script,
         environment={
             **connections.queue_environment(),
+            **prover.environment(instance.host, policy.min_ram_gb),
             **policy.variables,
             **checkin.environment(instance.label),
             **names,

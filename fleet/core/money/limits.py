@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet.core.forecast.estimates import host_rate
+from fleet.core.forecast.estimates import host_rate, start_usd
 from fleet.core.money import budget
 from fleet.core.money.accrual import hourly_usd
 from fleet.core.rules import hourly_ceiling, instance_ceiling
@@ -18,6 +18,7 @@ from fleet.core.values.worker import ACTIVE, Worker
 ROUNDING = 1e-9
 CENT = 0.01
 DAY_HOURS = 24
+HOURS_TO_REPAY_START = 12
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +28,7 @@ class _Addition:
     host: Host
     price: Price
     download_usd: float
+    boots: bool = True
     stay: timedelta  # its warm-up, an hour's work and its drain
     now: datetime
 
@@ -95,6 +97,7 @@ def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
             host=worker.host,
             price=worker.price,
             download_usd=snapshot.policy.download_gb * worker.price.download_per_gb * worker.tally.download_due,
+            boots=False,
             stay=shortest_stay(snapshot, worker.host),
             now=now,
         )
@@ -129,9 +132,11 @@ def _job_price(new: _Addition) -> str:
     if most is None:
         return ""
     rate = host_rate(new.snapshot, new.host)
-    if new.price.per_hour <= most * rate + ROUNDING:
+    start = start_usd(new.snapshot, new.host, new.price) if new.boots else 0.0
+    if new.price.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return ""
-    return f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h it is over ${most:.4f} a job (max_usd_per_job)."
+    boot = f", with ${start:.2f} for its boot and download," if start else ""
+    return f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} it is over ${most:.4f} a job (max_usd_per_job)."
 
 
 def _hourly(new: _Addition) -> str:
