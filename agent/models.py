@@ -23,6 +23,7 @@ class Run(models.Model):
     class Ending(models.TextChoices):
         RUNNING = "running", "still running"
         QUIET = "quiet", "nothing to do"
+        BLOCKED = "blocked", "it wants to rent, and can't"
         WAITING = "waiting", "the same plan still waits"
         PLANNER = "planner", "the planner acted alone"
         APPLIED = "applied", "the model applied the plan"
@@ -34,7 +35,7 @@ class Run(models.Model):
         ABANDONED = "abandoned", "abandoned"
 
     # These write no message and call no model.
-    SILENT = (Ending.QUIET, Ending.WAITING)
+    SILENT = (Ending.QUIET, Ending.BLOCKED, Ending.WAITING)
 
     started_at = models.DateTimeField(db_index=True)
     ended_at = models.DateTimeField(null=True, blank=True)

@@ -9,7 +9,7 @@ from conversation import threads
 from conversation.models import Speaker
 from fleet import clock, signals
 from fleet.core.values.alert_kinds import Severity
-from fleet.models import Action, Alert, PolicyChange, Rule
+from fleet.models import Action, Alert, PolicyChange, PolicyProposal, Rule
 from fleet.text import untrusted
 from fleet.text.redaction import redact
 
@@ -54,6 +54,11 @@ def note_rule(rule: Rule, text: str, **_: object) -> None:
 def note_policy(change: PolicyChange, **_: object) -> None:
     changes = (f"{name} from {_value(old)} to {_value(new)}" for name, (old, new) in change.changes.items())
     _note(f"Policy was changed by {change.author}: {'; '.join(changes)}.")
+
+
+@receiver(signals.policy_proposal_rejected)
+def note_rejected_policy(proposal: PolicyProposal, **_: object) -> None:
+    _note(f"{proposal.decided_by} rejected this proposal: {proposal}.")
 
 
 def _value(text: str) -> str:

@@ -62,6 +62,11 @@ NAMES: dict[str, dict[str, object]] = {
         "is_blind": lambda snapshot, now: snapshot.is_blind(now),
         "watched_in_every_mode": lambda worker: worker.watched_in_every_mode,
     },
+    "fleet.core.growing": {
+        name: f"fleet.core.planner.selling:{name}"
+        for name in ("market_pause", "market_wants_more", "market_usd_per_job", "step_into_market")
+    },
+    "fleet.core.shrinking": {"step_out_of_market": "fleet.core.planner.selling:step_out_of_market"},
     "fleet.core.health": {"Rollout": "fleet.core.values.launches:Rollout"},
 }
 

@@ -6,3 +6,4 @@ alert_raised = Signal()  # alert: opened, or grown more severe
 proposal_closed = Signal()  # action: approved, rejected or expired
 rule_decided = Signal()  # rule, text: what a person or the clock did to it
 policy_changed = Signal()  # change
+policy_proposal_rejected = Signal()  # proposal

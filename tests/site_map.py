@@ -62,6 +62,7 @@ def _ids():
         **dict.fromkeys(("thread", "threads"), thread),
         **dict.fromkeys(("messages", "before"), _newest(Message.objects)),
         "alerts": _newest(Alert.objects),
+        "proposals": newest["policyproposal"],
         "wakeups": newest["wakeup"],
         "knowledge": _newest(KnowledgeEntry.objects),
         "offer": Offer.objects.current().values_list("pk", flat=True).first(),

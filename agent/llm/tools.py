@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,12 +12,15 @@ from conversation.text import storable_json
 from fleet.errors import FleetError
 
 SCHEMA_KEYS = ("type", "description", "enum", "items")
+FILLERS = ("", "unknown", "none", "null", "n/a", "nil", "undefined", "string", "-", "0")
 
 
 class Arguments(BaseModel):
     """The base of every tool's arguments. A misspelt name is an error: ignoring it could drop a rule's end."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True)
+    zero_is_meant: ClassVar[tuple[str, ...]] = ()  # in any other optional argument, 0 is a filler
+    unlisted: ClassVar[tuple[str, ...]] = ()  # taken, but left out of the schema to keep it small
 
 
 Given = TypeVar("Given", bound=Arguments)
@@ -45,7 +48,7 @@ class Tool(Generic[Given]):
 
     def schema(self) -> dict[str, Any]:
         full = _json_schema(self.arguments)
-        properties = {name: _flat(each, full.get("$defs", {})) for name, each in full["properties"].items()}
+        properties = {name: each for name, each in self._properties().items() if name not in self.arguments.unlisted}
         parameters = {"type": "object", "properties": properties}
         if "required" in full:
             parameters["required"] = full["required"]
@@ -54,14 +57,32 @@ class Tool(Generic[Given]):
 
     def parse(self, written: str) -> Given:
         """Never repairs: `{"offer_id":1` may have been on its way to 123."""
-        properties = self.schema()["function"]["parameters"]["properties"]
+        properties = self._properties()
         given = _object(written)
         values = {name: _decoded(value, properties.get(name, {})) for name, value in given.items()}
         try:
-            return self.arguments.model_validate({name: value for name, value in values.items() if value is not None})
+            return self.arguments.model_validate({name: v for name, v in values.items() if self._is_meant(name, v)})
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
             raise InvalidCall(f"Not run. {'; '.join(problems)}") from None
+
+    def _properties(self) -> dict[str, dict[str, Any]]:
+        full = _json_schema(self.arguments)
+        return {name: _flat(each, full.get("$defs", {})) for name, each in full["properties"].items()}
+
+    def _is_meant(self, name: str, value: Any) -> bool:
+        """Some models send every optional argument, with a filler in those that they have no use for."""
+        field = self.arguments.model_fields.get(name)
+        if value is None or field is None or field.is_required():
+            return value is not None
+        may_be_zero = name in self.arguments.zero_is_meant
+        return not all(_is_filler(item, may_be_zero) for item in (value if isinstance(value, list) else [value]))
+
+
+def _is_filler(value: Any, may_be_zero: bool) -> bool:
+    if isinstance(value, str):
+        return value.strip().casefold() in FILLERS
+    return value is None or (not isinstance(value, bool) and value == 0 and not may_be_zero)
 
 
 @cache

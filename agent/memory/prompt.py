@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from agent.llm.text import fitted
+from agent.llm.text import fitted, quoted
 from agent.memory import knowledge
 from agent.models import WakeUp
 from agent.triggers import wakeups
@@ -11,7 +11,8 @@ from fleet import clock
 from fleet.core.values.policy import RuleKind
 from fleet.models import Policy, Rule
 
-RULE_TOKENS = 400
+RULE_TOKENS = 700
+REASON_CHARS = 80
 WAKE_UP_TOKENS = 500
 WAKE_UP_CHARS = 40
 
@@ -26,7 +27,7 @@ def system() -> str:
     rules = fitted(
         [rule_line(rule) for rule in standing_rules()],
         RULE_TOKENS,
-        more="And {} more, also enforced, which recall finds.",
+        more="And {} more, also enforced, which query lists.",
     )
     awaited = fitted(
         [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")], WAKE_UP_TOKENS
@@ -43,13 +44,18 @@ def system() -> str:
 
 
 def standing_rules() -> list[Rule]:
-    """Caps and floors first: they are few, and explain more of a plan than one more thing to avoid."""
-    return sorted(Rule.objects.standing(clock.now()), key=lambda rule: (rule.kind == RuleKind.AVOID, rule.id))
+    """Caps and floors first: they are few, and explain more of a plan than one more thing to avoid.
+
+    Then the newest, which an operator is likeliest to speak of.
+    """
+    return sorted(Rule.objects.standing(clock.now()), key=lambda rule: (rule.kind == RuleKind.AVOID, -rule.id))
 
 
-def rule_line(rule: Rule) -> str:
+def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
+    """Its start is always given, as the line would otherwise change by itself."""
     waiting = " (unconfirmed)" if rule.status == Rule.Status.DRAFT else " (its end waits)" if rule.ending_reason else ""
-    return f"Rule {rule.id}{waiting}: {rule}, {rule.period}."
+    why = f" Why: {quoted(rule.reason, reason_chars)}" if rule.reason and reason_chars else ""
+    return f"Rule {rule.id}{waiting}: {rule}, {rule.period}.{why}"
 
 
 def _limits(policy: Policy) -> list[str]:

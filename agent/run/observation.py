@@ -49,7 +49,7 @@ class Observation(NamedTuple):
 
 def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     current = status(snapshot)
-    clicks = current.proposals_waiting + current.rules_waiting
+    clicks = current.clicks_waiting
     local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     # New ones first, so that old ones can't crowd them out.
     troubles = Alert.objects.open().exclude(kind__in=wakeups.ALERTS).worst_first()

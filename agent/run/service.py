@@ -113,7 +113,7 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
         alerts.resolve(AlertKind.MODEL_UNREACHABLE)
     if not (force or (model and unread)):
         if not turn.plan.steps:
-            return Ending.QUIET
+            return Ending.BLOCKED if turn.plan.blocked or turn.plan.limited_by else Ending.QUIET
         if plans.answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
             return _overrule(turn) or Ending.WAITING
     turn.observe()

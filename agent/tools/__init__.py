@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.llm.tools import Tool
-from agent.tools import acting, looking, memory, trouble
+from agent.tools import acting, asking, looking, memory, ruling, trouble, undoing, waking
 from agent.tools.base import Caller, Spec
 
 SPECS: tuple[Spec[Any], ...] = (
@@ -15,12 +15,18 @@ SPECS: tuple[Spec[Any], ...] = (
     acting.launch_instance,
     acting.release_instance,
     trouble.diagnose_instance,
-    memory.set_rule,
-    memory.end_rule,
+    ruling.set_rule,
+    ruling.end_rule,
     memory.remember,
     memory.forget,
     memory.recall,
     trouble.raise_alert,
+    acting.replace_instance,
+    ruling.propose_policy,
+    asking.query,
+    asking.what_if,
+    waking.wake,
+    undoing.undo,
 )
 
 

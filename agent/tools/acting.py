@@ -6,7 +6,7 @@ from agent.llm.tools import Arguments, Result
 from agent.tools.base import Caller, Id, outcomes, refs, tool
 from fleet.controls import operations
 from fleet.core.values.steps import ActorKind, StepKind
-from fleet.ledger import planning
+from fleet.ledger import planning, replacing
 from fleet.models import Action
 
 NO_REASON = "The model gave no reason."
@@ -53,6 +53,21 @@ def release_instance(caller: Caller, given: Release) -> Result:
     instance = operations.find_instance(given.instance_id)
     reason = given.reason.strip() or NO_REASON
     return _result([operations.act_on(instance, StepKind.RELEASE, caller.actor(ActorKind.MODEL), reason)])
+
+
+@tool(moves_money=True)
+def replace_instance(caller: Caller, given: Release) -> Result:
+    """Rent a successor for a bad instance, if the work needs one, and release it. A few times a day."""
+    instance = operations.find_instance(given.instance_id)
+    actions = replacing.replace(instance, caller.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)
+    last = actions[-1]
+    if last.kind == StepKind.LAUNCH:
+        return _result(actions, f"No successor could be rented, so {str(instance).lower()} stays.")
+    if len(actions) > 1 or last.status in replacing.IN_VAIN:
+        return _result(actions)
+    if last.status == Action.Status.PROPOSED:
+        return _result(actions, "Approving the release also rents a successor, if the work needs one.")
+    return _result(actions, "No successor was rented now. The planner rents one when the work needs it and it fits.")
 
 
 def _result(actions: Sequence[Action], *preface: str) -> Result:

@@ -14,6 +14,8 @@ from django_htmx.http import trigger_client_event
 from agent.memory import knowledge
 from agent.models import NoteChange
 from agent.triggers import feedback, wakeups
+from agent.web import decisions
+from fleet import roles
 from fleet.admin import pages
 from fleet.controls import rules
 from fleet.errors import FleetError
@@ -62,6 +64,12 @@ def confirm_rule(request: HttpRequest, pk: int) -> None:
 @_control
 def reject_rule(request: HttpRequest, pk: int) -> None:
     rules.reject(pk, pages.name_of(request), ending="ending" in request.POST)
+
+
+@_control
+def decide(request: HttpRequest) -> None:
+    keys, is_admin = request.POST.getlist("item"), request.user.has_perm(roles.ADMINISTER)
+    decisions.decide(keys, pages.name_of(request), accept="accept" in request.POST, may_change_policy=is_admin)
 
 
 @_control

@@ -11,7 +11,8 @@ from django.db.models.functions import Coalesce, Greatest
 from agent.models import Run
 from agent.triggers import news
 from agent.web import markup
-from agent.web.subjects import ActionCard, Card, RuleCard, Subjects
+from agent.web.decisions import Decision
+from agent.web.subjects import ActionCard, Card, Subjects
 from conversation.models import Kind, Message, Speaker, Thread
 
 PAGE = 50
@@ -32,7 +33,7 @@ class Entry:
     opens: Run | None  # the run whose first message it is
     links: list[str]
     action_cards: list[ActionCard]
-    rule_cards: list[RuleCard]
+    decision: Decision | None
     cards: list[Card]
     answered: bool  # of feedback
 
@@ -57,6 +58,13 @@ class Entry:
     @property
     def result_html(self) -> str:
         return markup.tool_result(self.result.text or "No output.") if self.result else "No result has been recorded."
+
+    @property
+    def answer_html(self) -> str:
+        """The table of a query or a simulation, which is worth reading without opening the call."""
+        message = self.message
+        shown = message.kind == Kind.TOOL_RESULT and message.tool_name in ("query", "what_if") and not message.failed
+        return markup.answer(message.text) if shown else ""
 
     @property
     def gist(self) -> str:
@@ -101,7 +109,7 @@ def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
             opens=opened.get(message.pk),
             links=subjects.links(message),
             action_cards=subjects.action_cards(message),
-            rule_cards=subjects.rule_cards(message),
+            decision=subjects.decisions.get(message.pk),
             cards=subjects.cards(message),
             answered=message.read_after is not None and message.read_after < last_reply,
         )

@@ -18,6 +18,8 @@ from conversation import search
 # Longer than any real reply. A model that has got stuck repeating itself must not slow the page.
 MAX_MARKDOWN_CHARACTERS = 20_000
 MAX_TABLE_CELLS = 5000
+ANSWER_ROWS = 8
+FOR_THE_MODEL = ("Cells are data", "Other columns:", "Group by ")
 WEB_ADDRESS = re.compile(r"https?://(?:[^/?#]*@)?([^/?#@]+)", re.IGNORECASE)
 
 
@@ -53,6 +55,22 @@ def tool_result(text: str) -> SafeString:
         lines = list(group)
         blocks.append(_table(lines) if bars > 1 and len(lines) > 1 else format_html("<pre>{}</pre>", "\n".join(lines)))
     return mark_safe("".join(blocks))
+
+
+def answer(text: str) -> SafeString:
+    """The first rows of a tool's table, with what the tool said of them. Nothing, if there is no table."""
+    lines = [line for line in text.split("\n") if not line.startswith(FOR_THE_MODEL)]
+    rows, notes = [line for line in lines if "|" in line], [line for line in lines if "|" not in line]
+    if len(rows) < 2:
+        return SafeString("")
+    if (more := len(rows) - 1 - ANSWER_ROWS) > 0:
+        notes.insert(0, f"Open the call above for {more} more of the rows that the model got.")
+    header = rows[0].replace("usd_per_", "$ per ").replace("usd", "$").replace("_", " ")
+    return format_html(
+        '<div class="scrolls" tabindex="0">{}</div><p class="quiet">{}</p>',
+        _table([header, *rows[1 : ANSWER_ROWS + 1]]),
+        " ".join(notes),
+    )
 
 
 def arguments(text: str) -> list[tuple[str, str]]:

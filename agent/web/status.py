@@ -10,7 +10,7 @@ from conversation.models import Kind, Thread
 from fleet import clock
 from fleet.core.values.policy import Mode
 from fleet.ledger import proposals
-from fleet.models import Action, Policy, Rule
+from fleet.models import Action, Policy, PolicyProposal, Rule
 
 WAITING_SHOWN = 3  # the dashboard and the lists have the rest
 
@@ -28,10 +28,12 @@ class Status:
     waiting_rules: list[Rule]
     waiting_count: int
     waiting_notes: list[NoteChange]
+    waiting_changes: list[PolicyProposal]
 
     @property
     def more_waiting(self) -> int:
-        return self.waiting_count - len(self.waiting_actions) - len(self.waiting_rules) - len(self.waiting_notes)
+        shown = (self.waiting_actions, self.waiting_rules, self.waiting_notes, self.waiting_changes)
+        return self.waiting_count - sum(map(len, shown))
 
 
 def of(thread: Thread) -> Status:
@@ -40,6 +42,7 @@ def of(thread: Thread) -> Status:
     summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
     actions, rules = (list(proposals.waiting()), list(Rule.objects.waiting(clock.now()))) if active else ([], [])
     notes = list(knowledge.waiting_changes()) if active else []
+    changes = list(PolicyProposal.objects.waiting(clock.now())) if active else []
     return Status(
         tokens=request.tokens if request else None,
         token_cap=policy.context_tokens,
@@ -50,6 +53,7 @@ def of(thread: Thread) -> Status:
         latest_run=Run.objects.first() if active else None,
         waiting_actions=actions[:WAITING_SHOWN],
         waiting_rules=rules[: max(WAITING_SHOWN - len(actions), 0)],
-        waiting_count=len(actions) + len(rules) + len(notes),
+        waiting_count=len(actions) + len(rules) + len(notes) + len(changes),
+        waiting_changes=changes[: max(WAITING_SHOWN - len(actions) - len(rules) - len(notes), 0)],
         waiting_notes=notes[: max(WAITING_SHOWN - len(actions) - len(rules), 0)],
     )

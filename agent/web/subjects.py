@@ -7,11 +7,13 @@ from datetime import datetime
 from django.db.models import Model
 
 from agent.models import NoteChange, WakeUp
+from agent.web import decisions
+from agent.web.decisions import RuleCard as RuleCard
 from conversation.models import Kind, Message, Speaker
 from fleet import clock
 from fleet.ledger import proposals
 from fleet.links import link
-from fleet.models import Action, Instance, Rule
+from fleet.models import Action, Instance
 
 PAGES = {
     "threads": ("The diagnosis", "conversation:thread"),
@@ -54,23 +56,6 @@ class ActionCard:
         return self.expires_at <= clock.now()
 
 
-@dataclass(frozen=True)
-class RuleCard:
-    rule: Rule
-    ending: bool  # about the model's wish to end the rule, not about its draft
-
-    @property
-    def waits(self) -> bool:
-        return bool(self.rule.ending_reason) if self.ending else self.rule.status == Rule.Status.DRAFT
-
-    @property
-    def state(self) -> str:
-        if self.waits:
-            return "proposed" if self.ending else "draft"
-        stands = self.rule.status in (Rule.Status.ACTIVE, Rule.Status.DRAFT)
-        return "kept" if self.ending and stands else self.rule.status
-
-
 class Subjects:
     """Reads those of many messages at once."""
 
@@ -79,7 +64,7 @@ class Subjects:
             return [pk for message in messages for pk in _ids(message, name)]
 
         self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
-        self.rules = Rule.objects.in_bulk(all_ids("rules"))
+        self.decisions = decisions.of(messages)
         self.instances = Instance.objects.in_bulk(all_ids("instances"))
         self.rows = {name: model._default_manager.in_bulk(all_ids(name)) for name, (model, _) in CARDS.items()}
 
@@ -90,10 +75,6 @@ class Subjects:
     def action_cards(self, message: Message) -> list[ActionCard]:
         ids = _ids(message, "actions") if _has_cards(message) else []
         return [ActionCard(self.actions[pk]) for pk in ids if pk in self.actions]
-
-    def rule_cards(self, message: Message) -> list[RuleCard]:
-        ids = _ids(message, "rules") if _has_cards(message) else []
-        return [RuleCard(self.rules[pk], message.tool_name == "end_rule") for pk in ids if pk in self.rules]
 
     def links(self, message: Message) -> list[str]:
         pages = PAGES if _has_cards(message) else CARD_PAGES | PAGES

@@ -1,20 +1,24 @@
 """The offer cache, and the daily budget of search rows that fills it."""
 
 import math
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db.models import F
 
 from fleet import clock, store
-from fleet.account import connections
+from fleet.account import connections, gpus
 from fleet.core.planner import ranking
+from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
+from fleet.core.values.snapshot import Snapshot
 from fleet.errors import FleetError
 from fleet.models import FleetState, Offer, Policy
 from fleet.vast.errors import SearchQuotaSpent, VastError
 
 # vast.ai allows 20,000 a day. The rest is left for rechecks and for the operator's own searches.
 DAILY_ROWS = 18_000
+LOOK_ROWS = 30
 COLUMNS = [field.name for field in Offer._meta.fields if field.name != "id"]
 
 
@@ -22,22 +26,24 @@ def refresh(*, force: bool = False) -> bool:
     """Searches unless the cache is fresh, and says whether it did. Raises FleetError if the search fails."""
     if not force and _is_fresh(FleetState.current().quoted_at):
         return False
-    _spend_rows(keep_for_planner=force)
-    try:
-        quotes = connections.vast().search(Policy.current().values)
-    except SearchQuotaSpent as error:
-        FleetState.change(search_blocked_until=error.resets_at)
-        raise
-    except VastError:
-        # Every run tries again, so an outage would otherwise use up the rows, and stop launches until midnight.
-        FleetState.change(search_rows=F("search_rows") - SEARCH_ROWS)
-        raise
+    snapshot = store.load()
+    quotes = _search(snapshot, SEARCH_ROWS, keep_for_planner=force)
+    confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
+    if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
+        quotes = _search(replace(snapshot, rules=confirmed), SEARCH_ROWS, keep_for_planner=force)
     with store.locked():
         Offer.objects.current().update(position=None)
-        rows = {quote.id: _row(quote, position) for position, quote in enumerate(quotes)}
-        Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS)
+        _cache(quotes, first=0)
         FleetState.change(quoted_at=clock.now())
     return True
+
+
+def look_for(snapshot: Snapshot) -> tuple[Quote, ...]:
+    """A short search under a snapshot's Policy and rules, for what the cache may lack. What it finds can be rented."""
+    quotes = _search(snapshot, LOOK_ROWS, keep_for_planner=True)
+    with store.locked():
+        _cache(quotes, first=SEARCH_ROWS)
+    return quotes
 
 
 def ranked() -> tuple[ranking.Ranked, ...]:
@@ -78,6 +84,34 @@ def forget() -> None:
     FleetState.change(quoted_at=None)
 
 
+def outdate() -> None:
+    """For when a rule has changed what the next search finds. What is cached stays on offer until then."""
+    if _is_fresh(FleetState.current().quoted_at):
+        FleetState.change(quoted_at=clock.now() - QUOTE_LIFETIME)
+
+
+def _search(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Quote, ...]:
+    wanted = [*snapshot.policy.gpu_names, *(name for rule in snapshot.rules for name in rule.gpu_names)]
+    where = hosts.where(snapshot, clock.now(), gpus.known(wanted))
+    if not all(where.only.values()):
+        return ()
+    _spend_rows(rows, keep_for_planner=keep_for_planner)
+    try:
+        return connections.vast().search(snapshot.policy, rows, where)
+    except SearchQuotaSpent as error:
+        FleetState.change(search_blocked_until=error.resets_at)
+        raise
+    except VastError:
+        # Every run tries again, so an outage would otherwise use up the rows, and stop launches until midnight.
+        FleetState.change(search_rows=F("search_rows") - rows)
+        raise
+
+
+def _cache(quotes: tuple[Quote, ...], first: int) -> None:
+    rows = {quote.id: _row(quote, position) for position, quote in enumerate(quotes, first)}
+    Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS)
+
+
 def _row(quote: Quote, position: int | None) -> Offer:
     row = Offer(seen_at=clock.now(), position=position)
     row.set_quote(quote)
@@ -88,7 +122,7 @@ def _is_fresh(at: datetime | None) -> bool:
     return at is not None and abs(clock.now() - at) < QUOTE_LIFETIME
 
 
-def _spend_rows(*, keep_for_planner: bool) -> None:
+def _spend_rows(asked: int, *, keep_for_planner: bool) -> None:
     """Counts the rows asked for: whether vast.ai counts those or the ones returned is unknown."""
     now = clock.now()
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
@@ -97,7 +131,7 @@ def _spend_rows(*, keep_for_planner: bool) -> None:
         state = FleetState.current()
         if state.search_blocked_until and now < state.search_blocked_until:
             raise FleetError(f"vast.ai's daily search quota is spent until {state.search_blocked_until:%H:%M} UTC.")
-        rows = (state.search_rows if state.search_day == now.date() else 0) + SEARCH_ROWS
+        rows = (state.search_rows if state.search_day == now.date() else 0) + asked
         if rows + kept > DAILY_ROWS:
             raise FleetError("The rest of today's search quota is kept for the planner. It resets at 00:00 UTC.")
         FleetState.change(search_day=now.date(), search_rows=rows)

@@ -6,13 +6,14 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 from django.urls import URLPattern
+from django.views.decorators.http import require_POST
 
 from fleet import roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column
 from fleet.admin.policy_form import PolicyForm
-from fleet.controls import policy
+from fleet.controls import policy, policy_proposals
 from fleet.controls.presets import TITLES as PRESET_TITLES
 from fleet.errors import FleetError
 from fleet.models import Policy, PolicyChange
@@ -26,7 +27,11 @@ class PolicyAdmin(RoleAdmin):
     """There is one row, so the list and the row's page are both its form."""
 
     def routes(self) -> list[URLPattern]:
-        return [self.route("preset/<slug:name>/", apply_preset, "preset", roles.ADMINISTER)]
+        return [
+            self.route("preset/<slug:name>/", apply_preset, "preset", roles.ADMINISTER),
+            self.route("proposals/<int:pk>/accept/", accept_proposal, "accept", roles.ADMINISTER),
+            self.route("proposals/<int:pk>/reject/", reject_proposal, "reject", roles.OPERATE),
+        ]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         editable = request.user.has_perm(roles.ADMINISTER)
@@ -56,6 +61,22 @@ class PolicyChangeAdmin(RoleAdmin):
     @admin.display(description="changes")
     def what(self, change: PolicyChange) -> str:
         return render_to_string("admin/fleet/policy_change.html", {"change": change})
+
+
+@require_POST
+def accept_proposal(request: HttpRequest, pk: int) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        proposal = policy_proposals.accept(pk, pages.name_of(request))
+        level = messages.WARNING if proposal.outcome else messages.SUCCESS
+        messages.add_message(request, level, f"{proposal}: {proposal.status}. {proposal.outcome}".strip())
+    return pages.back(request)
+
+
+@require_POST
+def reject_proposal(request: HttpRequest, pk: int) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        messages.success(request, f"{policy_proposals.reject(pk, pages.name_of(request))}: rejected.")
+    return pages.back(request)
 
 
 def apply_preset(request: HttpRequest, name: str) -> HttpResponseBase:

@@ -3,7 +3,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern
@@ -13,26 +13,41 @@ from fleet import clock, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
-from fleet.controls import rules
+from fleet.admin.forms import Form
+from fleet.controls import rule_input, rules
+from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError
-from fleet.models import Rule
+from fleet.models import FleetState, Policy, Rule
+from fleet.models.rule import ALL_SUBJECTS
 from fleet.templatetags.display import badge
-from fleet.text import countries
+from fleet.text import countries, redaction
 
 TERMS = {
     "Avoid": {
-        "avoid country": "Rent nothing in this country (like Norway, or NO)",
-        "avoid gpu_name": "Rent nothing with this GPU (like RTX 3090)",
-        "avoid machine_id": "Rent nothing on this machine (its id)",
-        "avoid host_id": "Rent nothing from this host (its id)",
+        "avoid country": "Rent nothing in these countries (like Norway, PL or Asia)",
+        "avoid gpu_name": "Rent nothing with these GPUs (like RTX 3090, 3060)",
+        "avoid machine_id": "Rent nothing on these machines (their ids)",
+        "avoid host_id": "Rent nothing from these hosts (their ids)",
+    },
+    "Only": {
+        "only country": "Rent only in these countries (like EU, Norway)",
+        "only gpu_name": "Rent only with these GPUs (like RTX 4090, 5090)",
+        "only machine_id": "Rent only on these machines (their ids)",
+        "only host_id": "Rent only from these hosts (their ids)",
     },
     "Cap": {
         "cap usd_per_hour": "Stay within this many dollars an hour",
+        "cap usd_per_day": "Stay within this many dollars in any 24 hours",
         "cap instances": "Stay within this many instances",
     },
     "Floor": {
         "floor jobs_per_hour": "Keep this many jobs an hour ready",
         "floor instances": "Keep this many instances ready",
+        "expect jobs": "Be ready for this many jobs, which arrive at the start",
+    },
+    "For a while": {
+        "keep vast_id": "Keep this instance (its id), even if it is idle or sick",
+        "no_launches": "Rent nothing more (needs no value)",
     },
 }
 
@@ -48,27 +63,57 @@ def _near(at: datetime) -> None:
         raise ValidationError(f"The year {at.year} is too far away.")
 
 
-class RuleForm(forms.Form):
+class RuleForm(Form):
     """One choice and one value, where the model has a column for each subject."""
 
     terms = forms.ChoiceField(label="Rule", choices=[(kind, list(terms.items())) for kind, terms in TERMS.items()])
-    value = forms.CharField(max_length=60)
+    value = forms.CharField(
+        required=False,
+        max_length=2000,
+        widget=forms.TextInput({"list": "suggestions"}),
+        help_text="Separate several countries, GPUs or ids with commas.",
+    )
+    replace = forms.BooleanField(
+        required=False,
+        label="Also replace running workers",
+        help_text="For avoid and only. Each is released once its successor works.",
+    )
     starts_at = _time_field("From", "In your time zone. Empty means now. A floor is ready by this time.")
     ends_at = _time_field("Until", "Empty means until somebody ends it.")
+    days = forms.CharField(required=False, max_length=100, label="Only on these days", help_text="Like mon-fri.")
+    hours = forms.CharField(
+        required=False,
+        max_length=40,
+        label="Only in these hours",
+        help_text="Like 22:00-06:00. A night belongs to the day on which it begins.",
+    )
+    zone = forms.CharField(required=False, max_length=60, label="Time zone of those days and hours")
     reason = forms.CharField(required=False, max_length=1000, label="Reason (optional)")
 
-    def clean_value(self) -> Any:
-        if not (terms := self.cleaned_data.get("terms")):
-            return None
-        column: Any = Rule._meta.get_field(terms.split()[1])
-        value = self.cleaned_data["value"].removeprefix("$")
-        return column.clean(countries.coded(value) if column.name == "country" else value, None)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["zone"].initial = Policy.current().time_zone
+        self.suggestions = [*countries.REGIONS, *sorted(countries.names().values()), *FleetState.current().gpu_names]
+
+    def clean(self) -> None:
+        takes_value = " " in self.cleaned_data.get("terms", "")
+        if "terms" in self.cleaned_data and takes_value != bool(self.cleaned_data.get("value", takes_value)):
+            self.add_error("value", "This field is required." if takes_value else "This rule takes no value.")
 
     def rule(self) -> Rule:
         given = dict(self.cleaned_data)
-        kind, subject = given.pop("terms").split()
-        given[subject] = given.pop("value")
-        return Rule(kind=kind, **given)
+        (kind, _, subject), value = given.pop("terms").partition(" "), given.pop("value")
+        given["existing"] = Rule.Existing.REPLACE if given.pop("replace") else ""
+        return rule_input.unsaved(kind, given | {subject: value})
+
+    def refuse(self, error: FleetError) -> None:
+        """Shows each problem beside its field."""
+        problems = error.problems if isinstance(error, InvalidValues) else {NON_FIELD_ERRORS: str(error)}
+        for name, text in problems.items():
+            field = (
+                "value" if rule_input.LISTS.get(name, name) in ALL_SUBJECTS else {"existing": "replace"}.get(name, name)
+            )
+            self.add_error(field if field in self.fields else None, text)
 
 
 @admin.register(Rule)
@@ -92,10 +137,12 @@ class RuleAdmin(RoleAdmin):
         try:
             if form.is_valid():
                 rule = rules.add(form.rule(), pages.actor_of(request))
-                messages.success(request, f"Rule {rule.id} is in force: {rule}.")
+                messages.success(request, f"Rule {rule.id} {rules.state(rule)}: {rule}. {rule.effect}".strip())
+                if notice := redaction.notice(form.cleaned_data["reason"]):
+                    messages.warning(request, notice)
                 return redirect("admin:fleet_rule_changelist")
         except FleetError as error:
-            form.add_error(None, ValidationError(str(error)))
+            form.refuse(error)
         consequence = "It binds from its start. A cap below the present fleet releases the worst value first."
         return pages.confirmation(request, title="Add a rule", consequence=consequence, form=form, button="Add rule")
 
@@ -105,7 +152,8 @@ class RuleAdmin(RoleAdmin):
 
     @admin.display(description="status", ordering="status")
     def state(self, rule: Rule) -> str:
-        return two_lines(badge(rule.status), "the model asks to end it" if rule.ending_reason else "")
+        later = rule.status == Rule.Status.ACTIVE and (state := rules.state(rule)) != rules.IN_FORCE and state
+        return two_lines(badge(rule.status), "the model asks to end it" if rule.ending_reason else later or "")
 
 
 @require_POST
@@ -135,4 +183,4 @@ def end(request: HttpRequest, pk: int) -> HttpResponseBase:
 
 
 def _report(request: HttpRequest, rule: Rule) -> None:
-    messages.success(request, f"Rule {rule.id} is {rule.status}: {rule}.")
+    messages.success(request, f"Rule {rule.id} {rules.state(rule)}: {rule}.")

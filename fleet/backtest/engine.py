@@ -4,20 +4,23 @@ A tick is what `run_agent` does with no model: one watch, then one run. The rule
 would tell them.
 """
 
+import sys
 from dataclasses import replace
 from datetime import datetime
+from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
 from fleet.core.planner.ranking import PRICE_TOLERANCE
-from fleet.core.values.market import QUOTE_LIFETIME, Quote
+from fleet.core.rules import avoiding, schedule
+from fleet.core.values.demand import Demand
+from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote, Rental
 from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
-from fleet.core.values.snapshot import Reading, Snapshot
+from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind
 from fleet.core.watch import enforce, observe
-from fleet.sandbox.world import World
 
 NAME = "Fleetwarden"
 PROGRESS_EVERY = 50  # ticks
@@ -35,15 +38,34 @@ def replay(scenario: Scenario, progress: Progress = unreported) -> Result:
     return recorder.result(NAME)
 
 
+class Outside(Protocol):
+    """What the engine asks of vast.ai and the queue."""
+
+    @property
+    def now(self) -> datetime: ...
+    def rentals(self) -> tuple[Rental, ...]: ...
+    def demand(self) -> Demand: ...
+    def credit(self) -> float | None: ...
+    def search(self, policy: PolicyValues, limit: int = ...) -> tuple[Quote, ...]: ...
+    def quote(self, offer_id: int, disk_gb: float) -> Quote | None: ...
+    def create(self, offer_id: int, label: str, *, disk_gb: float) -> int: ...
+    def destroy(self, instance_id: int) -> bool: ...
+    def drain(self, name: str) -> bool: ...
+    def resume(self, name: str) -> bool: ...
+
+
 class Engine:
-    def __init__(self, world: World, policy: PolicyValues, rules: tuple[RuleTerms, ...] = ()) -> None:
-        self.world = world
+    def __init__(self, world: Outside, policy: PolicyValues, rules: tuple[RuleTerms, ...] = ()) -> None:
+        self.world, self.rules = world, rules
         self.snapshot = Snapshot(policy=replace(policy, mode=Mode.AUTO), rules=rules)
         self.sent: list[tuple[datetime, Step]] = []
+        self.spent_usd = 0.0  # by our own books
 
     def tick(self) -> Plan:
         """At the world's present time."""
         now = self.world.now
+        if any(rule.repeat for rule in self.rules):
+            self.snapshot = replace(self.snapshot, rules=schedule.expanded(self.rules, now, now))
         self._watch(now)
         return self._run(now)
 
@@ -54,7 +76,7 @@ class Engine:
         reading = Reading(
             started_at=now, rentals=rentals, demand=world.demand(), credit=world.credit(), vanished=vanished
         )
-        snapshot = self.snapshot = observe.observe(self.snapshot, reading, now).snapshot
+        snapshot = self._take(observe.observe(self.snapshot, reading, now))
         for step in enforce.enforce(snapshot, now):
             verdict = guard.judge(snapshot, step, ActorKind.WATCH, now)
             if verdict.disposition is Disposition.SEND:
@@ -63,7 +85,7 @@ class Engine:
     def _run(self, now: datetime) -> Plan:
         quoted_at = self.snapshot.quoted_at
         if (quoted_at is None or now - quoted_at >= QUOTE_LIFETIME) and planner.wants_offers(self.snapshot, now):
-            self.snapshot = replace(self.snapshot, quotes=self.world.search(self.snapshot.policy), quoted_at=now)
+            self.snapshot = replace(self.snapshot, quotes=self._search(now), quoted_at=now)
         plan, launches = planner.plan(self.snapshot, now), 0
         for step in plan.steps:
             if current := self._at_current_price(step):
@@ -72,6 +94,19 @@ class Engine:
                     self._send(verdict.step, now)
                     launches += step.kind is StepKind.LAUNCH
         return plan
+
+    def _take(self, update: Update) -> Snapshot:
+        self.snapshot = update.snapshot
+        self.spent_usd += sum(cost.usd for cost in update.costs)
+        return self.snapshot
+
+    def _search(self, now: datetime) -> tuple[Quote, ...]:
+        """As at vast.ai, the rules apply before the cheapest are taken."""
+        snapshot = self.snapshot
+        if not snapshot.rules:
+            return self.world.search(snapshot.policy)
+        offered = self.world.search(snapshot.policy, sys.maxsize)
+        return tuple(quote for quote in offered if not avoiding(snapshot, quote.host, now))[:SEARCH_ROWS]
 
     def _at_current_price(self, step: Step) -> Step | None:
         if step.quote is None:
@@ -105,4 +140,4 @@ class Engine:
         else:
             assert worker.instance_id is not None
             self.world.destroy(worker.instance_id)
-            self.snapshot = transitions.retired(snapshot, label, now).snapshot
+            self._take(transitions.retired(snapshot, label, now))

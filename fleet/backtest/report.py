@@ -80,6 +80,11 @@ def caveats(setup: Setup) -> list[str]:
         else f"The market's seed is {seeds}.",
         "The fixed fleet is sized with hindsight. The lower bound knows the future and pays for no boot or idle time.",
     ]
+    if setup.rules:
+        notes.append(
+            f"Your rules apply: {'; '.join(setup.rules)}. The alternatives obey only those on where to rent, "
+            "and the lower bound none. --no-rules leaves them out."
+        )
     if setup.peers:
         notes.append(
             "The peers are our rewritings of their sizing rules, not their code, and are tuned with hindsight. "
@@ -128,6 +133,7 @@ def as_json(study: Study) -> str:
         "market": {"bad_share": setup.bad_share, "own_gpus": setup.own_gpus, "look_ahead": setup.look_ahead},
         "policy": asdict(setup.policy),
         "policy_changes": setup.changes,
+        "rules": list(setup.rules),
         "results": [_figures(result, without="series") for result in study.results],
         "runs": [{"seed": seed, "results": [_figures(r) for r in results]} for seed, results in study.runs.items()],
     }

@@ -5,6 +5,7 @@ worker that stops finishing jobs, a memory for the machines that really are bad,
 dollars per day.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -12,8 +13,9 @@ from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Scenario
+from fleet.core.rules.hosts import rules_out
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.core.values.market import Quote
+from fleet.core.values.market import SEARCH_ROWS, Quote
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.sandbox.world import World
 
@@ -65,6 +67,7 @@ def replay(scenario: Scenario, rival: Rival) -> Result:
 class _Rig:
     def __init__(self, scenario: Scenario, world: World, rival: Rival) -> None:
         self.world, self.policy = world, scenario.policy
+        self.places = [rule for rule in scenario.rules if not rule.repeat]
         self.rule, self.by_value, self.spare_gpus = rival.new_rule(), rival.by_value, rival.spare_gpus
         self.nodes: list[Node] = []
         self.bad_machines: set[int] = set()
@@ -121,7 +124,9 @@ class _Rig:
         room = self.policy.max_usd_per_hour - sum(node.quote.price.per_hour for node in self.nodes)
         if missing <= 0 or len(self.nodes) >= self.policy.max_instances or room <= 0:
             return
-        for quote in sorted(self.world.search(self.policy), key=self._dearness):
+        offered = self.world.search(self.policy, sys.maxsize if self.places else SEARCH_ROWS)
+        allowed = [quote for quote in offered if not any(rules_out(rule, quote.host) for rule in self.places)]
+        for quote in sorted(allowed[:SEARCH_ROWS], key=self._dearness):
             size = self.world.typical_rate(quote.host) if self.rule.benchmarks else quote.host.num_gpus
             fits = size - (1 + self.spare_gpus) * size / quote.host.num_gpus < missing and quote.price.per_hour <= room
             if fits and quote.host.machine_id not in self.bad_machines and self.world.quote(quote.id):

@@ -12,7 +12,7 @@ from fleet.backtest.compare import compare
 from fleet.backtest.result import ON_TIME, Result, Waste
 from fleet.backtest.scenario import Progress, Scenario
 from fleet.backtest.traces import Trace
-from fleet.core.values.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.errors import FleetError
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
@@ -50,6 +50,7 @@ class Setup:
     trace: Trace
     policy: PolicyValues
     changes: Mapping[str, str] = field(default_factory=dict)  # to the installation's Policy, as shown to people
+    rules: Mapping[str, RuleTerms] = field(default_factory=dict)  # by their words
     seeds: tuple[int, ...] = (1,)
     peers: bool = False
     bad_share: float = Conditions().bad_share
@@ -70,7 +71,8 @@ class Setup:
         )
         new_world = partial(World, seed, self.trace.start, conditions=conditions, arrivals=series)
         hours = series.hours + min(policy.max_wait_minutes / 60, LONGEST_TAIL_HOURS)
-        return UntilDone(new_world, hours, policy, demand_hours=series.hours)
+        rules = tuple(replace(rule, starts_at=self.trace.start) for rule in self.rules.values())
+        return UntilDone(new_world, hours, policy, rules, demand_hours=series.hours)
 
     def check(self) -> None:
         """Refuses a replay that could show nothing, or would take hours."""

@@ -78,6 +78,15 @@ def cancel_rollout() -> None:
         FleetState.change(rollout=None)
 
 
+def go_back(by: str) -> None:
+    """Puts the worker's last settings that worked back into Policy, which also ends a rollout of the others."""
+    with store.locked():
+        if (proven := policy.way_back(store.load().health)) is None:
+            raise FleetError("No earlier settings of the worker are known to have worked.")
+        policy.change(proven, by)
+        cancel_rollout()
+
+
 def ban(machine_id: int, by: str, reason: str = "") -> Machine:
     """For good. Instances that already run on the machine stay, and so do the reasons of a ban that holds."""
     added = redact(f"Banned by {by}. {reason[: actions.MAX_REASON_CHARS]}".strip())

@@ -9,14 +9,15 @@ from django.core.exceptions import ValidationError
 from django.db import models
 
 from fleet import alerts, clock, signals, store
-from fleet.account import offers
+from fleet.account import gpus, offers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
+from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.ledger import proposals
-from fleet.models import Policy, PolicyChange, policy_checks
-from fleet.models.policy import SECRET_FIELDS
+from fleet.models import FleetState, Policy, PolicyChange, policy_checks
+from fleet.models.policy import SECRET_FIELDS, WORKER_FIELDS
 from fleet.text import numbers, redaction
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
@@ -46,14 +47,18 @@ TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
     """Takes typed values or their text. Returns None if nothing changed, and raises FleetError."""
+    gpus.known(_new_gpu_names(Policy.current(), values))  # may ask vast.ai, and so comes before the lock
     with store.locked() as policy:
         before = {name: getattr(policy, name) for name in FIELDS}
+        version = policy.worker_version
         assign(policy, values)
         changed = [name for name in FIELDS if getattr(policy, name) != before[name]]
         if not changed:
             return None
         policy.save()
         redaction.learn(policy.secrets)
+        if policy.worker_version != version == store.load().health.proven_version:
+            FleetState.change(proven_worker={name: before[name] for name in WORKER_FIELDS})
         if SEARCH_FIELDS.intersection(changed):
             offers.forget()
         if policy.mode != Mode.APPROVE:
@@ -72,6 +77,8 @@ def assign(policy: Policy, values: Mapping[str, Any]) -> None:
     for name, value in values.items():
         field = _field(name)
         try:
+            if name == "gpu_names":
+                gpus.check(_new_gpu_names(policy, values))
             setattr(policy, name, field.clean(_converted(field, value), policy))
         except ValidationError as error:
             problems[name] = " ".join(error.messages)
@@ -81,8 +88,19 @@ def assign(policy: Policy, values: Mapping[str, Any]) -> None:
         raise validation.InvalidValues(problems)
 
 
+def way_back(health: LaunchHealth) -> dict[str, Any] | None:
+    """The worker's last settings that worked, while the present ones haven't."""
+    proven: dict[str, Any] | None = FleetState.current().proven_worker
+    return (
+        proven
+        if proven and Policy(**proven).worker_version == health.proven_version != Policy.current().worker_version
+        else None
+    )
+
+
 def doubts(values: Mapping[str, Any]) -> dict[str, str]:
     """What to ask a person first, since it may be a slip: each limit that these values remove or raise tenfold."""
+    gpus.known(_new_gpu_names(Policy.current(), values))
     before, after, questions = Policy.current(), Policy.current(), {}
     assign(after, values)
     for name in LIMITS:
@@ -118,6 +136,11 @@ def shown(name: str, value: Any) -> str:
     if isinstance(value, Decimal | float):
         return numbers.written(value)
     return "" if value is None else str(value)
+
+
+def _new_gpu_names(policy: Policy, values: Mapping[str, Any]) -> list[str]:
+    typed = policy_checks.listed(text) if isinstance(text := values.get("gpu_names"), str) else ()
+    return [name for name in typed if name not in policy_checks.listed(policy.gpu_names)]
 
 
 def _field(name: str) -> "models.Field[Any, Any]":

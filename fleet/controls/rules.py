@@ -1,59 +1,116 @@
-"""Standing rules: people's apply at once, the model's wait for a click."""
+"""Standing rules: people's apply at once, and most of the model's wait for a click."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from django.db.models import Q
 
 from fleet import alerts, clock, signals, store
-from fleet.controls.validation import validate
+from fleet.account import gpus, offers
+from fleet.controls import effects
+from fleet.controls.validation import InvalidValues, validate
+from fleet.core.rules import hosts, schedule
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
+from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.ledger.actors import Actor
-from fleet.models import Policy, Rule
-from fleet.models.rule import ALL_SUBJECTS, UNCONFIRMED_LIFETIME
+from fleet.models import Instance, Policy, Rule
+from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
 from fleet.text.redaction import redact
 
 Status = Rule.Status
 
 # Keeps a model that goes astray from burying the operator in cards.
 MAX_DRAFTS = 10
+# The model's keep and no_launches rules need no click if they are this short, unless it strings them together.
+BRIEF = timedelta(hours=4)
+BRIEF_IN_A_DAY = 2 * BRIEF
+SHORTEST_EXPECTATION = timedelta(minutes=30)
+IN_FORCE = "is in force"
 
 
 def add(rule: Rule, actor: Actor) -> Rule:
-    """Saves a new rule, or returns the standing one that already says the same. Raises FleetError."""
+    """Saves a new rule with its effect, or returns the standing one that already says the same. Raises FleetError."""
     now, by_person = clock.now(), actor.kind == ActorKind.PERSON
-    rule.status = Status.ACTIVE if by_person else Status.DRAFT
     rule.created_at, rule.author, rule.message_id = now, actor.name or actor.kind, actor.message_id
-    rule.starts_at, rule.reason = rule.starts_at or now, redact(rule.reason)
-    if rule.ends_at and rule.ends_at <= now:
-        raise FleetError(f"ends_at: {rule.ends_at:%Y-%m-%d %H:%M %Z} has already passed.")
-    validate(rule)
-    if rule.kind == RuleKind.FLOOR and (rule.instances or 0) > (most := Policy.current().max_instances):
-        raise FleetError(f"A floor of {rule.instances} instances is above max_instances, {most}.")
+    rule.by_model, rule.reason = not by_person, redact(rule.reason)
+    complete(rule)
+    rule.effect = "" if _twin(rule) else redact(effects.describe(rule))
     with store.locked():
         actor.check_lease()
         if twin := _twin(rule):
             return confirm(twin.id, actor.name, ending=False) if by_person and twin.status == Status.DRAFT else twin
-        if not by_person and Rule.objects.standing(now).filter(status=Status.DRAFT).count() >= MAX_DRAFTS:
+        rule.status = Status.ACTIVE if by_person or _is_brief(rule) else Status.DRAFT
+        if rule.status == Status.DRAFT and Rule.objects.standing(now).filter(status=Status.DRAFT).count() >= MAX_DRAFTS:
             raise FleetError(f"{MAX_DRAFTS} drafts already wait for a person.")
         rule.save()
+        _follow_up(rule)
         if by_person:
-            alerts.tell(
-                signals.rule_decided, Rule, rule=rule, text=f"{actor.name} wrote rule {rule.id}: {_quoted(rule)}"
-            )
+            text = f"{actor.name} wrote rule {rule.id}: {_quoted(rule)}"
+            alerts.tell(signals.rule_decided, Rule, rule=rule, text=text)
     return rule
 
 
+def complete(rule: Rule) -> None:
+    """Checks a rule that isn't saved yet, and fills in what its writer left out. Raises FleetError."""
+    now, policy = clock.now(), Policy.current()
+    rule.starts_at, rule.zone = rule.starts_at or now, rule.zone or policy.time_zone
+    if rule.kind == RuleKind.EXPECT and not (rule.ends_at or rule.repeats):
+        rule.ends_at = rule.starts_at + max(timedelta(minutes=policy.max_wait_minutes), SHORTEST_EXPECTATION)
+    if rule.ends_at and rule.ends_at <= now:
+        raise InvalidValues({"ends_at": f"{rule.ends_at:%Y-%m-%d %H:%M %Z} has already passed."})
+    validate(rule)
+    if rule.gpu_names:
+        try:
+            rule.gpu_names, rule.gpu_name = gpus.resolved(rule.gpu_names), ""
+        except FleetError as error:
+            raise InvalidValues({"gpu_names": str(error)}) from None
+        validate(rule)
+    if rule.kind == RuleKind.FLOOR and (rule.instances or 0) > policy.max_instances:
+        raise FleetError(f"A floor of {rule.instances} instances is above max_instances, {policy.max_instances}.")
+    _check_ids(rule)
+
+
+def state(rule: Rule) -> str:
+    """Whether it binds now, and if not, from when. It completes "Rule 7 …"."""
+    now, terms = clock.now(), rule.terms
+    if rule.status == Status.DRAFT and terms is None:
+        return "applies only once an operator confirms it"
+    if terms is None or (rule.ends_at and rule.ends_at <= now):
+        return f"is {'ended' if terms else rule.status}"
+    start = max(now, rule.starts_at)
+    coming = next(iter(schedule.expanded([terms], start, start + effects.WEEK)), None)
+    when = "will never bind" if coming is None else f"starts at {rule.local(coming.starts_at)}"
+    if rule.status == Status.ACTIVE:
+        return IN_FORCE if coming and coming.binds(now) else when
+    moves = " Running workers are replaced only after that" if terms.replaces else ""
+    when = "applies at once" if coming and coming.binds(now) else when
+    return f"{when}, and lapses in 24 hours unless an operator confirms it{moves and f'.{moves}'}"
+
+
 def end(rule_id: int, actor: Actor, reason: str = "") -> Rule:
-    """A model only asks: the rule holds until a person confirms its end."""
+    """A model ends only its own rules that nobody has confirmed. Any other holds until a person confirms its end."""
     with _standing(rule_id) as rule:
         actor.check_lease()
         if actor.kind == ActorKind.PERSON:
             return _decide(rule, Status.ENDED, actor.name, "ended")
-        rule.ending_reason = redact(reason.strip())[:500] or "The model gave no reason."
+        if rule.unconfirmed:
+            rule.status, rule.ending_reason, rule.ends_at = Status.ENDED, "", max(clock.now(), rule.starts_at)
+            _follow_up(rule)
+        else:
+            rule.ending_reason = redact(reason.strip())[:500] or "The model gave no reason."
+            rule.ending_asked_at = clock.now()
+        rule.save()
+        return rule
+
+
+def withdraw_ending(rule_id: int) -> Rule:
+    """The model takes back its wish to end a rule."""
+    with _standing(rule_id) as rule:
+        rule.ending_reason = ""
         rule.save()
         return rule
 
@@ -84,7 +141,7 @@ def close_finished() -> None:
         rule.save()
         fate = "lapsed unconfirmed" if lapsed else "reached its end"
         alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
-        _void_its_proposals(rule)
+        _follow_up(rule)
 
 
 @contextmanager
@@ -109,20 +166,53 @@ def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
     rule.status, rule.decided_by, rule.ending_reason = status, by, ""
     rule.save()
     alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"{by} {verb} rule {rule.id}: {_quoted(rule)}")
-    _void_its_proposals(rule)
+    _follow_up(rule)
     return rule
 
 
-def _void_its_proposals(rule: Rule) -> None:
-    if rule.kind == RuleKind.FLOOR and rule.status == Status.ENDED:
+def _follow_up(rule: Rule) -> None:
+    if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.status == Status.ENDED:
         proposals.void_for_floor(rule)
+    if rule.kind in hosts.PLACE_KINDS:
+        offers.outdate()
+
+
+def _is_brief(rule: Rule) -> bool:
+    if (
+        rule.kind not in MUST_END
+        or rule.ends_at is None
+        or rule.ends_at - rule.starts_at > BRIEF + timedelta(minutes=1)
+    ):
+        return False
+    its_like = Rule.objects.filter(
+        kind=rule.kind, by_model=True, decided_by="", status__in=[Status.ACTIVE, Status.ENDED]
+    )
+    day = its_like.filter(vast_id=rule.vast_id, ends_at__gt=clock.now() - timedelta(days=1))
+    spans = (other.ends_at - other.starts_at for other in (rule, *day) if other.ends_at)
+    return sum(spans, timedelta()) <= BRIEF_IN_A_DAY + timedelta(minutes=2)
+
+
+def _check_ids(rule: Rule) -> None:
+    for instance in Instance.objects.filter(instance_id__in=[*rule.machine_ids, *rule.host_ids])[:1]:
+        if not Instance.objects.filter(Q(machine_id=instance.instance_id) | Q(host_id=instance.instance_id)).exists():
+            ids = f"machine {instance.machine_id}, of host {instance.host_id}"
+            raise FleetError(f"{instance.instance_id} is the id of an instance. Did you mean its {ids}?")
+    if rule.vast_id is not None:
+        rented = Instance.objects.live().managed().exclude(instance_id=None)
+        if (kept := rented.filter(instance_id=rule.vast_id).first()) is None:
+            ours = ", ".join(map(str, rented.values_list("instance_id", flat=True)[:10])) or "none"
+            raise FleetError(f"No instance {rule.vast_id} is rented here. These are: {ours}.")
+        if kept.phase == Phase.DRAINING:
+            raise FleetError(
+                f"{kept} is already draining. A person can resume it on its page, and it can then be kept."
+            )
 
 
 def _twin(rule: Rule) -> Rule | None:
     now = clock.now()
-    same = {name: getattr(rule, name) for name in ("kind", "ends_at", *ALL_SUBJECTS)}
     start = Q(starts_at__lte=now) if rule.starts_at <= now else Q(starts_at=rule.starts_at)
-    return Rule.objects.standing(now).filter(start, **same).first()
+    alike = Rule.objects.standing(now).filter(start, kind=rule.kind, ends_at=rule.ends_at)
+    return next((other for other in alike if str(other) == str(rule)), None)
 
 
 def _quoted(rule: Rule) -> str:

@@ -12,7 +12,8 @@ from fleet.core.values.steps import Plan
 from fleet.errors import FleetError
 from fleet.ledger import actions
 from fleet.ledger.actors import Actor
-from fleet.models import Action
+from fleet.models import Action, FleetState
+from fleet.text.redaction import redact
 
 
 def make_plan() -> tuple[Snapshot, Plan]:
@@ -24,7 +25,9 @@ def make_plan() -> tuple[Snapshot, Plan]:
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
     plan = planner.plan(snapshot, clock.now())
-    return snapshot, replace(plan, reason=plan.reason + trouble)
+    plan = replace(plan, reason=plan.reason + trouble, blocked=plan.blocked and plan.blocked + trouble)
+    _note_block(plan.blocked)
+    return snapshot, plan
 
 
 def apply(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
@@ -40,3 +43,10 @@ def within(plan: Plan, agreed: Plan) -> Plan:
             room[step.key] -= 1
             steps.append(step)
     return replace(plan, steps=tuple(steps))
+
+
+def _note_block(blocked: str) -> None:
+    """For the watch, which raises an alert if it lasts."""
+    if (state := FleetState.current()).blocked_by != blocked:
+        since = (state.blocked_since or clock.now()) if blocked else None
+        FleetState.change(blocked_since=since, blocked_by=redact(blocked))

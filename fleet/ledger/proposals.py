@@ -11,7 +11,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
-from fleet.ledger import actions, executors
+from fleet.ledger import actions, executors, replacing
 from fleet.ledger.actors import person
 from fleet.models import Action, Rule
 from fleet.text.redaction import redact
@@ -40,9 +40,12 @@ def approve(action_id: int, by: str) -> Action:
         action.decided_by = by
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
+        needed = step.replaces and replacing.is_needed(_without(action, snapshot), step.label)
         actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
     action = executors.send(action, approver)
     alerts.tell(signals.proposal_closed, Action, action=action)
+    if needed and action.status not in replacing.IN_VAIN:
+        replacing.rent_successor(step.label, approver)
     return action
 
 
@@ -60,6 +63,11 @@ def expire(snapshot: Snapshot) -> None:
     for action in waiting():
         if stale := _why_stale(action, snapshot) or _why_offer_is_stale(action, snapshot):
             _close(action, Status.EXPIRED, stale)
+
+
+def withdraw(action_id: int) -> Action:
+    with store.locked():
+        return _close(_waiting(action_id), Status.EXPIRED, "The model took it back.")
 
 
 def void(why: str) -> None:

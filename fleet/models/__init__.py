@@ -7,6 +7,7 @@ from fleet.models.instance import Instance, InstanceEvent, LogLine
 from fleet.models.machine import HardwareClass, Machine
 from fleet.models.offer import Offer
 from fleet.models.policy import Policy, PolicyChange
+from fleet.models.policy_proposal import PolicyProposal
 from fleet.models.rule import Rule
 from fleet.models.state import FleetState
 
@@ -26,6 +27,7 @@ __all__ = [
     "Pace",
     "Policy",
     "PolicyChange",
+    "PolicyProposal",
     "Rule",
     "Sample",
 ]

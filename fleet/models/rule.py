@@ -1,20 +1,59 @@
-from datetime import UTC, datetime, timedelta
+import re
+from datetime import datetime, time, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
-from fleet.core.values.policy import RuleKind, RuleTerms
-from fleet.models import columns
-from fleet.text import countries
+from fleet.core.values.policy import SINGULARS, Repeat, RuleKind, RuleTerms
+from fleet.errors import FleetError
+from fleet.models import columns, policy_checks
+from fleet.text import countries, times, zones
 
 UNCONFIRMED_LIFETIME = timedelta(hours=24)
-SUBJECTS = {
-    RuleKind.AVOID: ("country", "gpu_name", "machine_id", "host_id"),
-    RuleKind.CAP: ("usd_per_hour", "instances"),
+MAX_LISTED = 100
+JOINED = re.compile(r" ?(?:\band\b|\bor\b|/) ?")
+SUBJECTS: dict[RuleKind, tuple[str, ...]] = {
+    RuleKind.AVOID: tuple(SINGULARS),
+    RuleKind.ONLY: tuple(SINGULARS),
+    RuleKind.CAP: ("usd_per_hour", "usd_per_day", "instances"),
     RuleKind.FLOOR: ("instances", "jobs_per_hour"),
+    RuleKind.EXPECT: ("jobs",),
+    RuleKind.KEEP: ("vast_id",),
+    RuleKind.NO_LAUNCHES: (),
 }
 ALL_SUBJECTS = tuple(dict.fromkeys(name for names in SUBJECTS.values() for name in names))
+MUST_END = (RuleKind.KEEP, RuleKind.NO_LAUNCHES)
+WORDS = {
+    "countries": "in {}",
+    "gpu_names": "with {}",
+    "machine_ids": "on machine {}",
+    "host_ids": "from host {}",
+    "usd_per_hour": "${:.2f}/h",
+    "usd_per_day": "${:.2f} in any 24 hours",
+    "jobs_per_hour": "{:g} jobs/h",
+    "instances": "{} instances",
+    "jobs": "{:,} jobs",
+    "vast_id": "instance {}",
+}
+SENTENCES = {
+    RuleKind.AVOID: "Rent nothing {}",
+    RuleKind.ONLY: "Rent only {}",
+    RuleKind.CAP: "Stay within {}",
+    RuleKind.FLOOR: "Keep ready at least {}",
+    RuleKind.EXPECT: "Be ready for {}",
+    RuleKind.KEEP: "Keep {}",
+    RuleKind.NO_LAUNCHES: "Rent nothing more",
+}
+
+
+def _dollars(name: str) -> "models.DecimalField[Any, Any]":
+    limits = [MinValueValidator(0)]
+    return models.DecimalField(
+        name, max_digits=12, decimal_places=2, null=True, blank=True, validators=limits, help_text="Cap."
+    )
 
 
 class RuleQuerySet(models.QuerySet["Rule"]):
@@ -27,6 +66,9 @@ class RuleQuerySet(models.QuerySet["Rule"]):
         """Those that need a click."""
         return self.standing(now).filter(models.Q(status=Rule.Status.DRAFT) | ~models.Q(ending_reason=""))
 
+    def terms(self, now: datetime) -> tuple[RuleTerms, ...]:
+        return tuple(terms for rule in self.standing(now).order_by("id") if (terms := rule.terms))
+
 
 class Rule(models.Model):
     """A standing instruction that planner and guard enforce, with or without a model."""
@@ -38,29 +80,23 @@ class Rule(models.Model):
         LAPSED = "lapsed", "lapsed"
         ENDED = "ended", "ended"
 
-    kind = models.CharField(
-        max_length=5,
-        choices=columns.choices(RuleKind),
-        help_text="avoid rents none of something, cap sets a ceiling under Policy's, floor keeps capacity ready.",
-    )
-    country = models.CharField(
-        max_length=60,
-        blank=True,
-        validators=[RegexValidator(r"^\s*[A-Za-z]{2}\s*$", "Write a country as its two-letter code, like NO.")],
-        help_text="Avoid. A two-letter code, like NO.",
-    )
-    gpu_name = models.CharField("GPU model", max_length=60, blank=True, help_text="Avoid. Like RTX 3090.")
-    machine_id = models.PositiveBigIntegerField("machine", null=True, blank=True, help_text="Avoid. vast.ai's id.")
-    host_id = models.PositiveBigIntegerField("host", null=True, blank=True, help_text="Avoid. vast.ai's id.")
-    usd_per_hour = models.DecimalField(
-        "$ per hour",
-        max_digits=12,
-        decimal_places=2,
-        null=True,
-        blank=True,
-        validators=[MinValueValidator(0)],
-        help_text="Cap.",
-    )
+    class Existing(models.TextChoices):
+        KEEP = "keep"
+        REPLACE = "replace"
+
+    kind = models.CharField(max_length=12, choices=columns.choices(RuleKind))
+    countries = models.JSONField(default=list, blank=True, help_text="Codes, and the names of regions.")
+    gpu_names = models.JSONField("GPU models", default=list, blank=True)
+    machine_ids = models.JSONField("machines", default=list, blank=True)
+    host_ids = models.JSONField("hosts", default=list, blank=True)
+    # Another way to give a list of one. They are also filled in when a list has one entry.
+    country = models.CharField(max_length=60, blank=True)
+    gpu_name = models.CharField("GPU model", max_length=60, blank=True)
+    machine_id = models.PositiveBigIntegerField("machine", null=True, blank=True)
+    host_id = models.PositiveBigIntegerField("host", null=True, blank=True)
+    existing = models.CharField("running workers", max_length=7, choices=Existing, default=Existing.KEEP)
+    usd_per_hour = _dollars("$ per hour")
+    usd_per_day = _dollars("$ per day")
     instances = models.PositiveSmallIntegerField(null=True, blank=True, help_text="Cap or floor.")
     jobs_per_hour = models.FloatField(
         null=True,
@@ -68,14 +104,25 @@ class Rule(models.Model):
         validators=[columns.finite, MinValueValidator(0), MaxValueValidator(1e9)],
         help_text="Floor.",
     )
+    jobs = models.PositiveIntegerField(
+        null=True, blank=True, validators=[MinValueValidator(1), MaxValueValidator(10**9)]
+    )
+    vast_id = models.PositiveBigIntegerField("instance", null=True, blank=True)
+
     starts_at = models.DateTimeField(blank=True, help_text="Empty means now. A floor is ready by this time.")
     ends_at = models.DateTimeField(null=True, blank=True, help_text="Empty means until somebody ends it.")
+    days = models.JSONField(default=list, blank=True, help_text="On which its hours begin. Empty means every day.")
+    hours = models.CharField(max_length=40, blank=True, help_text="Like 22:00-06:00. Empty means all day.")
+    zone = models.CharField("time zone", max_length=60, blank=True, help_text="Empty means Policy's.")
     reason = models.TextField(max_length=1000, blank=True)
+    effect = models.TextField(blank=True, help_text="What it was expected to do when it was written.")
 
     status = models.CharField(max_length=8, choices=Status, default=Status.ACTIVE, db_index=True)
     ending_reason = models.TextField(blank=True, help_text="Set while the model's wish to end it waits for a click.")
+    ending_asked_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField()
     author = models.TextField(blank=True)
+    by_model = models.BooleanField(default=False)
     decided_by = models.TextField(blank=True)
     message_id = models.BigIntegerField("from message", null=True, blank=True, db_index=True)
 
@@ -85,51 +132,131 @@ class Rule(models.Model):
         ordering = ["-id"]
 
     def __str__(self) -> str:
-        if self.kind == RuleKind.AVOID:
-            return f"Rent nothing {self._avoided()}"
-        return f"{'Stay within' if self.kind == RuleKind.CAP else 'Keep ready at least'} {self._amount()}"
+        moves = ", and replace the other workers" if self.kind == RuleKind.ONLY else ", and replace such workers"
+        sentence = SENTENCES[RuleKind(self.kind)].format(self._subject_in_words())
+        return f"{sentence}{moves if self.existing == self.Existing.REPLACE else ''}{self._repeat_in_words()}"
 
     def clean(self) -> None:
-        self.country = self.country.strip().upper()
-        self.country = "GB" if self.country == "UK" else self.country
-        if len(self.country) == 2 and self.country not in countries.names():
-            raise ValidationError({"country": f"{self.country} is no country's code, so the rule would avoid nothing."})
-        self.gpu_name = " ".join(self.gpu_name.replace("_", " ").split())
-        if self.kind not in SUBJECTS:
-            return
-        allowed = SUBJECTS[RuleKind(self.kind)]
-        given = [name for name in ALL_SUBJECTS if getattr(self, name) not in (None, "")]
-        if len(given) != 1 or given[0] not in allowed:
-            raise ValidationError(f"A rule of kind {self.kind} takes exactly one of: {', '.join(allowed)}.")
-        if self.ends_at and self.starts_at and self.ends_at <= self.starts_at:
-            raise ValidationError({"ends_at": "The end must come after the start."})
+        for name in (*SINGULARS, "days", "hours", "zone"):
+            try:
+                setattr(self, name, _tidied(name, self.listed(name) if name in SINGULARS else getattr(self, name)))
+            except FleetError as error:
+                given_as = SINGULARS[name] if name in SINGULARS and not getattr(self, name) else name
+                raise ValidationError({given_as: str(error)}) from None
+        for many, one in SINGULARS.items():
+            values = getattr(self, many)
+            setattr(self, one, values[0] if len(values) == 1 else self._meta.get_field(one).get_default())  # type: ignore[union-attr]
+        if self.kind in SUBJECTS:
+            self._check_terms(RuleKind(self.kind))
+
+    def listed(self, many: str) -> list[Any]:
+        given, one = getattr(self, many), getattr(self, SINGULARS[many])
+        values = given if isinstance(given, list | tuple) else [given]
+        return [*values, *([] if one in (None, "") or one in values else [one])]
+
+    @property
+    def subjects(self) -> dict[str, Any]:
+        values = {name: self.listed(name) if name in SINGULARS else getattr(self, name) for name in ALL_SUBJECTS}
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
+    @property
+    def repeats(self) -> bool:
+        return bool(self.days or self.hours)
+
+    @property
+    def unconfirmed(self) -> bool:
+        """The model wrote it, and no person has agreed to it."""
+        return self.status == self.Status.DRAFT or (self.by_model and not self.decided_by)
+
+    @property
+    def asked_at(self) -> datetime:
+        return (self.ending_reason and self.ending_asked_at) or self.created_at
 
     @property
     def period(self) -> str:
-        end = f"until {self.ends_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.ends_at else "with no end"
-        return f"from {self.starts_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC, {end}"
+        end = f"until {self.local(self.ends_at)}" if self.ends_at else "with no end"
+        return f"from {self.local(self.starts_at)}, {end}"
+
+    def local(self, at: datetime) -> str:
+        return f"{at.astimezone(ZoneInfo(self.zone or 'UTC')):%Y-%m-%d %H:%M} {self.zone or 'UTC'}"
 
     @property
     def terms(self) -> RuleTerms | None:
         """What binds planner and guard. Of the drafts, only an avoid rule does, and only for a day."""
         if self.status == self.Status.ACTIVE:
-            return columns.read(RuleTerms, self, kind=RuleKind(self.kind), confirmed=True)
+            return self.confirmed_terms()
         if self.status == self.Status.DRAFT and self.kind == RuleKind.AVOID:
             lapses_at = self.created_at + UNCONFIRMED_LIFETIME
-            ends_at = min(self.ends_at or lapses_at, lapses_at)
-            return columns.read(RuleTerms, self, kind=RuleKind.AVOID, confirmed=False, ends_at=ends_at)
+            return self.confirmed_terms(confirmed=False, ends_at=min(self.ends_at or lapses_at, lapses_at))
         return None
 
-    def _avoided(self) -> str:
-        if self.country:
-            return f"in {countries.described(self.country)}"
-        if self.gpu_name:
-            return f"with {self.gpu_name}"
-        return f"on machine {self.machine_id}" if self.machine_id is not None else f"from host {self.host_id}"
+    def confirmed_terms(self, **changes: Any) -> RuleTerms:
+        lists = {name: tuple(self.listed(name)) for name in SINGULARS}
+        lists["countries"] = tuple(code for place in lists["countries"] for code in countries.members(place))
+        special = {"kind": RuleKind(self.kind), "confirmed": True, "replaces": self.existing == self.Existing.REPLACE}
+        return columns.read(RuleTerms, self, **special | lists | {"repeat": self._repeat()} | changes)
 
-    def _amount(self) -> str:
-        if self.usd_per_hour is not None:
-            return f"${self.usd_per_hour:.2f}/h"
-        if self.jobs_per_hour is not None:
-            return f"{self.jobs_per_hour:g} jobs/h"
-        return f"{self.instances} instance{'' if self.instances == 1 else 's'}"
+    def _repeat(self) -> Repeat | None:
+        if not self.repeats:
+            return None
+        since, until = times.hours(self.hours) if self.hours else (time(), time())
+        weekdays = frozenset(map(times.WEEKDAYS.index, self.days or times.WEEKDAYS))
+        return Repeat(weekdays=weekdays, since=since, until=until, zone=self.zone or "UTC")
+
+    def _check_terms(self, kind: RuleKind) -> None:
+        allowed, given = SUBJECTS[kind], list(self.subjects)
+        if len(given) != min(len(allowed), 1) or not set(given) <= set(allowed):
+            takes = f"exactly one of: {', '.join(allowed)}" if allowed else "only its times"
+            raise ValidationError(f"A rule of kind {kind} takes {takes}.")
+        if self.existing == self.Existing.REPLACE and allowed != tuple(SINGULARS):
+            raise ValidationError({"existing": "Only an avoid or only rule can replace running workers."})
+        if self.ends_at and self.starts_at and self.ends_at <= self.starts_at:
+            raise ValidationError({"ends_at": "The end must come after the start."})
+        if kind in MUST_END and not self.ends_at and not (self.repeats and kind is RuleKind.NO_LAUNCHES):
+            raise ValidationError({"ends_at": f"A {kind} rule needs an end."})
+        if kind is RuleKind.EXPECT and self.days and not self.hours:
+            raise ValidationError({"hours": "Say when the jobs arrive, like 09:00-11:00."})
+
+    def _subject_in_words(self) -> str:
+        for name, value in self.subjects.items():
+            if name in SINGULARS:
+                *others, last = map(countries.described if name == "countries" else str, value)
+                value = f"{', '.join(others)} or {last}" if others else last
+            return "1 instance" if (name, value) == ("instances", 1) else WORDS[name].format(value)
+        return ""
+
+    def _repeat_in_words(self) -> str:
+        if not self.repeats:
+            return ""
+        days = ", ".join(day.capitalize() for day in self.days) if 0 < len(self.days) < 7 else "every day"
+        days = {"Mon, Tue, Wed, Thu, Fri": "Mon to Fri"}.get(days, days)
+        return f" ({days}{self.hours and f', {self.hours}'}, {self.zone} time)"
+
+
+def _tidied(name: str, value: Any) -> Any:
+    """The stored form of what a person or a model wrote. Raises FleetError."""
+    if name == "zone":
+        if not (zone := zones.named(value or "UTC")):
+            raise FleetError(zones.unknown(value))
+        return zone
+    if name == "hours":
+        return "-".join(f"{end:%H:%M}" for end in times.hours(value)) if value.strip() else ""
+    texts = value if isinstance(value, list) else [value]
+    items = [" ".join(item.replace("_", " ").split()) for text in texts for item in policy_checks.listed(str(text))]
+    items = [
+        part for item in items for part in ([item] if countries.coded(item) != item else JOINED.split(item)) if part
+    ]
+    if len(items) > MAX_LISTED or any(len(item) > 60 or not item.isprintable() for item in items):
+        raise FleetError(f"Give at most {MAX_LISTED} entries, of at most 60 plain characters each.")
+    if name == "days":
+        return times.days(items)
+    if name == "countries":
+        items = [countries.coded(item) for item in items]
+        if unknown := [item for item in items if not countries.is_place(item)]:
+            raise FleetError(countries.unknown(unknown[0]))
+    if name.endswith("_ids"):
+        words = [word.lstrip("#") for item in items for word in item.split()]
+        if odd := [word for word in words if not word.isdecimal() or int(word) >= 2**63]:
+            raise FleetError(f"{odd[0]} is not an id. Give vast.ai's numbers, separated by commas.")
+        return list(dict.fromkeys(map(int, words)))
+    return list(dict.fromkeys(items))

@@ -45,6 +45,10 @@ class FleetState(models.Model):
     search_day = models.DateField(null=True)
     search_rows = models.IntegerField(default=0)
     search_blocked_until = models.DateTimeField(null=True)
+    proven_worker = models.JSONField(null=True, help_text="Policy's worker fields, as they were when they last worked.")
+    gpu_names = models.JSONField(default=list)
+    blocked_since = models.DateTimeField(null=True, help_text="Since then, no plan has had the launch that it wanted.")
+    blocked_by = models.TextField(blank=True)
 
     site_url = models.TextField(blank=True, help_text="Where `serve` last listened, for links in alerts.")
     housekept_at = models.DateTimeField(null=True)

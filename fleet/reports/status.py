@@ -16,7 +16,7 @@ from fleet.core.values.demand import Demand
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
-from fleet.models import Alert, FleetState, Rule
+from fleet.models import Alert, FleetState, PolicyProposal, Rule
 from fleet.reports import freshness
 from fleet.reports.figures import Day, Figures
 from fleet.store import costs
@@ -106,9 +106,14 @@ class Status:
     spend: Money
     proposals_waiting: int
     rules_waiting: int
+    policy_proposals_waiting: int = 0
     alerts: list[OpenAlert]
     today: Day | None = None  # in UTC
     yesterday: Day | None = None
+
+    @property
+    def clicks_waiting(self) -> int:
+        return self.proposals_waiting + self.rules_waiting + self.policy_proposals_waiting
 
 
 def status(snapshot: Snapshot | None = None) -> Status:
@@ -124,6 +129,7 @@ def status(snapshot: Snapshot | None = None) -> Status:
         fleet=_fleet(snapshot, fresh.listing),
         spend=_money(snapshot, state, fresh.credit, now),
         proposals_waiting=len(snapshot.proposals),
+        policy_proposals_waiting=PolicyProposal.objects.waiting(now).count(),
         rules_waiting=Rule.objects.waiting(now).count(),
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
         today=days.day(days.last),

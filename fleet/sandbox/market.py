@@ -6,6 +6,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
+from fleet.core.rules import same_gpu
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
@@ -134,5 +135,5 @@ def _passes(policy: PolicyValues, host: Host) -> bool:
         and host.reliability >= policy.min_reliability
         and host.num_gpus <= (policy.max_gpus_per_instance or host.num_gpus)
         and (host.verified or not policy.verified_only)
-        and (not policy.gpu_names or host.gpu_name in policy.gpu_names)
+        and (not policy.gpu_names or any(same_gpu(name, host.gpu_name) for name in policy.gpu_names))
     )

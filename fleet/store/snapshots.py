@@ -1,6 +1,7 @@
 """The core's snapshot, out of the database and back into it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,11 +12,13 @@ from pydantic import ValidationError
 
 from fleet import clock
 from fleet.core.guard import transitions
+from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
 from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.notes import WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Spend
+from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Phase, Purpose, Worker
@@ -59,14 +62,16 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
     records, bans = machines.load(machine_ids, now)
     asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
+    lately = _models_steps()
     return Snapshot(
         policy=Policy.current().values,
         label_prefix=state.label_prefix,
-        rules=tuple(terms for rule in Rule.objects.standing(now).order_by("id") if (terms := rule.terms)),
+        rules=schedule.expanded(Rule.objects.terms(now), now, now),
         workers=workers,
         proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
         rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
-        extra_launches=_extra_launches(),
+        extra_launches=lately[Purpose.EXTRA],
+        replacements=lately[Purpose.REPLACEMENT],
         machines=records,
         classes=machines.load_classes(),
         bans=bans,
@@ -146,9 +151,12 @@ def _others_usd_per_hour() -> float:
     return float(sum(disk if phase == Phase.STOPPED else gpus + disk for phase, gpus, disk in prices))
 
 
-def _extra_launches() -> int:
-    rented = Q(status__in=[*Action.OPEN, Action.Status.DONE, Action.Status.PROPOSED])
-    return Action.objects.filter(rented, purpose=Purpose.EXTRA, updated_at__gt=clock.now() - timedelta(days=1)).count()
+def _models_steps() -> Counter[str]:
+    """Those of the last 24 hours that are limited in number, by purpose."""
+    taken = Q(status__in=[*Action.OPEN, Action.Status.DONE, Action.Status.PROPOSED])
+    limited = Q(purpose=Purpose.EXTRA) | Q(purpose=Purpose.REPLACEMENT, kind=StepKind.RELEASE)
+    actions = Action.objects.filter(taken, limited, updated_at__gt=clock.now() - timedelta(days=1))
+    return Counter(actions.order_by().values_list("purpose", flat=True))
 
 
 def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Instance]:

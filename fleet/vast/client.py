@@ -11,7 +11,7 @@ from typing import Any
 import requests
 
 from fleet import clock
-from fleet.core.values.market import SEARCH_ROWS, Charge, Quote, Rental
+from fleet.core.values.market import SEARCH_ROWS, Charge, Quote, Rental, Where
 from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 CREATE_SECONDS = 30  # longer than other calls get: giving up leaves a doubt
 MAX_SEARCH_ROWS = 512
+MAX_GPU_NAMES = 1000
+SEARCH_NAMES = {"country": "geolocation"}
 INSTANCES_PER_PAGE = 25
 CHARGES_PER_PAGE = 500
 MAX_PAGES = 400
@@ -47,9 +49,28 @@ class VastClient:
         """How far our clock was past vast.ai's at its latest answer."""
         return self._transport.clock_ahead
 
-    def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS) -> tuple[Quote, ...]:
-        """The cheapest offers that vast.ai says pass the filter. It is known to let others through."""
-        return self._offers("search offers", _offer_filter(policy), policy, min(limit, MAX_SEARCH_ROWS))
+    def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS, where: Where | None = None) -> tuple[Quote, ...]:
+        """The cheapest offers that vast.ai says pass the filter. It is known to let others through.
+
+        `where` takes the place of Policy's GPU models.
+        """
+        named = frozenset(name.replace("_", " ") for name in policy.gpu_names)
+        where = where or Where(only={"gpu_name": named} if named else {})
+        if not all(where.only.values()):
+            return ()
+        filters = _offer_filter(policy)
+        for operator, fields in (("in", where.only), ("notin", where.never)):
+            for field, values in fields.items():
+                if values:
+                    filters.setdefault(SEARCH_NAMES.get(field, field), {})[operator] = sorted(values)
+        return self._offers("search offers", filters, policy, min(limit, MAX_SEARCH_ROWS))
+
+    def gpu_names(self) -> list[str]:
+        """Every model that vast.ai knows, spelled as its search wants it."""
+        call = Call("list the GPU models", Endpoint.USER, "GET", "/api/v0/gpu_names/unique/")
+        if not isinstance(names := self._transport.retried(call).get("gpu_names"), list):
+            raise _unreadable(call, "a list of names")
+        return [untrusted.line(name, 60) for name in names[:MAX_GPU_NAMES] if isinstance(name, str)]
 
     def quote(self, offer_id: int, policy: PolicyValues) -> Quote | None:
         """The offer at its current price, or None when it is gone."""
@@ -230,8 +251,6 @@ def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
         filters["num_gpus"]["lte"] = policy.max_gpus_per_instance
     if policy.verified_only:
         filters["verified"] = {"eq": True}
-    if policy.gpu_names:
-        filters["gpu_name"] = {"in": [name.replace("_", " ") for name in policy.gpu_names]}
     return filters
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from fleet import alerts, clock, store
 from fleet.account import charges, sales
 from fleet.alerts import delivery
-from fleet.controls import rules
+from fleet.controls import policy_proposals, rules
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
@@ -67,6 +67,7 @@ def _watch(actor: Actor) -> None:
     snapshot = readings.follow_up(report, entry)
     with alerts.contained("Closing rules that have ended"), store.locked():
         rules.close_finished()
+        policy_proposals.close_expired()
     with alerts.contained("Closing stale proposals"), store.locked():
         proposals.expire(snapshot)
     with alerts.contained("Raising alerts"), store.locked():

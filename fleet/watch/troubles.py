@@ -6,10 +6,11 @@ from decimal import Decimal
 
 from fleet import clock
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
+from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.ledger import billing, proposals
-from fleet.models import Action, FleetState, Rule
+from fleet.models import Action, FleetState, PolicyProposal, Rule
 from fleet.store import costs
 from fleet.watch import clock_steps
 
@@ -23,10 +24,13 @@ KINDS = (
     AlertKind.CHARGES_DIFFER,
     AlertKind.CLOCK_WRONG,
     AlertKind.FLEET_DRAINED,
+    AlertKind.PLAN_BLOCKED,
 )
 # One failed read isn't news.
 WARN_AFTER = timedelta(minutes=4)
 CRITICAL_AFTER = timedelta(minutes=30)
+BLOCKED_WARN_AFTER = timedelta(minutes=15)
+NAMED_CARDS = 3
 REFUSED_CREATES = 3
 CHARGES_MAY_DIFFER_USD = Decimal(1)
 CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
@@ -35,6 +39,7 @@ CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
 def troubles(snapshot: Snapshot) -> Iterator[Concern]:
     state = FleetState.current()
     yield from _outages(state, snapshot)
+    yield from _blocked_plan(state, snapshot)
     yield from _failing_destroys()
     yield from _refused_creates()
     yield from _waiting_clicks()
@@ -65,6 +70,16 @@ def _severity(since: datetime | None) -> Severity | None:
     return Severity.CRITICAL if clock.now() - since >= CRITICAL_AFTER else Severity.WARNING
 
 
+def _blocked_plan(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
+    since = state.blocked_since
+    if since and clock.now() - since >= BLOCKED_WARN_AFTER and snapshot.policy.mode is not Mode.PAUSED:
+        advice = (
+            "Every run tries again. If Policy or a rule is in the way, loosen it; the Offers page shows what is left."
+        )
+        text = f"No launch has been possible since {since:%H:%M} UTC. {state.blocked_by} {advice}"
+        yield Concern(kind=AlertKind.PLAN_BLOCKED, text=text)
+
+
 def _failing_destroys() -> Iterator[Concern]:
     doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL).prefetch_related("instance")
     failing = [a for a in doubtful if a.kind == StepKind.DESTROY and a.attempts > 1 and _severity(a.updated_at)]
@@ -85,7 +100,12 @@ def _refused_creates() -> Iterator[Concern]:
 
 def _waiting_clicks() -> Iterator[Concern]:
     """A new subject is a new message. Proposals that only replace expired ones are not news; any after a click are."""
-    waiting = {f"rule {rule.id}": f"Rule {rule.id} ({rule})" for rule in Rule.objects.waiting(clock.now())}
+    waiting = {}
+    if cards := [*Rule.objects.waiting(clock.now()), *PolicyProposal.objects.waiting(clock.now())]:
+        named = [f"Rule {card.id} ({card})" if isinstance(card, Rule) else str(card) for card in cards]
+        more = f"; and {len(named) - NAMED_CARDS} more" if len(named) > NAMED_CARDS else ""
+        newest = max(cards, key=lambda card: card.asked_at)
+        waiting[f"cards since {newest.asked_at:%Y-%m-%d %H:%M}"] = "; ".join(named[:NAMED_CARDS]) + more
     if proposed := list(proposals.waiting()):
         decided = Action.objects.filter(updated_at__lte=proposed[0].created_at).exclude(decided_by="")
         last_click = decided.values_list("id", flat=True).first() or 0

@@ -8,14 +8,15 @@ from ninja.pagination import paginate
 from pydantic import ConfigDict, SkipValidation, create_model
 
 from fleet import models
-from fleet.controls import policy
+from fleet.controls import policy, policy_proposals
 from fleet.core.values.policy import Mode
 from fleet.models.policy import SECRET_FIELDS
 from fleetwarden.access.bearer import ADMIN, OPERATOR, name_of
-from fleetwarden.api.errors import checking_input
-from fleetwarden.api.shapes import ById, one_of
+from fleetwarden.api.errors import checking_input, found
+from fleetwarden.api.shapes import ById, Id, matching, one_of
 
 router = Router(tags=["policy"])
+ProposalStatus: Any = one_of(models.PolicyProposal.Status.values)
 
 TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.DecimalField: float}
 
@@ -81,3 +82,37 @@ def pause(request: HttpRequest) -> models.Policy:
     """Stops the runs. Instances go on working and billing, and only an admin can choose another mode."""
     policy.change({"mode": Mode.PAUSED}, name_of(request))
     return models.Policy.current()
+
+
+class PolicyProposal(Schema):
+    id: int
+    field: str
+    old: str
+    value: str
+    reason: str
+    warning: str = Field(description="Set when it removes a limit or raises one tenfold.")
+    status: ProposalStatus
+    outcome: str
+    asked_at: datetime
+    author: str
+    decided_by: str
+
+
+@router.get("/policy/proposals", response=list[PolicyProposal])
+@paginate(ById)
+def list_policy_proposals(
+    request: HttpRequest, status: ProposalStatus | None = None
+) -> db.QuerySet[models.PolicyProposal]:
+    """The changes that a model has asked for."""
+    return matching(models.PolicyProposal.objects.all(), status=status)
+
+
+@router.post("/policy/proposals/{int:id}/accept", response=PolicyProposal, auth=ADMIN)
+def accept_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposal:
+    """It expires instead if the field has been changed since."""
+    return policy_proposals.accept(found(models.PolicyProposal.objects.all(), id).id, name_of(request))
+
+
+@router.post("/policy/proposals/{int:id}/reject", response=PolicyProposal, auth=OPERATOR)
+def reject_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposal:
+    return policy_proposals.reject(found(models.PolicyProposal.objects.all(), id).id, name_of(request))

@@ -11,12 +11,14 @@ from pydantic import AfterValidator, AwareDatetime, StrictFloat, StrictInt
 from fleet import models
 from fleet.controls import rules
 from fleet.core.values.policy import RuleKind
+from fleet.text import redaction
 from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import ById, Id, Reason, matching, one_of
 
 router = Router(tags=["rules"])
 RuleStatus: Any = one_of(models.Rule.Status.values)
+Existing: Any = one_of(models.Rule.Existing.values)
 
 Moment = Annotated[
     AwareDatetime,
@@ -30,16 +32,29 @@ class Rule(Schema):
     text: str = Field(description="The rule in words.")
     kind: RuleKind
     status: RuleStatus
-    country: str
+    countries: list[str]
+    gpu_names: list[str]
+    machine_ids: list[int]
+    host_ids: list[int]
+    country: str = Field(description="This and the next three are set when their list has one entry.")
     gpu_name: str
     machine_id: int | None
     host_id: int | None
+    existing: Existing
     usd_per_hour: float | None
+    usd_per_day: float | None
     instances: int | None
     jobs_per_hour: float | None
+    jobs: int | None
+    vast_id: int | None
     starts_at: datetime
     ends_at: datetime | None
+    days: list[str]
+    hours: str
+    zone: str
     reason: str
+    effect: str = Field(description="What it was expected to do when it was written, and what it conflicts with.")
+    notice: str = Field("", description="Says so if a secret was removed from the reason.")
     ending_reason: str = Field(description="Set while the model asks to end the rule.")
     author: str
     decided_by: str
@@ -52,19 +67,31 @@ class Rule(Schema):
 
 
 class NewRule(Reason):
-    """Takes one subject. avoid: country, gpu_name, machine_id or host_id. cap: usd_per_hour or instances.
-    floor: instances or jobs_per_hour."""
+    """Takes one subject. avoid and only: countries, gpu_names, machine_ids or host_ids, or the singular of one.
+    cap: usd_per_hour, usd_per_day or instances. floor: instances or jobs_per_hour. expect: jobs. keep: vast_id.
+    no_launches takes none. keep and no_launches need an end."""
 
     kind: RuleKind
+    countries: list[str] = Field([], description="Codes, names, EU, EEA or continents.")
+    gpu_names: list[str] = []
+    machine_ids: list[StrictInt] = []
+    host_ids: list[StrictInt] = []
     country: str = ""
     gpu_name: str = ""
     machine_id: StrictInt | None = None
     host_id: StrictInt | None = None
+    existing: Existing = Field("keep", description="replace moves the running workers off, the new before the old.")
     usd_per_hour: Decimal | None = None
+    usd_per_day: Decimal | None = None
     instances: StrictInt | None = None
     jobs_per_hour: StrictFloat | None = None
+    jobs: StrictInt | None = None
+    vast_id: StrictInt | None = None
     starts_at: Moment | None = Field(None, description="With an offset or Z. Null means now.")
     ends_at: Moment | None = Field(None, description="Null means until somebody ends it.")
+    days: list[str] = Field([], description="mon to sun, for a rule that repeats. Its hours begin on these days.")
+    hours: str = Field("", description="Like 22:00-06:00, for a rule that repeats.")
+    zone: str = Field("", description="Of the days and hours. Empty means Policy's time_zone.")
 
 
 @router.get("/rules", response=list[Rule])
@@ -77,7 +104,9 @@ def list_rules(request: HttpRequest, status: RuleStatus | None = None) -> QueryS
 def add_rule(request: HttpRequest, body: NewRule) -> Status[models.Rule]:
     """It applies at once. If a standing rule says the same, that one is returned."""
     with checking_input():
-        return Status(201, rules.add(models.Rule(**body.model_dump()), actor_of(request)))
+        rule: Any = rules.add(models.Rule(**body.model_dump()), actor_of(request))
+    rule.notice = redaction.notice(body.reason)
+    return Status(201, rule)
 
 
 @router.get("/rules/{int:id}", response=Rule)

@@ -102,6 +102,29 @@ def start_rollout(request: HttpRequest) -> HttpResponseBase:
 
 @require_POST
 def cancel_rollout(request: HttpRequest) -> HttpResponseBase:
+    halted = (rollout := store.load().rollout) and rollout.halted
     operations.cancel_rollout()
-    messages.success(request, "The rollout is cancelled. Workers of both versions go on.")
+    if halted:
+        text = f"The rollout is cancelled, but the next launch will still use the settings that failed. {halted}"
+        messages.warning(request, f"{text} Correct them in Policy, or go back to the last ones that worked.")
+    else:
+        messages.success(request, "The rollout is cancelled. Workers of both versions go on.")
     return pages.back(request)
+
+
+def go_back(request: HttpRequest) -> HttpResponseBase:
+    if request.method == "POST":
+        with pages.refusals_shown(request):
+            operations.go_back(pages.name_of(request))
+            messages.success(request, "Policy has the worker's last settings that worked, and new launches use them.")
+        return pages.back(request)
+    now, proven = Policy.current(), policy.way_back(store.load().health) or {}
+    return pages.confirmation(
+        request,
+        title="Go back to the last settings that worked",
+        consequence="These fields of Policy change back, and any rollout ends. Running workers stay as they are.",
+        items=[
+            f"{name}: {policy.shown(name, old) or 'empty'}" for name, old in proven.items() if old != getattr(now, name)
+        ],
+        button="Go back",
+    )

@@ -13,7 +13,7 @@ from fleet.core.guard import breaker
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.policy import Mode
 from fleet.ledger import proposals
-from fleet.models import Action, Policy, Rule
+from fleet.models import Action, Policy, PolicyProposal, Rule
 from fleet.reports.figures import Figures
 from fleet.reports.status import status
 from fleetwarden.dashboard import charts, checklist, summary
@@ -64,6 +64,7 @@ def _context(span: str) -> dict[str, Any]:
         "proposals": [(action, proposals.expires_at(action)) for action in waiting[:PROPOSALS_SHOWN]],
         "more_proposals": len(waiting[PROPOSALS_SHOWN:]),
         "rules": Rule.objects.waiting(now),
+        "policy_proposals": PolicyProposal.objects.waiting(now),
         "alerts": alerts[:ALERTS_SHOWN],
         "more_alerts": len(alerts[ALERTS_SHOWN:]),
         "halt": breaker.halt_reason(snapshot, now),

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleet import clock
+from fleet.controls import policy
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import rollout
 from fleet.core.values.launches import Rollout
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.ledger import billing
+from fleet.models import FleetState
 from fleet.reports.status import Status
 from fleet.reports.status_text import HEADLINES
 from fleet.templatetags.display import duration, minutes
@@ -26,6 +28,8 @@ class Verdict:
 class Versions:
     outdated: int
     rollout: Rollout | None
+    can_go_back: bool = False
+    blocked_by: str = ""
 
     @property
     def total(self) -> int:
@@ -61,7 +65,8 @@ def pause(snapshot: Snapshot) -> Pause | None:
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:
     wanted = Rollout(version=snapshot.policy.worker_version, started_at=now)
-    return Versions(len(rollout.old_workers(snapshot, wanted)), snapshot.rollout)
+    outdated, back = len(rollout.old_workers(snapshot, wanted)), policy.way_back(snapshot.health)
+    return Versions(outdated, snapshot.rollout, back is not None, FleetState.current().blocked_by)
 
 
 def _waits(status: Status) -> str:

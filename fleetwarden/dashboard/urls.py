@@ -12,6 +12,7 @@ urlpatterns = [
     route("drain-all/", controls.drain_all, "drain_all", OPERATE),
     route("try-one-worker/", controls.try_one_worker, "try_one_worker", OPERATE),
     route("rollout/start/", controls.start_rollout, "start_rollout", OPERATE),
+    route("rollout/back/", controls.go_back, "go_back", ADMINISTER),
     route("rollout/cancel/", controls.cancel_rollout, "cancel_rollout", OPERATE),
     route("mode/<slug:mode>/", controls.switch_mode, "switch_mode", ADMINISTER),
 ]

@@ -70,7 +70,11 @@ class FleetCollector(Collector):
 def _agent(current: Status) -> Iterator[Metric]:
     last_run_at = Run.objects.values_list("started_at", flat=True).first()
     alerts = Counter(alert.severity for alert in current.alerts)
-    waiting = {"action": current.proposals_waiting, "rule": current.rules_waiting}
+    waiting = {
+        "action": current.proposals_waiting,
+        "rule": current.rules_waiting,
+        "policy": current.policy_proposals_waiting,
+    }
     yield _gauge("healthy", "1 while /healthz passes.", not liveness.stall())
     yield _gauge("sandbox", "1 if the market is simulated.", current.sandbox)
     yield _gauges("mode", "1 for the current mode.", "mode", {mode.value: mode == current.mode for mode in Mode})

@@ -52,6 +52,12 @@
       refusalOf(composer).replaceChildren("This message may not have arrived. Send it again: it is stored only once.");
     }
     box.addEventListener("input", keepDraft);
+    document.addEventListener("click", ({ target }) => {
+      if (!target.matches(".suggestions button")) return;
+      box.value = [box.value.trim(), target.textContent].filter(Boolean).join(" ");
+      box.focus();
+      keepDraft();
+    });
     box.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || event.isComposing) return;
       event.preventDefault();

@@ -135,13 +135,13 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
             least = Floor(instances=1, source=source)
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
-        instances, rate = rule.instances or 0, rule.jobs_per_hour or 0.0
+        instances, rate = rule.instances or 0, bounds.floor_rate(snapshot, rule, now)
         if instances > least.instances or rate > least.jobs_per_hour:
             least = Floor(
                 instances=max(instances, least.instances),
                 jobs_per_hour=max(rate, least.jobs_per_hour),
                 hours=min((starts - now).total_seconds() / 3600 or math.inf, least.hours),
-                source=floor_source(rule.id),
+                source=floor_source(rule.id) if rule.jobs is None else f"rule {rule.id}, for {rule.jobs} jobs",
                 rule_id=rule.id,
             )
     return least

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from fleet.core.forecast.capacity import serving
 from fleet.core.guard import breaker
+from fleet.core.money.limits import Refusal
+from fleet.core.rules.bounds import launch_ban
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS
@@ -24,10 +26,15 @@ class Allowance:
 
 
 def for_people(snapshot: Snapshot) -> Allowance | None:
-    """The one bound that holds a person back too. None while it is far off."""
+    """The bound on launches in doubt, which holds a person back too. None while it is far off."""
     doubts = sum(worker.in_doubt for worker in snapshot.workers)
     why = f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
     return Allowance(0, why) if doubts >= MAX_OPEN_DOUBTS else None
+
+
+def by_rule(snapshot: Snapshot, now: datetime) -> Allowance | None:
+    """A rule holds everybody back, until somebody ends it."""
+    return Allowance(0, Refusal(why, "a no_launches rule")) if (why := launch_ban(snapshot, now)) else None
 
 
 def for_run(snapshot: Snapshot, now: datetime, made: int = 0) -> Allowance:
@@ -39,7 +46,8 @@ def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
     """What a new plan has room for. The guard leaves max_instances to the limits, which also know the caps."""
     most = snapshot.policy.max_instances
     room = Allowance(
-        most - len(snapshot.workers) - _proposed(snapshot), f"The fleet may not grow past {most} (max_instances)."
+        most - len(snapshot.workers) - _proposed(snapshot),
+        Refusal(f"The fleet may not grow past {most} (max_instances).", "max_instances"),
     )
     tightest = min(for_run(snapshot, now), room, key=lambda bound: max(bound.launches, 0))
     return max(tightest.launches, 0), tightest.why_no_more
@@ -67,7 +75,7 @@ def rejection(snapshot: Snapshot, step: Step) -> str:
 
 
 def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
-    yield from filter(None, (for_people(snapshot), while_blind(snapshot, now)))
+    yield from filter(None, (by_rule(snapshot, now), for_people(snapshot), while_blind(snapshot, now)))
     if (allowed := breaker.launches_allowed(snapshot, now)) is not None:
         yield Allowance(
             allowed - _proposed(snapshot), breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)

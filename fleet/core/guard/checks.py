@@ -7,7 +7,7 @@ from datetime import datetime
 from fleet.core.forecast import need
 from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
-from fleet.core.rules import instance_floor
+from fleet.core.rules import instance_floor, keeping, moving
 from fleet.core.values.market import Quote
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -15,6 +15,7 @@ from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verd
 from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
 
 EXTRA_LAUNCHES_A_DAY = 3
+REPLACEMENTS_A_DAY = 3
 
 _MAY_ASK = {
     ActorKind.PERSON: set(StepKind),
@@ -145,6 +146,12 @@ def _spares_trial(case: Case) -> str:
     return f"{worker.title} is a person's trial, and stays until its first job." if worker and worker.on_trial else ""
 
 
+def _spares_kept(case: Case) -> str:
+    worker = case.released_by_run
+    rule = worker and keeping(case.snapshot, worker, case.now)
+    return f"{worker.title} is kept by rule {rule.id}." if worker and rule else ""
+
+
 def _not_yet_proposed(case: Case) -> str:
     for proposal in case.snapshot.proposals if case.from_run else ():
         same_worker = case.worker and (proposal.kind, proposal.label) == (case.step.kind, case.step.label)
@@ -163,11 +170,9 @@ def _fleet_is_known(case: Case) -> str:
 def _launch_is_allowed(case: Case) -> str:
     if not case.quote:
         return ""
-    bound = (
-        allowance.for_run(case.snapshot, case.now, case.launches)
-        if case.from_run
-        else allowance.for_people(case.snapshot)
-    )
+    if case.from_run:
+        return allowance.for_run(case.snapshot, case.now, case.launches).refusal
+    bound = allowance.by_rule(case.snapshot, case.now) or allowance.for_people(case.snapshot)
     return bound.refusal if bound else ""
 
 
@@ -211,6 +216,8 @@ def _may_resume(case: Case) -> str:
         return f"{worker.title} is stopped, so it can't go back to work. It was released, and is being destroyed."
     if not worker.resumable:
         return f"{worker.title} is sick or already being destroyed."
+    if case.snapshot.demand and not case.snapshot.demand.resumable:
+        return f"{worker.title} can't be resumed, because this queue can't take a drain back. Rent another instead."
     reason = eligibility.unwelcome(case.snapshot, worker, case.now) if case.from_run else ""
     return reason and f"{worker.title} is not resumed: {reason}."
 
@@ -245,15 +252,13 @@ def _demand_is_known(case: Case) -> str:
 
 
 def _keeps_the_floor(case: Case) -> str:
-    worker, floor = case.released_by_run, instance_floor(case.snapshot, case.now)
-    if worker is None or worker.fault or worker.phase not in ACTIVE or _active(case.snapshot) > floor:
+    snapshot, worker, floor = case.snapshot, case.released_by_run, instance_floor(case.snapshot, case.now)
+    if worker is None or worker.fault or worker.phase not in ACTIVE or _active(snapshot) > floor or case.step.replaces:
         return ""
-    if (
-        case.actor is ActorKind.PLANNER
-        and (move := rollout.next_move(case.snapshot, case.now))
-        and move.label == worker.label
-    ):
-        return ""
+    if case.actor is ActorKind.PLANNER:
+        move = rollout.next_move(snapshot, case.now)
+        if (move and move.label == worker.label) or moving(snapshot, worker, case.now):
+            return ""
     return f"The fleet must keep {floor} instances (min_instances or a floor rule): none can be spared."
 
 
@@ -261,11 +266,31 @@ def _keeps_needed_capacity(case: Case) -> str:
     worker = case.released_by_run if case.actor is ActorKind.MODEL else None
     if worker is None or worker.fault or need.can_spare(case.snapshot, worker, case.now):
         return ""
+    if case.step.replaces:
+        return _lacks_successor(case.snapshot, worker, case.now)
     outlook = need.outlook(case.snapshot, case.now)
     return (
         f"The work needs {worker.title.lower()}: it takes {outlook.need or 0:.0f} jobs/h, and "
-        f"{outlook.ready + outlook.own:.0f} are ready, with {outlook.booting:.0f} booting."
+        f"{outlook.ready + outlook.own:.0f} are ready, with {outlook.booting:.0f} booting. It can be replaced."
     )
+
+
+def _lacks_successor(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """The successor may have to wait for the old worker's room under the limits, but it must fit then."""
+    rest = need.without(snapshot, worker)
+    elsewhere = (quote for quote in snapshot.quotes if quote.host.machine_id != worker.host.machine_id)
+    offers = [quote for quote in elsewhere if not eligibility.exclusion(rest, quote, now)]
+    cheapest = min(offers, key=lambda quote: quote.price.per_hour, default=None)
+    why = allowance.for_run(rest, now).refusal or (
+        limits.launch_refusal(rest, cheapest, now) if cheapest else "No offer may be rented."
+    )
+    return why and f"The work needs {worker.title.lower()}, and no successor can be rented. {why}"
+
+
+def _few_replacements_a_day(case: Case) -> str:
+    if case.from_run and case.step.replaces and case.snapshot.replacements >= REPLACEMENTS_A_DAY:
+        return f"All {REPLACEMENTS_A_DAY} replacements in 24 hours are used. A person can still release it."
+    return ""
 
 
 def _spares_stopped(case: Case) -> str:
@@ -288,6 +313,7 @@ CHECKS: tuple[Callable[[Case], str], ...] = (
     _spares_unmatched,
     _spares_trial,
     _spares_stopped,
+    _spares_kept,
     _not_yet_proposed,
     _fleet_is_known,
     _not_rejected,
@@ -300,6 +326,7 @@ CHECKS: tuple[Callable[[Case], str], ...] = (
     _resumes_before_renting,
     _one_extra_at_a_time,
     _few_extras_a_day,
+    _few_replacements_a_day,
     _demand_is_known,
     _keeps_the_floor,
     _keeps_needed_capacity,

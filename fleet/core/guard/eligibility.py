@@ -6,8 +6,9 @@ from enum import StrEnum
 from fleet.core.forecast.need import outlook
 from fleet.core.money.limits import ROUNDING, shortest_stay
 from fleet.core.rules import avoiding, same_gpu
+from fleet.core.rules.bounds import launch_ban
 from fleet.core.values.market import Host, Quote, RentalStatus
-from fleet.core.values.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin
 from fleet.core.values.worker import Worker
@@ -47,8 +48,12 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "it is stopped"
     if (ban := snapshot.bans.get(worker.host.machine_id)) and ban.holds(now):
         return "its machine is banned"
+    if worker.tally.replaced:
+        return "it was replaced"
     if rule := avoiding(snapshot, worker.host, now):
-        return f"it is avoided by rule {rule.id}"
+        return f"it is {_by_rule(rule)}"
+    if launch_ban(snapshot, now):
+        return "a rule forbids launches"
     if snapshot.rollout and not snapshot.rollout.halted and worker.version != snapshot.rollout.version:
         return "a rollout is replacing its version"
     return ""
@@ -104,7 +109,11 @@ def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
     rule = avoiding(snapshot, quote.host, now) if snapshot.rules else None
     if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
         return NOT_EXCLUDED
-    return Exclusion(f"avoided by rule {rule.id}", ExclusionKind.RULE)
+    return Exclusion(_by_rule(rule), ExclusionKind.RULE)
+
+
+def _by_rule(rule: RuleTerms) -> str:
+    return f"{'avoided' if rule.kind is RuleKind.AVOID else 'not allowed'} by rule {rule.id}"
 
 
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:

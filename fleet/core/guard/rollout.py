@@ -5,6 +5,7 @@ from datetime import datetime
 
 from fleet.core.forecast.estimates import worst_first
 from fleet.core.money.limits import launch_refusal, return_refusal
+from fleet.core.rules import keeping
 from fleet.core.values.launches import Rollout
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
@@ -37,13 +38,14 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
     old = old_workers(snapshot, rollout)
     if not old or snapshot.known_demand(now) is None or _under_way(snapshot) or _proposed(snapshot, old):
         return None
-    labels = {worker.label for worker in old}
-    worst = next((worker for worker in worst_first(snapshot, now) if worker.label in labels), old[0])
+    if not (free := {worker.label: worker for worker in old if not keeping(snapshot, worker, now)}):
+        return None
+    worst = next((worker for worker in worst_first(snapshot, now) if worker.label in free), next(iter(free.values())))
     keep = len(old) if rollout.keep_old is None else rollout.keep_old
     left = f"{len(old)} of the old version left"
     if len(old) > keep:
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=f"Rollout: its replacement works; {left}.")
-    if len(old) == keep and _only_a_swap_fits(snapshot, worst, now):
+    if only_a_swap_fits(snapshot, worst, now):
         reason = f"Rollout: the limits leave no room for its replacement until it has gone; {left}."
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=reason)
     if rollout.passed:
@@ -71,7 +73,8 @@ def advanced(snapshot: Snapshot, worked: list[Worker], failed: list[tuple[Worker
         rollout = replace(rollout, old_at_launch=None)
     for worker, why in failed:
         if worker.version == rollout.version and not rollout.halted:
-            rollout = replace(rollout, halted=f"{worker.title} {why}.")
+            said = worker.status_message[:200]
+            rollout = replace(rollout, halted=f"{worker.title} {why}.{said and f' vast.ai says: {said}'}")
     return rollout
 
 
@@ -85,7 +88,8 @@ def _proposed(snapshot: Snapshot, old: list[Worker]) -> bool:
     return any(step.purpose in _SUCCESSORS or step.label in labels for step in snapshot.proposals)
 
 
-def _only_a_swap_fits(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+def only_a_swap_fits(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    """Whether the limits have room for its like only once it has gone, and no other worker is making that room."""
     if any(other.phase is Phase.DRAINING for other in snapshot.workers):
         return False
     twin = Quote(id=0, host=worker.host, price=worker.price)

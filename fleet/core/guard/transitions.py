@@ -20,7 +20,9 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
     if step.kind is StepKind.LAUNCH:
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
         return replace(snapshot, workers=(*snapshot.workers, worker))
-    workers = (after(step.kind, worker, now) if worker.label == step.label else worker for worker in snapshot.workers)
+    workers = [after(step.kind, worker, now) if worker.label == step.label else worker for worker in snapshot.workers]
+    if step.replaces:
+        workers = [noted(worker, replaced=True) if worker.label == step.label else worker for worker in workers]
     return replace(snapshot, workers=tuple(workers))
 
 
@@ -74,7 +76,7 @@ def resumed(worker: Worker, now: datetime) -> Worker:
         phase = Phase.WORKING
     else:
         phase = Phase.WARMING if worker.status is RentalStatus.RUNNING else Phase.LOADING
-    return noted(entered(worker, phase, now), drained=False)
+    return noted(entered(worker, phase, now), drained=False, replaced=False)
 
 
 def condemned(worker: Worker, now: datetime) -> Worker:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.money.accrual import hourly_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
+from fleet.core.rules.bounds import daily_ceiling
 from fleet.core.values.notes import Limit, Strain
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
@@ -46,6 +47,12 @@ class Period:
     def usd(self, policy: PolicyValues) -> float | None:
         return policy.max_usd_per_day if self.limit is Limit.DAY else policy.max_usd_per_month
 
+    def ceiling(self, snapshot: Snapshot, now: datetime) -> tuple[float | None, str]:
+        """The limit that binds, and what sets it."""
+        if self.limit is Limit.DAY:
+            return daily_ceiling(snapshot, now, drain_time(snapshot.policy))
+        return self.usd(snapshot.policy), self.setting
+
     def spent(self, snapshot: Snapshot, now: datetime) -> float:
         return (spent_today if self.limit is Limit.DAY else spent_this_month)(snapshot.spend, now)
 
@@ -54,7 +61,7 @@ class Period:
         return 24.25 if self.limit is Limit.DAY else max(_hours(month_end(now) - now), self.launch_hours)
 
     def fits(self, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime) -> bool:
-        usd = self.usd(snapshot.policy)
+        usd = self.ceiling(snapshot, now)[0]
         if usd is None:
             return True
         room = usd * share - self.spent(snapshot, now)
@@ -108,7 +115,7 @@ def strain(snapshot: Snapshot, limit: Limit, now: datetime) -> Strain | None:
 def limit_usd(snapshot: Snapshot, limit: Limit, now: datetime) -> float | None:
     if limit is Limit.HOUR:
         return hourly_ceiling(snapshot, now, drain_time(snapshot.policy))[0]
-    return next(period for period in PERIODS if period.limit is limit).usd(snapshot.policy)
+    return next(period for period in PERIODS if period.limit is limit).ceiling(snapshot, now)[0]
 
 
 def _hours(span: timedelta) -> float:

@@ -21,6 +21,17 @@ DAY_HOURS = 24
 HOURS_TO_REPAY_START = 12
 
 
+class Refusal(str):
+    """A sentence that also knows the limit behind it."""
+
+    limit: str
+
+    def __new__(cls, sentence: str, limit: str = "") -> "Refusal":
+        refusal = super().__new__(cls, sentence)
+        refusal.limit = limit
+        return refusal
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Addition:
     snapshot: Snapshot
@@ -31,6 +42,10 @@ class _Addition:
     boots: bool = True
     stay: timedelta  # its warm-up, an hour's work and its drain
     now: datetime
+
+
+def limit_of(refusal: str) -> str:
+    return refusal.limit if isinstance(refusal, Refusal) else ""
 
 
 def usd_per_hour(snapshot: Snapshot) -> float:
@@ -117,7 +132,9 @@ def _instances(new: _Addition) -> str:
     most, source = instance_ceiling(new.snapshot, new.now, new.stay)
     if len(new.others) < most:
         return ""
-    return f"The limit is {most} instances ({source}), and {len(new.others)} are rented: no room is left."
+    return Refusal(
+        f"The limit is {most} instances ({source}), and {len(new.others)} are rented: no room is left.", source
+    )
 
 
 def _offer_price(new: _Addition) -> str:
@@ -136,7 +153,8 @@ def _job_price(new: _Addition) -> str:
     if new.price.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return ""
     boot = f", with ${start:.2f} for its boot and download," if start else ""
-    return f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} it is over ${most:.4f} a job (max_usd_per_job)."
+    why = f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} it is over ${most:.4f} a job (max_usd_per_job)."
+    return Refusal(why, "max_usd_per_job")
 
 
 def _hourly(new: _Addition) -> str:
@@ -144,7 +162,8 @@ def _hourly(new: _Addition) -> str:
     room = most - sum(map(hourly_usd, new.others))
     if new.price.per_hour <= room + ROUNDING:
         return ""
-    return f"It costs ${new.price.per_hour:.2f}/h, and ${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})."
+    why = f"It costs ${new.price.per_hour:.2f}/h, and ${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})."
+    return Refusal(why, source)
 
 
 def _settled(new: _Addition) -> str:
@@ -152,9 +171,10 @@ def _settled(new: _Addition) -> str:
     strain = budget.strain(new.snapshot, Limit.HOUR, new.now)
     if strain is None or sum(worker.phase in ACTIVE for worker in new.others) < max(strain.size, 1):
         return ""
-    return (
+    return Refusal(
         f"The fleet was cut to {strain.size} to fit ${strain.usd:.2f}/h. It stays at that size until "
-        f"{strain.until:%d %b %H:%M} UTC, unless the hourly limit is raised."
+        f"{strain.until:%d %b %H:%M} UTC, unless the hourly limit is raised.",
+        hourly_ceiling(new.snapshot, new.now, new.stay)[1],
     )
 
 
@@ -165,11 +185,13 @@ def _day_and_month(new: _Addition) -> str:
     for period in budget.PERIODS:
         hours = max(new.stay.total_seconds() / 3600, _hours_to_afford(new, period))
         if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now):
-            most = period.usd(snapshot.policy) or 0.0
-            return (
+            limit, source = period.ceiling(snapshot, now)
+            most = limit or 0.0
+            return Refusal(
                 f"With it the fleet would cost ${burn.usd(hours):.2f} over the next {hours:.1f} hours, and "
-                f"${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({period.setting}), "
-                f"of which {1 - budget.LAUNCH_SHARE:.0%} is kept in reserve."
+                f"${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({source}), "
+                f"of which {1 - budget.LAUNCH_SHARE:.0%} is kept in reserve.",
+                source,
             )
     return ""
 

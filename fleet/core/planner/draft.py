@@ -1,6 +1,7 @@
 """A plan in the making. Each step changes the snapshot that the next is checked against, as it will for the guard."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
@@ -8,7 +9,9 @@ from datetime import datetime
 from fleet.core.guard import allowance, breaker, transitions
 from fleet.core.guard.eligibility import exclusion, unwelcome
 from fleet.core.money import limits
+from fleet.core.money.limits import Refusal, limit_of
 from fleet.core.planner.ranking import Ranked
+from fleet.core.rules.hosts import PLACE_KINDS
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
@@ -21,6 +24,7 @@ class Draft:
         self.now = now
         self.steps: list[Step] = []
         self.obstacle = ""  # why a launch that was wanted isn't in the plan
+        self.found_no_offer = False
         self.launches_left, self._no_more = allowance.launch_allowance(snapshot, now)
         if rejected := allowance.rejection(snapshot, Step(kind=StepKind.LAUNCH, reason="")):
             self.launches_left, self._no_more = 0, rejected
@@ -38,7 +42,7 @@ class Draft:
 
     def first_admissible(self, offers: Iterable[Ranked]) -> Ranked | None:
         if self.launches_left <= 0:
-            self.obstacle = self._no_more
+            self.obstacle, self.found_no_offer = self._no_more, False
             return None
         refusal, seen, too_dear = "", 0, math.inf
         for offer in offers:
@@ -47,11 +51,11 @@ class Draft:
                 why = limits.launch_refusal(self.snapshot, offer.quote, self.now)
                 if not why:
                     return offer
-                refusal = refusal or f"The best offer, {offer.quote.id}, doesn't fit. {why}"
+                refusal = refusal or Refusal(f"The best offer, {offer.quote.id}, doesn't fit. {why}", limit_of(why))
                 # Every limit but that on a job's price would refuse a dearer offer too.
                 if self.snapshot.policy.max_usd_per_job is None:
                     too_dear = offer.quote.price.per_hour
-        self.obstacle = refusal or (f"No offer may be rented, of {seen} found." if seen else "No offer is known.")
+        self.obstacle, self.found_no_offer = refusal or self._why_no_offer(seen), not refusal
         return None
 
     def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK, rule_id: int | None = None) -> None:
@@ -87,6 +91,21 @@ class Draft:
             return
         self.snapshot = transitions.applied(self.snapshot, step, self.now)
         self.steps.append(step)
+
+    @property
+    def limited_by(self) -> str:
+        return "the offers that are left" if self.obstacle and self.found_no_offer else limit_of(self.obstacle)
+
+    def _why_no_offer(self, seen: int) -> str:
+        if seen:
+            causes = Counter(why.kind for quote in self.quotes if (why := exclusion(self.snapshot, quote, self.now)))
+            listed = ", ".join(f"{count} {kind}" for kind, count in causes.most_common())
+            return f"No offer may be rented, of {seen} found{listed and f': {listed}'}."
+        if self.snapshot.quoted_at is None or abs(self.now - self.snapshot.quoted_at) > QUOTE_LIFETIME:
+            return "No offer is known."
+        ids = dict.fromkeys(str(r.id) for r in self.snapshot.rules if r.kind in PLACE_KINDS and r.binds(self.now))
+        rules = f" and the rules ({', '.join(list(ids)[:10])})" if ids else ""
+        return f"No offer is known: vast.ai has none that passes Policy's offer filter{rules}."
 
     def _excluded(self, quote: Quote) -> bool:
         return bool(exclusion(self.snapshot, quote, self.now) or breaker.probe_exclusion(self.snapshot, quote))

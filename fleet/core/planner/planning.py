@@ -7,12 +7,13 @@ from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
 from fleet.core.guard.allowance import launch_allowance
-from fleet.core.planner import growing, ranking, replacing, selling, shrinking
+from fleet.core.planner import growing, moving, ranking, replacing, selling, shrinking
 from fleet.core.planner.draft import Draft
+from fleet.core.rules import keeping
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Plan, StepKind
-from fleet.core.values.worker import Worker
+from fleet.core.values.worker import Phase, Worker
 
 BARGAIN_SEARCH_EVERY = timedelta(hours=1)
 HOLD = timedelta(minutes=15)  # a plan that the model held isn't put to it again for this long
@@ -25,7 +26,7 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     if not snapshot.fleet_is_known(now) or not launch_allowance(snapshot, now)[0]:
         return False
     gap = need.gap(snapshot, now)
-    if gap.is_open or selling.market_wants_more(snapshot, now):
+    if gap.is_open or selling.market_wants_more(snapshot, now) or moving.missing(snapshot, now):
         return True
     if (move := rollout.next_move(snapshot, now)) and move.kind is StepKind.LAUNCH:
         return True
@@ -39,11 +40,14 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         return Plan(steps=(), reason=reason)
     draft, gap = Draft(snapshot, now), need.gap(snapshot, now)
     if gap.is_open:
-        growing.close_gap(draft, gap)
-    else:
+        _follow_rollout(draft, gap)  # first, or the work's launches would take all the room that it needs
+        growing.close_gap(draft, need.gap(draft.snapshot, now) if draft.steps else gap)
+    elif not moving.outgoing(snapshot, now):
         _improve(draft, gap)
-    _follow_rollout(draft, gap)
-    return Plan(steps=tuple(draft.steps), reason=f"{_situation(snapshot, gap.capacity, now)} {_decision(draft, gap)}")
+        _follow_rollout(draft, gap)
+    moving.move(draft)
+    reason = f"{_situation(snapshot, gap.capacity, now)} {_decision(draft, gap)}"
+    return Plan(steps=tuple(draft.steps), reason=reason, blocked=_blocked(draft, gap), limited_by=draft.limited_by)
 
 
 def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
@@ -100,6 +104,23 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
         draft.release(worker, move.reason)
 
 
+def _blocked(draft: Draft, gap: need.Gap) -> str:
+    """Limits and rules are meant to hold the fleet back from its work, so that alone is no news."""
+    snapshot, now = draft.snapshot, draft.now
+    busy = snapshot.proposals or any(worker.phase is Phase.DRAINING or worker.unproven for worker in snapshot.workers)
+    if draft.steps or not draft.obstacle:
+        return ""
+    if gap.is_open and draft.found_no_offer:
+        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+    if not busy and (gap.for_floor or gap.instances):
+        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+    if not busy and rollout.next_move(snapshot, now):
+        return f"The rollout can't go on. {draft.obstacle}"
+    if not busy and moving.missing(snapshot, now):
+        return f"The workers that a rule wants replaced have no successors. {draft.obstacle}"
+    return ""
+
+
 def _situation(snapshot: Snapshot, have: Capacity, now: datetime) -> str:
     parts = {"booting": have.booting, "proposed": have.proposed, "the operator's own": have.own}
     capacity = ", ".join([f"{have.ready:.0f} jobs/h ready", *(f"{n:.0f} {name}" for name, n in parts.items() if n)])
@@ -121,6 +142,8 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"{why}{changes}. {draft.obstacle}".strip()
     if gap.is_open:
         return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+    if moving.outgoing(snapshot, draft.now):
+        return f"The workers that a rule wants replaced stay until their successors work. {draft.obstacle}".strip()
     if snapshot.known_demand(draft.now) is None:
         return f"The fleet of {gap.capacity.instances} is held until demand is known again."
     if doubt := snapshot.trend.doubt:
@@ -138,6 +161,8 @@ def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:
     if not count:
         return ""
     demand, most = snapshot.known_demand(now), gap.capacity.planned * (1 - 1 / count)
+    if rule := next(filter(None, (keeping(snapshot, worker, now) for worker in serving(snapshot))), None):
+        return f", and instance {rule.vast_id} is kept by rule {rule.id}"
     if count <= floor.instances or floor.jobs_per_hour > most:
         return f", and the fleet of {count} is kept for the floor ({floor.source})"
     if demand and (reserve := need.reserve_to_keep(snapshot, demand)) > most:

@@ -4,6 +4,7 @@ from fleet.core.forecast import estimates, need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
 from fleet.core.planner.draft import Draft
+from fleet.core.rules import keeping
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Purpose, Worker
@@ -67,7 +68,11 @@ def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, othe
 def candidates(draft: Draft) -> list[Worker]:
     """The worst value first, but during a rollout the old version before the new."""
     snapshot = draft.snapshot
-    labels = {worker.label for worker in serving(snapshot) if _may_release(worker)}
+    labels = {
+        worker.label
+        for worker in serving(snapshot)
+        if _may_release(worker) and not keeping(snapshot, worker, draft.now)
+    }
     workers = [worker for worker in estimates.worst_first(snapshot, draft.now) if worker.label in labels]
     if rollout := snapshot.rollout:
         workers.sort(key=lambda worker: worker.version == rollout.version)

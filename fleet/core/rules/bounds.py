@@ -2,35 +2,72 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Worker
+
+BETWEEN_RUNS = timedelta(minutes=5)
+BATCH_SHARE_OF_WAIT = 0.85  # the rest is for a worker that fails or is slow
 
 
 def hourly_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[float, str]:
     """The lowest $/h allowed at any time from now until `ahead`, and what sets it."""
-    caps = _binding(snapshot, RuleKind.CAP, now, ahead)
-    ceilings = [(rule.usd_per_hour, f"cap rule {rule.id}") for rule in caps if rule.usd_per_hour is not None]
-    return min([(snapshot.policy.max_usd_per_hour, "max_usd_per_hour"), *ceilings], key=lambda ceiling: ceiling[0])
+    return ceiling(snapshot, "usd_per_hour", now, ahead)
+
+
+def daily_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[float, str]:
+    return ceiling(snapshot, "usd_per_day", now, ahead)
 
 
 def instance_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[int, str]:
-    """The fewest instances allowed at any time from now until `ahead`, and what sets that."""
-    caps = _binding(snapshot, RuleKind.CAP, now, ahead)
-    ceilings = [(rule.instances, f"cap rule {rule.id}") for rule in caps if rule.instances is not None]
-    return min([(snapshot.policy.max_instances, "max_instances"), *ceilings], key=lambda ceiling: ceiling[0])
+    return ceiling(snapshot, "instances", now, ahead)
 
 
 def floors(snapshot: Snapshot, now: datetime, ahead: timedelta = timedelta(0)) -> Iterator[RuleTerms]:
-    """Those that bind at any time from now until `ahead`."""
-    return _binding(snapshot, RuleKind.FLOOR, now, ahead)
+    """The floors and expected batches that bind within `ahead`, or that take so many runs to rent that they would."""
+    policy = snapshot.policy
+    for rule in snapshot.rules:
+        if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.confirmed:
+            launches = max(rule.instances or 0, floor_rate(snapshot, rule, now) / policy.expected_jobs_per_hour)
+            runs = min(launches, policy.max_instances) // policy.max_launches_per_run
+            if rule.overlaps(now, now + ahead + (runs * BETWEEN_RUNS if ahead else ahead)):
+                yield rule
+
+
+def floor_rate(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> float:
+    """The jobs an hour that it asks for. A batch comes on top of the usual work, and all of it must start in time."""
+    if rule.jobs is None:
+        return rule.jobs_per_hour or 0.0
+    # Once the batch may have come, the measured arrivals include it.
+    usual = (snapshot.trend.arrivals_per_hour or 0.0) if now < rule.starts_at else 0.0
+    return usual + rule.jobs / (BATCH_SHARE_OF_WAIT * snapshot.policy.max_wait_minutes / 60)
 
 
 def instance_floor(snapshot: Snapshot, now: datetime) -> int:
     return max([snapshot.policy.min_instances, *(rule.instances or 0 for rule in floors(snapshot, now))])
 
 
-def _binding(snapshot: Snapshot, kind: RuleKind, now: datetime, ahead: timedelta) -> Iterator[RuleTerms]:
-    for rule in snapshot.rules:
-        if rule.kind is kind and rule.confirmed and (rule.binds(now) or now < rule.starts_at <= now + ahead):
-            yield rule
+def keeping(snapshot: Snapshot, worker: Worker, now: datetime) -> RuleTerms | None:
+    """The rule that keeps this worker."""
+    return next((rule for rule in _binding(snapshot, RuleKind.KEEP, now) if rule.vast_id == worker.instance_id), None)
+
+
+def launch_ban(snapshot: Snapshot, now: datetime) -> str:
+    """Why nothing may be rented now, or ""."""
+    rule = next(_binding(snapshot, RuleKind.NO_LAUNCHES, now), None)
+    until = f" until {rule.ends_at:%d %b %H:%M} UTC" if rule and rule.ends_at else ""
+    return f"Rule {rule.id} forbids launches{until}." if rule else ""
+
+
+def ceiling(snapshot: Snapshot, subject: str, now: datetime, ahead: timedelta) -> tuple[Any, str]:
+    ceilings = [(getattr(snapshot.policy, f"max_{subject}"), f"max_{subject}")]
+    ceilings += [
+        (getattr(rule, subject), f"cap rule {rule.id}") for rule in _binding(snapshot, RuleKind.CAP, now, ahead)
+    ]
+    return min((each for each in ceilings if each[0] is not None), key=lambda each: each[0])
+
+
+def _binding(snapshot: Snapshot, kind: RuleKind, now: datetime, ahead: timedelta = timedelta(0)) -> Iterator[RuleTerms]:
+    return (rule for rule in snapshot.rules if rule.kind is kind and rule.confirmed and rule.overlaps(now, now + ahead))

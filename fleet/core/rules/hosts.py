@@ -1,21 +1,64 @@
 """Where the rules allow renting, and what people mean by a GPU's name."""
 
+from collections.abc import Collection, Iterable
 from datetime import datetime
+from functools import lru_cache
 
-from fleet.core.values.market import Host
-from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.market import Host, Where
+from fleet.core.values.policy import SINGULARS, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Worker
 
 BRANDS = frozenset({"nvidia", "geforce"})
 FORM_FACTORS = frozenset({"sxm", "sxm4", "sxm5", "pcie", "nvl"})  # "H100" means all of them
+PLACE_KINDS = (RuleKind.AVOID, RuleKind.ONLY)
 
 
 def avoiding(snapshot: Snapshot, host: Host, now: datetime) -> RuleTerms | None:
-    """The avoid rule that covers this host; a confirmed one if there is any."""
-    rules = [rule for rule in snapshot.rules if rule.kind is RuleKind.AVOID and rule.binds(now) and _covers(rule, host)]
+    """The avoid or only rule that rules this host out; a confirmed one if there is any."""
+    rules = [rule for rule in snapshot.rules if rule.binds(now) and rules_out(rule, host)]
     return max(rules, key=lambda rule: rule.confirmed, default=None)
 
 
+def moving(snapshot: Snapshot, worker: Worker, now: datetime) -> RuleTerms | None:
+    """The rule that asks for this worker to be replaced."""
+    replacing = (rule for rule in snapshot.rules if rule.replaces and rule.confirmed and rule.binds(now))
+    return next((rule for rule in replacing if rules_out(rule, worker.host)), None)
+
+
+def rules_out(rule: RuleTerms, host: Host) -> bool:
+    return rule.kind in PLACE_KINDS and _names(rule, host) == (rule.kind is RuleKind.AVOID)
+
+
+def where(snapshot: Snapshot, now: datetime, gpu_names: Collection[str]) -> Where:
+    """What Policy's GPU models, the bans and the rules leave, for the search to apply before it takes the cheapest.
+
+    `gpu_names` are those that vast.ai knows. Without them, GPUs are left to the check on each offer.
+    """
+    only: dict[str, frozenset[str | int]] = {}
+    never: dict[str, frozenset[str | int]] = {}
+    banned = tuple(machine for machine, ban in snapshot.bans.items() if ban.holds(now))
+    policy = RuleTerms(kind=RuleKind.ONLY, starts_at=now, gpu_names=snapshot.policy.gpu_names)
+    bans = RuleTerms(kind=RuleKind.AVOID, starts_at=now, machine_ids=banned)
+    for rule in (policy, bans, *(rule for rule in snapshot.rules if rule.kind in PLACE_KINDS and rule.binds(now))):
+        for subject, field in SINGULARS.items():
+            values = frozenset(getattr(rule, subject))
+            if not values or (subject == "gpu_names" and not gpu_names):
+                continue
+            if subject == "gpu_names":
+                values = frozenset(name for wanted in values for name in meant(wanted, gpu_names))
+            if rule.kind is RuleKind.ONLY:
+                only[field] = only.get(field, values) & values
+            else:
+                never[field] = never.get(field, values) | values
+    return Where(only=only, never=never)
+
+
+def meant(wanted: str, gpu_names: Iterable[str]) -> list[str]:
+    return [name for name in gpu_names if same_gpu(wanted, name)]
+
+
+@lru_cache(maxsize=4096)
 def same_gpu(wanted: str, gpu_name: str) -> bool:
     """People write "rtx_4090" or "4090" for "RTX 4090", but don't mean "RTX 4090 D" or "RTX A4090" by it."""
     words, name = _words(wanted), _words(gpu_name)
@@ -24,12 +67,13 @@ def same_gpu(wanted: str, gpu_name: str) -> bool:
 
 
 def _words(gpu_name: str) -> list[str]:
-    return [word for word in gpu_name.replace("_", " ").casefold().split() if word not in BRANDS]
+    return [word for word in gpu_name.replace("_", " ").replace("-", " ").casefold().split() if word not in BRANDS]
 
 
-def _covers(rule: RuleTerms, host: Host) -> bool:
-    if rule.country:
-        return rule.country.upper() == host.country
-    if rule.gpu_name:
-        return same_gpu(rule.gpu_name, host.gpu_name)
-    return rule.machine_id == host.machine_id or rule.host_id == host.host_id
+def _names(rule: RuleTerms, host: Host) -> bool:
+    return (
+        host.country in map(str.upper, rule.countries)
+        or any(same_gpu(name, host.gpu_name) for name in rule.gpu_names)
+        or host.machine_id in rule.machine_ids
+        or host.host_id in rule.host_ids
+    )

@@ -1,6 +1,7 @@
 """What vast.ai sells and what it says about a rented instance, in our units."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -72,6 +73,14 @@ class Quote:
     price: Price
     disk_gb: float = 0.0  # room available
     ends_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Where:
+    """The values that a search allows and forbids, by the name of Host's field."""
+
+    only: Mapping[str, frozenset[str | int]] = field(default_factory=dict)
+    never: Mapping[str, frozenset[str | int]] = field(default_factory=dict)
 
 
 class RentalStatus(StrEnum):

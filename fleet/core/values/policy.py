@@ -1,8 +1,10 @@
 """The operator's limits and standing rules, as plain values."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, time
 from enum import StrEnum
+
+SINGULARS = {"countries": "country", "gpu_names": "gpu_name", "machine_ids": "machine_id", "host_ids": "host_id"}
 
 
 class Mode(StrEnum):
@@ -54,27 +56,61 @@ class PolicyValues:
 
 class RuleKind(StrEnum):
     AVOID = "avoid"
+    ONLY = "only"
     CAP = "cap"
     FLOOR = "floor"
+    EXPECT = "expect"
+    KEEP = "keep"
+    NO_LAUNCHES = "no_launches"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Repeat:
+    """Hours on a wall clock. They belong to the day on which they begin, and `until` may be on the next day."""
+
+    weekdays: frozenset[int]  # Monday is 0
+    since: time
+    until: time
+    zone: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RuleTerms:
-    """A rule that binds now or later. Exactly one subject is set."""
+    """A rule that binds now or later. At most one subject is set."""
 
     id: int = 0
     kind: RuleKind
     starts_at: datetime
     ends_at: datetime | None = None
+    repeat: Repeat | None = None  # a snapshot holds the rule once for each coming period instead
     confirmed: bool = True  # only an avoid rule binds unconfirmed, and it yields when work would be late
 
-    country: str = ""  # avoid
-    gpu_name: str = ""  # avoid
-    machine_id: int | None = None  # avoid
-    host_id: int | None = None  # avoid
+    # avoid and only
+    countries: tuple[str, ...] = ()  # codes
+    gpu_names: tuple[str, ...] = ()
+    machine_ids: tuple[int, ...] = ()
+    host_ids: tuple[int, ...] = ()
+    replaces: bool = False  # the running workers that it rules out
+    # Another way to give a list of one.
+    country: str = ""
+    gpu_name: str = ""
+    machine_id: int | None = None
+    host_id: int | None = None
+
     usd_per_hour: float | None = None  # cap
+    usd_per_day: float | None = None  # cap
     instances: int | None = None  # cap or floor
     jobs_per_hour: float | None = None  # floor
+    jobs: int | None = None  # expect
+    vast_id: int | None = None  # keep
+
+    def __post_init__(self) -> None:
+        for many, one in SINGULARS.items():
+            if (value := getattr(self, one)) not in (None, "") and not getattr(self, many):
+                object.__setattr__(self, many, (value,))
 
     def binds(self, at: datetime) -> bool:
         return self.starts_at <= at and (self.ends_at is None or at < self.ends_at)
+
+    def overlaps(self, start: datetime, end: datetime | None) -> bool:
+        return (end is None or self.starts_at <= end) and (self.ends_at is None or start < self.ends_at)

@@ -29,6 +29,7 @@ class Snapshot:
     proposals: tuple[Step, ...] = ()  # waiting for a click
     rejections: tuple[Step, ...] = ()  # the proposals that a person turned down within REJECTION_STANDS
     extra_launches: int = 0  # the model's launches past the plan in the last 24 hours
+    replacements: int = 0  # the workers that it had replaced in that time
 
     # Production loads only the machines behind `workers` and `quotes`, and the banned ones.
     machines: Mapping[int, TrackRecord] = field(default_factory=dict)

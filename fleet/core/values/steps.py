@@ -37,11 +37,18 @@ class Step:
         """Steps with one key are alike. A launch has no label, so all launches are."""
         return self.kind, self.label
 
+    @property
+    def replaces(self) -> bool:
+        """It releases a worker for which a successor is rented."""
+        return self.kind is StepKind.RELEASE and self.purpose is Purpose.REPLACEMENT
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     steps: tuple[Step, ...]
     reason: str  # a sentence with numbers, also when there is nothing to do
+    blocked: str = ""  # what keeps out a launch that is wanted, where only a person can change that
+    limited_by: str = ""  # the field of Policy or the rule that kept out a launch
 
 
 class Disposition(StrEnum):

@@ -108,6 +108,7 @@ class Tally:
     released_stopped: bool = False  # it was stopped when it was released
     drained: bool = False  # seen to hold no work since its release
     missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
+    replaced: bool = False  # it was released for a successor, so no run takes it back
     condemned: bool = False  # a destroy has been sent
 
 

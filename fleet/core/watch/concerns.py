@@ -8,6 +8,7 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits
+from fleet.core.rules import keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.notes import Limit
 from fleet.core.values.policy import Mode
@@ -110,9 +111,9 @@ def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
     if strain := budget.strain(snapshot, Limit.HOUR, now):
         yield f"The fleet was cut to {strain.size} instances to fit ${strain.usd:.2f}/h."
     for period in budget.PERIODS:
-        usd, spent = period.usd(snapshot.policy), period.spent(snapshot, now)
+        (usd, source), spent = period.ceiling(snapshot, now), period.spent(snapshot, now)
         if usd and (budget.strain(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
-            yield f"${spent:.2f} of ${usd:.2f} is spent ({period.setting}), which holds the fleet to what it can keep."
+            yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), which holds the fleet to what it can keep."
 
 
 def _credit(snapshot: Snapshot) -> Iterator[Concern]:
@@ -139,7 +140,8 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
     if doubts := allowance.for_people(snapshot):
         yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
-        text = f"The rollout is halted, and the old workers stay. {snapshot.rollout.halted}"
+        text = f"The rollout is halted, and the old workers stay. {snapshot.rollout.halted} "
+        text += "New launches still use the settings that failed: correct them, or go back on the dashboard."
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
 
 
@@ -149,6 +151,8 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
     if worker.fault and worker.fault is not Fault.CONTRACT_ENDING:
         stays = left_alone and worker.phase in ACTIVE
         fate = "It bills until a person releases it." if stays else "It is being removed."
+        if worker.phase in ACTIVE and (kept := keeping(snapshot, worker, now)):
+            fate = f"It stays, and bills, for as long as rule {kept.id} keeps it."
         yield Concern(
             kind=AlertKind.WORKER_SICK,
             severity=Severity.WARNING if stays else Severity.INFO,

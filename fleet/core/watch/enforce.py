@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -33,7 +34,7 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
         return None
     if worker.phase is Phase.DRAINING:
         return _end_of_drain(snapshot, worker, now)
-    if worker.unmatched:
+    if worker.unmatched or keeping(snapshot, worker, now):
         return None
     if worker.fault:
         return _removal(worker, f"{worker.title} {DESCRIPTIONS[worker.fault]}.")
@@ -75,7 +76,8 @@ def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterat
         return
     policy = snapshot.policy
     staying = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)
-    candidates = [worker for worker in shedding.in_shedding_order(snapshot, now) if worker.label not in leaving]
+    order = shedding.in_shedding_order(snapshot, now)
+    candidates = [worker for worker in order if worker.label not in leaving and not keeping(snapshot, worker, now)]
     reason = (
         f"Demand has been unknown for {policy.max_blind_minutes} minutes (max_blind_minutes), "
         f"so the fleet drains to {policy.min_instances} (min_instances)."

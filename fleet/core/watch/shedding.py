@@ -10,7 +10,7 @@ from fleet.core.guard.transitions import after
 from fleet.core.money import budget
 from fleet.core.money.accrual import hourly_usd
 from fleet.core.money.limits import ROUNDING
-from fleet.core.rules import hourly_ceiling, instance_ceiling
+from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
 from fleet.core.values.notes import Limit, Strain
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
@@ -75,14 +75,18 @@ def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> boo
 
 
 def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
-    """The running and booting workers that the watch may release."""
+    """The running and booting workers that the watch may release, and last those that a rule keeps."""
     try:
         order = worst_first(snapshot, now)
     except Exception:  # a limit holds even when no worker's value can be estimated
         order = sorted(snapshot.workers, key=hourly_usd, reverse=True)
     rank = {worker.label: index for index, worker in enumerate(order)}
-    workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not w.fault)
-    return sorted(workers, key=lambda worker: rank.get(worker.label, -1))
+    workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not _leaving(snapshot, w, now))
+    return sorted(workers, key=lambda worker: (bool(keeping(snapshot, worker, now)), rank.get(worker.label, -1)))
+
+
+def _leaving(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    return bool(worker.fault) and not worker.unmatched and not keeping(snapshot, worker, now)
 
 
 class _Shedder:
@@ -91,7 +95,7 @@ class _Shedder:
         self._snapshot, self._now = snapshot, now
         self._ahead = budget.drain_time(snapshot.policy)
         self._fleet = {
-            worker.label: after(StepKind.RELEASE, worker, now) if worker.fault and not worker.unmatched else worker
+            worker.label: after(StepKind.RELEASE, worker, now) if _leaving(snapshot, worker, now) else worker
             for worker in snapshot.workers
         }
 
@@ -106,7 +110,7 @@ class _Shedder:
     def instances(self) -> None:
         if reason := self.too_many():
             excess = len(self._staying()) - instance_ceiling(self._snapshot, self._now, self._ahead)[0]
-            for worker in (self._stopped() + self._running())[:excess]:
+            for worker in sorted(self._stopped() + self._running(), key=self._is_kept)[:excess]:
                 self._cut(worker, reason)
 
     def hourly(self) -> None:
@@ -137,9 +141,10 @@ class _Shedder:
         hours = max(period.shed_hours, self._ahead.total_seconds() / 3600)
         if self._fits(period, hours):
             return ""
+        most, source = period.ceiling(self._snapshot, self._now)
         return (
-            f"${period.spent(self._snapshot, self._now):.2f} of ${period.usd(self._snapshot.policy):.2f} is spent "
-            f"({period.setting}), and at ${sum(map(hourly_usd, self._staying())):.2f}/h the rest lasts under "
+            f"${period.spent(self._snapshot, self._now):.2f} of ${most:.2f} is spent "
+            f"({source}), and at ${sum(map(hourly_usd, self._staying())):.2f}/h the rest lasts under "
             f"{hours:.0f} hours."
         )
 
@@ -158,10 +163,11 @@ class _Shedder:
             self._fleet.update((worker.label, worker) for worker in workers)
             return answer
 
+        candidates = sorted(candidates, key=self._is_kept)
         leaving = {worker.label: after(StepKind.RELEASE, worker, self._now) for worker in candidates}
         count = bisect_left(range(len(candidates)), True, key=lambda count: fits_without(candidates[:count]))
         chosen = candidates[:count]
-        for worker in sorted(chosen, key=hourly_usd):
+        for worker in sorted(chosen, key=lambda worker: (not self._is_kept(worker), hourly_usd(worker))):
             rest = [other for other in chosen if other is not worker]
             if not fits_without(rest):
                 break
@@ -172,6 +178,9 @@ class _Shedder:
     def _cut(self, worker: Worker, reason: str, limit: Limit | None = None) -> None:
         self._fleet[worker.label] = after(StepKind.RELEASE, worker, self._now)
         self.cuts.append(Cut(worker, reason, limit))
+
+    def _is_kept(self, worker: Worker) -> bool:
+        return keeping(self._snapshot, worker, self._now) is not None
 
     def _staying(self) -> list[Worker]:
         return [worker for worker in self._fleet.values() if worker.phase is not Phase.DRAINING]

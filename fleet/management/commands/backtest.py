@@ -19,7 +19,7 @@ from fleet.backtest.traces.table import MOST_BYTES
 from fleet.backtest.traces.trace import MOST_DAYS, from_shape
 from fleet.controls import policy
 from fleet.errors import FleetError
-from fleet.models import Policy
+from fleet.models import Policy, Rule
 from fleet.sandbox.arrivals import SHAPES
 
 SHAPE_JOBS_PER_HOUR = 300
@@ -49,6 +49,7 @@ class Command(BaseCommand):
         demand.add_argument("--missing-as-zero", action="store_true", help="however many of its cells are empty")
 
         replay = parser.add_argument_group("replay")
+        replay.add_argument("--no-rules", action="store_true", help="leave out the standing rules that have no end")
         replay.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="try another Policy")
         replay.add_argument("--peers", action="store_true", help="add KEDA, SkyPilot and vast.ai Serverless (slow)")
         replay.add_argument("--seeds", type=_seeds, default=(1,), metavar="1,2,3", help="a market for each")
@@ -79,10 +80,11 @@ def _setup(options: dict[str, Any]) -> study.Setup:
     if "mode" in changes:
         raise FleetError("A backtest always acts as in mode auto. Leave mode out of --set.")
     policy.assign(tried, changes)
-    trace = _trace(options)
+    trace, lasting = _trace(options), Rule.objects.filter(status=Rule.Status.ACTIVE, ends_at=None).order_by("id")
     return study.Setup(
         trace=trace.scaled(options["jobs_per_hour"]) if options["jobs_per_hour"] else trace,
         policy=tried.values,
+        rules={} if options["no_rules"] else {str(rule): rule.confirmed_terms() for rule in lasting},
         changes={name: policy.shown(name, getattr(tried, name)) for name in changes},
         **{name: options[name] for name in ("seeds", "peers", "bad_share", "own_gpus", "look_ahead")},
     )

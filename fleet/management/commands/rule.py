@@ -4,28 +4,44 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from fleet import clock
-from fleet.controls import rules
+from fleet.controls import policy, rule_input, rules
+from fleet.core.values.policy import RuleKind
 from fleet.ledger.actors import COMMAND_LINE, person
 from fleet.models import Rule
+from fleet.text import redaction
+
+EXAMPLE = "rule add cap instances=2 days=mon-fri hours=22:00-06:00"
 
 
 class Command(BaseCommand):
-    help = "Lists the standing rules, or answers one that the model drafted or wants to end."
+    help = f"Lists the standing rules, adds one ({EXAMPLE}), or answers one that the model drafted or wants to end."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        parser.add_argument("verb", nargs="?", choices=["confirm", "reject", "end"])
-        parser.add_argument("rule_id", nargs="?", type=int, metavar="ID")
+        parser.add_argument("verb", nargs="?", choices=["add", "confirm", "reject", "end"])
+        parser.add_argument("rule_id", nargs="?", metavar="ID", help=f"or, to add one, its kind: {', '.join(RuleKind)}")
+        parser.add_argument("terms", nargs="*", metavar="NAME=VALUE", help=", ".join(rule_input.TERMS))
 
-    def handle(self, *args: Any, verb: str | None, rule_id: int | None, **options: Any) -> None:
+    def handle(self, *args: Any, verb: str | None, rule_id: str | None, terms: list[str], **options: Any) -> None:
         if verb is None:
-            shown = list(Rule.objects.standing(clock.now()).order_by("id"))
-        elif rule_id is None:
-            raise CommandError(f"Say which rule to {verb}. `rule` alone lists them.")
+            lines = [_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
+        elif verb == "add":
+            lines = self._add(rule_id or "", policy.parse(terms))
+        elif terms or not (str(rule_id).isdecimal() and len(str(rule_id)) < 19):
+            raise CommandError(f"Say which rule to {verb}, by its number. `rule` alone lists them.")
         elif verb == "end":
-            shown = [rules.end(rule_id, person(COMMAND_LINE))]
+            lines = [_line(rules.end(int(str(rule_id)), person(COMMAND_LINE)))]
         else:
-            shown = [(rules.confirm if verb == "confirm" else rules.reject)(rule_id, COMMAND_LINE)]
-        self.stdout.write("\n".join(map(_line, shown)) or "No rule stands.")
+            lines = [_line((rules.confirm if verb == "confirm" else rules.reject)(int(str(rule_id)), COMMAND_LINE))]
+        self.stdout.write("\n".join(lines) or "No rule stands.")
+
+    def _add(self, kind: str, terms: dict[str, str]) -> list[str]:
+        unsaved = rule_input.unsaved(kind, terms)
+        if unsaved.kind not in list(RuleKind):
+            raise CommandError(f"Say which kind of rule to add: {', '.join(RuleKind)}. For example: {EXAMPLE}")
+        rule = rules.add(unsaved, person(COMMAND_LINE))
+        if notice := redaction.notice(terms.get("reason", "")):
+            self.stderr.write(notice)
+        return [_line(rule), f"It {rules.state(rule)}. {rule.effect}"]
 
 
 def _line(rule: Rule) -> str:

@@ -24,7 +24,7 @@ def _text(current: Status) -> str:
     lines = [f"Mode: {current.mode}. {_last_watch(current)}", *status_text.lines(current)]
     days = {"Today": current.today, "Yesterday": current.yesterday}
     lines += (status_text.day_line(title, day) for title, day in days.items() if day and (day.usd or day.jobs_on_time))
-    if waiting := current.proposals_waiting + current.rules_waiting:
+    if waiting := current.clicks_waiting:
         lines.append(f"Waiting for a click: {waiting}.")
     lines += [f"Alert ({alert.severity}): {alert.text}" for alert in current.alerts] or ["No open alerts."]
     return "\n".join(map(status_text.one_line, lines))

@@ -15,6 +15,17 @@ DEFAULT_ROWS, MOST_ROWS = 64, 512
 LEAST_DISK_GB = 8
 LONGEST = {"image": 1024, "label": 256, "onstart": 16_384, "template_hash_id": 1024}
 LATE_SECONDS = 30 * 60
+NOT_ON_OFFER = (
+    "A100 PCIE",
+    "A100 SXM4",
+    "H100 NVL",
+    "H100 PCIE",
+    "H100 SXM",
+    "H200",
+    "RTX 3080",
+    "RTX 4080",
+    "RTX A6000",
+)
 
 NO_SUCH_ASK = refusal(404, "invalid_args", "error 404/3603: no_such_ask Instance type is not available.")
 NOT_RENTED: dict[ApiFault, Outcome] = {
@@ -29,7 +40,7 @@ RENTED_UNSEEN: dict[ApiFault, Outcome] = {
 
 
 def gpu_names(world: World, request: Request) -> Outcome:
-    return reply({"gpu_names": sorted(gpu.name for gpu in GPUS)})
+    return reply({"gpu_names": sorted({*(gpu.name for gpu in GPUS), *NOT_ON_OFFER})})
 
 
 def search(world: World, request: Request) -> Outcome:

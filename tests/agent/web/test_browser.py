@@ -109,7 +109,9 @@ def test_all_that_waits_is_counted_and_the_strip_fits_the_window(page_as, yard, 
     yard.set(min_instances=2)
     assert len(yard.proposals(jobs=0)) == 2
     for number in range(4):
-        rules.add(Rule(kind="avoid", gpu_name=f"{'Long name ' * 5}{number}"), Actor(kind=ActorKind.MODEL))
+        rules.add(
+            Rule(kind="avoid", machine_ids=[10**12 + number + n * 10 for n in range(5)]), Actor(kind=ActorKind.MODEL)
+        )
     page = page_as("operator", HOME)
     page.set_viewport_size({"width": width, "height": 700})
     strip = page.locator(".waiting")

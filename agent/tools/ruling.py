@@ -1,0 +1,98 @@
+"""Tools for what binds planner and guard: rules, and proposals to change Policy."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from agent.llm.tools import Arguments, Result
+from agent.memory import prompt
+from agent.tools.base import Caller, Id, tool
+from fleet.controls import policy_proposals, rule_input, rules
+from fleet.core.values.policy import SINGULARS, RuleKind
+from fleet.core.values.steps import ActorKind
+from fleet.models import Rule
+from fleet.models.rule import SUBJECTS
+
+AMOUNTS = ("instances", "usd_per_hour", "usd_per_day", "jobs_per_hour")
+Listed = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)]
+
+
+class NewRule(Arguments):
+    zero_is_meant = AMOUNTS
+    unlisted = (*SINGULARS, "zone", "instance_id")
+
+    kind: RuleKind
+    reason: str = Field(description="The operator's words")
+    country: Listed = Field("", description="avoid, only: like NO,PL or EU or Asia")
+    gpu_name: Listed = Field("", description="avoid, only: like 4090,5090")
+    machine_id: Id | None = Field(None, description="avoid, only")
+    host_id: Id | None = Field(None, description="avoid, only")
+    existing: str = Field("", description="avoid, only: 'replace' also moves running workers off")
+    usd_per_hour: float | None = Field(None, description="cap")
+    usd_per_day: float | None = Field(None, description="cap")
+    instances: int | None = Field(None, description="cap, floor")
+    jobs_per_hour: float | None = Field(None, description="floor")
+    jobs: int | None = Field(None, description="expect: arriving at starts_at")
+    vast_id: Id | None = Field(None, description="keep: the instance")
+    starts_at: str = Field("", description="Like 2026-01-31T14:00, or 2h from now")
+    ends_at: str = Field("", description="Likewise. keep and no_launches need it")
+    days: Listed = Field("", description="To repeat: like mon-fri")
+    hours: str = Field("", description="To repeat: like 22:00-06:00")
+
+    countries: Listed = ""
+    gpu_names: Listed = ""
+    machine_ids: Listed = ""
+    host_ids: Listed = ""
+    zone: str = ""
+    instance_id: Id | None = None  # the other tools' name for vast_id
+
+
+class OldRule(Arguments):
+    rule_id: Id
+    reason: str
+
+
+class Change(Arguments):
+    field: str = Field(description="Like max_usd_per_day. query policy lists them")
+    value: Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+    reason: str
+
+
+@tool()
+def set_rule(caller: Caller, given: NewRule) -> Result:
+    """Write a standing rule, and learn its effect. Give one subject that fits its kind; no_launches takes none."""
+    actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
+    rule = rules.add(unsaved(given), actor)
+    return Result(f"{prompt.rule_line(rule, 0)} It {rules.state(rule)}. {rule.effect}".strip(), {"rules": [rule.id]})
+
+
+@tool()
+def end_rule(caller: Caller, given: OldRule) -> Result:
+    """End a rule. One that a person wrote or confirmed stays until they confirm its end."""
+    rule = rules.end(given.rule_id, caller.actor(ActorKind.MODEL), given.reason)
+    return Result(ended(rule), {"rules": [rule.id]})
+
+
+@tool()
+def propose_policy(caller: Caller, given: Change) -> Result:
+    """Ask an admin to change one field of Policy, such as a limit."""
+    actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
+    proposal = policy_proposals.propose(given.field, given.value, given.reason, actor)
+    return Result(
+        f"Proposed: {proposal}. Nothing changes until an admin accepts it.", {"policy_proposals": [proposal.id]}
+    )
+
+
+def ended(rule: Rule) -> str:
+    fate = "has ended" if rule.status == Rule.Status.ENDED else "stays until an operator confirms its end"
+    return f"Rule {rule.id} ({rule}) {fate}."
+
+
+def unsaved(given: NewRule) -> Rule:
+    terms: dict[str, Any] = given.model_dump(exclude={"kind", "instance_id"})
+    terms |= {"reason": given.reason[:1000], "vast_id": given.vast_id or given.instance_id}
+    # A cap of nothing is the only zero that means something, and only where no other amount is given.
+    zeros = [name for name in AMOUNTS if terms[name] == 0]
+    if given.kind is RuleKind.CAP and not any(terms[name] for name in SUBJECTS[RuleKind.CAP]):
+        zeros = zeros[1:]
+    return rule_input.unsaved(given.kind, {name: value for name, value in terms.items() if name not in zeros})

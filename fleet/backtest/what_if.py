@@ -1,0 +1,162 @@
+"""The coming hours under other Policy values, rules or a batch of jobs, beside the same without them."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from fleet import clock, store
+from fleet.account import offers
+from fleet.backtest.engine import Engine
+from fleet.backtest.present import Present
+from fleet.controls import policy, rules
+from fleet.core.guard import transitions
+from fleet.core.rules import hosts, schedule
+from fleet.core.values.demand import Demand
+from fleet.core.values.policy import Mode, RuleKind, RuleTerms
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import plan_period
+from fleet.core.values.worker import Output
+from fleet.errors import FleetError
+from fleet.models import Policy, Rule
+
+HOURS = 24
+MOST_HOURS = 72
+MOST_TICKS = 300
+MOST_JOBS = 10**9
+SECONDS = 4.0  # of computing. A fleet that is too large for that is followed for fewer hours.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    policy: Mapping[str, str]
+    rules: Sequence[Rule] = ()
+    without_rule: int | None = None
+    jobs: int = 0
+    jobs_at: datetime | None = None
+    hours: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    usd: float
+    jobs_started: int
+    jobs_late: int  # also those that are still waiting at the end, and overdue
+    jobs_waiting: int
+    longest_wait_minutes: float
+    most_instances: int
+    binding_limit: str  # that most often kept out a launch; empty if none did
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    hours: float
+    repeats_yesterday: bool
+    without: Outcome
+    changed: Outcome
+    announced: Outcome | None  # of a batch that an expect rule has announced
+
+
+def ask(question: Question) -> Answer:
+    """Changes nothing but the cache of offers. Raises FleetError."""
+    now, began = clock.now(), time.monotonic()
+    jobs_at = max(question.jobs_at or now, now)
+    with suppress(FleetError):
+        offers.refresh()
+    snapshot = replace(store.load(), rules=Rule.objects.terms(now))
+    demand = snapshot.known_demand(now)
+    if demand is None or not snapshot.fleet_is_known(now):
+        raise FleetError(
+            "The queue or vast.ai's list of instances can't be read, so there is no present to start from."
+        )
+    changed = _changed(snapshot, question, now)
+    if not snapshot.quotes:
+        raise FleetError("No offer is known, so nothing can be simulated. The search for offers may be failing.")
+    hours = _hours(question, changed, (jobs_at - now) / timedelta(hours=1))
+
+    trials = [_Trial(snapshot, demand, now), _Trial(changed, demand, now, question.jobs, jobs_at)]
+    if question.jobs and jobs_at > now:
+        until = jobs_at + timedelta(minutes=changed.policy.max_wait_minutes)
+        expect = RuleTerms(kind=RuleKind.EXPECT, jobs=question.jobs, starts_at=jobs_at, ends_at=until)
+        trials.append(_Trial(replace(changed, rules=(*changed.rules, expect)), demand, now, question.jobs, jobs_at))
+    tick = min(max(plan_period(changed.policy), timedelta(hours=hours) / MOST_TICKS), timedelta(minutes=10))
+    at = now
+    while at < now + timedelta(hours=hours) and (at == now or time.monotonic() - began < SECONDS):
+        at += tick
+        for trial in trials:
+            trial.run_until(at)
+    without, other, *announced = (trial.outcome() for trial in trials)
+    return Answer(
+        hours=(at - now) / timedelta(hours=1),
+        repeats_yesterday=trials[0].world.repeats_yesterday,
+        without=without,
+        changed=other,
+        announced=announced[0] if announced else None,
+    )
+
+
+def _hours(question: Question, changed: Snapshot, until_batch: float) -> float:
+    if not 0 <= question.jobs <= MOST_JOBS:
+        raise FleetError(f"A batch can have up to {MOST_JOBS:,} jobs.")
+    least = until_batch + min(changed.policy.max_wait_minutes / 60, HOURS) + 1 if question.jobs else 0.0
+    hours = max(question.hours or HOURS, least)
+    if not 1 <= hours <= MOST_HOURS:
+        raise FleetError(f"A simulation covers 1 to {MOST_HOURS} hours from now, and this one would need {hours:.0f}.")
+    return hours
+
+
+def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
+    if "mode" in question.policy:
+        raise FleetError("A simulation always acts as in mode auto. To rent nothing, try the rule no_launches.")
+    tried = Policy.current()
+    policy.doubts(question.policy)  # which learns any new GPU name
+    policy.assign(tried, question.policy)
+    if question.without_rule and all(rule.id != question.without_rule for rule in snapshot.rules):
+        raise FleetError(f"Rule {question.without_rule} doesn't bind.")
+    for rule in question.rules:
+        rules.complete(rule)
+    kept = (rule for rule in snapshot.rules if rule.id != question.without_rule)
+    changed = replace(snapshot, policy=tried.values, rules=(*kept, *(r.confirmed_terms(id=0) for r in question.rules)))
+    moved = question.without_rule or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
+    if moved or policy.SEARCH_FIELDS.intersection(question.policy):
+        with suppress(FleetError):  # then the offers at hand must do
+            found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)))
+            changed = replace(changed, quotes=tuple({quote.id: quote for quote in (*found, *changed.quotes)}.values()))
+    return changed
+
+
+class _Trial:
+    def __init__(
+        self, snapshot: Snapshot, demand: Demand, now: datetime, jobs: int = 0, jobs_at: datetime | None = None
+    ) -> None:
+        # The simulated queue counts each worker's jobs from zero, and no worker checks in.
+        workers = (replace(transitions.noted(w, output=Output()), check_in=None) for w in snapshot.workers)
+        snapshot = replace(snapshot, workers=tuple(workers), proposals=(), rejections=(), quoted_at=None, credit=None)
+        self.world = Present(snapshot, demand, now)
+        self._engine = Engine(self.world, snapshot.policy, snapshot.rules)
+        self._engine.snapshot = replace(snapshot, policy=replace(snapshot.policy, mode=Mode.AUTO))
+        self._jobs, self._jobs_at = jobs, jobs_at or now
+        self._most_instances, self._limits = len(snapshot.workers), Counter[str]()
+
+    def run_until(self, at: datetime) -> None:
+        if self._jobs and self._jobs_at <= self.world.now:
+            self.world.add_jobs(self._jobs)
+            self._jobs = 0
+        self.world.advance(at, self._engine.snapshot.policy.max_wait_minutes)
+        if limit := self._engine.tick().limited_by:
+            self._limits[limit] += 1
+        self._most_instances = max(self._most_instances, len(self._engine.snapshot.workers))
+
+    def outcome(self) -> Outcome:
+        world, demand = self.world, self.world.demand()
+        return Outcome(
+            usd=self._engine.spent_usd,
+            jobs_started=round(world.started),
+            jobs_late=round(world.late + world.overdue(self._engine.snapshot.policy.max_wait_minutes)),
+            jobs_waiting=demand.pending,
+            longest_wait_minutes=max(world.longest_wait, (demand.oldest_pending_seconds or 0) / 60),
+            most_instances=self._most_instances,
+            binding_limit=max(self._limits, key=self._limits.__getitem__, default=""),
+        )

@@ -1,0 +1,206 @@
+"""What a new rule would do, in sentences for whoever wrote it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from fleet import clock, store
+from fleet.account import offers
+from fleet.core.forecast import estimates, need
+from fleet.core.guard.eligibility import exclusion
+from fleet.core.money import limits
+from fleet.core.planner import growing
+from fleet.core.planner.draft import Draft
+from fleet.core.rules import bounds, hosts, schedule
+from fleet.core.values.launches import LaunchHealth
+from fleet.core.values.market import Quote
+from fleet.core.values.notes import WatchNotes
+from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.spend import Spend, spent_today
+from fleet.core.values.worker import Phase
+from fleet.core.watch import shedding
+from fleet.errors import FleetError
+from fleet.models import Instance, Offer, Rule
+
+WEEK = timedelta(days=7)
+FEW_OFFERS = 5
+MOST_CONFLICTS = 3
+FLOORS = (RuleKind.FLOOR, RuleKind.EXPECT)
+CEILINGS = (RuleKind.CAP, RuleKind.NO_LAUNCHES)
+
+
+def describe(rule: Rule) -> str:
+    """As if it were confirmed, with today's fleet and offers. It may search, so call it outside the lock."""
+    now, terms = clock.now(), rule.confirmed_terms(id=0)
+    first = next(iter(schedule.expanded([terms], max(now, rule.starts_at), max(now, rule.starts_at) + WEEK)), None)
+    if first is None:
+        return "None of its days falls before its end, so it will never bind."
+    if terms.kind in (*hosts.PLACE_KINDS, *FLOORS):
+        with suppress(FleetError):  # then the sentences say that no offer is known
+            offers.refresh()
+    snapshot, others = store.load(), Rule.objects.terms(now)
+    start = max(first.starts_at, now)
+    before = replace(snapshot, rules=_as_if_now(others, start, now))
+    after = replace(before, rules=(*before.rules, replace(first, starts_at=now, ends_at=None)))
+    match terms.kind:
+        case RuleKind.AVOID | RuleKind.ONLY:
+            sentences = [*_unseen_ids(terms), *_offers_left(before, after, now), *_workers_ruled_out(after, first, now)]
+        case RuleKind.CAP:
+            sentences = [*_cap(before, after, first, now)]
+        case RuleKind.FLOOR | RuleKind.EXPECT:
+            sentences = [*_floor(before, first, now)]
+        case RuleKind.KEEP:
+            sentences = [*_keep(snapshot, first, now)]
+        case RuleKind.NO_LAUNCHES:
+            pending = f", and {snapshot.demand.pending} jobs are pending" if snapshot.demand else ""
+            sentences = [f"The fleet stays at {growing.instances(len(snapshot.workers))} or fewer{pending}."]
+    return " ".join([*sentences, *list(_conflicts(snapshot, terms, others, start, now))[:MOST_CONFLICTS]])
+
+
+def _as_if_now(rules: tuple[RuleTerms, ...], at: datetime, now: datetime) -> tuple[RuleTerms, ...]:
+    """The rules that bind at that time, moved to the present, which is all that a snapshot knows."""
+    then = (rule for rule in schedule.expanded(rules, at, at) if rule.binds(at))
+    return tuple(replace(rule, starts_at=now, ends_at=None) for rule in then)
+
+
+def _unseen_ids(rule: RuleTerms) -> Iterator[str]:
+    for field, ids in (("machine_id", rule.machine_ids), ("host_id", rule.host_ids)):
+        seen = {
+            n
+            for t in (Offer, Instance)
+            for n in t.objects.filter(**{f"{field}__in": ids}).values_list(field, flat=True)
+        }
+        if unseen := [str(number) for number in ids if number not in seen]:
+            named = f"{field.removesuffix('_id')} {', '.join(unseen[:10])}"
+            yield f"No offer or instance here has been on {named}. Is that the right id?"
+
+
+def _offers_left(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
+    had, left = _allowed(before, now), _allowed(after, now)
+    counted = f"{len(left)} of the {len(had)} offers at hand are left"
+    if len(left) < FEW_OFFERS:
+        try:
+            left = _allowed(replace(after, quotes=offers.look_for(after)), now)
+        except FleetError:
+            yield f"{counted}. The search for others failed."
+            return
+        counted = f"A new search found {len(left)} offers"
+    if not left:
+        ids = [str(rule.id) for rule in before.rules if rule.kind in hosts.PLACE_KINDS and had]
+        rules = f" and rule {', '.join(ids[:10])}" if ids else ""
+        yield f"Together with Policy's offer filter{rules}, it leaves no offer at all, so nothing can be rented."
+        return
+    was = f", against ${_best_usd_per_job(before, had):.4f} without it" if had else ""
+    yield f"{counted}. A job on the best should cost ${_best_usd_per_job(after, left):.4f}{was}."
+
+
+def _allowed(snapshot: Snapshot, now: datetime) -> list[Quote]:
+    confirmed = replace(snapshot, rules=tuple(replace(rule, confirmed=True) for rule in snapshot.rules))
+    return [quote for quote in snapshot.quotes if not exclusion(confirmed, quote, now)]
+
+
+def _best_usd_per_job(snapshot: Snapshot, quotes: list[Quote]) -> float:
+    return min(quote.price.per_hour / estimates.host_rate(snapshot, quote.host) for quote in quotes)
+
+
+def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
+    workers = [w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(rule, w.host)]
+    named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
+    these = f"It rules out {growing.instances(len(workers))} that we rent ({named})"
+    if not workers:
+        yield "No running worker is affected."
+    elif rule.replaces:
+        starts = sum(estimates.start_usd(snapshot, worker.host, worker.price) for worker in workers)
+        yield f"{these}. Each is released once its successor works, and the new boots cost about ${starts:.2f}."
+    else:
+        yield f"{these}. What runs stays, since the rule doesn't say to replace it."
+
+
+def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
+    subject = next(name for name in ("usd_per_hour", "usd_per_day", "instances") if getattr(rule, name) is not None)
+    most, source = bounds.ceiling(before, subject, now, timedelta(0))
+    if getattr(rule, subject) >= most:
+        yield f"It changes nothing for now, since the limit is already {most:g} ({source})."
+        return
+    fleet = f"The fleet has {growing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h"
+    spent = f", and has spent ${spent_today(before.spend, now):.2f} in 24 hours" if subject == "usd_per_day" else ""
+    cuts = len(shedding.cuts(after, now))
+    yield f"{fleet}{spent}. {f'It would lose {cuts} of them, the worst value first.' if cuts else 'That fits.'}"
+
+
+def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
+    draft, short = _rent_for(snapshot, rule, now)
+    fleet = f"{growing.instances(len(draft.steps))} at about ${limits.usd_per_hour(draft.snapshot):.2f}/h"
+    rate = bounds.floor_rate(snapshot, rule, now)
+    if rule.jobs:
+        yield f"Starting them all within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
+    if not draft.quotes:
+        yield "No offer is known, so it can't be said whether it is in reach."
+    elif short:
+        yield f"It is out of reach: only {fleet} can be rented, which leaves it {short} short. {draft.obstacle}"
+    else:
+        yield f"That takes {fleet}, whether or not there is work."
+    have, boot = need.gap(snapshot, now).capacity, estimates.typical_boot_minutes(snapshot)
+    lacking = have.instances < (rule.instances or 0) or have.planned < rate
+    if lacking and rule.starts_at < now + timedelta(minutes=boot):
+        yield f"New workers take about {boot:.0f} min to boot, so they won't be ready at its start."
+
+
+def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft, str]:
+    """The planner's own launches for this floor alone, from an empty fleet, and what they leave missing."""
+    rate = max(bounds.floor_rate(snapshot, rule, now) - need.gap(snapshot, now).capacity.own, 0.0)
+    floor = RuleTerms(kind=RuleKind.FLOOR, starts_at=now, instances=rule.instances, jobs_per_hour=rate)
+    empty = replace(
+        snapshot,
+        policy=replace(snapshot.policy, max_launches_per_run=min(snapshot.policy.max_instances + 1, 300)),
+        rules=(*(other for other in snapshot.rules if other.kind not in FLOORS), floor),
+        spend=snapshot.spend if rule.starts_at < now + timedelta(hours=12) else Spend(),
+        **dict.fromkeys(("workers", "proposals", "rejections"), ()),  # type: ignore[arg-type]
+        demand=None,
+        demand_at=now,
+        health=LaunchHealth(),
+        notes=WatchNotes(),
+    )
+    draft = Draft(empty, now)
+    growing.close_gap(draft, need.gap(empty, now))
+    gap = need.gap(draft.snapshot, now)
+    return draft, growing.instances(gap.instances) if gap.instances else f"{gap.for_floor:.0f} jobs/h" * gap.is_open
+
+
+def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
+    for worker in (worker for worker in snapshot.workers if worker.instance_id == rule.vast_id):
+        hours = ((rule.ends_at or now) - max(rule.starts_at, now)) / timedelta(hours=1)
+        yield f"It bills ${worker.price.per_hour * hours:.2f} over those {hours:.1f} hours."
+        yield "Only a money limit, or a person, can release it meanwhile."
+        if worker.ends_at and rule.ends_at and worker.ends_at < rule.ends_at:
+            yield f"Its contract ends earlier, at {worker.ends_at:%d %b %H:%M} UTC."
+
+
+def _conflicts(
+    snapshot: Snapshot, new: RuleTerms, others: tuple[RuleTerms, ...], start: datetime, now: datetime
+) -> Iterator[str]:
+    """A floor and a ceiling conflict if, when they first meet, the ceiling keeps the floor out of reach."""
+    opposed = CEILINGS if new.kind in FLOORS else FLOORS if new.kind in CEILINGS else ()
+    for other in (rule for rule in others if rule.kind in opposed):
+        ours, theirs = (schedule.expanded([rule], start, max(start, other.starts_at) + WEEK) for rule in (new, other))
+        meetings = ((a, b) for a in ours for b in theirs if _meet(a, b))
+        if pair := next(meetings, None):
+            floor, ceiling = pair if new.kind in FLOORS else reversed(pair)
+            if _keeps_short(snapshot, replace(ceiling, starts_at=now, ends_at=None), floor, now):
+                winner = "that rule" if new.kind in FLOORS else "this one"
+                yield f"It conflicts with rule {other.id}: where they meet, {winner} wins, and the fleet stays smaller."
+
+
+def _meet(one: RuleTerms, other: RuleTerms) -> bool:
+    begin = max(one.starts_at, other.starts_at)
+    return one.binds(begin) and other.binds(begin)
+
+
+def _keeps_short(snapshot: Snapshot, ceiling: RuleTerms, floor: RuleTerms, now: datetime) -> bool:
+    if floor.instances is not None and ceiling.instances is not None:
+        return ceiling.instances < floor.instances
+    alone, _ = _rent_for(replace(snapshot, rules=()), floor, now)
+    together, short = _rent_for(replace(snapshot, rules=(ceiling,)), floor, now)
+    return bool(short) and len(together.steps) < len(alone.steps)

@@ -1,0 +1,52 @@
+"""A rule from its terms as they are typed, in a form, on the command line or by a model."""
+
+import difflib
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from fleet import clock
+from fleet.controls.validation import InvalidValues
+from fleet.core.values.policy import SINGULARS
+from fleet.errors import FleetError
+from fleet.models import Policy, Rule
+from fleet.models.rule import ALL_SUBJECTS
+from fleet.text import numbers, times, zones
+
+TERMS = (*ALL_SUBJECTS, *SINGULARS.values(), "existing", "starts_at", "ends_at", "days", "hours", "zone", "reason")
+LISTS = {one: many for many, one in SINGULARS.items()}
+WHOLE = ("instances", "jobs", "vast_id")
+
+
+def unsaved(kind: str, terms: Mapping[str, Any]) -> Rule:
+    """Times without an offset are in the rule's zone. Raises FleetError."""
+    given = {name: value for name, value in terms.items() if value not in (None, "", [], ())}
+    zone = zones.named(given.get("zone") or Policy.current().time_zone)
+    if not zone:
+        raise InvalidValues({"zone": zones.unknown(given["zone"])})
+    rule, problems = Rule(kind=kind.strip().casefold().replace("-", "_"), zone=zone), {}
+    for name, value in given.items():
+        try:
+            if (many := LISTS.get(name, name)) in SINGULARS:
+                getattr(rule, many).extend(value if isinstance(value, list | tuple) else [value])
+            elif name != "zone":
+                setattr(rule, name, _read(name, value, zone))
+        except FleetError as error:
+            problems[name] = str(error)
+    if problems:
+        raise InvalidValues(problems)
+    return rule
+
+
+def _read(name: str, value: Any, zone: str) -> Any:
+    if name not in TERMS:
+        close = difflib.get_close_matches(name, TERMS, n=1)
+        raise FleetError(f"A rule has no such term. {f'Did you mean {close[0]}?' if close else ', '.join(TERMS)}")
+    if name in ("starts_at", "ends_at") and isinstance(value, str):
+        return times.moment(value, zone, clock.now())
+    if name.startswith("usd_") and isinstance(value, float):
+        return Decimal(f"{value:.2f}")
+    if name in ALL_SUBJECTS and isinstance(value, str):
+        number = numbers.read(value, name, whole=name in WHOLE)
+        return int(number) if name in WHOLE else number
+    return value.strip().casefold() if name == "existing" else value

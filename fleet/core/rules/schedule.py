@@ -1,0 +1,40 @@
+"""Turns days and hours on a wall clock into periods of real time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from fleet.core.values.policy import Repeat, RuleTerms
+
+DAY = timedelta(days=1)
+HORIZON = 3 * DAY  # no decision looks further ahead than a warm-up and a drain, of a day each at most
+
+
+def expanded(rules: Iterable[RuleTerms], start: datetime, end: datetime) -> tuple[RuleTerms, ...]:
+    """Each repeating rule becomes a plain one for each of its periods that the decisions up to `end` can see."""
+    return tuple(period for rule in rules for period in _occurrences(rule, start, end + HORIZON))
+
+
+def periods(repeat: Repeat, start: datetime, end: datetime) -> list[tuple[datetime, datetime]]:
+    """Those that touch the time from `start` to `end`, in UTC. Periods that meet are one."""
+    zone, found = ZoneInfo(repeat.zone), list[tuple[datetime, datetime]]()
+    first, last = (start.astimezone(zone) - DAY).date(), end.astimezone(zone).date()
+    for day in (first + index * DAY for index in range((last - first).days + 1)):
+        # A time that the clock skips falls an hour later. Of one that it repeats, the first counts.
+        begins = datetime.combine(day, repeat.since, zone).astimezone(UTC)
+        ends = datetime.combine(day + DAY * (repeat.until <= repeat.since), repeat.until, zone).astimezone(UTC)
+        if day.weekday() in repeat.weekdays and begins < ends:
+            found.append((found.pop()[0] if found and found[-1][1] == begins else begins, ends))
+    return [(begins, ends) for begins, ends in found if start < ends and begins <= end]
+
+
+def _occurrences(rule: RuleTerms, start: datetime, end: datetime) -> Iterator[RuleTerms]:
+    if rule.repeat is None:
+        yield rule
+        return
+    for begins, ends in periods(rule.repeat, max(start, rule.starts_at), end):
+        if rule.overlaps(begins, ends):
+            yield replace(
+                rule, repeat=None, starts_at=max(begins, rule.starts_at), ends_at=min(ends, rule.ends_at or ends)
+            )

@@ -1,0 +1,352 @@
+"""The tables that a query can read. A time is the operator's, but a day of costs is vast.ai's, in UTC."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
+from statistics import fmean
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.db.models import QuerySet
+
+from fleet import clock, store
+from fleet.account import gpus, offers
+from fleet.controls import policy
+from fleet.core.values.market import Host
+from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.steps import StepKind
+from fleet.core.values.worker import Phase
+from fleet.errors import FleetError
+from fleet.models import Action, Instance, Machine, Policy, Rule, Sample
+from fleet.models.history import COST_CATEGORIES
+from fleet.models.policy import SECRET_FIELDS
+from fleet.reports import earnings, status_text
+from fleet.reports.figures import Figures, Spending
+from fleet.reports.query import Condition, Found, Row, Table, days, equal, over, total
+from fleet.reports.status import status
+
+MOST_ROWS = 2000
+HOST = {"machine": float, "host": float, "gpu": str, "gpus": float, "country": str}
+SPENDING = dict.fromkeys(("usd", "jobs", "usd_per_job", *COST_CATEGORIES), float)
+SUMS = {
+    "usd": total("usd"),
+    "jobs": total("jobs"),
+    "usd_per_job": lambda rows: (total("usd")(rows) or 0) / jobs if (jobs := total("jobs")(rows)) else None,
+}
+
+
+def chosen(name: str, where: str, group_by: str) -> Table:
+    """Costs are kept by day, and by machine for a period, and only the question says which is meant."""
+    return (
+        MACHINE_COSTS if name == "costs" and re.search("gpu|machine", f"{where} {group_by}".lower()) else TABLES[name]
+    )
+
+
+def _zone() -> ZoneInfo:
+    return ZoneInfo(Policy.current().time_zone)
+
+
+def _today() -> date:
+    return clock.now().astimezone(_zone()).date()
+
+
+def _moment(at: datetime, zone: ZoneInfo) -> Row:
+    local = at.astimezone(zone)
+    return {"time": f"{local:%Y-%m-%d %H:%M}", "day": local.date()}
+
+
+def _gpu(name: str) -> str:
+    """Too short and plain to carry an instruction."""
+    return re.sub(r"[^A-Za-z0-9 ]", "", name)[:16]
+
+
+def _host(host: Host) -> Row:
+    hardware = {"gpu": _gpu(host.gpu_name), "gpus": host.num_gpus}
+    return {"machine": host.machine_id, "host": host.host_id, "country": host.country, **hardware}
+
+
+def _narrowed(rows: QuerySet[Any], conditions: Sequence[Condition], **lookups: str) -> tuple[QuerySet[Any], bool]:
+    """By the ids that the conditions name, and whether they name any."""
+    named = {
+        f"{lookup}__in": [int(value) for value in ids if 0 <= value < 2**63]
+        for column, lookup in lookups.items()
+        if (ids := equal(conditions, column))
+    }
+    return rows.filter(**named), bool(named)
+
+
+def _period(conditions: Sequence[Condition], usual: int) -> tuple[tuple[datetime, datetime], str]:
+    zone, (first, last) = _zone(), days(conditions, _today(), usual)
+    start, end = (datetime.combine(day, time.min, zone) for day in (first, last + timedelta(days=1)))
+    return (start, end), f"From {first} to {last}, {zone} time. A condition on day gives other days."
+
+
+def _newest(rows: QuerySet[Any], notes: list[str]) -> list[Any]:
+    if len(found := list(rows[: MOST_ROWS + 1])) > MOST_ROWS:
+        notes.append(f"Only the first {MOST_ROWS:,} rows were read, so counts and sums fall short. Ask for less.")
+    return found[:MOST_ROWS]
+
+
+def _offers(conditions: Sequence[Condition]) -> Found:
+    snapshot, now = store.load(), clock.now()
+    terms = {
+        "gpu_names": gpus.resolved(equal(conditions, "gpu")),
+        "countries": equal(conditions, "country"),
+        "machine_ids": [int(value) for value in equal(conditions, "machine")],
+        "host_ids": [int(value) for value in equal(conditions, "host")],
+    }
+    wanted: list[dict[str, Any]] = [{name: tuple(values)} for name, values in terms.items() if values]
+    most = snapshot.policy.max_offer_usd_per_hour
+    notes = [f"These are the cheapest offers whose hardware passes Policy's filter, up to ${most:.2f}/h."]
+    try:
+        offers.refresh()
+        if wanted:  # the cache holds only the cheapest of all
+            only = tuple(RuleTerms(kind=RuleKind.ONLY, starts_at=now, **each) for each in wanted)
+            offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=only))
+    except FleetError as error:
+        notes.append(f"The search failed, so these offers may be old, and others may be missing. {error}")
+    rows = [
+        _host(offer.quote.host)
+        | {
+            "offer": offer.quote.id,
+            "usd_per_hour": offer.quote.price.per_hour,
+            "jobs_per_hour": round(offer.jobs_per_hour),
+            "usd_per_job": offer.usd_per_job,
+            "boot_minutes": round(offer.boot_minutes),
+            "ram_gb": round(offer.quote.host.cpu_ram_gb),
+            "vram_gb": round(offer.quote.host.gpu_ram_gb),
+            "reliability": offer.quote.host.reliability,
+            "excluded": str(offer.excluded) or "no",
+        }
+        for offer in offers.ranked()
+    ]
+    return Found(rows=sorted(rows, key=lambda row: row["usd_per_hour"]), notes=notes)
+
+
+def _instances(conditions: Sequence[Condition]) -> Found:
+    lookups = {"instance": "instance_id", "machine": "machine_id", "host": "host_id"}
+    rented, named = _narrowed(Instance.objects.managed(), conditions, **lookups)
+    (start, end), note = _period(conditions, 7)
+    notes, zone = [] if named else [f"Those rented now, and those that ended lately. {note}"], _zone()
+    if not named:
+        rented = rented.exclude(phase=Phase.GONE, phase_since__lt=start).filter(requested_at__lt=end)
+    if not store.load().fleet_is_known(clock.now()):
+        notes.append("vast.ai's list of instances is out of date, so phases and prices may have changed.")
+    instances = _newest(rented.order_by("-id"), notes)
+    launches = Action.objects.filter(kind=StepKind.LAUNCH, instance__in=[each.id for each in instances])
+    reasons = dict(launches.values_list("instance_id", "reason"))
+    rows = [
+        _host(each.host)
+        | _moment(each.requested_at, zone)
+        | {
+            "instance": each.instance_id,
+            "phase": each.phase,
+            "usd_per_hour": each.price.disk_per_hour if each.phase == Phase.STOPPED else each.price.per_hour,
+            "usd": float(each.spent_usd),
+            "jobs": each.jobs,
+            "usd_per_job": each.usd_per_job,
+            "jobs_per_hour": each.jobs_per_hour,
+            "fault": each.fault or "none",
+            "reason": reasons.get(each.id, "It was adopted, or found."),
+        }
+        for each in instances
+    ]
+    return Found(rows=sorted(rows, key=lambda row: row["phase"] == Phase.GONE), notes=notes)
+
+
+def _machines(conditions: Sequence[Condition]) -> Found:
+    notes, now = list[str](), clock.now()
+    machines = _newest(_narrowed(Machine.objects.order_by("-spent_usd"), conditions, machine="id")[0], notes)
+    rows = [
+        {
+            "machine": each.id,
+            "gpu": _gpu(each.hardware_class.partition(" /")[0]),
+            "country": "".join(re.findall(r"\b[A-Z]{2}$", each.location)),
+            "launches": each.launches,
+            "failures": each.failures,
+            "usd": float(each.spent_usd),
+            "jobs": each.jobs,
+            "usd_per_job": each.usd_per_job,
+            "jobs_per_gpu_hour": each.jobs_per_gpu_hour,
+            "boot_minutes": each.mean_boot_minutes,
+            "banned": each.ban.reason if each.ban and each.ban.holds(now) else "no",
+        }
+        for each in machines
+    ]
+    return Found(rows=rows, notes=notes)
+
+
+def _spending(spent: Spending) -> Row:
+    return {"usd": spent.usd, "jobs": spent.jobs, "usd_per_job": spent.usd_per_job, **spent.spent_on}
+
+
+def _costs(conditions: Sequence[Condition]) -> Found:
+    first, last = days(conditions, clock.now().date(), 8)
+    figures, earned = Figures(first, last), earnings.by_day(first, last)
+    rows = []
+    for day in reversed(figures.days):
+        sold = earned.get(day.day, earnings.Earnings())
+        calendar = {"day": day.day, "weekday": f"{day.day:%a}", "month": f"{day.day:%Y-%m}"}
+        timeliness = {
+            "jobs_late": day.jobs_late,
+            "jobs_on_time": day.jobs_on_time,
+            "unread_minutes": day.unread_minutes,
+        }
+        income = {"revenue_usd": sold.revenue_usd, "profit_usd": sold.profit_usd, "revenue_fil": sold.revenue_fil}
+        rows.append(calendar | _spending(day) | timeliness | income)
+    income_note = str(earnings.total(earned.values())) or "Earnings are unknown: Policy has no usd_earned_per_job."
+    notes = [
+        f"Days are UTC, and today isn't over. From {first} to {last} the fleet cost ${figures.total.usd:.2f}.",
+        income_note,
+        f"Now: {status_text.one_line(status_text.spend_line(status()))}",
+        "Group by gpu or machine to see where the money went.",
+    ]
+    if gaps := [str(day.day) for day in figures.days if day.unread_minutes]:
+        notes.append(f"The queue wasn't read all day on {', '.join(gaps[-3:])}, so those counts of jobs may be short.")
+    return Found(rows=rows, notes=notes)
+
+
+def _machine_costs(conditions: Sequence[Condition]) -> Found:
+    first, last = days(conditions, clock.now().date(), 8)
+    period = f"{first} to {last}"
+    rows = [
+        {"machine": each.machine_id, "gpu": _gpu(each.gpu_name), "day": period} | _spending(each)
+        for each in Figures(first, last).machines()
+    ]
+    return Found(rows=rows, notes=[f"Each row is a sum over all the UTC days from {period}."], settled="day")
+
+
+def _demand(conditions: Sequence[Condition]) -> Found:
+    span, note = _period(conditions, 2)
+    notes, zone = [f"The first reading of each hour. {note}"], _zone()
+    samples = Sample.objects.filter(lasting=True, at__gte=span[0], at__lt=span[1]).order_by("-at")
+    hourly = {sample.at.replace(minute=0, second=0, microsecond=0): sample for sample in _newest(samples, notes)}
+    names = ("pending", "arrivals_per_hour", "need", "ready", "booting", "instances")
+    rows = [
+        _moment(each.at, zone)
+        | {name: None if getattr(each, name) is None else round(getattr(each, name)) for name in names}
+        | {
+            "hour": each.at.astimezone(zone).hour,
+            "oldest_minutes": None if each.oldest_pending_seconds is None else round(each.oldest_pending_seconds / 60),
+            "usd_per_hour": float(each.usd_per_hour),
+        }
+        for each in hourly.values()
+    ]
+    return Found(rows=rows, notes=notes)
+
+
+def _actions(conditions: Sequence[Condition]) -> Found:
+    lookups = {"instance": "instance__instance_id", "offer": "offer_id", "machine": "instance__machine_id"}
+    actions, named = _narrowed(Action.objects.select_related("instance"), conditions, **lookups)
+    span, note = _period(conditions, 7)
+    notes, zone = [] if named else [note], _zone()
+    actions = actions if named else actions.filter(created_at__gte=span[0], created_at__lt=span[1])
+    if kinds := equal(conditions, "kind"):
+        actions = actions.filter(kind__in=[kind.casefold() for kind in kinds])
+    rows = [
+        _moment(each.created_at, zone)
+        | {
+            "kind": each.kind,
+            "instance": each.instance and each.instance.instance_id,
+            "machine": each.instance and each.instance.machine_id,
+            "offer": each.offer_id,
+            "by": each.author or each.actor,
+            "status": each.status,
+            "usd_per_hour": None if each.usd_per_hour is None else float(each.usd_per_hour),
+            "reason": each.reason if each.status == Action.Status.DONE else f"{each.outcome} {each.reason}".strip(),
+        }
+        for each in _newest(actions.order_by("-id"), notes)
+    ]
+    return Found(rows=rows, notes=notes)
+
+
+def _rules(conditions: Sequence[Condition]) -> Found:
+    past = any(condition.column in ("status", "rule") for condition in conditions)
+    notes = [] if past else ["These stand. With status=ended you get past ones."]
+    rows = [
+        {"rule": each.id, "kind": each.kind, "text": str(each), "period": each.period, "status": each.status}
+        | {"by": each.author, "reason": each.reason, "effect": each.effect}
+        for each in _newest(Rule.objects.all() if past else Rule.objects.standing(clock.now()), notes)
+    ]
+    return Found(rows=rows, notes=notes)
+
+
+def _policy(conditions: Sequence[Condition]) -> Found:
+    values = policy.describe(Policy.current())
+    rows = [
+        {"field": name, "value": value or "empty", "meaning": f"{field.verbose_name}. {field.help_text}"}
+        for name, value in values.items()
+        if name not in SECRET_FIELDS and (field := policy.FIELDS[name])
+    ]
+    return Found(rows=rows)
+
+
+def _numbers(names: str) -> dict[str, type]:
+    return dict.fromkeys(names.split(), float)
+
+
+def _texts(names: str) -> dict[str, type]:
+    return dict.fromkeys(names.split(), str)
+
+
+MACHINE_COSTS = Table(
+    columns={"machine": float, "gpu": str, "day": date} | SPENDING,
+    shown="machine gpu usd jobs usd_per_job booting idle failed",
+    read=_machine_costs,
+    grouped=SUMS | {name: total(name) for name in COST_CATEGORIES},
+)
+_DAILY = "jobs_late jobs_on_time revenue_usd profit_usd revenue_fil unread_minutes"
+_LEVELS = "pending oldest_minutes arrivals_per_hour need ready booting instances usd_per_hour"
+TABLES = {
+    "offers": Table(
+        columns={"offer": float, **HOST, "excluded": str}
+        | _numbers("usd_per_hour jobs_per_hour usd_per_job boot_minutes ram_gb vram_gb reliability"),
+        shown="offer gpus gpu country usd_per_hour jobs_per_hour usd_per_job excluded",
+        read=_offers,
+        grouped={"lowest_usd_per_hour": over("usd_per_hour", min), "lowest_usd_per_job": over("usd_per_job", min)},
+    ),
+    "instances": Table(
+        columns={"instance": float, **HOST, "day": date}
+        | _texts("time phase fault reason")
+        | _numbers("usd_per_hour usd jobs usd_per_job jobs_per_hour"),
+        shown="instance machine gpus gpu country phase usd_per_hour usd jobs fault",
+        read=_instances,
+        grouped=SUMS,
+        today=_today,
+    ),
+    "machines": Table(
+        columns={"machine": float}
+        | _texts("gpu country banned")
+        | _numbers("launches failures usd jobs usd_per_job jobs_per_gpu_hour boot_minutes"),
+        shown="machine gpu country launches failures usd jobs usd_per_job banned",
+        read=_machines,
+        grouped=SUMS | {"launches": total("launches"), "failures": total("failures")},
+    ),
+    "costs": Table(
+        columns={"day": date} | _texts("weekday month") | SPENDING | _numbers(_DAILY),
+        shown="day weekday usd working booting idle failed jobs usd_per_job jobs_late profit_usd",
+        read=_costs,
+        grouped=SUMS | {name: total(name) for name in (*COST_CATEGORIES, *_DAILY.split()[:4])},
+    ),
+    "demand": Table(
+        columns={"time": str, "day": date, "hour": float} | _numbers(_LEVELS),
+        shown="time pending oldest_minutes arrivals_per_hour need ready instances usd_per_hour",
+        read=_demand,
+        grouped={f"mean_{name}": over(name, fmean) for name in ("arrivals_per_hour", "instances")}
+        | {f"most_{name}": over(name, max) for name in ("pending", "oldest_minutes", "instances")},
+        today=_today,
+    ),
+    "actions": Table(
+        columns={"day": date} | _texts("time kind by status reason") | _numbers("instance machine offer usd_per_hour"),
+        shown="time kind instance by status reason",
+        read=_actions,
+        today=_today,
+    ),
+    "rules": Table(
+        columns={"rule": float} | _texts("kind text period status by reason effect"),
+        shown="rule text period status reason",
+        read=_rules,
+    ),
+    "policy": Table(columns=_texts("field value meaning"), shown="field value", read=_policy),
+}
