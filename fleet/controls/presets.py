@@ -28,7 +28,7 @@ PRESETS: dict[str, Mapping[str, Any]] = {
     "generic": _GENERIC,
     "rq": _started_by("rq.sh"),
     "celery": _started_by("celery.sh"),
-    **dict.fromkeys(("redis", "sql", "prometheus"), _started_by("command.sh")),
+    **dict.fromkeys(("redis", "sql", "prometheus", "http"), _started_by("command.sh")),
 }
 TITLES = {
     "curio": "Curio prover",
@@ -37,5 +37,6 @@ TITLES = {
     "redis": "Redis list or stream",
     "sql": "SQL query",
     "prometheus": "Prometheus query",
+    "http": "HTTP endpoint",
     "generic": "Generic queue",
 }

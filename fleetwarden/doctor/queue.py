@@ -76,8 +76,13 @@ def _exposure(broker: urls.Broker, name: str) -> Iterator[Advice]:
             f"{name} doesn't use TLS, so the password and the jobs travel in clear.",
             f"Turn TLS on, and write {broker.protocol}s://.",
         )
-    elif not broker.verified:
-        yield Advice(f"{name} doesn't check the broker's certificate.", "Set ssl_cert_reqs=required.")
+    elif not broker.verified or (name == "CELERY_BROKER_URL" and _leaves_the_check_to_celery(broker)):
+        yield Advice(f"{name} doesn't check the broker's certificate.", "Give it the option ssl_cert_reqs=required.")
+
+
+def _leaves_the_check_to_celery(broker: urls.Broker) -> bool:
+    """Which makes none unless it is asked to."""
+    return broker.is_redis and "ssl_cert_reqs" not in broker.options
 
 
 def _mismatches(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[Advice]:

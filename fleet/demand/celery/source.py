@@ -113,7 +113,10 @@ class CelerySource:
     def _order(self, name: str, method: str) -> bool:
         """Both orders are safe to repeat, so one that some process may have missed is an error, and is sent again."""
         with self._visit() as broker:
-            nodes = [node for node in _nodes(control.call(broker, INSPECTION[:1])) if worker_of(node.name) == name]
+            roll_call = control.call(broker, INSPECTION[:1])
+            nodes = [node for node in _nodes(roll_call) if worker_of(node.name) == name]
+            if not nodes and len(roll_call.by_node) < roll_call.listeners:
+                raise DemandError("It may be one of the Celery workers that didn't answer.")
             if not nodes:
                 return False
             queues = sorted(set(self._queues).union(*(node.queues for node in nodes)))[: 2 * urls.MAX_QUEUES]

@@ -88,6 +88,8 @@ def test_a_pickled_answer_is_not_unpacked(application, impatient):
     demand = application.source.read()
 
     assert (demand.workers, demand.running) == ((), None)
+    with pytest.raises(DemandError, match="didn't answer"):
+        application.source.drain(NAME)
     eventually(lambda: "don't answer in JSON" in application.source.advice()[0].text)
 
 

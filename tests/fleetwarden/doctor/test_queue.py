@@ -23,6 +23,8 @@ def test_a_queue_that_was_never_seen_is_a_warning(settings, redis_url, redis_cli
     [
         (HOME, PUBLIC, []),
         (f"rq+{PUBLIC}", PUBLIC.removesuffix("/0"), []),
+        ("celery+redis://127.0.0.1", PUBLIC, ["CELERY_BROKER_URL doesn't check"]),
+        ("celery+redis://127.0.0.1", f"{PUBLIC}?ssl_cert_reqs=required", []),
         (HOME, "", ["DEMAND_URL has no password", "DEMAND_URL doesn't use TLS"]),
         ("celery+amqps://guest:guest@mq.example.com", "", ["DEMAND_URL has no password"]),
         (f"{PUBLIC}?list=jobs&ssl_cert_reqs=none", "", ["doesn't check the broker's certificate"]),
@@ -35,7 +37,7 @@ def test_a_queue_that_was_never_seen_is_a_warning(settings, redis_url, redis_cli
 )
 def test_the_broker_is_judged_by_its_urls_alone(settings, ours, theirs, warnings):
     settings.DEMAND_URL = ours
-    policy.change({"environment": f"RQ_REDIS_URL={theirs}"}, "ann")
+    policy.change({"environment": f"RQ_REDIS_URL={theirs}\nCELERY_BROKER_URL={theirs}"}, "ann")
 
     finding = queue.broker()
 
