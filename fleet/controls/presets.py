@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.core.values.policy import PolicyValues
+from fleet.models.policy import CURIO_SIZES
 
 _GENERIC = {
     "min_ram_gb": 16.0,
@@ -24,7 +25,7 @@ def _started_by(script: str) -> Mapping[str, Any]:
 
 
 PRESETS: dict[str, Mapping[str, Any]] = {
-    "curio": {name: getattr(PolicyValues(), name) for name in _GENERIC},
+    "curio": {name: getattr(PolicyValues(), name) for name in _GENERIC} | dict(CURIO_SIZES),
     "generic": _GENERIC,
     "rq": _started_by("rq.sh"),
     "celery": _started_by("celery.sh"),

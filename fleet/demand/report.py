@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from fleet.core.values.demand import Demand, QueueWorker
+from fleet.demand import sales_report
 from fleet.demand.source import MAX_NAME_CHARS, DemandError
 from fleet.text import untrusted
 from fleet.text.untrusted import Amount, Counter, Jobs
@@ -48,6 +49,7 @@ class QueueReport(BaseModel):
     upcoming: Jobs | None = None
     self_limited: bool = False
     market_pending: Jobs | None = None
+    sales: object = None
     workers: Annotated[list[WorkerReport], Field(fail_fast=True)] | None = None
 
     def demand(self, *, summed: bool = False) -> Demand:
@@ -60,6 +62,7 @@ class QueueReport(BaseModel):
             workers=None if self.workers is None else by_name(self.workers, summed=summed),
             self_limited=self.self_limited,
             market_pending=min(self.market_pending or 0, self.pending),
+            sales=sales_report.sales(self.sales),
         )
 
 

@@ -8,7 +8,7 @@ from django.db import DatabaseError
 
 from fleet.errors import FleetError
 from fleetwarden import database
-from fleetwarden.doctor import local, model, queue, services
+from fleetwarden.doctor import curio, local, model, queue, services
 from fleetwarden.doctor.finding import Finding, Grade, failure, skipped
 
 
@@ -42,6 +42,8 @@ def _checks(send_alert: bool) -> tuple[Check, ...]:
         Check("Credit", services.credit, "Give the key the permission user_read.", needs="vast.ai key"),
         Check("Offers", services.offer_yield, "Give the key the permission misc, or try later.", needs="vast.ai key"),
         Check("Demand", queue.demand, "Check DEMAND_URL against docs/demand.md.", needs="Database"),
+        Check("Curio", curio.safety, needs="Demand"),
+        Check("Prover", curio.prover, needs="Demand"),
         Check("Broker", queue.broker, needs="Database"),
         Check("Start script", queue.start_script, needs="Database"),
         Check("Model", model.tool_call, model.MODEL_FIX),
