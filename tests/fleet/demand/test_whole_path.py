@@ -1,0 +1,113 @@
+"""A live account on a loopback market, whose instances are real processes that work for a real broker."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from agent.run.service import run_agent
+from fleet.controls import policy
+from fleet.ledger import planning
+from fleet.models import Instance
+from fleet.sandbox import wire
+from fleet.sandbox.instance import State
+from fleet.sandbox.wire.http import Request
+from tests.fixtures.installation import eventually, only_on_sqlite
+from tests.fixtures.loopback import reply
+
+pytestmark = [pytest.mark.django_db, only_on_sqlite]
+
+
+class Market:
+    """Runs what a create asks for, as vast.ai's `args` launch does, and kills it at the destroy."""
+
+    def __init__(self, world, clock, application):
+        self.world, self.clock, self.application = world, clock, application
+        self.containers, self.creates = {}, []
+
+    def answer(self, handler):
+        asked = handler.server.asked[-1]
+        request = Request(asked.method, handler.server.url + handler.path, asked.headers["Authorization"], asked.body)
+        self.world.advance(self.clock.now())
+        outcome = wire.answer(self.world, request)
+        if "/asks/" in asked.path:
+            self.start(json.loads(outcome.body)["new_contract"], asked.json)
+        if asked.method == "DELETE":
+            os.killpg(self.containers.pop(int(asked.path.split("/")[-2])).pid, signal.SIGKILL)
+        reply(outcome.body, outcome.status, outcome.headers)(handler)
+
+    def start(self, vast_id, create):
+        gpus = next(rental.host.num_gpus for rental in self.world.rentals() if rental.id == vast_id)
+        command = [create["onstart"], *create["args"]]
+        self.containers[vast_id] = self.application.spawn(*command, **create["env"], GPU_COUNT=str(gpus))
+        self.creates.append(create)
+        self.world.force(vast_id, State.WORKING)
+
+    def tick(self, *, minutes=1, spared=()):
+        """A job takes one tick: those in hand end, but for the `spared`, and then the agent runs."""
+        application = self.application
+        ending = set(application.jobs("began")) - set(application.jobs("ended")) - set(spared)
+        application.let_go(*ending)
+        eventually(lambda: ending <= set(application.jobs("ended")))
+        self.clock.advance(minutes=minutes)
+        launched = len(self.creates)
+        run_agent()
+        for create in self.creates[launched:]:
+            name = create["env"]["FLEET_WORKER_NAME"]
+            eventually(lambda name=name: application.listed(name, cordoned=False))
+
+    def until(self, condition, **options):
+        for _ in range(40):
+            if condition():
+                return
+            self.tick(**options)
+        pytest.fail(f"It never happened. The plan: {planning.make_plan()[1].reason}")
+
+
+@pytest.fixture
+def market(world, clock, application, loopback, settings):
+    market = Market(world, clock, application)
+    loopback.answers(market.answer)
+    settings.SANDBOX, settings.VAST_API_KEY, settings.VAST_URL = False, "k" * 32, loopback.url
+    settings.DEMAND_URL = application.demand_url
+    return market
+
+
+@pytest.mark.parametrize("application", ["rq", "celery", "celery on rabbitmq"], indirect=True)
+def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application, market, monkeypatch):
+    monkeypatch.setattr("fleet.demand.celery.on_rabbitmq.RabbitBroker.quiet_seconds", 0.3)
+    worker = {"image": "speech:1", "environment": "\n".join(map("=".join, application.variables.items()))}
+    timing = {"max_wait_minutes": 10, "warmup_minutes": 0, "download_gb": 0, "provisioning_minutes": 1}
+    limits = {"mode": "auto", "max_instances": 2, "max_gpus_per_instance": 1}
+    policy.change({**policy.PRESETS[application.preset], **worker, **timing, **limits}, "ann")
+    jobs = [f"job-{number:02}" for number in range(30)]
+    market.tick()
+    assert not market.containers
+
+    application.add_held(*jobs)
+    market.until(lambda: Instance.objects.filter(phase="working", running__gt=0, jobs__gt=0).count() == 2)
+
+    # A lower limit releases one in the middle of its job.
+    eventually(lambda: len(application.jobs("began")) == len(application.jobs("ended")) + 2)
+    in_hand = application.jobs("began")
+    policy.change({"max_instances": 1}, "ann")
+    for _ in range(4):
+        market.tick(spared=in_hand)
+    assert sorted(Instance.objects.values_list("phase", flat=True)) == ["draining", "working"]
+    assert len(market.containers) == 2
+
+    drain_ends_by = market.clock.now().timestamp() + 6 * 60
+    market.until(lambda: len(market.containers) == 1)
+    assert market.clock.now().timestamp() <= drain_ends_by
+    assert len(application.jobs("ended")) < len(jobs)
+
+    application.let_go(*set(jobs) - set(application.jobs("ended")))
+    eventually(lambda: application.jobs("ended") == jobs)
+    policy.change({"max_wait_minutes": 120}, "ann")  # for a short wait, a worker is kept in reserve for hours
+    market.until(lambda: not market.containers, minutes=10)
+
+    assert application.jobs("began") == application.jobs("ended") == jobs
+    assert len({process for _, process, _ in application.journal("ended")}) == len(market.creates) == 2
+    assert set(Instance.objects.values_list("phase", "fault")) == {("gone", "")}
+    assert sum(Instance.objects.values_list("jobs", flat=True)) == len(jobs)
