@@ -1,5 +1,6 @@
 from argparse import ArgumentParser
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -8,6 +9,7 @@ from fleet.errors import FleetError
 from fleet.sandbox import store
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.server import SandboxServer
+from fleet.sandbox.snark_market import SnarkTerms
 
 DEFAULT_PORT = 8100
 MOST_JOBS = 20_000
@@ -33,11 +35,18 @@ class Command(BaseCommand):
             metavar="FAULT",
             help="until --clear; one of %(choices)s",
         )
+        staging.add_argument("--snark-market", action="store_true", help="turn the queue into a Snark Market, for good")
         staging.add_argument("--clear", action="store_true", help="end all injected faults")
 
     def handle(
         self, *args: Any, port: int, add_jobs: int | None, inject: list[str], clear: bool, **options: Any
     ) -> None:
+        if options["snark_market"]:
+            with store.opened() as world:
+                world.conditions = replace(world.conditions, snark_market=True, snark_terms=SnarkTerms(price_swing=0.5))
+                world.queue.jobs.clear()
+            self.stdout.write("The queue is now a Snark Market. Set usd_per_fil in Policy to see the profit.")
+            return
         if add_jobs is not None or inject or clear:
             self.stdout.write(_stage(add_jobs or 0, inject, clear))
             return
