@@ -42,12 +42,13 @@ MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.88, 10.0
 # Roomy, so that no contender is late for want of budget.
 POLICY = PolicyValues(max_instances=100, max_usd_per_hour=40, max_usd_per_day=600)
 SHORT_JOBS = {"expected_jobs_per_hour": 65, "max_wait_minutes": 13, "max_drain_minutes": 3}
+LIKE_THE_PEERS = {"max_launches_per_run": POLICY.max_instances}
 SHORT_BOOTS = {"warmup_minutes": 2, "download_gb": 3}
 MOST_SHORT_RATIO = 0.95
 MARKETS = {
     "short-jobs": (
         Conditions(gpu_jobs_per_hour=65, ram_sets_speed=False, **SHORT_BOOTS),
-        replace(POLICY, **{**PRESETS["generic"], **SHORT_JOBS, **SHORT_BOOTS}),
+        replace(POLICY, **{**PRESETS["generic"], **SHORT_JOBS, **SHORT_BOOTS, **LIKE_THE_PEERS}),
     ),
     "usual": (Conditions(), POLICY),
     "sick": (Conditions(bad_share=0.25), POLICY),

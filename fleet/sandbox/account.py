@@ -252,5 +252,5 @@ class Account:
             failure_share = 0.8 if instance.nature is Nature.FAILS_JOBS else 0.0
             prover = Prover(name=instance.name, job_seconds=HOUR / rate, failure_share=failure_share)
             prover = self.queue.provers.setdefault(instance.id, prover)
-            self.queue.join(instance.id, size)
+            self.queue.join(instance.id, min(size, self.conditions.gpus_used or size))
             prover.stalled = state is State.STALLED

@@ -13,6 +13,7 @@ class Conditions:
 
     gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter
     ram_sets_speed: bool = True  # as it does for a prover
+    gpus_used: int | None = None  # by one instance at most
     download_gb: float = 80.0
     warmup_minutes: float = 30.0
 

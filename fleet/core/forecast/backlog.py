@@ -19,14 +19,20 @@ def first_seen(demand: Demand, now: datetime) -> Cohorts:
 
 
 def advanced(
-    cohorts: Cohorts, arrived: float, demand: Demand, since: datetime, now: datetime, seen_at: datetime | None = None
+    cohorts: Cohorts,
+    arrived: float,
+    demand: Demand,
+    since: datetime,
+    now: datetime,
+    seen_at: datetime | None = None,
+    scale: float = 1.0,
 ) -> Cohorts:
     """Jobs are taken to start in order, so the pending ones are the latest to have arrived."""
     if demand.pending <= 0:
         return ()
     arrived = max(arrived, demand.pending - sum(jobs for _, jobs in cohorts))
     at = (since.timestamp() + (seen_at or now).timestamp()) / 2
-    if cohorts and at - cohorts[-1][0] < COHORT_SECONDS:
+    if cohorts and at - cohorts[-1][0] < COHORT_SECONDS * scale:
         cohorts = (*cohorts[:-1], (cohorts[-1][0], cohorts[-1][1] + arrived))
     elif arrived > 0:
         cohorts = (*cohorts, (at, arrived))

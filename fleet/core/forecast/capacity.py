@@ -13,6 +13,7 @@ from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import hours_under_contract
 from fleet.core.values.worker import ACTIVE, Worker
 
+LONG_JOBS_PER_HOUR = 4  # on one GPU
 RESTART_MINUTES = 5
 WEEK_MINUTES = 7 * 24 * 60
 
@@ -22,6 +23,7 @@ class Source:
     rate: float  # discounted by the chance that it never starts
     start: float
     end: float
+    at_once: float = 0.0  # jobs that it takes as it starts, however long they are
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,6 +37,7 @@ class Capacity:
     instances: int
     steady: float  # the part that works now, with no end in sight
     changing: tuple[Source, ...]  # the rest
+    free_gpus: int = 0  # that hold no job, booting and proposed ones included
 
     @property
     def planned(self) -> float:
@@ -44,7 +47,7 @@ class Capacity:
         jobs = self.steady * max(hours, 0.0)
         for source in self.changing:
             if hours > source.start:
-                jobs += source.rate * (min(hours, source.end) - source.start)
+                jobs += source.at_once + source.rate * (min(hours, source.end) - source.start)
         return jobs
 
     def hours_for(self, jobs: float) -> float | None:
@@ -69,18 +72,22 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     demand = snapshot.known_demand(now)
     workers, trust = serving(snapshot), estimates.trust(demand, snapshot.tuning)
     ready = booting = proposed = steady = 0.0
-    changing = []
+    changing, free = [], 0
     for worker in workers:
-        if _counted_as_own(worker, demand):
+        if _counted_as_own(worker, demand) or _is_missing(snapshot, worker):
             continue
         rate, end = estimates.worker_rate(snapshot, worker), _hours_left(snapshot, worker, now)
         sure = rate if worker.busy_hours else rate * min(trust, estimates.class_trust(snapshot, worker.host))
         if worker.ready_at is None:
             booting += rate
             start, chance = _boot_ahead(snapshot, worker, now)
-            changing.append(Source(sure * chance, start, max(end, start)))
+            gpus = estimates.gpus_used(snapshot, worker.host)
+            changing.append(Source(sure * chance, start, max(end, start), _at_once(gpus, rate) * chance))
+            free += gpus
             continue
         ready += rate
+        if worker.running is not None:
+            free += max(estimates.gpus_used(snapshot, worker.host) - worker.running, 0)
         if end < math.inf:
             changing.append(Source(sure, 0.0, end))
         else:
@@ -92,7 +99,9 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         proposed += rate
         chance = min(trust, estimates.class_trust(snapshot, quote.host))
         chance *= 1 - estimates.failure_chance(snapshot, quote.host)
-        changing.append(Source(rate * chance, estimates.boot_minutes(snapshot, quote.host) / 60, math.inf))
+        gpus, boot = estimates.gpus_used(snapshot, quote.host), estimates.boot_minutes(snapshot, quote.host) / 60
+        changing.append(Source(rate * chance, boot, math.inf, _at_once(gpus, rate) * chance))
+        free += gpus
 
     own = own_rate(snapshot, demand) if demand else 0.0
     return Capacity(
@@ -103,7 +112,19 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         instances=len(workers) + len(quotes),
         steady=steady + own,
         changing=tuple(changing),
+        free_gpus=free,
     )
+
+
+def _at_once(gpus: int, rate: float) -> float:
+    """Short jobs are as good as a flow."""
+    return gpus if rate < LONG_JOBS_PER_HOUR * gpus else 0.0
+
+
+def _is_missing(snapshot: Snapshot, worker: Worker) -> bool:
+    """The queue has stopped listing it, for longer than a hiccup."""
+    patience = snapshot.policy.max_wait_minutes / 12
+    return worker.ready_at is not None and worker.has_left_queue and worker.tally.output.stalled_minutes > patience
 
 
 def _counted_as_own(worker: Worker, demand: Demand | None) -> bool:
@@ -122,7 +143,7 @@ def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[floa
     """The hours until it should be ready, and the chance that it ever is."""
     boot = estimates.boot_minutes(snapshot, worker.host) / 60
     if worker.restarted:  # It finds its image and its download on its disk.
-        boot = min(boot, (snapshot.policy.warmup_minutes + RESTART_MINUTES) / 60)
+        boot = (snapshot.policy.warmup_minutes + RESTART_MINUTES) / 60
     left = boot - (now - (worker.tally.restarted_at or worker.requested_at)).total_seconds() / 3600
     failure = estimates.failure_chance(snapshot, worker.host)
     spread = snapshot.tuning.boot_spread * boot

@@ -34,9 +34,14 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
         per_gpu *= snapshot.tuning.untried_class_hope
+    per_gpu *= gpus_used(snapshot, host) / max(host.num_gpus, 1)
     if record := snapshot.machines.get(host.machine_id):
         per_gpu = blend(record.busy_jobs, record.busy_gpu_hours, per_gpu, snapshot.tuning.prior_gpu_hours)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
+
+
+def gpus_used(snapshot: Snapshot, host: Host) -> int:
+    return max(host.num_gpus, 1) if snapshot.trend.one_gpu_version is None else 1
 
 
 def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
@@ -112,6 +117,13 @@ def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
 def typical_boot_minutes(snapshot: Snapshot) -> float:
     """Of the next launch, before its offer is known."""
     return nominal_boot_minutes(snapshot.policy, TYPICAL_HOST) * snapshot.trend.boot_ratio
+
+
+def time_scale(snapshot: Snapshot) -> float:
+    """A wait of 13 minutes with boots of 6 is the same problem as two hours with boots of 55, only faster."""
+    tuning = snapshot.tuning
+    wait = snapshot.policy.max_wait_minutes / tuning.full_wait_minutes
+    return 1.0 if wait >= 1 else min(max(wait, typical_boot_minutes(snapshot) / tuning.full_boot_minutes), 1.0)
 
 
 def boot_minutes(snapshot: Snapshot, host: Host) -> float:

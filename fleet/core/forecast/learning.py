@@ -6,16 +6,16 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import accumulate
 
-from fleet.core.forecast import backlog, estimates, look_ahead, saturation, task_types, unlisted
+from fleet.core.forecast import backlog, estimates, gpu_use, look_ahead, saturation, task_types, unlisted
 from fleet.core.forecast.task_types import own_workers as own_workers
 from fleet.core.rules import bounds
-from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
+from fleet.core.values.average import PACE_HOURS, PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
 from fleet.core.values.demand import Demand
 from fleet.core.values.doubts import Oddity
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
 from fleet.core.values.tuning import Tuning
-from fleet.core.values.worker import Phase, Worker
+from fleet.core.values.worker import Fault, Phase, Worker
 
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 CLOCK_SKEW_HOURS = 0.1  # a step back of less than this is two servers' clocks, and no jump
@@ -34,6 +34,8 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     if last is None or not 0 < hours <= LONGEST_GAP_HOURS:
         return _restarted(snapshot, demand, now)
 
+    scale = estimates.time_scale(snapshot)
+    memory = scale**tuning.memory_power
     counted = _counted_completions(snapshot, demand, last, hours)
     alone = not any(worker.ready_at for worker in snapshot.workers)
     busy = last.pending > 0 and demand.pending > 0
@@ -43,14 +45,14 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     # A guess at the completions may be well short.
     if -change > MISCOUNT_JOBS + (0 if counted is not None else FASTEST_LEAP * done):
         trend = _unlearned(snapshot, -change, now)
-    arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours)
+    arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours * memory)
     seen_at = min(max(trend.doubt.at, last.at), now) if trend.doubt else now
-    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at)
+    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
     if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
     new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
-    rate = arrivals.amount / max(arrivals.weight, 0.25)  # one minute's arrivals are not yet a rate
+    rate = arrivals.amount / max(arrivals.weight, 0.25 * memory)  # one minute's arrivals are not yet a rate
     return replace(
         trend,
         done_per_hour=done / max(hours, 1 / 60),
@@ -65,13 +67,15 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         total_started=trend.total_started + done,
         total_late=trend.total_late + done * _head_is_late(snapshot, last.at),
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
-        slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * done / hours else None,
+        slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * scale * done / hours else None,
         most_work=_most_work(snapshot, trend.history, demand, rate, now),
         boot_ratio=_boot_ratio(snapshot, last.at),
         launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
         start_usd_per_rate=_lately(trend.start_usd_per_rate, starts, tuning),
         failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
+        one_gpu_version=gpu_use.one_gpu_version(snapshot),
+        slow_gpu_rate=_slow_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
         level=saturation.updated(snapshot, demand, done, hours, now),
         promise=look_ahead.updated(trend.promise, demand, arrived, now),
@@ -252,15 +256,29 @@ def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
 
 
 def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
-    ratio = snapshot.trend.boot_ratio
+    # Of many launched together the slow ones come up last, and must not be all that is remembered.
+    ratio, longest = snapshot.trend.boot_ratio, snapshot.tuning.launch_memory / estimates.time_scale(snapshot)
     for worker in _newly_ready(snapshot, since):
         if worker.boot_minutes is None:
             continue
         # A plain mean at first, so that a wrong warmup_minutes is soon put right.
-        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, snapshot.tuning.launch_memory)
+        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, longest)
         seen = worker.boot_minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
-        ratio += (min(max(seen, ratio / 2), ratio * 2) - ratio) / memory
+        ratio += (min(seen, ratio * 2) - ratio) / memory  # a slow boot may be an accident, and a quick one can't
     return ratio
+
+
+def _slow_gpu_rate(snapshot: Snapshot) -> float | None:
+    slow = snapshot.trend.slow_gpu_rate
+    for worker in snapshot.workers:
+        output = worker.tally.output
+        if output.recent_busy_hours >= PACE_HOURS:
+            rate = output.recent_busy_jobs / output.recent_busy_hours / max(worker.host.num_gpus, 1)
+            if worker.fault is Fault.TOO_SLOW:
+                slow = rate
+            elif slow and rate > 2 * slow:
+                slow = None
+    return slow
 
 
 def _lately(mean: float | None, launches: Iterable[float], tuning: Tuning) -> float | None:

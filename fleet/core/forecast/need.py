@@ -63,6 +63,7 @@ class Gap:
     floor: Floor
     for_work: float  # jobs an hour
     first_miss: float | None  # hours until a job would be late without it
+    room: float = math.inf  # the jobs an hour of as many more GPUs as there are jobs for
     tolerance: float = Tuning.tolerance
 
     @property
@@ -115,13 +116,16 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     if demand is None:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
-    short = max(short, sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
+    room = sizing.room(snapshot, demand, have)
+    short = max(min(short, room), sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
     if doubt := snapshot.trend.doubt:
         short = min(short, max(doubt.ceiling - have.planned, 0.0))
     miss = due.first_miss(have) if short else None
     if miss and _can_wait(snapshot, demand, have, short, miss, now):
         short, miss = 0.0, None
-    return Gap(capacity=have, floor=least, for_work=short, first_miss=miss, tolerance=snapshot.tuning.tolerance)
+    return Gap(
+        capacity=have, floor=least, for_work=short, first_miss=miss, room=room, tolerance=snapshot.tuning.tolerance
+    )
 
 
 def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
@@ -154,12 +158,17 @@ def floor_source(rule_id: int) -> str:
 
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
-    trend = snapshot.trend
-    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(snapshot.tuning.recent_hours))
-    rate += min(snapshot.tuning.keep_swings * trend.swing(), snapshot.tuning.most_kept_share * rate)
+    trend, scale = snapshot.trend, estimates.time_scale(snapshot)
+    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(snapshot.tuning.recent_hours * scale))
+    if not demand.pending and demand.running is not None:
+        unused = max(rate - demand.running * sizing.gpu_rate(snapshot), 0.0)
+        rate -= unused * snapshot.tuning.present_share * (1 - scale)
+    rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share
+    wait -= snapshot.tuning.keep_margin_minutes / 60 * (1 - scale)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    return max(rate, _steady_rate(due) / estimates.trust(demand, snapshot.tuning), reserve_to_keep(snapshot, demand))
+    for_backlog = _steady_rate(snapshot, due) / estimates.trust(demand, snapshot.tuning)
+    return max(rate, for_backlog, reserve_to_keep(snapshot, demand))
 
 
 def reserve_to_keep(snapshot: Snapshot, demand: Demand) -> float:
@@ -187,7 +196,7 @@ def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
 def _can_wait(snapshot: Snapshot, demand: Demand, have: Capacity, short: float, miss: float, now: datetime) -> bool:
     """A few jobs with hours in hand gather until they are worth a start, with time left to replace a dud."""
     boot = estimates.typical_boot_minutes(snapshot) / 60
-    spare = miss - boot - snapshot.tuning.shortest_work_hours
+    spare = miss - boot - snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     if short < snapshot.tuning.worth_a_start_gpus * snapshot.policy.expected_jobs_per_hour and spare > boot:
         return True
     return spare > 0 and not have.planned and _unseen_help(snapshot, demand, now)
@@ -200,8 +209,9 @@ def _unseen_help(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
     return unseen and helped_at is not None and abs(now - helped_at) < snapshot.tuning.help_lasts
 
 
-def _steady_rate(due: Deadlines) -> float:
-    return max((jobs / max(hours, 0.25) for hours, jobs in due.points), default=0.0)
+def _steady_rate(snapshot: Snapshot, due: Deadlines) -> float:
+    soonest = 0.25 * estimates.time_scale(snapshot)
+    return max((jobs / max(hours, soonest) for hours, jobs in due.points), default=0.0)
 
 
 def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> float:
@@ -209,7 +219,7 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
         return max(missing.capacity.planned + missing.for_work, missing.floor.jobs_per_hour)
     wait = sizing.planned_wait(snapshot, demand)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
-    for_backlog = min(_steady_rate(due), missing.capacity.planned)
+    for_backlog = min(_steady_rate(snapshot, due), missing.capacity.planned)
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)
 
 

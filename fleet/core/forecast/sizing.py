@@ -3,8 +3,8 @@
 import math
 from datetime import datetime
 
-from fleet.core.forecast import estimates
-from fleet.core.forecast.capacity import Capacity
+from fleet.core.forecast import estimates, look_ahead, untaken
+from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity
 from fleet.core.forecast.due_jobs import Deadlines, deadlines
 from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
@@ -26,20 +26,34 @@ def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
 def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> tuple[float, Deadlines]:
     """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
     trend, tuning, wait = snapshot.trend, snapshot.tuning, planned_wait(snapshot, demand)
-    boot = estimates.typical_boot_minutes(snapshot) / 60
-    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(tuning.recent_hours))
+    boot, scale = estimates.typical_boot_minutes(snapshot) / 60, estimates.time_scale(snapshot)
+    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(tuning.recent_hours * scale))
     if not demand.pending and not demand.running:
         rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
-    haste = min(max(1 - (wait - boot) / tuning.roomy_hours, 0.0), 1.0)
+    haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
-    window = tuning.shortest_work_hours * (1 - haste * tuning.haste_cut)
-    ahead = tuning.forecast_hours + haste * boot + _lasting_hours(snapshot, rate, have.planned)
+    window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
+    ahead = (tuning.forecast_hours + _lasting_hours(snapshot, rate, have.planned)) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
         window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)
         due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     return due.shortfall(have, boot, window), due
+
+
+def room(snapshot: Snapshot, demand: Demand, have: Capacity) -> float:
+    """The most that there are jobs for. A job can't be divided, so a GPU is of no use without one of its own."""
+    trend, per_gpu = snapshot.trend, gpu_rate(snapshot)
+    jobs = untaken.without(demand, trend.untaken).pending + look_ahead.expected(snapshot, demand) - have.free_gpus
+    if per_gpu >= LONG_JOBS_PER_HOUR:  # and those to come, once the first two have shown that there is a flow
+        flow = max(trend.arrivals.amount - 2, 0.0) / max(trend.arrivals.weight, 0.25)
+        jobs += int(flow * snapshot.tuning.lasting_hours)
+    return max(jobs, 0) * per_gpu
+
+
+def gpu_rate(snapshot: Snapshot) -> float:
+    return snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour
 
 
 def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
@@ -57,7 +71,8 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     The more jobs are late all the same, the nearer it comes to the week's busiest hour.
     """
     trend, tuning, boot = snapshot.trend, snapshot.tuning, estimates.typical_boot_minutes(snapshot) / 60
-    exposure = (boot - snapshot.policy.max_wait_minutes / 60) / tuning.exposure_hours + tuning.exposure_at_boot
+    beyond = (boot - snapshot.policy.max_wait_minutes / 60) / estimates.time_scale(snapshot)
+    exposure = beyond / tuning.exposure_hours + tuning.exposure_at_boot
     if exposure <= 0 or demand.self_limited:
         return 0.0
     hours = trend.hourly_arrivals()
@@ -68,4 +83,5 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / tuning.late_for_peak, 1.0)
     rate = min(exposure, 1.0) * max(lately, any_time, *at_this_time)
+    rate = min(rate, gpu_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more GPUs than jobs
     return rate if rate >= tuning.least_reserve else 0.0

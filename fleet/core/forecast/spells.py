@@ -7,6 +7,7 @@ spells last says how long a new worker will stay. How long the lulls between the
 import math
 from dataclasses import dataclass
 
+from fleet.core.forecast.estimates import time_scale
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.tuning import TUNING, Tuning
@@ -18,13 +19,17 @@ class Spells:
     needed: bool  # now
     age: float  # hours since that last changed
     tuning: Tuning = TUNING
+    scale: float = 1.0
 
     def hours_left(self) -> float:
         """Of the present spell, or of one that starts now. One that has lasted long tends to go on."""
         return self.hours_after(self.age if self.needed else 0.0)
 
     def hours_after(self, age: float) -> float:
-        lefts = [max(age, self.tuning.usual_spell_hours), *(hours - age for _, hours in self.past if hours > age)]
+        lefts = [
+            max(age, self.tuning.usual_spell_hours * self.scale),
+            *(hours - age for _, hours in self.past if hours > age),
+        ]
         return min(sum(lefts) / len(lefts), self.tuning.longest_spell_hours)
 
     def pays_to_wait(self, idle_usd: float, start_usd: float, saved_usd: float) -> bool:
@@ -64,7 +69,9 @@ def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
             if waiting < 0:
                 waiting = 0.0
     hours = [(end - start) / SLOTS_PER_HOUR for start, end in zip(changes, [*changes[1:], len(history)], strict=True)]
-    return Spells(tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1], snapshot.tuning)
+    return Spells(
+        tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1], snapshot.tuning, time_scale(snapshot)
+    )
 
 
 def jobs_saved_per_hour(snapshot: Snapshot, others: float, rate: float) -> float:

@@ -72,6 +72,7 @@ class Draft:
         snapshot, now = self.snapshot, self.now
         return (
             worker.resumable
+            and (snapshot.demand is None or snapshot.demand.resumable)
             and not worker.in_doubt
             and not ((blind := allowance.while_blind(snapshot, now)) and blind.refusal)
             and not any(step.label == worker.label for step in snapshot.proposals)

@@ -17,7 +17,16 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
             draft.resume(worker, why, gap.rule_id)
             gap = need.gap(draft.snapshot, draft.now)
     while gap.is_open:
-        offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
+        offers, most = ranking.appraised(draft.snapshot, draft.quotes, gap), draft.snapshot.policy.max_usd_per_job
+        if most is not None and offers and not (gap.instances or gap.for_floor):
+            cheapest = min(offer.usd_per_job for offer in offers)
+            if not (offers := [offer for offer in offers if offer.usd_per_job <= most]):
+                draft.obstacle = (
+                    f"With its boot and download, a job would cost ${cheapest:.4f} on the best offer, "
+                    f"over ${most:.4f} (max_usd_per_job)."
+                )
+                return
+        offer = draft.first_admissible(offers)
         if offer is None:
             return
         draft.launch(offer, shortage(draft.snapshot, gap), rule_id=gap.rule_id)

@@ -42,8 +42,9 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     due = gap.floor.hours if gap.instances or gap.for_floor else math.inf
     if gap.first_miss is not None:
         due = min(due, gap.first_miss)
+    work = snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     # When no boot could make it, being quick still matters more than being cheap.
-    due_minutes = max((due - snapshot.tuning.shortest_work_hours) * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
+    due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
     place = _place_usd_per_hour(snapshot, offers, gap)
     offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
@@ -55,18 +56,22 @@ def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:
     policy, tuning = snapshot.policy, snapshot.tuning
     likely = min(snapshot.trend.most_work or 0.0, tuning.least_wanted_gpus * policy.expected_jobs_per_hour)
     spare = tuning.spare_share * gap.capacity.planned
-    return max(gap.jobs_per_hour + spare, likely, estimates.least_useful(policy, tuning))
+    return max(gap.jobs_per_hour + spare, min(likely, gap.room), estimates.least_useful(policy, tuning))
 
 
 def _place_usd_per_hour(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:
     """What one of `max_instances` is worth: nothing while there is room, and a typical rent when none will be left.
 
-    It favours large offers well before the limit binds, as a burst may go on growing.
+    It favours large offers well before the limit binds, as a burst may go on growing. With a short wait, the
+    launches that one plan may make are as scarce.
     """
     policy = snapshot.policy
-    taken = len(snapshot.workers) + gap.jobs_per_hour / policy.expected_jobs_per_hour
+    missing = gap.jobs_per_hour / policy.expected_jobs_per_hour
+    launches = snapshot.tuning.plans_of_launches * max(policy.max_launches_per_run, 1)
+    hurry = min(missing / launches, 1.0) * (1 - estimates.time_scale(snapshot))
+    taken = (len(snapshot.workers) + missing) / max(policy.max_instances, 1)
     rent = sum(offer.quote.price.per_hour for offer in offers) / max(len(offers), 1)
-    return rent * (taken / max(policy.max_instances, 1)) ** snapshot.tuning.crowding_power
+    return rent * max(taken, hurry) ** snapshot.tuning.crowding_power
 
 
 def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_minutes: float) -> Ranked:
@@ -76,8 +81,9 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     start = estimates.start_usd(snapshot, quote.host, quote.price)
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
-    stay = max(stay - boot / 60, snapshot.tuning.shortest_stay_hours)
-    usd = (quote.price.per_hour + (start + snapshot.tuning.idle_hours * quote.price.per_hour) / stay) / min(
+    scale = estimates.time_scale(snapshot)
+    stay = max(stay - boot / 60, snapshot.tuning.shortest_stay_hours * scale)
+    usd = (quote.price.per_hour + (start + snapshot.tuning.idle_hours * scale * quote.price.per_hour) / stay) / min(
         rate, wanted
     )
     return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)

@@ -48,10 +48,11 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
         return False
     successor = (trend.launch_usd_per_job or price / rate) * rate
     start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
-    spells = spells_above(snapshot, others)
-    if spells.pays_to_wait(price, snapshot.tuning.restart_share * start, successor - price):
+    # Where a start is quick and cheap, a bargain that is given up can soon be had back.
+    spells, scale = spells_above(snapshot, others), estimates.time_scale(snapshot)
+    if spells.pays_to_wait(price, snapshot.tuning.restart_share * start, (successor - price) * scale):
         return True
-    return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) > price
+    return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) * scale > price
 
 
 def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 SPEED_MEMORY_HOURS = 2.0
+PACE_HOURS = 0.75  # of work, before a worker's speed is held against it
 PRIOR_HOURS = 0.1  # the evidence that a guess at a speed is worth
 
 

@@ -12,11 +12,12 @@ SLOWEST_MBPS = 20.0
 CONTRACT_NOTICE_MINUTES = 20  # on top of the drain
 REJECTION_STANDS = timedelta(minutes=30)
 PLANS_PER_WAIT = 12
+LONGEST_PLAN_PERIOD = timedelta(minutes=5)
 
 
 def plan_period(policy: PolicyValues) -> timedelta:
     """How often the wait needs a plan: from every watch to every scheduled run."""
-    return timedelta(minutes=min(max(policy.max_wait_minutes // PLANS_PER_WAIT, 1), 5))
+    return min(timedelta(minutes=max(policy.max_wait_minutes // PLANS_PER_WAIT, 1)), LONGEST_PLAN_PERIOD)
 
 
 def download_minutes(host: Host, policy: PolicyValues) -> float:
@@ -45,7 +46,7 @@ def allowance_minutes(phase: Phase, host: Host, policy: PolicyValues) -> float |
         case Phase.REQUESTED:
             return DOUBT_MINUTES
         case Phase.LOADING:
-            return 40 + 2 * download_minutes(host, policy)
+            return max(40, 3 * policy.provisioning_minutes) + 2 * download_minutes(host, policy)
         case Phase.WARMING:
             return 15 + 1.5 * policy.warmup_minutes + 3 * download_minutes(host, policy)
         case Phase.DRAINING:

@@ -67,6 +67,8 @@ class Trend:
     gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
     level: Level | None = None
     done_per_hour: float = 0.0  # between the last two readings
+    one_gpu_version: str | None = None  # the worker version that uses one GPU however many there are
+    slow_gpu_rate: float | None = None  # of the last worker found slow, until one does much better
     doubt: Doubt | None = None
     oddity: Oddity | None = None
     stillness: Stillness | None = None
@@ -75,7 +77,7 @@ class Trend:
 
     def mean_arrivals(self, hours: float) -> float:
         """Jobs an hour, over as much of the last `hours` as we have seen."""
-        if self.last is None or len(self.history) < 2:
+        if self.last is None or len(self.history) < 2 or round(hours * SLOTS_PER_HOUR) < 1:
             return self.arrivals_per_hour or 0.0
         slots = self.history[-round(hours * SLOTS_PER_HOUR) - 1 :]
         current = self.last.at.timestamp() / 3600 * SLOTS_PER_HOUR % 1

@@ -6,12 +6,21 @@ from datetime import timedelta
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
+    # Times marked "scaled" suit this wait and this boot, and shrink in proportion where both are shorter.
+    full_wait_minutes: float = 120.0
+    full_boot_minutes: float = 45.0
+    memory_power: float = 0.7  # the memory for arrivals shrinks less, since a few minutes hold few jobs
+    present_share: float = (
+        0.7  # where boots are quick and nothing waits, the jobs in hand weigh this much in what is kept
+    )
+    plans_of_launches: float = 3.0  # a gap that takes the launches of this many plans calls for large offers
+
     # Learning from readings.
     surprise_leeway: float = 4.0  # a figure that moves at this many times its usual pace waits for a second reading
     unconfirmed_gpus: int = 24  # what such a reading may add to a fleet, besides doubling it
     arrival_memory_hours: float = 0.75
     peak_hours: int = 2
-    slack_hours: float = 0.1  # a backlog that is gone in this time is no backlog
+    slack_hours: float = 0.1  # scaled; a backlog that is gone in this time is no backlog
     late_memory_share: float = 0.4  # of the jobs in the history
     late_memory_hours: float = 72.0
     launch_memory: int = 10  # launches
@@ -48,7 +57,7 @@ class Tuning:
     spell_end_share: float = 0.32
     least_history_hours: int = 24
     longest_spell_hours: float = 72.0  # nothing is expected to last longer
-    usual_spell_hours: float = 2.0
+    usual_spell_hours: float = 2.0  # scaled
 
     # How much to rent.
     usual_late: float = 0.02  # of jobs
@@ -56,32 +65,33 @@ class Tuning:
     high_stake: float = 1.2  # a backlog of this many times the recent work gets the whole of the next margin
     stake_margin: float = 0.045
     widest_margin: float = 0.3
-    forecast_hours: float = 0.25  # of arrivals that launches provide for
+    forecast_hours: float = 0.25  # scaled; of arrivals that launches provide for
     lasting_hours: float = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
-    shortest_work_hours: float = 0.45  # no worker is rented for less
-    roomy_hours: float = 0.7  # of the wait left after a boot; with less, launches are hurried
+    shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
+    roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
     haste_margin: float = 0.12  # of the wait
     haste_cut: float = 0.6  # of the shortest work, that haste may give up
-    exposure_hours: float = 0.55  # of the boot beyond the wait, over which the reserve goes from none to all
+    exposure_hours: float = 0.55  # scaled; of the boot beyond the wait, over which the reserve goes from none to all
     exposure_at_boot: float = 0.75  # of the reserve, where the wait is just one boot
     late_for_peak: float = 0.1  # with this share of jobs late, the reserve is for the busiest hour
     silent_hours: int = 26  # after this long without a job, earlier days are no reason for a reserve
     least_reserve: float = 0.5  # an average fades, but never reaches zero
     catch_up_share: float = 0.5  # of the wait, added to the work for a backlog that is already late
-    recent_hours: float = 0.5
+    recent_hours: float = 0.5  # scaled
     tolerance: float = 0.065  # a gap under this share of the need is within the error of the estimates
     worth_a_start_gpus: float = 0.5
     help_lasts: timedelta = timedelta(hours=24)
     floor_lead: float = 1.4  # boots before a floor starts, so that a slow one is ready too
     keep_wait_share: float = 0.96  # capacity is kept for starting the backlog within this share of the wait
-    keep_swings: float = 0.7  # and for this much of the arrivals' swing, so that a dip releases nobody
+    keep_margin_minutes: float = 0.7  # less this, where a minute is much of the wait
+    keep_swings: float = 0.7  # scaled; and for this much of the arrivals' swing, so that a dip releases nobody
     most_kept_share: float = 0.15
 
     # Which offer to rent.
-    shortest_stay_hours: float = 0.2
+    shortest_stay_hours: float = 0.2  # scaled
     floor_stay_hours: float = 8.0
     waits_of_stay: float = 1.6  # even for one burst: more work often follows before the last job has started
-    idle_hours: float = 0.1  # between its last job and its destruction
+    idle_hours: float = 0.1  # scaled; between its last job and its destruction
     least_wanted_gpus: float = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
     spare_share: float = 0.15  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
     crowding_power: int = 3

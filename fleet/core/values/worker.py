@@ -75,6 +75,7 @@ class Output:
     present: bool = False  # and did so at its last reading
     cordoned: bool = False
     busy: bool = False  # at the last reading it had work, and more was waiting
+    most_running: int = 0  # jobs in hand at once
     stalled_minutes: float = 0.0  # since its last job, counting only time when it should have worked
     # Both pairs are halved as they grow, so that a worker that turns bad can't live off its past.
     recent_done: float = 0.0
@@ -196,7 +197,17 @@ class Worker:
 
     @property
     def resumable(self) -> bool:
-        return self.phase is Phase.DRAINING and self.fault is None and not (self.tally.condemned or self.is_stopped)
+        ended = self.has_left_queue or self.status is RentalStatus.EXITED
+        return (
+            self.phase is Phase.DRAINING
+            and self.fault is None
+            and not (self.tally.condemned or self.is_stopped)
+            and not ended
+        )
+
+    @property
+    def has_left_queue(self) -> bool:
+        return self.tally.output.listed and not self.tally.output.present
 
     @property
     def title(self) -> str:

@@ -85,6 +85,9 @@ def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
         yield "untaken", f"{stay} pending although workers are idle. {advice}"
     if trend.last and trend.last.pending > max(policy.max_instances, 1) * policy.expected_jobs_per_hour * ABSURD_HOURS:
         yield "huge", f"The queue reports {trend.last.pending:,} pending jobs, months of work for any fleet."
+    if trend.one_gpu_version is not None and policy.max_gpus_per_instance != 1:
+        advice = "Offers now count as one GPU each. Start a process for each GPU, or set max_gpus_per_instance to 1."
+        yield "gpus", f"Instances with several GPUs finish no more jobs than one GPU would. {advice}"
     for worker in snapshot.workers:
         if (at := worker.tally.output.odd_at) and abs(now - at) < ODDITY_STANDS:
             advice = "They aren't counted. If they are real, raise expected_jobs_per_hour."
@@ -121,7 +124,7 @@ def _credit(snapshot: Snapshot) -> Iterator[Concern]:
     if credit is not None and credit <= 0:
         text = f"The vast.ai account has no credit (${credit:.2f}). Instances stop, and their disks go on billing."
         yield Concern(kind=AlertKind.CREDIT_LOW, severity=Severity.CRITICAL, text=text)
-    elif runway is not None and runway < LOW_RUNWAY_HOURS:
+    elif credit is not None and runway is not None and runway < LOW_RUNWAY_HOURS:
         yield Concern(
             kind=AlertKind.CREDIT_LOW,
             severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,

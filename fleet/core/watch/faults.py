@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high, median_low
 
-from fleet.core.forecast.estimates import worker_rate
+from fleet.core.forecast.estimates import UNTRIED, worker_rate
 from fleet.core.forecast.untaken import FEW_JOBS
+from fleet.core.values.average import PACE_HOURS, blend
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin, is_overdue, passes_benchmark
@@ -28,7 +29,6 @@ STALL_JOBS = 6  # or the time that this many jobs take, where jobs are long
 FAILED_JOBS = 5
 SLOW_RATE_SHARE = 0.5
 SLOW_COST_FACTOR = 1.75
-MEASURED_HOURS = 0.75
 MEASURED_JOBS = 20
 
 DESCRIPTIONS = {
@@ -77,6 +77,8 @@ class Examination:
             case Fault.TAKES_NO_WORK:
                 stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in self._veterans]
                 return len(stalled) > 1 and not _most(stalled)
+            case Fault.TOO_SLOW:
+                return self.usual_pace is not None
             case Fault.EXITED | Fault.OFFLINE:
                 return not _most([_is_down(other) for other in self._veterans])
         return True
@@ -107,11 +109,12 @@ class Examination:
         return (rate or worker_rate(self._snapshot, worker)) / max(worker.host.num_gpus, 1)
 
     def _is_too_slow(self, worker: Worker) -> bool:
-        """Only workers that run now are compared, because jobs may have been shorter last week."""
+        """Workers that run now are the standard, because jobs may have been shorter last week."""
         output, own = worker.tally.output, pace(worker)
-        if own is None or self.usual_pace is None or output.stalled_minutes >= STALL_MINUTES / 3:
+        if own is None or output.stalled_minutes >= STALL_MINUTES / 3:
             return False
-        if own.usd_per_job < self.usual_pace.usd_per_job:
+        standard = self.usual_pace or self._lone_pace(worker)
+        if standard is None or own.usd_per_job < standard.usd_per_job:
             return False
         gpu_hours = worker.host.num_gpus * output.recent_busy_hours
         return any(
@@ -119,8 +122,19 @@ class Examination:
             and usual.jobs_per_gpu_hour * gpu_hours >= MEASURED_JOBS
             and own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
             and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
-            for usual in (self.usual_pace, self._class_paces.get(worker.host.hardware_class))
+            for usual in (standard, self._class_paces.get(worker.host.hardware_class))
         )
+
+    def _lone_pace(self, worker: Worker) -> Pace | None:
+        """What was expected of a worker that has no peer. If its forerunner fell short too, that was the mistake."""
+        snapshot, host = self._snapshot, worker.host
+        if len(self._veterans) > 1 or (snapshot.trend.slow_gpu_rate is not None and worker.fault is None):
+            return None
+        own, kinds = snapshot.machines.get(host.machine_id, UNTRIED), snapshot.classes.values()
+        jobs = max(sum(kind.busy_jobs for kind in kinds) - own.busy_jobs, 0)
+        hours = max(sum(kind.busy_gpu_hours for kind in kinds) - own.busy_gpu_hours, 0.0)
+        rate = blend(jobs, hours, snapshot.policy.expected_jobs_per_hour, PACE_HOURS)
+        return Pace(rate, snapshot.trend.launch_usd_per_job or worker.price.per_hour / rate / max(host.num_gpus, 1))
 
     @cached_property
     def _veterans(self) -> list[Worker]:
@@ -142,7 +156,7 @@ class Examination:
 def pace(worker: Worker) -> Pace | None:
     """Measured only while work was waiting: an idle worker is not a slow one."""
     output = worker.tally.output
-    if output.recent_busy_hours < MEASURED_HOURS or not output.recent_busy_jobs:
+    if output.recent_busy_hours < PACE_HOURS or not output.recent_busy_jobs:
         return None
     rate = output.recent_busy_jobs / output.recent_busy_hours
     return Pace(rate / max(worker.host.num_gpus, 1), worker.price.per_hour / rate)

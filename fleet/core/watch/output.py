@@ -78,6 +78,7 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         present=before.present if sight.queue is None else entry is not None,
         cordoned=cordoned,
         busy=busy,
+        most_running=max(before.most_running, running or 0),
         stalled_minutes=stalled,
         recent_done=before.recent_done * attempts_kept + done,
         recent_failed=before.recent_failed * attempts_kept + (lost if sight.unbroken and sight.funded else 0),

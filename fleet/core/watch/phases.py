@@ -109,12 +109,23 @@ def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Si
         return False
     if rental is not None and rental.status in _HOLDS_NOTHING:
         return True
+    if _has_exited(before, worker, sight):
+        return True
     if worker.running != 0 or _load_read_at(worker, sight) - worker.phase_since < CORDON_LAG:
         return False
     # A queue that can't drain may hand it another job at any moment, unless it has stopped taking them.
     no_work_waits = sight.demand is not None and sight.demand.pending == 0
     stayed_idle = before.running == 0 and before.jobs == worker.jobs
     return worker.tally.output.cordoned or no_work_waits or stayed_idle
+
+
+def _has_exited(before: Worker, worker: Worker, sight: Sight) -> bool:
+    """Many workers end when their drain does. Where a silent one drops from the list too, it must have been idle."""
+    if sight.demand is None or not sight.list_holds or not worker.has_left_queue or worker.running:
+        return False
+    return (
+        before.tally.drained or not sight.demand.drops_silent or (before.running == 0 and before.tally.output.cordoned)
+    )
 
 
 def _load_read_at(worker: Worker, sight: Sight) -> datetime:

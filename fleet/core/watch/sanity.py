@@ -19,7 +19,7 @@ LONE_MINUTES = 180  # one worker may simply hang, and is given the time to be fo
 
 def bounded(demand: Demand) -> Demand:
     age, workers = demand.oldest_pending_seconds, demand.workers
-    counts_fit = max(demand.pending, demand.upcoming) <= MOST_JOBS and all(map(_fits, (demand, *(workers or ()))))
+    counts_fit = max(demand.pending, demand.upcoming) <= MOST_JOBS and _fits(demand) and all(map(_fits, workers or ()))
     if counts_fit and 0 <= (age or 0) <= OLDEST_SECONDS:
         return demand
     return replace(

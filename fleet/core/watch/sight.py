@@ -28,6 +28,7 @@ class Sight:
     unbroken: bool  # this reading of the queue closely follows another
     work_waited: bool  # at both readings
     queue_moved: bool  # somebody finished a job between them
+    list_holds: bool = False  # most of our working instances are still in the queue's list, if there is one
     gpu_rate: float = math.inf  # what the fleet as a whole shows one GPU to do
     counted_gpu_rate: float = math.inf  # what the queue's own count leaves room for
 
@@ -53,7 +54,9 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
     counted = math.inf
     if working and demand and demand.completed is not None:
         counted = max(trend.done_per_hour, trend.arrivals_per_hour or 0.0) / sum(w.host.num_gpus or 1 for w in working)
+    listed = [worker.name in (queue or ()) for worker in working if worker.tally.output.listed]
     return Sight(
+        list_holds=queue is not None and 2 * sum(listed) >= len(listed),
         gpu_rate=max(median_low([_gpu_rate(worker) for worker in working] or [0.0]), expected),
         counted_gpu_rate=max(counted, expected),
         now=now,

@@ -52,6 +52,7 @@ class Scene:
         self.rates = {}  # jobs finished and failed in an hour, by name
         self.pending, self.credit = 50, 1000.0
         self.vast_up = self.queue_up = self.lists_workers = True
+        self.says = {}  # whatever else the queue reports
         self.gone, self.costs = {}, []
         self._counts, self._rented = {}, 0
         self.watch(0)
@@ -138,7 +139,7 @@ class Scene:
             reading = Reading(
                 started_at=self.now - timedelta(minutes=started_ago),
                 rentals=tuple(self.rentals.values()) if self.vast_up else None,
-                demand=Demand(pending=self.pending, workers=workers) if self.queue_up else None,
+                demand=Demand(pending=self.pending, workers=workers, **self.says) if self.queue_up else None,
                 credit=self.credit,
                 vanished=frozenset(vanished),
             )

@@ -3,6 +3,7 @@ import pytest
 from fleet.core.guard import transitions
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import ActorKind, StepKind
+from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import Scene, step_on, warming
 
 
@@ -104,3 +105,34 @@ def test_one_failed_read_after_a_long_gap_is_not_blindness():
     scene.queue_up = False
     scene.jump(hours=8)
     assert scene.steps() == {}
+
+
+@pytest.mark.parametrize(("drops_silent", "steps"), [(False, [StepKind.DESTROY]), (True, [])])
+def test_a_worker_that_exits_after_its_last_job_is_destroyed_unless_it_may_only_be_silent(drops_silent, steps):
+    scene = Scene(max_drain_minutes=240)
+    scene.says = {"drops_silent": drops_silent}
+    label, _ = scene.working(1.0, 1.0)
+    scene.apply(transitions.released, label)
+    scene.watch(1)
+    del scene.queue[label], scene.rates[label]
+    scene.watch(1)
+    assert list(scene.steps().values()) == steps
+    assert not scene[label].resumable
+
+
+def test_a_list_that_loses_everybody_ends_no_drain():
+    scene = Scene()
+    label, _ = scene.working(1.0, 1.0)
+    scene.apply(transitions.released, label)
+    scene.queue, scene.rates = {}, {}
+    scene.watch(3, every=1)
+    assert scene.steps() == {}
+
+
+@pytest.mark.parametrize("resumable", [True, False])
+def test_a_draining_worker_is_taken_back_only_where_the_queue_can(resumable):
+    desk = Desk()
+    label = desk.working()
+    desk.put(transitions.released(desk.snapshot.worker(label), desk.now))
+    desk.read(pending=300, oldest_pending_seconds=1800, resumable=resumable)
+    assert (StepKind.RESUME in desk.kinds()) == resumable

@@ -3,6 +3,8 @@ from datetime import timedelta
 
 import pytest
 
+from fleet.core.forecast import estimates
+from fleet.core.forecast.capacity import capacity
 from fleet.core.guard import transitions
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.demand import QueueWorker
@@ -340,3 +342,35 @@ def test_findings_give_a_long_time_in_hours(minutes, span):
     [label] = scene.working(1.0)
     later = scene[label].phase_since + timedelta(minutes=minutes)
     assert f"has been working for {span};" in " ".join(findings(scene.snapshot, scene[label], later))
+
+
+def test_a_lone_slow_worker_is_replaced_once_and_its_machine_is_not_banned():
+    scene = Scene()
+    [first] = scene.working(1.0, rate=20)
+    scene.watch(60)
+    assert scene[first].fault is Fault.TOO_SLOW and not scene.snapshot.bans
+    scene.obey()
+    scene.watch()
+    scene.destroy(first)
+    [second] = scene.working(1.0, rate=20)
+    scene.watch(180)
+    assert scene[second].fault is None
+
+
+@pytest.mark.parametrize("down", [RentalStatus.LOADING, RentalStatus.EXITED])
+def test_a_worker_that_restarts_is_expected_back_counts_again_and_teaches_no_boot_time(down):
+    scene = Scene()
+    label, _ = scene.working(1.0, 1.0)
+    scene.watch(600, every=15)
+    boot = estimates.boot_minutes(scene.snapshot, scene[label].host), scene.snapshot.trend.boot_ratio
+    del scene.queue[label], scene.rates[label]
+    scene.show(label, status=down)
+    scene.watch()
+    scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch(35)
+    assert scene[label].phase is Phase.WARMING and not scene.steps()
+    assert capacity(scene.snapshot, scene.now).jobs_by(1) > 90
+    scene.bring_up(label)
+    scene.watch(10)
+    assert capacity(scene.snapshot, scene.now).ready == pytest.approx(120, rel=0.02)
+    assert (estimates.boot_minutes(scene.snapshot, scene[label].host), scene.snapshot.trend.boot_ratio) == boot
