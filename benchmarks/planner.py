@@ -21,7 +21,6 @@ from fleet.backtest.peers import PEERS, Peer
 from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.scenario import Scenario
 from fleet.backtest.traces import read_csv
-from fleet.controls.presets import PRESETS
 from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
@@ -41,6 +40,7 @@ MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.88, 10.0
 
 # Roomy, so that no contender is late for want of budget.
 POLICY = PolicyValues(max_instances=100, max_usd_per_hour=40, max_usd_per_day=600)
+GENERIC_HOSTS = {"min_ram_gb": 16, "min_vram_gb": 8, "min_cpu_cores": 4, "min_cuda": 12, "disk_gb": 40}
 SHORT_JOBS = {"expected_jobs_per_hour": 65, "max_wait_minutes": 13, "max_drain_minutes": 3}
 LIKE_THE_PEERS = {"max_launches_per_run": POLICY.max_instances}
 SHORT_BOOTS = {"warmup_minutes": 2, "download_gb": 3}
@@ -48,7 +48,7 @@ MOST_SHORT_RATIO = 0.95
 MARKETS = {
     "short-jobs": (
         Conditions(gpu_jobs_per_hour=65, ram_sets_speed=False, **SHORT_BOOTS),
-        replace(POLICY, **{**PRESETS["generic"], **SHORT_JOBS, **SHORT_BOOTS, **LIKE_THE_PEERS}),
+        replace(POLICY, **{**GENERIC_HOSTS, **SHORT_JOBS, **SHORT_BOOTS, **LIKE_THE_PEERS}),
     ),
     "usual": (Conditions(), POLICY),
     "sick": (Conditions(bad_share=0.25), POLICY),
