@@ -10,13 +10,18 @@ from fleet.text import numbers
 
 
 class Form(forms.Form):
-    """Its number fields are text boxes. A browser's own number box sends 2,50 as 250, and 800 euro as nothing."""
+    """Its boxes change nothing that is typed.
+
+    A browser's number box sends 2,50 as 250 and 800 euro as nothing, and its length limit cuts pasted text short.
+    """
 
     def __getitem__(self, name: str) -> forms.BoundField:
         # Here, and not in __init__, so that it also covers the fields that a subclass adds later.
         field = self.fields.get(name)
         if isinstance(field, forms.IntegerField) and isinstance(field.widget, forms.NumberInput):
             self.fields[name] = TypedNumber(field, name)
+        elif field:
+            field.widget.attrs.pop("maxlength", None)
         return super().__getitem__(name)
 
 

@@ -77,15 +77,16 @@ def spend_line(status: Status) -> str:
 
 
 def day_line(title: str, day: Day) -> str:
-    parts = [f"spent ${day.usd:.2f}", f"jobs done by rented workers {figure(day.jobs)}"]
+    sentences = [f"{title} (UTC): ${day.usd:.2f} for {figure(day.jobs)} jobs."]
     if day.jobs_late is not None:
-        parts.append(f"punctual starts {day.jobs_on_time} of {(day.jobs_on_time or 0) + day.jobs_late}")
+        sentences.append(f"Of the queue's jobs, {day.jobs_on_time} started in time and {day.jobs_late} did not.")
+    if day.unread_minutes:
+        sentences.append(f"The queue wasn't read for {day.unread_minutes} min.")
     if day.revenue_fil is not None:
-        parts.append(f"earned {day.revenue_fil:.3f} FIL")
+        sentences.append(f"The Snark Market paid {day.revenue_fil:.3f} FIL.")
     if (profit := day.profit_usd) is not None:
-        parts.append(f"revenue ${day.revenue_usd:.2f}, {'loss' if profit < 0 else 'profit'} ${abs(profit):.2f}")
-    gap = f" The queue was unread for {day.unread_minutes} min." if day.unread_minutes else ""
-    return f"{title} (UTC): {', '.join(parts)}.{gap}"
+        sentences.append(f"Revenue ${day.revenue_usd:.2f}, {'loss' if profit < 0 else 'profit'} ${abs(profit):.2f}.")
+    return " ".join(sentences)
 
 
 def figure(value: float | Decimal | None, form: str = "{:.0f}") -> str:

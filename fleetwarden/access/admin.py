@@ -10,6 +10,7 @@ from fleet import roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
+from fleet.admin.forms import Form
 from fleet.errors import FleetError
 from fleet.links import link
 from fleet.templatetags.display import badge, when
@@ -17,7 +18,7 @@ from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
 
-class TokenForm(forms.ModelForm):  # type: ignore[type-arg]
+class TokenForm(Form, forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         model = ApiToken
         fields = ["name", "role"]

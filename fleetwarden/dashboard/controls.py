@@ -69,7 +69,10 @@ def drain_all(request: HttpRequest) -> HttpResponseBase:
         actions = operations.drain_all(pages.name_of(request))
         snapshot = store.load()
         over = not snapshot.workers and snapshot.fleet_is_known(clock.now())
-        (messages.success if over else messages.warning)(request, f"Paused. {billing.still_billing(snapshot)}")
+        said = f"Paused at {clock.now():%H:%M} UTC. {billing.still_billing(snapshot)}"
+        (messages.success if over else messages.warning)(request, said)
+        if snapshot.workers and freshness.of(FleetState.current()).watch.stale:
+            messages.error(request, "The watch isn't running, so nothing is destroyed until you start `serve`.")
         for action in actions:
             if action.status == Action.Status.REFUSED:
                 pages.report(request, action)

@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 from agent import tasks
+from agent.memory import knowledge
 from agent.models import Run
 from fleet import clock, store
 from fleet.admin import pages
@@ -63,6 +64,7 @@ def _context(span: str) -> dict[str, Any]:
         "week": Figures(now.date() - timedelta(days=DAYS_SHOWN - 1), now.date()),
         "proposals": [(action, proposals.expires_at(action)) for action in waiting[:PROPOSALS_SHOWN]],
         "more_proposals": len(waiting[PROPOSALS_SHOWN:]),
+        "note_changes": knowledge.waiting_changes(),
         "rules": Rule.objects.waiting(now),
         "policy_proposals": PolicyProposal.objects.waiting(now),
         "alerts": alerts[:ALERTS_SHOWN],

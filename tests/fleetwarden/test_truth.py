@@ -164,6 +164,20 @@ def test_an_approval_that_comes_to_nothing_says_so_on_the_page_and_in_the_conver
     assert proposal.outcome in Message.objects.filter(text__contains="operator approved").get().text
 
 
+def test_the_runway_counts_instances_that_are_not_ours(yard, api):
+    yard.worker()
+    alone = api.get("/status")["spend"]
+    Instance.objects.create(
+        label="vast-1",
+        owner="foreign",
+        phase="working",
+        machine_id=1,
+        gpu_per_hour=9 * alone["usd_per_hour"],
+        **dict.fromkeys(("phase_since", "requested_at"), yard.clock.now()),
+    )
+    assert api.get("/status")["spend"]["runway_hours"] == pytest.approx(alone["runway_hours"] / 10)
+
+
 def test_renting_links_to_the_new_instance(yard, as_operator):
     page = as_operator.post(f"/admin/fleet/offer/{yard.best_offer().id}/rent/", follow=True)
     assert f'href="{INSTANCES}{Instance.objects.get().pk}/change/">Open the instance' in page.text

@@ -9,6 +9,8 @@ from agent.run.service import run_agent
 from conversation.models import Request
 from fleet.models import CostEntry, Earning, Instance
 from fleet.models.history import QueueDay
+from fleet.reports import status_text
+from fleet.reports.status import status
 from tests.fixtures.model import call
 from tests.fixtures.pages import rows_of, scrape, text_of
 
@@ -93,6 +95,7 @@ def test_jobs_on_time_are_shown_by_day_everywhere(yesterday, as_viewer, api):
     assert (row["jobs_on_time"], row["jobs_late"], row["profit_usd"]) == ("1170", "30", "")
     assert api.get("/costs")["days"][0] == api.get("/status")["yesterday"]
     assert api.get("/costs")["days"][0]["on_time_share"] == scrape(api)["day_on_time_ratio:yesterday"] == 0.975
+    assert "1170 started in time and 30 did not" in status_text.day_line("Yesterday", status().yesterday)
     assert "day_profit_usd:yesterday" not in scrape(api)
 
 

@@ -59,6 +59,13 @@ def test_a_second_ban_keeps_the_first_reason_and_a_masked_secret_is_told(yard, a
     assert kept == f"Banned by operator. {long}\nBanned by operator. It leaked [redacted]"
 
 
+def test_no_form_has_a_box_that_changes_what_is_typed(yard, as_admin):
+    forms = ("fleet/policy/", "fleet/rule/add/", "fleetwarden/apitoken/add/", "agent/knowledgeentry/add/")
+    for path in (*forms, f"fleet/offer/{yard.best_offer().id}/rent/"):
+        page = as_admin.get(f"/admin/{path}").text
+        assert "data-keep" in page and 'type="number"' not in page and "maxlength" not in page, path
+
+
 def test_a_reactivated_user_must_log_in_again(as_admin, as_viewer):
     url = f"/admin/auth/user/{User.objects.get(username='viewer').pk}/change/"
     for active in ({}, {"is_active": "on"}):
@@ -96,5 +103,6 @@ def test_policy_is_typed_with_a_comma_and_survives_the_end_of_the_login(page_as)
     log_in(other_tab)
     expect(other_tab.get_by_text("Latest actions")).to_be_visible()
     page.get_by_role("button", name="Save").click()
+    page.get_by_label("Most instances").press("Enter")
     page.get_by_role("button", name="Yes, save").click()
     expect(page.get_by_text("Saved. max_instances: 30 → 300")).to_be_visible()
