@@ -66,11 +66,12 @@ def add_job(tmp_path):
 
 @pytest.fixture
 def prover(launch, tmp_path):
-    """`curio` and `ssh` are stand-ins that record how they were called."""
+    """`curio`, `psql` and `ssh` are stand-ins that record how they were called."""
     record = 'echo "$CURIO_LISTEN $CURIO_DB_LOAD_BALANCE" >"run-$CONTAINER_ID"'
     (tmp_path / "bin").mkdir()
     stand_in(tmp_path, "curio", f'[ "$1" = run ] || exit 0; {record}; exec sleep 600')
     stand_in(tmp_path, "ssh", 'echo "$@" >ssh-arguments; exec sleep 600')
+    stand_in(tmp_path, "psql", "echo 0")
     path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
     return lambda **changes: launch("curio-prover.sh", PATH=path, **PROVER | changes)
 
