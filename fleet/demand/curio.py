@@ -224,11 +224,9 @@ def _sales(connection: "Connection", workers: list[Any], now: datetime) -> Sales
         return sales
     paid = {row.day: _sales_day(row) for row in days}
     sales = replace(sales, days=tuple(paid.get(day, SalesDay(day=day)) for day in (yesterday, today)))
-    if not days or days[-1].latest_fil is None:
+    if not (prices := _optional(connection, sql.LATEST_PRICE)):
         return sales
-    return replace(
-        sales, fil_per_proof=float(days[-1].latest_fil), paid_seconds_ago=max(days[-1].age.total_seconds(), 0)
-    )
+    return replace(sales, fil_per_proof=float(prices[0].fil), paid_seconds_ago=max(prices[0].age.total_seconds(), 0))
 
 
 def _sales_day(row: Any) -> SalesDay:

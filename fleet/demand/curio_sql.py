@@ -129,33 +129,50 @@ SELECT count(*) AS proofs, (SELECT max(pprice::numeric) / 1e18 FROM proofshare_m
 FROM proofshare_queue WHERE was_pow AND obtained_at >= {_MIDNIGHT}
 """
 
-# Each payment holds its wallet's running total in attoFIL, so a proof's pay is the step from the one before. Only the
-# key is indexed, so the query skips from wallet to wallet, and walks back from each one's latest payment.
-PAYMENTS = """
-WITH RECURSIVE wallet (id) AS (
-    SELECT min(provider_id) FROM proofshare_provider_payments
+# Each payment holds its wallet's running total in attoFIL. Only the key is indexed, so these queries skip from wallet
+# to wallet, and walk back from each one's latest payment.
+_PAYMENTS = "proofshare_provider_payments"
+_WALLETS = f"""RECURSIVE wallet (id) AS (
+    SELECT min(provider_id) FROM {_PAYMENTS}
     UNION ALL
-    SELECT (SELECT min(provider_id) FROM proofshare_provider_payments WHERE provider_id > wallet.id)
-    FROM wallet WHERE id IS NOT NULL
-), step AS (
-    SELECT payment.*, max(created_at) OVER () AS latest FROM wallet, LATERAL (
-        SELECT created_at, coalesce(payment_nonce - lag(payment_nonce) OVER by_nonce, 1) AS proofs,
-               (payment_cumulative_amount::numeric - coalesce(
-                   lag(payment_cumulative_amount::numeric) OVER by_nonce,
-                   CASE WHEN payment_nonce <= 1 THEN 0 END  -- a wallet may bring a total from another cluster
-               )) / 1e18 AS fil
-        FROM proofshare_provider_payments
+    SELECT (SELECT min(provider_id) FROM {_PAYMENTS} WHERE provider_id > wallet.id) FROM wallet WHERE id IS NOT NULL
+)"""
+_TOTAL_AT = f"SELECT payment_cumulative_amount::numeric FROM {_PAYMENTS} WHERE provider_id = span.id AND payment_nonce"
+
+# A day's pay is the step from the last total of the day before. A wallet may bring a total from another cluster.
+PAYMENTS = f"""
+WITH {_WALLETS}, span AS (
+    SELECT wallet.id, nonces.* FROM wallet, LATERAL (
+        SELECT (created_at AT TIME ZONE 'UTC')::date AS day, min(payment_nonce) AS first, max(payment_nonce) AS last
+        FROM {_PAYMENTS}
         WHERE provider_id = wallet.id AND payment_nonce >= coalesce((
-            SELECT payment_nonce FROM proofshare_provider_payments
+            SELECT payment_nonce FROM {_PAYMENTS}
             WHERE provider_id = wallet.id AND created_at < %(since)s ORDER BY payment_nonce DESC LIMIT 1
         ), 0)
-        WINDOW by_nonce AS (ORDER BY payment_nonce)
-    ) payment WHERE created_at >= %(since)s
+        GROUP BY 1
+    ) nonces
+), step AS (
+    SELECT day, last - coalesce(lag(last) OVER by_day, first - 1) AS paid,
+           ({_TOTAL_AT} = last)
+           - coalesce(lag(({_TOTAL_AT} = last)) OVER by_day, ({_TOTAL_AT} = first AND first > 1), 0) AS atto_fil
+    FROM span WINDOW by_day AS (PARTITION BY id ORDER BY day)
 )
-SELECT (created_at AT TIME ZONE 'UTC')::date AS day, sum(proofs)::bigint AS paid, coalesce(sum(fil), 0) AS fil,
-       avg(fil / proofs) FILTER (WHERE created_at > latest - interval '15 minutes') AS latest_fil,
-       now() - max(created_at) AS age
-FROM step GROUP BY 1 ORDER BY 1
+SELECT day, sum(paid)::bigint AS paid, sum(atto_fil) / 1e18 AS fil FROM step
+WHERE day >= (%(since)s AT TIME ZONE 'UTC')::date GROUP BY day ORDER BY day
+"""
+
+LATEST_PRICE = f"""
+WITH {_WALLETS}, step AS (
+    SELECT created_at, max(created_at) OVER () AS latest,
+           (total - coalesce(lag(total) OVER by_nonce, CASE WHEN nonce <= 1 THEN 0 END))
+           / coalesce(nonce - lag(nonce) OVER by_nonce, 1) AS atto_fil
+    FROM wallet, LATERAL (
+        SELECT created_at, payment_nonce AS nonce, payment_cumulative_amount::numeric AS total FROM {_PAYMENTS}
+        WHERE provider_id = wallet.id ORDER BY payment_nonce DESC LIMIT 30
+    ) payment WINDOW by_nonce AS (PARTITION BY wallet.id ORDER BY nonce)
+)
+SELECT avg(atto_fil) / 1e18 AS fil, now() - max(created_at) AS age FROM step
+WHERE created_at > latest - interval '15 minutes' HAVING avg(atto_fil) > 0
 """
 
 # A node reports on its paths every 10 seconds. `last_dead` is the first failure since the last success.

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 5  # for each host
 HINTS = {
     "42P01": "Is this Curio's database? If its schema isn't `curio`, add ?search_path=NAME to DEMAND_URL.",
-    "42501": "Grant the role what docs/demand.md lists.",
+    "42501": "Grant the role what docs/curio.md lists.",
 }
 
 
@@ -66,6 +66,8 @@ class Database:
                     connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 connection.execute(
                     "SELECT set_config('statement_timeout', %s, true) AS time_limit,"
+                    # Compiling a small query takes longer than running it.
+                    " (SELECT set_config(name, 'off', true) FROM pg_settings WHERE name = 'jit') AS jit,"
                     " set_config('search_path', coalesce(%s, current_setting('search_path')), true)",
                     (str(round(seconds * 1000)), self._search_path),
                 )
