@@ -15,6 +15,7 @@ from fleet.core.values.snark_market import Level
 
 MEMORY_HOURS = 0.25
 DEPTH_MEMORY_HOURS = 1.0
+PRICE_MEMORY_HOURS = 12.0
 CUSHION_HOURS = 2.0  # of the last worker's rent. Leaving forfeits the slots of the jobs that it had fetched.
 
 
@@ -35,11 +36,21 @@ def updated(snapshot: Snapshot, demand: Demand, completed: float, hours: float, 
         seen_at=now,
         seen_usd=snark_market.proof_usd(snapshot, demand),
     )
+    if level.seen_usd:
+        level = replace(level, price=level.price.including(level.seen_usd * hours, hours, PRICE_MEMORY_HOURS))
+    return _cushioned(snapshot, demand, _fathomed(level, paid, hours, now), hours)
+
+
+def _fathomed(level: Level, paid: float, hours: float, now: datetime) -> Level:
+    depth = level.depth.including(paid, hours, DEPTH_MEMORY_HOURS)
     if not level.saturated:
-        level = replace(level, depth=level.depth.including(paid, hours, DEPTH_MEMORY_HOURS), depth_at=now)
-    elif level.paid_per_hour > level.depth_per_hour:
-        level = replace(level, depth=_outdated(level.depth, hours))
-    return _cushioned(snapshot, demand, level, hours)
+        level = replace(level, depth=depth, depth_at=now, excess=0.0)
+        return replace(level, known_depth=level.depth_per_hour)
+    level = replace(level, excess=max(level.excess + paid - level.known_depth * hours, 0.0))
+    if level.has_deepened:
+        return replace(level, depth=_outdated(level.depth, hours))
+    # Leaving out the busy spells would make the market seem shallower than it is.
+    return replace(level, depth=depth) if level.paid_per_hour > level.depth_per_hour else level
 
 
 def _unwatched(level: Level) -> Level:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import estimates, task_types
-from fleet.core.values.demand import SNARK_MARKET_TASK, Demand, Sales
+from fleet.core.values.demand import SNARK_MARKET_TASK, Demand, TaskType
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, FETCHED_JOBS, Level
 from fleet.core.values.worker import Phase, Worker
@@ -30,7 +30,8 @@ def proof_usd(snapshot: Snapshot, demand: Demand) -> float | None:
     """What a proof pays now. Without a recent payment, it is known only to pay the seller's ask at least."""
     if not _goes_by_payments(snapshot, demand):
         return snapshot.policy.usd_earned_per_job
-    sales = demand.sales or Sales()
+    if (sales := demand.sales) is None or sales.days is None:
+        return (snapshot.trend.level or Level()).seen_usd
     fil = sales.fil_per_proof if (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS else None
     return (fil or sales.ask_fil) * (snapshot.policy.usd_per_fil or 0.0) or None
 
@@ -84,7 +85,7 @@ def without_its_jobs(snapshot: Snapshot) -> Snapshot:
     pending = max(demand.pending - demand.market_pending, 0)
     share, backlog_share = task_types.sector_share(demand), pending / max(demand.pending, 1)
     cluster = demand.cluster and replace(
-        demand.cluster, task_types=tuple(kind for kind in demand.cluster.task_types if kind.name != SNARK_MARKET_TASK)
+        demand.cluster, task_types=tuple(map(_idle_if_sold, demand.cluster.task_types))
     )
     return replace(
         snapshot,
@@ -98,5 +99,14 @@ def without_its_jobs(snapshot: Snapshot) -> Snapshot:
     )
 
 
+def _idle_if_sold(kind: TaskType) -> TaskType:
+    return TaskType(name=kind.name, workers=kind.workers) if kind.name == SNARK_MARKET_TASK else kind
+
+
 def _goes_by_payments(snapshot: Snapshot, demand: Demand) -> bool:
-    return snapshot.policy.usd_per_fil is not None and demand.sales is not None and demand.sales.days is not None
+    """One reading that lacks the payments is no reason to forget the price."""
+    level, readable = snapshot.trend.level or Level(), demand.sales is not None and demand.sales.days is not None
+    seen = bool(level.seen_usd or level.poor_looks)
+    return snapshot.policy.usd_per_fil is not None and (
+        readable or (seen and snapshot.policy.usd_earned_per_job is None)
+    )

@@ -19,17 +19,19 @@ from fleet.core.values.worker import Worker
 # A step past what is known to sell is a bet of one boot for each worker. It grows with how far sales have left the
 # last measured depth behind, and shrinks with the margin.
 FIRST_STEP_GPUS = 8
-LEAST_STEP_SHARE = 0.2
+LEAST_STEP_SHARE = 0.12
 BOLDNESS = 2.5
-SURPRISE = 1.1  # sales of this many times the depth prove that it has grown
+SURPRISE = 1.1  # sales of this many times the depth suggest that it has grown
 CAUTION = 0.2  # of that boldness, while challenges may be all that keeps the provers busy
 FEW_CHALLENGES = 0.15  # of the proofs
 DEPTH_LASTS = timedelta(hours=4)
 DEPTH_EVIDENCE_HOURS = 0.2  # before a worker is released by it
 DEPTH_SPREAD = 2.0  # times the root of the depth
-KEEP_SHARE = 0.9  # of its rent, that a worker must earn to stay. Renting it again would cost a boot.
+KEEP_SHARE = 0.95  # of its rent, that a worker must earn to stay. Renting it again would cost a boot.
+BARGAIN_SHARE = 0.9  # of another's cost, under which a booting worker will take its place
+RECOVERY = 1.3  # a price that has dipped is expected to rise again by up to this factor
 # Where nothing gives a proof a value, it is taken to pay this many times its cost.
-ASSUMED_MARKUP = 2.0
+ASSUMED_MARKUP = 3.0
 
 
 def adjust(draft: Draft) -> None:
@@ -94,6 +96,8 @@ def step_out_of_market(draft: Draft, have: object = None) -> None:
     if level is None or demand is None:
         return
     worth, why = _worth(snapshot, now), finding(snapshot, now)
+    if level.seen_usd and worth == level.seen_usd:
+        worth = min(max(worth, level.usual_usd), RECOVERY * worth)
     for worker in shrinking.candidates(draft):
         rate = estimates.worker_rate(snapshot, worker)
         ahead = _ahead_of(draft.snapshot, demand, worker)
@@ -169,10 +173,10 @@ def _room(snapshot: Snapshot, now: datetime) -> float:
 def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
     sold, depth = level.paid_per_hour, level.depth_per_hour
     fresh = level.depth_at is not None and abs(now - level.depth_at) < DEPTH_LASTS
-    if not level.saturated or (fresh and sold < SURPRISE * depth):
+    if not level.saturated or (fresh and sold < SURPRISE * level.known_depth):
         return depth
     boldness = BOLDNESS * (CAUTION if level.unpaid_share > FEW_CHALLENGES else 1.0)
-    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - depth))
+    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - level.known_depth) * level.has_deepened)
     if level.depth_at is None:
         step = max(step, FIRST_STEP_GPUS * snapshot.policy.expected_jobs_per_hour - sold)
     cost = market_usd_per_job(snapshot)
@@ -204,7 +208,7 @@ def _ahead_of(snapshot: Snapshot, demand: Demand, worker: Worker) -> float:
         others = [other for other in others if other.ready_at]
     else:
         cost = estimates.usd_per_job(snapshot, worker)
-        others = [other for other in others if estimates.usd_per_job(snapshot, other) * KEEP_SHARE <= cost]
+        others = [other for other in others if estimates.usd_per_job(snapshot, other) * BARGAIN_SHARE <= cost]
     return sum(estimates.worker_rate(snapshot, other) for other in others) + _own_share(snapshot, demand)
 
 

@@ -12,6 +12,7 @@ FETCHED_JOBS = 8  # that Curio asks for beyond those in hand, each taking a slot
 
 SATURATED_SHARE = 0.9
 MEASURE_HOURS = 0.1
+BACKLOG_HOURS = 0.3  # of its depth, that the market may have saved up while we had too few provers
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +26,10 @@ class Level:
     waiting: Average = field(default_factory=Average)  # the share of the time in which jobs waited
 
     depth: Average = field(default_factory=Average)  # what was sold while provers had time for more
-    depth_at: datetime | None = None
+    depth_at: datetime | None = None  # when they last had
+    known_depth: float = 0.0  # as it stood then
+    excess: float = 0.0  # proofs sold beyond that since
+    price: Average = field(default_factory=Average)  # dollars a proof, over many hours
     seen_at: datetime | None = None  # when a prover that sells was last up
     seen_usd: float | None = None  # what a proof then paid
     cushion_usd: float = 0.0  # the last worker stays until its losses have used this up
@@ -38,6 +42,14 @@ class Level:
     @property
     def saturated(self) -> bool:
         return self.waiting.amount >= SATURATED_SHARE * self.waiting.weight
+
+    @property
+    def has_deepened(self) -> bool:
+        return self.excess > BACKLOG_HOURS * self.known_depth
+
+    @property
+    def usual_usd(self) -> float:
+        return _rate(self.price)
 
     @property
     def paid_per_hour(self) -> float:
