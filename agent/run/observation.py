@@ -62,7 +62,7 @@ def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
         *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
         *fitted(shown, ALERT_TOKENS, more="And {} more alerts.", total=len(alerts)),
         *_unanswered(thread),
-        *(wake_up.news for wake_up in due),
+        *(f"A wake-up is due. {wake_up.news}" for wake_up in due),
         *(["Your reply goes to the operators' alert channels, so give them this news."] if due else []),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),

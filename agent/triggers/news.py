@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Max
-
 from agent.models import Run, WakeUp
 from agent.triggers import wakeups
 from conversation import threads
@@ -72,8 +70,9 @@ def unanswered(thread: Thread) -> list[Message]:
 
 
 def last_reply_id(*, through: int | None = None) -> int:
-    runs = Run.objects.all() if through is None else Run.objects.filter(reply_id__lte=through)
-    return int(runs.aggregate(id=Max("reply_id", default=0))["id"])
+    # As a range, so that the database skips the runs that have no reply by its index.
+    runs = Run.objects.filter(reply_id__gt=0) if through is None else Run.objects.filter(reply_id__range=(1, through))
+    return runs.order_by("-reply_id").values_list("reply_id", flat=True).first() or 0
 
 
 def _keeps_failing() -> bool:

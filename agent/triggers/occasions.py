@@ -11,11 +11,11 @@ from cronsim import CronSim
 from agent.models import WakeUp
 from fleet.errors import FleetError
 from fleet.reports.status import Status
-from fleet.text import numbers, zones
+from fleet.text import numbers, times, zones
 
 MAX_CHARS = 100
 LATEST = timedelta(days=366)
-EXAMPLES = "2026-01-31T14:00, in 30 min, daily 08:00, mon,fri 08:00, every 6 h, or pending < 100"
+EXAMPLES = "2026-01-31T14:00; in 30 min; daily 08:00; mon,fri 08:00; every 6 h; pending < 100"
 FIGURES: dict[str, Callable[[Status], float | None]] = {
     "pending": lambda now: now.demand.pending,
     "running": lambda now: now.demand.running,
@@ -32,15 +32,11 @@ OF_THE_QUEUE = ("pending", "running", "oldest_minutes")
 SYNONYMS = {"backlog": "pending", "queue": "pending", "credit": "credit_usd", "runway": "runway_hours"}
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 IN_WORDS = {"under": "<", "below": "<", "over": ">", "above": ">", "==": "="}
-WEEK = {"daily": "*", "every day": "*", "weekdays": "mon-fri", "weekends": "sat,sun"}
-DAY = "(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 
 CROSSING = re.compile(r"(?:when )?(?:the )?([a-z_]+) ?(?:is )?(<=|>=|==|<|>|=|under|below|over|above) ?(.+)")
-DELAY = re.compile(r"in (.+)")
 INTERVAL = re.compile(r"hourly|every (\d{1,2})? ?h(?:ours?)?")
-CLOCK_TIME = re.compile(
-    rf"(?:(?P<day>today|tomorrow)|(?P<days>{'|'.join(WEEK)}|(?:every )?{DAY}(?: ?[,-] ?{DAY})*))? ?(?:at )?"
-    r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+ON_DAYS = re.compile(
+    r"(?!in |at |today|tomorrow|every \d)(?P<every>every |each |on )?(?P<days>[a-z][a-z, -]*?)(?: at)? (?P<time>\d.*)"
 )
 
 
@@ -54,17 +50,18 @@ def read(text: str, zone: str, now: datetime) -> WakeUp:
     if own_zone := zones.named(words.rpartition(" ")[2]):
         words, zone = words.rpartition(" ")[0], own_zone
     local = now.astimezone(ZoneInfo(zone))
-    if delay := DELAY.fullmatch(words):
-        minutes = float(numbers.read(delay[1], "minutes"))
-        return _once(now + timedelta(minutes=max(min(minutes, 1e6), 0)), zone, now)
     if interval := INTERVAL.fullmatch(words):
         hours = int(interval[1] or 1)
         if not hours or 24 % hours:
             raise FleetError("A wake-up can repeat every 1, 2, 3, 4, 6, 8, 12 or 24 hours.")
         return _repeating(f"{local.minute} {local.hour % hours}-23/{hours} * * *", f"every {hours} h", zone, now)
-    if at := CLOCK_TIME.fullmatch(words):
-        return _at_clock_time(at, zone, local)
-    return _once(_moment(words, zone), zone, now)
+    if at := ON_DAYS.fullmatch(words):
+        return _on_days(at, zone, now)
+    try:
+        moment = times.moment(words.removeprefix("at "), zone, now)
+    except FleetError as error:
+        raise FleetError(f"{error} A schedule is like daily 08:00, and a figure like pending < 100.") from error
+    return _once(moment, zone, now)
 
 
 def following(wake_up: WakeUp, now: datetime) -> datetime:
@@ -104,32 +101,16 @@ def _crossing(name: str, comparison: str, number: str) -> WakeUp:
     return WakeUp(when=f"when {name} {comparison} {written(value)}", figure=name, comparison=comparison, value=value)
 
 
-def _at_clock_time(at: re.Match[str], zone: str, local: datetime) -> WakeUp:
-    hour, minute = int(at["hour"]), int(at["minute"])
-    if at["days"]:
-        days = WEEK.get(at["days"]) or _days(at["days"].removeprefix("every "))
-        words = f"{'daily' if days == '*' else f'every {days}'} at {hour:02}:{minute:02} {zone}"
-        return _repeating(f"{minute} {hour} * * {days}", words, zone, local)
-    moment = local.replace(hour=hour, minute=minute, second=0, microsecond=0)
-    is_tomorrow = at["day"] == "tomorrow" or (not at["day"] and moment <= local)
-    return _once(moment + timedelta(days=is_tomorrow), zone, local)
-
-
-def _days(text: str) -> str:
-    """Ranges are written out, since one like fri-mon passes the end of cron's week."""
-    week, days = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"], list[str]()
-    for span in text.replace(" ", "").split(","):
-        first, last = (week.index(day[:3]) for day in (span, span.rpartition("-")[2]))
-        days += (week[(first + step) % 7] for step in range((last - first) % 7 + 1))
-    return ",".join(dict.fromkeys(days))
-
-
-def _moment(words: str, zone: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(words.upper())
-    except ValueError:
-        raise FleetError(f"{words!r} is no time, schedule or figure. Write it like {EXAMPLES}.") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))
+def _on_days(at: re.Match[str], zone: str, now: datetime) -> WakeUp:
+    days = times.days(["daily"] if at["days"] in ("day", "morning", "evening") else re.split(",| and ", at["days"]))
+    time, _ = times.hours(f"{at['time']}-{at['time']}")
+    name = "daily" if len(days) == len(times.WEEKDAYS) else f"every {','.join(days)}"
+    schedule = _repeating(
+        f"{time.minute} {time.hour} * * {','.join(days)}", f"{name} at {time:%H:%M} {zone}", zone, now
+    )
+    # "Friday 09:00" is one Friday, unlike "every Friday" and "Fridays".
+    is_one_day = len(days) == 1 and at["every"] in (None, "on ") and not at["days"].endswith("days")
+    return _once(following(schedule, now), zone, now) if is_one_day else schedule
 
 
 def _once(moment: datetime, zone: str, now: datetime) -> WakeUp:

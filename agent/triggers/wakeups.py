@@ -129,37 +129,34 @@ def _check_room(new: WakeUp) -> None:
 
 def _wakes(wake_up: WakeUp, current: Status) -> bool:
     now = clock.now()
-    cause = _crossing(wake_up, current) if wake_up.figure else _time(wake_up, now)
-    if cause:
-        about = f'It is about: "{wake_up.about}"' if wake_up.about else ""
-        wake_up.news = " ".join(filter(None, (cause, about, digest.yesterday() if wake_up.digest else "")))
+    figure = occasions.reading(wake_up, current) if wake_up.figure else None
+    if is_due := _has_crossed(wake_up, figure, current) if wake_up.figure else _has_come(wake_up, now):
+        reading = "" if figure is None else f"It is now {occasions.written(figure)}."
+        wake_up.news = "\n".join(filter(None, (line(wake_up), reading, digest.yesterday() if wake_up.digest else "")))
         wake_up.woke_at = now
         wake_up.status = WakeUp.Status.ACTIVE if wake_up.cron else WakeUp.Status.DONE
     # Only while it is active, so that a cancellation made meanwhile stands.
     changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
     saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
-    return bool(cause and saved)
+    return bool(is_due and saved)
 
 
-def _time(wake_up: WakeUp, now: datetime) -> str:
+def _has_come(wake_up: WakeUp, now: datetime) -> bool:
     """Times that were missed come as one. A schedule is worked out afresh, in case the clock was ahead."""
     is_due = wake_up.next_at is not None and wake_up.next_at <= now
     if is_due or wake_up.cron:
         wake_up.next_at = occasions.following(wake_up, now) if wake_up.cron else None
-    return f"{wake_up} is due {wake_up.when}." if is_due else ""
+    return is_due
 
 
-def _crossing(wake_up: WakeUp, current: Status) -> str:
+def _has_crossed(wake_up: WakeUp, figure: float | None, current: Status) -> bool:
     """It takes two readings in a row, since one may be wild."""
-    figure = occasions.reading(wake_up, current)
     if figure is None or not occasions.is_past(wake_up, figure):
         wake_up.armed, wake_up.crossed_at = wake_up.armed or figure is not None, None
-        return ""
+        return False
     read_at = current.demand.read_at if wake_up.figure in occasions.OF_THE_QUEUE else current.watched_at
     wake_up.crossed_at = wake_up.crossed_at or read_at
-    if not wake_up.armed or wake_up.crossed_at == read_at:
-        return ""
-    return f"{wake_up} is due {wake_up.when}: it is now {occasions.written(figure)}."
+    return wake_up.armed and wake_up.crossed_at != read_at
 
 
 def _note(text: str, **refs: list[int]) -> None:
