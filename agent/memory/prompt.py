@@ -11,10 +11,10 @@ from fleet import clock
 from fleet.core.values.policy import RuleKind
 from fleet.models import Policy, Rule
 
-RULE_TOKENS = 700
+RULE_TOKENS = 600
 REASON_CHARS = 80
 WAKE_UP_TOKENS = 500
-WAKE_UP_CHARS = 40
+WAKE_UP_CHARS = 25
 
 
 @cache

@@ -3,9 +3,13 @@
 import json
 
 from agent import tools
-from agent.memory import prompt
+from agent.memory import knowledge, prompt
 from agent.run.service import run_agent
+from agent.triggers import wakeups
 from conversation.models import Kind
+from fleet.controls import rules
+from fleet.ledger.actors import person
+from fleet.models import Rule
 from tests.agent.records import later, texts
 from tests.agent.scripts import accepting
 from tests.fixtures.model import count_tokens
@@ -19,7 +23,12 @@ def test_the_model_is_told_the_limits_and_the_operators_time(yard, model):
     assert f"{(yard.clock.now().hour + 9) % 24:02}:{yard.clock.now():%M} (UTC+0900)" in opening
 
 
-def test_the_system_prompt_and_the_tools_fit_their_share(db):
+def test_the_system_prompt_and_the_tools_fit_their_share(yard):
+    for number in range(50):
+        knowledge.add(f"Machine {10_000 + number} is slow in the evening.", "")
+        rules.add(Rule(kind="cap", instances=number + 1, reason="The budget is tight this month."), person("ann"))
+    for number in range(wakeups.MOST_ACTIVE):
+        wakeups.add(f"daily {number}:00", "Say how the large batch is coming along.", "ann")
     assert count_tokens(prompt.system()) + len(json.dumps(tools.schemas())) / 3.3 <= 4500
 
 
