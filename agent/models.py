@@ -68,15 +68,29 @@ class Run(models.Model):
 
 
 class RequestedDiagnosis(models.Model):
-    """What the model used on a diagnosis that a person asked for. One that a run asks for counts in that Run."""
+    """What the model used on a diagnosis outside any run. One that a run asks for counts in that Run."""
 
     thread = models.ForeignKey(Thread, models.PROTECT, related_name="+")
     started_at = models.DateTimeField(db_index=True)
     prompt_tokens = models.BigIntegerField()
     completion_tokens = models.BigIntegerField()
+    woken_by = models.BigIntegerField(null=True, blank=True, help_text="The instance's row, if no person asked.")
 
     def __str__(self) -> str:
         return str(self.thread)
+
+
+class LogReading(models.Model):
+    """How far an instance's log has been read. Kinds of error line are kept as fingerprints."""
+
+    instance = models.OneToOneField("fleet.Instance", models.CASCADE, primary_key=True, related_name="log_reading")
+    read_at = models.DateTimeField(null=True, blank=True)
+    shown = models.JSONField(default=list, blank=True)
+    judged = models.JSONField(default=list, blank=True, help_text="Those on which the model has given a verdict.")
+    found_sick = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"The log of {self.instance}"
 
 
 class KnowledgeQuerySet(models.QuerySet["KnowledgeEntry"]):

@@ -9,6 +9,7 @@ from django.db.models import Q
 from django_q.models import Failure, Schedule
 
 from agent import diagnosis
+from agent.diagnosis import error_lines
 from agent.models import Run
 from agent.run import service
 from agent.triggers import wakeups
@@ -49,6 +50,7 @@ def watch_scheduled() -> None:
         # Waiting for the schedule after a run's lease has expired could cost a whole further period.
         if Run.objects.filter(ending=Run.Ending.RUNNING).exists():
             queue_run(Run.Trigger.RECOVERY)
+        error_lines.queue_reading()
 
 
 def run_scheduled() -> None:
@@ -69,6 +71,11 @@ def run_queued(trigger: str, after: int) -> None:
 def diagnose(thread_id: int) -> None:
     with _logged("diagnosis"):
         diagnosis.answer(Thread.objects.get(id=thread_id))
+
+
+def read_logs() -> None:
+    with _logged("reading of logs"):
+        error_lines.read_logs()
 
 
 @contextmanager

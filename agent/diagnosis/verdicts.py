@@ -1,5 +1,7 @@
 """Diagnosing one instance in a thread of its own, so that its logs never enter the main window."""
 
+from collections.abc import Sequence
+
 from django.conf import settings
 
 from agent.diagnosis.examination import Examination
@@ -72,10 +74,21 @@ def begin(instance: Instance, question: str, run_id: int | None = None) -> Threa
     return thread
 
 
-def examine(thread: Thread, instance: Instance, model: ChatModel, seconds: float, outcome: Outcome) -> str:
+def examine(
+    thread: Thread,
+    instance: Instance,
+    model: ChatModel,
+    seconds: float,
+    outcome: Outcome,
+    *,
+    tokens: int = Limits.tokens,
+    errors: Sequence[str] = (),
+) -> str:
     """Fills `outcome`, and returns the model's verdict without any line of the logs, or ""."""
-    examination = Examination(instance)
-    limits = Limits(Policy.current().context_tokens, steps=STEPS, seconds=seconds)
+    examination, began = Examination(instance), clock.now()
+    threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(examination.evidence(errors)), clock.now())
+    waited = (clock.now() - began).total_seconds()
+    limits = Limits(Policy.current().context_tokens, steps=STEPS, tokens=tokens, seconds=seconds - waited)
     Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits, outcome=outcome).run()
     if not outcome.reply:
         _note(thread, f"The model gave no verdict, so the rules' findings stand. {outcome.detail}")

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db.models import Q
 
+from agent.diagnosis import error_lines
 from agent.llm.client import ChatModel, configured_model
 from agent.models import Run
 from agent.run import consulting, plans
@@ -64,6 +65,9 @@ def run_agent(
     if arrived := news.unread().trigger_since(unread):
         queue_run(arrived)
     _publish(run)
+    if trigger is Run.Trigger.COMMAND:  # no cluster is there to do it
+        with alerts.contained("Reading workers' logs", atomic=False):
+            error_lines.read_logs()
     return run
 
 

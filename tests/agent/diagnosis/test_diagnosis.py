@@ -63,7 +63,19 @@ def test_the_buttons_diagnosis_is_made_in_the_background_and_once(patient, model
     model.script = ["Verdict: healthy."]
     tasks.diagnose(thread.id)
     tasks.diagnose(thread.id)
-    assert [message.text for message in thread.messages.order_by("id")[1:]] == ["Verdict: healthy."]
+    assert [message.text for message in thread.messages.filter(kind=Kind.REPLY)] == ["Verdict: healthy."]
+
+
+def test_the_end_of_the_log_is_handed_over_from_the_start(patient, model):
+    tasks.diagnose(diagnosis.request(patient, "ann").id)
+    opening = model.requests[0]["messages"][-1]["content"]
+    assert all(text in opening for text in ("The rules find no fault", PLANTED, "pushed by the worker"))
+
+
+def test_a_log_that_cannot_be_read_is_not_passed_off_as_empty(patient, model, world):
+    del world.instances[patient.instance_id]
+    tasks.diagnose(diagnosis.request(patient, "ann").id)
+    assert "It couldn't be read." in model.requests[0]["messages"][-1]["content"]
 
 
 def test_only_one_diagnosis_at_a_time_waits_for_the_model(patient, model):

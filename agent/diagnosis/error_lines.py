@@ -1,0 +1,200 @@
+"""Reads workers' logs, and has the model diagnose one whose log shows new errors, within a daily budget of tokens."""
+
+import logging
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import F, QuerySet, Sum
+
+from agent.diagnosis import records, verdicts
+from agent.diagnosis.examination import LOG_LINES, TIMESTAMP
+from agent.llm.client import MAX_REPLY_TOKENS, ChatModel, configured_model
+from agent.llm.loop import Outcome
+from agent.models import LogReading, RequestedDiagnosis
+from agent.triggers.queueing import queue_task
+from conversation import threads
+from conversation.models import Speaker, Thread
+from fleet import alerts, clock, store
+from fleet.account import connections
+from fleet.alerts import delivery
+from fleet.core.rules import keeping
+from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import ActorKind
+from fleet.core.values.worker import ACTIVE, Phase
+from fleet.errors import FleetError
+from fleet.ledger import replacing
+from fleet.ledger.actors import Actor
+from fleet.models import Instance, LogLine, Policy
+from fleet.store import leases
+from fleet.text.redaction import redact
+
+logger = logging.getLogger(__name__)
+
+LEASE = "log reading"
+READ_BOOTING_EVERY = timedelta(minutes=3)
+READ_WORKING_EVERY = timedelta(minutes=15)
+READING_TIME = timedelta(seconds=20)  # of one pass; in a large fleet, the logs that were read longest ago go first
+PUSHED_LATELY = timedelta(minutes=6)
+MOST_PUSHED = 5000
+# So that one talkative host can't spend what is meant for all of them.
+MOST_FOR_ONE_A_DAY = 3
+MOST_TOKENS, LEAST_TOKENS = 20_000, 7000  # for one diagnosis
+KINDS_KEPT = 200
+
+ERROR = re.compile(
+    r"(?<!\bno )(?<!\b0 )(error|exception)\b(?!s?\W{1,3}(0|none|null|nil)\b)"
+    r"|(?<![ ,(]\d )(?<![ ,(]\d\d )\bfail(ed|ure)\b(?!\W{1,3}0\b)"  # but not a tally, like "3 failed"
+    r"|\b(fatal|panic(ked)?|traceback|segfault|segmentation fault|xid|out of memory|no cuda-capable|no space left)\b",
+    re.IGNORECASE,
+)
+VARYING = re.compile(r"\w*\d\w*")
+
+Errors = dict[int, str]  # one line of each kind, by the kind's fingerprint
+
+
+def queue_reading() -> None:
+    """From the minute's task, which must not wait for hosts or for the model."""
+    if _tokens_left() and not leases.is_held(LEASE) and _patients().exists():
+        queue_task("agent.tasks.read_logs")
+
+
+def read_logs() -> None:
+    if not (_tokens_left() and (model := configured_model())):
+        return
+    deadline = clock.now() + timedelta(seconds=settings.LLM_RUN_SECONDS)
+    with leases.held(LEASE, verdicts.LEASE_DURATION) as lease:
+        if lease is None:
+            return
+        for instance, errors in _suspects():
+            seconds = min(verdicts.SECONDS, (deadline - clock.now()).total_seconds())
+            if seconds < verdicts.SECONDS / 2 or not _tokens_left():
+                return  # its errors stay new
+            thread, verdict = _diagnose(instance, errors, model, seconds)
+            if records.is_sick(verdict):
+                _replace(instance, thread, Actor(kind=ActorKind.MODEL, lease=lease))
+
+
+def errors_in(lines: Iterable[str]) -> Errors:
+    """Lines that differ only in their times, counts and ids are of one kind."""
+    found = (line for line in lines if ERROR.search(line))
+    return {zlib.crc32(VARYING.sub("", TIMESTAMP.sub("", line)).lower().encode()): line for line in found}
+
+
+def _tokens_left() -> int:
+    """0 if there is no model to spend them, or too few for a diagnosis."""
+    if not settings.LLM_MODEL or (policy := Policy.current()).mode == Mode.PAUSED:
+        return 0
+    spent = _unasked().aggregate(tokens=Sum(F("prompt_tokens") + F("completion_tokens"), default=0))["tokens"]
+    left: int = policy.diagnosis_tokens_per_day - spent
+    return left if left >= LEAST_TOKENS else 0
+
+
+def _unasked() -> QuerySet[RequestedDiagnosis]:
+    now, day = clock.now(), timedelta(days=1)
+    return RequestedDiagnosis.objects.filter(started_at__range=(now - day, now + day), woken_by__isnull=False)
+
+
+def _patients() -> QuerySet[Instance]:
+    """A container that isn't running has no log yet, and the rules remove a worker whose fault they have found."""
+    running = Instance.objects.live().managed().filter(phase__in=ACTIVE, status=RentalStatus.RUNNING, fault="")
+    return running.exclude(log_reading__found_sick=True)
+
+
+def _suspects() -> list[tuple[Instance, Errors]]:
+    snapshot, now = store.load(), clock.now()
+    ours = {each.label for each in snapshot.workers if not (each.unmatched or keeping(snapshot, each, now))}
+    patients = [instance for instance in _patients() if instance.label in ours]
+    LogReading.objects.bulk_create([LogReading(instance=instance) for instance in patients], ignore_conflicts=True)
+    readings = LogReading.objects.in_bulk([instance.pk for instance in patients])
+    lines = _pushed_lately(now)
+    due = [instance for instance in patients if _is_due(instance, readings[instance.pk], now)]
+    for instance in sorted(due, key=lambda each: readings[each.pk].read_at or each.requested_at):
+        if clock.now() - now < READING_TIME:
+            lines[instance.pk] += _fetch(instance)
+    found = {instance: errors_in(lines[instance.pk]) for instance in patients}
+    for instance, errors in found.items():
+        reading = readings[instance.pk]
+        if fresh := [kind for kind in errors if kind not in reading.shown]:
+            reading.shown = [*reading.shown, *fresh][-KINDS_KEPT:]
+            reading.save(update_fields=["shown"])
+    new = {
+        instance: {kind: line for kind, line in errors.items() if _is_new(kind, instance, readings)}
+        for instance, errors in found.items()
+    }
+    return [
+        (instance, errors)
+        for instance, errors in new.items()
+        if errors and _unasked().filter(woken_by=instance.pk).count() < MOST_FOR_ONE_A_DAY
+    ]
+
+
+def _is_due(instance: Instance, reading: LogReading, now: datetime) -> bool:
+    every = READ_WORKING_EVERY if instance.phase == Phase.WORKING else READ_BOOTING_EVERY
+    return reading.read_at is None or abs(now - reading.read_at) >= every
+
+
+def _is_new(kind: int, instance: Instance, readings: dict[int, LogReading]) -> bool:
+    """A line that most workers show comes from our image, and another host would show it too."""
+    if kind in readings[instance.pk].judged:
+        return False
+    showing = sum(kind in reading.shown for reading in readings.values())
+    return showing < 3 or 2 * showing <= len(readings)
+
+
+def _pushed_lately(now: datetime) -> defaultdict[int, list[str]]:
+    lines = defaultdict(list)
+    newest = LogLine.objects.filter(at__gt=now - PUSHED_LATELY).order_by("-at", "-id")[:MOST_PUSHED]
+    for instance_pk, text in reversed(newest.values_list("instance", "text")):
+        lines[instance_pk].append(text)
+    return lines
+
+
+def _fetch(instance: Instance) -> list[str]:
+    LogReading.objects.filter(instance=instance).update(read_at=clock.now())
+    pushed = list(instance.log_lines.order_by("-id").values_list("text", flat=True)[:LOG_LINES])[::-1]
+    try:
+        return [*pushed, *connections.vast().logs(instance.instance_id or 0, LOG_LINES).splitlines()]
+    except FleetError as error:
+        logger.info("%s", error)
+        return pushed
+
+
+def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: float) -> tuple[Thread, str]:
+    tokens, used = min(_tokens_left(), MOST_TOKENS), Outcome()
+    thread = verdicts.begin(instance, "Its log shows new error lines.")
+    # Booked in full beforehand, so that a process that is killed can't overspend.
+    use = RequestedDiagnosis.objects.create(
+        thread=thread, started_at=clock.now(), woken_by=instance.pk, prompt_tokens=tokens, completion_tokens=0
+    )
+    try:
+        verdict = verdicts.examine(
+            thread, instance, model, seconds, used, tokens=tokens - MAX_REPLY_TOKENS, errors=list(errors.values())
+        )
+    finally:
+        use.prompt_tokens, use.completion_tokens = used.prompt_tokens, used.completion_tokens
+        use.save()
+    if verdict:
+        reading = LogReading.objects.get(instance=instance)
+        reading.judged = [*reading.judged, *errors][-2 * KINDS_KEPT :]
+        reading.save(update_fields=["judged"])
+    return thread, verdict
+
+
+def _replace(instance: Instance, thread: Thread, actor: Actor) -> None:
+    """In our own words only, so that nothing that the host wrote reaches the conversation or an alert."""
+    records.record_sickness(instance)
+    reason = f"The model read new errors in the log of {str(instance).lower()}, and found it sick."
+    actions = replacing.replace(instance, actor, reason)
+    refs = {"threads": [thread.id], "instances": [instance.pk], "actions": [action.id for action in actions]}
+    text = "\n".join([reason, *(action.summary for action in actions)])
+    threads.post_note(Speaker.PLANNER, redact(text), clock.now(), refs=refs)
+    if actions[-1].status in replacing.IN_VAIN:
+        text = f"{reason} It could not be replaced, and still bills. {actions[-1].summary}"
+        alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, subject=instance.label))
+        delivery.deliver_alerts()
