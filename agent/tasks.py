@@ -15,8 +15,10 @@ from agent.run import service
 from agent.triggers import wakeups
 from agent.triggers.queueing import queue_run
 from conversation.models import Thread
-from fleet import clock, store, watch
+from fleet import alerts, clock, store, watch
+from fleet.core.planner import HOLD
 from fleet.core.values.policy import Mode
+from fleet.ledger import interim
 from fleet.models import Policy
 
 logger = logging.getLogger(__name__)
@@ -46,11 +48,18 @@ def watch_scheduled() -> None:
     with _logged("watch"):
         if not service.watched_within(WATCH_EVERY / 4):
             watch.watch()
-        wakeups.check()
+        between_runs()
         # Waiting for the schedule after a run's lease has expired could cost a whole further period.
         if Run.objects.filter(ending=Run.Ending.RUNNING).exists():
             queue_run(Run.Trigger.RECOVERY)
         error_lines.queue_reading()
+
+
+def between_runs() -> None:
+    """What follows a watch and can't wait for the next run."""
+    with alerts.contained("Planning between runs", atomic=False):
+        interim.plan(held=Run.objects.filter(ending=Run.Ending.HELD, started_at__gt=clock.now() - HOLD).exists())
+    wakeups.check()
 
 
 def run_scheduled() -> None:

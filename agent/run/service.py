@@ -20,7 +20,7 @@ from fleet.alerts import delivery
 from fleet.core import planner
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.policy import Mode
-from fleet.ledger import planning
+from fleet.ledger import interim, planning
 from fleet.models import Action, FleetState, Policy
 from fleet.reports import machine_report
 from fleet.store import leases
@@ -163,7 +163,8 @@ def _apply(turn: Turn, because: str) -> list[Action]:
     actions = turn.apply(turn.plan, turn.opening_id)
     result = "so the planner applied its plan" if turn.plan.steps else "and the plan changes nothing"
     if late := len(turn.plan.steps) - len(actions):
-        result += f", but no time was left for {late} of its steps"
+        or_done = ", or they had been done between runs" if interim.is_needed() else ""
+        result += f", but no time was left for {late} of its steps{or_done}"
     turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
     return actions
 

@@ -15,7 +15,7 @@ from conversation.models import Kind, Message, Speaker, Thread
 from fleet import clock
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Plan
-from fleet.ledger import planning
+from fleet.ledger import interim, planning
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Alert
 from fleet.store.leases import Hold
@@ -75,7 +75,7 @@ class Turn:
 
     def apply(self, plan: Plan, message_id: int | None = None) -> list[Action]:
         """The next run plans whatever there is no time for."""
-        return planning.apply(plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME)
+        return interim.apply(plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME)
 
     def replan(self) -> None:
         """The model takes its time, and meanwhile the fleet, the rules and the market move."""

@@ -12,7 +12,7 @@ from django.db.models import Q
 from agent import apps, tasks
 from agent.models import Run
 from agent.run import rehearsal, service
-from agent.triggers import news, queueing, wakeups
+from agent.triggers import news, queueing
 from conversation.models import Kind, Message
 from fleet import clock, watch
 from fleet.models import FleetState
@@ -67,7 +67,7 @@ class Command(BaseCommand):
                         self._run(force)
                 else:
                     watch.watch()
-                    wakeups.check()
+                    tasks.between_runs()
                 if trouble := _unobserved():
                     self.stderr.write(trouble)
             except Exception:
