@@ -18,7 +18,9 @@ pytestmark = pytest.mark.django_db
 def test_the_defaults_are_the_cores_and_a_live_account_starts_in_observe(settings):
     settings.SANDBOX = False
 
-    assert replace(Policy.current().values, worker_version="") == PolicyValues(mode=Mode.OBSERVE)
+    assert replace(Policy.current().values, worker_version="") == PolicyValues(
+        mode=Mode.OBSERVE, disk_gb=200, download_gb=150
+    )
 
 
 def test_values_are_read_as_people_type_them():
