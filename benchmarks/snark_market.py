@@ -1,9 +1,10 @@
 """Profit on the simulated Snark Market, beside the best fixed fleet. Run: python -m benchmarks.snark_market"""
 
 import argparse
+import math
 from datetime import UTC, datetime
 from functools import partial
-from statistics import fmean, median
+from statistics import fmean
 
 from fleet.backtest import engine, profit
 from fleet.backtest.scenario import Scenario
@@ -19,14 +20,20 @@ POLICY = PolicyValues(usd_per_fil=3.0)
 GOOD, THIN = SnarkTerms(fil_per_proof=0.005), SnarkTerms(fil_per_proof=0.0025)
 SWINGING = SnarkTerms(fil_per_proof=0.0025, price_swing=0.8)
 CASES = {
-    "still, 150/h": (Shape("steady", 150), GOOD),
-    "still, 500/h": (Shape("steady", 500), GOOD),
-    "still, half the price": (Shape("steady", 500), THIN),
-    "depth moves": (Shape("daily", 500), GOOD),
-    "price moves": (Shape("steady", 500), SWINGING),
-    "both move": (Shape("daily", 500), SWINGING),
-    "price under cost": (Shape("steady", 500), SnarkTerms(fil_per_proof=0.0008)),
+    "still": (Shape("steady", 300), GOOD),
+    "still, at half the depth": (Shape("steady", 150), GOOD),
+    "still, at half the price": (Shape("steady", 300), THIN),
+    "the depth moves": (Shape("daily", 300), GOOD),
+    "the price moves": (Shape("steady", 300), SWINGING),
+    "both move": (Shape("daily", 300), SWINGING),
+    "the price is under the cost": (Shape("steady", 300), SnarkTerms(fil_per_proof=0.0008)),
 }
+WALLETS = {
+    "has its slots": SnarkTerms(slots=50),
+    "new, asks the going price": SnarkTerms(ask_fil=0.005),
+    "new, asks nothing": GOOD,
+}
+DEPTHS = (150, 500, 1500)
 
 
 def scenario(depth: Shape, terms: SnarkTerms, seed: int, hours: float) -> Scenario:
@@ -44,21 +51,26 @@ def profits(seeds: list[int], days: float) -> None:
 
 def boots_to_depth(depth: int, terms: SnarkTerms, seed: int) -> float:
     """From an empty fleet until its working capacity is 80% of the depth, in the boots that the planner expects."""
-    series = engine.replay(scenario(Shape("steady", depth), terms, seed, 10)).series
-    reached = next((point.at for point in series if point.capacity >= 0.8 * depth), series[-1].at)
-    return (reached - START).total_seconds() / 60 / typical_boot_minutes(Snapshot(policy=POLICY))
+    day = scenario(Shape("steady", depth), terms, seed, 24)
+    world = day.new_world()
+    fleet = engine.Engine(world, POLICY)
+    for now in day.ticks(world):
+        fleet.tick()
+        if sum(len(prover.slots) * 3600 / prover.job_seconds for prover in world.queue.up()) >= 0.8 * depth:
+            return (now - START).total_seconds() / 60 / typical_boot_minutes(Snapshot(policy=POLICY))
+    return math.inf
 
 
 def growth(seeds: list[int]) -> None:
-    print("| depth | slots earned before | a new wallet |\n|---|---|---|")
-    for depth in (150, 500, 1500):
-        boots = ([boots_to_depth(depth, terms, seed) for seed in seeds] for terms in (SnarkTerms(slots=50), GOOD))
-        print(f"| {depth}/h | " + " | ".join(f"{median(runs):.1f} (worst {max(runs):.1f})" for runs in boots) + " |")
+    print("| wallet | " + " | ".join(f"{depth:,}/h" for depth in DEPTHS) + " |\n|---|---|---|---|")
+    for name, terms in WALLETS.items():
+        boots = (fmean(boots_to_depth(depth, terms, seed) for seed in seeds) for depth in DEPTHS)
+        print(f"| {name} | " + " | ".join(f"{each:.1f}" for each in boots) + " |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12])
     parser.add_argument("--days", type=float, default=7)
     options = parser.parse_args()
     growth(options.seeds)

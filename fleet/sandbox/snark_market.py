@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 
 from fleet.core.values.demand import Sales, SalesDay
 from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, DEADLINE_MINUTES, FETCHED_JOBS
@@ -51,10 +52,7 @@ class SnarkMarket:
         return max(earned - sum(pay is not None for _, pay in self.held), 0)
 
     def price(self, at: float) -> float:
-        waves = (
-            share * math.sin(math.tau * (at / 3600 / hours + draw(self.seed, "price", round(hours))))
-            for share, hours in SWINGS
-        )
+        waves = (share * math.sin(math.tau * (at / 3600 / hours + _phase(self.seed, hours))) for share, hours in SWINGS)
         return self.terms.fil_per_proof * (1 + self.terms.price_swing * sum(waves))
 
     def assign(self, at: float, *, paid: bool) -> None:
@@ -103,3 +101,8 @@ class SnarkMarket:
 
     def _day(self, at: float) -> date:
         return (self.start + timedelta(seconds=at)).astimezone(UTC).date()
+
+
+@cache
+def _phase(seed: int, hours: float) -> float:
+    return draw(seed, "price", round(hours))

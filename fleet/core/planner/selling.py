@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import estimates, need, snark_market, task_types
-from fleet.core.forecast.capacity import capacity, serving
+from fleet.core.forecast.capacity import Capacity, capacity, serving
 from fleet.core.forecast.snark_market import STAY_HOURS
 from fleet.core.planner import ranking, shrinking
 from fleet.core.planner.draft import Draft
@@ -23,7 +23,7 @@ LEAST_STEP_SHARE = 0.12
 BOLDNESS = 2.5
 SURPRISE = 1.1  # sales of this many times the depth suggest that it has grown
 CAUTION = 0.2  # of that boldness, while challenges may be all that keeps the provers busy
-FEW_CHALLENGES = 0.15  # of the proofs
+FEW_CHALLENGES = 0.3  # of the proofs
 DEPTH_LASTS = timedelta(hours=4)
 DEPTH_EVIDENCE_HOURS = 0.2  # before a worker is released by it
 DEPTH_SPREAD = 2.0  # times the root of the depth
@@ -64,6 +64,7 @@ def market_usd_per_job(snapshot: Snapshot) -> float:
 
 
 def step_into_market(draft: Draft, gap: need.Gap | None = None) -> None:
+    """Fills the room with what would repay its start. `gap` is ignored, and stays for older callers."""
     now = draft.now
     level, worth = draft.snapshot.trend.level or Level(), _worth(draft.snapshot, now)
     why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if level.saturated else "")
@@ -89,8 +90,11 @@ def step_into_market(draft: Draft, gap: need.Gap | None = None) -> None:
             return
 
 
-def step_out_of_market(draft: Draft, have: object = None) -> None:
-    """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent."""
+def step_out_of_market(draft: Draft, have: Capacity | None = None) -> None:
+    """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent.
+
+    `have` is ignored, and stays for older callers.
+    """
     snapshot, now = draft.snapshot, draft.now
     level, demand = snapshot.trend.level, snapshot.known_demand(now)
     if level is None or demand is None:
