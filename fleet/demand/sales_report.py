@@ -31,4 +31,4 @@ def sales(field: object) -> Sales | None:
     except ValidationError:
         return None
     days = tuple(SalesDay(**dict(day)) for day in sorted(report.days, key=lambda day: day.day))
-    return Sales(**dict(report) | {"days": days, "by_worker": tuple(report.by_worker)})
+    return Sales(**report.model_dump(exclude={"days", "by_worker"}), days=days, by_worker=tuple(report.by_worker))
