@@ -52,10 +52,10 @@ def standing_rules() -> list[Rule]:
 
 
 def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
-    """Its start is always given, as the line would otherwise change by itself."""
     waiting = " (unconfirmed)" if rule.status == Rule.Status.DRAFT else " (its end waits)" if rule.ending_reason else ""
+    period = f", {rule.period}" if rule.ends_at or rule.starts_at > rule.created_at else ""
     why = f" Why: {quoted(rule.reason, reason_chars)}" if rule.reason and reason_chars else ""
-    return f"Rule {rule.id}{waiting}: {rule}, {rule.period}.{why}"
+    return f"Rule {rule.id}{waiting}: {rule}{period}.{why}"
 
 
 def _limits(policy: Policy) -> list[str]:

@@ -145,7 +145,8 @@ def _conditions(table: Table, text: str) -> list[Condition]:
         column, comparison = _names(table.columns, name)[0], SPELLINGS.get(comparison.strip(), comparison)
         if re.search(r"(?i) or $", written):
             raise FleetError("All conditions must hold. For either of two values, write gpu=4090,5090.")
-        words = re.split(r"(?i)[,;|]| or ", re.sub(r"(?i)([,;&]| and) *$", "", written.strip()))
+        words = [re.sub(r"(?i)([,;&]| and) *$", "", written.strip())]
+        words = words if comparison in ORDERS else re.split(r"(?i)[,;|]| or ", words[0])  # 0,5 is one number
         typed = [word.strip(" '\"()[]") for word in words]
         values = [value for word in typed for value in ([word] if comparison == "~" else _values(table, column, word))]
         conditions.append(Condition(column, comparison, tuple(values)))

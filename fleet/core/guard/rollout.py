@@ -45,7 +45,7 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
     left = f"{len(old)} of the old version left"
     if len(old) > keep:
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=f"Rollout: its replacement works; {left}.")
-    if only_a_swap_fits(snapshot, worst, now):
+    if len(old) == keep and only_a_swap_fits(snapshot, worst, now):
         reason = f"Rollout: the limits leave no room for its replacement until it has gone; {left}."
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=reason)
     if rollout.passed:

@@ -113,9 +113,9 @@ def test_a_rule_of_the_models_own_names_its_call(use_tool):
 @pytest.mark.parametrize(
     ("terms", "cause"),
     [
-        ({"country": "Norway"}, "two-letter code"),
+        ({"country": "Norwey"}, "Did you mean Norway"),
         ({"usd_per_hour": 3}, "exactly one of"),
-        ({"country": "NO", "starts_at": "1400"}, "too far from now"),
+        ({"country": "NO", "starts_at": "1400-01-01"}, "too far from now"),
         ({"country": "NO", "ends_at": "Monday"}, "ends_at"),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_pinned_note_cannot_be_lengthened_past_the_models_share(use_tool):
 def test_recall_finds_a_rule_that_the_prompt_has_no_room_for(use_tool, query):
     added = {
         number: rules.add(Rule(kind="avoid", machine_id=number, reason="Noisy." * (number == 7020)), person("ann"))
-        for number in range(7001, 7031)
+        for number in range(7020, 7070)
     }
     rules.add(Rule(kind="cap", usd_per_hour=Decimal(3)), person("ann"))
     assert "7020" not in prompt.system() and "$3.00/h" in prompt.system()

@@ -39,9 +39,11 @@ def test_its_times_are_read_in_the_viewers_zone(as_operator):
 @pytest.mark.parametrize(
     ("given", "problem"),
     [
-        ({"terms": "avoid country", "value": "Norge"}, "two-letter code"),
-        ({"terms": "avoid country", "value": "EU"}, "EU is no country"),
-        ({"terms": "cap instances", "value": "2.5"}, "must be an integer"),
+        ({"terms": "avoid country", "value": "Norge"}, "Norge is no country"),
+        ({"terms": "avoid gpu_name", "value": "3090, 4900"}, "Did you mean RTX 4090"),
+        ({"terms": "avoid country", "value": ""}, "This field is required"),
+        ({"terms": "no_launches", "value": ""}, "needs an end"),
+        ({"terms": "cap instances", "value": "2.5"}, "Enter a whole number"),
         ({"terms": "cap instances", "value": "2", "ends_at": "2020-01-01T00:00"}, "has already passed"),
         ({"terms": "cap instances", "value": "2", "ends_at": "9999-12-31T23:59"}, "too far"),
         ({"terms": "cap reason", "value": "2"}, "Select a valid choice"),
@@ -55,8 +57,8 @@ def test_a_bad_rule_is_refused_with_its_cause(as_operator, given, problem):
 def test_a_draft_is_confirmed_kept_and_ended_by_clicks(as_operator):
     rule = rules.add(Rule(kind="cap", instances=2), MODEL)
     url = f"{LIST}{rule.pk}/"
-    assert "is active" in press(as_operator, f"{url}confirm/")
+    assert "is in force" in press(as_operator, f"{url}confirm/")
     rules.end(rule.pk, MODEL, "No longer needed.")
     assert "isn't waiting for that" in press(as_operator, f"{url}confirm/")  # the first card, clicked again
-    assert "is active" in press(as_operator, f"{url}reject/", ending="1")
+    assert "is in force" in press(as_operator, f"{url}reject/", ending="1")
     assert "is ended" in press(as_operator, f"{url}end/")

@@ -83,11 +83,11 @@ def test_the_model_cannot_pile_up_drafts(yard):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"kind": "avoid"}, "exactly one of: country"),
-        ({"kind": "cap", "jobs_per_hour": 4}, "exactly one of: usd_per_hour, instances"),
+        ({"kind": "avoid"}, "exactly one of: countries"),
+        ({"kind": "cap", "jobs_per_hour": 4}, "exactly one of: usd_per_hour, usd_per_day, instances"),
         ({"kind": "floor", "jobs_per_hour": 4, "instances": 1}, "exactly one"),
-        ({"kind": "avoid", "country": "Norway"}, "two-letter code"),
-        ({"kind": "avoid", "country": "eu"}, "EU is no country"),
+        ({"kind": "avoid", "country": "Atlantis"}, "no country's code or name"),
+        ({"kind": "avoid", "country": "xx"}, "xx is no country"),
         ({"kind": "avoid", "machine_id": 10**30}, "machine_id"),
         ({"kind": "floor", "jobs_per_hour": float("nan")}, "jobs_per_hour"),
         ({"kind": "floor", "instances": 400}, "above max_instances, 30"),

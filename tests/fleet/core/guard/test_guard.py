@@ -185,7 +185,7 @@ def test_a_stopped_instance_that_was_released_is_not_resumed_by_a_run():
     scene.show(label, status=RentalStatus.STOPPED)
     scene.watch()
     scene.apply(transitions.released, label)
-    assert "it is stopped" in scene.judge(step_on(StepKind.RESUME, label)).refusal
+    assert "is stopped" in scene.judge(step_on(StepKind.RESUME, label)).refusal
 
 
 def test_a_start_keeps_to_the_limits():
