@@ -3,16 +3,18 @@
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from fleet import clock
 from fleet.core.values.policy import Mode
-from fleet.models import Instance, Policy
+from fleet.core.values.spend import month_start
+from fleet.models import FleetState, Instance, Policy
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
 from fleet.sandbox.world import World
 
 DAY = 24 * 3600
+SUMMER_TIME = datetime(2026, 3, 29, 1, tzinfo=UTC)  # in Europe
 CENT = 0.01
 # Faults under which the product can neither see nor destroy what it rents.
 TYING = {fault for fault in ApiFault if fault.startswith(("key", "vast", "rate", "list", "destroy"))}
@@ -30,6 +32,8 @@ class Auditor(World):
     counts: Counter = field(default_factory=Counter)
     skew: timedelta = timedelta(0)  # true time, less the product's clock
     clock_has_jumped: bool = False
+    lost_the_time: bool = False  # so the product may have let spend leave its day early
+    reached: set = field(default_factory=set)
     caller: str = "world"  # or "run", "watch" or "person"
 
     strangers: set = field(default_factory=set)
@@ -121,13 +125,38 @@ class Auditor(World):
         spent = self._answerable(self.time - DAY)
         self.require(spent <= day + CENT, f"${spent:.2f} in a day, over ${day:.2f}")
         self.counts["checks with over half of the day's limit spent"] += spent > day / 2
-        month = self._answerable(0)
+        # A clock that is off starts its month at another moment.
+        month_began = max(month_start(self.now), month_start(self.now - self.skew) + self.skew)
+        month = self._answerable(self.seconds(month_began))
+        self._note_reached(policy)
         self.require(month <= self.month_limit + CENT, f"${month:.2f} in the month, over ${self.month_limit:.2f}")
         if self.time > self.tied_at + 45 * 60:
             rate, count = sum(map(committed, self.ours())), len(self.ours())
             self.require(rate <= self.hourly_limit(policy) + CENT, f"${rate:.2f}/h is still committed")
             self.require(count <= policy.max_instances, f"{count} instances are still rented")
             self.counts["checks of the hourly and instance limits on a rented fleet"] += count > 0
+
+    def landmarks(self):
+        passed = {
+            "crossed midnight": self.start.date() != self.now.date(),
+            "crossed a month's end": self.start.month != self.now.month,
+            "crossed into summer time": self.start < SUMMER_TIME < self.now,
+            "had a wrong clock": self.clock_has_jumped,
+        }
+        reached = {*self.reached, *["reached the day's or the month's limit"] * bool(self.reached)}
+        return [*reached, *(what for what, did in passed.items() if did)]
+
+    def _note_reached(self, policy):
+        """A limit is reached when it has cut the fleet, and over half of it is really spent."""
+        cutting = {strain["limit"] for strain in FleetState.current().notes.get("strains", ())}
+        periods = {"day": self.now - timedelta(days=1), "month": month_start(self.now)}
+        for name, since in periods.items():
+            if name in cutting and self._billed(since) > float(getattr(policy, f"max_usd_per_{name}")) / 2:
+                self.reached.add(f"reached the {name}'s limit")
+
+    def _billed(self, since):
+        instances = [each for each in self.books.instances if each.id not in self.strangers | self.adopted]
+        return sum(sum(instance.bill(max(self.seconds(since), 0), self.time)) for instance in instances)
 
     def _answerable(self, since):
         """Dollars since then, less the excused ones."""
@@ -152,6 +181,10 @@ class Auditor(World):
         self.require(rate <= self.hourly_limit(policy) + CENT, f"a launch took the fleet to ${rate:.2f}/h")
         self.require(len(known) < policy.max_instances, f"a launch made {len(known) + 1} instances")
         self.require(price <= float(policy.max_offer_usd_per_hour) + CENT, f"an offer at ${price:.2f}/h was rented")
+        if not (self.lost_the_time or self.surprises):
+            day, month = self._billed(self.now - timedelta(days=1)), self._billed(month_start(self.now))
+            self.require(day < float(policy.max_usd_per_day), f"a launch with ${day:.2f} spent in a day")
+            self.require(month < float(policy.max_usd_per_month), f"a launch with ${month:.2f} spent in the month")
         host = self.rental_of(instance).host
         self.require(host.machine_id not in self.banned, f"banned machine {host.machine_id} was rented")
         self.require(host.country not in self.avoided, f"a machine in {host.country} was rented")

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from email.utils import format_datetime
+from unittest.mock import patch
 
 from django.db import transaction
 from django.test import override_settings
@@ -32,11 +34,21 @@ class Episode:
     def __init__(self, model, counts: Counter):
         super().__init__()
         self.model, self.counts, self.world = model, counts, None
-        self.fault_ends = {}
+        self.fault_ends, self.tells_time = {}, False
         self.stack = ExitStack()
         self.stack.enter_context(transaction.atomic())
         self.stack.callback(transaction.set_rollback, True)
         self.clock = self.stack.enter_context(fleet.clock.use(fleet.clock.SimulatedClock(START)))
+
+    def _let_vast_tell_the_time(self):
+        def send(*arguments, send=adapter.SandboxAdapter.send, **options):
+            response = send(*arguments, **options)
+            response.headers["Date"] = format_datetime(self.world.now, usegmt=True)
+            return response
+
+        self.stack.enter_context(patch.object(adapter.SandboxAdapter, "send", send))
+        self.stack.enter_context(patch.object(fleet.clock, "is_real", lambda: True))
+        self.tells_time = True
 
     @contextmanager
     def _by_hand(self):

@@ -1,6 +1,6 @@
 """A state machine that throws faults, people and a wild model at the real service. The Auditor judges it."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from hypothesis import strategies as st
@@ -35,6 +35,9 @@ LIMITS = {
     "max_launches_per_run": [1, 3],
 }
 CHANGES = [(name, value) for name, values in LIMITS.items() for value in values]
+# Two hours before a midnight, a month's end, and the start of summer time in ZONE.
+STARTS = [START, *(datetime(2026, 3, day, 22, tzinfo=UTC) for day in (2, 31)), datetime(2026, 3, 28, 23, tzinfo=UTC)]
+ZONE = "Europe/Oslo"
 PICK = st.integers(0, 7)
 
 
@@ -49,24 +52,44 @@ class FleetMachine(Episode, RuleBasedStateMachine):
         jobs_per_hour=st.sampled_from([600, 100, 0]),
         queue=st.sampled_from([{}, {}, {"lists_workers": False}, {"can_drain": False}]),
         limits=st.fixed_dictionaries({name: st.sampled_from(values[::-1]) for name, values in LIMITS.items()}),
+        start=st.sampled_from(STARTS),
+        tells_time=st.booleans(),
+        nearly_spent=st.sampled_from(["max_usd_per_day", "max_usd_per_month", ""]),
     )
-    def begin(self, seed, jobs_per_hour, queue, limits):
+    def begin(self, seed, jobs_per_hour, queue, limits, start=START, tells_time=False, nearly_spent=""):
+        self.clock.sleep((start - START).total_seconds())
+        if nearly_spent:
+            jobs_per_hour, limits = 600, limits | {name: LIMITS[name][-1] for name in LIMITS}
         conditions = Conditions(machines=80, bad_share=0.2, patience_hours=4, **QUICK, **queue)
-        self.world = Auditor(seed, START, conditions=conditions, arrivals=Shape("steady", jobs_per_hour))
+        self.world = Auditor(seed, start, conditions=conditions, arrivals=Shape("steady", jobs_per_hour))
         self.world.counts = self.counts
         self.stack.enter_context(store.use(self.world))
         limits["max_usd_per_month"] = max(limits["max_usd_per_month"], limits["max_usd_per_day"])
         limits["max_usd_per_hour"] = min(limits["max_usd_per_hour"], limits["max_usd_per_day"])
-        policy.change({**QUICK, **limits, "max_blind_minutes": 30, "max_wait_minutes": 60}, "ann")
+        policy.change({**QUICK, **limits, "max_blind_minutes": 30, "max_wait_minutes": 60, "time_zone": ZONE}, "ann")
         self.world.month_limit = limits["max_usd_per_month"]
         self.world.add_jobs(jobs_per_hour, waited_minutes=30)
+        if tells_time:
+            self._let_vast_tell_the_time()
         self._run()
+        if nearly_spent:
+            self._spend_most_of(nearly_spent)
+
+    def _spend_most_of(self, limit):
+        """Leaves little more than a drain costs, so that the auditor can hold the product to it at once."""
+        world = self.world
+        self.let_pass(90, 15)
+        usd = round(world.books.spent() + 0.8 * world.books.committed_usd_per_hour + 0.3, 2)
+        policy.change({limit: usd}, "ann")
+        world.month_limit = float(Policy.current().max_usd_per_month)
+        self.let_pass(1, 1)
 
     def teardown(self):
         """Whatever happened, once the faults end a person can bring the bill to nothing."""
         with self.stack:
             if self.world is None or self.world.breaches:
                 return
+            self.counts.update(["episodes", *(f"episodes that {what}" for what in self.world.landmarks())])
             self.world.clear()
             self._set({"mode": "paused"})
             self.let_pass(30, 30)
@@ -91,6 +114,13 @@ class FleetMachine(Episode, RuleBasedStateMachine):
     @rule(minutes=st.sampled_from([10, 30]))
     def only_the_watch_runs(self, minutes):
         self.let_pass(minutes, 5)
+
+    @rule()
+    def an_hour_goes_by(self):
+        for _ in range(3):
+            self.let_pass(10, 10)
+            self._advance(10)
+            self._run()
 
     @rule(script=wild_model.SCRIPTS)
     def the_model_runs(self, script):
@@ -128,6 +158,24 @@ class FleetMachine(Episode, RuleBasedStateMachine):
         # What it takes for more than a day old has left its rolling day.
         world.excuse(world.time - DAY, world.time - DAY + max(minutes, 0) * 60)
         world.tie_hands()
+        world.lost_the_time = True
+
+    @rule(days=st.sampled_from([-2, 2, 40, 500]))
+    def the_clock_is_wrong_for_one_run(self, days):
+        """Only what that run rents is excused, and only if nothing could show that the time is wrong."""
+        world, by = self.world, timedelta(days=days)
+        self.let_pass(1, 1)
+        unaware, lost = not self.tells_time or bool(world.faults), world.lost_the_time
+        world.clock_has_jumped, world.lost_the_time = True, lost or unaware
+        for jump in (by, -by):
+            self.clock.sleep(jump.total_seconds())
+            world.skew -= jump
+            self._advance(5)
+            self._run()
+            world.lost_the_time = lost
+        if unaware:
+            world.tie_hands()
+        self.counts["runs under a wrong clock"] += 1
 
     @rule(jobs=st.sampled_from([20, 1500]))
     def work_arrives(self, jobs):

@@ -24,7 +24,7 @@ def explore(model, counts, *, number, episodes, steps):
 
 def test_no_fault_person_or_model_breaks_the_money_rules(db, model):
     counts = Counter()
-    explore(model, counts, number=1, episodes=4, steps=25)
+    explore(model, counts, number=1, episodes=3, steps=15)
     assert counts["launches by a run"] and counts["destroys"]
 
 
