@@ -4,11 +4,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from fleet import clock
+from fleet import clock, store
 from fleet.controls import operations, policy
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError, StorageFailing
-from fleet.ledger import unrecorded
+from fleet.ledger import billing, unrecorded
 from fleet.ledger.actors import COMMAND_LINE
 from fleet.models import Policy
 from fleet.reports import status_text
@@ -29,7 +29,8 @@ class Command(BaseCommand):
             released = operations.drain_all(COMMAND_LINE)
         for action in released:
             self.stdout.write(status_text.one_line(action.summary))
-        self.stdout.write("Paused. Instances bill until the watch destroys them: keep `serve` or `run_agent` going.")
+        self.stdout.write(f"Paused. {billing.still_billing(store.load())}")
+        self.stdout.write("Instances bill until the watch destroys them: keep `serve` or `run_agent` going.")
 
     def _drain_until_writable(self) -> None:
         deadline = clock.now() + timedelta(minutes=Policy.current().max_drain_minutes)

@@ -90,6 +90,11 @@ def test_the_failure_is_delivered_once_and_resolves_when_it_is_mended(yard, monk
     assert "part_failing" not in yard.alerts()
 
 
+def test_the_limits_need_no_forecast(over_budget, no_forecast):
+    no_forecast()
+    assert_shed(over_budget)
+
+
 def test_an_emergency_stop_needs_no_forecast(yard, no_forecast):
     yard.worker()
     no_forecast()
