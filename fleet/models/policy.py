@@ -70,35 +70,60 @@ class Policy(models.Model):
         max_length=10,
         choices=columns.choices(Mode),
         default=Mode.OBSERVE.value,
-        help_text="observe records what it would do, approve waits for a click, auto acts, paused stops the runs.",
+        help_text="In observe the agent records what it would do, in approve it asks first, and in auto it acts. "
+        "In paused it doesn't run. A new sandbox starts in auto.",
     )
-    max_usd_per_hour = _dollars("limit per hour ($)", DEFAULTS.max_usd_per_hour, "For the whole fleet, disks included.")
-    max_usd_per_day = _dollars("limit per day ($)", DEFAULTS.max_usd_per_day, "Over any 24 hours.")
-    max_usd_per_month = _dollars("limit per month ($)", None, "Per calendar month in UTC. Empty means no limit.")
+    max_usd_per_hour = _dollars(
+        "limit per hour ($)",
+        DEFAULTS.max_usd_per_hour,
+        "The most that the whole fleet may cost in an hour, disks included.",
+    )
+    max_usd_per_day = _dollars(
+        "limit per day ($)", DEFAULTS.max_usd_per_day, "The most that may be spent in any 24 hours."
+    )
+    max_usd_per_month = _dollars(
+        "limit per month ($)", None, "The most that may be spent in a calendar month (UTC). Empty means no limit."
+    )
     max_usd_per_job = _dollars(
-        "limit per job ($)", None, "What a job is worth. The fleet doesn't grow at a higher cost.", places=4
+        "limit per job ($)",
+        None,
+        "No worker is rented whose jobs would each cost more than this. Empty means no limit.",
+        places=4,
     )
     max_offer_usd_per_hour = _dollars(
-        "dearest offer ($/h)", DEFAULTS.max_offer_usd_per_hour, "For one instance, with all its GPUs and its disk.", 3
+        "dearest offer ($/h)",
+        DEFAULTS.max_offer_usd_per_hour,
+        "The most that one instance may cost in an hour, with its GPUs and its disk.",
+        3,
     )
-    min_instances = _whole("fewest instances", DEFAULTS.min_instances, 0, 10_000, "Kept even with no work.")
+    min_instances = _whole(
+        "fewest instances", DEFAULTS.min_instances, 0, 10_000, "This many stay rented even when there is no work."
+    )
     max_instances = _whole(
-        "most instances", DEFAULTS.max_instances, 0, 10_000, "Booting, stopped and perhaps-rented ones count."
+        "most instances",
+        DEFAULTS.max_instances,
+        0,
+        10_000,
+        "The most at one time. Those that are booting, stopped or perhaps rented count too.",
     )
     max_launches_per_run = _whole(
-        "launches per run", DEFAULTS.max_launches_per_run, 1, 30, "A run happens every five minutes."
+        "launches per run",
+        DEFAULTS.max_launches_per_run,
+        1,
+        30,
+        "The most instances that the agent may rent at one go.",
     )
     max_blind_minutes = _whole(
         "longest time blind (minutes)",
         DEFAULTS.max_blind_minutes,
         10,
         10_080,
-        "When demand has been unknown for this long, the fleet drains to its fewest instances.",
+        "When the queue can't be read for this long, the fleet shrinks to its fewest instances.",
     )
     time_zone = models.CharField(
         max_length=60,
         default=DEFAULTS.time_zone,
-        help_text="Yours, like Europe/Oslo. The agent and repeating rules go by it. Limits and bills stay in UTC.",
+        help_text="Your time zone, like Europe/Oslo. The agent and repeating rules use it. Limits stay in UTC.",
     )
     usd_earned_per_job = _dollars(
         "earnings per job ($)", None, "What one job earns you. It is used to show the profit.", 4
@@ -120,13 +145,23 @@ class Policy(models.Model):
         "How long a released worker may take to finish the jobs in hand. Set it above your longest job.",
     )
     expected_jobs_per_hour = _number(
-        "expected rate (jobs/h)", DEFAULTS.expected_jobs_per_hour, 0.01, 1e7, "One GPU's rate, until one is measured."
+        "expected rate (jobs/h)",
+        DEFAULTS.expected_jobs_per_hour,
+        0.01,
+        1e7,
+        "How many jobs one GPU finishes in an hour. Measured rates replace it.",
     )
     min_benchmark_jobs_per_hour = _number(
-        "benchmark pass mark (jobs/h)", None, 0, 1e7, "Per GPU, for workers that check in. Empty passes all."
+        "benchmark pass mark (jobs/h)",
+        None,
+        0,
+        1e7,
+        "A worker that reports a lower benchmark per GPU is released. Empty passes all.",
     )
     task_types = models.TextField(
-        "Curio task types", blank=True, help_text="Separated by commas. Empty counts the usual SNARK tasks."
+        "Curio task types",
+        blank=True,
+        help_text="The Curio tasks that count as work, separated by commas. Empty means the SNARK tasks.",
     )
     context_tokens = _whole(
         "context (tokens)",
@@ -145,39 +180,89 @@ class Policy(models.Model):
 
     image = models.CharField(max_length=1024, blank=True, help_text="The Docker image, best with a fixed tag.")
     template_hash = models.CharField(
-        "vast.ai template", max_length=128, blank=True, help_text="A template's hash, instead of or under the image."
+        "vast.ai template",
+        max_length=128,
+        blank=True,
+        help_text="The hash of a vast.ai template to start from. An image overrides the template's.",
     )
     registry_login = models.CharField(
-        max_length=1024, blank=True, help_text="-u USER -p TOKEN REGISTRY. Hosts can read it: use a pull-only token."
+        max_length=1024,
+        blank=True,
+        help_text="For a private image: -u USER -p TOKEN REGISTRY. Hosts can read it, so use a pull-only token.",
     )
-    launch_type = models.CharField(max_length=12, choices=LaunchType, default=LaunchType.SSH)
+    launch_type = models.CharField(
+        max_length=12,
+        choices=LaunchType,
+        default=LaunchType.SSH,
+        help_text="Whether vast.ai adds SSH to the container, or runs it as it is (args).",
+    )
     ports = models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp.")
     start_script = models.TextField(blank=True, help_text="Runs when the container starts. Hosts can read it.")
     environment = models.TextField(
         blank=True,
         help_text="One NAME=VALUE to a line, as in .env: quote a value that holds a #. Hosts can read it.",
     )
-    disk_gb = _whole("disk (GB)", DEFAULTS.disk_gb, 8, 100_000, "Billed for as long as the instance exists.")
+    disk_gb = _whole(
+        "disk (GB)",
+        DEFAULTS.disk_gb,
+        8,
+        100_000,
+        "Each instance's disk. It is billed for as long as the instance exists.",
+    )
     download_gb = _number(
-        "download (GB)", DEFAULTS.download_gb, 0, 100_000, "Image and data fetched at boot. Deadlines scale with it."
+        "download (GB)",
+        DEFAULTS.download_gb,
+        0,
+        100_000,
+        "The image and data that a new worker fetches. A larger download is given more time.",
     )
     warmup_minutes = _whole(
-        "warm-up (minutes)", DEFAULTS.warmup_minutes, 0, 1440, "From the end of the download to the first job."
+        "warm-up (minutes)",
+        DEFAULTS.warmup_minutes,
+        0,
+        1440,
+        "How long a worker takes from the end of its download to its first job.",
     )
     provisioning_minutes = _whole(
         "provisioning (minutes)",
         DEFAULTS.provisioning_minutes,
         0,
         1440,
-        "From the request to the start of the container, until boots have been measured.",
+        "How long vast.ai takes to start a container. Measured boots replace it.",
     )
 
-    min_ram_gb = _number("least RAM (GB)", DEFAULTS.min_ram_gb, 0, 100_000, "The offer's share of the machine.")
-    min_vram_gb = _number("least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "Per GPU.")
-    min_cpu_cores = _number("fewest cores", DEFAULTS.min_cpu_cores, 0, 10_000, "The offer's share of the machine.")
-    min_download_mbps = _number("least bandwidth (Mbit/s)", DEFAULTS.min_download_mbps, 0, 1e6, "Downwards.")
-    min_cuda = _number("oldest CUDA", DEFAULTS.min_cuda, 0, 100, "The version that the image needs.")
-    min_reliability = _number("least reliability", DEFAULTS.min_reliability, 0, 1, "vast.ai's score, from 0 to 1.")
+    min_ram_gb = _number(
+        "least RAM (GB)",
+        DEFAULTS.min_ram_gb,
+        0,
+        100_000,
+        "The least RAM that an instance must get, out of its machine's.",
+    )
+    min_vram_gb = _number(
+        "least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "The least memory that each GPU must have."
+    )
+    min_cpu_cores = _number(
+        "fewest cores",
+        DEFAULTS.min_cpu_cores,
+        0,
+        10_000,
+        "The fewest CPU cores that an instance must get, out of its machine's.",
+    )
+    min_download_mbps = _number(
+        "least bandwidth (Mbit/s)",
+        DEFAULTS.min_download_mbps,
+        0,
+        1e6,
+        "The least download speed that a host must have.",
+    )
+    min_cuda = _number("oldest CUDA", DEFAULTS.min_cuda, 0, 100, "The oldest CUDA version that your image runs on.")
+    min_reliability = _number(
+        "least reliability",
+        DEFAULTS.min_reliability,
+        0,
+        1,
+        "The lowest reliability score, from 0 to 1, that vast.ai may have given a host.",
+    )
     max_gpus_per_instance = models.IntegerField(
         "most GPUs per instance",
         null=True,
@@ -185,9 +270,11 @@ class Policy(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(64)],
         help_text="Set it to 1 if a worker uses one GPU however many there are. Empty allows any number.",
     )
-    verified_only = models.BooleanField("verified hosts only", default=DEFAULTS.verified_only)
+    verified_only = models.BooleanField(
+        "verified hosts only", default=DEFAULTS.verified_only, help_text="Rent only machines that vast.ai has verified."
+    )
     gpu_names = models.TextField(
-        "GPU models", blank=True, help_text="Separated by commas: RTX 4090, RTX 5090. Empty allows any."
+        "GPU models", blank=True, help_text="The GPUs that may be rented, like RTX 4090, RTX 5090. Empty allows any."
     )
 
     class Meta:
