@@ -12,7 +12,7 @@ from django.core.management.base import BaseCommand
 from tqdm import tqdm
 
 from fleet import clock
-from fleet.backtest import report, report_page, study
+from fleet.backtest import profit, report, report_page, study
 from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
 from fleet.backtest.traces.figures import Meaning
 from fleet.backtest.traces.table import MOST_BYTES
@@ -21,6 +21,7 @@ from fleet.controls import policy
 from fleet.errors import FleetError
 from fleet.models import Policy, Rule
 from fleet.sandbox.arrivals import SHAPES
+from fleet.sandbox.snark_market import SnarkTerms
 
 SHAPE_JOBS_PER_HOUR = 300
 MOST_SEEDS = 20
@@ -58,11 +59,23 @@ class Command(BaseCommand):
         )
         replay.add_argument("--own-gpus", type=_within(0, 1000, int), default=0, metavar="N", help="yours, at no cost")
         replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
+        replay.add_argument(
+            "--snark-market",
+            type=_within(1e-9, 1e3),
+            metavar="FIL",
+            help="sell proofs at this mean price; the demand is its depth",
+        )
+        replay.add_argument("--price-swing", type=_within(0, 1), default=0.0, metavar="SHARE", help="of that price")
         replay.add_argument("--out", type=Path, metavar="FOLDER", help="for the reports (default DATA_DIR/reports)")
 
     def handle(self, *args: Any, **options: Any) -> None:
         setup = _setup(options)
         setup.check()
+        if fil := options["snark_market"]:
+            self.stdout.write(profit.study(setup, SnarkTerms(fil_per_proof=fil, price_swing=options["price_swing"])))
+            return
+        if options["price_swing"]:
+            raise FleetError("--price-swing moves the price of --snark-market, which wasn't given.")
         folder = _writable(options["out"] or Path(settings.DATA_DIR) / "reports")
         self.stdout.write(textwrap.fill(report.describe(setup), report.LINE_WIDTH) + "\n\n")
         layout = "Replaying {percentage:3.0f}%|{bar}| {elapsed}"
