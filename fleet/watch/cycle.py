@@ -1,13 +1,14 @@
 """The watch: every minute, whatever the model is doing. It only sequences."""
 
 import logging
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 
 from fleet import alerts, clock, store
 from fleet.account import charges, sales
 from fleet.alerts import delivery
 from fleet.controls import policy_proposals, rules
-from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
 from fleet.core.watch import concerns, enforce
@@ -38,7 +39,7 @@ def watch() -> bool:
     except leases.LeaseLost as error:
         logger.warning("%s", error)
         return False
-    with alerts.contained("Raising alerts"):
+    with alerts.contained("Announcing that storage works again"):
         stand_in.note_recovery()
     with alerts.contained("Sending alerts", atomic=False):
         delivery.deliver_alerts()
@@ -70,8 +71,7 @@ def _watch(actor: Actor) -> None:
         policy_proposals.close_expired()
     with alerts.contained("Closing stale proposals"), store.locked():
         proposals.expire(snapshot)
-    with alerts.contained("Raising alerts"), store.locked():
-        _raise_alerts(snapshot)
+    _raise_alerts(snapshot)
     settlement.send_open(actor)
     with alerts.contained("Booking the earnings", atomic=False):
         sales.book(snapshot)
@@ -86,8 +86,19 @@ def _enforce(snapshot: Snapshot, actor: Actor) -> None:
 
 
 def _raise_alerts(snapshot: Snapshot) -> None:
-    holding = [*concerns.concerns(snapshot, clock.now()), *troubles.troubles(snapshot)]
-    alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS})
+    """An outage is announced even if the fleet can't be judged. What a failed source had raised stays open."""
+    sources: dict[str, tuple[Collection[AlertKind], Callable[[], Iterable[Concern]]]] = {
+        "Judging the fleet": (concerns.KINDS, lambda: concerns.concerns(snapshot, clock.now())),
+        "Checking the services": (troubles.KINDS, lambda: troubles.troubles(snapshot)),
+    }
+    holding: list[Concern] = []
+    for part, (_, find) in list(sources.items()):
+        with alerts.contained(part):
+            holding += find()
+            del sources[part]
+    unjudged = {kind for kinds, _ in sources.values() for kind in kinds}
+    with alerts.contained("Raising alerts"), store.locked():
+        alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS} - unjudged)
 
 
 def _keep_house(*, vast_answers: bool) -> None:

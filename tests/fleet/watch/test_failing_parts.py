@@ -10,6 +10,7 @@ from fleet import signals
 from fleet.controls import operations
 from fleet.core import forecast
 from fleet.models import Action, Alert, FleetState, Instance, Policy
+from fleet.sandbox.faults import ApiFault
 from tests.fixtures.loopback import reply
 
 PARTS = (
@@ -88,6 +89,18 @@ def test_the_failure_is_delivered_once_and_resolves_when_it_is_mended(yard, monk
 
     yard.wait(1)
     assert "part_failing" not in yard.alerts()
+
+
+def test_an_outage_is_announced_although_the_fleet_cannot_be_judged(yard, monkeypatch):
+    yard.worker()
+    yard.world.set_credit(0.05)
+    yard.wait(1)
+    monkeypatch.setattr("fleet.core.watch.concerns.concerns", explode)
+    yard.world.inject(ApiFault.VAST_DOWN)
+
+    yard.wait(10)
+
+    assert {"credit_low", "part_failing", "vast_unreachable"} <= yard.alerts().keys()
 
 
 def test_the_limits_need_no_forecast(over_budget, no_forecast):
