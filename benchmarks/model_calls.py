@@ -17,7 +17,7 @@ from tests.fixtures.model import FakeModel, count_tokens, is_summary_request, pr
 TRACE = Path(__file__).resolve().parents[2] / "shared/data/traces/nyc_taxi_diurnal.csv"
 JOBS_PER_HOUR = 600
 MOST_CALLING_RUNS = 0.2
-LEAST_REPEATED = 0.8
+LEAST_REPEATED = 0.9
 
 
 class Meter:

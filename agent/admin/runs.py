@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponseBase, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.template.loader import render_to_string
@@ -31,7 +32,7 @@ class QuietFilter(admin.SimpleListFilter):
         return [("hidden", "hidden")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.exclude(ending__in=Run.SILENT) if self.value() else queryset
+        return queryset.filter(*(~Q(ending=ending) for ending in Run.SILENT)) if self.value() else queryset
 
 
 @admin.register(Run)

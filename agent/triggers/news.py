@@ -78,4 +78,5 @@ def last_reply_id(*, through: int | None = None) -> int:
 def _keeps_failing() -> bool:
     """A model that uses up its steps and never answers is paid for each try, so it is tried less often."""
     lately = Run.objects.filter(started_at__gt=clock.now() - RETRY_MODEL_AFTER, model_calls__gt=0)
-    return lately.filter(reply_id=None).count() >= COSTLY_FAILURES
+    # Counted here, or the database would go through every run that has no reply.
+    return list(lately.order_by().values_list("reply_id", flat=True)).count(None) >= COSTLY_FAILURES

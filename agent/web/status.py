@@ -1,5 +1,6 @@
 """What stands around the messages: how full the window is, what waits for a click, and what the agent is doing."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 
 from agent.memory import knowledge
@@ -32,8 +33,8 @@ class Status:
 
     @property
     def more_waiting(self) -> int:
-        shown = (self.waiting_actions, self.waiting_rules, self.waiting_notes, self.waiting_changes)
-        return self.waiting_count - sum(map(len, shown))
+        shown: tuple[Sized, ...] = (self.waiting_actions, self.waiting_rules, self.waiting_notes, self.waiting_changes)
+        return self.waiting_count - sum(len(rows) for rows in shown)
 
 
 def of(thread: Thread) -> Status:
