@@ -101,4 +101,5 @@ class Assistant:
         # Quoted, because a result repeats the assistant's words, and the agent's own model reads this note.
         text = f"The assistant {self.name} called {tool}, which gave: {quoted(result.text, NOTED_CHARS)}"
         cost = f" That took {self._tokens:,} tokens of the agent's model." if self._tokens else ""
-        threads.post_note(Speaker.SYSTEM, text + cost, clock.now(), refs=dict(result.refs))
+        fields = {"author": self.name, "tool_name": tool, "refs": dict(result.refs)}  # by which `undo` finds it
+        threads.post_note(Speaker.SYSTEM, text + cost, clock.now(), **fields)
