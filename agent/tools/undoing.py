@@ -88,7 +88,7 @@ UNDOING: dict[str, tuple[str, Callable[[Caller, int], Result]]] = {
 @tool(moves_money=True)
 def undo(caller: Caller, given: Which) -> Result:
     """When an operator asks, take back what you did for their last message, as far as that can be done."""
-    if caller.feedback_behind("") is None:
+    if caller.run_id is not None and caller.feedback_behind("") is None:
         raise FleetError("Nothing is undone unless an operator has just asked for it.")
     lines, referred = [], dict[str, list[int]]()
     for message in _last_changes(caller, given.tool):
@@ -108,6 +108,9 @@ def _last_changes(caller: Caller, tool_name: str) -> list[Message]:
     """The run that answered the operator before is likelier to be meant than a scheduled one that came after it."""
     earlier = Message.objects.filter(id__lt=caller.opening_id, created_at__gt=clock.now() - WITHIN).order_by("-id")
     names = [name for name in UNDOING if tool_name in ("", name)]
+    if caller.run_id is None:  # an outside assistant, each of whose calls left a note
+        own = earlier.filter(kind=Kind.NOTE, author=caller.actor(ActorKind.MODEL).name, tool_name__in=names)
+        return [each for each in own[:100] if each.refs][:1]
     results = [each for each in earlier.filter(kind=Kind.TOOL_RESULT, tool_name__in=names)[:100] if each.refs]
     feedback = earlier.filter(kind=Kind.FEEDBACK, read_in_run__isnull=False).exclude(read_in_run=caller.run_id)
     answered = feedback.values_list("read_in_run", flat=True)[:1]

@@ -10,7 +10,7 @@ from agent.tools import SPECS
 from agent.triggers.queueing import RUN_LEASE
 from conversation.models import Message
 from fleet.account import offers
-from fleet.models import Action, Instance, Rule
+from fleet.models import Action, Instance, Policy, Rule
 from fleet.store import leases
 from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
@@ -155,6 +155,22 @@ def test_its_rule_waits_for_a_click_and_its_words_can_be_recalled(assistant):
 
     assistant.call("remember", text="Invoices go to Bergen.")
     assert "called remember" in assistant.call("recall", query="Bergen")
+
+
+def test_it_can_undo_its_own_last_call_and_nobody_elses(assistant, assistant_as):
+    assistant.call("remember", text="Invoices go to Bergen.")
+    assistant.call("remember", text="The launch is on Friday.")
+
+    assert "You changed nothing" in assistant_as("operator").call("undo")
+    assistant.call("undo")
+
+    seen = assistant.call("get_observation")
+    assert ("Bergen" in seen, "Friday" in seen) == (True, False)
+
+
+def test_it_only_proposes_a_change_to_policy(assistant):
+    assistant.call("propose_policy", field="max_instances", value="40", reason="Ann asked.")
+    assert Policy.current().max_instances == 30
 
 
 def test_bad_arguments_are_named_and_do_nothing(assistant):
