@@ -71,7 +71,7 @@ def query(caller: Caller, given: Question) -> str:
     """Look up figures. costs has each day's spend, late jobs and profit; actions has the reason for each rental."""
     table = tables.chosen(given.table, given.where, given.group_by)
     found = queries.run(table, where=given.where, group_by=given.group_by, sort=given.sort, columns=given.columns)
-    notes = fitted([untrusted.line(note, 400) for note in found.notes], QUERY_TOKENS // 3)
+    notes = fitted([untrusted.line(note, 400) for note in found.notes], QUERY_TOKENS * 2 // 5)
     if not found.rows:
         return "\n".join(["No row matches.", *notes])
     rows = [row(_cell(each[name]) for name in found.columns) for each in found.rows[: min(given.limit or 200, 200)]]
@@ -111,6 +111,7 @@ def what_if(caller: Caller, given: Supposition) -> str:
                 for title, name in FIGURES.items()
             ),
             f"It assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails.",
+            *["It was cut short to answer in time, so later effects are missing."] * answer.cut_short,
         ]
     )
 

@@ -26,7 +26,7 @@ HOURS = 24
 MOST_HOURS = 72
 MOST_TICKS = 300
 MOST_JOBS = 10**9
-SECONDS = 4.0  # of computing. A fleet that is too large for that is followed for fewer hours.
+SECONDS = 3.5  # of computing. A fleet that is too large for that is followed for fewer hours.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,7 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     hours: float
+    cut_short: bool
     repeats_yesterday: bool
     without: Outcome
     changed: Outcome
@@ -61,7 +62,7 @@ class Answer:
 
 def ask(question: Question) -> Answer:
     """Changes nothing but the cache of offers. Raises FleetError."""
-    now, began = clock.now(), time.monotonic()
+    now, began = clock.now(), time.thread_time()
     jobs_at = max(question.jobs_at or now, now)
     with suppress(FleetError):
         offers.refresh()
@@ -83,13 +84,14 @@ def ask(question: Question) -> Answer:
         trials.append(_Trial(replace(changed, rules=(*changed.rules, expect)), demand, now, question.jobs, jobs_at))
     tick = min(max(plan_period(changed.policy), timedelta(hours=hours) / MOST_TICKS), timedelta(minutes=10))
     at = now
-    while at < now + timedelta(hours=hours) and (at == now or time.monotonic() - began < SECONDS):
+    while at < now + timedelta(hours=hours) and (at == now or time.thread_time() - began < SECONDS):
         at += tick
         for trial in trials:
             trial.run_until(at)
     without, other, *announced = (trial.outcome() for trial in trials)
     return Answer(
         hours=(at - now) / timedelta(hours=1),
+        cut_short=at < now + timedelta(hours=hours),
         repeats_yesterday=trials[0].world.repeats_yesterday,
         without=without,
         changed=other,

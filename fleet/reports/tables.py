@@ -200,7 +200,7 @@ def _costs(conditions: Sequence[Condition]) -> Found:
         f"Days are UTC, and today isn't over. From {first} to {last} the fleet cost ${figures.total.usd:.2f}.",
         income_note,
         f"Now: {status_text.one_line(status_text.spend_line(status()))}",
-        "Group by gpu or machine to see where the money went.",
+        "Group by gpu or machine to split the costs.",
     ]
     if gaps := [str(day.day) for day in figures.days if day.unread_minutes]:
         notes.append(f"The queue wasn't read all day on {', '.join(gaps[-3:])}, so those counts of jobs may be short.")

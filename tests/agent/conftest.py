@@ -56,3 +56,9 @@ def busy(yard):
     """Work that needs workers, with time to spare."""
     yard.world.add_jobs(100)
     return yard
+
+
+@pytest.fixture(autouse=True)
+def whole_simulations(monkeypatch):
+    """What a what-if covers must not depend on the machine's speed."""
+    monkeypatch.setattr("fleet.backtest.what_if.SECONDS", 600)
