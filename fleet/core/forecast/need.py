@@ -210,7 +210,7 @@ def _unseen_help(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
 
 
 def _steady_rate(snapshot: Snapshot, due: Deadlines) -> float:
-    soonest = 0.25 * estimates.time_scale(snapshot)
+    soonest = 0.25 * estimates.time_scale(snapshot) ** 2
     return max((jobs / max(hours, soonest) for hours, jobs in due.points), default=0.0)
 
 

@@ -51,6 +51,7 @@ class Tuning:
     failed_boots: float = 1.5  # a dud bills until its deadline
     # Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
     boot_spread: float = 0.25
+    boot_caution: float = 1.5  # spreads that are added to a quick boot
 
     # Spells of work, and the lulls between them.
     spell_start_share: float = 0.4  # of the backlog that could be started in time
