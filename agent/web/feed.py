@@ -16,6 +16,7 @@ from agent.web.subjects import ActionCard, Card, Subjects
 from conversation.models import Kind, Message, Speaker, Thread
 
 PAGE = 50
+TABLE_TOOLS = ("query", "what_if")
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,16 @@ class Entry:
         return markup.tool_result(self.result.text or "No output.") if self.result else "No result has been recorded."
 
     @property
+    def asks_for_table(self) -> bool:
+        """Then the table stands under the call, which need only show the question."""
+        result = self.result
+        return self.message.tool_name in TABLE_TOOLS and bool(result and not result.failed and "|" in result.text)
+
+    @property
     def answer_html(self) -> str:
         """The table of a query or a simulation, which is worth reading without opening the call."""
         message = self.message
-        shown = message.kind == Kind.TOOL_RESULT and message.tool_name in ("query", "what_if") and not message.failed
+        shown = message.kind == Kind.TOOL_RESULT and message.tool_name in TABLE_TOOLS and not message.failed
         return markup.answer(message.text) if shown else ""
 
     @property
