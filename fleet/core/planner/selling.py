@@ -11,7 +11,7 @@ from fleet.core.planner import ranking, shrinking
 from fleet.core.planner.draft import Draft
 from fleet.core.values.average import PRIOR_HOURS
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import Quote
+from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, Level
 from fleet.core.values.worker import Worker
@@ -29,6 +29,8 @@ DEPTH_EVIDENCE_HOURS = 0.2  # before a worker is released by it
 DEPTH_SPREAD = 2.0  # times the root of the depth
 KEEP_SHARE = 0.95  # of its rent, that a worker must earn to stay. Renting it again would cost a boot.
 BARGAIN_SHARE = 0.9  # of another's cost, under which a booting worker will take its place
+LONGEST_STAY_HOURS = 36.0  # a bargain is expected to stay for as long as we have been selling, up to this
+PAYBACK = 1.3  # times its start, that it must gain, because the best-looking offer errs most
 RECOVERY = 1.3  # a price that has dipped is expected to rise again by up to this factor
 # Where nothing gives a proof a value, it is taken to pay this many times its cost.
 ASSUMED_MARKUP = 3.0
@@ -39,6 +41,8 @@ def adjust(draft: Draft) -> None:
         step_into_market(draft)
     if not draft.steps:
         step_out_of_market(draft)
+    if not draft.steps and only_sells(draft.snapshot, draft.now):
+        _rent_bargain(draft)
 
 
 def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
@@ -46,12 +50,13 @@ def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
     return _room(snapshot, now) * _worth(snapshot, now) > _cheapest_hour(snapshot) > 0
 
 
-def is_losing(snapshot: Snapshot, now: datetime) -> bool:
-    """Whether the fleet is only there to look, or about to leave, so that no better worker is worth a boot."""
+def only_sells(snapshot: Snapshot, now: datetime) -> bool:
+    """Whether the market is all the work, so that a worker is replaced for the profit and not for the cost."""
     demand = snapshot.known_demand(now)
-    if demand is None or not demand.self_limited or task_types.sector_jobs_per_hour(demand):
-        return False
-    return _worth(snapshot, now) < market_usd_per_job(snapshot)
+    return demand is not None and demand.self_limited and not task_types.sector_jobs_per_hour(demand)
+
+
+is_losing = only_sells
 
 
 def market_usd_per_job(snapshot: Snapshot) -> float:
@@ -150,6 +155,53 @@ def finding(snapshot: Snapshot, now: datetime) -> str:
     return f"The Snark Market {holds}{challenges}.{f' It pays {pays}.' if pays else ''}"
 
 
+def _rent_bargain(draft: Draft) -> None:
+    """One at a time. Once it works, the worker that it beats no longer pays its rent, and is released."""
+    snapshot, now = draft.snapshot, draft.now
+    level, demand, workers = snapshot.trend.level, snapshot.known_demand(now), snark_market.working(snapshot)
+    just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
+    if (
+        not (level and level.depth_at and demand and workers and just_searched)
+        or snapshot.rollout
+        or snapshot.proposals
+    ):
+        return
+    worth, own = _worth(snapshot, now), _own_share(snapshot, demand)
+    if len(workers) < len(serving(snapshot)) or worth < market_usd_per_job(snapshot):
+        return
+    fleet = [(worker.price.per_hour, estimates.worker_rate(snapshot, worker)) for worker in workers]
+    depth = max(level.depth_per_hour, level.paid_per_hour * level.saturated)
+    stay, present = min(level.watched_hours, LONGEST_STAY_HOURS), _hourly_profit(fleet, own, depth, worth)
+    dearest = max(usd / rate for usd, rate in fleet)
+    gains = {}
+    for quote in draft.quotes:
+        usd, rate = quote.price.per_hour, estimates.host_rate(snapshot, quote.host)
+        if usd / rate < BARGAIN_SHARE * dearest:
+            gain = _hourly_profit([*fleet, (usd, rate)], own, depth, worth) - present
+            gains[quote] = gain * stay - PAYBACK * estimates.start_usd(snapshot, quote.host, quote.price)
+    best = sorted((quote for quote in gains if gains[quote] > 0), key=lambda quote: -gains[quote])
+    obstacle = draft.obstacle
+    if best and (
+        offer := draft.first_admissible(ranking.appraisal(snapshot, quote, stay, math.inf, math.inf) for quote in best)
+    ):
+        gain = gains[offer.quote]
+        draft.launch(
+            offer, f"The dearest worker costs ${dearest:.4f} a proof. A cheaper one should add ${gain:.2f} of profit."
+        )
+    draft.obstacle = obstacle
+
+
+def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, worth: float) -> float:
+    """Of workers with these rents and rates, once those that don't pay have been released, the dearest first."""
+    total, rent = own + sum(rate for _, rate in fleet), 0.0
+    for usd, rate in sorted(fleet, key=lambda worker: -worker[0] / worker[1]):
+        if (_sold_in(depth, total) - _sold_in(depth, total - rate)) * worth < KEEP_SHARE * usd:
+            total -= rate
+        else:
+            rent += usd
+    return _sold_in(depth, total) * worth - rent
+
+
 def _worth(snapshot: Snapshot, now: datetime) -> float:
     """The most that a paid proof may cost."""
     level, demand, limit = snapshot.trend.level, snapshot.known_demand(now), snapshot.policy.max_usd_per_job
@@ -189,10 +241,12 @@ def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
 
 
 def _sold_by(level: Level, rate: float) -> float:
+    unmeasured = level.saturated or level.depth.weight < DEPTH_EVIDENCE_HOURS
+    return rate if unmeasured else _sold_in(level.depth_per_hour, rate)
+
+
+def _sold_in(depth: float, rate: float) -> float:
     """What that much capacity would sell. Jobs come unevenly, so a little beyond the depth still finds some."""
-    if level.saturated or level.depth.weight < DEPTH_EVIDENCE_HOURS:
-        return rate
-    depth = level.depth_per_hour
     spread = DEPTH_SPREAD * math.sqrt(depth) + 1
     return min(rate, depth) - spread * math.log1p(math.exp(-abs(rate - depth) / spread))
 

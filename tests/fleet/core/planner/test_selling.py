@@ -15,6 +15,8 @@ from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.snark_market import SnarkMarket, SnarkTerms
 from fleet.sandbox.world import World
 from tests.conftest import START
+from tests.fleet.core.desk import Desk
+from tests.fleet.core.scene import offer
 
 GOOD, POOR = 0.005, 0.0005  # FIL a proof
 
@@ -121,6 +123,17 @@ def test_payments_that_cannot_be_read_for_a_while_change_nothing(monkeypatch, fi
 
     assert (len(seller.run(1).world.instances), len(seller.launch_hours)) == (workers, 1)
     assert seller.engine.snapshot.trend.level.seen_usd == pytest.approx(3 * fil)
+
+
+def test_no_bargain_is_rented_that_could_not_take_a_workers_place():
+    desk = Desk(usd_earned_per_job=0.015)
+    desk.working(1, 0.80, rate=240, num_gpus=4, cpu_ram_gb=1024)
+    desk.offers(offer(900, 0.12))
+    desk.flow(150, 30, self_limited=True)
+    assert desk.steps() == []
+
+    desk.offers(offer(900, 0.12), offer(901, 0.45, num_gpus=3, cpu_ram_gb=768))
+    assert desk.steps() == [(StepKind.LAUNCH, 901)]
 
 
 def test_the_floors_hold_in_a_market_that_does_not_pay():
