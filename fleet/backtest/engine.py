@@ -84,7 +84,8 @@ class Engine:
 
     def _run(self, now: datetime) -> Plan:
         quoted_at = self.snapshot.quoted_at
-        if (quoted_at is None or now - quoted_at >= QUOTE_LIFETIME) and planner.wants_offers(self.snapshot, now):
+        stale = quoted_at is None or now - quoted_at >= QUOTE_LIFETIME or planner.offers_are_spent(self.snapshot)
+        if stale and planner.wants_offers(self.snapshot, now):
             self.snapshot = replace(self.snapshot, quotes=self._search(now), quoted_at=now)
         plan, launches = planner.plan(self.snapshot, now), 0
         for step in plan.steps:

@@ -5,9 +5,19 @@ from fleet.core.planner.planning import (
     HOLD,
     HOLD_HOURS,
     LONGEST_IDLE,
+    offers_are_spent,
     overdue,
     plan,
     wants_offers,
 )
 
-__all__ = ["BARGAIN_SEARCH_EVERY", "HOLD", "HOLD_HOURS", "LONGEST_IDLE", "overdue", "plan", "wants_offers"]
+__all__ = [
+    "BARGAIN_SEARCH_EVERY",
+    "HOLD",
+    "HOLD_HOURS",
+    "LONGEST_IDLE",
+    "offers_are_spent",
+    "overdue",
+    "plan",
+    "wants_offers",
+]

@@ -71,3 +71,14 @@ def test_gpus_that_the_worker_leaves_idle_are_noticed_and_no_longer_paid_for(gpu
     lately = [step.quote.host for at, step in fleet.sent if step.quote and at > START + timedelta(hours=1.5)]
     if gpus_used:
         assert lately and sum(host.num_gpus > 1 for host in lately) <= len(lately) / 4
+
+
+def test_a_burst_that_takes_the_best_offers_searches_again_before_they_expire():
+    policy = replace(SHORT, max_instances=60, max_usd_per_hour=40, max_usd_per_day=600)
+    burst = scenario(Series((600,)), 0.1, policy, ram_sets_speed=False, **QUICK)
+    world, searches = burst.new_world(), set()
+    fleet = engine.Engine(world, policy)
+    for _ in burst.ticks(world):
+        fleet.tick()
+        searches.add(fleet.snapshot.quoted_at)
+    assert len(searches - {None}) == 2
