@@ -94,7 +94,7 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     if (
         not draft.steps
         and just_searched
-        and not selling.is_losing(snapshot, now)
+        and not selling.only_sells(snapshot, now)
         and replacing.in_question(snapshot, now)
     ):
         replacing.rent_bargain(draft, gap.capacity)
