@@ -129,6 +129,15 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
     assert "fleet_drained" not in yard.alerts()
 
 
+def test_a_launch_that_never_showed_up_is_named_when_the_fleet_is_called_drained(yard, api):
+    yard.world.inject(ApiFault.CREATE_502, 1)
+    yard.world.inject(ApiFault.CREATE_APPEARS_LATE, 1)
+    yard.rent()
+    api.post("/drain-all")
+    yard.wait(25)
+    assert yard.world.instances and "A recent launch never showed up" in yard.alerts()["fleet_drained"].text
+
+
 @pytest.mark.parametrize("minutes", [0, 10])
 def test_a_stopped_instance_shows_its_disks_price_and_is_never_back_at_work(yard, as_operator, api, minutes):
     instance = yard.worker()
