@@ -21,7 +21,7 @@ def make_plan() -> tuple[Snapshot, Plan]:
     snapshot, trouble = store.load(), ""
     if planner.wants_offers(snapshot, clock.now()):
         try:
-            snapshot = store.load() if offers.refresh() else snapshot
+            snapshot = store.load() if offers.refresh(force=planner.offers_are_spent(snapshot)) else snapshot
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
     plan = planner.plan(snapshot, clock.now())
