@@ -63,7 +63,7 @@ def replace_instance(caller: Caller, given: Release) -> Result:
     last = actions[-1]
     if last.kind == StepKind.LAUNCH:
         return _result(actions, f"No successor could be rented, so {str(instance).lower()} stays.")
-    if len(actions) > 1 or last.status in replacing.IN_VAIN:
+    if len(actions) > 1 or last.status in (*replacing.IN_VAIN, Action.Status.OBSERVED):
         return _result(actions)
     if last.status == Action.Status.PROPOSED:
         return _result(actions, "Approving the release also rents a successor, if the work needs one.")

@@ -21,7 +21,9 @@ from fleet.ledger import proposals
 from fleet.models import Action, PolicyProposal, Rule
 
 WITHIN = timedelta(days=1)
+ONE_CALL = timedelta(seconds=45)
 REASON = "An operator asked to undo it."
+NOTHING = "Nothing was undone: the last message led to no change that can be. For an older one, name its tool."
 OPPOSITES = {StepKind.LAUNCH: StepKind.RELEASE, StepKind.RESUME: StepKind.RELEASE, StepKind.RELEASE: StepKind.RESUME}
 
 
@@ -29,18 +31,18 @@ class Which(Arguments):
     tool: str = Field("", description="Only the last run's calls of this tool")
 
 
-def _set_rule(caller: Caller, pk: int) -> Result:
+def _set_rule(caller: Caller, pk: int, result: Message) -> Result:
     rule = rules.end(pk, caller.actor(ActorKind.MODEL), REASON)
     return Result(ruling.ended(rule), {"rules": [pk]})
 
 
-def _end_rule(caller: Caller, pk: int) -> Result:
+def _end_rule(caller: Caller, pk: int, result: Message) -> Result:
     if (rule := Rule.objects.get(id=pk)).status == Rule.Status.ENDED:
         raise FleetError(f"Rule {pk} ({rule}) has ended. Only set_rule can bring it back.")
     return Result(f"Rule {pk} ({rules.withdraw_ending(pk)}) stays, and its end no longer waits for a click.")
 
 
-def _policy(caller: Caller, pk: int) -> Result:
+def _policy(caller: Caller, pk: int, result: Message) -> Result:
     proposal = PolicyProposal.objects.get(id=pk)
     if proposal.status != PolicyProposal.Status.ACCEPTED:
         return Result(f"Withdrawn: {policy_proposals.withdraw(pk)}.")
@@ -48,7 +50,7 @@ def _policy(caller: Caller, pk: int) -> Result:
     return Result(f"It was accepted, so this now waits for an admin: {back}.", {"policy_proposals": [back.id]})
 
 
-def _step(caller: Caller, pk: int) -> Result:
+def _step(caller: Caller, pk: int, result: Message) -> Result:
     action = Action.objects.select_related("instance").get(id=pk)
     if action.status == Action.Status.PROPOSED:
         return Result(f"Withdrawn: {proposals.withdraw(pk)}.")
@@ -62,25 +64,32 @@ def _step(caller: Caller, pk: int) -> Result:
     return Result(opposite.summary, refs([opposite]))
 
 
-def _wake_up(caller: Caller, pk: int) -> Result:
-    if not (wake_up := wakeups.find(pk)).is_active:
-        raise FleetError(f"{wake_up} is {wake_up.status}. Only wake can set it again.")
+def _wake_up(caller: Caller, pk: int, result: Message) -> Result:
+    for each in map(wakeups.find, result.refs["wake_ups"]):
+        if not each.is_active:  # so that the one that took its place isn't lost as well
+            raise FleetError(f"{each} ({each.when}) is {each.status}. Only wake can set it again.")
     return Result(f"{wakeups.cancel(pk, '')} is cancelled.")
 
 
-def _note(caller: Caller, pk: int) -> Result:
-    if (note := knowledge.find(pk)).is_a_persons or note.changes.exists():
-        raise FleetError(f"{note} was edited. Use remember to give it its earlier text.")
+def _note(caller: Caller, pk: int, result: Message) -> Result:
+    note = knowledge.find(pk)
+    if note.is_a_persons or note.changes.exists() or note.created_at < result.created_at - ONE_CALL:
+        raise FleetError(f"{note} was there before. Use remember to give it its earlier text or pin.")
     return Result(f"{knowledge.retire(pk)} is retired.")
 
 
+def _forgetting(caller: Caller, pk: int, result: Message) -> Result:
+    return Result(f"{knowledge.restore(pk)} is back.")
+
+
 # By tool: what its result refers to, and what takes one of those back.
-UNDOING: dict[str, tuple[str, Callable[[Caller, int], Result]]] = {
+UNDOING: dict[str, tuple[str, Callable[[Caller, int, Message], Result]]] = {
     "set_rule": ("rules", _set_rule),
     "end_rule": ("rules", _end_rule),
     "propose_policy": ("policy_proposals", _policy),
     "wake": ("wake_ups", _wake_up),
     "remember": ("notes", _note),
+    "forget": ("notes", _forgetting),
     **dict.fromkeys(("apply_plan", "launch_instance", "release_instance", "replace_instance"), ("actions", _step)),
 }
 
@@ -90,30 +99,36 @@ def undo(caller: Caller, given: Which) -> Result:
     """When an operator asks, take back what you did for their last message, as far as that can be done."""
     if caller.run_id is not None and caller.feedback_behind("") is None:
         raise FleetError("Nothing is undone unless an operator has just asked for it.")
+    if given.tool and given.tool not in UNDOING:
+        raise FleetError(f"These can be undone: {', '.join(UNDOING)}.")
     lines, referred = [], dict[str, list[int]]()
-    for message in _last_changes(caller, given.tool):
+    # Steps come last, since a rule that is being undone could forbid their opposites.
+    for message in sorted(_last_changes(caller, given.tool), key=lambda each: "actions" in each.refs):
         name, take_back = UNDOING[message.tool_name]
         for pk in message.refs.get(name, ()):
             try:
-                result = take_back(caller, pk)
+                result = take_back(caller, pk, message)
             except FleetError as error:
                 result = Result(f"Not undone: {error}")
             lines.append(result.text)
             for kind, ids in result.refs.items():
                 referred.setdefault(kind, []).extend(ids)
-    return Result("\n".join(fitted(lines, OUTCOME_TOKENS)) or "You changed nothing in the last 24 hours.", referred)
+    return Result("\n".join(fitted(list(dict.fromkeys(lines)), OUTCOME_TOKENS)) or NOTHING, referred)
 
 
 def _last_changes(caller: Caller, tool_name: str) -> list[Message]:
-    """The run that answered the operator before is likelier to be meant than a scheduled one that came after it."""
+    """Those for the operator's last message, or else those of a run since. Older ones only if their tool is named."""
     earlier = Message.objects.filter(id__lt=caller.opening_id, created_at__gt=clock.now() - WITHIN).order_by("-id")
     names = [name for name in UNDOING if tool_name in ("", name)]
     if caller.run_id is None:  # an outside assistant, each of whose calls left a note
-        own = earlier.filter(kind=Kind.NOTE, author=caller.actor(ActorKind.MODEL).name, tool_name__in=names)
-        return [each for each in own[:100] if each.refs][:1]
-    results = [each for each in earlier.filter(kind=Kind.TOOL_RESULT, tool_name__in=names)[:100] if each.refs]
+        own = earlier.filter(kind=Kind.NOTE, author=caller.actor(ActorKind.MODEL).name).exclude(
+            tool_name__in=("", "undo")
+        )
+        last = (own.filter(tool_name=tool_name) if tool_name else own).first()
+        return [last] if last and last.tool_name in names else []
+    results = list(earlier.filter(kind=Kind.TOOL_RESULT, tool_name__in=names)[:100])
     feedback = earlier.filter(kind=Kind.FEEDBACK, read_in_run__isnull=False).exclude(read_in_run=caller.run_id)
-    answered = feedback.values_list("read_in_run", flat=True)[:1]
-    runs = [each.run_id for each in results]
-    meant = next((run for run in answered if run in runs), runs[0] if runs else None)
+    answered = 0 if tool_name else feedback.values_list("read_in_run", flat=True).first() or 0
+    runs = [each.run_id for each in results if (each.run_id or 0) >= answered]
+    meant = answered if answered in runs else next(iter(runs), None)
     return [each for each in results if each.run_id == meant]

@@ -38,11 +38,12 @@ def refresh(*, force: bool = False) -> bool:
     return True
 
 
-def look_for(snapshot: Snapshot) -> tuple[Quote, ...]:
-    """A short search under a snapshot's Policy and rules, for what the cache may lack. What it finds can be rented."""
+def look_for(snapshot: Snapshot, *, keep: bool = True) -> tuple[Quote, ...]:
+    """A short search under a snapshot's Policy and rules, for what the cache may lack. What it keeps can be rented."""
     quotes = _search(snapshot, LOOK_ROWS, keep_for_planner=True)
-    with store.locked():
-        _cache(quotes, first=SEARCH_ROWS)
+    if keep:
+        with store.locked():
+            _cache(quotes, first=SEARCH_ROWS)
     return quotes
 
 

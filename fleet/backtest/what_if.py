@@ -55,6 +55,7 @@ class Answer:
     hours: float
     cut_short: bool
     repeats_yesterday: bool
+    credit: float | None
     without: Outcome
     changed: Outcome
     announced: Outcome | None  # of a batch that an expect rule has announced
@@ -63,7 +64,6 @@ class Answer:
 def ask(question: Question) -> Answer:
     """Changes nothing but the cache of offers. Raises FleetError."""
     now, began = clock.now(), time.thread_time()
-    jobs_at = max(question.jobs_at or now, now)
     with suppress(FleetError):
         offers.refresh()
     snapshot = replace(store.load(), rules=Rule.objects.terms(now))
@@ -75,10 +75,13 @@ def ask(question: Question) -> Answer:
     changed = _changed(snapshot, question, now)
     if not snapshot.quotes:
         raise FleetError("No offer is known, so nothing can be simulated. The search for offers may be failing.")
-    hours = _hours(question, changed, (jobs_at - now) / timedelta(hours=1))
+    if batch := next((rule for rule in question.rules if rule.jobs and not rule.repeats and not question.jobs), None):
+        question = replace(question, jobs=batch.jobs or 0, jobs_at=batch.starts_at)
+    jobs_at = max(question.jobs_at or now, now)
+    hours = _hours(question, changed, max([jobs_at, *(rule.starts_at for rule in question.rules)]) - now)
 
     trials = [_Trial(snapshot, demand, now), _Trial(changed, demand, now, question.jobs, jobs_at)]
-    if question.jobs and jobs_at > now:
+    if question.jobs and jobs_at > now and not any(rule.jobs for rule in question.rules):
         until = jobs_at + timedelta(minutes=changed.policy.max_wait_minutes)
         expect = RuleTerms(kind=RuleKind.EXPECT, jobs=question.jobs, starts_at=jobs_at, ends_at=until)
         trials.append(_Trial(replace(changed, rules=(*changed.rules, expect)), demand, now, question.jobs, jobs_at))
@@ -93,16 +96,18 @@ def ask(question: Question) -> Answer:
         hours=(at - now) / timedelta(hours=1),
         cut_short=at < now + timedelta(hours=hours),
         repeats_yesterday=trials[0].world.repeats_yesterday,
+        credit=snapshot.credit,
         without=without,
         changed=other,
         announced=announced[0] if announced else None,
     )
 
 
-def _hours(question: Question, changed: Snapshot, until_batch: float) -> float:
+def _hours(question: Question, changed: Snapshot, until_last_change: timedelta) -> float:
     if not 0 <= question.jobs <= MOST_JOBS:
         raise FleetError(f"A batch can have up to {MOST_JOBS:,} jobs.")
-    least = until_batch + min(changed.policy.max_wait_minutes / 60, HOURS) + 1 if question.jobs else 0.0
+    wait = min(changed.policy.max_wait_minutes / 60, HOURS)
+    least = until_last_change / timedelta(hours=1) + wait + 1 if question.jobs or until_last_change else 0.0
     hours = max(question.hours or HOURS, least)
     if not 1 <= hours <= MOST_HOURS:
         raise FleetError(f"A simulation covers 1 to {MOST_HOURS} hours from now, and this one would need {hours:.0f}.")
@@ -124,7 +129,7 @@ def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
     moved = question.without_rule or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
     if moved or policy.SEARCH_FIELDS.intersection(question.policy):
         with suppress(FleetError):  # then the offers at hand must do
-            found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)))
+            found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)), keep=False)
             changed = replace(changed, quotes=tuple({quote.id: quote for quote in (*found, *changed.quotes)}.values()))
     return changed
 

@@ -10,7 +10,7 @@ from fleet import alerts, clock, signals, store
 from fleet.account import gpus, offers
 from fleet.controls import effects
 from fleet.controls.validation import InvalidValues, validate
-from fleet.core.rules import hosts, schedule
+from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
 from fleet.core.values.worker import Phase
@@ -19,6 +19,7 @@ from fleet.ledger import proposals
 from fleet.ledger.actors import Actor
 from fleet.models import Instance, Policy, Rule
 from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
+from fleet.text import times
 from fleet.text.redaction import redact
 
 Status = Rule.Status
@@ -28,14 +29,13 @@ MAX_DRAFTS = 10
 # The model's keep and no_launches rules need no click if they are this short, unless it strings them together.
 BRIEF = timedelta(hours=4)
 BRIEF_IN_A_DAY = 2 * BRIEF
-SHORTEST_EXPECTATION = timedelta(minutes=30)
 IN_FORCE = "is in force"
 
 
 def add(rule: Rule, actor: Actor) -> Rule:
     """Saves a new rule with its effect, or returns the standing one that already says the same. Raises FleetError."""
     now, by_person = clock.now(), actor.kind == ActorKind.PERSON
-    rule.created_at, rule.author, rule.message_id = now, actor.name or actor.kind, actor.message_id
+    rule.author, rule.message_id = actor.name or actor.kind, actor.message_id
     rule.by_model, rule.reason = not by_person, redact(rule.reason)
     complete(rule)
     rule.effect = "" if _twin(rule) else redact(effects.describe(rule))
@@ -57,9 +57,14 @@ def add(rule: Rule, actor: Actor) -> Rule:
 def complete(rule: Rule) -> None:
     """Checks a rule that isn't saved yet, and fills in what its writer left out. Raises FleetError."""
     now, policy = clock.now(), Policy.current()
-    rule.starts_at, rule.zone = rule.starts_at or now, rule.zone or policy.time_zone
-    if rule.kind == RuleKind.EXPECT and not (rule.ends_at or rule.repeats):
-        rule.ends_at = rule.starts_at + max(timedelta(minutes=policy.max_wait_minutes), SHORTEST_EXPECTATION)
+    rule.created_at, rule.starts_at, rule.zone = now, rule.starts_at or now, rule.zone or policy.time_zone
+    if rule.kind == RuleKind.KEEP and (rule.repeats or rule.starts_at > now + timedelta(minutes=1)):
+        raise FleetError("A keep rule starts now and doesn't repeat, since a released instance can't be brought back.")
+    if rule.kind == RuleKind.EXPECT:
+        lasts = bounds.expectation(policy.values)
+        rule.hours = times.with_end(rule.hours, lasts)
+        if not rule.repeats:
+            rule.ends_at = min(rule.ends_at or rule.starts_at + lasts, rule.starts_at + lasts)
     if rule.ends_at and rule.ends_at <= now:
         raise InvalidValues({"ends_at": f"{rule.ends_at:%Y-%m-%d %H:%M %Z} has already passed."})
     validate(rule)
@@ -78,7 +83,8 @@ def state(rule: Rule) -> str:
     """Whether it binds now, and if not, from when. It completes "Rule 7 …"."""
     now, terms = clock.now(), rule.terms
     if rule.status == Status.DRAFT and terms is None:
-        return "applies only once an operator confirms it"
+        meanwhile = ", and until then the instance may be released. Up to four hours need no click"
+        return f"applies only once an operator confirms it{meanwhile if rule.kind == RuleKind.KEEP else ''}"
     if terms is None or (rule.ends_at and rule.ends_at <= now):
         return f"is {'ended' if terms else rule.status}"
     start = max(now, rule.starts_at)
@@ -135,11 +141,15 @@ def close_finished() -> None:
     now = clock.now()
     unconfirmed = Q(kind=RuleKind.AVOID, created_at__lte=now - UNCONFIRMED_LIFETIME)
     over = Q(status=Status.DRAFT) & unconfirmed | Q(status__in=[Status.DRAFT, Status.ACTIVE], ends_at__lte=now)
+    gone = ~Q(vast_id__in=Instance.objects.live().exclude(instance_id=None).values("instance_id"))
+    over |= gone & Q(kind=RuleKind.KEEP, status__in=[Status.DRAFT, Status.ACTIVE])
     for rule in Rule.objects.filter(over):
         lapsed = rule.status == Status.DRAFT
         rule.status, rule.ending_reason = Status.LAPSED if lapsed else Status.ENDED, ""
         rule.save()
         fate = "lapsed unconfirmed" if lapsed else "reached its end"
+        if rule.kind == RuleKind.KEEP and rule.ends_at and now < rule.ends_at:
+            fate = "ended, because its instance is gone"
         alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
         _follow_up(rule)
 
@@ -184,10 +194,11 @@ def _is_brief(rule: Rule) -> bool:
         or rule.ends_at - rule.starts_at > BRIEF + timedelta(minutes=1)
     ):
         return False
-    its_like = Rule.objects.filter(
-        kind=rule.kind, by_model=True, decided_by="", status__in=[Status.ACTIVE, Status.ENDED]
-    )
-    day = its_like.filter(vast_id=rule.vast_id, ends_at__gt=clock.now() - timedelta(days=1))
+    day = Rule.objects.filter(kind=rule.kind, by_model=True, ends_at__gt=clock.now() - timedelta(days=1))
+    day = day.filter(status__in=[Status.ACTIVE, Status.ENDED, Status.REJECTED])
+    if day.filter(vast_id=rule.vast_id).exclude(status=Status.ACTIVE).exclude(decided_by="").exists():
+        return False  # a person has said no to its like
+    day = day.filter(decided_by="")
     spans = (other.ends_at - other.starts_at for other in (rule, *day) if other.ends_at)
     return sum(spans, timedelta()) <= BRIEF_IN_A_DAY + timedelta(minutes=2)
 

@@ -7,12 +7,14 @@ from django.db.models import QuerySet
 
 from fleet import alerts, clock, signals, store
 from fleet.core.forecast import need
+from fleet.core.guard.checks import lacks_successor
+from fleet.core.rules import keeping
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
 from fleet.ledger import actions, executors, replacing
-from fleet.ledger.actors import person
+from fleet.ledger.actors import Actor, person
 from fleet.models import Action, Rule
 from fleet.text.redaction import redact
 
@@ -35,17 +37,15 @@ def approve(action_id: int, by: str) -> Action:
     """Guards the step again, at the current price. Raises FleetError if it isn't waiting, as on a second click."""
     step, stale = actions.at_current_price(_waiting(action_id).step, PRICE_TOLERANCE)
     approver = person(by)
+    stale = stale or (_why_no_successor(action_id, step.label, approver) if step.replaces else "")
     with store.locked():
         action, snapshot = _waiting(action_id), store.load()
         action.decided_by = by
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
-        needed = step.replaces and replacing.is_needed(_without(action, snapshot), step.label)
         actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
     action = executors.send(action, approver)
     alerts.tell(signals.proposal_closed, Action, action=action)
-    if needed and action.status not in replacing.IN_VAIN:
-        replacing.rent_successor(step.label, approver)
     return action
 
 
@@ -86,6 +86,20 @@ def void_for_floor(rule: Rule) -> None:
             _close(action, Status.EXPIRED, f"It was for floor rule {rule.id}, which has ended.")
 
 
+def _why_no_successor(action_id: int, label: str, approver: Actor) -> str:
+    """Rents it before the old worker is released, as a replacement that needs no click does."""
+    replacing.refresh_offers()
+    action, snapshot = _waiting(action_id), store.load()
+    rest, worker = _without(action, snapshot), snapshot.worker(label)
+    if _why_stale(action, snapshot) or worker is None or not replacing.is_needed(rest, label):
+        return ""
+    if why := lacks_successor(rest, worker, clock.now()):
+        return why
+    launches = replacing.rent_successor(label, approver)
+    failed = launches and launches[-1].status in replacing.IN_VAIN
+    return f"No successor could be rented, so the instance stays. {launches[-1].outcome}" if failed else ""
+
+
 def _without(action: Action, snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, proposals=tuple(other.step for other in waiting().exclude(id=action.id)))
 
@@ -106,6 +120,9 @@ def _why_stale(action: Action, snapshot: Snapshot) -> str:
         return f"The mode is {snapshot.policy.mode} now."
     if action.instance and not snapshot.worker(action.instance.label):
         return "The instance is gone."
+    worker = snapshot.worker(action.step.label) if action.kind == StepKind.RELEASE else None
+    if worker and (rule := keeping(snapshot, worker, clock.now())):
+        return f"Rule {rule.id} now keeps the instance."
     return ""
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace as changed
+from datetime import timedelta
 
 from fleet import clock, store
 from fleet.account import offers
@@ -10,7 +11,7 @@ from fleet.core.planner import ranking
 from fleet.core.planner.draft import Draft
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
-from fleet.core.values.worker import Purpose
+from fleet.core.values.worker import Purpose, Worker
 from fleet.errors import FleetError
 from fleet.ledger import actions
 from fleet.ledger.actors import Actor
@@ -25,7 +26,7 @@ def replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
 
     Where the limits leave no room for both workers, the planner rents the successor once the old one has gone.
     """
-    _refresh_offers()
+    refresh_offers()
     step = Step(kind=StepKind.RELEASE, label=instance.label, reason=reason, purpose=Purpose.REPLACEMENT)
     snapshot = store.load()
     if actions.judge(snapshot, step, actor).disposition is not Disposition.SEND or not is_needed(snapshot, step.label):
@@ -45,12 +46,12 @@ def is_needed(snapshot: Snapshot, label: str) -> bool:
 
 def rent_successor(label: str, actor: Actor) -> list[Action]:
     """Nothing, while the limits leave no room."""
-    _refresh_offers()
+    refresh_offers()
     tried: list[Action] = []
     while len(tried) < TRIES and all(action.status in IN_VAIN for action in tried):
         snapshot, now = store.load(), clock.now()
         worker = snapshot.worker(label)
-        if worker is None:
+        if worker is None or _has_successor(worker):
             break
         draft, used = Draft(snapshot, now), {action.offer_id for action in tried}
         quotes = [q for q in draft.quotes if q.host.machine_id != worker.host.machine_id and q.id not in used]
@@ -59,11 +60,21 @@ def rent_successor(label: str, actor: Actor) -> list[Action]:
         )
         if offer is None:
             break
-        draft.launch(offer, f"It takes over from {worker.title.lower()}.")
+        draft.launch(offer, _purpose(worker))
         tried.append(actions.submit(draft.steps[0], actor))
     return tried
 
 
-def _refresh_offers() -> None:
+def _purpose(worker: Worker) -> str:
+    return f"It takes over from {worker.title.lower()}."
+
+
+def _has_successor(worker: Worker) -> bool:
+    """So that a second click rents no second one."""
+    lately = Action.objects.filter(kind=StepKind.LAUNCH, created_at__gt=clock.now() - timedelta(minutes=10))
+    return lately.filter(reason__startswith=_purpose(worker)).exclude(status__in=IN_VAIN).exists()
+
+
+def refresh_offers() -> None:
     with suppress(FleetError):  # the guard refuses if that leaves no offer
         offers.refresh()

@@ -215,7 +215,7 @@ class Rule(models.Model):
         if kind in MUST_END and not self.ends_at and not (self.repeats and kind is RuleKind.NO_LAUNCHES):
             raise ValidationError({"ends_at": f"A {kind} rule needs an end."})
         if kind is RuleKind.EXPECT and self.days and not self.hours:
-            raise ValidationError({"hours": "Say when the jobs arrive, like 09:00-11:00."})
+            raise ValidationError({"hours": "Say when the jobs arrive, like 09:00."})
 
     def _subject_in_words(self) -> str:
         for name, value in self.subjects.items():

@@ -3,12 +3,14 @@
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from fleet import clock
+from fleet.account import gpus
 from fleet.core.rules import same_gpu
 from fleet.errors import FleetError
 from fleet.text import countries, numbers, times
@@ -16,6 +18,7 @@ from fleet.text import countries, numbers, times
 Row = dict[str, Any]
 
 MAX_CHARS = 500
+QUOTES = " '\"()[]"
 CONDITION = re.compile(r"([a-z_]+) ?(<=|>=|!=|<>|==|=|<|>|~|:| in (?=[(\[]))", re.IGNORECASE)
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 SPELLINGS = {"<>": "!=", "==": "=", ":": "=", "in": "="}
@@ -67,7 +70,10 @@ class Table:
     shown: str  # unless others are asked for
     read: Callable[[Sequence[Condition]], Found]  # may leave out the rows that the conditions would
     grouped: Mapping[str, Callable[[list[Row]], Any]] = field(default_factory=dict)
-    today: Callable[[], date] = lambda: clock.now().date()
+    zone: Callable[[], str] = lambda: "UTC"  # of its days and times
+
+    def today(self) -> date:
+        return clock.now().astimezone(ZoneInfo(self.zone())).date()
 
 
 def run(table: Table, *, where: str = "", group_by: str = "", sort: str = "", columns: str = "") -> Found:
@@ -75,8 +81,11 @@ def run(table: Table, *, where: str = "", group_by: str = "", sort: str = "", co
     if max(map(len, (where, group_by, sort, columns))) > MAX_CHARS:
         raise FleetError(f"Each part of a query can have {MAX_CHARS} characters.")
     conditions, groups = _conditions(table, where), _names(table.columns, group_by)
+    if "month" in groups and all(condition.column != "day" for condition in conditions):
+        conditions.append(Condition("day", ">=", ((table.today() - timedelta(days=340)).replace(day=1),)))
     found = table.read(conditions)
     conditions = [condition for condition in conditions if condition.column != found.settled]
+    found.notes += _unmatched(table, conditions, found.rows)
     found.rows = [row for row in found.rows if all(condition.holds(row) for condition in conditions)]
     if groups:
         found.rows = _grouped(table, found.rows, groups)
@@ -113,6 +122,14 @@ def over(column: str, combine: Callable[[list[float]], float]) -> Callable[[list
     return lambda rows: combine(known) if (known := [row[column] for row in rows if row[column] is not None]) else None
 
 
+def _unmatched(table: Table, conditions: list[Condition], rows: list[Row]) -> Iterator[str]:
+    """A word that the table doesn't use would otherwise read as "there are none"."""
+    for each in conditions:
+        if rows and table.columns[each.column] is str and not any(map(each.holds, rows)):
+            used = dict.fromkeys(str(row[each.column])[:20] for row in rows)
+            yield f"No {each.column} is that. Some that occur: {', '.join(list(used)[:12])}."
+
+
 def _sorted(rows: list[Row], column: str, *, falling: bool) -> list[Row]:
     known = sorted((row for row in rows if row[column] is not None), key=operator.itemgetter(column), reverse=falling)
     return [*known, *(row for row in rows if row[column] is None)]
@@ -145,12 +162,34 @@ def _conditions(table: Table, text: str) -> list[Condition]:
         column, comparison = _names(table.columns, name)[0], SPELLINGS.get(comparison.strip(), comparison)
         if re.search(r"(?i) or $", written):
             raise FleetError("All conditions must hold. For either of two values, write gpu=4090,5090.")
-        words = [re.sub(r"(?i)([,;&]| and) *$", "", written.strip())]
-        words = words if comparison in ORDERS else re.split(r"(?i)[,;|]| or ", words[0])  # 0,5 is one number
-        typed = [word.strip(" '\"()[]") for word in words]
-        values = [value for word in typed for value in ([word] if comparison == "~" else _values(table, column, word))]
-        conditions.append(Condition(column, comparison, tuple(values)))
+        conditions += _read(
+            table, column, comparison, re.sub(r"(?i)([,;&]| and) *$", "", written.strip()).strip(QUOTES)
+        )
     return conditions
+
+
+def _read(table: Table, column: str, comparison: str, written: str) -> list[Condition]:
+    """A condition on a time or a month is one on the day too, since that decides which rows are read."""
+    if column == "day" and comparison == "=":
+        if len(ends := re.split(r" ?\.\. ?| to | - ", written)) == 2:
+            return [*_read(table, column, ">=", ends[0]), *_read(table, column, "<=", ends[1])]
+        if re.match(r"(?i)(last|past) \d", written):
+            return _read(table, column, ">", written.partition(" ")[2])
+    if column == "month":
+        first = times.day(f"{written}-01", table.today())
+        last = (first + timedelta(days=32)).replace(day=1) - timedelta(days=1)
+        spans = {"=": ((">=", first), ("<=", last)), ">": ((">", last),), "<=": (("<=", last),)}
+        return [Condition("day", sign, (day,)) for sign, day in spans.get(comparison, ((comparison, first),))]
+    if column == "time" and comparison in ORDERS:
+        at = times.past_moment(written, table.zone(), clock.now()).astimezone(ZoneInfo(table.zone()))
+        on_day = Condition("day", f"{comparison[0]}=", (at.date(),))
+        return [on_day, Condition(column, comparison, (f"{at:%Y-%m-%d %H:%M}",))]
+    # Only equality takes several values, so 0,5 is one number in any other comparison.
+    words = [
+        word.strip(QUOTES) for word in ([written] if comparison in ORDERS else re.split(r"(?i)[,;|]| or ", written))
+    ]
+    values = words if comparison == "~" else [value for word in words for value in _values(table, column, word)]
+    return [Condition(column, comparison, tuple(values))]
 
 
 def _values(table: Table, column: str, word: str) -> list[Any]:
@@ -158,6 +197,10 @@ def _values(table: Table, column: str, word: str) -> list[Any]:
         if not countries.is_place(place := countries.coded(word)):
             raise FleetError(countries.unknown(word))
         return list(countries.members(place))
+    if column == "gpu":
+        return list(gpus.resolved([word]))
+    if column == "weekday":
+        return list(times.days([word]))
     if table.columns[column] is date:
         return [times.day(word, table.today())]
     if table.columns[column] is str:

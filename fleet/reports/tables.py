@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import QuerySet
 
 from fleet import clock, store
-from fleet.account import gpus, offers
+from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.values.market import Host
 from fleet.core.values.policy import RuleKind, RuleTerms
@@ -91,14 +91,17 @@ def _newest(rows: QuerySet[Any], notes: list[str]) -> list[Any]:
 def _offers(conditions: Sequence[Condition]) -> Found:
     snapshot, now = store.load(), clock.now()
     terms = {
-        "gpu_names": gpus.resolved(equal(conditions, "gpu")),
+        "gpu_names": equal(conditions, "gpu"),
         "countries": equal(conditions, "country"),
         "machine_ids": [int(value) for value in equal(conditions, "machine")],
         "host_ids": [int(value) for value in equal(conditions, "host")],
     }
     wanted: list[dict[str, Any]] = [{name: tuple(values)} for name, values in terms.items() if values]
     most = snapshot.policy.max_offer_usd_per_hour
-    notes = [f"These are the cheapest offers whose hardware passes Policy's filter, up to ${most:.2f}/h."]
+    notes = [
+        f"Only the cheapest offers were read, of those that pass Policy's hardware filter at up to ${most:.2f}/h, so "
+        "others may match. A condition on gpu or country searches for more."
+    ]
     try:
         offers.refresh()
         if wanted:  # the cache holds only the cheapest of all
@@ -313,7 +316,7 @@ TABLES = {
         shown="instance machine gpus gpu country phase usd_per_hour usd jobs fault",
         read=_instances,
         grouped=SUMS,
-        today=_today,
+        zone=lambda: Policy.current().time_zone,
     ),
     "machines": Table(
         columns={"machine": float}
@@ -335,13 +338,13 @@ TABLES = {
         read=_demand,
         grouped={f"mean_{name}": over(name, fmean) for name in ("arrivals_per_hour", "instances")}
         | {f"most_{name}": over(name, max) for name in ("pending", "oldest_minutes", "instances")},
-        today=_today,
+        zone=lambda: Policy.current().time_zone,
     ),
     "actions": Table(
         columns={"day": date} | _texts("time kind by status reason") | _numbers("instance machine offer usd_per_hour"),
         shown="time kind instance by status reason",
         read=_actions,
-        today=_today,
+        zone=lambda: Policy.current().time_zone,
     ),
     "rules": Table(
         columns={"rule": float} | _texts("kind text period status by reason effect"),

@@ -41,6 +41,15 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
     return at.astimezone(UTC)
 
 
+def past_moment(text: str, zone: str, now: datetime) -> datetime:
+    """Like `moment`, but "2h" is two hours ago, "14:00" is the last one, and a day is its start."""
+    words, today = text.casefold().strip(" -").removesuffix(" ago"), now.astimezone(ZoneInfo(zone)).date()
+    if words.isalpha() and words != "now":
+        return datetime.combine(day(words, today), time(), ZoneInfo(zone))
+    at = moment(words, zone, now)
+    return now - (at - now) if SPAN.fullmatch(words) else at - timedelta(days=bool(CLOCK.fullmatch(words)))
+
+
 def day(text: str, today: date) -> date:
     """A day up to today, from "2026-01-31", "yesterday", "friday" (the last one) or "7d" (ago)."""
     words = text.casefold().strip().removeprefix("last ").removeprefix("-").removesuffix(" ago")
@@ -52,7 +61,7 @@ def day(text: str, today: date) -> date:
         found = (
             today - timedelta(days=(today.weekday() - _weekday(words)) % 7)
             if words.isalpha()
-            else date.fromisoformat(words[:10])
+            else datetime.fromisoformat(words.upper()).date()
         )
     except (ValueError, FleetError):
         found = date.min
@@ -75,6 +84,14 @@ def hours(text: str) -> tuple[time, time]:
     if len(ends := RANGE.split(text.casefold().strip())) != 2:
         raise FleetError(f"{text[:60]!r} is no span of hours. Write one like 22:00-06:00.")
     return _clock(ends[0]), _clock(ends[1])
+
+
+def with_end(text: str, lasting: timedelta) -> str:
+    """Makes a span of hours out of a lone time of day."""
+    if not text.strip() or RANGE.search(text):
+        return text
+    start = datetime.combine(date.min, _clock(text.casefold().strip()))
+    return f"{start:%H:%M}-{start + min(lasting, timedelta(hours=23)):%H:%M}"
 
 
 def _weekday(text: str) -> int:

@@ -267,7 +267,7 @@ def _keeps_needed_capacity(case: Case) -> str:
     if worker is None or worker.fault or need.can_spare(case.snapshot, worker, case.now):
         return ""
     if case.step.replaces:
-        return _lacks_successor(case.snapshot, worker, case.now)
+        return lacks_successor(case.snapshot, worker, case.now)
     outlook = need.outlook(case.snapshot, case.now)
     return (
         f"The work needs {worker.title.lower()}: it takes {outlook.need or 0:.0f} jobs/h, and "
@@ -275,7 +275,7 @@ def _keeps_needed_capacity(case: Case) -> str:
     )
 
 
-def _lacks_successor(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+def lacks_successor(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """The successor may have to wait for the old worker's room under the limits, but it must fit then."""
     rest = need.without(snapshot, worker)
     elsewhere = (quote for quote in snapshot.quotes if quote.host.machine_id != worker.host.machine_id)

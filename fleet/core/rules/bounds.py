@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 
@@ -30,10 +30,17 @@ def floors(snapshot: Snapshot, now: datetime, ahead: timedelta = timedelta(0)) -
     policy = snapshot.policy
     for rule in snapshot.rules:
         if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.confirmed:
+            if rule.jobs and now >= rule.starts_at + expectation(policy):
+                continue
             launches = max(rule.instances or 0, floor_rate(snapshot, rule, now) / policy.expected_jobs_per_hour)
             runs = min(launches, policy.max_instances) // policy.max_launches_per_run
             if rule.overlaps(now, now + ahead + (runs * BETWEEN_RUNS if ahead else ahead)):
                 yield rule
+
+
+def expectation(policy: PolicyValues) -> timedelta:
+    """How long the fleet stays ready for a batch."""
+    return timedelta(minutes=max(policy.max_wait_minutes, 30))
 
 
 def floor_rate(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> float:

@@ -1,7 +1,7 @@
 """Where the rules allow renting, and what people mean by a GPU's name."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from fleet.core.values.market import Host, Where
@@ -11,12 +11,13 @@ from fleet.core.values.worker import Worker
 
 BRANDS = frozenset({"nvidia", "geforce"})
 FORM_FACTORS = frozenset({"sxm", "sxm4", "sxm5", "pcie", "nvl"})  # "H100" means all of them
+BEFORE_A_MOVE = timedelta(hours=2)  # a worker that is replaced sooner than this hardly pays for its boot
 PLACE_KINDS = (RuleKind.AVOID, RuleKind.ONLY)
 
 
 def avoiding(snapshot: Snapshot, host: Host, now: datetime) -> RuleTerms | None:
     """The avoid or only rule that rules this host out; a confirmed one if there is any."""
-    rules = [rule for rule in snapshot.rules if rule.binds(now) and rules_out(rule, host)]
+    rules = [rule for rule in snapshot.rules if _bars_launches(rule, now) and rules_out(rule, host)]
     return max(rules, key=lambda rule: rule.confirmed, default=None)
 
 
@@ -40,7 +41,11 @@ def where(snapshot: Snapshot, now: datetime, gpu_names: Collection[str]) -> Wher
     banned = tuple(machine for machine, ban in snapshot.bans.items() if ban.holds(now))
     policy = RuleTerms(kind=RuleKind.ONLY, starts_at=now, gpu_names=snapshot.policy.gpu_names)
     bans = RuleTerms(kind=RuleKind.AVOID, starts_at=now, machine_ids=banned)
-    for rule in (policy, bans, *(rule for rule in snapshot.rules if rule.kind in PLACE_KINDS and rule.binds(now))):
+    for rule in (
+        policy,
+        bans,
+        *(rule for rule in snapshot.rules if rule.kind in PLACE_KINDS and _bars_launches(rule, now)),
+    ):
         for subject, field in SINGULARS.items():
             values = frozenset(getattr(rule, subject))
             if not values or (subject == "gpu_names" and not gpu_names):
@@ -64,6 +69,10 @@ def same_gpu(wanted: str, gpu_name: str) -> bool:
     words, name = _words(wanted), _words(gpu_name)
     names = (name, [word for word in name if word not in FORM_FACTORS])
     return any("".join(words) == "".join(each[start:]) for each in names for start in range(len(each)))
+
+
+def _bars_launches(rule: RuleTerms, now: datetime) -> bool:
+    return rule.overlaps(now, now + BEFORE_A_MOVE) if rule.replaces and rule.confirmed else rule.binds(now)
 
 
 def _words(gpu_name: str) -> list[str]:

@@ -313,7 +313,7 @@ def test_undo_takes_back_all_that_the_last_message_led_to(yard, ask):
     assert store.load().rules and not rented()
     result = ask("Undo that", ("undo", {}))
     assert not store.load().rules and "cancelled" in result
-    assert f"Not undone: {idle} is gone" in result
+    assert rented() == [idle] and "Not undone" not in result
     assert not PolicyProposal.objects.waiting(clock.now()) and not Rule.objects.waiting(clock.now())
 
 
@@ -352,3 +352,50 @@ def test_fifty_rules_fit_the_prompt_with_their_reasons_and_the_rest_can_be_queri
     system = model.requests[-1]["messages"][0]["content"]
     assert 'Why: "It ate job 49."' in system and "more, also enforced" in system and estimate(system) < 1700
     assert estimate(result) <= 900 and f"{50 - len(table(result))} more rows are left out" in result
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rule": "cap instances=0"},
+        {"rule": {"kind": "no_launches", "ends_at": "9h"}},
+        {"policy": '{"max_instances": 0}'},
+        {"policy": "max_instances: 0"},
+    ],
+)
+def test_a_what_if_honours_a_rule_or_a_limit_however_it_is_written(yard, ask, change):
+    yard.world.add_jobs(300)
+    yard.world.set_credit(0.5)
+    result = ask("What if?", ("what_if", {"hours": 4, **change}))
+    assert "jobs started|300|0" in result and not Rule.objects.exists()
+
+
+def test_undo_never_reaches_past_the_last_message_unless_the_tool_is_named(yard, ask):
+    ask("Don't rent.", rule("no_launches", ends_at="4h"))
+    ask("What does it cost?", query("costs"))
+    assert "Nothing was undone" in ask("Undo that", ("undo", {})) and store.load().rules
+    assert "has ended" in ask("Undo the rule", ("undo", {"tool": "set_rule"})) and not store.load().rules
+
+
+def test_a_brief_rule_that_a_person_has_ended_comes_back_only_by_a_click(yard, ask):
+    ask("Don't rent.", rule("no_launches", ends_at="1h"))
+    rules.end(Rule.objects.get().id, ANN)
+    assert "once an operator confirms" in ask("Hello.", rule("no_launches", ends_at="1h"))
+
+
+def test_keeping_an_instance_withdraws_the_card_that_would_release_it(yard, ask):
+    idle = yard.worker()
+    yard.set(mode="approve")
+    ask("Release it.", ("release_instance", replace(idle)[1]))
+    card = proposals.waiting().get()
+    ask("No, keep it.", rule("keep", vast_id=idle.instance_id, ends_at="1h"))
+    assert "now keeps" in proposals.approve(card.id, "ann").outcome and rented() == [idle]
+
+
+def test_an_approved_replacement_lapses_if_no_successor_can_be_had_by_then(yard, ask):
+    stuck = needed_worker(yard)
+    yard.set(max_instances=2, mode="approve")
+    ask("Replace it", replace(stuck))
+    card = proposals.waiting().get(kind="release")
+    rules.add(Rule(kind="no_launches", ends_at=clock.now() + timedelta(hours=1)), ANN)
+    assert "no successor" in proposals.approve(card.id, "ann").outcome and rented() == [stuck]

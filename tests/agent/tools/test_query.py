@@ -1,9 +1,12 @@
+from datetime import date
+
 import pytest
 
 from agent.tools import asking
 from conversation.tokens import estimate
 from fleet.controls import operations
 from fleet.errors import FleetError
+from fleet.models import CostEntry
 from fleet.reports.tables import TABLES
 from tests.fixtures.fleet import ANN
 
@@ -61,3 +64,25 @@ def test_costs_can_be_split_by_gpu_for_a_day(yard):
 def test_policys_secrets_are_in_no_row(yard):
     yard.set(environment="TOKEN=hunter2hunter2", start_script="echo hunter2hunter2")
     assert "hunter2" not in ask("policy", columns="*", where="field~env,script,login")
+
+
+@pytest.mark.parametrize(
+    ("table", "where", "rows"),
+    [
+        ("costs", "month=2026-03", 11),
+        ("costs", "day=2026-03-05..2026-03-10", 6),
+        ("costs", "day=last 7 days", 7),
+        ("costs", "weekday=Friday", 1),
+        ("actions", "time>=2026-03-02T11:00", 1),
+        ("actions", "time>=24h", 0),
+        ("instances", "phase=running", 0),
+    ],
+)
+def test_periods_are_read_whole_and_an_unused_word_is_pointed_out(yard, table, where, rows):
+    worker = yard.worker()
+    for day in range(3, 13):
+        CostEntry.objects.create(instance=worker, machine_id=1, day=date(2026, 3, day), working=1)
+    yard.clock.advance(days=10)
+    result = ask(table, where=where, columns="day")
+    assert sum(line.startswith("2026-") for line in result.splitlines()) == rows
+    assert ("Some that occur: working" in result) == (table == "instances")

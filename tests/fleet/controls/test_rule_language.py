@@ -9,7 +9,7 @@ from fleet import clock, store
 from fleet.account import offers
 from fleet.controls import operations, rule_input, rules
 from fleet.core.rules import schedule
-from fleet.core.values.steps import ActorKind
+from fleet.core.values.steps import ActorKind, StepKind
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor
 from fleet.models import Alert, Instance, Policy, Rule
@@ -212,3 +212,25 @@ def test_a_halted_rollout_has_a_way_back_to_the_image_that_worked(yard, client_a
     assert good in admin.get("/admin/rollout/back/").text
     admin.post("/admin/rollout/back/")
     assert Policy.current().image == good and "Go back to what worked" not in admin.get("/admin/").text
+
+
+def test_nothing_is_rented_where_a_rule_is_about_to_replace_it(yard):
+    cheapest = yard.best_offer().host.country
+    add("avoid", country=cheapest, existing="replace", starts_at="30m")
+    assert yard.best_offer().host.country != cheapest
+
+
+def test_a_batch_holds_the_fleet_only_for_the_allowed_wait(yard):
+    once = add("expect", jobs=1000, starts_at="tomorrow 09:00", ends_at="tomorrow 23:00")
+    assert once.ends_at - once.starts_at == timedelta(hours=2)
+    assert add("expect", jobs=1000, days="mon", hours="9:00").hours == "09:00-11:00"
+
+
+def test_a_keep_starts_now_and_ends_with_its_instance(yard):
+    worker = yard.worker()
+    with pytest.raises(FleetError, match="starts now"):
+        add("keep", vast_id=worker.instance_id, starts_at="3h", ends_at="6h")
+    rule = add("keep", vast_id=worker.instance_id, ends_at="6h")
+    operations.act_on(worker, StepKind.DESTROY, ANN)
+    yard.wait(5)
+    assert Rule.objects.get(id=rule.id).status == "ended"

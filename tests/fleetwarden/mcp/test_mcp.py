@@ -161,7 +161,7 @@ def test_it_can_undo_its_own_last_call_and_nobody_elses(assistant, assistant_as)
     assistant.call("remember", text="Invoices go to Bergen.")
     assistant.call("remember", text="The launch is on Friday.")
 
-    assert "You changed nothing" in assistant_as("operator").call("undo")
+    assert "Nothing was undone" in assistant_as("operator").call("undo")
     assistant.call("undo")
 
     seen = assistant.call("get_observation")
