@@ -119,8 +119,8 @@ def decide(keys: Sequence[str], by: str, *, accept: bool, may_change_policy: boo
     chosen = [(named[1], int(named[2])) for key in dict.fromkeys(keys) if (named := KEY.fullmatch(key))]
     if not chosen:
         raise FleetError("Tick at least one.")
-    if accept and not may_change_policy and any(kind == "policy" for kind, _ in chosen):
-        raise FleetError("Only an admin can accept a change to Policy. Untick it to confirm the rest.")
+    if not may_change_policy and any(kind == "policy" for kind, _ in chosen):
+        raise FleetError("Only an admin can decide on a change to Policy. Untick it to decide the rest.")
     with store.locked():
         for kind, pk in chosen:
             if kind == "policy":

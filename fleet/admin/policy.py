@@ -30,7 +30,7 @@ class PolicyAdmin(RoleAdmin):
         return [
             self.route("preset/<slug:name>/", apply_preset, "preset", roles.ADMINISTER),
             self.route("proposals/<int:pk>/accept/", accept_proposal, "accept", roles.ADMINISTER),
-            self.route("proposals/<int:pk>/reject/", reject_proposal, "reject", roles.OPERATE),
+            self.route("proposals/<int:pk>/reject/", reject_proposal, "reject", roles.ADMINISTER),
         ]
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:

@@ -113,6 +113,6 @@ def accept_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposa
     return policy_proposals.accept(found(models.PolicyProposal.objects.all(), id).id, name_of(request))
 
 
-@router.post("/policy/proposals/{int:id}/reject", response=PolicyProposal, auth=OPERATOR)
+@router.post("/policy/proposals/{int:id}/reject", response=PolicyProposal, auth=ADMIN)
 def reject_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposal:
     return policy_proposals.reject(found(models.PolicyProposal.objects.all(), id).id, name_of(request))
