@@ -50,9 +50,9 @@ def send(url: str, title: str, body: str, severity: Severity = Severity.INFO) ->
 
 
 def send_unrecorded(alert: Alert) -> bool:
-    """For an alert that can't be stored. Returns whether every address was reached."""
+    """For an alert that can't be stored. Returns whether anybody was reached."""
     urls = set(settings.ALERT_URLS)
-    return _send_to(urls, _title(alert), alert.text, Severity(alert.severity)) == urls
+    return bool(_send_to(urls, _title(alert), alert.text, Severity(alert.severity))) or not urls
 
 
 def ping_heartbeat() -> bool:

@@ -20,13 +20,17 @@ NAMED_SECRET = re.compile(
     re.IGNORECASE,
 )
 SECRET_WORD = re.compile(
-    r"(?:^db$|key|token|secret|pass(?:word|wd|phrase)?|pwd?|auth|credentials?|dsn|cookie|salt|seed|mnemonic|webhook)"
+    r"(?:^db$|(?<!tur|mon)(?<!routing_)(?<!sort_)(?<!cache_)key|token(?!s)|secret"
+    r"|(?<!by)(?<!com)pass(?:word|wd|phrase|code)?"
+    r"|pwd?|auth|credential|dsn|cookie|salt|seed|mnemonic|webhook|licen[cs]e)s?"
     r"(?![a-z]|_(?:file|path|dir|mode|type|method|name|user)$)",
     re.IGNORECASE,
 )
+SWITCHES = ("enabled", "disabled", "required", "optional")
 # Words and model numbers seldom change between letters and digits, or to a capital, as often as a key does.
 KEY_LIKE = re.compile(
-    r"[^\W_]{24}|(?=[^\W_]{9})(?:[^\W_]{1,12}?(?:(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)|(?<=[a-z])(?=[A-Z]))){3}"
+    r"[^\W_]{24}|\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-"
+    r"|(?=[^\W_]{9})(?:[^\W_]{1,12}?(?:(?<=\d)(?=[A-Za-z])|(?<=[A-Za-z])(?=\d)|(?<=[a-z])(?=[A-Z]))){3}"
 )
 NOTICE = f"Part of your text looked like a key or a password, so it was saved as {MASK}."
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -43,7 +47,9 @@ def learn(secrets: Iterable[str]) -> None:
 def secrets_among(variables: Mapping[str, str]) -> Iterator[str]:
     """Values that are called secret or look it, and the passwords in URLs. A GPU's name or a role is left alone."""
     for name, value in variables.items():
-        if SECRET_WORD.search(name) or (SECRET_WORD.search(value) and " " not in value) or KEY_LIKE.search(value):
+        named = SECRET_WORD.search(name) and value.casefold() not in SWITCHES
+        calls_itself_so = " " not in value and any(word[0].casefold() != "auth" for word in SECRET_WORD.finditer(value))
+        if named or calls_itself_so or KEY_LIKE.search(value):
             yield value
         yield from (match[2] for match in URL_PASSWORD.finditer(value))
 

@@ -95,7 +95,8 @@ def start_rollout(request: HttpRequest) -> HttpResponseBase:
     if request.method != "POST":
         consequence = (
             "One canary is rented with the current image and settings. Once it works, the old workers are replaced "
-            "one at a time, within the limits and under the mode. The rollout halts if a new worker fails."
+            "one at a time, within the limits and under the mode. The rollout halts if a new worker fails. "
+            "If the limits have no room for the canary, one old worker is released first, but never the last one."
         )
         return pages.confirmation(request, title="Start a rollout", consequence=consequence, button="Start")
     with pages.refusals_shown(request):

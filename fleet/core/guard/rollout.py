@@ -45,7 +45,8 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
     left = f"{len(old)} of the old version left"
     if len(old) > keep:
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=f"Rollout: its replacement works; {left}.")
-    if len(old) == keep and only_a_swap_fits(snapshot, worst, now):
+    may_swap = len(old) == keep and (rollout.passed or len(old) > 1)  # the last that works waits for a canary
+    if may_swap and only_a_swap_fits(snapshot, worst, now):
         reason = f"Rollout: the limits leave no room for its replacement until it has gone; {left}."
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=reason)
     if rollout.passed:

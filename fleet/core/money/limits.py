@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import dropwhile
 
 from fleet.core.forecast.estimates import host_rate, start_usd
 from fleet.core.money import budget
@@ -11,7 +12,7 @@ from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.notes import Limit
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.spend import month_end, spent_this_month, spent_today
+from fleet.core.values.spend import month_end, slots_of_day, spent_this_month, spent_today
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.core.values.worker import ACTIVE, Worker
 
@@ -54,9 +55,12 @@ def usd_per_hour(snapshot: Snapshot) -> float:
 
 
 def usual_usd_per_hour(snapshot: Snapshot, now: datetime) -> float:
-    """The mean of the last 24 hours. Until an installation has spent for that long, the present fleet counts too."""
+    """The mean of the last 24 hours. If those hold only the start of the present work, the present fleet counts too."""
     last_day = spent_today(snapshot.spend, now)
-    if sum(usd for _, usd in snapshot.spend.months) > last_day + CENT:
+    spent_before = sum(usd for _, usd in snapshot.spend.months) > last_day + CENT
+    newest_first = reversed(slots_of_day(snapshot.spend, now)[:-1])  # the newest may have just begun
+    before_this_work = list(dropwhile(bool, newest_first))
+    if spent_before and (any(before_this_work) or not before_this_work):
         return last_day / DAY_HOURS
     return max(last_day / DAY_HOURS, min(usd_per_hour(snapshot), snapshot.policy.max_usd_per_day / DAY_HOURS))
 

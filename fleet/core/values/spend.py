@@ -43,7 +43,7 @@ class Spend:
 
 def spent_today(spend: Spend, now: datetime) -> float:
     """Over the last 24 hours."""
-    return sum(_window(spend, now))
+    return sum(slots_of_day(spend, now))
 
 
 def spent_this_month(spend: Spend, now: datetime) -> float:
@@ -63,7 +63,9 @@ def month_end(now: datetime) -> datetime:
 def expiries(spend: Spend, now: datetime) -> tuple[tuple[float, float], ...]:
     """For each slot of the rolling day that holds any: the hours until it leaves that day, and its dollars."""
     first = 1 - now.timestamp() % SLOT_SECONDS / SLOT_SECONDS
-    return tuple(((first + index) * SLOT_SECONDS / 3600, usd) for index, usd in enumerate(_window(spend, now)) if usd)
+    return tuple(
+        ((first + index) * SLOT_SECONDS / 3600, usd) for index, usd in enumerate(slots_of_day(spend, now)) if usd
+    )
 
 
 def with_spent(spend: Spend, usd: float, since: datetime, now: datetime) -> Spend:
@@ -71,7 +73,7 @@ def with_spent(spend: Spend, usd: float, since: datetime, now: datetime) -> Spen
     if spend.charged_until and since < spend.charged_until <= now:
         usd *= _share(since, now, spend.charged_until, now)
         since = spend.charged_until
-    slots = _window(spend, now)
+    slots = slots_of_day(spend, now)
     _spread(slots, usd, since, now, now)
     month = spent_this_month(spend, now) + usd * _share(since, now, month_start(now), now)
     return _stored(spend, slots, month, now)
@@ -83,7 +85,7 @@ def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Ite
     for charge in day_charges:
         end = min(charge.end, now)
         _spread(billed, charge.usd, min(charge.start, end), end, now)
-    slots = _window(spend, now)
+    slots = slots_of_day(spend, now)
     shortfall = sum(billed) - sum(slots)
     if shortfall > 0:
         gaps = [max(theirs - ours, 0.0) for theirs, ours in zip(billed, slots, strict=True)]
@@ -95,7 +97,7 @@ def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Ite
 
 def moved(spend: Spend, at: datetime, by: timedelta) -> Spend:
     """The totals that stood at `at`, for a clock that has jumped from there."""
-    return _stored(spend, _window(spend, at), spent_this_month(spend, at), at + by)
+    return _stored(spend, slots_of_day(spend, at), spent_this_month(spend, at), at + by)
 
 
 def _stored(spend: Spend, slots: list[float], month_usd: float, now: datetime) -> Spend:
@@ -109,7 +111,7 @@ def _stored(spend: Spend, slots: list[float], month_usd: float, now: datetime) -
     )
 
 
-def _window(spend: Spend, now: datetime) -> list[float]:
+def slots_of_day(spend: Spend, now: datetime) -> list[float]:
     """The slots of the day that ends now. When the clock is put back, the whole day moves with it."""
     passed = min(max(_slot(now) - spend.last_slot, 0), SLOTS)
     kept = spend.slots[passed:]

@@ -90,6 +90,7 @@ class Tally:
 
     accrued_until: datetime | None = None
     agreed_per_hour: float | None = None  # the price at which it was rented
+    doubted_per_hour: float | None = None  # a price that only one listing has shown, and that is far off
     download_due: bool = False  # its download is still to be booked
     booting_usd: float = 0.0  # booked as booting today; moved to "failed" if it never works
 

@@ -143,7 +143,7 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
     if doubts := allowance.for_people(snapshot):
         yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
-        text = f"The rollout is halted, and the old workers stay. {snapshot.rollout.halted} "
+        text = f"The rollout is halted, and the remaining old workers stay. {snapshot.rollout.halted} "
         text += "New launches still use the settings that failed: correct them, or go back on the dashboard."
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
 
@@ -174,6 +174,9 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
             subject=subject,
             text=f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}",
         )
+    if (doubted := worker.tally.doubted_per_hour) is not None:
+        text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h. That counts only if its next list agrees."
+        yield Concern(kind=AlertKind.ODD_READING, subject=f"price of {subject}", text=text)
     if price_rose(worker):
         was, price = worker.tally.agreed_per_hour, worker.price.per_hour
         text = f"{worker.title} was rented at ${was:.2f}/h and now costs ${price:.2f}/h."

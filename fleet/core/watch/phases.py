@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.guard.transitions import entered, noted, started, stopped
 from fleet.core.money import accrual
-from fleet.core.values.market import Rental, RentalStatus
+from fleet.core.values.market import Price, Rental, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
 from fleet.core.values.worker import BOOTING, Phase, Worker
 from fleet.core.watch.output import Progress, progress
@@ -16,6 +16,7 @@ STATUS_LAG = timedelta(minutes=5)
 # A Curio node notices a cordon at its next poll, up to 30 seconds later.
 CORDON_LAG = timedelta(seconds=45)
 LONGEST_STOPPED_STEP_MINUTES = 24 * 60.0
+WILD_PRICE_RATIO = 5  # a price that has moved further is believed once the next listing is as far off
 _HOLDS_NOTHING = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED})
 
 
@@ -40,12 +41,23 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
 
 def _with_terms(worker: Worker, rental: Rental) -> Worker:
     price, ends_at = rental.price or worker.price, rental.ends_at or worker.ends_at
+    if _is_wild(price, worker):
+        return noted(worker, doubted_per_hour=price.per_hour)
+    if worker.tally.doubted_per_hour is not None:
+        worker = noted(worker, doubted_per_hour=None)
     host = rental.host if rental.host and not worker.host.machine_id else worker.host
     if price == worker.price and ends_at == worker.ends_at and host is worker.host:
         return worker
     if not price.download_per_gb:
         price = replace(price, download_per_gb=worker.price.download_per_gb)
     return replace(worker, price=price, ends_at=ends_at, host=host)
+
+
+def _is_wild(price: Price, worker: Worker) -> bool:
+    """One listing must not spend the day's budget on paper, which would shed the whole fleet."""
+    known = worker.price.per_hour
+    far_off = known > 0 and not known / WILD_PRICE_RATIO <= price.per_hour <= known * WILD_PRICE_RATIO
+    return far_off and worker.tally.doubted_per_hour is None
 
 
 def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight, books: accrual.Books) -> Worker:

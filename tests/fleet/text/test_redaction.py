@@ -104,3 +104,21 @@ def test_a_task_learns_what_another_process_put_into_policy_but_reading_policy_t
 
 def test_what_a_database_cannot_store_is_replaced():
     assert redact("a\x00b\ud800") == "a\ufffdb\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("line", "secret"),
+    [
+        ("API_KEYS=550e8400-e29b-41d4-a716-446655440000", True),
+        ("TENANT=550e8400-e29b-41d4-a716-446655440000", True),
+        ("WORKER_SECRETS=correct-horse-battery", True),
+        ("PASSCODE=tiger-lily-77", True),
+        ("CACHE_BYPASS=operator", False),
+        ("AUTH=disabled", False),
+        ("ROUTING_KEY=transcode", False),
+        ("QUEUE=auth-emails", False),
+        ("COUNTRY=Turkey,Norway", False),
+    ],
+)
+def test_a_variable_is_secret_by_its_name_or_its_look(line, secret):
+    assert bool(list(redaction.secrets_among(dict([line.split("=")])))) == secret

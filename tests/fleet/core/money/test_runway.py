@@ -41,3 +41,11 @@ def test_the_low_credit_alert_counts_the_usual_pace_a_burst_and_other_instances(
     snapshot, now = after_busy_days(usd_per_hour, credit=credit, others_usd_per_hour=others)
     texts = [each.text for each in concerns.concerns(snapshot, now) if each.kind is AlertKind.CREDIT_LOW]
     assert [alert in text for text in texts] == [True] * bool(alert)
+
+
+def test_work_that_begins_after_idle_days_is_not_spread_over_the_whole_day():
+    scene = Scene()
+    scene.working(3)
+    earlier = spend.with_spent(spend.Spend(), 5, scene.now - timedelta(hours=73), scene.now - timedelta(hours=72))
+    totals = spend.with_spent(earlier, 3, scene.now - timedelta(hours=1), scene.now)
+    assert limits.runway_hours(replace(scene.snapshot, spend=totals, credit=300), scene.now) == pytest.approx(100)
