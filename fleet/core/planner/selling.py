@@ -56,9 +56,6 @@ def only_sells(snapshot: Snapshot, now: datetime) -> bool:
     return demand is not None and demand.self_limited and not task_types.sector_jobs_per_hour(demand)
 
 
-is_losing = only_sells
-
-
 def market_usd_per_job(snapshot: Snapshot) -> float:
     """What a proof costs on the rented workers, at their full speed."""
     workers = snark_market.working(snapshot)
