@@ -47,7 +47,11 @@ class Observation(NamedTuple):
     wake_up_ids: list[int]
 
 
-def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
+def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
+    return observe(thread, snapshot, plan).text
+
+
+def observe(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     current = status(snapshot)
     clicks = current.clicks_waiting
     local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))

@@ -20,7 +20,7 @@ FATES = {
 def rehearse() -> str:
     _look()
     snapshot, plan = planning.make_plan()
-    lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan).text]
+    lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan)]
     for step in plan.steps:
         verdict = actions.judge(snapshot, step, Actor(kind=ActorKind.PLANNER))
         what = f"{step.kind.capitalize()} {plans.target(snapshot, step)}"

@@ -44,7 +44,7 @@ class Turn:
     fumbled: bool = False  # the model's last words agree with the plan, but it called nothing
 
     def observe(self) -> None:
-        seen = observation.compose(self.thread, self.snapshot, self.plan)
+        seen = observation.observe(self.thread, self.snapshot, self.plan)
         opening = threads.append(
             self.thread,
             Speaker.PLANNER,
