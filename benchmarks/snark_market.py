@@ -26,7 +26,7 @@ CASES = {
     "the depth moves": (Shape("daily", 300), GOOD),
     "the price moves": (Shape("steady", 300), SWINGING),
     "both move": (Shape("daily", 300), SWINGING),
-    "the price is under the cost": (Shape("steady", 300), SnarkTerms(fil_per_proof=0.0008)),
+    "the price is near the cost": (Shape("steady", 300), SnarkTerms(fil_per_proof=0.0008)),
 }
 WALLETS = {
     "has its slots": SnarkTerms(slots=50),
