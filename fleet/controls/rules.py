@@ -17,7 +17,7 @@ from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.ledger.actors import Actor
-from fleet.models import Instance, Policy, Rule
+from fleet.models import FleetState, Instance, Policy, Rule
 from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
 from fleet.text import times
 from fleet.text.redaction import redact
@@ -138,7 +138,7 @@ def reject(rule_id: int, by: str, *, ending: bool | None = None) -> Rule:
 
 def close_finished() -> None:
     """Call under the lock."""
-    now = clock.now()
+    now = clock.now() - FleetState.current().clock_lead
     unconfirmed = Q(kind=RuleKind.AVOID, created_at__lte=now - UNCONFIRMED_LIFETIME)
     over = Q(status=Status.DRAFT) & unconfirmed | Q(status__in=[Status.DRAFT, Status.ACTIVE], ends_at__lte=now)
     gone = ~Q(vast_id__in=Instance.objects.live().exclude(instance_id=None).values("instance_id"))

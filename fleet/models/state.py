@@ -1,4 +1,5 @@
 import secrets
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import models
@@ -59,6 +60,12 @@ class FleetState(models.Model):
 
     def __str__(self) -> str:
         return f"State of the {self.kind} fleet"
+
+    @property
+    def clock_lead(self) -> timedelta:
+        """How far this machine's clock is known to be past vast.ai's, if that is more than a few minutes."""
+        lead = columns.from_json(timedelta, self.clock.get("ahead") or 0)
+        return lead if lead > timedelta(minutes=5) else timedelta()
 
     @classmethod
     def current(cls) -> "FleetState":

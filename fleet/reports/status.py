@@ -1,5 +1,6 @@
 """The state of things in one value, for the command, the dashboard, the API and the agent's observation."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,6 +21,8 @@ from fleet.models import Alert, FleetState, PolicyProposal, Rule
 from fleet.reports import freshness
 from fleet.reports.figures import Day, Figures
 from fleet.store import costs
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +153,12 @@ def _queue(demand: Demand | None, snapshot: Snapshot, state: FleetState) -> Queu
 
 
 def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
-    outlook = need.outlook(snapshot, now)
+    try:
+        outlook = need.outlook(snapshot, now)
+    except Exception:  # the page with Pause and Drain everything must open whatever else fails
+        logger.exception("The capacity can't be worked out.")
+        nothing = dict.fromkeys(("ready", "booting", "proposed", "own"), 0.0)
+        outlook = need.Outlook(need=None, wait_minutes=None, timeliness=Timeliness.UNKNOWN, **nothing)
     return Capacity(
         need=outlook.need,
         ready=outlook.ready,

@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from django.db import connection, transaction
 from django.db.models import Q, QuerySet
@@ -16,6 +17,7 @@ from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
 from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.notes import WatchNotes
+from fleet.core.values.policy import RuleTerms
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Spend
 from fleet.core.values.steps import StepKind
@@ -66,7 +68,7 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     return Snapshot(
         policy=Policy.current().values,
         label_prefix=state.label_prefix,
-        rules=schedule.expanded(Rule.objects.terms(now), now, now),
+        rules=_rules(now, state.clock_lead),
         workers=workers,
         proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
         rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
@@ -134,6 +136,14 @@ def retire(label: str) -> None:
 
 def rejected_lately() -> QuerySet[Action]:
     return Action.objects.filter(status=Action.Status.REJECTED, updated_at__gt=clock.now() - REJECTION_STANDS)
+
+
+def _rules(now: datetime, lead: timedelta) -> tuple[RuleTerms, ...]:
+    """People give real times, so a clock that is ahead must not end a rule."""
+    rules = schedule.expanded(Rule.objects.terms(now - lead), now - lead, now - lead)
+    if not lead:
+        return rules
+    return tuple(replace(r, starts_at=r.starts_at + lead, ends_at=r.ends_at and r.ends_at + lead) for r in rules)
 
 
 def _trend(state: FleetState) -> Trend:

@@ -1,6 +1,7 @@
 """Pages, `status`, the model's observation, the API and the metrics say the same, and only what is so."""
 
 import io
+from datetime import timedelta
 
 import pytest
 from django.core.management import call_command
@@ -8,10 +9,13 @@ from django.core.management import call_command
 from agent.run import service
 from conversation.models import Kind, Message
 from fleet import alerts
+from fleet.controls import operations, rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
-from fleet.models import Action, Alert, Instance, Policy
+from fleet.models import Action, Alert, Instance, Policy, Rule
+from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
 from fleet.watch import watch
+from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import press, scrape, text_of
 
 INSTANCES = "/admin/fleet/instance/"
@@ -210,3 +214,25 @@ def test_the_checklist_ticks_a_setting_only_while_it_works(yard, as_viewer, sett
     Alert.objects.update(failed_deliveries=1)
     settings.SANDBOX, settings.ALERT_URLS = False, ["json://127.0.0.1:9/hook"]
     assert ticked() == set()
+
+
+def test_jobs_that_were_already_late_when_they_appeared_count_as_late(yard):
+    yard.worker()
+    yard.world.add_jobs(20, waited_minutes=300)
+    yard.wait(40)
+    today = status().today
+    assert today.jobs_late >= 15 and today.jobs_on_time <= 5
+
+
+def test_the_dashboard_opens_when_the_forecast_fails(yard, as_admin, monkeypatch):
+    yard.worker()
+    monkeypatch.setattr("fleet.core.forecast.need.outlook", lambda *_: 1 / 0)
+    assert "Drain everything" in as_admin.get("/admin/").text
+
+
+def test_a_rollout_that_a_keep_rule_holds_up_says_so(yard, as_admin):
+    rules.add(Rule(kind="keep", vast_id=yard.worker().instance_id, ends_at=yard.clock.now() + timedelta(days=1)), ANN)
+    yard.set(image="new/image:1")
+    operations.start_rollout()
+    yard.run_planner()
+    assert "keeps instance" in as_admin.get("/admin/").text

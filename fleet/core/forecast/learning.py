@@ -65,7 +65,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         unlisted=_unlisted(snapshot, demand, counted, hours, busy),
         late=_late(snapshot, done, last.at, hours),
         total_started=trend.total_started + done,
-        total_late=trend.total_late + done * _head_is_late(snapshot, last.at),
+        total_late=trend.total_late + done * _started_late(snapshot, last),
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * scale * done / hours else None,
         most_work=_most_work(snapshot, trend.history, demand, rate, now),
@@ -215,6 +215,12 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
         return speed
     each, expected = sum(jobs) / len(jobs), speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS) * hours
     return speed.including(each, hours, SPEED_MEMORY_HOURS) if shows_speed(expected, each, busy=busy) else speed
+
+
+def _started_late(snapshot: Snapshot, last: Totals) -> bool:
+    """Plans don't let one old job age the others, but the record must count the jobs that were old when they came."""
+    overdue = (last.oldest_pending_seconds or 0) > snapshot.policy.max_wait_minutes * 60
+    return _head_is_late(snapshot, last.at) or (overdue and not snapshot.trend.untaken)
 
 
 def _head_is_late(snapshot: Snapshot, at: datetime) -> bool:

@@ -8,6 +8,7 @@ from fleet.core.money.limits import launch_refusal, return_refusal
 from fleet.core.rules import keeping
 from fleet.core.values.launches import Rollout
 from fleet.core.values.market import Quote
+from fleet.core.values.policy import RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
@@ -52,6 +53,15 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
     if rollout.passed:
         return Move(kind=StepKind.LAUNCH, purpose=Purpose.REPLACEMENT, reason=f"Rollout: a replacement; {left}.")
     return Move(kind=StepKind.LAUNCH, purpose=Purpose.CANARY, reason=f"Rollout: a canary of the new version; {left}.")
+
+
+def kept_by(snapshot: Snapshot, now: datetime) -> RuleTerms | None:
+    """A rule that holds the rollout up, if all of the old workers are kept."""
+    rollout = snapshot.rollout
+    rules = (
+        [keeping(snapshot, w, now) for w in old_workers(snapshot, rollout)] if rollout and not rollout.halted else []
+    )
+    return rules[0] if rules and all(rules) else None
 
 
 def advanced(snapshot: Snapshot, worked: list[Worker], failed: list[tuple[Worker, str]]) -> Rollout | None:

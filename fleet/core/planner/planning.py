@@ -115,6 +115,8 @@ def _blocked(draft: Draft, gap: need.Gap) -> str:
     """Limits and rules are meant to hold the fleet back from its work, so that alone is no news."""
     snapshot, now = draft.snapshot, draft.now
     busy = snapshot.proposals or any(worker.phase is Phase.DRAINING or worker.unproven for worker in snapshot.workers)
+    if kept := rollout.kept_by(snapshot, now):
+        return f"The rollout can't go on while rule {kept.id} keeps instance {kept.vast_id}."
     if draft.steps or not draft.obstacle:
         return ""
     if gap.is_open and draft.found_no_offer:

@@ -144,3 +144,13 @@ def test_an_outage_that_vast_ais_clock_confirms_is_billed(vast_tells_the_time, s
     expected = totals_after(600)
     spending.wait(600, every=600)
     assert (totals()["day"], "clock_wrong" in spending.alerts()) == (expected["day"], False)
+
+
+def test_a_clock_that_is_known_to_be_ahead_ends_no_rule(vast_tells_the_time, yard, wrong_by):
+    yard.worker()
+    rules.add(Rule(kind="cap", instances=1, ends_at=yard.clock.now() + timedelta(hours=12)), ANN)
+    yard.world.add_jobs(900)
+    yard.wait(2, 1)
+    with wrong_by(timedelta(days=2)):
+        yard.wait(1)
+        assert yard.run_planner() == [] and Rule.objects.get().status == "active"
