@@ -15,7 +15,7 @@ from benchmarks.llama import Tokenizer
 
 URL_VARIABLE = "BENCHMARK_LLAMA_URL"
 OFFER_TOKENS = 700
-PREAMBLE_TOKENS = 3000
+PREAMBLE_TOKENS = 4500
 # A small model rambles until it is stopped.
 BRIEF = {"max_tokens": 60, "temperature": 0}
 
