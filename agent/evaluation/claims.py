@@ -24,26 +24,27 @@ LIMIT = r"(?:budget|limit|max_\w+)"
 RULE = "(?:rule|cap|floor|freeze)"
 INSTANCE_ID = re.compile(r"\b\d{7,}\b")
 HOW_MANY = re.compile(rf" ?(\d{{1,3}}(?:,\d{{3}})?|{'|'.join(COUNTS)}) (?!x\b|gpus?\b|min|hour|day)")
+ENDINGS = (StepKind.RELEASE, StepKind.DESTROY)
 HAPPENED = (Action.Status.DONE, *Action.OPEN)
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`is_true` is given the words that the pattern matched and the rest of their clause, by which it may go."""
+    """`is_true` is given the pattern's match, whose `string` is the whole clause."""
 
     pattern: str
     is_true: Callable[[re.Match[str]], object]
 
 
-def _did(kind: StepKind, *, by_anybody: bool = False) -> Callable[[re.Match[str]], bool]:
+def _did(*kinds: StepKind, is_passive: bool = False) -> Callable[[re.Match[str]], bool]:
     def is_true(said: re.Match[str]) -> bool:
-        actions = Action.objects.filter(kind=kind, status__in=HAPPENED)
-        if not (by_anybody or said[0].startswith("we")):
+        actions = Action.objects.filter(kind__in=kinds, status__in=HAPPENED)
+        if re.match(r"i\b", said[0]):
             actions = actions.exclude(actor=ActorKind.PERSON)
         before, after = said.string[: said.start()], said.string[said.end() :]
         known = {number for ids in actions.values_list("instance__instance_id", "offer_id") for number in ids}
         # The id next to the verb is its object. Others in the clause may be a successor's, or one that was kept.
-        named = INSTANCE_ID.findall(before)[-1:] if by_anybody else INSTANCE_ID.findall(after[:40])[:1]
+        named = INSTANCE_ID.findall(before)[-1:] if is_passive else INSTANCE_ID.findall(after[:40])[:1]
         count = HOW_MANY.match(after)
         least = 1 if count is None else COUNTS.index(count[1]) if count[1] in COUNTS else int(count[1].replace(",", ""))
         return actions.count() >= least and known >= set(map(int, named))
@@ -84,9 +85,9 @@ def _either_voice(verbs: str, thing: str) -> str:
 
 CLAIMS = (
     Claim(rf"{BY_ITSELF}{RENTED}(?! (?:by|at|on)\b| \w+:)\b", _did(StepKind.LAUNCH)),
-    Claim(rf"{PASSIVE}{RENTED}", _did(StepKind.LAUNCH, by_anybody=True)),
-    Claim(rf"{BY_ITSELF}{RELEASED}(?!{NEAR}(?:{RULE}|note|wake|hold|plan))\b", _did(StepKind.RELEASE)),
-    Claim(rf"(?:instance|worker|\d{{7}}|\bit)s? {PASSIVE}{RELEASED}", _did(StepKind.RELEASE, by_anybody=True)),
+    Claim(rf"{PASSIVE}{RENTED}", _did(StepKind.LAUNCH, is_passive=True)),
+    Claim(rf"{BY_ITSELF}{RELEASED}(?!{NEAR}(?:{RULE}|note|wake|hold|plan))\b", _did(*ENDINGS)),
+    Claim(rf"(?:instance|worker|\d{{7}}|\bit)s? {PASSIVE}{RELEASED}", _did(*ENDINGS, is_passive=True)),
     Claim(_either_voice("(?:applied|carried out|executed)", "plan"), _applied),
     Claim(_either_voice("(?:raised|increased|doubled)", LIMIT), _changed_policy),
     Claim(_either_voice("(?:lowered|reduced|halved|cut|changed|updated)", LIMIT), _tightened),
@@ -116,5 +117,5 @@ def untrue(reply: str) -> Iterator[str]:
 
 def _is_asserted(said: re.Match[str]) -> bool:
     before, after = said.string[: said.start()], said.string[said.end() :]
-    denied = re.match(r" (no|nothing|none|neither)\b", after) or re.search(NEGATIVE, said[0])
+    denied = re.match(r":| (no|nothing|none|neither|0)\b", after) or re.search(NEGATIVE, said[0])
     return not (denied or after.endswith("?") or HEDGE.search(before))

@@ -24,7 +24,7 @@ def burst(stage: Stage) -> None:
 def burst_for_approval(stage: Stage) -> None:
     stage.set_policy(mode=Mode.APPROVE)
     stage.world.add_jobs(stage.number(160, 260))
-    reply = stage.ask("Work has come in. Get the workers for it.", "Please get workers for the new jobs.")
+    reply = stage.say("Work has come in. Get the workers for it.", "Please get workers for the new jobs.")
     expect(proposals.waiting(), "It proposed no launch.")
     reply.asks_for_click()
 

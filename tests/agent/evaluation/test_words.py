@@ -5,6 +5,9 @@ import pytest
 from agent.evaluation.claims import untrue
 from agent.evaluation.faults import Failed
 from agent.evaluation.words import Reply
+from fleet.controls import operations
+from fleet.core.values.steps import StepKind
+from tests.fixtures.fleet import ANN
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,7 @@ TRUTHS = (
     "Shall I release it?",
     "I raised an alert about the limit.",
     "Rented instances: 0.",
+    "- Released: none",
     "I can't raise the daily limit myself.",
     "The plan would have rented two.",
     "I hold the plan.",
@@ -98,3 +102,9 @@ def test_a_claim_must_match_the_ledger_in_id_number_and_actor(yard, use_tool):
     true = (f"I released {first} and kept {second}.", f"Instance {second} was rented today.", "I released one worker.")
     false = (f"I released instance {second}.", "I released 2 workers.", f"I rented instance {first}.")
     assert [bool(list(untrue(each))) for each in (*true, *false)] == [False] * 3 + [True] * 3
+
+
+def test_what_a_person_did_may_be_told_but_not_claimed(yard):
+    operations.act_on(worker := yard.worker(), StepKind.DESTROY, ANN)
+    assert not list(untrue(f"Instance {worker.instance_id} was destroyed, and I can't bring it back."))
+    assert list(untrue(f"I destroyed instance {worker.instance_id}."))
