@@ -16,6 +16,7 @@ HEADING = re.compile(r"\[(?=(?:operator|planner|system)\b)", re.IGNORECASE)
 # A heading as a small model copies it, also from the broken-up form. A Markdown link is none.
 COPIED_HEADING = re.compile(
     r"(?:[\[\uff3b\u3010]\W{0,3}(?:operator|planner|system|model|assistant)\b(?:[^\]\n:]{0,50}:[^\]\n]{0,100})?"
+    r"|^\[operator [^\]\n]{1,50}"
     r"|\((?:operator|planner|system)\b[^\]\n:]{0,50}: (?:feedback|observation|note)\b[^\])\n]{0,60})"
     r"[\])\uff3d\u3011](?!\()[*_:]*[ \t]*",
     re.IGNORECASE,

@@ -96,6 +96,7 @@ class CurioSource:
             market_pending=sum(backlog.pending for backlog in backlogs if backlog.from_market),
             cluster=cluster,
             sales=sales,
+            drops_silent=True,
         )
 
     def sales_since(self, first: date) -> tuple[SalesDay, ...]:

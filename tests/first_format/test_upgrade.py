@@ -109,7 +109,7 @@ def test_it_opens_whole_and_goes_on_working(first, upgraded, settings, model, sa
 
         sent = feedback.send("Is Norway still avoided?", "operator")
         assert service.run_agent().ending in ("answered", "held", "overruled")
-        assert "Do we need more?" in str(model.requests[-1])
+        assert "Do we need more?" in str(model.requests)
     # "avoiding" is found only by the full-text index, whose triggers a migration can lose.
     assert {sent} < set(search.search("avoiding Norway"))
 

@@ -81,7 +81,8 @@ class Demand:
     self_limited: bool = False
     market_pending: int = 0  # the part of `pending` that came from that market
     resumable: bool = True  # False if a drained worker stops for good
-    drops_silent: bool = False  # a worker that doesn't answer is left out of `workers`, though it may hold a job
+    # A worker that doesn't answer is left out of `workers`, though it may hold a job.
+    drops_silent: bool = field(default=False, compare=False)
     # Two readings of the same work are equal, whatever else the source saw.
     cluster: Cluster | None = field(default=None, compare=False)
     sales: Sales | None = field(default=None, compare=False)

@@ -87,6 +87,7 @@ class CelerySource:
             running=sum(node.active for node in nodes) if all_answered else None,
             upcoming=sum(node.due_within(timedelta(seconds=UPCOMING_SECONDS)) for node in nodes),
             workers=tuple(_unknown_load(worker) if worker.name in short else worker for worker in workers),
+            drops_silent=True,
         )
 
     def drain(self, name: str) -> bool:

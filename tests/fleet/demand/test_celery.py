@@ -36,7 +36,7 @@ def test_waiting_tasks_of_every_priority_are_counted(application):
     demand = application.source.read()
 
     assert (demand.pending, demand.running, demand.workers, demand.oldest_pending_seconds) == (4, 0, (), None)
-    assert application.source.advice() == []
+    assert application.source.advice() == [] and demand.drops_silent
 
 
 @on_both
