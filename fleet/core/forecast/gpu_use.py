@@ -1,5 +1,6 @@
 """Notices a worker that uses one GPU however many its host has."""
 
+from fleet.core.values.prover import gpus_with_ram
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 
@@ -12,7 +13,8 @@ def one_gpu_version(snapshot: Snapshot) -> str | None:
     version = snapshot.policy.worker_version
     known = version if snapshot.trend.one_gpu_version == version else None
     measured = [w for w in snapshot.workers if w.busy_hours >= MEASURED_HOURS and w.busy_jobs and w.version == version]
-    large = [worker for worker in measured if worker.host.num_gpus > 1]
+    # A host whose RAM has room for one job says nothing about the worker.
+    large = [worker for worker in measured if gpus_with_ram(worker.host, snapshot.policy.min_ram_gb) > 1]
     if not large:
         return known
     singles = [worker.busy_jobs / worker.busy_hours for worker in measured if worker.host.num_gpus == 1]

@@ -31,6 +31,9 @@ class Broker(Protocol):
 
     def waiting(self, queue: str) -> int: ...
 
+    def stranded(self) -> int:
+        """Tasks that a worker took with it when it went, and that are due. Only a running worker brings them back."""
+
     def knows(self, queue: str) -> bool: ...
 
     def broadcast(self, body: str) -> int:

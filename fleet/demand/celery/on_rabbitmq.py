@@ -56,6 +56,10 @@ class RabbitBroker:
     def waiting(self, queue: str) -> int:
         return int(self._queues[queue].message_count) if self.knows(queue) else 0
 
+    def stranded(self) -> int:
+        """RabbitMQ queues a task again as soon as its worker's connection ends."""
+        return 0
+
     def knows(self, queue: str) -> bool:
         return self._queues[queue] is not None
 

@@ -4,8 +4,10 @@ import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from uuid import uuid4
 
+from fleet import clock
 from fleet.demand import redis_server, urls
 from fleet.demand.celery.control import COMMANDS, REPLIES, Reply, json_object
 from fleet.demand.source import DemandError
@@ -13,6 +15,8 @@ from fleet.demand.source import DemandError
 DEFAULT_SEPARATOR = "\x06\x16"
 PRIORITIES = range(1, 10)
 REPLIES_AT_ONCE = 200
+VISIBILITY_SECONDS = 3600  # Celery's default: after this, a worker that starts takes a lost task back
+MOST_STRANDED, LARGEST_READ_BYTES = 100, 100_000
 
 
 @contextmanager
@@ -46,6 +50,14 @@ class RedisBroker:
         lengths: list[int] = self._redis.ask_all([("LLEN", key) for key in self._lists(queue)])
         return sum(lengths)
 
+    def stranded(self) -> int:
+        index, held = f"{self._prefix}unacked_index", f"{self._prefix}unacked"
+        old = self._redis.now() - VISIBILITY_SECONDS
+        tags = self._redis.ask("ZRANGEBYSCORE", index, 0, old, "LIMIT", 0, MOST_STRANDED)
+        sizes = self._redis.ask_all([("HSTRLEN", held, tag) for tag in tags]) if tags else []
+        small = [tag for tag, size in zip(tags, sizes, strict=True) if 0 < size <= LARGEST_READ_BYTES]
+        return sum(map(self._is_due, self._redis.ask("HMGET", held, *small))) if small else 0
+
     def knows(self, queue: str) -> bool:
         return bool(self._redis.ask("EXISTS", self._bindings(queue), *self._lists(queue)))
 
@@ -72,6 +84,14 @@ class RedisBroker:
             return Reply(envelope["headers"]["ticket"], b64decode(envelope["body"]) if is_json else None)
         except (KeyError, TypeError, ValueError):
             return Reply(None, None)
+
+    def _is_due(self, entry: bytes | None) -> bool:
+        try:
+            message, _, queue = json.loads(entry or b"")
+            eta = message["headers"].get("eta")
+            return queue in self._queues and (not eta or datetime.fromisoformat(eta) <= clock.now())
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+            return False
 
     def _lists(self, queue: str) -> list[str]:
         """One for each priority."""

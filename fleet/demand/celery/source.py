@@ -23,8 +23,8 @@ INSPECTION: tuple[control.Command, ...] = (
     ("active", {"safe": True}),
     ("stats", {}),
 )
-# A drained worker still starts a timed task that it holds, and must not be destroyed just then.
-ABOUT_TO_START = timedelta(minutes=2)
+# A drained worker still starts a timed task that it holds, and must not be destroyed just before.
+ABOUT_TO_START = timedelta(minutes=10)  # a retry comes after three
 # Our start script says in each name how many processes the instance has, so that a silent one is noticed.
 ONE_OF_SEVERAL = re.compile(r"gpu\d+of(\d{1,3})@")
 
@@ -76,6 +76,7 @@ class CelerySource:
         with self._visit() as broker:
             waiting = sum(map(broker.waiting, self._queues))
             answers = control.call(broker, INSPECTION)
+            waiting += 0 if answers.listeners else broker.stranded()
         everyone = _nodes(answers)
         # A drained worker takes from no queue, so nothing says whose it was.
         nodes = [node for node in everyone if not node.queues or node.queues.intersection(self._queues)]

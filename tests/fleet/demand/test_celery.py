@@ -1,9 +1,11 @@
 import json
 import os
 import signal
+import time
 import traceback
 
 import pytest
+import redis
 
 from fleet.demand import DemandError, open_source
 from tests.fixtures.installation import eventually
@@ -134,3 +136,20 @@ def test_rabbitmqs_failures_name_their_cause_and_not_the_password(rabbitmq, clos
         with pytest.raises(DemandError, match=cause) as raised:
             open_source(f"celery+{url}").read()
         assert PASSWORD not in "".join(traceback.format_exception(raised.value))
+
+
+@on_redis
+def test_a_task_that_a_lost_worker_held_counts_as_waiting_once_a_new_worker_would_get_it(application):
+    broker = redis.Redis.from_url(application.variables["CELERY_BROKER_URL"])
+    two_hours_ago = time.time() - 7200
+    for tag, queue, eta, taken_at in (
+        ("lost", application.queue, None, two_hours_ago),
+        ("just taken", application.queue, None, time.time()),
+        ("not due", application.queue, "2999-01-01T00:00:00+00:00", two_hours_ago),
+        ("another queue", "mail", None, two_hours_ago),
+    ):
+        broker.hset("unacked", tag, json.dumps([{"headers": {"eta": eta}}, "", queue]))
+        broker.zadd("unacked_index", {tag: taken_at})
+    broker.hset("unacked", "garbled", b"\x80\x04")
+    broker.zadd("unacked_index", {"garbled": two_hours_ago})
+    assert application.source.read().pending == 1
