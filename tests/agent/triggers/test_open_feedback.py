@@ -26,8 +26,10 @@ def test_a_model_that_applies_the_plan_and_then_fails_is_asked_again(busy, model
     page = text_of(as_viewer.get("/conversation/"))
     assert "not answered yet" in page and "applied the plan, but gave no answer" in page
 
+    asked = len(model.requests)
     assert later(busy).reply_id and not news.unread().feedback
-    assert model.requests[-1]["messages"][-1]["content"].endswith("UTC]\nWhy so many?")
+    last_words = [body["messages"][-1]["content"] for body in model.requests[asked:]]
+    assert last_words[0].endswith("UTC]\nWhy so many?")
     assert requests.rebuilt(Request.objects.latest("id"))["messages"] == model.requests[-1]["messages"]
     assert "and answered" in text_of(as_viewer.get("/conversation/"))
 

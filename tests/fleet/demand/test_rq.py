@@ -79,6 +79,9 @@ def test_the_scripts_worker_comes_back_after_a_crash_and_after_redis_lost_its_da
     application.start_instance(NAME, RESTART_SECONDS="1", HEARTBEAT_SECONDS="0.1")
     eventually(lambda: application.listed(NAME, running=0, completed=1))
     os.kill(int(application.journal("ended")[0][1]), signal.SIGKILL)
+    # Redis would still serve the dead worker's last wait for a job, whose socket RQ's scheduler has inherited.
+    for client in redis_client.client_list():
+        redis_client.client_unblock(client["id"])
     application.add_held("b")
     eventually(lambda: "b" in application.jobs("began"))
     assert application.listed(NAME, running=1)
