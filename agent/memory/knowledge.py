@@ -129,7 +129,7 @@ def line(note: KnowledgeEntry) -> str:
         "retired" if note.retired_at else "",
     ]
     shown = ", ".join(filter(None, marks))
-    return f"{note}{shown and f' ({shown})'}: {note.text}"
+    return f"{note}{shown and f' ({shown})'}: {' '.join(note.text.split())}"
 
 
 def _from_both_ends(tier: Q) -> list[KnowledgeEntry]:
@@ -140,7 +140,7 @@ def _from_both_ends(tier: Q) -> list[KnowledgeEntry]:
 
 
 def _checked(text: str) -> str:
-    text = " ".join(redact(text).split())
+    text = "\n".join(" ".join(line.split()) for line in redact(text).splitlines() if line.strip())
     if not text:
         raise FleetError("The note is empty.")
     if len(text) > MAX_NOTE_CHARS:

@@ -38,7 +38,7 @@ def remember(caller: Caller, given: Note) -> Result:
     if given.pinned or (note and note.pinned and given.pinned is None and len(given.text) > len(note.text)):
         knowledge.check_room_to_pin(given.text or (note.text if note else ""), given.note_id)
     if note and note.is_a_persons:
-        rewords, unpins = " ".join(given.text.split()) not in ("", note.text), note.pinned and given.pinned is False
+        rewords, unpins = given.text.split() not in ([], note.text.split()), note.pinned and given.pinned is False
         if rewords or unpins:
             return _awaits_click(knowledge.propose(note, text=given.text, unpins=unpins))
     source = caller.feedback_behind(given.text, least_share=ECHO_SHARE)

@@ -77,3 +77,8 @@ def test_a_shortened_note_is_still_found_in_the_prompt():
     long, absent = knowledge.add("10042 " * 66, "ann"), KnowledgeEntry(id=10**6, text="Absent.")
     lines = knowledge.prompt_lines()
     assert "characters cut" in knowledge.shown_line(long, lines) and not knowledge.shown_line(absent, lines)
+
+
+def test_a_note_keeps_its_lines_and_is_one_line_for_the_model(db):
+    note = knowledge.add("Steps:\r\n1. Drain.\r\n2. Wait.", "ann")
+    assert note.text == "Steps:\n1. Drain.\n2. Wait." and knowledge.line(note).endswith("Steps: 1. Drain. 2. Wait.")
