@@ -63,7 +63,7 @@ def test_the_lease_of_a_process_killed_on_this_host_is_free_at_once(clock):
 @pytest.mark.skipif(connection.vendor != "postgresql", reason="only on PostgreSQL")
 def test_a_process_that_freezes_inside_the_lock_loses_it_and_its_changes(clock, monkeypatch):
     def freeze_in_lock():
-        monkeypatch.setattr(store, "LONGEST_SILENCE_IN_LOCK", "1s")
+        monkeypatch.setattr("fleet.store.snapshots.LONGEST_SILENCE_IN_LOCK", "1s")
         with store.locked():
             Policy.objects.update(min_instances=9)
             os.kill(os.getpid(), signal.SIGSTOP)
