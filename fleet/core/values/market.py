@@ -1,7 +1,7 @@
 """What vast.ai sells and what it says about a rented instance, in our units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -58,6 +58,11 @@ class Price:
     gpu_per_hour: float  # for all of the offer's GPUs
     disk_per_hour: float = 0.0  # for the disk size that we ask for
     download_per_gb: float = 0.0
+    on_demand_per_hour: float | None = None  # only for a bid: what the same GPUs cost without one
+
+    @property
+    def is_bid(self) -> bool:
+        return self.on_demand_per_hour is not None
 
     @property
     def per_hour(self) -> float:
@@ -73,6 +78,12 @@ class Quote:
     price: Price
     disk_gb: float = 0.0  # room available
     ends_at: datetime | None = None
+    min_bid: float | None = None  # the lowest bid that would run now, for all of its GPUs and without the disk
+
+    def at_bid(self, usd_per_hour: float) -> "Quote":
+        """The same offer, rented interruptibly."""
+        on_demand = self.price.on_demand_per_hour or self.price.gpu_per_hour
+        return replace(self, price=replace(self.price, gpu_per_hour=usd_per_hour, on_demand_per_hour=on_demand))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,6 +117,7 @@ class Rental:
     ends_at: datetime | None = None
     ssh_host: str = ""
     ssh_port: int | None = None
+    is_bid: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

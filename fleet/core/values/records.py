@@ -14,6 +14,8 @@ class TrackRecord:
     busy_jobs: int = 0
     jobs: int = 0
     spent_usd: float = 0.0
+    bid_hours: float = 0.0  # for which our bids have held GPUs there
+    evictions: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,6 +14,7 @@ class Phase(StrEnum):
     WORKING = "working"
     DRAINING = "draining"
     STOPPED = "stopped"
+    OUTBID = "outbid"  # a bid that has lost its GPUs, and runs again by itself if it wins them back
     GONE = "gone"
 
 
@@ -139,6 +140,7 @@ class Worker:
     busy_hours: float = 0.0  # time with work always waiting: only that shows its speed
     busy_jobs: int = 0
     spent_usd: float = 0.0
+    evictions: int = 0
     fault: Fault | None = None
     check_in: CheckIn | None = None
     tally: Tally = field(default_factory=Tally)
