@@ -30,7 +30,7 @@ from fleet.core.values.worker import ACTIVE, Phase
 from fleet.errors import FleetError
 from fleet.ledger import replacing
 from fleet.ledger.actors import Actor
-from fleet.models import Instance, LogLine, Policy
+from fleet.models import Action, Instance, LogLine, Policy
 from fleet.store import leases
 from fleet.text.redaction import redact
 
@@ -194,7 +194,7 @@ def _replace(instance: Instance, thread: Thread, actor: Actor) -> None:
     refs = {"threads": [thread.id], "instances": [instance.pk], "actions": [action.id for action in actions]}
     text = "\n".join([reason, *(action.summary for action in actions)])
     threads.post_note(Speaker.PLANNER, redact(text), clock.now(), refs=refs)
-    if actions[-1].status in replacing.IN_VAIN:
+    if actions[-1].status in Action.IN_VAIN:
         text = f"{reason} It could not be replaced, and still bills. {actions[-1].summary}"
         alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, subject=instance.label))
         delivery.deliver_alerts()

@@ -63,7 +63,7 @@ def replace_instance(caller: Caller, given: Release) -> Result:
     last = actions[-1]
     if last.kind == StepKind.LAUNCH:
         return _result(actions, f"No successor could be rented, so {str(instance).lower()} stays.")
-    if len(actions) > 1 or last.status in (*replacing.IN_VAIN, Action.Status.OBSERVED):
+    if len(actions) > 1 or last.status in (*Action.IN_VAIN, Action.Status.OBSERVED):
         return _result(actions)
     if last.status == Action.Status.PROPOSED:
         return _result(actions, "Approving the release also rents a successor, if the work needs one.")
@@ -71,5 +71,5 @@ def replace_instance(caller: Caller, given: Release) -> Result:
 
 
 def _result(actions: Sequence[Action], *preface: str) -> Result:
-    in_vain = [action.status in (Action.Status.REFUSED, Action.Status.FAILED) for action in actions]
+    in_vain = [action.status in Action.IN_VAIN for action in actions]
     return Result("\n".join([*preface, *outcomes(actions)]), refs(actions), failed=bool(actions) and all(in_vain))

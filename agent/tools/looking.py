@@ -1,6 +1,5 @@
 """Tools that read. Each gives a short text or a table of bare rows, within a budget of tokens."""
 
-import re
 from collections import Counter
 from datetime import datetime, timedelta
 
@@ -125,9 +124,7 @@ def _offer(offer: Ranked) -> str:
 
 
 def _host(host: Host) -> list[object]:
-    # Too short and plain to carry an instruction.
-    gpu = re.sub(r"[^A-Za-z0-9 ]", "", host.gpu_name)[:16]
-    return [host.machine_id, f"{host.num_gpus}x {gpu}", host.country or "unknown"]
+    return [host.machine_id, f"{host.num_gpus}x {untrusted.gpu_name(host.gpu_name)}", host.country or "unknown"]
 
 
 def _period(name: str, total: costs.Totals) -> str:

@@ -103,7 +103,7 @@ def _crossing(name: str, comparison: str, number: str) -> WakeUp:
 
 def _on_days(at: re.Match[str], zone: str, now: datetime) -> WakeUp:
     days = times.days(["daily"] if at["days"] in ("day", "morning", "evening") else re.split(",| and ", at["days"]))
-    time, _ = times.hours(f"{at['time']}-{at['time']}")
+    time = times.time_of_day(at["time"])
     name = "daily" if len(days) == len(times.WEEKDAYS) else f"every {','.join(days)}"
     schedule = _repeating(
         f"{time.minute} {time.hour} * * {','.join(days)}", f"{name} at {time:%H:%M} {zone}", zone, now

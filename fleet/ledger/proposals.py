@@ -96,7 +96,7 @@ def _why_no_successor(action_id: int, label: str, approver: Actor) -> str:
     if why := lacks_successor(rest, worker, clock.now()):
         return why
     launches = replacing.rent_successor(label, approver)
-    failed = launches and launches[-1].status in replacing.IN_VAIN
+    failed = launches and launches[-1].status in Action.IN_VAIN
     return f"No successor could be rented, so the instance stays. {launches[-1].outcome}" if failed else ""
 
 

@@ -18,7 +18,6 @@ from fleet.ledger.actors import Actor
 from fleet.models import Action, Instance
 
 TRIES = 3
-IN_VAIN = (Action.Status.REFUSED, Action.Status.FAILED)
 
 
 def replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
@@ -34,7 +33,7 @@ def replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
     # The planner picks the offer, so it is no launch of the model's own.
     renter = actor if actor.kind is ActorKind.PERSON else changed(actor, kind=ActorKind.PLANNER)
     launches = rent_successor(instance.label, renter)
-    if launches and launches[-1].status in IN_VAIN:
+    if launches and launches[-1].status in Action.IN_VAIN:
         return launches
     return [*launches, actions.submit(step, actor)]
 
@@ -45,10 +44,9 @@ def is_needed(snapshot: Snapshot, label: str) -> bool:
 
 
 def rent_successor(label: str, actor: Actor) -> list[Action]:
-    """Nothing, while the limits leave no room."""
-    refresh_offers()
+    """Call `refresh_offers` first. It rents nothing while the limits leave no room."""
     tried: list[Action] = []
-    while len(tried) < TRIES and all(action.status in IN_VAIN for action in tried):
+    while len(tried) < TRIES and all(action.status in Action.IN_VAIN for action in tried):
         snapshot, now = store.load(), clock.now()
         worker = snapshot.worker(label)
         if worker is None or _has_successor(worker):
@@ -72,7 +70,7 @@ def _purpose(worker: Worker) -> str:
 def _has_successor(worker: Worker) -> bool:
     """So that a second click rents no second one."""
     lately = Action.objects.filter(kind=StepKind.LAUNCH, created_at__gt=clock.now() - timedelta(minutes=10))
-    return lately.filter(reason__startswith=_purpose(worker)).exclude(status__in=IN_VAIN).exists()
+    return lately.filter(reason__startswith=_purpose(worker)).exclude(status__in=Action.IN_VAIN).exists()
 
 
 def refresh_offers() -> None:

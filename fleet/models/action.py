@@ -22,6 +22,7 @@ class Action(models.Model):
         FAILED = "failed", "failed"
 
     OPEN = (Status.SENDING, Status.DOUBTFUL)
+    IN_VAIN = (Status.REFUSED, Status.FAILED)
 
     created_at = models.DateTimeField(db_index=True)
     kind = models.CharField(max_length=8, choices=columns.choices(StepKind))

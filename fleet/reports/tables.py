@@ -25,6 +25,7 @@ from fleet.reports import earnings, status_text
 from fleet.reports.figures import Figures, Spending
 from fleet.reports.query import Condition, Found, Row, Table, days, equal, over, total
 from fleet.reports.status import status
+from fleet.text import untrusted
 
 MOST_ROWS = 2000
 HOST = {"machine": float, "host": float, "gpu": str, "gpus": float, "country": str}
@@ -56,13 +57,8 @@ def _moment(at: datetime, zone: ZoneInfo) -> Row:
     return {"time": f"{local:%Y-%m-%d %H:%M}", "day": local.date()}
 
 
-def _gpu(name: str) -> str:
-    """Too short and plain to carry an instruction."""
-    return re.sub(r"[^A-Za-z0-9 ]", "", name)[:16]
-
-
 def _host(host: Host) -> Row:
-    hardware = {"gpu": _gpu(host.gpu_name), "gpus": host.num_gpus}
+    hardware = {"gpu": untrusted.gpu_name(host.gpu_name), "gpus": host.num_gpus}
     return {"machine": host.machine_id, "host": host.host_id, "country": host.country, **hardware}
 
 
@@ -164,7 +160,7 @@ def _machines(conditions: Sequence[Condition]) -> Found:
     rows = [
         {
             "machine": each.id,
-            "gpu": _gpu(each.hardware_class.partition(" /")[0]),
+            "gpu": untrusted.gpu_name(each.hardware_class.partition(" /")[0]),
             "country": "".join(re.findall(r"\b[A-Z]{2}$", each.location)),
             "launches": each.launches,
             "failures": each.failures,
@@ -214,7 +210,7 @@ def _machine_costs(conditions: Sequence[Condition]) -> Found:
     first, last = days(conditions, clock.now().date(), 8)
     period = f"{first} to {last}"
     rows = [
-        {"machine": each.machine_id, "gpu": _gpu(each.gpu_name), "day": period} | _spending(each)
+        {"machine": each.machine_id, "gpu": untrusted.gpu_name(each.gpu_name), "day": period} | _spending(each)
         for each in Figures(first, last).machines()
     ]
     return Found(rows=rows, notes=[f"Each row is a sum over all the UTC days from {period}."], settled="day")

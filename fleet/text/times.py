@@ -26,9 +26,9 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
         at = now + timedelta(**{UNITS[span[2]]: float(span[1])})
     elif first in ("today", "tomorrow") and rest:
         on = local.date() + timedelta(days=first == "tomorrow")
-        at = datetime.combine(on, _clock(rest.removeprefix("at ")), local.tzinfo)
+        at = datetime.combine(on, time_of_day(rest.removeprefix("at ")), local.tzinfo)
     elif CLOCK.fullmatch(words) and not words.isdecimal():
-        at = datetime.combine(local.date(), _clock(words), local.tzinfo)
+        at = datetime.combine(local.date(), time_of_day(words), local.tzinfo)
         at += timedelta(days=at <= local)
     else:
         try:
@@ -83,14 +83,14 @@ def hours(text: str) -> tuple[time, time]:
     """From "22:00-06:00" or "10pm to 6am"."""
     if len(ends := RANGE.split(text.casefold().strip())) != 2:
         raise FleetError(f"{text[:60]!r} is no span of hours. Write one like 22:00-06:00.")
-    return _clock(ends[0]), _clock(ends[1])
+    return time_of_day(ends[0]), time_of_day(ends[1])
 
 
 def with_end(text: str, lasting: timedelta) -> str:
     """Makes a span of hours out of a lone time of day."""
     if not text.strip() or RANGE.search(text):
         return text
-    start = datetime.combine(date.min, _clock(text.casefold().strip()))
+    start = datetime.combine(date.min, time_of_day(text.casefold().strip()))
     return f"{start:%H:%M}-{start + min(lasting, timedelta(hours=23)):%H:%M}"
 
 
@@ -101,7 +101,8 @@ def _weekday(text: str) -> int:
     raise FleetError(f"{text[:60]!r} is not a day. Write days like mon, sat or mon-fri.")
 
 
-def _clock(text: str) -> time:
+def time_of_day(text: str) -> time:
+    """From "06:00", "6pm" or "noon", in lower case."""
     if parts := CLOCK.fullmatch({"midnight": "0", "noon": "12"}.get(text, text)):
         hour, minute = int(parts[1]), int(parts[2] or 0)
         if minute < 60 and (1 <= hour <= 12 if parts[3] else hour * 60 + minute <= 24 * 60):

@@ -37,6 +37,11 @@ def line(value: object, limit: int) -> str:
     return _one_line(redact(_visible(value)), limit)
 
 
+def gpu_name(text: str) -> str:
+    """A host's name for its GPU, made too short and plain to carry an instruction."""
+    return re.sub(r"[^A-Za-z0-9 ]", "", text)[:16]
+
+
 def log_lines(text: str, count: int) -> list[str]:
     """The last lines that hold anything."""
     written = [entry for entry in text.splitlines() if entry.strip()]
