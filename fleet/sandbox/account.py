@@ -1,17 +1,20 @@
 """The renting side of the world: a vast.ai account, its instances and its credit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
+from random import Random
+from typing import Any, overload
 
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental
 from fleet.core.values.policy import PolicyValues
 from fleet.errors import FleetError
 from fleet.sandbox import logs
+from fleet.sandbox.auction import Auction, Rival, new_rival, next_rival_at
 from fleet.sandbox.chance import dice
 from fleet.sandbox.conditions import Conditions
-from fleet.sandbox.instance import STATUS, Instance, State
+from fleet.sandbox.instance import HALTED, STATUS, Instance, State
 from fleet.sandbox.machines import HOUR, Nature
 from fleet.sandbox.market import NO_GPUS, Held, Market, Share, market_of
 from fleet.sandbox.queue import Prover, WorkQueue
@@ -19,10 +22,16 @@ from fleet.sandbox.queue import Prover, WorkQueue
 CARD_BALANCE_USD = 2000.0
 SSH_HOST = "ssh.sandbox.invalid"
 DEFAULT_POLICY = PolicyValues()
+NEVER_RESUMES_SHARE = 0.3  # of evictions
+RESUME_RETRY_SECONDS = 600
 
 
 class OfferTaken(FleetError):
     pass
+
+
+class GpuConflict(OfferTaken):
+    """A bid for GPUs that the account itself holds."""
 
 
 class OutOfCredit(FleetError):
@@ -37,6 +46,7 @@ class Account:
     conditions: Conditions = field(default_factory=Conditions)
     time: float = 0.0  # seconds since `start`
     queue: WorkQueue = field(default_factory=WorkQueue)
+    auction: Auction = field(default_factory=Auction)
 
     first_instance_id: int = 7_000_001
     instances: dict[int, Instance] = field(default_factory=dict)
@@ -82,18 +92,37 @@ class Account:
         self.paid_usd = self.spent_usd + usd
 
     def search(self, policy: PolicyValues = DEFAULT_POLICY, limit: int = SEARCH_ROWS) -> tuple[Quote, ...]:
-        return tuple(self.market.matching(policy, self.time, self.held())[:limit])
+        return self.with_floors(self.market.matching(policy, self.time, self.unavailable())[:limit])
 
     def quote(self, offer_id: int, disk_gb: float = DEFAULT_POLICY.disk_gb) -> Quote | None:
         share = self.market.share(offer_id)
-        if share is None or not self.market.is_free(share, self.time, self.held()):
+        if share is None or not self.market.is_free(share, self.time, self.unavailable()):
             return None
-        return self.market.quote(share, self.time, disk_gb)
+        return self.with_floors([self.market.quote(share, self.time, disk_gb)])[0]
+
+    def with_floors(self, quotes: Iterable[Quote]) -> tuple[Quote, ...]:
+        """The market's offers, with the bids of rivals and the echoes of ours in their `min_bid`."""
+        if not (stirred := self.auction.stirred_machines()):
+            return tuple(quotes)
+        return tuple(
+            replace(quote, min_bid=self.auction.shown_floor(share, self.time))
+            if quote.host.machine_id in stirred and (share := self.market.share(quote.id))
+            else quote
+            for quote in quotes
+        )
+
+    def unavailable(self) -> Held:
+        """The GPUs that the account holds, and those that it has lost to on-demand renters."""
+        taken = dict(self.held())
+        for rival in self.auction.rivals_at(self.time):
+            if rival.bid_per_gpu is None:
+                taken[rival.machine_id] = taken.get(rival.machine_id, NO_GPUS) | rival.positions
+        return taken
 
     def held(self) -> Held:
         held: dict[int, frozenset[int]] = {}
         for instance in self.instances.values():
-            if instance.state is not State.STOPPED:
+            if instance.state not in HALTED:
                 held[instance.machine_id] = held.get(instance.machine_id, NO_GPUS) | self.share_of(instance).positions
         return held
 
@@ -114,7 +143,11 @@ class Account:
         """Jobs per hour of the median healthy host with this hardware."""
         return self.market.machines[host.machine_id].typical_jobs_per_gpu_hour * host.num_gpus
 
-    def create(
+    @overload
+    def create(self, offer_id: int, label: str, *, bid: None = None, **options: Any) -> int: ...
+    @overload
+    def create(self, offer_id: int, label: str, *, bid: float | None, **options: Any) -> int | None: ...
+    def create(  # type: ignore[misc]
         self,
         offer_id: int,
         label: str,
@@ -124,14 +157,25 @@ class Account:
         environment: Mapping[str, str] | None = None,
         start_script: str = "",
         even_if_held: bool = False,
-    ) -> int:
-        """Rents an offer and returns the instance's id. Raises OfferTaken or OutOfCredit."""
+        bid: float | None = None,
+        even_if_too_low: bool = False,
+    ) -> int | None:
+        """Rents an offer and returns the instance's id. Raises OfferTaken or OutOfCredit.
+
+        A bid that is too low rents nothing and returns None. With `even_if_too_low` it leaves an outbid instance.
+        """
         if self.paid_usd is not None and self.credit() <= 0:
             raise OutOfCredit("The sandbox account has no credit.")
         share, held = self.market.share(offer_id), self.held()
-        if share is None or not self.market.is_free(share, self.time, {} if even_if_held else held):
+        if share and bid is not None and not even_if_held and share.positions & held.get(share.machine.id, NO_GPUS):
+            raise GpuConflict(f"The account already holds GPUs of offer {offer_id}.")
+        if share is None or not self.market.is_free(share, self.time, {} if even_if_held else self.unavailable()):
             raise OfferTaken(f"Offer {offer_id} is no longer on the market.")
-        machine, price = share.machine, self.market.quote(share, self.time, disk_gb).price
+        too_low = bid is not None and not self._is_enough(bid, share)
+        if too_low and not even_if_too_low:
+            return None
+        machine, quote = share.machine, self.market.quote(share, self.time, disk_gb)
+        price = quote.price if bid is None else quote.at_bid(bid).price
         if self.next_natures:
             self.natures[machine.id] = self.next_natures.pop(0)
         instance = Instance(
@@ -150,10 +194,15 @@ class Account:
             gpu_per_hour=price.gpu_per_hour,
             disk_per_hour=price.disk_per_hour,
             ends_at=machine.contract_end(self.time),
+            on_demand_per_hour=price.on_demand_per_hour,
         )
         self.instances[instance.id] = instance
         self.launches[machine.id] = self.launches.get(machine.id, 0) + 1
-        self._boot(instance)
+        if too_low:
+            instance.enter(State.OUTBID, self.time)
+            instance.contest_at = self.time + RESUME_RETRY_SECONDS
+        else:
+            self._boot(instance)
         return instance.id
 
     def destroy(self, instance_id: int) -> bool:
@@ -166,23 +215,31 @@ class Account:
             instance.jobs, instance.busy_gpu_seconds = prover.completed, prover.busy_gpu_seconds
             del self.queue.provers[instance_id]
         instance.agenda, instance.environment, instance.start_script = [], {}, ""
+        self._leave_auction(instance)
         instance.enter(State.DESTROYED, self.time)
         self.settled_usd += instance.total_bill(self.time)
         self.destroyed.append(instance)
         return True
 
     def stop(self, instance_id: int) -> None:
+        """An outbid instance is stopped already, and may still come back by itself."""
         instance = self.instances[instance_id]
         instance.start_queued = False
-        if instance.state is not State.STOPPED:
+        if instance.state not in HALTED or (instance.state is State.OUTBID and self.time >= instance.ends_at):
             self.force(instance_id, State.STOPPED)
+
+    def evict(self, instance_id: int, *, minutes: float | None = None) -> None:
+        """An on-demand renter takes a bid's GPUs now: for good, or for some minutes, after which it may resume."""
+        instance = self.instances[instance_id]
+        share, until = self.share_of(instance), instance.ends_at if minutes is None else self.time + minutes * 60
+        rival = Rival(machine_id=instance.machine_id, positions=share.positions, bid_per_gpu=None, until=until)
+        self._evict(instance, rival, resumes=minutes is not None)
 
     def restart(self, instance_id: int) -> bool:
         """Starts a stopped instance. False if it can't start now; the start then stays queued."""
         instance = self.instances[instance_id]
-        if instance.state is State.STOPPED:
-            free = self.market.is_free(self.share_of(instance), self.time, self.held())
-            instance.start_queued = not (free and self.time < instance.ends_at and self.credit() > 0)
+        if instance.state in HALTED:
+            instance.start_queued = not self._can_start(instance)
             if not instance.start_queued:
                 self._boot(instance)
         return not instance.start_queued
@@ -210,6 +267,8 @@ class Account:
 
     def _remembered_rental(self, instance: Instance) -> Rental:
         key = (len(instance.stretches), instance.label, instance.status_message, instance.ends_at)
+        if self.time < instance.eviction_shown_at:
+            return self.rental_of(instance)
         if self._rentals.get(instance.id, (None,))[0] != key:
             self._rentals[instance.id] = key, self.rental_of(instance)
         return self._rentals[instance.id][1]
@@ -219,7 +278,7 @@ class Account:
         return Rental(
             id=instance.id,
             label=instance.label,
-            status=STATUS[instance.state],
+            status=STATUS[instance.shown_state(self.time)],
             status_message=logs.status_message(instance),
             host=replace(machine.host(first, size), gpu_ids=()),  # vast.ai names GPUs only in offers
             price=Price(
@@ -231,6 +290,7 @@ class Account:
             ends_at=self.at(instance.ends_at),
             ssh_host=SSH_HOST,
             ssh_port=10_000 + instance.id % 30_000,
+            is_bid=instance.is_bid,  # its price is the bid: vast.ai's row has no on-demand price
         )
 
     def logs(self, instance_id: int) -> list[str]:
@@ -241,9 +301,60 @@ class Account:
         roll = dice(self.seed, "boot", machine.id, self.launches[machine.id], len(instance.stretches))
         instance.schedule_boot(self.time, machine, self.conditions, roll)
         instance.enter(State.CREATED, self.time)
+        if instance.is_bid:
+            instance.start_queued = False
+            self.auction.won(instance.id, self.share_of(instance), instance.gpu_per_hour, self.time)
+            instance.contest_at = next_rival_at(machine, self.time, self.conditions, self._dice("first", instance))
+
+    def _can_start(self, instance: Instance) -> bool:
+        share = self.share_of(instance)
+        return (
+            self.market.is_free(share, self.time, self.unavailable())
+            and self.time < instance.ends_at
+            and self.credit() > 0
+            and (not instance.is_bid or self._is_enough(instance.gpu_per_hour, share))
+        )
+
+    def _is_enough(self, bid: float, share: Share) -> bool:
+        return bid >= self.auction.floor(share, self.time) - 1e-9
+
+    def _contest(self, instance: Instance) -> None:
+        """A running bid meets a rival, or an outbid one tries to come back."""
+        if instance.state is State.OUTBID:
+            instance.contest_at = self.time + RESUME_RETRY_SECONDS
+            if self._can_start(instance):
+                self._boot(instance)
+            return
+        share, roll = self.share_of(instance), self._dice("rival", instance)
+        rival = new_rival(share, self.time, roll)
+        if rival.bid_per_gpu is None or rival.bid_per_gpu * share.size > instance.gpu_per_hour:
+            self._evict(instance, rival, resumes=roll.random() >= NEVER_RESUMES_SHARE)
+        else:
+            instance.contest_at = next_rival_at(share.machine, self.time, self.conditions, roll)
+
+    def _evict(self, instance: Instance, rival: Rival, *, resumes: bool) -> None:
+        if prover := self.queue.provers.get(instance.id):
+            unnoticed = self.conditions.redelivery_minutes * 60
+            instance.jobs_evicted += self.queue.leave(instance.id, unnoticed_seconds=unnoticed)
+            prover.uncounted = prover.completed, prover.failed
+        self.force(instance.id, State.OUTBID)
+        self.auction.rivals.append(rival)
+        instance.evictions += 1
+        instance.eviction_shown_at = self.time + self._dice("shown", instance).uniform(30, 90)
+        instance.contest_at = rival.until if resumes else None
+
+    def _leave_auction(self, instance: Instance) -> None:
+        if instance.is_bid:
+            instance.contest_at = None
+            self.auction.left(instance.id, self.market.machines[instance.machine_id], self.time)
+
+    def _dice(self, purpose: str, instance: Instance) -> Random:
+        return dice(self.seed, "auction", purpose, instance.offer_id, round(self.time * 1000))
 
     def _enter(self, instance: Instance, state: State) -> None:
         instance.enter(state, self.time)
+        if state in HALTED:
+            self._leave_auction(instance)
         if instance.id in self.queue.provers:
             self.queue.leave(instance.id)
         if instance.name and state in (State.WORKING, State.STALLED):

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fleet.core.values.market import Charge
 from fleet.sandbox.account import Account
-from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.instance import HALTED, Instance, State
 from fleet.sandbox.machines import HOUR, Nature
 from fleet.sandbox.queue import MARKET_DEADLINE_MINUTES
 
@@ -28,7 +28,7 @@ class Books:
 
     @property
     def committed_usd_per_hour(self) -> float:
-        """The rate once everything that is loading runs."""
+        """The rate once everything that is loading or outbid runs."""
         return sum(
             instance.disk_per_hour + (0 if instance.state is State.STOPPED else instance.gpu_per_hour)
             for instance in self.world.instances.values()
@@ -91,6 +91,21 @@ class Books:
         return sum(instance.jobs_lost for instance in self.world.destroyed)
 
     @property
+    def evictions(self) -> int:
+        return sum(instance.evictions for instance in self.instances)
+
+    @property
+    def jobs_evicted(self) -> int:
+        """Jobs that were in hand when their instance was outbid."""
+        return sum(instance.jobs_evicted for instance in self.instances)
+
+    @property
+    def bid_hours(self) -> float:
+        """For which bids have held GPUs, booting or not."""
+        spans = (span for i in self.instances if i.is_bid for span in i.hours_by_stretch(0, self.world.time))
+        return sum(hours for stretch, hours in spans if stretch.state not in (*HALTED, State.DESTROYED))
+
+    @property
     def usd_per_job(self) -> float | None:
         return self.spent() / self.jobs_done if self.jobs_done else None
 
@@ -98,7 +113,7 @@ class Books:
         """Of the jobs whose fate is known: those done, those withdrawn and those that have waited too long already."""
         queue = self.world.queue
         limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES) if queue.self_limited else max_wait_minutes
-        overdue = sum(at < queue.time - limit * 60 for at in queue.jobs)
+        overdue = sum(at < queue.time - limit * 60 for at in (*queue.jobs, *(at for _, at in queue.orphans)))
         known = queue.completed + queue.withdrawn + overdue
         return sum(jobs for minutes, jobs in queue.waits.items() if minutes <= limit) / known if known else 1.0
 

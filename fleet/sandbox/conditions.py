@@ -11,6 +11,12 @@ class Conditions:
     bad_share: float = 0.1  # of machines
     surprises: bool = True  # slow boots, short outages and price rises on good machines
 
+    # Of a bid at the floor, averaged over the machines. Nobody has measured vast.ai's, so these are assumptions.
+    evictions_per_hour: float = 0.1
+    stormy_evictions_per_hour: float = 2.0
+    stormy_from_hour: float | None = None  # None: the market stays as it began
+    redelivery_minutes: float = 10.0  # until the queue hands out again a job whose worker was evicted
+
     gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter
     ram_sets_speed: bool = True  # as it does for a prover
     gpus_used: int | None = None  # by one instance at most

@@ -26,6 +26,7 @@ class State(StrEnum):
     EXITED = "exited"
     OFFLINE = "offline"
     STOPPED = "stopped"
+    OUTBID = "outbid"
     DESTROYED = "destroyed"
 
 
@@ -39,7 +40,9 @@ STATUS = {
     State.EXITED: RentalStatus.EXITED,
     State.OFFLINE: RentalStatus.OFFLINE,
     State.STOPPED: RentalStatus.STOPPED,
+    State.OUTBID: RentalStatus.STOPPED,
 }
+HALTED = frozenset({State.STOPPED, State.OUTBID})  # it keeps its disk, and its GPUs are on the market
 # vast.ai doesn't say whether a crashed container bills for its GPU, so the sandbox assumes the worse.
 BILLS_GPU = frozenset({State.DOWNLOADING, State.WARMING, State.WORKING, State.STALLED, State.EXITED})
 BILLS_NOTHING = frozenset({State.OFFLINE, State.DESTROYED})
@@ -84,6 +87,7 @@ class Instance:
     disk_per_hour: float
     traffic_per_hour: float = 0.0  # while it downloads
     ends_at: float
+    on_demand_per_hour: float | None = None  # only for a bid: what its GPUs cost without one when it was rented
 
     stretches: list[Stretch] = field(default_factory=list)
     billed_usd: float = 0.0  # before the last stretch
@@ -95,6 +99,11 @@ class Instance:
     busy_gpu_seconds: float = 0.0
     jobs_lost: int = 0
 
+    contest_at: float | None = None  # when a bid next meets a rival or, once outbid, tries to come back
+    evictions: int = 0
+    jobs_evicted: int = 0
+    eviction_shown_at: float = 0.0
+
     status_message: str | None = None  # replaces the usual one
     planted_log: list[str] = field(default_factory=list)
     unlisted_for: int = 0  # listings that will still leave it out
@@ -103,6 +112,14 @@ class Instance:
     @property
     def state(self) -> State:
         return self.stretches[-1].state
+
+    @property
+    def is_bid(self) -> bool:
+        return self.on_demand_per_hour is not None
+
+    def shown_state(self, time: float) -> State:
+        """vast.ai is late in telling of an eviction."""
+        return self.stretches[-2 if time < self.eviction_shown_at and self.state is State.OUTBID else -1].state
 
     @property
     def rented_at(self) -> float:
@@ -123,6 +140,7 @@ class Instance:
             self.agenda[0][0] if self.agenda else math.inf,
             self.price_rise[0] if self.price_rise else math.inf,
             math.inf if self.state is State.STOPPED else self.ends_at,
+            self.contest_at or math.inf,
         )
 
     def enter(self, state: State, time: float) -> None:
@@ -176,7 +194,7 @@ class Instance:
             self.agenda = boot[:-1]
         else:
             self.agenda = boot + _later_life(self.nature, ready, conditions, roll)
-        if conditions.surprises and roll.random() < PRICE_RISE_SHARE:
+        if conditions.surprises and roll.random() < PRICE_RISE_SHARE and not self.is_bid:
             self.price_rise = (ready + roll.uniform(1, 24) * HOUR, roll.uniform(1.1, 1.4))
 
 

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from random import Random
+from statistics import NormalDist
 from typing import NamedTuple, TypeVar
 
 from fleet.core.values.market import Host
@@ -67,6 +69,9 @@ BAD_NATURES = {
     Nature.GOES_OFFLINE: 7,
 }
 SLOW_BOOT_SHARE = 0.08
+# The lowest bid as a share of the on-demand price, by the share of machines that ask less.
+FLOOR_SHARES = {0.0: 0.22, 0.1: 0.38, 0.5: 0.65, 0.9: 1.0, 1.0: 1.25}
+CONTENTION_SPREAD = 1.0  # the worst tenth of the machines evicts thirteen times as often as the best tenth, or more
 LOCATIONS = {
     "Texas, US": 12,
     "California, US": 10,
@@ -108,6 +113,9 @@ class Machine:
     typical_jobs_per_gpu_hour: float  # of its GPU model and RAM
     jobs_per_gpu_hour: float
     nature: Nature
+    floor_share: float  # of its on-demand price: the level that its lowest bid moves around
+    contention: float  # how often it evicts, as a multiple of the market's mean
+    echo_lag: float  # seconds until its offers show a bid of ours, and until they stop
 
     def host(self, first: int, size: int) -> Host:
         return Host(
@@ -143,6 +151,11 @@ class Machine:
         tide = 0.08 * math.sin(math.tau * (days / 9 + draw(self.seed, "tide", self.gpu.name)))
         repricing = 0.16 * (draw(self.seed, "price", self.id, spell // 3) - 0.5)
         return round(self.usd_per_gpu_hour * (1 + tide + repricing), 4)
+
+    def floor_in(self, spell: int) -> float:
+        """The lowest bid per GPU-hour."""
+        swing = 0.2 * (draw(self.seed, "floor", self.id, spell) - 0.5)
+        return round(self.price_in(spell) * self.floor_share * (1 + swing), 4)
 
     def taken_in(self, spell: int) -> frozenset[int]:
         """The GPUs that other renters hold."""
@@ -184,7 +197,20 @@ def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
         typical_jobs_per_gpu_hour=typical,
         jobs_per_gpu_hour=rate,
         nature=_nature(roll, reliability, conditions),
+        floor_share=_floor_share(draw(seed, "floor share", index)),
+        contention=_contention(draw(seed, "contention", index)),
+        echo_lag=16 * 75 ** draw(seed, "echo", index),  # up to 20 minutes
     )
+
+
+def _floor_share(rank: float) -> float:
+    (low, least), (high, most) = next(pair for pair in pairwise(FLOOR_SHARES.items()) if rank <= pair[1][0])
+    return least + (most - least) * (rank - low) / (high - low)
+
+
+def _contention(rank: float) -> float:
+    """Log-normal, with a mean of 1."""
+    return math.exp(NormalDist(-(CONTENTION_SPREAD**2) / 2, CONTENTION_SPREAD).inv_cdf(rank))
 
 
 def _nature(roll: Random, reliability: float, conditions: Conditions) -> Nature:

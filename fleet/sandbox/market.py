@@ -62,17 +62,18 @@ class Market:
         return share.positions.isdisjoint(machine.taken_in(machine.spell_at(time)) | held.get(machine.id, NO_GPUS))
 
     def quote(self, share: Share, time: float, disk_gb: float) -> Quote:
-        machine = share.machine
+        machine, spell = share.machine, share.machine.spell_at(time)
         return Quote(
             id=share.offer_id,
             host=machine.host(share.first, share.size),
             price=Price(
-                gpu_per_hour=machine.price_in(machine.spell_at(time)) * share.size,
+                gpu_per_hour=machine.price_in(spell) * share.size,
                 disk_per_hour=machine.usd_per_gb_month * disk_gb / HOURS_PER_MONTH,
                 download_per_gb=machine.usd_per_gb_moved,
             ),
             disk_gb=float(machine.disk_gb_per_gpu * share.size),
             ends_at=self._start + timedelta(seconds=machine.contract_end(time)),
+            min_bid=machine.floor_in(spell) * share.size,
         )
 
     def offers(self, time: float, disk_gb: float, held: Held) -> Iterator[Quote]:

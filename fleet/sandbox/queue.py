@@ -1,7 +1,7 @@
 """The work queue, job by job. Times are seconds since the world's start."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,14 +41,16 @@ class Prover:
     completed: int = 0
     failed: int = 0
     busy_gpu_seconds: float = 0.0  # on jobs that succeeded
+    uncounted: tuple[int, int] = (0, 0)  # the completed and failed jobs that its own counters have forgotten
 
     @property
     def running(self) -> int:
         return sum(slot.started_at is not None for slot in self.slots)
 
     def report(self) -> QueueWorker:
+        completed, failed = self.completed - self.uncounted[0], self.failed - self.uncounted[1]
         return QueueWorker(
-            name=self.name, running=self.running, completed=self.completed, failed=self.failed, cordoned=self.cordoned
+            name=self.name, running=self.running, completed=completed, failed=failed, cordoned=self.cordoned
         )
 
 
@@ -58,6 +60,7 @@ class WorkQueue:
     time: float = 0.0
     jobs: deque[float] = field(default_factory=deque)  # arrival times in order, those of the current step included
     on_market: deque[float] = field(default_factory=deque)  # Snark Market jobs that we have not fetched
+    orphans: list[tuple[float, float]] = field(default_factory=list)  # when each is handed out again, and its arrival
     market: SnarkMarket | None = None
     provers: dict[int, Prover] = field(default_factory=dict)  # by instance id; the operator's own are negative
     completed: int = 0
@@ -98,20 +101,26 @@ class WorkQueue:
         if self.self_limited:
             self._fetch(self.time)
 
-    def leave(self, key: int) -> int:
-        """Takes a prover down and returns how many jobs it had in hand. They are queued again."""
+    def leave(self, key: int, *, unnoticed_seconds: float = 0.0) -> int:
+        """Takes a prover down and returns how many jobs it had in hand. They are queued again once that is noticed."""
         prover = self.provers[key]
         in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
         cut_off = [at for at in in_hand if at is not None]
         had_slots, prover.slots = bool(prover.slots), []
         for at in cut_off:
-            self.jobs.insert(bisect_right(self.jobs, at), at)
+            insort(self.orphans, (self.time + unnoticed_seconds, at))
+        self.redeliver()
         if self.self_limited and not self.up():
-            self.withdrawn += self.pending
+            self.withdrawn += self.pending + len(self.orphans)
             self.jobs.clear()
+            self.orphans.clear()
             if self.market and had_slots:
                 self.market.abandon()
         return len(cut_off)
+
+    def redeliver(self) -> None:
+        while self.orphans and self.orphans[0][0] <= self.time:
+            insort(self.jobs, self.orphans.pop(0)[1])
 
     def run(self, until: float) -> None:
         """Hands each job to the GPU that has been free for longest."""

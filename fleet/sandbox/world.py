@@ -14,7 +14,7 @@ from fleet.sandbox.arrivals import Arrivals, Series
 from fleet.sandbox.books import Books
 from fleet.sandbox.chance import dice
 from fleet.sandbox.faults import ApiFault
-from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.instance import HALTED, Instance
 from fleet.sandbox.machines import HOUR
 from fleet.sandbox.queue import Prover
 from fleet.sandbox.snark_market import SnarkMarket
@@ -52,12 +52,15 @@ class World(Account):
         while True:
             step_at, review_at = self.next_step * self.arrivals.step_seconds, self._next_review()
             due = min(self.instances.values(), key=lambda instance: instance.next_event_at, default=None)
-            moment = min(step_at, review_at, due.next_event_at if due else math.inf)
+            redelivery_at = self.queue.orphans[0][0] if self.queue.orphans else math.inf
+            moment = min(step_at, review_at, redelivery_at, due.next_event_at if due else math.inf)
             if moment > until:
                 break
             self._run(moment)
             if moment == step_at:
                 self._feed()
+            if moment == redelivery_at:
+                self.queue.redeliver()
             if moment == review_at:
                 self._review()
             if due and due.next_event_at <= moment:
@@ -73,7 +76,7 @@ class World(Account):
         workers = tuple(prover.report() for prover in queue.up())
         return Demand(
             pending=pending,
-            running=sum(worker.running or 0 for worker in workers),
+            running=sum(worker.running or 0 for worker in workers) + len(queue.orphans),
             completed=queue.completed,
             oldest_pending_seconds=round(queue.oldest_pending_seconds, 3),
             upcoming=self._upcoming() if self.conditions.look_ahead else 0,
@@ -135,7 +138,7 @@ class World(Account):
 
     def _next_review(self) -> float:
         may_run_dry = self.paid_usd is not None
-        if not any(i.start_queued or (may_run_dry and i.state is not State.STOPPED) for i in self.instances.values()):
+        if not any(i.start_queued or (may_run_dry and i.state not in HALTED) for i in self.instances.values()):
             return math.inf
         return (self.time // REVIEW_SECONDS + 1) * REVIEW_SECONDS
 
@@ -153,6 +156,8 @@ class World(Account):
         elif instance.price_rise and instance.price_rise[0] <= self.time:
             self.raise_price(instance.id, instance.price_rise[1])
             instance.price_rise = None
+        elif instance.contest_at and instance.contest_at <= self.time:
+            self._contest(instance)
         else:
             self.stop(instance.id)  # its contract has ended
 

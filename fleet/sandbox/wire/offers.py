@@ -91,7 +91,7 @@ def _candidates(world: World, filters: Json, disk_gb: float) -> list[Quote]:
         case {"ask_contract_id": {"eq": offer_id}}:
             quote = world.quote(int(selecting.number(offer_id)), disk_gb)
             return [quote] if quote else []
-    return list(world.market.offers(world.time, disk_gb, world.held()))
+    return list(world.with_floors(world.market.offers(world.time, disk_gb, world.unavailable())))
 
 
 def _quota_spent(world: World, resets_at: datetime) -> Reply:
