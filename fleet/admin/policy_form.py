@@ -16,6 +16,7 @@ from fleet.models.policy import SECRET_FIELDS
 GROUPS = {
     "Mode": ("mode", "time_zone"),
     "Money": ("max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_usd_per_job", "max_offer_usd_per_hour"),
+    "Bids": ("use_bids",),
     "Earnings": ("usd_earned_per_job", "usd_per_fil"),
     "Fleet size": ("min_instances", "max_instances", "max_launches_per_run", "max_blind_minutes"),
     "Work": (

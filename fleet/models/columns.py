@@ -165,6 +165,9 @@ class HostColumns(models.Model):
     gpu_per_hour = money_field("GPUs ($/h)")
     disk_per_hour = money_field("disk ($/h)")
     download_per_gb = money_field("download ($/GB)")
+    on_demand_per_hour = money_field(
+        "on demand ($/h)", null=True, blank=True, help_text="Only for a bid: what its GPUs would cost without one."
+    )
 
     class Meta:
         abstract = True

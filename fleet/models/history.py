@@ -73,6 +73,9 @@ class CostEntry(models.Model):
     traffic = columns.money_field()
     jobs = models.BigIntegerField(default=0)
     charge_difference = columns.money_field(help_text="What vast.ai charged above our count, found on this day.")
+    bid_discount = columns.money_field(help_text="How much more the same GPU hours would have cost on demand.")
+    evictions = models.IntegerField(default=0)
+    eviction_usd = columns.money_field(help_text="An estimate of the boots that its evictions wasted.")
 
     class Meta:
         verbose_name_plural = "cost entries"

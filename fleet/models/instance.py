@@ -58,6 +58,7 @@ class Instance(columns.HostColumns):
     busy_hours = models.FloatField(default=0)
     busy_jobs = models.BigIntegerField(default=0)
     spent_usd = columns.money_field("spent ($)")
+    evictions = models.IntegerField(default=0)
     charged_usd = columns.money_field("charged by vast.ai ($)", null=True, blank=True)
     charge_difference = columns.money_field("charged above our count ($)")
 
@@ -85,6 +86,10 @@ class Instance(columns.HostColumns):
         self.status = worker.status or ""
         self.fault = worker.fault or ""
         self.tally = columns.to_json(worker.tally)
+
+    @property
+    def is_bid(self) -> bool:
+        return self.on_demand_per_hour is not None
 
     @property
     def rental(self) -> Rental:

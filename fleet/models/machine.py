@@ -15,6 +15,8 @@ class RecordColumns(models.Model):
     busy_jobs = models.BigIntegerField(default=0)
     jobs = models.BigIntegerField(default=0)
     spent_usd = columns.money_field("spent ($)")
+    bid_hours = models.FloatField("hours held by bids", default=0)
+    evictions = models.IntegerField(default=0)
 
     class Meta:
         abstract = True

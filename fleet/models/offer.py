@@ -19,6 +19,7 @@ class Offer(columns.HostColumns):
     id = models.BigIntegerField(primary_key=True)
     disk_gb = models.FloatField("free disk (GB)", default=0)
     ends_at = models.DateTimeField("contract ends", null=True, blank=True)
+    min_bid = columns.money_field("lowest bid ($/h)", null=True, blank=True)
     seen_at = models.DateTimeField(db_index=True)
     position = models.IntegerField(
         null=True, blank=True, db_index=True, help_text="In the latest search. Empty once it is no longer offered."

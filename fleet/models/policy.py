@@ -120,6 +120,12 @@ class Policy(models.Model):
         10_080,
         "When the queue can't be read for this long, the fleet shrinks to its fewest instances.",
     )
+    use_bids = models.BooleanField(
+        "bid for interruptible instances",
+        default=DEFAULTS.use_bids,
+        help_text="Rent by bid where that is cheaper. Another renter can evict a bid without notice, "
+        "which kills the job in hand, so turn this on only if your queue runs a lost job again.",
+    )
     time_zone = models.CharField(
         max_length=60,
         default=DEFAULTS.time_zone,
