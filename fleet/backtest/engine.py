@@ -13,6 +13,7 @@ from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
+from fleet.core.guard.repricing import repriced
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.rules import avoiding, schedule
 from fleet.core.values.demand import Demand
@@ -48,7 +49,7 @@ class Outside(Protocol):
     def credit(self) -> float | None: ...
     def search(self, policy: PolicyValues, limit: int = ...) -> tuple[Quote, ...]: ...
     def quote(self, offer_id: int, disk_gb: float) -> Quote | None: ...
-    def create(self, offer_id: int, label: str, *, disk_gb: float) -> int: ...
+    def create(self, offer_id: int, label: str, *, disk_gb: float, bid: float | None) -> int | None: ...
     def destroy(self, instance_id: int) -> bool: ...
     def drain(self, name: str) -> bool: ...
     def resume(self, name: str) -> bool: ...
@@ -114,9 +115,10 @@ class Engine:
             return step
         quote = self.world.quote(step.quote.id, self.snapshot.policy.disk_gb)
         self._requote(step.quote.id, quote)
-        if quote is None or quote.price.per_hour > step.quote.price.per_hour * PRICE_TOLERANCE:
+        if quote is None:
             return None
-        return replace(step, quote=quote)
+        quote, changed = repriced(step.quote, quote, PRICE_TOLERANCE)
+        return None if changed else replace(step, quote=quote)
 
     def _requote(self, offer_id: int, current: Quote | None) -> None:
         quotes = (current if quote.id == offer_id else quote for quote in self.snapshot.quotes)
@@ -129,10 +131,10 @@ class Engine:
         worker = snapshot.worker(label)
         assert worker is not None
         if step.quote:
-            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb)
-            self.snapshot = replace(
-                snapshot, workers=(*snapshot.workers[:-1], transitions.created(worker, vast_id, now))
-            )
+            bid = step.quote.price.gpu_per_hour if step.quote.price.is_bid else None
+            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb, bid=bid)
+            rented = () if vast_id is None else (transitions.created(worker, vast_id, now),)
+            self.snapshot = replace(snapshot, workers=(*snapshot.workers[:-1], *rented))
             self._requote(step.quote.id, None)
         elif step.kind is StepKind.RELEASE:
             self.world.drain(worker.name)

@@ -14,7 +14,7 @@ from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, Re
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
-from fleet.core.values.worker import Phase
+from fleet.core.values.worker import HALTED, Phase
 
 HOUR = timedelta(hours=1)
 DAY_SLOTS = 24 * SLOTS_PER_HOUR
@@ -52,7 +52,7 @@ class Present:
                 price=worker.price,
                 rate=0.0 if worker.fault or worker.unmatched else estimates.worker_rate(snapshot, worker),
                 ready_at=worker.ready_at or self._ready_at(worker.host, worker.requested_at),
-                stopped=worker.phase is Phase.STOPPED,
+                stopped=worker.phase in HALTED,
                 cordoned=worker.phase is Phase.DRAINING,
             )
             for index, worker in enumerate(snapshot.workers, 1)
@@ -120,7 +120,7 @@ class Present:
     def quote(self, offer_id: int, disk_gb: float = 0) -> Quote | None:
         return next((quote for quote in self._snapshot.quotes if quote.id == offer_id), None)
 
-    def create(self, offer_id: int, label: str, *, disk_gb: float = 0) -> int:
+    def create(self, offer_id: int, label: str, *, disk_gb: float = 0, bid: float | None = None) -> int:
         quote = self.quote(offer_id)
         assert quote is not None
         self._last_id += 1
@@ -128,7 +128,7 @@ class Present:
             label=label,
             name=label,
             host=quote.host,
-            price=quote.price,
+            price=quote.price if bid is None else quote.at_bid(bid).price,
             rate=estimates.host_rate(self._snapshot, quote.host),
             ready_at=self._ready_at(quote.host, self.now),
         )

@@ -7,12 +7,12 @@ from datetime import datetime
 from fleet.core.forecast import need
 from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
-from fleet.core.rules import instance_floor, keeping, moving
+from fleet.core.rules import instance_floor, keeping, must_move
 from fleet.core.values.market import Quote
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
-from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker
+from fleet.core.values.worker import ACTIVE, HALTED, Phase, Purpose, Worker
 
 EXTRA_LAUNCHES_A_DAY = 3
 REPLACEMENTS_A_DAY = 3
@@ -24,9 +24,9 @@ _MAY_ASK = {
     ActorKind.WATCH: {StepKind.RELEASE, StepKind.DESTROY},
 }
 _APPLIES_TO = {
-    StepKind.RELEASE: ACTIVE | {Phase.STOPPED},
+    StepKind.RELEASE: ACTIVE | HALTED,
     StepKind.RESUME: {Phase.DRAINING},
-    StepKind.DESTROY: ACTIVE | {Phase.STOPPED, Phase.DRAINING},
+    StepKind.DESTROY: ACTIVE | HALTED | {Phase.DRAINING},
     StepKind.STOP: ACTIVE,
     StepKind.START: {Phase.STOPPED},
 }
@@ -257,7 +257,7 @@ def _keeps_the_floor(case: Case) -> str:
         return ""
     if case.actor is ActorKind.PLANNER:
         move = rollout.next_move(snapshot, case.now)
-        if (move and move.label == worker.label) or moving(snapshot, worker, case.now):
+        if (move and move.label == worker.label) or must_move(snapshot, worker, case.now):
             return ""
     return f"The fleet must keep {floor} instances (min_instances or a floor rule): none can be spared."
 

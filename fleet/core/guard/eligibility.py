@@ -4,8 +4,9 @@ from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.forecast.need import outlook
+from fleet.core.guard.repricing import bid_flaw
 from fleet.core.money.limits import ROUNDING, shortest_stay
-from fleet.core.rules import avoiding, same_gpu
+from fleet.core.rules import avoiding, is_unwanted_bid, same_gpu
 from fleet.core.rules.bounds import launch_ban
 from fleet.core.values.market import Host, Quote, RentalStatus
 from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
@@ -21,6 +22,7 @@ class ExclusionKind(StrEnum):
     OURS = "on GPUs that we hold"
     CONTRACT = "with a contract that ends too soon"
     RULE = "kept out by a rule"
+    BID = "with a bid that may not be placed"
 
 
 class Exclusion(str):
@@ -35,6 +37,7 @@ class Exclusion(str):
 
 
 NOT_EXCLUDED = Exclusion("")
+BIDS_ARE_OFF = "it is a bid, and use_bids is off"
 
 
 def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
@@ -50,6 +53,8 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "its machine is banned"
     if worker.tally.replaced:
         return "it was replaced"
+    if is_unwanted_bid(snapshot, worker):
+        return BIDS_ARE_OFF
     if rule := avoiding(snapshot, worker.host, now):
         return f"it is {_by_rule(rule)}"
     if launch_ban(snapshot, now):
@@ -70,6 +75,8 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
     policy, host = snapshot.policy, quote.host
     if reason := _filtered(policy, host):
         return Exclusion(reason)
+    if quote.price.is_bid and (reason := bid_flaw(quote) if policy.use_bids else BIDS_ARE_OFF):
+        return Exclusion(reason, ExclusionKind.BID)
     if 0 < quote.disk_gb < policy.disk_gb:
         return Exclusion(f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}")
     if quote.price.per_hour > (most := policy.max_offer_usd_per_hour) + ROUNDING:

@@ -33,6 +33,7 @@ def after(kind: StepKind, worker: Worker, now: datetime) -> Worker:
         StepKind.RESUME: resumed,
         StepKind.DESTROY: condemned,
         StepKind.START: started,
+        StepKind.STOP: _asked_to_stop,
     }
     return changes[kind](worker, now) if kind in changes else worker
 
@@ -83,15 +84,18 @@ def condemned(worker: Worker, now: datetime) -> Worker:
     return noted(released(worker, now), condemned=True)
 
 
+def _asked_to_stop(worker: Worker, now: datetime) -> Worker:
+    return noted(worker, stop_asked_at=now) if worker.price.is_bid else worker
+
+
 def stopped(worker: Worker, now: datetime) -> Worker:
     return replace(entered(worker, Phase.STOPPED, now), running=None, idle_since=None, fault=None)
 
 
 def started(worker: Worker, now: datetime) -> Worker:
     """It boots again, so it has to become ready again."""
-    return noted(
-        replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None), boot_unseen=True, restarted_at=now
-    )
+    worker = replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None)
+    return noted(worker, boot_unseen=True, restarted_at=now, stop_asked_at=None)
 
 
 def adopted(rental: Rental, name: str, now: datetime) -> Worker:
@@ -110,7 +114,7 @@ def renamed(worker: Worker, name: str) -> Worker:
 
 def found(rental: Rental, label: str, name: str, billed_since: datetime, now: datetime) -> Worker:
     """An instance that we meet already rented."""
-    price = rental.price or Price(gpu_per_hour=0.0)
+    price = listed_price(rental, Price(gpu_per_hour=0.0))
     phases = {RentalStatus.RUNNING: Phase.WARMING, RentalStatus.STOPPED: Phase.STOPPED}
     return Worker(
         label=label,
@@ -126,6 +130,14 @@ def found(rental: Rental, label: str, name: str, billed_since: datetime, now: da
         ends_at=rental.ends_at,
         tally=Tally(accrued_until=billed_since, agreed_per_hour=price.per_hour or None, download_due=True),
     )
+
+
+def listed_price(rental: Rental, known: Price) -> Price:
+    """A listing doesn't say what a bid's GPUs cost on demand. Where we never knew, the bid counts as no discount."""
+    price = rental.price or known
+    if not (known.is_bid or rental.is_bid):
+        return price
+    return replace(price, on_demand_per_hour=known.on_demand_per_hour or price.on_demand_per_hour or price.gpu_per_hour)
 
 
 def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
@@ -152,7 +164,8 @@ def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes
 
 
 def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:
-    return replace(worker, phase=phase, phase_since=now, tally=replace(worker.tally, excused_minutes=0.0))
+    tally = replace(worker.tally, excused_minutes=0.0, stop_in_doubt=False)
+    return replace(worker, phase=phase, phase_since=now, tally=tally)
 
 
 def noted(worker: Worker, **changes: Any) -> Worker:

@@ -8,7 +8,7 @@ from fleet.core.values.market import Host, RentalStatus
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import STALE_AFTER, Snapshot
 from fleet.core.values.spend import Cost, with_spent
-from fleet.core.values.worker import BOOTING, Launch, Phase, Worker
+from fleet.core.values.worker import BOOTING, HALTED, Launch, Worker
 
 _GPU_IS_FREE = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.OFFLINE})
 
@@ -71,14 +71,19 @@ def _plus(record: TrackRecord | None, earned: _Earned) -> TrackRecord:
 
 def hourly_usd(worker: Worker) -> float:
     """What it costs, or will once it has booted."""
-    return worker.price.disk_per_hour if worker.phase is Phase.STOPPED else worker.price.per_hour
+    return worker.price.disk_per_hour if worker.phase in HALTED else worker.price.per_hour
+
+
+def reserved_usd(worker: Worker) -> float:
+    """What the limits count it at, an hour. A bid can start again unasked, and one listing can be wrong."""
+    return worker.price.per_hour if worker.price.is_bid or worker.tally.stop_in_doubt else hourly_usd(worker)
 
 
 def unbooked_usd(worker: Worker, download_gb: float, now: datetime) -> float:
     """What it may have cost, or soon will, beyond what has been accrued."""
     hours = max((now - accrued_until(worker)).total_seconds(), 0.0) / 3600
     download = download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
-    return hours * hourly_usd(worker) + download
+    return hours * reserved_usd(worker) + download
 
 
 def accrued_until(worker: Worker) -> datetime:
@@ -96,7 +101,7 @@ def span(worker: Worker, now: datetime) -> tuple[datetime, datetime]:
 def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, traffic: float, now: datetime) -> Cost:
     """The cost of `hours` that began as `worker` and ended in `status`, which is None when unknown."""
     if status is None:
-        free = worker.phase is Phase.STOPPED and worker.status is not RentalStatus.RUNNING
+        free = worker.phase in HALTED and worker.status is not RentalStatus.RUNNING
     else:
         free = status in _GPU_IS_FREE and (worker.status is None or worker.status in _GPU_IS_FREE)
     gpu = 0.0 if free else hours * worker.price.gpu_per_hour

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.money.accrual import hourly_usd, unbooked_usd
+from fleet.core.money.accrual import reserved_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
 from fleet.core.rules.bounds import daily_ceiling
 from fleet.core.values.notes import Limit, Strain
@@ -99,7 +99,7 @@ def burn_of(workers: Iterable[Worker], policy: PolicyValues, now: datetime) -> B
             draining_per_hour += worker.price.per_hour
             drain_hours = max(drain_hours, _hours(max(deadline(worker, policy) or now, now) - now + SLACK / 2))
         else:
-            per_hour += hourly_usd(worker)
+            per_hour += reserved_usd(worker)
     return Burn(per_hour=per_hour, draining_per_hour=draining_per_hour, drain_hours=drain_hours, lump=lump)
 
 

@@ -7,7 +7,7 @@ from itertools import dropwhile
 
 from fleet.core.forecast.estimates import host_rate, start_usd
 from fleet.core.money import budget
-from fleet.core.money.accrual import hourly_usd
+from fleet.core.money.accrual import hourly_usd, reserved_usd
 from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.notes import Limit
@@ -50,7 +50,7 @@ def limit_of(refusal: str) -> str:
 
 
 def usd_per_hour(snapshot: Snapshot) -> float:
-    """Booting, draining and perhaps-rented instances count in full, and stopped ones with their disk."""
+    """Booting, draining and perhaps-rented instances count in full, and stopped or outbid ones with their disk."""
     return sum(map(hourly_usd, snapshot.workers))
 
 
@@ -163,7 +163,7 @@ def _job_price(new: _Addition) -> str:
 
 def _hourly(new: _Addition) -> str:
     most, source = hourly_ceiling(new.snapshot, new.now, new.stay)
-    room = most - sum(map(hourly_usd, new.others))
+    room = most - sum(map(reserved_usd, new.others))
     if new.price.per_hour <= room + ROUNDING:
         return ""
     why = f"It costs ${new.price.per_hour:.2f}/h, and ${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})."

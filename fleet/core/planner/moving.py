@@ -1,4 +1,4 @@
-"""Moving the work off the workers that a rule wants replaced, the new before the old."""
+"""Moving the work off the workers that a rule wants replaced, or bids once they are off: the new before the old."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -15,10 +15,11 @@ from fleet.core.values.worker import Worker
 
 def outgoing(snapshot: Snapshot, now: datetime) -> list[Worker]:
     """The worst value first. Nobody moves while demand is unknown."""
-    if not any(rule.replaces for rule in snapshot.rules) or snapshot.known_demand(now) is None:
+    bids = any(rules.is_unwanted_bid(snapshot, worker) for worker in snapshot.workers)
+    if not (bids or any(rule.replaces for rule in snapshot.rules)) or snapshot.known_demand(now) is None:
         return []
     free = {w.label for w in serving(snapshot) if not (w.unmatched or w.in_doubt or rules.keeping(snapshot, w, now))}
-    return [w for w in estimates.worst_first(snapshot, now) if w.label in free and rules.moving(snapshot, w, now)]
+    return [w for w in estimates.worst_first(snapshot, now) if w.label in free and rules.must_move(snapshot, w, now)]
 
 
 def missing(snapshot: Snapshot, now: datetime) -> need.Gap | None:
@@ -63,5 +64,6 @@ def _ready_without(draft: Draft, worker: Worker) -> bool:
 
 
 def _why(draft: Draft, worker: Worker) -> str:
-    rule = rules.moving(draft.snapshot, worker, draft.now)
-    return f"Rule {rule.id if rule else ''} moves the work off {worker.title.lower()}."
+    if rule := rules.moving(draft.snapshot, worker, draft.now):
+        return f"Rule {rule.id} moves the work off {worker.title.lower()}."
+    return f"{worker.title} is a bid and use_bids is off, so its work moves."

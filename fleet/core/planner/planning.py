@@ -126,7 +126,7 @@ def _blocked(draft: Draft, gap: need.Gap) -> str:
     if not busy and rollout.next_move(snapshot, now):
         return f"The rollout can't go on. {draft.obstacle}"
     if not busy and moving.missing(snapshot, now):
-        return f"The workers that a rule wants replaced have no successors. {draft.obstacle}"
+        return f"The workers that must be replaced have no successors. {draft.obstacle}"
     return ""
 
 
@@ -152,7 +152,7 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
     if gap.is_open:
         return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
     if moving.outgoing(snapshot, draft.now):
-        return f"The workers that a rule wants replaced stay until their successors work. {draft.obstacle}".strip()
+        return f"The workers that must be replaced stay until their successors work. {draft.obstacle}".strip()
     if snapshot.known_demand(draft.now) is None:
         return f"The fleet of {gap.capacity.instances} is held until demand is known again."
     if doubt := snapshot.trend.doubt:

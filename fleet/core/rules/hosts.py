@@ -27,6 +27,15 @@ def moving(snapshot: Snapshot, worker: Worker, now: datetime) -> RuleTerms | Non
     return next((rule for rule in replacing if rules_out(rule, worker.host)), None)
 
 
+def is_unwanted_bid(snapshot: Snapshot, worker: Worker) -> bool:
+    """Turning use_bids off moves the work off our bids as a rule would. One that a person adopted was their choice."""
+    return worker.price.is_bid and not snapshot.policy.use_bids and not worker.adopted
+
+
+def must_move(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    return is_unwanted_bid(snapshot, worker) or moving(snapshot, worker, now) is not None
+
+
 def rules_out(rule: RuleTerms, host: Host) -> bool:
     return rule.kind in PLACE_KINDS and _names(rule, host) == (rule.kind is RuleKind.AVOID)
 

@@ -68,6 +68,12 @@ class Price:
     def per_hour(self) -> float:
         return self.gpu_per_hour + self.disk_per_hour
 
+    @property
+    def on_demand(self) -> "Price":
+        if self.on_demand_per_hour is None:
+            return self
+        return replace(self, gpu_per_hour=self.on_demand_per_hour, on_demand_per_hour=None)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quote:

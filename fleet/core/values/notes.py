@@ -1,8 +1,10 @@
 """What one watch leaves for the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+
+from fleet.core.values.bids import BidRecord
 
 
 class Limit(StrEnum):
@@ -30,3 +32,4 @@ class WatchNotes:
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     strains: tuple[Strain, ...] = ()
+    bids: BidRecord = field(default_factory=BidRecord)

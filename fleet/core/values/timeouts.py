@@ -8,6 +8,7 @@ from fleet.core.values.worker import Phase, Worker
 
 DOUBT_MINUTES = 15
 STOPPED_MINUTES = 72 * 60
+OUTBID_MINUTES = 3 * 60
 SLOWEST_MBPS = 20.0
 CONTRACT_NOTICE_MINUTES = 20  # on top of the drain
 REJECTION_STANDS = timedelta(minutes=30)
@@ -53,6 +54,8 @@ def allowance_minutes(phase: Phase, host: Host, policy: PolicyValues) -> float |
             return policy.max_drain_minutes
         case Phase.STOPPED:
             return STOPPED_MINUTES
+        case Phase.OUTBID:
+            return OUTBID_MINUTES
     return None
 
 

@@ -20,6 +20,7 @@ class Phase(StrEnum):
 
 BOOTING = frozenset({Phase.REQUESTED, Phase.LOADING, Phase.WARMING})
 ACTIVE = BOOTING | {Phase.WORKING}
+HALTED = frozenset({Phase.STOPPED, Phase.OUTBID})  # only the disk bills
 
 
 class Purpose(StrEnum):
@@ -106,6 +107,8 @@ class Tally:
     boot_unseen: bool = False  # nobody watched all of its boot, so its length teaches nothing
     joined_fleet: bool = False  # a trial that passed while runs managed the fleet, and is now a worker like any other
     restarted_at: datetime | None = None
+    stop_asked_at: datetime | None = None  # of a bid, whose stop would otherwise be taken for an eviction
+    stop_in_doubt: bool = False  # only one listing has shown a stop that we didn't order
     passed_benchmark: bool = False  # a pass mark raised later doesn't apply to it
     judged: bool = False  # its fault has gone into the records
     released_stopped: bool = False  # it was stopped when it was released
@@ -196,7 +199,7 @@ class Worker:
         """A release hides the phase, but starts nothing."""
         if self.phase is Phase.DRAINING:
             return self.tally.released_stopped or self.status is RentalStatus.STOPPED
-        return self.phase is Phase.STOPPED
+        return self.phase in HALTED
 
     @property
     def resumable(self) -> bool:

@@ -10,7 +10,7 @@ from fleet.core.values.launches import Attempt
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
+from fleet.core.values.worker import HALTED, Fault, Launch, Phase, Purpose, Worker
 from fleet.core.watch.faults import DESCRIPTIONS, Examination
 
 FIRST_BAN = timedelta(days=7)
@@ -99,7 +99,7 @@ class _Docket:
     def closed(self, workers: tuple[Worker, ...]) -> Snapshot:
         health = self._health
         if health.attempts:
-            stopped = {worker.label for worker in workers if worker.phase is Phase.STOPPED}
+            stopped = {worker.label for worker in workers if worker.phase in HALTED}
             health = replace(health, attempts=tuple(a for a in health.attempts if a.failed or a.label not in stopped))
         snapshot = replace(
             self._snapshot,

@@ -174,6 +174,10 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
             subject=subject,
             text=f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}",
         )
+    if worker.phase is Phase.OUTBID and left_alone:
+        text = f"{worker.title} was outbid, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. "
+        text += "It may start again by itself, and stays until a person releases it."
+        yield Concern(kind=AlertKind.INSTANCE_STOPPED, subject=subject, text=text)
     if (doubted := worker.tally.doubted_per_hour) is not None:
         text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h. That counts only if its next list agrees."
         yield Concern(kind=AlertKind.ODD_READING, subject=f"price of {subject}", text=text)

@@ -9,8 +9,8 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
-from fleet.core.values.worker import ACTIVE, Phase, Worker
-from fleet.core.watch import shedding
+from fleet.core.values.worker import ACTIVE, HALTED, Phase, Worker
+from fleet.core.watch import outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
 
 
@@ -38,6 +38,9 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
         return None
     if worker.fault:
         return _removal(worker, f"{worker.title} {DESCRIPTIONS[worker.fault]}.")
+    if worker.phase is Phase.OUTBID:
+        reason = outbid.why_given_up(snapshot, worker, now)
+        return _removal(worker, reason) if reason else None
     if worker.phase is Phase.STOPPED:
         reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
         return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
@@ -67,7 +70,7 @@ def _removal(worker: Worker, reason: str) -> Step:
     """Only a worker that surely holds no work, and was at fault or stopped, skips the drain."""
     down = worker.status in (RentalStatus.LOADING, RentalStatus.EXITED, RentalStatus.STOPPED)
     never_up = worker.ready_at is None and worker.running == 0
-    empty = (worker.fault and (down or never_up)) or (worker.phase is Phase.STOPPED and down)
+    empty = (worker.fault and (down or never_up)) or (worker.phase in HALTED and down)
     return Step(kind=StepKind.DESTROY if empty else StepKind.RELEASE, label=worker.label, reason=reason)
 
 

@@ -10,7 +10,7 @@ from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.worker import Worker
-from fleet.core.watch import blame, phases, sanity, shedding
+from fleet.core.watch import blame, outbid, phases, sanity, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.reconcile import recently_retired, reconciled
 from fleet.core.watch.sight import Sight, sight_of
@@ -52,6 +52,7 @@ def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
         for worker in fleet.workers
     )
     after = _with_reading(books.closed(snapshot), snapshot, reading, workers, now)
+    after = outbid.recorded(after, fleet.workers, fleet.rentals, sight)
 
     gone: list[Worker] = []
     costs = books.costs

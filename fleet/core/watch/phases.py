@@ -3,11 +3,13 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core.guard.transitions import entered, noted, started, stopped
+from fleet.core.forecast.belief import CONFIRMS_AFTER
+from fleet.core.guard.transitions import entered, listed_price, noted, started
 from fleet.core.money import accrual
 from fleet.core.values.market import Price, Rental, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
-from fleet.core.values.worker import BOOTING, Phase, Worker
+from fleet.core.values.worker import BOOTING, HALTED, Phase, Worker
+from fleet.core.watch.outbid import halted
 from fleet.core.watch.output import Progress, progress
 from fleet.core.watch.sight import Sight, minutes_between
 
@@ -40,7 +42,7 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
 
 
 def _with_terms(worker: Worker, rental: Rental) -> Worker:
-    price, ends_at = rental.price or worker.price, rental.ends_at or worker.ends_at
+    price, ends_at = listed_price(rental, worker.price), rental.ends_at or worker.ends_at
     if _is_wild(price, worker):
         return noted(worker, doubted_per_hour=price.per_hour)
     if worker.tally.doubted_per_hour is not None:
@@ -113,7 +115,7 @@ def _judged_minutes(phase: Phase, sight: Sight, *, seen: bool) -> float:
     if phase is Phase.STOPPED:
         # Its deadline is days off, so rare watches may vouch for more, and it doesn't depend on the queue.
         return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES) if seen and sight.funded else 0.0
-    return sight.minutes if phase is Phase.DRAINING or (seen and sight.fair) else 0.0
+    return sight.minutes if phase in (Phase.DRAINING, Phase.OUTBID) or (seen and sight.fair) else 0.0
 
 
 def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Sight) -> bool:
@@ -152,13 +154,18 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
         revived = before.status is RentalStatus.EXITED and status is RentalStatus.RUNNING and not _is_up_again(worker)
         rebooted = (revived or status is RentalStatus.LOADING) and not worker.running
         return started(worker, now) if rebooted else worker
-    if (worker.phase is Phase.STOPPED) != (status is RentalStatus.STOPPED):
+    if (worker.phase in HALTED) != (status is RentalStatus.STOPPED):
         if _listing_lags(before, worker, sight):
             return worker
         if status is RentalStatus.STOPPED:
-            return stopped(worker, now)
+            return noted(halted(before, worker, sight), stop_in_doubt=True)
         if status in (RentalStatus.LOADING, RentalStatus.RUNNING):
             worker = started(worker, now)
+    elif worker.tally.stop_in_doubt and abs(sight.started_at - worker.phase_since) >= CONFIRMS_AFTER:
+        return noted(worker, stop_in_doubt=False)
+    if worker.phase is Phase.WARMING and status in (RentalStatus.LOADING, RentalStatus.EXITED):
+        # It starts over, but keeps its deadline, or a crash loop would never end.
+        return noted(worker, boot_unseen=True)
     if worker.phase is Phase.LOADING and status is RentalStatus.RUNNING:
         worker = entered(worker, Phase.WARMING, now)
     if worker.phase is Phase.WARMING and status is RentalStatus.RUNNING and _is_up(worker, sight):

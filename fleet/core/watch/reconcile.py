@@ -1,6 +1,6 @@
 """Squares our records with vast.ai's listing. A failed or partial read changes nothing."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from fleet.core.guard.transitions import created, found, noted, released
@@ -84,4 +84,5 @@ def _may_yet_appear(worker: Worker, within: timedelta, now: datetime) -> bool:
 def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
     """A twin answers to its sibling's name, so the queue can say nothing about it."""
     label, name = (f"vast-{rental.id}", "") if twin else (rental.label, rental.label)
-    return found(rental, label, name, min(rental.started_at or now, now), now)
+    stray = found(rental, label, name, min(rental.started_at or now, now), now)
+    return replace(stray, phase=Phase.OUTBID) if rental.is_bid and stray.phase is Phase.STOPPED else stray

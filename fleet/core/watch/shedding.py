@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from fleet.core.forecast.estimates import worst_first
 from fleet.core.guard.transitions import after
 from fleet.core.money import budget
-from fleet.core.money.accrual import hourly_usd
+from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
 from fleet.core.values.notes import Limit, Strain
@@ -70,7 +70,7 @@ def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> boo
     """A day's strain is renewed for as long as one more worker would have used the day up."""
     if strain is None or strain.limit is not Limit.DAY:
         return False
-    one_more = 24 * max(map(hourly_usd, snapshot.workers), default=0.0)
+    one_more = 24 * max(map(reserved_usd, snapshot.workers), default=0.0)
     return spent_today(snapshot.spend, now) + one_more >= STILL_STRAINED_SHARE * strain.usd
 
 
@@ -79,7 +79,7 @@ def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
     try:
         order = worst_first(snapshot, now)
     except Exception:  # a limit holds even when no worker's value can be estimated
-        order = sorted(snapshot.workers, key=hourly_usd, reverse=True)
+        order = sorted(snapshot.workers, key=reserved_usd, reverse=True)
     rank = {worker.label: index for index, worker in enumerate(order)}
     workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not _leaving(snapshot, w, now))
     return sorted(workers, key=lambda worker: (bool(keeping(snapshot, worker, now)), rank.get(worker.label, -1)))
@@ -110,20 +110,21 @@ class _Shedder:
     def instances(self) -> None:
         if reason := self.too_many():
             excess = len(self._staying()) - instance_ceiling(self._snapshot, self._now, self._ahead)[0]
-            for worker in sorted(self._stopped() + self._running(), key=self._is_kept)[:excess]:
+            for worker in sorted(self._outbid() + self._stopped() + self._running(), key=self._is_kept)[:excess]:
                 self._cut(worker, reason)
 
     def hourly(self) -> None:
         if reason := self.too_dear():
-            self._cut_until(lambda: not self.too_dear(), self._running() + self._stopped(), reason, Limit.HOUR)
+            self._cut_until(lambda: not self.too_dear(), self._all(), reason, Limit.HOUR)
 
     def period(self, period: budget.Period) -> None:
         """Cuts early, to a size that can be kept. The best worker alone runs on until the money is really out."""
         if not (reason := self.short_of(period)):
             return
         lasting, to_drain = period.lasting_hours(self._now), self._ahead.total_seconds() / 3600
-        self._cut_until(lambda: self._fits(period, lasting), self._running()[:-1], reason, period.limit)
-        self._cut_until(lambda: self._fits(period, to_drain), self._running() + self._stopped(), reason, period.limit)
+        all_but_best = self._outbid() + self._running()[:-1]
+        self._cut_until(lambda: self._fits(period, lasting), all_but_best, reason, period.limit)
+        self._cut_until(lambda: self._fits(period, to_drain), self._all(), reason, period.limit)
 
     def too_many(self) -> str:
         most, source = instance_ceiling(self._snapshot, self._now, self._ahead)
@@ -132,7 +133,7 @@ class _Shedder:
 
     def too_dear(self) -> str:
         most, source = hourly_ceiling(self._snapshot, self._now, self._ahead)
-        rate = sum(map(hourly_usd, self._staying()))
+        rate = sum(map(reserved_usd, self._staying()))
         if rate <= most + ROUNDING:
             return ""
         return f"The fleet costs ${rate:.2f}/h, and the limit is ${most:.2f}/h ({source})."
@@ -144,7 +145,7 @@ class _Shedder:
         most, source = period.ceiling(self._snapshot, self._now)
         return (
             f"${period.spent(self._snapshot, self._now):.2f} of ${most:.2f} is spent "
-            f"({source}), and at ${sum(map(hourly_usd, self._staying())):.2f}/h the rest lasts under "
+            f"({source}), and at ${sum(map(reserved_usd, self._staying())):.2f}/h the rest lasts under "
             f"{hours:.0f} hours."
         )
 
@@ -167,7 +168,7 @@ class _Shedder:
         leaving = {worker.label: after(StepKind.RELEASE, worker, self._now) for worker in candidates}
         count = bisect_left(range(len(candidates)), True, key=lambda count: fits_without(candidates[:count]))
         chosen = candidates[:count]
-        for worker in sorted(chosen, key=lambda worker: (not self._is_kept(worker), hourly_usd(worker))):
+        for worker in sorted(chosen, key=lambda worker: (not self._is_kept(worker), reserved_usd(worker))):
             rest = [other for other in chosen if other is not worker]
             if not fits_without(rest):
                 break
@@ -188,6 +189,15 @@ class _Shedder:
     def _running(self) -> list[Worker]:
         order = in_shedding_order(self._snapshot, self._now)
         return [worker for worker in order if self._fleet[worker.label].phase in ACTIVE]
+
+    def _all(self) -> list[Worker]:
+        """A halted worker that counts at its running price frees that much, and does no work."""
+        stopped = self._stopped()
+        bids = [worker for worker in stopped if worker.price.is_bid]
+        return self._outbid() + bids + self._running() + [worker for worker in stopped if not worker.price.is_bid]
+
+    def _outbid(self) -> list[Worker]:
+        return [worker for worker in self._fleet.values() if worker.phase is Phase.OUTBID and not worker.unmatched]
 
     def _stopped(self) -> list[Worker]:
         return [worker for worker in self._fleet.values() if worker.phase is Phase.STOPPED and not worker.unmatched]

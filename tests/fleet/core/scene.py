@@ -29,10 +29,12 @@ GOOD_HOST = {
 }
 
 
-def offer(number=900, usd=1.0, *, disk=0.0, per_gb=0.0, ends_at=None, **host):
+def offer(number=900, usd=1.0, *, disk=0.0, per_gb=0.0, ends_at=None, min_bid=None, bid=None, **host):
+    """`usd` is the on-demand price. With `bid`, the offer is taken at that bid."""
     host = Host(**{"machine_id": number, "host_id": number, **GOOD_HOST, **host})
     price = Price(gpu_per_hour=usd, disk_per_hour=disk, download_per_gb=per_gb)
-    return Quote(id=number, host=host, price=price, ends_at=ends_at)
+    quote = Quote(id=number, host=host, price=price, ends_at=ends_at, min_bid=min_bid or bid)
+    return quote if bid is None else quote.at_bid(bid)
 
 
 def launch_of(quote, purpose=Purpose.WORK):
@@ -90,8 +92,9 @@ class Scene:
 
     def list_rental(self, label, status=RentalStatus.LOADING):
         worker = self[label]
-        rental = Rental(id=worker.offer_id + 100, label=label, status=status, host=worker.host, price=worker.price)
-        self.rentals[label] = rental
+        price = replace(worker.price, on_demand_per_hour=None)
+        rental = Rental(id=worker.offer_id + 100, label=label, status=status, host=worker.host, price=price)
+        self.rentals[label] = replace(rental, is_bid=worker.price.is_bid)
         return rental.id
 
     def rent(self, usd=1.0, **terms):
@@ -130,6 +133,12 @@ class Scene:
     def idle(self, name):
         self.rates.pop(name)
         self.report(name, running=0)
+
+    def halt(self, label):
+        """A stop and an eviction look the same."""
+        self.show(label, status=RentalStatus.STOPPED)
+        self.queue.pop(label, None)
+        self.rates.pop(label, None)
 
     def watch(self, minutes=5, *, every=5, vanished=(), started_ago=0):
         for step in [every] * int(minutes // every) or [minutes]:

@@ -1,0 +1,129 @@
+"""Bids that lose their GPUs: telling that from a stop, learning from it, and how long to wait for them."""
+
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from fleet.core.forecast import estimates, evictions
+from fleet.core.forecast.capacity import RESTART_MINUTES
+from fleet.core.guard.transitions import stopped
+from fleet.core.money.limits import launch_refusal, limit_of
+from fleet.core.rules import avoiding
+from fleet.core.values.bids import BidRecord
+from fleet.core.values.market import Quote, RentalStatus
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.timeouts import OUTBID_MINUTES, is_overdue
+from fleet.core.values.worker import ACTIVE, Phase, Worker
+from fleet.core.watch.sight import Sight, minutes_between
+
+# A stop whose answer was lost may show this much later.
+OUR_STOP_SHOWS_WITHIN = timedelta(minutes=15)
+
+
+def halted(before: Worker, worker: Worker, sight: Sight) -> Worker:
+    """For a worker that is newly listed as stopped. vast.ai shows an eviction just as it shows any other stop."""
+    now, asked_at = sight.now, worker.tally.stop_asked_at
+    ours = asked_at is not None and abs(now - asked_at) < OUR_STOP_SHOWS_WITHIN
+    ended = worker.ends_at is not None and worker.ends_at <= now
+    worker = stopped(worker, now)
+    if not worker.price.is_bid or ours or ended or not sight.funded:
+        return worker
+    # A start that never won its GPUs lost none.
+    return replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + (before.status is not RentalStatus.STOPPED))
+
+
+def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int], sight: Sight) -> Snapshot:
+    """With what became of the bids since they were as `before`. Only those that this watch saw listed teach."""
+    was = {worker.label: worker for worker in before if worker.price.is_bid and worker.instance_id in listed}
+    if not was:
+        return snapshot
+    old, machines = snapshot.notes.bids, dict(snapshot.machines)
+    record = old
+    for worker in snapshot.workers:
+        if earlier := was.get(worker.label):
+            hours = max(min(sight.minutes, minutes_between(worker.requested_at, sight.now)), 0.0) / 60
+            record = _with_worker(record, snapshot, earlier, worker, hours, sight.now)
+            if earlier.phase in ACTIVE:
+                own = machines.get(worker.host.machine_id, estimates.UNTRIED)
+                lost = worker.evictions - earlier.evictions
+                machines[worker.host.machine_id] = replace(
+                    own, bid_hours=own.bid_hours + hours, evictions=own.evictions + lost
+                )
+    chances = evictions.chances_after(old, record.hours - old.hours, record.evictions - old.evictions, sight.now)
+    record = replace(record, chances=chances, learned_at=sight.now)
+    return replace(snapshot, machines=machines, notes=replace(snapshot.notes, bids=record))
+
+
+def _with_worker(
+    record: BidRecord, snapshot: Snapshot, before: Worker, worker: Worker, hours: float, now: datetime
+) -> BidRecord:
+    price, evicted = worker.price, worker.evictions - before.evictions
+    if before.phase is Phase.OUTBID:
+        return replace(
+            record,
+            waited_hours=record.waited_hours + hours,
+            returns=record.returns + (worker.phase in ACTIVE),
+            lost_usd=record.lost_usd + hours * price.disk_per_hour,
+        )
+    billed = hours if worker.status is RentalStatus.RUNNING else 0.0
+    return replace(
+        record,
+        hours=record.hours + hours * (before.phase in ACTIVE),
+        evictions=record.evictions + evicted,
+        discount_usd=record.discount_usd + billed * (price.on_demand.per_hour - price.per_hour),
+        lost_usd=record.lost_usd + (_boot_usd(snapshot, before, now) if evicted else 0.0),
+    )
+
+
+def _boot_usd(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
+    """Of the boot that an eviction throws away. It is priced on demand, because its discount was counted as saved."""
+    minutes = minutes_between(worker.tally.restarted_at or worker.requested_at, worker.ready_at or now)
+    downloaded = not worker.restarted and worker.status is RentalStatus.RUNNING
+    download = snapshot.policy.download_gb * worker.price.download_per_gb * downloaded
+    return max(minutes, 0.0) / 60 * worker.price.on_demand.per_hour + download
+
+
+def why_given_up(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """Why an outbid worker is destroyed, or "" while it is worth waiting for.
+
+    The planner counts it as nothing, and rents a successor only once the work needs one. Until then a wait costs only
+    the disk, and a return saves the download.
+    """
+    if worker.tally.stop_in_doubt:
+        return ""
+    why = _unwanted(snapshot, worker, now)
+    with suppress(Exception):  # The limits are enforced in the same pass, and must hold even when estimates fail.
+        why = why or _in_the_way(snapshot, worker, now) or _too_dear(snapshot, worker, now)
+    return why and f"{worker.title} was outbid, and {why}."
+
+
+def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    if not snapshot.policy.use_bids:
+        return "use_bids is off"
+    if is_overdue(worker, snapshot.policy, now):
+        return f"hasn't come back in {OUTBID_MINUTES // 60} hours"
+    if rule := avoiding(snapshot, worker.host, now):
+        return f"rule {rule.id} rules out its host"
+    if not worker.adopted and worker.version != snapshot.policy.worker_version:
+        return "would come back with an old version of the worker"
+    since = worker.phase_since
+    if any(other.phase in ACTIVE and not other.in_doubt and other.requested_at >= since for other in snapshot.workers):
+        return "another has been rented since. Left alone, it could come back and bill"
+    return ""
+
+
+def _in_the_way(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    limit = limit_of(launch_refusal(snapshot, Quote(id=0, host=worker.host, price=worker.price.on_demand), now))
+    return f"a successor would need its room under {limit}" if limit not in ("", "max_usd_per_job") else ""
+
+
+def _too_dear(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    if worker.tally.download_due:
+        return "hadn't finished its boot, so its disk holds nothing worth waiting for"
+    price, waited = worker.price, max(minutes_between(worker.phase_since, now), 0.0) / 60
+    restart = (snapshot.policy.warmup_minutes + RESTART_MINUTES) / 60 * price.per_hour
+    saving = max(estimates.start_usd(snapshot, worker.host, price) - restart, 0.0)
+    if saving * evictions.returns_per_hour(snapshot.notes.bids, waited) >= price.disk_per_hour:
+        return ""
+    return f"its disk, at ${price.disk_per_hour:.3f}/h, costs more than the chance of saving ${saving:.2f} on a start"
