@@ -34,7 +34,9 @@ class UnknownWorker(FleetError):
 class TooSoon(FleetError):
     def __init__(self, wait: timedelta) -> None:
         self.seconds = math.ceil(wait.total_seconds())
-        super().__init__(f"The limit is one check-in every {GAP.seconds} s, after {BURST}. Wait {self.seconds} s.")
+        super().__init__(
+            f"A worker may send {BURST} check-ins at once, and then one every {GAP.seconds} s. Wait {self.seconds} s."
+        )
 
 
 class Report(BaseModel):

@@ -36,7 +36,7 @@ def describe(rule: Rule) -> str:
     now, terms = clock.now(), rule.confirmed_terms(id=0)
     first = next(iter(schedule.expanded([terms], max(now, rule.starts_at), max(now, rule.starts_at) + WEEK)), None)
     if first is None:
-        return "None of its days falls before its end, so it will never bind."
+        return "The rule ends before any of its days comes, so it will never apply."
     if terms.kind in (*hosts.PLACE_KINDS, *FLOORS):
         with suppress(FleetError):  # then the sentences say that no offer is known
             offers.refresh()
@@ -74,12 +74,12 @@ def _unseen_ids(rule: RuleTerms) -> Iterator[str]:
         }
         if unseen := [str(number) for number in ids if number not in seen]:
             named = f"{field.removesuffix('_id')} {', '.join(unseen[:10])}"
-            yield f"No offer or instance here has been on {named}. Is that the right id?"
+            yield f"Fleetwarden has never seen an offer or an instance on {named}. Is that the right id?"
 
 
 def _offers_left(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
     had, left = _allowed(before, now), _allowed(after, now)
-    counted = f"{len(left)} of the {len(had)} offers at hand are left"
+    counted = f"{len(left)} of the {len(had)} known offers are left"
     if len(left) < FEW_OFFERS:
         try:
             left = _allowed(replace(after, quotes=offers.look_for(after)), now)
@@ -92,8 +92,8 @@ def _offers_left(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[s
         rules = f" and rule {', '.join(ids[:10])}" if ids else ""
         yield f"Together with Policy's offer filter{rules}, it leaves no offer at all, so nothing can be rented."
         return
-    was = f", against ${_best_usd_per_job(before, had):.4f} without it" if had else ""
-    yield f"{counted}. A job on the best should cost ${_best_usd_per_job(after, left):.4f}{was}."
+    was = f", against ${_best_usd_per_job(before, had):.4f} without the rule" if had else ""
+    yield f"{counted}. A job on the best one should cost ${_best_usd_per_job(after, left):.4f}{was}."
 
 
 def _allowed(snapshot: Snapshot, now: datetime) -> list[Quote]:
@@ -108,14 +108,14 @@ def _best_usd_per_job(snapshot: Snapshot, quotes: list[Quote]) -> float:
 def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     workers = [w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(rule, w.host)]
     named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
-    these = f"It rules out {growing.instances(len(workers))} that we rent ({named})"
+    these = f"The rule excludes {growing.instances(len(workers))} that we rent ({named})"
     if not workers:
         yield "No running worker is affected."
     elif rule.replaces:
         starts = sum(estimates.start_usd(snapshot, worker.host, worker.price) for worker in workers)
         yield f"{these}. Each is released once its successor works, and the new boots cost about ${starts:.2f}."
     else:
-        yield f"{these}. What runs stays, since the rule doesn't say to replace it."
+        yield f"{these}. Running workers stay, because the rule doesn't ask to replace them."
 
 
 def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
@@ -127,7 +127,8 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
     fleet = f"The fleet has {growing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h"
     spent = f", and has spent ${spent_today(before.spend, now):.2f} in 24 hours" if subject == "usd_per_day" else ""
     cuts = len(shedding.cuts(after, now))
-    yield f"{fleet}{spent}. {f'It would lose {cuts} of them, the worst value first.' if cuts else 'That fits.'}"
+    effect = f"The cap would release {cuts}, starting with the worst value." if cuts else "That fits under the cap."
+    yield f"{fleet}{spent}. {effect}"
 
 
 def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
@@ -135,17 +136,17 @@ def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     fleet = f"{growing.instances(len(draft.steps))} at about ${limits.usd_per_hour(draft.snapshot):.2f}/h"
     rate = bounds.floor_rate(snapshot, rule, now)
     if rule.jobs:
-        yield f"Starting them all within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
+        yield f"Starting all those jobs within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
     if not draft.quotes:
-        yield "No offer is known, so it can't be said whether it is in reach."
+        yield "No offer is known, so Fleetwarden can't tell whether it could rent that much."
     elif short:
-        yield f"It is out of reach: only {fleet} can be rented, which leaves it {short} short. {draft.obstacle}"
+        yield f"That is out of reach: only {fleet} can be rented, which is {short} short. {draft.obstacle}"
     else:
         yield f"That takes {fleet}, whether or not there is work."
     have, boot = need.gap(snapshot, now).capacity, estimates.typical_boot_minutes(snapshot)
     lacking = have.instances < (rule.instances or 0) or have.planned < rate
     if lacking and rule.starts_at < now + timedelta(minutes=boot):
-        yield f"New workers take about {boot:.0f} min to boot, so they won't be ready at its start."
+        yield f"New workers take about {boot:.0f} min to boot, so they won't be ready when the rule starts."
 
 
 def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft, str]:
@@ -172,7 +173,7 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
 def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     for worker in (worker for worker in snapshot.workers if worker.instance_id == rule.vast_id):
         hours = ((rule.ends_at or now) - max(rule.starts_at, now)) / timedelta(hours=1)
-        yield f"It bills ${worker.price.per_hour * hours:.2f} over those {hours:.1f} hours."
+        yield f"The instance will cost ${worker.price.per_hour * hours:.2f} over those {hours:.1f} hours."
         yield "Only a money limit, or a person, can release it meanwhile."
         if worker.ends_at and rule.ends_at and worker.ends_at < rule.ends_at:
             yield f"Its contract ends earlier, at {worker.ends_at:%d %b %H:%M} UTC."
@@ -190,7 +191,7 @@ def _conflicts(
             floor, ceiling = pair if new.kind in FLOORS else reversed(pair)
             if _keeps_short(snapshot, replace(ceiling, starts_at=now, ends_at=None), floor, now):
                 winner = "that rule" if new.kind in FLOORS else "this one"
-                yield f"It conflicts with rule {other.id}: where they meet, {winner} wins, and the fleet stays smaller."
+                yield f"It conflicts with rule {other.id}. While both apply, {winner} wins and the fleet is smaller."
 
 
 def _meet(one: RuleTerms, other: RuleTerms) -> bool:

@@ -42,7 +42,7 @@ def try_one_worker(by: str) -> Action:
     offers.refresh()
     ranked = ranking.ranked(store.load(), clock.now())
     if not ranked or ranked[0].excluded:
-        why = f"The best is excluded: {ranked[0].excluded}" if ranked else "None passes Policy's offer filter."
+        why = f"The best one is excluded: {ranked[0].excluded}" if ranked else "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")
     reason = f"{by} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
     step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)

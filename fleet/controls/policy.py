@@ -154,7 +154,7 @@ def _converted(field: "models.Field[Any, Any]", value: Any) -> Any:
     if value is None and not field.null:
         value = ""
     if isinstance(value, list | dict):
-        raise FleetError("Give one value. Several go in one text, separated by commas.")
+        raise FleetError("Give one text, not a list. Separate several values with commas.")
     if isinstance(value, int | float) and not isinstance(field, models.BooleanField):
         # Through its text, so that 2.5 instances is an error and 0.1 dollars is exact.
         return str(value)

@@ -45,7 +45,7 @@ def add(rule: Rule, actor: Actor) -> Rule:
             return confirm(twin.id, actor.name, ending=False) if by_person and twin.status == Status.DRAFT else twin
         rule.status = Status.ACTIVE if by_person or _is_brief(rule) else Status.DRAFT
         if rule.status == Status.DRAFT and Rule.objects.standing(now).filter(status=Status.DRAFT).count() >= MAX_DRAFTS:
-            raise FleetError(f"{MAX_DRAFTS} drafts already wait for a person.")
+            raise FleetError(f"{MAX_DRAFTS} drafted rules already wait for a person to confirm or reject them.")
         rule.save()
         _follow_up(rule)
         if by_person:
@@ -83,13 +83,13 @@ def state(rule: Rule) -> str:
     """Whether it binds now, and if not, from when. It completes "Rule 7 …"."""
     now, terms = clock.now(), rule.terms
     if rule.status == Status.DRAFT and terms is None:
-        meanwhile = ", and until then the instance may be released. Up to four hours need no click"
+        meanwhile = ", and until then the instance may be released. A keep rule of up to four hours applies at once"
         return f"applies only once an operator confirms it{meanwhile if rule.kind == RuleKind.KEEP else ''}"
     if terms is None or (rule.ends_at and rule.ends_at <= now):
         return f"is {'ended' if terms else rule.status}"
     start = max(now, rule.starts_at)
     coming = next(iter(schedule.expanded([terms], start, start + effects.WEEK)), None)
-    when = "will never bind" if coming is None else f"starts at {rule.local(coming.starts_at)}"
+    when = "will never apply" if coming is None else f"starts at {rule.local(coming.starts_at)}"
     if rule.status == Status.ACTIVE:
         return IN_FORCE if coming and coming.binds(now) else when
     moves = " Running workers are replaced only after that" if terms.replaces else ""
@@ -168,7 +168,7 @@ def _standing(rule_id: int) -> Iterator[Rule]:
 def _waits_to_end(rule: Rule, ending: bool | None) -> bool:
     ending = bool(rule.ending_reason) if ending is None else ending
     if not (rule.ending_reason if ending else rule.status == Status.DRAFT):
-        raise FleetError(f"Rule {rule.id} isn't waiting for that: it is {rule.get_status_display()}.")
+        raise FleetError(f"Rule {rule.id} isn't waiting for that decision: it is {rule.get_status_display()}.")
     return ending
 
 

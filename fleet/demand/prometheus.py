@@ -82,7 +82,7 @@ def _expressions(query: str) -> dict[str, str]:
     for part in filter(None, map(str.strip, PART.findall(query))):
         name, expression = named.groups() if (named := NAMED.fullmatch(part)) else ("pending", part)
         if name not in (*TOTALS, *BY_WORKER) or name in expressions:
-            raise DemandError(f"DEMAND_QUERY may give each of these once: {', '.join((*TOTALS, *BY_WORKER))}.")
+            raise DemandError(f"DEMAND_QUERY may use each of these names once: {', '.join((*TOTALS, *BY_WORKER))}.")
         expressions[name] = expression
     if "pending" not in expressions:
         raise DemandError(f"Prometheus needs an expression for the waiting jobs in DEMAND_QUERY, such as: {EXAMPLE}")

@@ -63,10 +63,10 @@ def _explained(error: Exception, broker: urls.Broker) -> DemandError:
     if isinstance(error, redis.TimeoutError):
         return DemandError(f"{broker.title} gave no answer in time. Check the port, and whether it wants rediss://.")
     if isinstance(error, redis.InvalidResponse | ValueError) or "closed by server" in str(error):
-        return DemandError(f"{broker.title} broke off, or isn't Redis. Check the port, and whether it wants rediss://.")
+        return DemandError(f"{broker.title} hung up, or isn't Redis. Check the port, and whether it wants rediss://.")
     said = str(error).replace(broker.password, MASK) if broker.password else str(error)
     if said.startswith("WRONGTYPE"):
-        return DemandError(f"{broker.title} holds another type of key than DEMAND_URL's kind of queue has.")
+        return DemandError(f"{broker.title} has a key of the wrong type. Check the kind of queue in DEMAND_URL.")
     return DemandError(f"{broker.title} failed: {untrusted.line(said, 300).rstrip('.')}.")
 
 

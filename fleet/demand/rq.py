@@ -59,7 +59,7 @@ class RqSource:
             processes = [process for process in self._processes(redis) if worker_of(process.name) == name]
             heard = [process.stopping or self._shut_down(redis, process) for process in processes]
         if not all(heard):
-            raise DemandError("One of its RQ workers holds a job, but isn't listening.")
+            raise DemandError("One of the instance's RQ workers holds a job, but isn't listening for commands.")
         return bool(processes)
 
     def resume(self, name: str) -> bool:

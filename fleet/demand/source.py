@@ -50,7 +50,7 @@ class Advising(Protocol):
 
 def never_seen(server: str, what: str) -> Advice:
     return Advice(
-        f"{server} shows no trace of {what}, and a misspelt name reads as an empty queue.",
+        f"{server} shows no trace of {what}. A misspelt name would look like an empty queue.",
         "Check the name and the database in DEMAND_URL. If they are right, add a job and run doctor again.",
     )
 

@@ -51,7 +51,7 @@ def _figures(row: str) -> dict[str, Any]:
     for name in names:
         if name not in QueueReport.model_fields or names.count(name) > 1:
             raise DemandError(
-                f"DEMAND_QUERY has a column {untrusted.name(name, 63)!r}. Name each one after another of these: "
+                f"DEMAND_QUERY has a column {untrusted.name(name, 63)!r}. Use each of these names at most once: "
                 "pending, running, completed, oldest_pending_seconds, upcoming, workers."
             )
     figures = dict(zip(names, json.loads(row).values(), strict=True))

@@ -64,7 +64,7 @@ def members(place: str) -> list[str]:
 def unknown(text: str) -> str:
     close = difflib.get_close_matches(_plain(text), _places(), n=1, cutoff=0.75) if len(text) > 2 else []
     advice = f"Did you mean {described(_places()[close[0]])}?" if close else "Write a country, EU or a continent."
-    return f"{text[:60]} is no country's code or name. {advice}"
+    return f"{text[:60]} is not a country's code or name. {advice}"
 
 
 @cache

@@ -85,5 +85,5 @@ def _factor(before: str, after: str, name: str) -> Decimal:
             if re.fullmatch(ending, rest):
                 return thousands * Decimal(factor)
     if in_dollars and OTHER_MONEY.search(f"{before} {after}"):
-        raise FleetError("Give the amount in US dollars, as vast.ai bills. Other money isn't converted.")
+        raise FleetError("Give the amount in US dollars. Other currencies aren't converted.")
     raise FleetError(f"Enter a number alone.{unit and f' It is read as {unit}.'}")

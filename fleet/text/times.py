@@ -82,7 +82,7 @@ def days(texts: list[str]) -> list[str]:
 def hours(text: str) -> tuple[time, time]:
     """From "22:00-06:00" or "10pm to 6am"."""
     if len(ends := RANGE.split(text.casefold().strip())) != 2:
-        raise FleetError(f"{text[:60]!r} is no span of hours. Write one like 22:00-06:00.")
+        raise FleetError(f"{text[:60]!r} is not a span of hours. Write one like 22:00-06:00.")
     return time_of_day(ends[0]), time_of_day(ends[1])
 
 

@@ -73,7 +73,7 @@ def _watch(actor: Actor) -> None:
         proposals.expire(snapshot)
     _raise_alerts(snapshot)
     settlement.send_open(actor)
-    with alerts.contained("Booking the earnings", atomic=False):
+    with alerts.contained("Recording the earnings", atomic=False):
         sales.book(snapshot)
     with alerts.contained("Housekeeping", atomic=False):
         _keep_house(vast_answers=report.reading.rentals is not None)
@@ -88,7 +88,7 @@ def _enforce(snapshot: Snapshot, actor: Actor) -> None:
 def _raise_alerts(snapshot: Snapshot) -> None:
     """An outage is announced even if the fleet can't be judged. What a failed source had raised stays open."""
     sources: dict[str, tuple[Collection[AlertKind], Callable[[], Iterable[Concern]]]] = {
-        "Judging the fleet": (concerns.KINDS, lambda: concerns.concerns(snapshot, clock.now())),
+        "Checking the fleet for alerts": (concerns.KINDS, lambda: concerns.concerns(snapshot, clock.now())),
         "Checking the services": (troubles.KINDS, lambda: troubles.troubles(snapshot)),
     }
     holding: list[Concern] = []

@@ -36,14 +36,14 @@ def standing_in() -> Iterator[None]:
 
 def after_fault(error: Exception) -> None:
     """For a fault of our own, which keeps a reading out of the books though the database works."""
-    logger.error("Booking the reading failed.", exc_info=error)
-    text = f"Fleetwarden can't book what it reads ({type(error).__name__}). {_shed()} The server's log has the cause."
+    logger.error("Recording the reading failed.", exc_info=error)
+    text = f"Fleetwarden can't record what it reads ({type(error).__name__}). {_shed()} The server's log has the cause."
     alerts.raise_alert(Concern(kind=AlertKind.PART_FAILING, subject="Booking", severity=Severity.CRITICAL, text=text))
 
 
 def note_recovery() -> None:
     if _last_told() is not None:
-        text = "For a while nothing could be written. Instances released meanwhile are in the log, not in the ledger."
+        text = "The database works again. Releases made while it was failing are in the log, not in the ledger."
         alerts.raise_alert(Concern(kind=AlertKind.STORAGE_FAILING, text=text))
         alerts.resolve(AlertKind.STORAGE_FAILING)
         _told_at.clear()
@@ -52,10 +52,10 @@ def note_recovery() -> None:
 
 def _shed() -> str:
     try:
-        return f"It still releases workers to keep to the limits. {unrecorded.shed()}".strip()
+        return f"Fleetwarden still releases workers to keep to the limits. {unrecorded.shed()}".strip()
     except Exception:
         logger.warning("The limits can't be enforced.", exc_info=True)
-        return "It can't enforce the limits either, and instances go on billing: vast.ai's console can destroy them."
+        return "Fleetwarden can't enforce the limits, and instances go on billing. Destroy them in vast.ai's console."
 
 
 def _tell(text: str) -> None:

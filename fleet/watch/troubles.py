@@ -54,12 +54,13 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
 
 def _outages(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
     if severity := _severity(state.vast_failing_since):
-        text = f"vast.ai has failed since {state.vast_failing_since:%H:%M} UTC, while instances go on billing."
+        text = f"Calls to vast.ai have failed since {state.vast_failing_since:%H:%M} UTC. Instances go on billing."
         yield Concern(kind=AlertKind.VAST_UNREACHABLE, severity=severity, text=f"{text} {state.vast_error}")
     if severity := _severity(state.demand_failing_since):
         text = (
             f"Demand has been unknown since {state.demand_failing_since:%H:%M} UTC. After "
-            f"{snapshot.policy.max_blind_minutes} minutes the fleet drains to {snapshot.policy.min_instances}."
+            f"{snapshot.policy.max_blind_minutes} minutes the fleet shrinks to "
+            f"min_instances ({snapshot.policy.min_instances})."
         )
         yield Concern(kind=AlertKind.DEMAND_UNREACHABLE, severity=severity, text=f"{text} {state.demand_error}")
 
@@ -85,7 +86,7 @@ def _failing_destroys() -> Iterator[Concern]:
     failing = [a for a in doubtful if a.kind == StepKind.DESTROY and a.attempts > 1 and _severity(a.updated_at)]
     if failing := [action for action in failing if action.instance and action.instance.instance_id]:
         targets = ", ".join(action.target for action in failing[:10])
-        text = f"Can't destroy {targets}. Check vast.ai's console. {failing[0].outcome}"
+        text = f"Fleetwarden can't destroy {targets}. Check vast.ai's console. {failing[0].outcome}"
         yield Concern(kind=AlertKind.DESTROY_FAILING, severity=Severity.CRITICAL, text=text)
 
 
@@ -94,7 +95,7 @@ def _refused_creates() -> Iterator[Concern]:
     creates = [action for action in lately.order_by("-created_at", "-id") if action.kind == StepKind.LAUNCH]
     latest = creates[:REFUSED_CREATES]
     if len(latest) == REFUSED_CREATES and all(action.status == Action.Status.FAILED for action in latest):
-        text = f"The last {REFUSED_CREATES} creates rented nothing. {latest[0].outcome}"
+        text = f"The last {REFUSED_CREATES} attempts to rent an instance failed. {latest[0].outcome}"
         yield Concern(kind=AlertKind.LAUNCHES_FAILING, subject="creates", text=text)
 
 

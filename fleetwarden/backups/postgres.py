@@ -78,6 +78,6 @@ def _run(program: str, *arguments: str, output: IO[str] | int = subprocess.DEVNU
     try:
         subprocess.run(command, env=environment, check=True, stdout=output, stderr=subprocess.PIPE, errors="replace")
     except FileNotFoundError:
-        raise FleetError(f"{program} isn't on PATH. Install PostgreSQL's client, as new as the server.") from None
+        raise FleetError(f"{program} isn't on PATH. Install a PostgreSQL client as new as the server.") from None
     except subprocess.CalledProcessError as error:
         raise FleetError(f"{program} failed, and changed nothing: {' '.join(error.stderr.split())[:500]}") from error

@@ -27,7 +27,7 @@ class SQLite:
     def kind_of(self, source: Path) -> str:
         with source.open("rb") as file:
             if file.read(len(HEADER)) != HEADER:
-                raise FleetError(f"{source} isn't an SQLite backup. One from PostgreSQL needs DATABASE_URL set.")
+                raise FleetError(f"{source} isn't an SQLite backup. For a PostgreSQL backup, set DATABASE_URL.")
         try:
             with closing(_open_read_only(source)) as backup:
                 verdict = backup.execute("PRAGMA quick_check(1)").fetchone()[0]

@@ -25,7 +25,7 @@ def examine(*, send_alert: bool) -> Iterator[tuple[str, Finding]]:
     blocked_by: dict[str, str] = {}
     for check in _checks(send_alert):
         if cause := blocked_by.get(check.needs):
-            finding, blocked_by[check.name] = skipped(f"Mend {cause} first."), cause
+            finding, blocked_by[check.name] = skipped(f"Fix the {cause} check first."), cause
         elif (finding := _finding(check)).grade == Grade.FAILURE:
             blocked_by[check.name] = check.name
         yield check.name, finding

@@ -30,7 +30,7 @@ def safety() -> Finding:
         grade = failure if any(risk.severity == "critical" for risk in risks) else warning
         return grade(" ".join(risk.text for risk in risks), "See docs/curio.md.")
     if not (exposure := cluster.exposure(demand.cluster)):
-        return ok("No sign of sectors that a rented prover could endanger.")
+        return ok("The cluster shows no sectors that a rented prover could endanger.")
     if CUZK_PORT in Policy.current().start_script:
         return ok(f"The cluster {exposure}, and the start script runs only cuzk, which can't touch them.")
     return warning(f"The cluster {exposure}. {cluster.ERASES}", f"Let no rented host join it: {cluster.SAFE_WAYS}")

@@ -29,18 +29,18 @@ def settings_and_files() -> Finding:
     if not data_dir.is_private(settings.DATA_DIR):
         return warning(f"Other users of this machine can open {settings.DATA_DIR}.", f"chmod 700 {settings.DATA_DIR}")
     source = f"the environment and {file}" if file.is_file() else f"the environment, as there is no file {file}"
-    return ok(f"From {source}. Data is in {settings.DATA_DIR}.")
+    return ok(f"Settings come from {source}. Data is in {settings.DATA_DIR}.")
 
 
 def site() -> Finding:
     if not settings.PUBLIC_URL:
-        return skipped("No PUBLIC_URL: the site answers on this machine only, and workers can't check in.")
+        return skipped("PUBLIC_URL isn't set, so the site answers on this machine only, and workers can't check in.")
     if not settings.PUBLIC_URL.startswith("https://"):
         return warning(
-            "PUBLIC_URL is http, so passwords travel in clear.", "Put a TLS proxy in front: deploy/nginx.conf."
+            "PUBLIC_URL is http, so passwords travel unencrypted.", "Put a TLS proxy in front, as in deploy/nginx.conf."
         )
     if problems := checks.run_checks(tags=[checks.Tags.security], include_deployment_checks=True):
-        return failure(str(problems[0].msg), f"Mend what `{settings.PROGRAM} check --deploy` lists.")
+        return failure(str(problems[0].msg), f"Fix what `{settings.PROGRAM} check --deploy` lists.")
     return ok(f"Django's deployment checks pass for {settings.PUBLIC_URL}.")
 
 

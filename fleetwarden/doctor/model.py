@@ -17,7 +17,7 @@ from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
 
 MODEL_FIX = "Check LLM_MODEL, OPENAI_BASE_URL (it usually ends in /v1), OPENAI_API_KEY and LLM_EXTRA_BODY."
 TOOLS_FIX = "Choose a model that can call tools, and turn tool calls on in its server (llama.cpp: --jinja)."
-NO_MODEL = "No LLM_MODEL, so the planner acts alone."
+NO_MODEL = "LLM_MODEL isn't set, so the planner acts alone."
 NUMBER = 4217
 # One token in any vocabulary, so the prompt's size is known without a tokenizer.
 FILLER = " the"
@@ -61,14 +61,14 @@ def context_size() -> Finding:
     sent = cap - ROOM_FOR_THE_REST
     fix = (
         f"Give the server a context of {cap + MAX_REPLY_TOKENS:,} tokens or more, "
-        f"or lower ours: `{settings.PROGRAM} policy context_tokens=N`."
+        f"or send it less with `{settings.PROGRAM} policy context_tokens=N`."
     )
     try:
         counted = _ask(model, f"{FILLER * sent}\n\nIgnore the filler above, and answer OK.", []).prompt_tokens
     except ContextOverflow as error:
         return failure(f"A prompt of about {cap:,} tokens is too long. {error}", fix)
     if not counted:
-        return warning("The server reports no token count, so it may have cut the prompt unseen.", fix)
+        return warning("The server reports no token count, so it could be cutting prompts short.", fix)
     if counted < sent:
         return failure(f"The server read only {counted:,} tokens of a prompt of {sent:,}.", fix)
     return ok(f"A prompt of {counted:,} tokens arrived whole, and context_tokens is {cap:,}.")

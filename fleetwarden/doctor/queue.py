@@ -34,7 +34,9 @@ def broker() -> Finding:
         return skipped("DEMAND_URL names no Redis and no RabbitMQ.")
     ours, name = urls.broker(settings.DEMAND_URL), BROKER_VARIABLES.get(_kind(), "")
     if not (url := Policy.current().variables.get(name)):
-        return _finding(list(_exposure(ours, "DEMAND_URL")), "It is reached with a password, over TLS.")
+        return _finding(
+            list(_exposure(ours, "DEMAND_URL")), "Fleetwarden reaches the broker with a password, over TLS."
+        )
     try:
         theirs = urls.broker(url)
     except DemandError:
@@ -44,7 +46,7 @@ def broker() -> Finding:
     # What this server says to a broker in its own network crosses no stranger's.
     advice = [] if _is_private(ours.host) else list(_exposure(ours, "DEMAND_URL"))
     advice += [*_exposure(theirs, name), *_mismatches(ours, theirs, name)]
-    return _finding(advice, "Workers reach it with a password, over TLS.")
+    return _finding(advice, "Workers reach the broker with a password, over TLS.")
 
 
 def start_script() -> Finding:
@@ -53,12 +55,12 @@ def start_script() -> Finding:
         if _kind() in BROKER_VARIABLES and not policy.template_hash:
             text = "Policy has no start script, so the image must start a worker under its FLEET_WORKER_NAME."
             return warning(text, f"Run `{settings.PROGRAM} policy --preset {_kind()}`.")
-        return skipped("Policy has none, so the image or the template starts the worker.")
+        return skipped("Policy has no start script, so the image or the template starts the worker.")
     at_launch = {*policy_checks.SET_AT_LAUNCH, *SET_BY_VAST, *checkin.environment(""), *connections.queue_environment()}
     required = dict.fromkeys(REQUIRED_VARIABLE.findall(policy.start_script))
     missing = [name for name in required if name not in at_launch and not policy.variables.get(name)]
-    advice = [Advice(f"It needs {name}, which no worker would get.", _where_to_set(name)) for name in missing]
-    return _finding(advice, "Workers get every variable that it insists on.")
+    advice = [Advice(f"The script needs {name}, which no worker would get.", _where_to_set(name)) for name in missing]
+    return _finding(advice, "Workers get every variable that the script requires.")
 
 
 def _kind() -> str:
@@ -73,7 +75,7 @@ def _exposure(broker: urls.Broker, name: str) -> Iterator[Advice]:
         )
     if not broker.tls:
         yield Advice(
-            f"{name} doesn't use TLS, so the password and the jobs travel in clear.",
+            f"{name} doesn't use TLS, so the password and the jobs travel unencrypted.",
             f"Turn TLS on, and write {broker.protocol}s://.",
         )
     elif not broker.verified or (name == "CELERY_BROKER_URL" and _leaves_the_check_to_celery(broker)):
@@ -94,7 +96,7 @@ def _mismatches(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[A
     if _database(ours) != _database(theirs):
         yield Advice(
             f"{name} and DEMAND_URL name different databases, so the workers would never be seen.",
-            "Write the same after the host in both.",
+            "Give both URLs the same database after the host.",
         )
 
 

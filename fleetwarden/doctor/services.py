@@ -21,7 +21,7 @@ def vast_key() -> Finding:
     vast = connections.vast()
     rentals = vast.rentals()
     vast.charges(clock.now() - timedelta(hours=1), clock.now())
-    account = "No VAST_API_KEY, so this is the sandbox's account" if settings.SANDBOX else "The key works"
+    account = "VAST_API_KEY isn't set, so this is the sandbox's account" if settings.SANDBOX else "The key works"
     return ok(f"{account}. Instances on it: {len(rentals)}.")
 
 
@@ -32,8 +32,8 @@ def credit() -> Finding:
     if usd <= 0:
         return failure(f"The account has no credit (${usd:,.2f}).", fix)
     if usd < day:
-        return warning(f"${usd:,.2f} is less than one day at Policy's limits (${day:,.2f}).", fix)
-    return ok(f"${usd:,.2f}.")
+        return warning(f"The credit of ${usd:,.2f} is less than Policy allows for one day (${day:,.2f}).", fix)
+    return ok(f"The account has ${usd:,.2f} of credit.")
 
 
 def offer_yield() -> Finding:
@@ -56,7 +56,7 @@ def offer_yield() -> Finding:
 
 def alert_urls(*, send: bool) -> Finding:
     if not settings.ALERT_URLS:
-        return _unset("No ALERT_URLS, so alerts show on the site only.", "Set ALERT_URLS to an Apprise URL.")
+        return _unset("ALERT_URLS isn't set, so alerts show on the site only.", "Set ALERT_URLS to an Apprise URL.")
     import apprise
 
     problems = []
@@ -76,7 +76,7 @@ def alert_urls(*, send: bool) -> Finding:
 
 def heartbeat(*, send: bool) -> Finding:
     if not settings.HEARTBEAT_URL:
-        text = "No HEARTBEAT_URL, so nobody would hear of a dead server while instances go on billing."
+        text = "HEARTBEAT_URL isn't set, so nobody would hear of a dead server while instances go on billing."
         return _unset(text, "Set HEARTBEAT_URL to a monitor that expects a request every minute.")
     if send and not delivery.ping_heartbeat():
         return failure("HEARTBEAT_URL didn't take the ping.", "Copy the monitor's ping URL again.")

@@ -38,7 +38,7 @@ def keep_alert(serving_since: datetime) -> None:
     if not (text := stall()):
         alerts.resolve(AlertKind.AGENT_NOT_RUNNING)
     elif abs(clock.now() - serving_since) > STARTING_UP:
-        text += " Instances go on billing. Check the cluster and its log."
+        text += " Instances go on billing. Check that `serve` is running, and read its log."
         concern = Concern(kind=AlertKind.AGENT_NOT_RUNNING, severity=Severity.CRITICAL, text=text)
         alerts.sync([concern], [AlertKind.AGENT_NOT_RUNNING])
         delivery.deliver_alerts()

@@ -57,7 +57,7 @@ class Supervisor:
             self._sees_new_watch()  # our own is no proof of the cluster's life
 
     def _restart(self, reason: str) -> None:
-        logger.warning("The cluster %s, and is being restarted.", reason)
+        logger.warning("The task runner %s, and is being restarted.", reason)
         self.cluster.kill()
         self._start()
 

@@ -28,7 +28,7 @@ class Allowance:
 def for_people(snapshot: Snapshot) -> Allowance | None:
     """The bound on launches in doubt, which holds a person back too. None while it is far off."""
     doubts = sum(worker.in_doubt for worker in snapshot.workers)
-    why = f"{doubts} launches may or may not have rented an instance. Launching waits until that is settled."
+    why = f"{doubts} launches may or may not have rented an instance. New launches wait until that is known."
     return Allowance(0, why) if doubts >= MAX_OPEN_DOUBTS else None
 
 
@@ -60,7 +60,7 @@ def while_blind(snapshot: Snapshot, now: datetime) -> Allowance | None:
         return None
     why = (
         f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
-        f"so the fleet is held to {policy.min_instances} (min_instances)."
+        f"so the fleet may not grow past {policy.min_instances} (min_instances)."
     )
     return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), why)
 
@@ -71,7 +71,9 @@ def rejection(snapshot: Snapshot, step: Step) -> str:
         return ""
     worker = snapshot.worker(step.label)
     what = f"the {step.kind} of {worker.title.lower()}" if worker else "a launch"
-    return f"A person has just rejected {what}, so no other is proposed for {REJECTION_STANDS.seconds // 60} minutes."
+    return (
+        f"A person has just rejected {what}. It won't be proposed again for {REJECTION_STANDS.seconds // 60} minutes."
+    )
 
 
 def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
@@ -86,8 +88,8 @@ def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]
 
 def _probing(snapshot: Snapshot, allowed: int) -> str:
     if snapshot.health.halted_at:
-        return "Launching is halted, so only 1 probe may start or wait for approval."
-    return f"The latest launches failed, so only {allowed} may start until one works."
+        return "Launching is halted, so only one test launch at a time may start or wait for approval."
+    return f"The latest launches failed, so only {allowed} more may start until one works."
 
 
 def _proposed(snapshot: Snapshot) -> int:

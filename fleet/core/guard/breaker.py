@@ -41,17 +41,17 @@ def halt_reason(snapshot: Snapshot, now: datetime) -> str:
     if launches_allowed(snapshot, now) != 0:
         return ""
     if health.halted_at is None:
-        return "The latest launches are failing, so new ones wait until those under way show whether the fault is ours."
+        return "The latest launches failed. New ones wait until those under way show whether the image is at fault."
     halted = f"Launching is halted, because {FAILURES_TO_HALT} launches in a row failed on different hosts."
     if health.next_probe_at and health.next_probe_at > now:
-        return f"{halted} The next probe is due at {health.next_probe_at:%d %b %H:%M} UTC."
-    return f"{halted} A launch that will test it again is under way."
+        return f"{halted} The next test launch is due at {health.next_probe_at:%d %b %H:%M} UTC."
+    return f"{halted} A test launch is under way."
 
 
 def probe_exclusion(snapshot: Snapshot, quote: Quote) -> str:
     health = snapshot.health
     if health.halted_at and any(attempt.owner == owner(quote.host) for attempt in health.attempts):
-        return "a probe needs a host that hasn't been tried"
+        return "a test launch needs a host that hasn't been tried"
     return ""
 
 

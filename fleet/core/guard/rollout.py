@@ -43,16 +43,18 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
         return None
     worst = next((worker for worker in worst_first(snapshot, now) if worker.label in free), next(iter(free.values())))
     keep = len(old) if rollout.keep_old is None else rollout.keep_old
-    left = f"{len(old)} of the old version left"
+    left = f"Old workers left: {len(old)}."
     if len(old) > keep:
-        return Move(kind=StepKind.RELEASE, label=worst.label, reason=f"Rollout: its replacement works; {left}.")
+        return Move(kind=StepKind.RELEASE, label=worst.label, reason=f"Rollout: its replacement works. {left}")
     may_swap = len(old) == keep and (rollout.passed or len(old) > 1)  # the last that works waits for a canary
     if may_swap and only_a_swap_fits(snapshot, worst, now):
-        reason = f"Rollout: the limits leave no room for its replacement until it has gone; {left}."
+        reason = f"Rollout: this worker must go first, to make room for its replacement under the limits. {left}"
         return Move(kind=StepKind.RELEASE, label=worst.label, reason=reason)
     if rollout.passed:
-        return Move(kind=StepKind.LAUNCH, purpose=Purpose.REPLACEMENT, reason=f"Rollout: a replacement; {left}.")
-    return Move(kind=StepKind.LAUNCH, purpose=Purpose.CANARY, reason=f"Rollout: a canary of the new version; {left}.")
+        return Move(
+            kind=StepKind.LAUNCH, purpose=Purpose.REPLACEMENT, reason=f"Rollout: this replaces an old worker. {left}"
+        )
+    return Move(kind=StepKind.LAUNCH, purpose=Purpose.CANARY, reason=f"Rollout: this tests the new version. {left}")
 
 
 def kept_by(snapshot: Snapshot, now: datetime) -> RuleTerms | None:

@@ -75,7 +75,7 @@ def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
             f"After {INDEX_ERASED_AFTER_MINUTES} it deletes such a path from the sector index."
         )
     if storage.silent:
-        yield f"The heartbeats of {_paths(storage.silent)} are being missed."
+        yield f"Curio is getting no heartbeat from {_paths(storage.silent)}."
 
 
 def _paths(count: int) -> str:

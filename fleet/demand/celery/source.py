@@ -103,7 +103,7 @@ class CelerySource:
             answers = control.call(broker, [("ping", {})])
         advice = [never_seen(self._broker.title, f"the Celery queue {queue!r}") for queue in unknown]
         if answers.unreadable:
-            text = "Some Celery workers don't answer in JSON. Nothing else is ever unpacked, so they aren't listed."
+            text = "Some Celery workers don't answer in JSON. Fleetwarden reads only JSON, so it can't list them."
             advice.append(
                 Advice(text, "Set task_serializer to json. Workers of the celery preset always answer in it.")
             )
@@ -118,14 +118,14 @@ class CelerySource:
             roll_call = control.call(broker, INSPECTION[:1])
             nodes = [node for node in _nodes(roll_call) if worker_of(node.name) == name]
             if not nodes and len(roll_call.by_node) < roll_call.listeners:
-                raise DemandError("It may be one of the Celery workers that didn't answer.")
+                raise DemandError("The worker wasn't found, but some Celery workers didn't answer.")
             if not nodes:
                 return False
             queues = sorted(set(self._queues).union(*(node.queues for node in nodes)))[: 2 * urls.MAX_QUEUES]
             orders = [(method, {"queue": queue}) for queue in queues]
             answers = control.call(broker, orders, [node.name for node in nodes]).by_node
         if _short_of_a_process(nodes) or any(len(answers.get(node.name, ())) < len(orders) for node in nodes):
-            raise DemandError("Not all of its Celery workers answered.")
+            raise DemandError("Some of the instance's Celery workers didn't answer.")
         return True
 
     def _visit(self) -> AbstractContextManager[control.Broker]:

@@ -40,33 +40,68 @@ class Command(BaseCommand):
         source.add_argument("--curio", action="store_true", help="the task history of the cluster in DEMAND_URL")
         source.add_argument("--shape", choices=SHAPES, help="a built-in shape")
         demand.add_argument(
-            "--days", type=_within(0.01, MOST_DAYS), default=14, help="a file's first or a history's last (default 14)"
+            "--days",
+            type=_within(0.01, MOST_DAYS),
+            default=14,
+            help="replay a file's first days, or a history's last days (default 14)",
         )
-        demand.add_argument("--jobs-per-hour", type=_within(0.01, 1e6), metavar="N", help="scale it to this mean")
-        demand.add_argument("--dates", choices=DAY_FIRST, help="how the file means 01/02/2026")
-        demand.add_argument("--time-column", metavar="NAME", help="by name or number")
-        demand.add_argument("--count-column", metavar="NAME", help="by name or number; none for one row per job")
+        demand.add_argument(
+            "--jobs-per-hour", type=_within(0.01, 1e6), metavar="N", help="scale the demand to this average"
+        )
+        demand.add_argument("--dates", choices=DAY_FIRST, help="how to read a date like 01/02/2026")
+        demand.add_argument("--time-column", metavar="NAME", help="the column of times, by name or number")
+        demand.add_argument(
+            "--count-column",
+            metavar="NAME",
+            help="the column of counts, by name or number; write none if each row is one job",
+        )
         demand.add_argument("--values", type=Meaning, choices=list(Meaning), help="what that column's figures are")
-        demand.add_argument("--missing-as-zero", action="store_true", help="however many of its cells are empty")
+        demand.add_argument(
+            "--missing-as-zero", action="store_true", help="read empty cells as zero, even if there are many"
+        )
 
         replay = parser.add_argument_group("replay")
         replay.add_argument("--no-rules", action="store_true", help="leave out the standing rules that have no end")
         replay.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="try another Policy")
         replay.add_argument("--peers", action="store_true", help="add KEDA, SkyPilot and vast.ai Serverless (slow)")
-        replay.add_argument("--seeds", type=_seeds, default=(1,), metavar="1,2,3", help="a market for each")
         replay.add_argument(
-            "--bad-share", type=_within(0, 1), default=study.Setup.bad_share, metavar="SHARE", help="of hosts"
+            "--seeds",
+            type=_seeds,
+            default=(1,),
+            metavar="1,2,3",
+            help="replay once for each seed, each in another market",
         )
-        replay.add_argument("--own-gpus", type=_within(0, 1000, int), default=0, metavar="N", help="yours, at no cost")
+        replay.add_argument(
+            "--bad-share",
+            type=_within(0, 1),
+            default=study.Setup.bad_share,
+            metavar="SHARE",
+            help="the share of hosts that are faulty",
+        )
+        replay.add_argument(
+            "--own-gpus",
+            type=_within(0, 1000, int),
+            default=0,
+            metavar="N",
+            help="add GPUs of your own, which cost nothing",
+        )
         replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
         replay.add_argument(
             "--snark-market",
             type=_within(1e-9, 1e3),
             metavar="FIL",
-            help="sell proofs at this mean price; the demand is its depth",
+            help="sell proofs at this average price; the demand is how many the market offers",
         )
-        replay.add_argument("--price-swing", type=_within(0, 1), default=0.0, metavar="SHARE", help="of that price")
-        replay.add_argument("--out", type=Path, metavar="FOLDER", help="for the reports (default DATA_DIR/reports)")
+        replay.add_argument(
+            "--price-swing",
+            type=_within(0, 1),
+            default=0.0,
+            metavar="SHARE",
+            help="how far the price of a proof swings, as a share of it",
+        )
+        replay.add_argument(
+            "--out", type=Path, metavar="FOLDER", help="where to write the reports (default DATA_DIR/reports)"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         setup = _setup(options)

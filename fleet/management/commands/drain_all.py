@@ -30,7 +30,7 @@ class Command(BaseCommand):
         for action in released:
             self.stdout.write(status_text.one_line(action.summary))
         self.stdout.write(f"Paused. {billing.still_billing(store.load())}")
-        self.stdout.write("Instances bill until the watch destroys them: keep `serve` or `run_agent` going.")
+        self.stdout.write("Instances bill until they are destroyed, so keep `serve` or `run_agent` going.")
 
     def _drain_until_writable(self) -> None:
         deadline = clock.now() + timedelta(minutes=Policy.current().max_drain_minutes)

@@ -32,7 +32,7 @@ class Command(BaseCommand):
             lines = [_line(rules.end(int(str(rule_id)), person(COMMAND_LINE)))]
         else:
             lines = [_line((rules.confirm if verb == "confirm" else rules.reject)(int(str(rule_id)), COMMAND_LINE))]
-        self.stdout.write("\n".join(lines) or "No rule stands.")
+        self.stdout.write("\n".join(lines) or "There are no rules.")
 
     def _add(self, kind: str, terms: dict[str, str]) -> list[str]:
         unsaved = rule_input.unsaved(kind, terms)
@@ -45,5 +45,5 @@ class Command(BaseCommand):
 
 
 def _line(rule: Rule) -> str:
-    ending = ", and its end waits for a click" if rule.ending_reason else ""
+    ending = ", and the model asks to end it" if rule.ending_reason else ""
     return f"{rule.id}: {rule}, {rule.period} ({rule.get_status_display()}{ending})"

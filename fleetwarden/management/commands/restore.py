@@ -28,6 +28,7 @@ class Command(BaseCommand):
         if kept := backups.restore(source):
             self.stdout.write(f"The data that was replaced is kept in {kept}.")
         self.stdout.write(
-            "Restored, in observe mode. The next watch finds the instances rented since and rebuilds the spend. "
+            "The backup is restored, and the mode is now observe. "
+            "The next watch finds the instances that were rented since the backup, and rebuilds the spend. "
             f"Check `{settings.PROGRAM} status` after it, then set the mode again."
         )

@@ -35,8 +35,8 @@ class Command(BaseCommand):
             "--proxy", default="127.0.0.1", help="the address whose X-Forwarded headers count (default: %(default)s)"
         )
         parts = parser.add_mutually_exclusive_group()
-        parts.add_argument("--web-only", action="store_true", help="run no cluster")
-        parts.add_argument("--cluster-only", action="store_true", help="serve no site")
+        parts.add_argument("--web-only", action="store_true", help="serve the site, and run no watch and no agent")
+        parts.add_argument("--cluster-only", action="store_true", help="run the watch and the agent, and serve no site")
         parser.add_argument(
             "--new-secret-key", action="store_true", help="accept a key other than the one that this database knows"
         )
@@ -92,7 +92,7 @@ class Command(BaseCommand):
             public = f" for {settings.PUBLIC_URL}" if settings.PUBLIC_URL else ""
             self.stdout.write(f"Fleetwarden is serving at {web.local_url(listener)}/{public} (Ctrl-C stops it)")
         else:
-            self.stdout.write("Fleetwarden's cluster is running (Ctrl-C stops it)")
+            self.stdout.write("Fleetwarden's task runner has started (Ctrl-C stops it)")
         self.stdout.flush()
 
 

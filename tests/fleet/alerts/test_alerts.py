@@ -256,7 +256,7 @@ def test_creates_that_keep_being_refused_raise_an_alert(yard):
 
     yard.wait(1)
 
-    assert "rented nothing" in yard.alerts()["launches_failing"].text
+    assert "attempts to rent an instance failed" in yard.alerts()["launches_failing"].text
 
 
 def test_each_watch_pings_the_heartbeat_and_survives_its_failure(yard, webhook, settings):

@@ -74,7 +74,7 @@ def test_one_silent_process_makes_its_instances_load_unknown(application, impati
     eventually(lambda: application.listed(NAME, running=1) and application.jobs("began"))
     os.kill(int(application.journal("began")[0][1]), signal.SIGSTOP)
 
-    with pytest.raises(DemandError, match="Not all"):
+    with pytest.raises(DemandError, match="Some of the instance's Celery workers"):
         application.source.drain(NAME)
     eventually(lambda: application.listed(NAME, running=None, completed=None, cordoned=False))
     assert application.source.read().running is None

@@ -75,7 +75,7 @@ def test_named_expressions_fill_the_other_figures_and_an_empty_one_is_unknown(pr
         ("sum(waiting", "refused DEMAND_QUERY's pending: .*parse error"),
         ("waiting[5m]", "range"),
         ("-1", "pending"),
-        ("pending=1; runing=2", "each of these once"),
+        ("pending=1; runing=2", "each of these names once"),
         ("pending=1; worker_running=active", "must keep one label"),
     ],
 )

@@ -108,7 +108,7 @@ def test_a_password_works_as_typed(redis_url, redis_client):
 def test_failures_name_their_cause_and_not_the_password(stream, redis_url, closed_port, loopback):
     elsewhere = f"redis://:{PASSWORD}@127.0.0.1"
     causes = {
-        redis_url: "another type of key",
+        redis_url: "a key of the wrong type",
         redis_url.replace(PASSWORD, f"{PASSWORD}2"): "refused the login",
         redis_url.replace(f":{PASSWORD}@", ""): "refused the login",
         f"{redis_url}00": "out of range",

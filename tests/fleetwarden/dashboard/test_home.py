@@ -112,7 +112,7 @@ def test_a_launch_halt_is_shown_with_its_next_probe(yard, as_viewer):
     now, version = yard.clock.now(), Policy.current().worker_version
     halted = LaunchHealth(halted_at=now, failed_version=version, next_probe_at=now + timedelta(minutes=30))
     FleetState.change(health=columns.to_json(halted))
-    assert "The next probe is due" in dashboard(as_viewer)
+    assert "The next test launch is due" in dashboard(as_viewer)
 
 
 def test_the_checklist_counts_only_what_was_done_on_the_live_account(yard, as_viewer, settings):

@@ -55,7 +55,7 @@ def test_a_refused_key_fails_the_command_with_its_fix_and_without_the_key(db, cl
     with pytest.raises(FleetError, match=r"failed: vast\.ai key, Demand\."):
         call_command("doctor", stdout=output)
     assert "Fix: Check VAST_URL, and that VAST_API_KEY has" in output.getvalue()
-    assert re.search(r"skip +Offers +Mend vast.ai key first", output.getvalue())
+    assert re.search(r"skip +Offers +Fix the vast.ai key check first", output.getvalue())
     assert "canary" not in output.getvalue()
     assert {request.method for request in live.asked} == {"GET"}
 
@@ -138,5 +138,5 @@ def test_without_a_database_the_other_checks_still_run(new_installation):
     done = new_installation.run("doctor", ALERT_URLS="pigeon://x")
     assert done.returncode == 1
     assert re.search(r"FAIL +Database .* Run `./run migrate`", done.stdout)
-    assert re.search(r"skip +Credit +Mend Database first", done.stdout)
+    assert re.search(r"skip +Credit +Fix the Database check first", done.stdout)
     assert re.search(r"FAIL +Alerts", done.stdout)

@@ -51,7 +51,7 @@ def test_what_the_start_script_lacks_is_named(settings):
     settings.DEMAND_URL = "celery+redis://127.0.0.1/0"
     assert "--preset celery" in queue.start_script().fix
     policy.change({**policy.PRESETS["celery"], "environment": f"CELERY_BROKER_URL={PUBLIC}"}, "ann")
-    assert queue.start_script().text == "It needs CELERY_APP, which no worker would get."
+    assert queue.start_script().text == "The script needs CELERY_APP, which no worker would get."
     policy.change({"environment": f"CELERY_BROKER_URL={PUBLIC}\nCELERY_APP=tasks"}, "ann")
     assert queue.start_script().grade == "ok"
     policy.change({**policy.PRESETS["sql"], "environment": "WORKER_COMMAND=/app/work"}, "ann")

@@ -144,14 +144,14 @@ def test_a_run_makes_only_so_many_launches():
 
 def test_during_a_halt_a_run_may_only_probe_an_untried_host_when_it_is_due():
     scene = halted_scene()
-    assert "next probe is due" in scene.judge(LAUNCH).refusal
+    assert "next test launch is due" in scene.judge(LAUNCH).refusal
     assert scene.judge(LAUNCH, PERSON).disposition is Disposition.SEND
     scene.watch(30)
     assert "hasn't been tried" in scene.judge(launch_of(offer(3))).refusal
     verdict = scene.judge(LAUNCH)
     assert (verdict.disposition, verdict.step.purpose) == (Disposition.SEND, Purpose.PROBE)
     scene.change(proposals=(verdict.step,))
-    assert "only 1 probe" in scene.judge(launch_of(offer(901))).refusal
+    assert "only one test launch" in scene.judge(launch_of(offer(901))).refusal
 
 
 def test_past_the_blind_limit_no_rule_lifts_the_fleet_above_its_minimum():
