@@ -130,7 +130,7 @@ def _fits_phase(case: Case) -> str:
 
 def _is_rented(case: Case) -> str:
     if case.worker and case.worker.in_doubt and case.step.kind in (StepKind.DESTROY, StepKind.STOP):
-        return f"{case.worker.title} is only perhaps rented. Release it, and it will be destroyed if it appears."
+        return f"{case.worker.title} may or may not have been rented. Release it, and it is destroyed if it appears."
     return ""
 
 
@@ -143,7 +143,11 @@ def _spares_unmatched(case: Case) -> str:
 
 def _spares_trial(case: Case) -> str:
     worker = case.released_by_run
-    return f"{worker.title} is a person's trial, and stays until its first job." if worker and worker.on_trial else ""
+    return (
+        f"{worker.title} is a person's trial, and stays until it finishes its first job."
+        if worker and worker.on_trial
+        else ""
+    )
 
 
 def _spares_kept(case: Case) -> str:
@@ -217,7 +221,7 @@ def _may_resume(case: Case) -> str:
     if not worker.resumable:
         return f"{worker.title} is sick or already being destroyed."
     if case.snapshot.demand and not case.snapshot.demand.resumable:
-        return f"{worker.title} can't be resumed, because this queue can't take a drain back. Rent another instead."
+        return f"{worker.title} can't be resumed, because this queue can't undo a drain. Rent another instead."
     reason = eligibility.unwelcome(case.snapshot, worker, case.now) if case.from_run else ""
     return reason and f"{worker.title} is not resumed: {reason}."
 
@@ -234,14 +238,14 @@ def _one_extra_at_a_time(case: Case) -> str:
     snapshot = case.snapshot
     extras = (worker for worker in snapshot.workers if worker.purpose is Purpose.EXTRA and worker.phase in ACTIVE)
     if any(step.purpose is Purpose.EXTRA for step in snapshot.proposals) or any(extras):
-        return "The plan has no launch, and one worker past the plan is already rented or proposed: no room is left."
+        return "The plan has no launch, and the one extra worker that a model may add is already rented or proposed."
     return ""
 
 
 def _few_extras_a_day(case: Case) -> str:
     extra = case.quote and case.from_run and case.step.purpose is Purpose.EXTRA
     if extra and case.snapshot.extra_launches >= EXTRA_LAUNCHES_A_DAY:
-        return f"The plan has no launch, and all {EXTRA_LAUNCHES_A_DAY} launches past it in 24 hours are used."
+        return f"The plan has no launch, and a model may add only {EXTRA_LAUNCHES_A_DAY} extra workers in 24 hours."
     return ""
 
 
@@ -259,7 +263,7 @@ def _keeps_the_floor(case: Case) -> str:
         move = rollout.next_move(snapshot, case.now)
         if (move and move.label == worker.label) or must_move(snapshot, worker, case.now):
             return ""
-    return f"The fleet must keep {floor} instances (min_instances or a floor rule): none can be spared."
+    return f"The fleet must keep {floor} instances (min_instances or a floor rule), so none can be spared."
 
 
 def _keeps_needed_capacity(case: Case) -> str:
@@ -270,7 +274,7 @@ def _keeps_needed_capacity(case: Case) -> str:
         return lacks_successor(case.snapshot, worker, case.now)
     outlook = need.outlook(case.snapshot, case.now)
     return (
-        f"The work needs {worker.title.lower()}: it takes {outlook.need or 0:.0f} jobs/h, and "
+        f"The work needs {worker.title.lower()}. The queue needs {outlook.need or 0:.0f} jobs/h, and "
         f"{outlook.ready + outlook.own:.0f} are ready, with {outlook.booting:.0f} booting. It can be replaced."
     )
 
@@ -289,14 +293,16 @@ def lacks_successor(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _few_replacements_a_day(case: Case) -> str:
     if case.from_run and case.step.replaces and case.snapshot.replacements >= REPLACEMENTS_A_DAY:
-        return f"All {REPLACEMENTS_A_DAY} replacements in 24 hours are used. A person can still release it."
+        return (
+            f"A model may replace only {REPLACEMENTS_A_DAY} workers in 24 hours. A person can still release this one."
+        )
     return ""
 
 
 def _spares_stopped(case: Case) -> str:
     worker = case.released_by_run
     if worker and worker.phase is Phase.STOPPED:
-        return f"{worker.title} was stopped on purpose. A person decides, or the watch when its deadline passes."
+        return f"{worker.title} was stopped on purpose. It stays until a person acts or its deadline passes."
     return ""
 
 

@@ -19,7 +19,7 @@ class ExclusionKind(StrEnum):
     FILTER = "outside Policy's offer filter"
     PRICE = "over max_offer_usd_per_hour"
     BAN = "banned"
-    OURS = "on GPUs that we hold"
+    OURS = "on GPUs that we already rent"
     CONTRACT = "with a contract that ends too soon"
     RULE = "kept out by a rule"
     BID = "with a bid that may not be placed"

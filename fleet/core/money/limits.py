@@ -145,7 +145,7 @@ def _offer_price(new: _Addition) -> str:
     most = new.snapshot.policy.max_offer_usd_per_hour
     if new.price.per_hour <= most + ROUNDING:
         return ""
-    return f"At ${new.price.per_hour:.2f}/h it is over the ${most:.2f}/h limit for one offer (max_offer_usd_per_hour)."
+    return f"The price of ${new.price.per_hour:.2f}/h is over the limit of ${most:.2f}/h (max_offer_usd_per_hour)."
 
 
 def _job_price(new: _Addition) -> str:
@@ -157,8 +157,8 @@ def _job_price(new: _Addition) -> str:
     if new.price.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return ""
     boot = f", with ${start:.2f} for its boot and download," if start else ""
-    why = f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} it is over ${most:.4f} a job (max_usd_per_job)."
-    return Refusal(why, "max_usd_per_job")
+    why = f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} a job would cost over ${most:.4f}"
+    return Refusal(f"{why} (max_usd_per_job).", "max_usd_per_job")
 
 
 def _hourly(new: _Addition) -> str:
@@ -166,8 +166,8 @@ def _hourly(new: _Addition) -> str:
     room = most - sum(map(reserved_usd, new.others))
     if new.price.per_hour <= room + ROUNDING:
         return ""
-    why = f"It costs ${new.price.per_hour:.2f}/h, and ${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})."
-    return Refusal(why, source)
+    left = f"${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})"
+    return Refusal(f"The instance would cost ${new.price.per_hour:.2f}/h, and only {left}.", source)
 
 
 def _settled(new: _Addition) -> str:
@@ -192,9 +192,9 @@ def _day_and_month(new: _Addition) -> str:
             limit, source = period.ceiling(snapshot, now)
             most = limit or 0.0
             return Refusal(
-                f"With it the fleet would cost ${burn.usd(hours):.2f} over the next {hours:.1f} hours, and "
-                f"${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({source}), "
-                f"of which {1 - budget.LAUNCH_SHARE:.0%} is kept in reserve.",
+                f"With this instance, the fleet would cost ${burn.usd(hours):.2f} over the next {hours:.1f} hours. "
+                f"Only ${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({source}), "
+                f"and {1 - budget.LAUNCH_SHARE:.0%} of the limit is kept in reserve.",
                 source,
             )
     return ""

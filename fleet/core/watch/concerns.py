@@ -65,7 +65,8 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         yield Concern(
             kind=AlertKind.WORK_LATE,
             severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
-            text=f"{demand.pending} jobs are pending, and the oldest has waited {minutes:.0f} minutes, over {most}.",
+            text=f"{demand.pending} jobs are pending, and the oldest has waited {minutes:.0f} minutes. "
+            f"A job should start within {most}.",
         )
     elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
         text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
@@ -84,13 +85,13 @@ def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
         advice = "Nothing is rented for that work, apart from one more try a day. Look at the oldest job in the queue."
         yield "untaken", f"{stay} pending although workers are idle. {advice}"
     if trend.last and trend.last.pending > max(policy.max_instances, 1) * policy.expected_jobs_per_hour * ABSURD_HOURS:
-        yield "huge", f"The queue reports {trend.last.pending:,} pending jobs, months of work for any fleet."
+        yield "huge", f"The queue reports {trend.last.pending:,} pending jobs, which is months of work for your fleet."
     if trend.one_gpu_version is not None and policy.max_gpus_per_instance != 1:
         advice = "Offers now count as one GPU each. Start a process for each GPU, or set max_gpus_per_instance to 1."
         yield "gpus", f"Instances with several GPUs finish no more jobs than one GPU would. {advice}"
     for worker in snapshot.workers:
         if (at := worker.tally.output.odd_at) and abs(now - at) < ODDITY_STANDS:
-            advice = "They aren't counted. If they are real, raise expected_jobs_per_hour."
+            advice = "Those jobs aren't counted. If they are real, raise expected_jobs_per_hour."
             yield worker.label, f"{worker.title} reported far more finished jobs than it could have done. {advice}"
 
 
@@ -103,9 +104,9 @@ def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         sentences.append("In observe mode nothing is released.")
     elif sentences and any(worker.unmatched for worker in snapshot.workers):
         severity = Severity.CRITICAL
-        sentences.append("Unmatched instances count, and only a person can release them.")
+        sentences.append("Adopted instances that match no worker count too, and only a person can release them.")
     elif cuts:
-        sentences.append(f"Releasing {len(cuts)}, the worst value first.")
+        sentences.append(f"Fleetwarden is releasing {len(cuts)}, starting with the worst value.")
     if text := " ".join(sentences or _held_down(snapshot, now)):
         yield Concern(kind=AlertKind.BUDGET_REACHED, severity=severity, text=text)
 
@@ -116,7 +117,7 @@ def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
     for period in budget.PERIODS:
         (usd, source), spent = period.ceiling(snapshot, now), period.spent(snapshot, now)
         if usd and (budget.strain(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
-            yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), which holds the fleet to what it can keep."
+            yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), so the fleet is kept to a size that it can afford."
 
 
 def _credit(snapshot: Snapshot) -> Iterator[Concern]:
@@ -128,7 +129,7 @@ def _credit(snapshot: Snapshot) -> Iterator[Concern]:
         yield Concern(
             kind=AlertKind.CREDIT_LOW,
             severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,
-            text=f"${credit:.2f} of credit lasts {runway:.1f} hours at the account's ${credit / runway:.2f}/h.",
+            text=f"The account spends ${credit / runway:.2f}/h, so ${credit:.2f} of credit lasts {runway:.1f} hours.",
         )
 
 
@@ -137,14 +138,16 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
     if health.halted_at:
         text = (
             f"{FAILURES_TO_HALT} launches in a row failed on different hosts, so the cause is probably the worker's "
-            "image or settings. Launching is halted, apart from single probes; changing the worker allows one at once."
+            "image or settings. Launching is halted, apart from an occasional test launch. "
+            "If you change the image or settings, a test launch may start at once."
         )
         yield Concern(kind=AlertKind.LAUNCHES_FAILING, severity=Severity.CRITICAL, text=text)
     if doubts := allowance.for_people(snapshot):
         yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
         text = f"The rollout is halted, and the remaining old workers stay. {snapshot.rollout.halted} "
-        text += "New launches still use the settings that failed: correct them, or go back on the dashboard."
+        text += "New launches still use the settings that failed. "
+        text += 'Correct them, or press "Go back to what worked" on the dashboard.'
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
 
 
@@ -163,11 +166,15 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
             text=f"{worker.title} on machine {worker.host.machine_id} {DESCRIPTIONS[worker.fault]}. {fate}",
         )
     if worker.unmatched and worker.phase is not Phase.DRAINING:
-        text = f"{worker.title} was adopted but matches no worker in the queue. Give it its name, or release it."
+        text = f"{worker.title} was adopted but matches no worker in the queue. Set its worker's name, or release it."
         yield Concern(kind=AlertKind.WORKER_UNMATCHED, subject=subject, text=text)
     if worker.phase is Phase.STOPPED:
         due = None if left_alone else deadline(worker, snapshot.policy)
-        fate = f"Unless started, it is destroyed after {due:%d %b %H:%M} UTC." if due else "Start it or release it."
+        fate = (
+            f"It will be destroyed after {due:%d %b %H:%M} UTC unless you start it."
+            if due
+            else "Start it or release it."
+        )
         yield Concern(
             kind=AlertKind.INSTANCE_STOPPED,
             severity=Severity.CRITICAL if now - worker.phase_since >= STOPPED_CRITICAL_AFTER else Severity.WARNING,
@@ -179,7 +186,8 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
         text += "It may start again by itself, and stays until a person releases it."
         yield Concern(kind=AlertKind.INSTANCE_STOPPED, subject=subject, text=text)
     if (doubted := worker.tally.doubted_per_hour) is not None:
-        text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h. That counts only if its next list agrees."
+        text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h, which looks wrong. "
+        text += "Fleetwarden will use that price if the next listing agrees."
         yield Concern(kind=AlertKind.ODD_READING, subject=f"price of {subject}", text=text)
     if price_rose(worker):
         was, price = worker.tally.agreed_per_hour, worker.price.per_hour

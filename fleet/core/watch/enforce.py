@@ -54,12 +54,12 @@ def _end_of_drain(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | N
     if worker.tally.condemned:
         reason = "The last attempt to destroy it was not confirmed."
     elif worker.tally.drained:
-        reason = "It has drained."
+        reason = "It has drained, and holds no more jobs."
     elif is_overdue(worker, snapshot.policy, now):
-        reason = f"Its drain has had its {snapshot.policy.max_drain_minutes} minutes."
+        reason = f"Its {snapshot.policy.max_drain_minutes} minutes to finish its jobs are over (max_drain_minutes)."
     elif worker.tally.missed_cordon:
         return Step(
-            kind=StepKind.RELEASE, label=worker.label, reason="It is draining, but the queue shows no cordon on it."
+            kind=StepKind.RELEASE, label=worker.label, reason="It is draining, but the queue may still give it jobs."
         )
     else:
         return None
@@ -83,7 +83,7 @@ def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterat
     candidates = [worker for worker in order if worker.label not in leaving and not keeping(snapshot, worker, now)]
     reason = (
         f"Demand has been unknown for {policy.max_blind_minutes} minutes (max_blind_minutes), "
-        f"so the fleet drains to {policy.min_instances} (min_instances)."
+        f"so the fleet shrinks to {policy.min_instances} (min_instances)."
     )
     for worker in candidates[: max(staying - policy.min_instances, 0)]:
         yield Step(kind=StepKind.RELEASE, label=worker.label, reason=reason)

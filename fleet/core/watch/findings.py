@@ -14,7 +14,7 @@ from fleet.core.watch.sight import minutes_between
 ADVICE = {
     Fault.NEVER_STARTED: "Read its logs. If other hosts fail alike, check the image, registry login and start script.",
     Fault.EXITED: "Read its logs for a crash or a lack of memory or disk.",
-    Fault.OFFLINE: "The host has lost its link to vast.ai. Nothing on our side can mend that.",
+    Fault.OFFLINE: "The host has lost its link to vast.ai. Only the host can fix that.",
     Fault.TAKES_NO_WORK: "Check that it can reach the queue, runs the right task types, and isn't cordoned.",
     Fault.FAILING_JOBS: "Read its logs for GPU, memory or driver errors.",
     Fault.TOO_SLOW: "The host is probably throttled or shared. Another machine will do more for the money.",
@@ -25,7 +25,11 @@ ADVICE = {
 
 def findings(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[str, ...]:
     """The verdict first, then the evidence, then any advice."""
-    verdict = f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}." if worker.fault else "The rules find no fault."
+    verdict = (
+        f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}."
+        if worker.fault
+        else "The automatic checks find no fault."
+    )
     return (
         verdict,
         *_phase(snapshot, worker, now),
@@ -47,8 +51,8 @@ def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     ready = f"{worker.title} was ready after {minutes_between(worker.requested_at, worker.ready_at):.0f} minutes"
     if worker.jobs:
         return f"The trial passed. {ready}, and has finished its first job."
-    why = "there was no work for it" if worker.tally.output.source else "neither the queue nor a check-in counts them"
-    return f"{ready}, as far as can be told. No job of its was seen: {why}."
+    why = "there was no work for it" if worker.tally.output.source else "neither the queue nor a check-in counts jobs"
+    return f"{ready}, as far as Fleetwarden can tell. It wasn't seen to finish a job, because {why}."
 
 
 def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
@@ -87,9 +91,9 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
     elif worker.ready_at:
         yield "Neither the queue nor a check-in counts its jobs, so its speed is unknown."
     if output.stalled_minutes >= faults.STALL_MINUTES / 3:
-        yield f"It has finished nothing in {output.stalled_minutes:.0f} minutes in which it should have."
+        yield f"It has finished nothing in {output.stalled_minutes:.0f} minutes, although there was work to do."
     if output.cordoned:
-        yield "The queue has it cordoned, so it gets no new work."
+        yield "It is cordoned, so the queue gives it no new work."
     if own := faults.pace(worker):
         yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at ${own.usd_per_job:.4f} a job."
         if usual := faults.Examination(snapshot).usual_pace:

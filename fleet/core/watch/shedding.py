@@ -145,7 +145,7 @@ class _Shedder:
         most, source = period.ceiling(self._snapshot, self._now)
         return (
             f"${period.spent(self._snapshot, self._now):.2f} of ${most:.2f} is spent "
-            f"({source}), and at ${sum(map(reserved_usd, self._staying())):.2f}/h the rest lasts under "
+            f"({source}), and at ${sum(map(reserved_usd, self._staying())):.2f}/h the rest would last under "
             f"{hours:.0f} hours."
         )
 

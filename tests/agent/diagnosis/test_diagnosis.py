@@ -36,7 +36,7 @@ def test_a_diagnosis_has_a_fresh_context_and_keeps_its_logs_to_itself(patient, m
     run = run_agent()
 
     _, first, second, *main = map(json.dumps, model.requests)
-    assert "Zurich" not in first and "The rules find no fault" in first
+    assert "Zurich" not in first and "The automatic checks find no fault" in first
     assert [tool["function"]["name"] for tool in model.requests[1]["tools"]] == list(READERS)
     assert PLANTED in second and "pushed by the worker" in second and "no such tool" in second
     assert "Verdict: healthy" in main[-1] and not any(text in "".join(main) for text in (PLANTED, "12345"))
@@ -49,12 +49,12 @@ def test_a_diagnosis_has_a_fresh_context_and_keeps_its_logs_to_itself(patient, m
 def test_the_rules_answer_when_the_model_fails_at_a_diagnosis(patient, model):
     model.script = [call("diagnose_instance", instance_id=patient.instance_id), fail(401), "Done."]
     run_agent(force=True)
-    assert "By the rules alone: The rules find no fault." in Message.objects.get(kind=Kind.TOOL_RESULT).text
+    assert "By the rules alone: The automatic checks find no fault." in Message.objects.get(kind=Kind.TOOL_RESULT).text
 
 
 def test_with_no_model_the_button_gives_the_rules_findings(patient):
     findings, note = diagnosis.request(patient, "ann").messages.order_by("id")
-    assert "The rules find no fault" in findings.text and "No model is set" in note.text and not queued()
+    assert "The automatic checks find no fault" in findings.text and "No model is set" in note.text and not queued()
 
 
 def test_the_buttons_diagnosis_is_made_in_the_background_and_once(patient, model):
@@ -69,7 +69,7 @@ def test_the_buttons_diagnosis_is_made_in_the_background_and_once(patient, model
 def test_the_end_of_the_log_is_handed_over_from_the_start(patient, model):
     tasks.diagnose(diagnosis.request(patient, "ann").id)
     opening = model.requests[0]["messages"][-1]["content"]
-    assert all(text in opening for text in ("The rules find no fault", PLANTED, "pushed by the worker"))
+    assert all(text in opening for text in ("The automatic checks find no fault", PLANTED, "pushed by the worker"))
 
 
 def test_a_log_that_cannot_be_read_is_not_passed_off_as_empty(patient, model, world):

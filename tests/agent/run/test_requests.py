@@ -298,7 +298,7 @@ def test_in_approve_mode_a_replacement_takes_one_click(yard, ask):
 def test_only_a_few_workers_are_replaced_in_a_day(yard, ask):
     workers = [yard.worker() for _ in range(4)]
     results = ask("Replace them all", *map(replace, workers))
-    assert ["All 3 replacements" in result for result in results] == [False, False, False, True]
+    assert ["only 3 workers" in result for result in results] == [False, False, False, True]
 
 
 def test_undo_takes_back_all_that_the_last_message_led_to(yard, ask):

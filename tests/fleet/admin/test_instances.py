@@ -61,7 +61,7 @@ def test_the_page_tells_the_timeline_the_findings_and_how_to_get_in(yard, as_vie
     yard.wait(20)
     page = text_of(as_viewer.get(f"{LIST}{instance.pk}/change/"))
     assert "working for 20 min" in page
-    assert "The rules find no fault." in page
+    assert "The automatic checks find no fault." in page
     assert "parameters fetched" in page
     assert instance.ssh_command.startswith("ssh -p") and instance.ssh_command in page
     assert "Release" not in page

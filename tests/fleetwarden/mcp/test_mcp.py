@@ -120,7 +120,7 @@ def test_the_mode_binds_even_an_admins_token(assistant, yard, mode, status):
 
 def test_the_guard_treats_it_as_the_model(assistant, yard):
     launch(assistant, yard)
-    assert "past the plan" in launch(assistant, yard, fails=True)
+    assert "extra worker" in launch(assistant, yard, fails=True)
     needed = yard.worker()
     busy(yard)
     assert "The work needs" in assistant.call("release_instance", instance_id=needed.instance_id, reason="", fails=True)

@@ -90,7 +90,7 @@ def test_a_step_must_fit_the_phase(kind):
 def test_a_perhaps_rented_instance_can_be_released_but_not_destroyed():
     scene = Scene()
     label = scene.request()
-    assert "perhaps rented" in scene.judge(step_on(StepKind.DESTROY, label), PERSON).refusal
+    assert "may or may not have been rented" in scene.judge(step_on(StepKind.DESTROY, label), PERSON).refusal
     assert scene.judge(release(label), PERSON).disposition is Disposition.SEND
 
 
@@ -213,7 +213,7 @@ def test_the_model_may_have_one_worker_past_the_plan():
     rented.rent(purpose=Purpose.EXTRA)
     proposed.change(proposals=(launch_of(offer(5), Purpose.EXTRA),))
     for scene in (rented, proposed):
-        assert "one worker past the plan" in scene.judge(LAUNCH, MODEL).refusal
+        assert "the one extra worker" in scene.judge(LAUNCH, MODEL).refusal
 
 
 @pytest.mark.parametrize(("used", "disposition"), [(2, "send"), (3, "refuse")])

@@ -135,7 +135,7 @@ def test_missed_heartbeats_are_critical_while_a_rented_prover_may_be_the_cause()
     read(desk, workers=[desk.working()], storage=storage)
     alert = alerts(desk)["heartbeats"]
     assert alert.severity == "critical"
-    assert "2 storage paths have failed for 42 minutes" in alert.text and "of 1 storage path are" in alert.text
+    assert "2 storage paths have failed for 42 minutes" in alert.text and "from 1 storage path" in alert.text
 
 
 def test_work_that_no_rented_prover_runs_is_named():
