@@ -8,6 +8,7 @@ from datetime import datetime
 from fleet.core.forecast import estimates, need
 from fleet.core.forecast.spells import spells_above
 from fleet.core.guard.eligibility import NOT_EXCLUDED, Exclusion, exclusion
+from fleet.core.planner import bidding
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
@@ -45,7 +46,9 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     work = snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     # When no boot could make it, being quick still matters more than being cheap.
     due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
-    offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in quotes]
+    offers = [
+        appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in bidding.on_best_terms(snapshot, quotes, gap)
+    ]
     place = _place_usd_per_hour(snapshot, offers, gap)
     offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
     return offers
@@ -78,12 +81,10 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     """Its rent and its start are paid in full, but spread only over the jobs that there are for it."""
     rate = estimates.host_rate(snapshot, quote.host)
     boot = estimates.boot_minutes(snapshot, quote.host)
-    start = estimates.start_usd(snapshot, quote.host, quote.price)
+    start, rent = estimates.start_usd(snapshot, quote.host, quote.price), bidding.full_price(snapshot, quote).per_hour
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
     scale = estimates.time_scale(snapshot)
     stay = max(stay - boot / 60, snapshot.tuning.shortest_stay_hours * scale)
-    usd = (quote.price.per_hour + (start + snapshot.tuning.idle_hours * scale * quote.price.per_hour) / stay) / min(
-        rate, wanted
-    )
+    usd = (rent + (start + snapshot.tuning.idle_hours * scale * rent) / stay) / min(rate, wanted)
     return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)

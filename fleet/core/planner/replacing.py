@@ -14,7 +14,7 @@ from itertools import accumulate
 from fleet.core.forecast import estimates
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.forecast.spells import spells_above
-from fleet.core.planner import ranking
+from fleet.core.planner import bidding, ranking
 from fleet.core.planner.draft import Draft
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
@@ -60,13 +60,14 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     dearest = stack.layers[-1][0]
     gains: dict[int, tuple[float, float]] = {}
     offers = []
-    for quote in draft.quotes:
+    for quote in bidding.on_best_terms(snapshot, draft.quotes):
         rate = estimates.host_rate(snapshot, quote.host)
         if quote.host.machine_id not in snapshot.machines:
             rate *= snapshot.tuning.untried_hope
         rate = estimates.useful(snapshot, rate)
-        if quote.price.per_hour / rate < dearest * (1 - snapshot.tuning.least_discount):
-            saving = _saving(snapshot, stack, quote, rate)
+        rent = bidding.full_price(snapshot, quote).per_hour
+        if rent / rate < dearest * (1 - snapshot.tuning.least_discount):
+            saving = _saving(snapshot, stack, quote, rent, rate)
             start = estimates.start_usd(snapshot, quote.host, quote.price)
             if saving > snapshot.tuning.payback * start:
                 gains[quote.id] = saving, start
@@ -82,10 +83,10 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     draft.obstacle = obstacle
 
 
-def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rate: float) -> float:
-    saving = stack.saving(quote.price.per_hour / rate, rate, estimates.boot_minutes(snapshot, quote.host) / 60)
+def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: float) -> float:
+    saving = stack.saving(rent / rate, rate, estimates.boot_minutes(snapshot, quote.host) / 60)
     unused = max(rate - stack.tops[-1], 0.0) / rate
-    return saving - unused * quote.price.per_hour * max(stack.hours)
+    return saving - unused * rent * max(stack.hours)
 
 
 def _stack(snapshot: Snapshot, have: Capacity) -> Stack:

@@ -1,0 +1,81 @@
+"""Whether to take an offer on demand or bid for it. A bid is ranked at its price plus what its evictions will cost.
+
+We bid the offer's lowest bid and no more, and never raise it. A floor that only echoes a bid of ours can therefore not
+be driven up, and a rival who wants the GPUs tends to pay far more than any margin.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+
+from fleet.core.forecast import estimates, evictions, need
+from fleet.core.guard.repricing import LEAST_BID
+from fleet.core.values.market import Price, Quote
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import ACTIVE
+
+HOPEFUL_BIDS = 3.0
+STARTS_PER_EVICTION = 1.0
+URGENT_BOOTS = 1.0
+
+
+def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | None = None) -> Iterable[Quote]:
+    """Each offer once: as a bid where that should cost less. A probe of our own image must not be cut short."""
+    if not snapshot.policy.use_bids or snapshot.health.halted_at or (gap and _is_urgent(snapshot, gap)):
+        return quotes
+    market = _market_rate(snapshot)
+    return [_cheaper_form(snapshot, quote, market) for quote in quotes]
+
+
+def full_price(snapshot: Snapshot, quote: Quote) -> Price:
+    """With a bid's evictions."""
+    return _full_price(snapshot, quote, _market_rate(snapshot)) if quote.price.is_bid else quote.price
+
+
+def terms(snapshot: Snapshot, quote: Quote) -> str:
+    """The sentence that a launch's reason adds for a bid."""
+    if not quote.price.is_bid:
+        return ""
+    rate = _market_rate(snapshot) * evictions.machine_factor(snapshot, quote.host.machine_id)
+    return (
+        f" It is a bid, and would cost ${quote.price.on_demand.per_hour:.2f}/h on demand. "
+        f"The cost of a job allows for an eviction every {1 / rate:.1f} hours."
+    )
+
+
+def _is_urgent(snapshot: Snapshot, gap: need.Gap) -> bool:
+    return gap.first_miss is not None and gap.first_miss * 60 < URGENT_BOOTS * estimates.typical_boot_minutes(snapshot)
+
+
+def _market_rate(snapshot: Snapshot) -> float:
+    """The first bid is priced with hope and each further one with more caution.
+
+    So we start with few, and try one again once a bad day has faded. With much evidence, hope and caution agree.
+    """
+    bids = 1 + sum(worker.price.is_bid and worker.phase in ACTIVE for worker in snapshot.workers)
+    now: datetime | None = snapshot.listed_at or snapshot.quoted_at
+    return evictions.market_rate(snapshot, now, bids / (bids + HOPEFUL_BIDS)) if now else evictions.RATES[-1]
+
+
+def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
+    if quote.min_bid is None or quote.min_bid >= quote.price.gpu_per_hour:
+        return quote
+    bid = quote.at_bid(max(quote.min_bid, LEAST_BID))
+    return bid if _full_price(snapshot, bid, market).per_hour < quote.price.per_hour else quote
+
+
+def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
+    """Each eviction costs a start, which may itself be evicted, the job in hand, and the time until we notice."""
+    host, price = bid.host, bid.price
+    rate = market * evictions.machine_factor(snapshot, host.machine_id)
+    job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
+    boot_hours = estimates.boot_minutes(snapshot, host) / 60
+    start = estimates.start_usd(snapshot, host, price.on_demand) * _tries(rate * boot_hours)
+    lost = price.per_hour * (_tries(rate * job_hours) - 1)
+    return replace(price, gpu_per_hour=price.gpu_per_hour + lost + rate * STARTS_PER_EVICTION * start)
+
+
+def _tries(evictions_meanwhile: float) -> float:
+    """How many times its own length it takes to get through something that starts over at each eviction."""
+    return math.expm1(min(evictions_meanwhile, 50.0)) / evictions_meanwhile if evictions_meanwhile > 0 else 1.0
