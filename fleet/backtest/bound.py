@@ -1,7 +1,7 @@
 """What no fleet that starts every job on time could beat.
 
 It knows the future and each machine's true speed, has every healthy GPU at the lowest price it ever asks, and pays for
-no boot, download or idle minute.
+no boot, download or idle minute. Where Policy allows bids, it bids the floor and is never evicted.
 """
 
 import math
@@ -42,7 +42,9 @@ def _supply(scenario: Scenario, world: World) -> list[tuple[float, float]]:
         time = world.seconds(world.now + timedelta(hours=hour))
         for quote in world.market.matching(scenario.policy, time, {}):
             machine, rate = world.market.machines[quote.host.machine_id], world.true_rate(quote.host)
-            terms = quote.price.per_hour / rate, rate / quote.host.num_gpus * machine.gpus
+            bid = quote.min_bid if scenario.policy.use_bids else None
+            usd = min(bid or math.inf, quote.price.gpu_per_hour) + quote.price.disk_per_hour
+            terms = usd / rate, rate / quote.host.num_gpus * machine.gpus
             best[machine.id] = min(best.get(machine.id, terms), terms)
     own = world.conditions.own_gpus * world.conditions.gpu_jobs_per_hour
     return [(0.0, own), *sorted(terms for key, terms in best.items() if not world.nature_of(key).is_bad)]

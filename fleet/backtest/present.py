@@ -1,13 +1,14 @@
 """A world that goes on from the present: today's offers and workers, at the speeds that we expect of them.
 
-Nothing fails in it, and jobs flow like water, so that a day of any size takes the same short time.
+No host fails in it, bids are evicted at even intervals, and jobs flow like water, so that a day of any size takes the
+same short time.
 """
 
 from collections import deque
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import due_jobs, estimates, need
+from fleet.core.forecast import due_jobs, estimates, evictions, need
 from fleet.core.guard.eligibility import share_gpus
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, RentalStatus
@@ -15,6 +16,7 @@ from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.worker import HALTED, Phase
+from fleet.sandbox.conditions import Conditions
 
 HOUR = timedelta(hours=1)
 DAY_SLOTS = 24 * SLOTS_PER_HOUR
@@ -58,6 +60,10 @@ class Present:
             for index, worker in enumerate(snapshot.workers, 1)
         }
         self._last_id = max((0, *self._workers))
+        self.evictions, self._eviction_due = 0, 0.5
+        self.has_bids = any(worker.price.is_bid for worker in snapshot.workers)
+        learned = snapshot.notes.bids.hours > 0
+        self.evictions_per_hour = evictions.market_rate(snapshot, now) if learned else Conditions().evictions_per_hour
 
     @property
     def repeats_yesterday(self) -> bool:
@@ -77,6 +83,7 @@ class Present:
         for worker in self._workers.values():
             worker.busy = done > 0 and worker.rate > 0 and any(worker is taker for taker in takers)
             worker.completed += done * worker.rate / rate if worker.busy else 0.0
+        self._evict(hours)
         self.now = to
 
     def overdue(self, wait_minutes: float) -> float:
@@ -105,6 +112,7 @@ class Present:
                 status=RentalStatus.STOPPED if worker.stopped else RentalStatus.RUNNING,
                 host=worker.host,
                 price=worker.price,
+                is_bid=worker.price.is_bid,
             )
             for vast_id, worker in self._workers.items()
         )
@@ -124,6 +132,7 @@ class Present:
         quote = self.quote(offer_id)
         assert quote is not None
         self._last_id += 1
+        self.has_bids |= bid is not None
         self._workers[self._last_id] = Worker(
             label=label,
             name=label,
@@ -142,6 +151,14 @@ class Present:
 
     def resume(self, name: str) -> bool:
         return self._cordon(name, False)
+
+    def _evict(self, hours: float) -> None:
+        """The bids take turns, and none comes back."""
+        bids = [worker for worker in self._workers.values() if worker.price.is_bid and not worker.stopped]
+        self._eviction_due += len(bids) * hours * self.evictions_per_hour
+        while bids and self._eviction_due >= 1:
+            bids.pop(self.evictions % len(bids)).stopped = True
+            self.evictions, self._eviction_due = self.evictions + 1, self._eviction_due - 1
 
     def _cordon(self, name: str, cordoned: bool) -> bool:
         for worker in self._workers.values():

@@ -9,9 +9,12 @@ from typing import Any
 
 from fleet.backtest import bound
 from fleet.backtest.result import ON_TIME, Result
-from fleet.backtest.study import Setup, Study
+from fleet.backtest.study import MARKET_FIELDS, Setup, Study
 
-COLUMNS = ("$ per 1,000 jobs", "vs ours", "on time", "p95 wait", "total $", "jobs", "unfinished", "launches")
+COLUMNS = (
+    *("$ per 1,000 jobs", "vs ours", "on time", "p95 wait", "total $"),
+    *("jobs", "unfinished", "launches", "evictions"),
+)
 NOT_APPLICABLE = "-"
 LINE_WIDTH = 110
 
@@ -41,6 +44,26 @@ def verdict(study: Study) -> str:
     cheaper = [rival for rival in rivals[1:] if (rival.usd_per_job or 0.0) < (ours.usd_per_job or 0.0)]
     best = f"Per job it cost {_gap(ours, rivals[0])} the cheapest alternative that was on time ({rivals[0].name})."
     return f"{started}. {best} {_named(cheaper, ours, 'Also cheaper and on time')}".strip()
+
+
+def on_bids(study: Study) -> str:
+    """What bidding saved, or would have."""
+    if study.bidding is None or study.saved_by_bids is None:
+        return ""
+    (bids, on_demand), used = study.bidding, study.setup.policy.use_bids
+    subject = "With bids, Fleetwarden" if used else "Bids are off. With use_bids on, Fleetwarden"
+    if not bids.bids:
+        return f"{subject} {'found' if used else 'would have found'} no bid worth placing."
+    return (
+        f"{subject} {'paid' if used else 'would have paid'} {_gap(bids, on_demand)} on demand for each job "
+        f"(${bids.usd:,.2f} against ${on_demand.usd:,.2f} in all), with {percent(bids.on_time)} of the jobs on time "
+        f"against {percent(on_demand.on_time)}. Bids made up {bids.bids:,} of its {bids.launches:,} launches. "
+        f"They met {_counted(bids.evictions, 'eviction')}, which made {_counted(bids.jobs_evicted, 'job')} start again."
+    )
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _why_late(study: Study) -> str:
@@ -80,6 +103,11 @@ def caveats(setup: Setup) -> list[str]:
         else f"The market's seed is {seeds}.",
         "The fixed fleet is sized with hindsight. The lower bound knows the future and pays for no boot or idle time.",
     ]
+    if setup.weighs_bids or setup.policy.use_bids:
+        notes.append(
+            f"The figures for bids assume {setup.evictions_per_hour:g} evictions an hour for each bid. "
+            "Nobody has measured vast.ai's real rate, so try others with --evictions-per-hour."
+        )
     if setup.rules:
         notes.append(
             f"Your rules apply: {'; '.join(setup.rules)}. The alternatives obey only those on where to rent, "
@@ -109,17 +137,18 @@ def cells(result: Result, ours: Result) -> tuple[str, ...]:
         f"{result.jobs:,}",
         f"{result.unfinished:,}" if real else NOT_APPLICABLE,
         f"{result.launches:,}" if real else NOT_APPLICABLE,
+        f"{result.evictions:,}" if result.bids else NOT_APPLICABLE,
     )
 
 
 def as_text(study: Study) -> str:
     rows: list[tuple[str, ...]] = [("", *COLUMNS, "")]
-    rows += [(r.name, *cells(r, study.ours), "late" if r.on_time < ON_TIME else "") for r in study.results]
+    rows += [(r.name, *cells(r, study.ours), "late" if r.on_time < ON_TIME else "") for r in study.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join(
         "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip() for name, *figures in rows
     )
-    paragraphs = (verdict(study), " ".join(caveats(study.setup)))
+    paragraphs = filter(None, (verdict(study), on_bids(study), " ".join(caveats(study.setup))))
     return "\n\n".join([table, *(textwrap.fill(paragraph, LINE_WIDTH) for paragraph in paragraphs)])
 
 
@@ -130,7 +159,8 @@ def as_json(study: Study) -> str:
         "verdict": verdict(study),
         "caveats": caveats(setup),
         "demand": {"source": trace.source, "start": trace.start, "hours": trace.series.hours, "jobs": trace.jobs},
-        "market": {"bad_share": setup.bad_share, "own_gpus": setup.own_gpus, "look_ahead": setup.look_ahead},
+        "market": {name: getattr(setup, name) for name in MARKET_FIELDS},
+        "bids": _bids(study),
         "policy": asdict(setup.policy),
         "policy_changes": setup.changes,
         "rules": list(setup.rules),
@@ -138,6 +168,13 @@ def as_json(study: Study) -> str:
         "runs": [{"seed": seed, "results": [_figures(r) for r in results]} for seed, results in study.runs.items()],
     }
     return json.dumps(document, indent=1, default=datetime.isoformat) + "\n"
+
+
+def _bids(study: Study) -> dict[str, Any] | None:
+    if study.bidding is None:
+        return None
+    bids, on_demand = (_figures(result, without="series") for result in study.bidding)
+    return {"verdict": on_bids(study), "saved_share": study.saved_by_bids, "with_bids": bids, "on_demand": on_demand}
 
 
 def _figures(result: Result, without: str = "") -> dict[str, Any]:

@@ -25,15 +25,18 @@ def as_html(study: Study) -> str:
     from plotly.offline import get_plotlyjs
 
     setup, ours = study.setup, study.ours
-    policy = {name: f"{getattr(setup.policy, name):g}" for name in POLICY_SHOWN} | dict(setup.changes)
+    policy = {name: f"{getattr(setup.policy, name):g}" for name in POLICY_SHOWN}
+    policy |= {"use_bids": str(setup.policy.use_bids).lower(), **setup.changes}
     context = {
         "demand": report.describe(setup),
         "source": setup.trace.source,
         "verdict": report.verdict(study),
+        "bids": report.on_bids(study),
+        "evictions_per_hour": f"{setup.evictions_per_hour:g}",
         "caveats": report.caveats(setup),
         "ours": dict(zip(("cost", "ratio", "on_time", "wait", "usd", "jobs"), report.cells(ours, ours), strict=False)),
         "columns": report.COLUMNS,
-        "rows": [_row(result, study) for result in study.results],
+        "rows": [_row(result, study) for result in study.rows],
         "policy": [(name, value, name in setup.changes) for name, value in policy.items()],
         "seed": setup.seeds[0],
         "contenders": [_chart_data(result, study) for result in study.results],

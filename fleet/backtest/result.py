@@ -45,6 +45,9 @@ class Result:
     usd: float
     launches: int = 0
     plans: int = 0  # runs that asked for a change
+    bids: int = 0  # of the launches
+    evictions: int = 0
+    jobs_evicted: int = 0  # killed in hand, and run again
     waste: Waste = field(default_factory=Waste)
     series: tuple[Point, ...] = ()
 
@@ -89,6 +92,9 @@ class Recorder:
             usd=books.spent(),
             launches=len(books.instances),
             plans=self._plans,
+            bids=sum(instance.is_bid for instance in books.instances),
+            evictions=books.evictions,
+            jobs_evicted=books.jobs_evicted,
             waste=_waste(world),
             series=tuple(self._points),
         )

@@ -20,6 +20,7 @@ from fleet.sandbox.world import World
 MOST_JOBS = 5_000_000
 LONGEST_TAIL_HOURS = 24
 PROVER_RAM_GB = 64  # a filter that asks for less is not a prover's
+MARKET_FIELDS = ("bad_share", "own_gpus", "look_ahead", "evictions_per_hour")  # of Setup
 NO_LIMITS: dict[str, Any] = {
     "max_usd_per_hour": 1e6,
     "max_usd_per_day": 1e8,
@@ -56,14 +57,14 @@ class Setup:
     bad_share: float = Conditions().bad_share
     own_gpus: int = 0
     look_ahead: bool = False
+    evictions_per_hour: float = Conditions().evictions_per_hour
+    weighs_bids: bool = False  # replays Fleetwarden once more, with use_bids the other way
 
     def scenario(self, seed: int) -> Scenario:
         """The workers are what Policy says they are, and the last jobs get their allowed wait too."""
         policy, series = self.policy, self.trace.series
         conditions = Conditions(
-            bad_share=self.bad_share,
-            own_gpus=self.own_gpus,
-            look_ahead=self.look_ahead,
+            **{name: getattr(self, name) for name in MARKET_FIELDS},
             gpu_jobs_per_hour=policy.expected_jobs_per_hour,
             ram_sets_speed=policy.min_ram_gb >= PROVER_RAM_GB,
             download_gb=policy.download_gb,
@@ -95,6 +96,7 @@ class Study:
     setup: Setup
     runs: Mapping[int, tuple[Result, ...]]  # by seed; each has the same contenders in the same order
     unlimited: Result | None = None  # Fleetwarden with Policy's limits lifted, if it was late with them
+    other_way: Result | None = None  # Fleetwarden with use_bids switched over
 
     @cached_property
     def results(self) -> tuple[Result, ...]:
@@ -104,6 +106,25 @@ class Study:
     @property
     def ours(self) -> Result:
         return next(result for result in self.results if result.name == engine.NAME)
+
+    @property
+    def rows(self) -> tuple[Result, ...]:
+        """For a table: the results, and after ours the same with use_bids switched over."""
+        ours, *others = self.results
+        return (ours, self.other_way, *others) if self.other_way else self.results
+
+    @property
+    def bidding(self) -> tuple[Result, Result] | None:
+        """Fleetwarden with bids, and without."""
+        if self.other_way is None:
+            return None
+        return (self.ours, self.other_way) if self.setup.policy.use_bids else (self.other_way, self.ours)
+
+    @property
+    def saved_by_bids(self) -> float | None:
+        """As a share of the cost per job on demand. Negative if bids cost more."""
+        bids, on_demand = (result.usd_per_job for result in self.bidding) if self.bidding else (None, None)
+        return 1 - bids / on_demand if bids is not None and on_demand else None
 
     @property
     def rivals_on_time(self) -> list[Result]:
@@ -118,15 +139,21 @@ class Study:
 
 
 def run(setup: Setup, progress: Progress) -> Study:
-    runs = {}
-    for index, seed in enumerate(setup.seeds):
-        stage = partial(_tell, progress, index, len(setup.seeds))
-        runs[seed] = compare(setup.scenario(seed), peers=setup.peers, progress=stage)
-    study = Study(setup, runs)
+    stages = len(setup.seeds) * (1 + setup.weighs_bids)
+    stage = (partial(_tell, progress, index, stages) for index in range(stages))
+    other_way = _other_way(setup, stage) if setup.weighs_bids else None
+    runs = {seed: compare(setup.scenario(seed), peers=setup.peers, progress=next(stage)) for seed in setup.seeds}
+    study = Study(setup, runs, other_way=other_way)
     if study.ours.on_time >= ON_TIME:
         return study
     lifted = replace(setup, policy=replace(setup.policy, **NO_LIMITS))
     return replace(study, unlimited=_mean(tuple(engine.replay(lifted.scenario(seed)) for seed in setup.seeds)))
+
+
+def _other_way(setup: Setup, stage: Iterator[Progress]) -> Result:
+    switched = replace(setup, policy=replace(setup.policy, use_bids=not setup.policy.use_bids))
+    result = _mean(tuple(engine.replay(switched.scenario(seed), next(stage)) for seed in setup.seeds))
+    return replace(result, name=f"{engine.NAME} {'with' if switched.policy.use_bids else 'without'} bids")
 
 
 def _tell(progress: Progress, stage: int, stages: int, share: float) -> None:
@@ -149,6 +176,9 @@ def _mean(results: tuple[Result, ...]) -> Result:
         usd=mean("usd"),
         launches=round(mean("launches")),
         plans=round(mean("plans")),
+        bids=round(mean("bids")),
+        evictions=round(mean("evictions")),
+        jobs_evicted=round(mean("jobs_evicted")),
         waste=Waste(boot=boot, idle=idle, dud=dud, dear=dear),
         series=results[0].series,
     )

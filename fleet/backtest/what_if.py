@@ -48,6 +48,7 @@ class Outcome:
     longest_wait_minutes: float
     most_instances: int
     binding_limit: str  # that most often kept out a launch; empty if none did
+    evictions: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,7 @@ class Answer:
     without: Outcome
     changed: Outcome
     announced: Outcome | None  # of a batch that an expect rule has announced
+    evictions_per_hour: float | None = None  # that it assumes for each bid; None if there was no bid
 
 
 def ask(question: Question) -> Answer:
@@ -100,6 +102,7 @@ def ask(question: Question) -> Answer:
         without=without,
         changed=other,
         announced=announced[0] if announced else None,
+        evictions_per_hour=next((trial.world.evictions_per_hour for trial in trials if trial.world.has_bids), None),
     )
 
 
@@ -166,4 +169,5 @@ class _Trial:
             longest_wait_minutes=max(world.longest_wait, (demand.oldest_pending_seconds or 0) / 60),
             most_instances=self._most_instances,
             binding_limit=max(self._limits, key=self._limits.__getitem__, default=""),
+            evictions=world.evictions,
         )

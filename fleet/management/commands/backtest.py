@@ -85,6 +85,13 @@ class Command(BaseCommand):
             metavar="N",
             help="add GPUs of your own, which cost nothing",
         )
+        replay.add_argument(
+            "--evictions-per-hour",
+            type=_within(0, 20),
+            default=study.Setup.evictions_per_hour,
+            metavar="RATE",
+            help="how often one bid is assumed to be evicted (default %(default)s)",
+        )
         replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
         replay.add_argument(
             "--snark-market",
@@ -134,7 +141,8 @@ def _setup(options: dict[str, Any]) -> study.Setup:
         policy=tried.values,
         rules={} if options["no_rules"] else {str(rule): rule.confirmed_terms() for rule in lasting},
         changes={name: policy.shown(name, getattr(tried, name)) for name in changes},
-        **{name: options[name] for name in ("seeds", "peers", "bad_share", "own_gpus", "look_ahead")},
+        **{name: options[name] for name in ("seeds", "peers", *study.MARKET_FIELDS)},
+        weighs_bids=True,
     )
 
 
