@@ -81,7 +81,7 @@ def _mirror(row: Instance | None, rental: Rental) -> None:
         return  # adopted and then destroyed, after this listing was read
     if row.phase != phase:
         row.phase, row.phase_since = phase, now
-    row.set_terms(rental.host or row.host, rental.price or row.price)
+    row.set_terms(rental.host or row.host, transitions.listed_price(rental, row.price))
     row.owner, row.status, row.ends_at = Instance.Owner.FOREIGN, rental.status, rental.ends_at
     row.status_message, row.vast_label = rental.status_message, redact(rental.label)
     row.ssh_host, row.ssh_port = rental.ssh_host, rental.ssh_port

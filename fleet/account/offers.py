@@ -52,9 +52,11 @@ def ranked() -> tuple[ranking.Ranked, ...]:
     return ranking.ranked(store.load(), clock.now())
 
 
-def cached(offer_id: int) -> Quote:
+def cached(offer_id: int, *, may_bid: bool = False) -> Quote:
+    """On demand, or with `may_bid` as a bid if the planner ranks it as one."""
     if offer := Offer.objects.current().filter(id=offer_id).first():
-        return offer.quote
+        bids = (each.quote for each in ranked() if each.quote.price.is_bid) if may_bid else ()
+        return next((bid for bid in bids if bid.id == offer_id), offer.quote)
     raise FleetError(f"Offer {offer_id} isn't among the current offers.")
 
 

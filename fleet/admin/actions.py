@@ -34,6 +34,7 @@ EXPORTED = {
     "run": "run_id",
     "reason": "reason",
     "outcome": "outcome",
+    "on_demand_gpus_usd_per_hour": "instance__on_demand_per_hour",  # only for a bid
 }
 EXPORT_BATCH = 2000
 
@@ -90,7 +91,7 @@ class ActionAdmin(RoleAdmin):
 
     @admin.display(description="action")
     def what(self, action: Action) -> str:
-        return str(action)
+        return two_lines(action, "bid") if action.is_bid else str(action)
 
     @admin.display(description="by")
     def by(self, action: Action) -> str:

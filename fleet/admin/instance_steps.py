@@ -17,7 +17,7 @@ from fleet.admin.forms import Form
 from fleet.controls import operations
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES
-from fleet.core.values.worker import ACTIVE, Phase
+from fleet.core.values.worker import ACTIVE, HALTED, Phase
 from fleet.errors import FleetError
 from fleet.models import Instance, Policy
 from fleet.models.instance import InstanceQuerySet
@@ -60,7 +60,7 @@ STEPS = (
     ),
     StepButton(
         StepKind.RELEASE,
-        ACTIVE | {Phase.STOPPED},
+        ACTIVE | HALTED,
         "A released instance gets no new work, has up to {policy.max_drain_minutes} minutes for the jobs in hand, and "
         "is then destroyed with its disk. If the work needs it, the planner may resume it or rent another.",
         danger=True,
@@ -194,6 +194,8 @@ def _described(instance: Instance) -> str:
     parts = [gpus, f"{usd(costs.hourly_usd(instance), 3)}/h", instance.phase]
     if costs.is_stopped(instance):
         parts.append(f"{usd(instance.price.per_hour, 3)}/h when it runs")
+    if instance.is_bid:
+        parts.append("a bid")
     if instance.running:
         parts.append(f"{instance.running} job{pluralize(instance.running)} in hand")
     if instance.owner != Instance.Owner.OURS and instance.vast_label:

@@ -6,6 +6,7 @@ from django.contrib.admin.views.main import SEARCH_VAR
 from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 from django.urls import URLPattern, reverse
 from django.utils.html import format_html
 
@@ -20,6 +21,7 @@ from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.links import url_of
 from fleet.models import FleetState, Instance
+from fleet.models.columns import rental_kind
 from fleet.models.instance import InstanceQuerySet
 from fleet.reports import freshness
 from fleet.store import costs, timeline
@@ -50,6 +52,16 @@ class PhaseFilter(admin.SimpleListFilter):
         return queryset if self.value() == "all" else queryset.filter(phase=self.value())
 
 
+class RentalFilter(admin.SimpleListFilter):
+    title = parameter_name = "rental"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(rental_kind(is_bid), rental_kind(is_bid)) for is_bid in (False, True)]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(on_demand_per_hour__isnull=self.value() != "bid") if self.value() else queryset
+
+
 def _bulk(name: str) -> Callable[..., HttpResponse]:
     @admin.action(description=name.capitalize(), permissions=["operate"])
     def action(_: object, request: HttpRequest, chosen: InstanceQuerySet) -> HttpResponse:
@@ -75,7 +87,7 @@ class InstanceAdmin(RoleAdmin):
         usd_column("spent_usd", "spent"),
         "worker",
     ]
-    list_filter = [PhaseFilter, "owner", "fault", "purpose"]
+    list_filter = [PhaseFilter, RentalFilter, "owner", "fault", "purpose"]
     search_fields = ["instance_id__exact", "machine_id__exact", "name", "label", "vast_label", "gpu_name", "location"]
     search_help_text = "Id, machine, worker, GPU or place"
     actions = [_bulk(name) for name in ("release", "resume", "stop", "start", "adopt", "ban")]
@@ -143,7 +155,9 @@ class InstanceAdmin(RoleAdmin):
 
     @admin.display(description="$/h", ordering=F("gpu_per_hour") + F("disk_per_hour"))
     def per_hour(self, instance: Instance) -> str:
-        return number(usd(costs.hourly_usd(instance), 3))
+        price, evictions = number(usd(costs.hourly_usd(instance), 3)), instance.evictions
+        evicted = f", {evictions}\xa0eviction{pluralize(evictions)}" if evictions else ""
+        return format_html('{}<small class="number">bid{}</small>', price, evicted) if instance.is_bid else price
 
     @admin.display(description="worker", ordering="name")
     def worker(self, instance: Instance) -> str:

@@ -25,6 +25,7 @@ RECORD = [
     figure_column("mean_boot_minutes", "boot (min)", order=ratio("boot_minutes", "boots")),
     figure_column("launches", "launches"),
     figure_column("failures", "failures"),
+    figure_column("evictions", "evictions"),
     figure_column("jobs", "jobs"),
     usd_column("spent_usd", "spent"),
 ]

@@ -48,26 +48,30 @@ def refresh(request: HttpRequest) -> HttpResponseBase:
 
 def rent(request: HttpRequest, pk: int) -> HttpResponseBase:
     with pages.refusals_shown(request):
-        quote = offers.cached(pk)
+        may_bid = "bid" in request.GET
+        quote = offers.cached(pk, may_bid=may_bid)
         form = RentForm(pages.posted(request), initial={"shown_price": quote.price.per_hour})
         if not form.is_valid():
             return _ask_to_rent(request, quote, form)
         if quote.price.per_hour > (form.cleaned_data["shown_price"] or quote.price.per_hour) * PRICE_TOLERANCE:
             raise FleetError(f"Offer {pk} has gone up to {usd(quote.price.per_hour, 3)}/h, so it wasn't rented.")
-        pages.report(request, operations.rent(pk, pages.actor_of(request), form.cleaned_data["reason"]))
+        actor, reason = pages.actor_of(request), form.cleaned_data["reason"]
+        pages.report(request, operations.rent(pk, actor, reason, may_bid=may_bid))
     return pages.back(request)
 
 
 def _ask_to_rent(request: HttpRequest, quote: Quote, form: RentForm) -> HttpResponseBase:
     download = Policy.current().download_gb * quote.price.download_per_gb
+    risk = " Another renter can evict it without notice, which kills the job in hand." * quote.price.is_bid
     return pages.confirmation(
         request,
-        title=f"Rent offer {quote.id}",
+        title=f"{'Bid for' if quote.price.is_bid else 'Rent'} offer {quote.id}",
         consequence=(
             f"It bills {usd(quote.price.per_hour, 3)} an hour until it is released, and about {usd(download)} for its "
-            "download. Policy's limits apply. In auto mode the planner releases it if the work doesn't need it."
+            f"download.{risk} Policy's limits apply. "
+            "In auto mode the planner releases it if the work doesn't need it."
         ),
         items=[f"{quote.host.num_gpus} \N{MULTIPLICATION SIGN} {quote.host.gpu_name}, {quote.host.location}"],
         form=form,
-        button="Rent",
+        button="Bid" if quote.price.is_bid else "Rent",
     )

@@ -162,7 +162,7 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
         demand=None,
         demand_at=now,
         health=LaunchHealth(),
-        notes=WatchNotes(),
+        notes=WatchNotes(bids=snapshot.notes.bids),
     )
     draft = Draft(empty, now)
     growing.close_gap(draft, need.gap(empty, now))

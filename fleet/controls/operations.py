@@ -1,5 +1,7 @@
 """What people ask of the fleet, from the admin, a command or the API."""
 
+from dataclasses import replace
+
 from fleet import clock, store
 from fleet.account import offers
 from fleet.controls import policy
@@ -30,8 +32,10 @@ def act_on(instance: Instance, kind: StepKind, actor: Actor, reason: str = "") -
     return actions.submit(Step(kind=kind, label=instance.label, reason=reason or f"{actor.name} asked."), actor)
 
 
-def rent(offer_id: int, actor: Actor, reason: str = "") -> Action:
-    step = Step(kind=StepKind.LAUNCH, quote=offers.cached(offer_id), reason=reason or f"{actor.name} chose the offer.")
+def rent(offer_id: int, actor: Actor, reason: str = "", *, may_bid: bool = False) -> Action:
+    """On demand, or with `may_bid` as a bid if the planner ranks it as one."""
+    quote = offers.cached(offer_id, may_bid=may_bid)
+    step = Step(kind=StepKind.LAUNCH, quote=quote, reason=reason or f"{actor.name} chose the offer.")
     return actions.submit(step, actor)
 
 
@@ -40,7 +44,9 @@ def try_one_worker(by: str) -> Action:
     if trial := next((worker for worker in store.load().workers if worker.on_trial), None):
         raise FleetError(f"{trial.title} is already on trial.")
     offers.refresh()
-    ranked = ranking.ranked(store.load(), clock.now())
+    snapshot = store.load()
+    # On demand: an eviction would end the trial without telling whether the worker works.
+    ranked = ranking.ranked(replace(snapshot, policy=replace(snapshot.policy, use_bids=False)), clock.now())
     if not ranked or ranked[0].excluded:
         why = f"The best one is excluded: {ranked[0].excluded}" if ranked else "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")

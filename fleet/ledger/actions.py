@@ -9,6 +9,7 @@ from fleet import clock, store
 from fleet.account import offers
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
+from fleet.core.guard.repricing import repriced
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
@@ -56,9 +57,8 @@ def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
         quote = offers.recheck(step.quote)
     except FleetError as error:
         return step, str(error)
-    was, now = step.quote.price.per_hour, quote.price.per_hour
-    dearer = f"Offer {quote.id} has gone up from ${was:.3f}/h to ${now:.3f}/h." if now > was * tolerance else ""
-    return replace(step, quote=quote), dearer
+    quote, changed = repriced(step.quote, quote, tolerance)
+    return replace(step, quote=quote), changed
 
 
 def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:

@@ -1,6 +1,7 @@
 """Carrying out a recorded intent: claim it once, call outside any transaction, record the outcome."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from django.db.models import F
 
@@ -14,7 +15,7 @@ from fleet.errors import FleetError
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Instance, Policy
 from fleet.text.redaction import redact
-from fleet.vast.errors import CreateInDoubt, KeyRefused, NoCredit, RateLimited, StartQueued, VastError
+from fleet.vast.errors import BidNotStarted, CreateInDoubt, KeyRefused, NoCredit, RateLimited, StartQueued, VastError
 from fleet.vast.launch import LaunchSpec
 
 Status = Action.Status
@@ -49,6 +50,9 @@ def _launch(instance: Instance) -> Outcome:
     assert instance.offer_id is not None
     try:
         instance_id = connections.vast().create(instance.offer_id, _launch_spec(instance))
+    except BidNotStarted as error:
+        offers.withdraw(instance.offer_id)
+        return Status.FAILED, f"{error} {_clear_leftover(instance, error.instance_id)}"
     except CreateInDoubt as error:
         offers.withdraw(instance.offer_id)
         return Status.DOUBTFUL, f"Perhaps rented, until the listings tell. {error}"
@@ -64,7 +68,28 @@ def _launch(instance: Instance) -> Outcome:
         return worker if worker.instance_id else transitions.created(worker, instance_id, clock.now())
 
     store.change_worker(instance.label, rented)
-    return Status.DONE, f"Rented as instance {instance_id}."
+    return Status.DONE, rented_as(instance_id, instance)
+
+
+def rented_as(instance_id: int, instance: Instance) -> str:
+    bid = f", with a bid of ${instance.gpu_per_hour:.3f}/h for its GPUs" if instance.is_bid else ""
+    return f"Rented as instance {instance_id}{bid}."
+
+
+def _clear_leftover(instance: Instance, instance_id: int | None) -> str:
+    """Once it is condemned, the watch looks for it and destroys it, in any mode, until it is surely gone."""
+
+    def condemned(worker: Worker) -> Worker:
+        worker = replace(worker, instance_id=worker.instance_id or instance_id)
+        never_ran = transitions.noted(transitions.condemned(worker, clock.now()), released_stopped=True)
+        return transitions.noted(never_ran, download_due=False)
+
+    store.change_worker(instance.label, condemned)
+    instance.refresh_from_db()
+    if instance.instance_id is None:
+        return "If that left a stopped instance, the watch will find it and destroy it."
+    fate = "has been destroyed" if _destroy(instance)[0] == Status.DONE else "the watch will destroy"
+    return f"That left the stopped instance {instance.instance_id}, which {fate}."
 
 
 def _launch_spec(instance: Instance) -> LaunchSpec:
@@ -86,6 +111,7 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
             **checkin.environment(instance.label),
             **names,
         },
+        bid=instance.price.gpu_per_hour if instance.is_bid else None,
     )
 
 

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from fleet import alerts, clock, signals, store
 from fleet.core.forecast import need
 from fleet.core.guard.checks import lacks_successor
+from fleet.core.guard.repricing import repriced
 from fleet.core.rules import keeping
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -130,11 +131,7 @@ def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:
     if not (proposed := action.quote):
         return ""
     current = next((quote for quote in snapshot.quotes if quote.id == proposed.id), None)
-    if current is None:
-        return "The offer is gone."
-    if current.price.per_hour > proposed.price.per_hour * PRICE_TOLERANCE:
-        return f"The offer has gone up to ${current.price.per_hour:.3f}/h."
-    return ""
+    return repriced(proposed, current, PRICE_TOLERANCE)[1] if current else "The offer is gone."
 
 
 def _close(action: Action, status: Status, outcome: str) -> Action:

@@ -56,7 +56,7 @@ def send_open(actor: Actor) -> None:
 def _settle_launch(action: Action) -> None:
     assert action.instance is not None
     if action.instance.instance_id:
-        executors.conclude(action, Status.DONE, f"Rented as instance {action.instance.instance_id}.")
+        executors.conclude(action, Status.DONE, executors.rented_as(action.instance.instance_id, action.instance))
     elif action.instance.phase == Phase.GONE:
         executors.conclude(action, Status.FAILED, "Not rented: its label never appeared in the listings.")
     elif action.status == Status.SENDING and _is_abandoned(action):

@@ -75,6 +75,11 @@ class Action(models.Model):
         return columns.from_stored(Quote, self.offered) if self.offered else None
 
     @property
+    def is_bid(self) -> bool:
+        """Whether it launches a bid, or acts on one."""
+        return quote.price.is_bid if (quote := self.quote) else bool(self.instance and self.instance.is_bid)
+
+    @property
     def step(self) -> Step:
         label = self.instance.label if self.instance and self.kind != StepKind.LAUNCH else ""
         return Step(

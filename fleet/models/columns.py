@@ -47,6 +47,10 @@ def finite(number: float) -> None:
         raise ValidationError("Enter a number.")
 
 
+def rental_kind(is_bid: bool) -> str:
+    return "bid" if is_bid else "on-demand"
+
+
 def choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
     return [(kind.value, kind.value.replace("_", " ")) for kind in kinds]
 

@@ -59,6 +59,22 @@ class QueueDay(models.Model):
         return f"The queue on {self.day}"
 
 
+class BidDay(models.Model):
+    """What bids did on one UTC day. The dollars are estimates, and no part of the bill."""
+
+    day = models.DateField(primary_key=True)
+    hours = models.FloatField(default=0, help_text="For which bids held their GPUs.")
+    evictions = models.IntegerField(default=0)
+    discount_usd = models.FloatField(default=0, help_text="How much more the same GPUs would have cost on demand.")
+    lost_usd = models.FloatField(default=0, help_text="The boots that evictions wasted, and the disks that waited.")
+
+    class Meta:
+        ordering = ["day"]
+
+    def __str__(self) -> str:
+        return f"Bids on {self.day}"
+
+
 class CostEntry(models.Model):
     """What one instance cost, in dollars, on one UTC day."""
 
@@ -73,9 +89,6 @@ class CostEntry(models.Model):
     traffic = columns.money_field()
     jobs = models.BigIntegerField(default=0)
     charge_difference = columns.money_field(help_text="What vast.ai charged above our count, found on this day.")
-    bid_discount = columns.money_field(help_text="How much more the same GPU hours would have cost on demand.")
-    evictions = models.IntegerField(default=0)
-    eviction_usd = columns.money_field(help_text="An estimate of the boots that its evictions wasted.")
 
     class Meta:
         verbose_name_plural = "cost entries"

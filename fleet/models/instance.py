@@ -92,6 +92,12 @@ class Instance(columns.HostColumns):
         return self.on_demand_per_hour is not None
 
     @property
+    def on_demand_usd_per_hour(self) -> float | None:
+        """With its disk. None unless it is a bid that we placed: vast.ai's list doesn't give that price."""
+        discounted = self.is_bid and self.on_demand_per_hour != self.gpu_per_hour
+        return self.price.on_demand.per_hour if discounted else None
+
+    @property
     def rental(self) -> Rental:
         """What the last listing said."""
         return columns.read(

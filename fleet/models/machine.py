@@ -34,6 +34,10 @@ class RecordColumns(models.Model):
         return self.boot_minutes / self.boots if self.boots else None
 
     @property
+    def evictions_per_hour(self) -> float | None:
+        return self.evictions / self.bid_hours if self.bid_hours else None
+
+    @property
     def usd_per_job(self) -> float | None:
         return float(self.spent_usd) / self.jobs if self.jobs else None
 

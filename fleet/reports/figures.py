@@ -9,6 +9,7 @@ from typing import Any
 from django.db.models import Max
 
 from fleet import clock
+from fleet.core.values.bids import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
 from fleet.models import Instance, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay
@@ -50,6 +51,9 @@ class Results(Spending):
     profit_usd: float | None
     margin_usd_per_job: float | None
     revenue_fil: float | None
+    bid_hours: float = 0.0  # for which bids held their GPUs
+    evictions: int = 0
+    bids_saved_usd: float = 0.0  # an estimate: the discount, less the boots that evictions wasted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +85,19 @@ class Figures:
             **_spending(self._spent.get(day, Totals())),
             **_punctuality([queue] if queue else []),
             **_profit(self._earned.get(day, Earnings())),
+            **_bidding([self._bids.get(day, BidRecord())]),
         )
 
     @cached_property
     def total(self) -> Results:
         sums: dict[str, Any] = {name: sum(getattr(day, name) for day in self._spent.values()) for name in costs.SUMMED}
         earned = earnings.total(self._earned.values())
-        return Results(**_spending(Totals(**sums)), **_punctuality(self._queue.values()), **_profit(earned))
+        return Results(
+            **_spending(Totals(**sums)),
+            **_punctuality(self._queue.values()),
+            **_profit(earned),
+            **_bidding(self._bids.values()),
+        )
 
     @cached_property
     def gpus(self) -> list[GpuSpending]:
@@ -108,6 +118,10 @@ class Figures:
     @cached_property
     def _spent(self) -> dict[date, Totals]:
         return costs.by_day(self.first, self.last)
+
+    @cached_property
+    def _bids(self) -> dict[date, BidRecord]:
+        return costs.bids_by_day(self.first, self.last)
 
     @cached_property
     def _earned(self) -> dict[date, Earnings]:
@@ -137,6 +151,14 @@ def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
         "jobs_on_time": started - late if days else None,
         "jobs_late": late if days else None,
         "on_time_share": (started - late) / started if started else None,
+    }
+
+
+def _bidding(days: Collection[BidRecord]) -> dict[str, Any]:
+    return {
+        "bid_hours": sum((day.hours for day in days), 0.0),
+        "evictions": sum(day.evictions for day in days),
+        "bids_saved_usd": sum((day.saved_usd for day in days), 0.0),
     }
 
 

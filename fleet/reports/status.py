@@ -9,7 +9,7 @@ from django.conf import settings
 
 from fleet import clock, store
 from fleet.account import adoption
-from fleet.core.forecast import need
+from fleet.core.forecast import evictions, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
 from fleet.core.values import spend
@@ -88,6 +88,25 @@ class Money:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bids:
+    """The totals are since the installation began. The dollars are estimates, against the same GPUs on demand."""
+
+    enabled: bool  # Policy's use_bids
+    instances: int  # that we hold by bid, the outbid ones included
+    outbid: int
+    hours: float  # for which bids have held their GPUs
+    evictions: int
+    evictions_per_hour: float | None  # what the planner now expects of one bid; None until one has run
+    discount_usd: float
+    lost_usd: float  # the boots that evictions wasted, and the disks that waited
+    saved_usd: float  # negative if bidding has cost more
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.enabled or self.instances)
+
+
+@dataclass(frozen=True, kw_only=True)
 class OpenAlert:
     id: int
     kind: str
@@ -113,6 +132,7 @@ class Status:
     alerts: list[OpenAlert]
     today: Day | None = None  # in UTC
     yesterday: Day | None = None
+    bids: Bids | None = None
 
     @property
     def clicks_waiting(self) -> int:
@@ -137,6 +157,7 @@ def status(snapshot: Snapshot | None = None) -> Status:
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
         today=days.day(days.last),
         yesterday=days.day(days.first),
+        bids=_bids(snapshot, now),
     )
 
 
@@ -201,6 +222,21 @@ def _money(snapshot: Snapshot, state: FleetState, credit: freshness.Source, now:
         runway_hours=limits.runway_hours(snapshot, now),
         credit_stale=credit.stale,
         others_usd_per_hour=snapshot.others_usd_per_hour,
+    )
+
+
+def _bids(snapshot: Snapshot, now: datetime) -> Bids:
+    record, phases = snapshot.notes.bids, [worker.phase for worker in snapshot.workers if worker.price.is_bid]
+    return Bids(
+        enabled=snapshot.policy.use_bids,
+        instances=len(phases),
+        outbid=phases.count(Phase.OUTBID),
+        hours=record.hours,
+        evictions=record.evictions,
+        evictions_per_hour=evictions.market_rate(snapshot, now) if record.hours else None,
+        discount_usd=record.discount_usd,
+        lost_usd=record.lost_usd,
+        saved_usd=record.saved_usd,
     )
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from fleet import clock
 from fleet.core.forecast.need import Timeliness
 from fleet.reports.figures import Day
-from fleet.reports.status import Capacity, Status
+from fleet.reports.status import Bids, Capacity, Status
 
 HEADLINES = {
     Timeliness.UNKNOWN: "Demand is unknown",
@@ -18,7 +18,8 @@ HEADLINES = {
 
 
 def lines(status: Status) -> list[str]:
-    return [demand_line(status), capacity_line(status), fleet_line(status), spend_line(status)]
+    bids = [bids_line(status.bids)] if status.bids and status.bids.in_use else []
+    return [demand_line(status), capacity_line(status), fleet_line(status), spend_line(status), *bids]
 
 
 def demand_line(status: Status) -> str:
@@ -76,12 +77,24 @@ def spend_line(status: Status) -> str:
     return f"Spend: {', '.join(parts)}{runway}.{stale}"
 
 
+def bids_line(bids: Bids) -> str:
+    held = f"Bids: {'on' if bids.enabled else 'off'}, {bids.instances} held, {bids.outbid} of them outbid."
+    return f"{held} So far, {bid_results(bids.hours, bids.evictions, bids.saved_usd)}" if bids.hours else held
+
+
+def bid_results(hours: float, evictions: int, saved_usd: float) -> str:
+    saving = f"saved about ${saved_usd:.2f}" if saved_usd >= 0 else f"cost about ${-saved_usd:.2f} more than on demand"
+    return f"bids ran for {hours:.1f} h, had {evictions} eviction{'s' * (evictions != 1)} and {saving}."
+
+
 def day_line(title: str, day: Day) -> str:
     sentences = [f"{title} (UTC): ${day.usd:.2f} for {figure(day.jobs)} jobs."]
     if day.jobs_late is not None:
         sentences.append(f"Of the queue's jobs, {day.jobs_on_time} started in time and {day.jobs_late} did not.")
     if day.unread_minutes:
         sentences.append(f"The queue wasn't read for {day.unread_minutes} min.")
+    if day.bid_hours:
+        sentences.append(bid_results(day.bid_hours, day.evictions, day.bids_saved_usd).capitalize())
     if day.revenue_fil is not None:
         sentences.append(f"The Snark Market paid {day.revenue_fil:.3f} FIL.")
     if (profit := day.profit_usd) is not None:

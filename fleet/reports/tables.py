@@ -13,23 +13,26 @@ from django.db.models import QuerySet
 from fleet import clock, store
 from fleet.account import offers
 from fleet.controls import policy
-from fleet.core.values.market import Host
+from fleet.core.values.market import Host, Price
 from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.models import Action, Instance, Machine, Policy, Rule, Sample
+from fleet.models.columns import rental_kind
 from fleet.models.history import COST_CATEGORIES
 from fleet.models.policy import SECRET_FIELDS
 from fleet.reports import earnings, status_text
 from fleet.reports.figures import Figures, Spending
 from fleet.reports.query import Condition, Found, Row, Table, days, equal, over, total
 from fleet.reports.status import status
+from fleet.store import costs
 from fleet.text import untrusted
 
 MOST_ROWS = 2000
 HOST = {"machine": float, "host": float, "gpu": str, "gpus": float, "country": str}
 SPENDING = dict.fromkeys(("usd", "jobs", "usd_per_job", *COST_CATEGORIES), float)
+_BIDS = ("bid_hours", "evictions", "bids_saved_usd")
 SUMS = {
     "usd": total("usd"),
     "jobs": total("jobs"),
@@ -60,6 +63,10 @@ def _moment(at: datetime, zone: ZoneInfo) -> Row:
 def _host(host: Host) -> Row:
     hardware = {"gpu": untrusted.gpu_name(host.gpu_name), "gpus": host.num_gpus}
     return {"machine": host.machine_id, "host": host.host_id, "country": host.country, **hardware}
+
+
+def _rental(price: Price) -> Row:
+    return {"rental": rental_kind(price.is_bid), "on_demand_usd_per_hour": price.on_demand.per_hour}
 
 
 def _narrowed(rows: QuerySet[Any], conditions: Sequence[Condition], **lookups: str) -> tuple[QuerySet[Any], bool]:
@@ -109,6 +116,7 @@ def _offers(conditions: Sequence[Condition]) -> Found:
         _host(offer.quote.host)
         | {
             "offer": offer.quote.id,
+            **_rental(offer.quote.price),
             "usd_per_hour": offer.quote.price.per_hour,
             "jobs_per_hour": round(offer.jobs_per_hour),
             "usd_per_job": offer.usd_per_job,
@@ -141,7 +149,9 @@ def _instances(conditions: Sequence[Condition]) -> Found:
         | {
             "instance": each.instance_id,
             "phase": each.phase,
-            "usd_per_hour": each.price.disk_per_hour if each.phase == Phase.STOPPED else each.price.per_hour,
+            **_rental(each.price),
+            "evictions": each.evictions,
+            "usd_per_hour": costs.hourly_usd(each),
             "usd": float(each.spent_usd),
             "jobs": each.jobs,
             "usd_per_job": each.usd_per_job,
@@ -164,6 +174,8 @@ def _machines(conditions: Sequence[Condition]) -> Found:
             "country": "".join(re.findall(r"\b[A-Z]{2}$", each.location)),
             "launches": each.launches,
             "failures": each.failures,
+            "evictions": each.evictions,
+            "bid_hours": each.bid_hours,
             "usd": float(each.spent_usd),
             "jobs": each.jobs,
             "usd_per_job": each.usd_per_job,
@@ -193,7 +205,8 @@ def _costs(conditions: Sequence[Condition]) -> Found:
             "unread_minutes": day.unread_minutes,
         }
         income = {"revenue_usd": sold.revenue_usd, "profit_usd": sold.profit_usd, "revenue_fil": sold.revenue_fil}
-        rows.append(calendar | _spending(day) | timeliness | income)
+        bids = {name: getattr(day, name) for name in _BIDS}
+        rows.append(calendar | _spending(day) | timeliness | income | bids)
     income_note = str(earnings.total(earned.values())) or "Earnings are unknown: Policy has no usd_earned_per_job."
     notes = [
         f"Days are UTC, and today isn't over. From {first} to {last} the fleet cost ${figures.total.usd:.2f}.",
@@ -201,6 +214,9 @@ def _costs(conditions: Sequence[Condition]) -> Found:
         f"Now: {status_text.one_line(status_text.spend_line(status()))}",
         "Group by gpu or machine to split the costs.",
     ]
+    if (whole := figures.total).bid_hours:
+        results = status_text.bid_results(whole.bid_hours, whole.evictions, whole.bids_saved_usd)
+        notes.append(f"In those days, {results}")
     if gaps := [str(day.day) for day in figures.days if day.unread_minutes]:
         notes.append(f"The queue wasn't read all day on {', '.join(gaps[-3:])}, so those counts of jobs may be short.")
     return Found(rows=rows, notes=notes)
@@ -250,6 +266,7 @@ def _actions(conditions: Sequence[Condition]) -> Found:
             "instance": each.instance and each.instance.instance_id,
             "machine": each.instance and each.instance.machine_id,
             "offer": each.offer_id,
+            "rental": rental_kind(each.is_bid),
             "by": each.author or each.actor,
             "status": each.status,
             "usd_per_hour": None if each.usd_per_hour is None else float(each.usd_per_hour),
@@ -299,34 +316,34 @@ _DAILY = "jobs_late jobs_on_time revenue_usd profit_usd revenue_fil unread_minut
 _LEVELS = "pending oldest_minutes arrivals_per_hour need ready booting instances usd_per_hour"
 TABLES = {
     "offers": Table(
-        columns={"offer": float, **HOST, "excluded": str}
+        columns={"offer": float, **HOST, "excluded": str, "rental": str, "on_demand_usd_per_hour": float}
         | _numbers("usd_per_hour jobs_per_hour usd_per_job boot_minutes ram_gb vram_gb reliability"),
-        shown="offer gpus gpu country usd_per_hour jobs_per_hour usd_per_job excluded",
+        shown="offer gpus gpu country rental usd_per_hour jobs_per_hour usd_per_job excluded",
         read=_offers,
         grouped={"lowest_usd_per_hour": over("usd_per_hour", min), "lowest_usd_per_job": over("usd_per_job", min)},
     ),
     "instances": Table(
         columns={"instance": float, **HOST, "day": date}
-        | _texts("time phase fault reason")
-        | _numbers("usd_per_hour usd jobs usd_per_job jobs_per_hour"),
-        shown="instance machine gpus gpu country phase usd_per_hour usd jobs fault",
+        | _texts("time phase rental fault reason")
+        | _numbers("usd_per_hour usd jobs usd_per_job jobs_per_hour evictions on_demand_usd_per_hour"),
+        shown="instance machine gpus gpu country rental phase usd_per_hour usd jobs fault",
         read=_instances,
-        grouped=SUMS,
+        grouped=SUMS | {"evictions": total("evictions")},
         zone=lambda: Policy.current().time_zone,
     ),
     "machines": Table(
         columns={"machine": float}
         | _texts("gpu country banned")
-        | _numbers("launches failures usd jobs usd_per_job jobs_per_gpu_hour boot_minutes"),
-        shown="machine gpu country launches failures usd jobs usd_per_job banned",
+        | _numbers("launches failures usd jobs usd_per_job jobs_per_gpu_hour boot_minutes evictions bid_hours"),
+        shown="machine gpu country launches failures evictions usd jobs usd_per_job banned",
         read=_machines,
-        grouped=SUMS | {"launches": total("launches"), "failures": total("failures")},
+        grouped=SUMS | {name: total(name) for name in ("launches", "failures", "evictions")},
     ),
     "costs": Table(
-        columns={"day": date} | _texts("weekday month") | SPENDING | _numbers(_DAILY),
+        columns={"day": date} | _texts("weekday month") | SPENDING | _numbers(_DAILY) | dict.fromkeys(_BIDS, float),
         shown="day weekday usd working booting idle failed jobs usd_per_job jobs_late profit_usd",
         read=_costs,
-        grouped=SUMS | {name: total(name) for name in (*COST_CATEGORIES, *_DAILY.split()[:4])},
+        grouped=SUMS | {name: total(name) for name in (*COST_CATEGORIES, *_DAILY.split()[:4], *_BIDS[1:])},
     ),
     "demand": Table(
         columns={"time": str, "day": date, "hour": float} | _numbers(_LEVELS),
@@ -337,7 +354,9 @@ TABLES = {
         zone=lambda: Policy.current().time_zone,
     ),
     "actions": Table(
-        columns={"day": date} | _texts("time kind by status reason") | _numbers("instance machine offer usd_per_hour"),
+        columns={"day": date}
+        | _texts("time kind rental by status reason")
+        | _numbers("instance machine offer usd_per_hour"),
         shown="time kind instance by status reason",
         read=_actions,
         zone=lambda: Policy.current().time_zone,

@@ -159,10 +159,12 @@ class Account:
         even_if_held: bool = False,
         bid: float | None = None,
         even_if_too_low: bool = False,
+        outbid: bool = False,
     ) -> int | None:
         """Rents an offer and returns the instance's id. Raises OfferTaken or OutOfCredit.
 
-        A bid that is too low rents nothing and returns None. With `even_if_too_low` it leaves an outbid instance.
+        A bid that is too low rents nothing and returns None. With `even_if_too_low` it leaves an outbid instance,
+        as any bid does with `outbid`.
         """
         if self.paid_usd is not None and self.credit() <= 0:
             raise OutOfCredit("The sandbox account has no credit.")
@@ -172,7 +174,7 @@ class Account:
         if share is None or not self.market.is_free(share, self.time, {} if even_if_held else self.unavailable()):
             raise OfferTaken(f"Offer {offer_id} is no longer on the market.")
         too_low = bid is not None and not self._is_enough(bid, share)
-        if too_low and not even_if_too_low:
+        if too_low and not (even_if_too_low or outbid):
             return None
         machine, quote = share.machine, self.market.quote(share, self.time, disk_gb)
         price = quote.price if bid is None else quote.at_bid(bid).price
@@ -198,7 +200,7 @@ class Account:
         )
         self.instances[instance.id] = instance
         self.launches[machine.id] = self.launches.get(machine.id, 0) + 1
-        if too_low:
+        if too_low or outbid:
             instance.enter(State.OUTBID, self.time)
             instance.contest_at = self.time + RESUME_RETRY_SECONDS
         else:

@@ -32,6 +32,10 @@ class ApiFault(StrEnum):
     CREATE_TWICE = "create_twice"  # one request, two instances under its label
     CREATE_SHARES_GPUS = "create_shares_gpus"  # accepts an offer whose GPUs the account already holds
     CREATE_DEARER = "create_dearer"  # at three times the quoted price
+    # These spoil a bid: it is too low whatever the offer said.
+    BID_TOO_LOW = "bid_too_low"
+    BID_LEFT_STOPPED = "bid_left_stopped"  # `cancel_unavail` is ignored: a stopped instance is made, and named
+    BID_LEFT_STOPPED_UNNAMED = "bid_left_stopped_unnamed"  # the same, but the answer has no id
 
     DESTROY_500 = "destroy_500"
     DESTROY_KEY_REVOKED = "destroy_key_revoked"

@@ -9,12 +9,14 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from fleet import clock
+from fleet.core.values.bids import BidRecord
 from fleet.core.values.snapshot import Update
-from fleet.core.values.worker import Phase
+from fleet.core.values.worker import HALTED, Phase
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns
-from fleet.models.history import COST_CATEGORIES
+from fleet.models.history import COST_CATEGORIES, BidDay
 
 SUMMED = (*COST_CATEGORIES, "jobs", "charge_difference")
+BID_SUMS = ("hours", "evictions", "discount_usd", "lost_usd")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,7 @@ class Totals:
 
 
 def is_stopped(instance: Instance) -> bool:
-    return instance.phase == Phase.STOPPED or (instance.phase == Phase.DRAINING and instance.worker.is_stopped)
+    return instance.phase in HALTED or (instance.phase == Phase.DRAINING and instance.worker.is_stopped)
 
 
 def hourly_usd(instance: Instance) -> float:
@@ -109,6 +111,20 @@ def book(update: Update, rows: Mapping[str, Instance]) -> None:
         total_usd=F("total_usd") + columns.money(sum(cost.usd for cost in costs)),
         total_jobs=F("total_jobs") + sum(cost.jobs for cost in costs),
     )
+
+
+def book_bids(before: BidRecord, after: BidRecord) -> None:
+    """The core keeps running totals, and today gets what they have grown by. Call under the lock."""
+    grown = {name: getattr(after, name) - getattr(before, name) for name in BID_SUMS}
+    if any(grown.values()):
+        today = BidDay.objects.filter(day=clock.now().date())
+        if not today.update(**{name: F(name) + amount for name, amount in grown.items()}):
+            BidDay.objects.create(day=clock.now().date(), **grown)
+
+
+def bids_by_day(first: date, last: date) -> dict[date, BidRecord]:
+    rows = BidDay.objects.filter(day__range=(first, last)).values("day", *BID_SUMS)
+    return {row["day"]: BidRecord(**{name: row[name] for name in BID_SUMS}) for row in rows}
 
 
 def _entries(first: date, last: date) -> QuerySet[CostEntry]:

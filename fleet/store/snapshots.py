@@ -99,6 +99,7 @@ def save(before: Snapshot, update: Update) -> None:
     changes = [(previous.get(worker.label), worker) for worker in workers]
     rows = _save_workers(changes)
     costs.book(update, rows)
+    costs.book_bids(before.notes.bids, after.notes.bids)
     timeline.announce(after, changes)
     machines.save(before, after, [worker.host for worker in workers])
     FleetState.change(

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from fleet import alerts, clock
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.worker import Launch, Phase, Worker
+from fleet.core.values.worker import ACTIVE, Launch, Phase, Worker
 from fleet.core.watch import findings
 from fleet.models import Instance, InstanceEvent
 
@@ -62,5 +62,9 @@ def _events(before: Worker | None, after: Worker) -> Iterator[tuple[datetime, st
         yield clock.now(), f"vast.ai rented it as instance {after.instance_id}."
     if after.jobs and not before.jobs:
         yield clock.now(), "Finished its first job."
+    if after.evictions > before.evictions:
+        yield clock.now(), "Another renter took its GPUs."
+    if before.phase is Phase.OUTBID and after.phase in ACTIVE:
+        yield clock.now(), "It won its GPUs back."
     if after.fault and after.fault != before.fault:
         yield clock.now(), f"Found sick: {after.fault.replace('_', ' ')}."

@@ -20,7 +20,7 @@ NEARLY_FULL = 85
 TONES = {
     "good": ("working", "done", "active", "auto", "resolved"),
     "busy": ("requested", "loading", "warming", "sending", "approve", "observe", "observed", "info"),
-    "warn": ("draining", "stopped", "proposed", "doubtful", "draft", "warning", "paused", "refused"),
+    "warn": ("draining", "stopped", "outbid", "proposed", "doubtful", "draft", "warning", "paused", "refused"),
     "bad": ("failed", "critical", "banned"),
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}

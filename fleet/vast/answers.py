@@ -43,7 +43,7 @@ class Answer:
         if self.body.get("new_contract"):
             return False
         if self._reply.ok:
-            return self._says("no_such_ask", *NO_CREDIT)
+            return self._says("no_such_ask", "gpu conflict", *NO_CREDIT)
         # 408 and 499 come from a proxy that gave up waiting.
         return self.status in (301, 307, 308) or (400 <= self.status < 499 and self.status != 408)
 

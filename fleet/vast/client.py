@@ -16,7 +16,7 @@ from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
 from fleet.vast import rows
-from fleet.vast.errors import CreateInDoubt, NoSuchInstance, VastError
+from fleet.vast.errors import BidNotStarted, CreateInDoubt, NoSuchInstance, OfferGone, VastError
 from fleet.vast.launch import LaunchSpec
 from fleet.vast.transport import REPLY_SECONDS, Call, Endpoint, Pacer, Transport
 
@@ -87,10 +87,16 @@ class VastClient:
             raise VastError(f"Couldn't {call.doing} at vast.ai: {failure}.") from None
         except FetchError as failure:
             raise CreateInDoubt(f"Offer {offer_id} may have been rented: {failure}.") from None
-        if answer.ok and (instance_id := rows.whole(answer.body.get("new_contract"))):
+        instance_id = rows.whole(answer.body.get("new_contract"))
+        if answer.ok and instance_id:
             return instance_id
         if answer.proves_nothing_rented:
-            raise answer.error(call.doing)
+            error = answer.error(call.doing)
+            if spec.bid is not None and isinstance(error, OfferGone):
+                raise OfferGone(f"The bid for offer {offer_id} was too low, or the offer is gone. Nothing was rented.")
+            raise error
+        if spec.bid is not None and answer.status == 200 and answer.body.get("success") is False:
+            raise BidNotStarted(f"vast.ai didn't start the bid for offer {offer_id}.", instance_id)
         raise CreateInDoubt(f"Offer {offer_id} may have been rented: {answer}.")
 
     def rentals(self) -> tuple[Rental, ...]:
@@ -168,7 +174,7 @@ class VastClient:
         body = {
             **filters,
             "rentable": {"eq": True},
-            "type": "on-demand",
+            "type": "on-demand",  # these rows have the lowest bid too, while those of a bid search have only that
             "order": [["dph_total", "asc"]],
             "limit": limit,
             "allocated_storage": policy.disk_gb,

@@ -39,3 +39,11 @@ class StartQueued(VastError):
 
 class CreateInDoubt(VastError):
     """The instance may exist. Look for its label, and never send the create again."""
+
+
+class BidNotStarted(CreateInDoubt):
+    """vast.ai turned a bid down, but may have made a stopped instance. Its disk bills, and it can start by itself."""
+
+    def __init__(self, message: str, instance_id: int | None) -> None:
+        super().__init__(message)
+        self.instance_id = instance_id  # None if the answer named none

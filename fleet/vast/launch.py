@@ -18,9 +18,10 @@ class LaunchSpec:
     ports: tuple[str, ...] = ()  # "8000", "9000/udp"
     start_script: str = field(default="", repr=False)
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    bid: float | None = None  # dollars an hour for all of the GPUs, without the disk; None rents on demand
 
     def body(self) -> dict[str, Any]:
-        """Holds no `price`, which would make the rental an interruptible bid."""
+        """Without a bid it has no `price` at all: to vast.ai, a null price can mean whatever bid wins."""
         optional = {
             "image": self.image,
             "template_hash_id": self.template_hash,
@@ -32,7 +33,8 @@ class LaunchSpec:
             "label": self.label,
             "disk": self.disk_gb,
             "env": {**self.environment, **{_port_flag(port): "1" for port in self.ports}},
-            "cancel_unavail": True,
+            "cancel_unavail": True,  # or a bid that is too low would leave a stopped instance, whose disk bills
+            **({} if self.bid is None else {"price": self.bid}),
             **{name: value for name, value in optional.items() if value},
         }
 

@@ -1,5 +1,6 @@
 """vast.ai's rows as typed values. A field that can't be read is unknown, and spoils nothing around it."""
 
+import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}")
 COUNTRY = re.compile(r"(?:^|,)\s*([A-Za-z]{2})$")
 CHARGE_SOURCE = re.compile(r"instance-([0-9]{1,15})")
 
+WANTED_STATES = ("intended_status", "cur_state", "next_state")
 STATUSES = {
     "created": RentalStatus.LOADING,
     "loading": RentalStatus.LOADING,
@@ -61,8 +63,14 @@ def quote(row: Row, disk_gb: float) -> Quote | None:
     host, price = _host(row), _price(row, disk_gb)
     if not (offer_id and host and price and whole(row.get("num_gpus"), high=MAX_GPUS)):
         return None
-    room = number(row.get("disk_space")) or 0.0
-    return Quote(id=offer_id, host=host, price=price, disk_gb=room, ends_at=moment(row.get("end_date")))
+    return Quote(
+        id=offer_id,
+        host=host,
+        price=price,
+        disk_gb=number(row.get("disk_space")) or 0.0,
+        ends_at=moment(row.get("end_date")),
+        min_bid=_min_bid(row),
+    )
 
 
 def rental(row: Row) -> Rental | None:
@@ -81,6 +89,7 @@ def rental(row: Row) -> Rental | None:
         ends_at=moment(row.get("end_date")),
         ssh_host=ssh_host if HOSTNAME.fullmatch(ssh_host) else "",
         ssh_port=whole(row.get("ssh_port"), high=65_535),
+        is_bid=row.get("is_bid") is True,
     )
 
 
@@ -150,6 +159,12 @@ def _hourly(row: Row, field: str) -> float | None:
     return number(row.get(field), high=10_000)
 
 
+def _min_bid(row: Row) -> float | None:
+    """Rounded up to a millionth, so that a bid of exactly this is still enough once it has been stored."""
+    least = _hourly(row, "min_bid")
+    return math.ceil(round(least * 1e6, 3)) / 1e6 if least else None
+
+
 def _download_price(row: Row) -> float:
     if (per_gb := number(row.get("inet_down_cost"), high=1000)) is not None:
         return per_gb
@@ -158,6 +173,8 @@ def _download_price(row: Row) -> float:
 
 
 def _status(row: Row) -> RentalStatus:
+    if row.get("is_bid") is True and all(row.get(field) == "stopped" for field in WANTED_STATES):
+        return RentalStatus.STOPPED  # an evicted bid may go on showing the status that it had
     actual = row.get("actual_status", "unknown")
     status = RentalStatus.LOADING if actual is None else STATUSES.get(str(actual).lower(), RentalStatus.UNKNOWN)
     intended = row.get("intended_status")

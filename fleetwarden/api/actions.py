@@ -33,6 +33,7 @@ class Action(Schema):
     offer_id: int | None
     offer_host: Host | None
     usd_per_hour: float | None
+    is_bid: bool = Field(description="Whether it launches an interruptible rental, or acts on one.")
     actor: ActorKind
     author: str
     decided_by: str

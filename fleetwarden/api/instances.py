@@ -43,7 +43,10 @@ class Instance(Schema):
     vast_status_message: str = Field(validation_alias="status_message")
     host: Host
     usd_per_hour: float = Field(validation_alias="price.per_hour", description="While it runs, with its disk.")
-    usd_per_hour_now: float = Field(description="Its disk alone while it is stopped, and 0 once it is gone.")
+    usd_per_hour_now: float = Field(description="Its disk alone while it is stopped or outbid, and 0 once it is gone.")
+    is_bid: bool = Field(description="Whether it is interruptible. Its `usd_per_hour` is then our bid and the disk.")
+    on_demand_usd_per_hour: float | None = Field(description="For a bid that we placed, the price without one.")
+    evictions: int
     spent_usd: float
     requested_at: datetime
     ready_at: datetime | None

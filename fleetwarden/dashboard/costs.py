@@ -27,6 +27,7 @@ FIGURES = [*COST_CATEGORIES, "total", "jobs", "usd_per_job", "charged_above_our_
 RESULTS = [
     *("jobs_on_time", "jobs_late", "on_time_share", "unread_minutes"),
     *("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil"),
+    *("bid_hours", "evictions", "bids_saved_usd"),
 ]
 
 

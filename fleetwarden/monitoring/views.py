@@ -35,6 +35,8 @@ BY_DAY = {
     "day_revenue_fil": ("revenue_fil", "Paid by the Snark Market for rented workers' proofs."),
     "day_profit_usd": ("profit_usd", "Revenue less cost."),
     "day_margin_usd_per_job": ("margin_usd_per_job", "The profit on one job."),
+    "day_evictions": ("evictions", "How often a bid lost its GPUs."),
+    "day_bids_saved_usd": ("bids_saved_usd", "An estimate of what bidding saved, after its evictions."),
 }
 
 
@@ -61,7 +63,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         current, state = status(), FleetState.current()
-        for part in (_agent, _demand, _fleet, _money, _days):
+        for part in (_agent, _demand, _fleet, _money, _bids, _days):
             yield from part(current)
         yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
         yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
@@ -122,6 +124,17 @@ def _money(current: Status) -> Iterator[Metric]:
     yield _gauge("credit_usd", "The account's credit.", None if money.credit_stale else money.credit_usd)
     yield _gauge("runway_seconds", "How long the credit lasts.", runway)
     yield _gauge("month_forecast_usd", "At the last day's pace.", money.month_forecast_usd if read else None)
+
+
+def _bids(current: Status) -> Iterator[Metric]:
+    if not (bids := current.bids):
+        return
+    yield _gauge("bids_enabled", "1 while Policy's use_bids is on.", bids.enabled)
+    yield _gauge("bid_instances", "Instances that we hold by bid.", bids.instances if current.fleet.listed_at else None)
+    yield _gauge("expected_evictions_per_hour", "What the planner expects of one bid.", bids.evictions_per_hour)
+    yield _gauge("bids_saved_usd", "An estimate of what bidding has saved, after its evictions.", bids.saved_usd)
+    yield CounterMetricFamily("fleetwarden_evictions", "How often a bid has lost its GPUs.", bids.evictions)
+    yield CounterMetricFamily("fleetwarden_bid_seconds", "For which bids have held their GPUs.", bids.hours * 3600)
 
 
 def _days(current: Status) -> Iterator[Metric]:

@@ -8,11 +8,13 @@ from django.core.management.base import BaseCommand
 from fleet.errors import FleetError
 from fleet.sandbox import store
 from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.instance import HALTED
 from fleet.sandbox.server import SandboxServer
 from fleet.sandbox.snark_market import SnarkTerms
 
 DEFAULT_PORT = 8100
 MOST_JOBS = 20_000
+EVICTED_MINUTES = 30
 INSTRUCTIONS = """The simulated vast.ai and queue are listening. They take any key. Ctrl-C stops them.
 
   VAST_URL={server.url}
@@ -36,6 +38,7 @@ class Command(BaseCommand):
             help="until --clear; one of %(choices)s",
         )
         staging.add_argument("--snark-market", action="store_true", help="turn the queue into a Snark Market, for good")
+        staging.add_argument("--evict", type=int, metavar="INSTANCE", help="another renter takes this bid's GPUs")
         staging.add_argument("--clear", action="store_true", help="end all injected faults")
 
     def handle(
@@ -46,6 +49,9 @@ class Command(BaseCommand):
                 world.conditions = replace(world.conditions, snark_market=True, snark_terms=SnarkTerms(price_swing=0.5))
                 world.queue.jobs.clear()
             self.stdout.write("The queue is now a Snark Market. Set usd_per_fil in Policy to see the profit.")
+            return
+        if options["evict"] is not None:
+            self.stdout.write(_evict(options["evict"]))
             return
         if add_jobs is not None or inject or clear:
             self.stdout.write(_stage(add_jobs or 0, inject, clear))
@@ -61,6 +67,15 @@ def _listen(port: int) -> SandboxServer:
         return SandboxServer(port)
     except (OSError, OverflowError) as error:
         raise FleetError(f"Can't listen on port {port} ({error}). Choose another with --port.") from None
+
+
+def _evict(instance_id: int) -> str:
+    with store.opened() as world:
+        instance = world.instances.get(instance_id)
+        if instance is None or not instance.is_bid or instance.state in HALTED:
+            raise FleetError(f"Only a bid that holds its GPUs can be evicted, and instance {instance_id} isn't one.")
+        world.evict(instance_id, minutes=EVICTED_MINUTES)
+    return f"Instance {instance_id} is evicted for {EVICTED_MINUTES} minutes. The list shows that in about a minute."
 
 
 def _stage(jobs: int, faults: list[str], clear: bool) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fleet.core.values.market import Charge, Host, Price, Quote
-from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.instance import HALTED, Instance, State
 from fleet.sandbox.wire.http import Json
 from fleet.sandbox.world import World
 
@@ -17,14 +17,18 @@ ACTUAL_STATUS = {
     State.PULLING: "loading",
     State.EXITED: "exited",
     State.STOPPED: "exited",
+    State.OUTBID: "exited",
     State.OFFLINE: "offline",
 }
 
 
-def offer(world: World, quote: Quote) -> Json:
-    host = quote.host
+def offer(world: World, quote: Quote, *, for_bid: bool = False) -> Json:
+    """A search for bids shows the lowest bid as the price, and no on-demand price."""
+    host, price = quote.host, quote.at_bid(quote.min_bid).price if for_bid and quote.min_bid else quote.price
     return {
-        **_shared_fields(world, host, quote.price, quote.ends_at),
+        **_shared_fields(world, host, price, quote.ends_at),
+        "min_bid": quote.min_bid,
+        "is_bid": price.is_bid,
         "id": quote.id,
         "ask_contract_id": quote.id,
         "bundle_id": quote.id + 2_000_000_000,
@@ -42,13 +46,14 @@ def offer(world: World, quote: Quote) -> Json:
 def instance(world: World, instance: Instance) -> Json:
     rental, rates = world.rental_of(instance), instance.stretches[-1]
     assert rental.host and rental.price
-    wanted = "stopped" if instance.state is State.STOPPED else "running"
-    just_asked = instance.state is State.CREATED and len(instance.stretches) == 1
+    wanted = "stopped" if instance.shown_state(world.time) in HALTED else "running"
     return {
         **_shared_fields(world, rental.host, rental.price, rental.ends_at),
         "id": instance.id,
         "label": instance.label or None,
-        "actual_status": None if just_asked else ACTUAL_STATUS.get(instance.state, "running"),
+        "actual_status": _actual_status(instance, world.time),
+        "min_bid": world.auction.shown_floor(world.share_of(instance), world.time),
+        "is_bid": rental.is_bid,
         "intended_status": "running" if instance.start_queued else wanted,
         "cur_state": wanted,
         "next_state": wanted,
@@ -66,6 +71,15 @@ def instance(world: World, instance: Instance) -> Json:
         "onstart": instance.start_script or None,
         "instance": _rates(rates.gpu, rates.disk),
     }
+
+
+def _actual_status(instance: Instance, time: float) -> str | None:
+    state = instance.shown_state(time)
+    if state is State.CREATED and len(instance.stretches) == 1:
+        return None
+    if state is State.OUTBID and not any(stretch.gpu for stretch in instance.stretches):
+        return "loading"  # its container has never run
+    return ACTUAL_STATUS.get(state, "running")
 
 
 def charge(world: World, charge: Charge, instance: Instance) -> Json:
@@ -112,8 +126,6 @@ def _shared_fields(world: World, host: Host, price: Price, ends_at: datetime | N
         "internet_down_cost_per_tb": price.download_per_gb * 1024,
         "dph_base": price.gpu_per_hour,
         "dph_total": price.per_hour,
-        "min_bid": price.gpu_per_hour * 0.75,
-        "is_bid": False,
         "storage_cost": machine.usd_per_gb_month,
         "storage_total_cost": price.disk_per_hour,
         "search": _rates(price.gpu_per_hour, price.disk_per_hour),

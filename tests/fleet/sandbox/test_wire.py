@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -253,3 +254,22 @@ def test_the_port_serves_the_same_world_and_can_hang_up(world, sandbox_server):
     with pytest.raises(errors.CreateInDoubt):
         rent(world, vast)
     assert vast.rentals() == world.rentals() != ()
+
+
+def test_a_bid_has_four_outcomes_on_the_wire(vast, world):
+    first, second = list({quote.host.machine_id: quote for quote in world.search()}.values())[:2]
+    with pytest.raises(errors.OfferGone, match="too low"):
+        vast.create(first.id, replace(SPEC, bid=first.min_bid / 2))
+    assert not world.instances
+
+    rental = vast.rental(vast.create(first.id, replace(SPEC, bid=first.min_bid)))
+    assert (rental.is_bid, rental.price.gpu_per_hour) == (True, first.min_bid)
+    with pytest.raises(errors.VastError, match="GPU conflict"):
+        vast.create(first.id, replace(SPEC, bid=first.min_bid * 2))
+
+    url, headers = f"{adapter.VAST_ORIGIN}/api/v0", {"Authorization": "Bearer key"}
+    careless = {"image": "prover:1", "price": second.min_bid / 2}
+    answer = adapter.session().put(f"{url}/asks/{second.id}/", json=careless, headers=headers).json()
+    row = adapter.session().get(f"{url}/instances/{answer['new_contract']}/", headers=headers).json()["instances"]
+    assert (answer["success"], row["actual_status"], row["cur_state"]) == (False, "loading", "stopped")
+    assert vast.rental(row["id"]).status is RentalStatus.STOPPED

@@ -118,3 +118,9 @@ def test_an_answer_that_quotes_the_request_leaks_nothing(vast, loopback, status)
         vast.create(7, spec)
 
     assert "canary" not in f"{raised.value} {spec}"
+
+
+def test_a_bid_sends_its_price_and_asks_for_no_stopped_instance(vast, loopback):
+    loopback.answers({"success": True, "new_contract": 42})
+    assert vast.create(7, replace(SPEC, bid=0.2)) == 42
+    assert (loopback.asked[0].json["price"], loopback.asked[0].json["cancel_unavail"]) == (0.2, True)

@@ -126,6 +126,13 @@ def test_a_stop_is_told_from_a_crash(actual, intended, allocation, status):
     assert rows.rental(instance(actual_status=actual, intended_status=intended, cur_state=allocation)).status == status
 
 
+@pytest.mark.parametrize("actual", [None, "loading", "running", "exited", "offline"])
+def test_an_evicted_bid_is_stopped_whatever_status_it_shows(actual):
+    stopped = dict.fromkeys(rows.WANTED_STATES, "stopped")
+    rental = rows.rental(instance(actual_status=actual, is_bid=True, **stopped))
+    assert (rental.status, rental.is_bid) == (RentalStatus.STOPPED, True)
+
+
 def test_a_hosts_text_is_one_short_visible_line_without_secrets():
     message = "\x1b[31mpull\x00 failed\u202e\ud800\nDB_PASSWORD=canary-db " + "x" * 9000
     row = instance(status_msg=message, ssh_host="-oProxyCommand=x", jupyter_token="canary", extra_env=[["A", "canary"]])

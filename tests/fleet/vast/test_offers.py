@@ -147,3 +147,11 @@ def test_a_spent_search_quota_says_when_it_resets_and_is_not_retried(vast, loopb
 
     assert raised.value.resets_at == (datetime(2026, 3, 3, tzinfo=UTC) if told_by == "nothing" else soon)
     assert len(loopback.asked) == 1
+
+
+@pytest.mark.parametrize(
+    ("said", "read"),
+    [(0.2, 0.2), (0.1234, 0.1234), ("0.1333333333333", 0.133334), (0, None), (None, None), ("?", None)],
+)
+def test_the_lowest_bid_is_rounded_up_and_never_taken_for_zero(said, read):
+    assert rows.quote(offer(min_bid=said), 100).min_bid == read
