@@ -97,28 +97,28 @@ class Policy(models.Model):
         3,
     )
     min_instances = _whole(
-        "fewest instances", DEFAULTS.min_instances, 0, 10_000, "This many stay rented even when there is no work."
+        "fewest instances", DEFAULTS.min_instances, 0, 10_000, "How many instances stay rented even with no work."
     )
     max_instances = _whole(
         "most instances",
         DEFAULTS.max_instances,
         0,
         10_000,
-        "The most at one time. Those that are booting, stopped or perhaps rented count too.",
+        "The most instances that may be rented at one time. Booting, stopped and unconfirmed ones count too.",
     )
     max_launches_per_run = _whole(
         "launches per run",
         DEFAULTS.max_launches_per_run,
         1,
         30,
-        "The most instances that the agent may rent at one go.",
+        "The most instances that one plan may rent.",
     )
     max_blind_minutes = _whole(
         "longest time blind (minutes)",
         DEFAULTS.max_blind_minutes,
         10,
         10_080,
-        "When the queue can't be read for this long, the fleet shrinks to its fewest instances.",
+        "When the queue can't be read for this long, the fleet shrinks to the fewest instances allowed.",
     )
     use_bids = models.BooleanField(
         "bid for interruptible instances",
@@ -134,7 +134,9 @@ class Policy(models.Model):
     usd_earned_per_job = _dollars(
         "earnings per job ($)", None, "What one job earns you. It is used to show the profit.", 4
     )
-    usd_per_fil = _dollars("price of FIL ($)", None, "Turns what Curio's Snark Market pays into dollars.", 4)
+    usd_per_fil = _dollars(
+        "price of FIL ($)", None, "The price of one FIL, for valuing what Curio's Snark Market pays.", 4
+    )
 
     max_wait_minutes = _whole(
         "longest wait (minutes)",
@@ -155,36 +157,37 @@ class Policy(models.Model):
         DEFAULTS.expected_jobs_per_hour,
         0.01,
         1e7,
-        "How many jobs one GPU finishes in an hour. Measured rates replace it.",
+        "How many jobs one GPU finishes in an hour. This is a first guess, which measurements replace.",
     )
     min_benchmark_jobs_per_hour = _number(
         "benchmark pass mark (jobs/h)",
         None,
         0,
         1e7,
-        "A worker that reports a lower benchmark per GPU is released. Empty passes all.",
+        "A worker that reports a lower benchmark per GPU is released. Empty lets every worker pass.",
     )
     task_types = models.TextField(
         "Curio task types",
         blank=True,
-        help_text="The Curio tasks that count as work, separated by commas. Empty means the SNARK tasks.",
+        help_text="The Curio tasks that count as work, separated by commas. "
+        "Empty means PSProve, PoRep and UpdateProve.",
     )
     context_tokens = _whole(
         "context (tokens)",
         30_000,
         MIN_CONTEXT_TOKENS,
         1_000_000,
-        "The most that one request to the model holds, system prompt and tools included.",
+        "The most tokens in one request to the model, including the system prompt and the tools.",
     )
     diagnosis_tokens_per_day = _whole(
         "tokens for reading logs, per day",
         200_000,
         0,
         1_000_000_000,
-        "How much the model may spend on error lines in workers' logs without being asked. 0 turns that off.",
+        "How many tokens a day the model may use, unasked, to examine errors in workers' logs. 0 turns that off.",
     )
 
-    image = models.CharField(max_length=1024, blank=True, help_text="The Docker image, best with a fixed tag.")
+    image = models.CharField(max_length=1024, blank=True, help_text="The worker's Docker image. Use a fixed tag.")
     template_hash = models.CharField(
         "vast.ai template",
         max_length=128,
@@ -203,10 +206,13 @@ class Policy(models.Model):
         help_text="Whether vast.ai adds SSH to the container, or runs it as it is (args).",
     )
     ports = models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp.")
-    start_script = models.TextField(blank=True, help_text="Runs when the container starts. Hosts can read it.")
+    start_script = models.TextField(
+        blank=True, help_text="This script runs when the container starts. Hosts can read it."
+    )
     environment = models.TextField(
         blank=True,
-        help_text="One NAME=VALUE to a line, as in .env: quote a value that holds a #. Hosts can read it.",
+        help_text="The worker's variables, one NAME=VALUE to a line. "
+        "Quote a value that holds a #. Hosts can read them.",
     )
     disk_gb = _whole(
         "disk (GB)",
@@ -234,7 +240,7 @@ class Policy(models.Model):
         DEFAULTS.provisioning_minutes,
         0,
         1440,
-        "How long vast.ai takes to start a container. Measured boots replace it.",
+        "How long vast.ai takes to start a container. This is a first guess, which measurements replace.",
     )
 
     min_ram_gb = _number(
@@ -242,7 +248,7 @@ class Policy(models.Model):
         DEFAULTS.min_ram_gb,
         0,
         100_000,
-        "The least RAM that an instance must get, out of its machine's.",
+        "The least RAM that an instance must get for itself.",
     )
     min_vram_gb = _number(
         "least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "The least memory that each GPU must have."
@@ -252,7 +258,7 @@ class Policy(models.Model):
         DEFAULTS.min_cpu_cores,
         0,
         10_000,
-        "The fewest CPU cores that an instance must get, out of its machine's.",
+        "The fewest CPU cores that an instance must get for itself.",
     )
     min_download_mbps = _number(
         "least bandwidth (Mbit/s)",

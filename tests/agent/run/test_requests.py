@@ -174,7 +174,7 @@ def test_at_most_two_instances_on_weeknights_goes_by_the_operators_clock(yard, a
     yard.world.add_jobs(20_000)
     yard.set(mode="auto")
     result = ask("At most two on weeknights", rule("cap", instances=2, days=["mon-fri"], hours="22:00-06:00"))
-    assert "(Mon to Fri, 22:00-06:00, Asia/Tokyo time)" in result and "lose 2" in result
+    assert "(Mon to Fri, 22:00-06:00, Asia/Tokyo time)" in result and "release 2" in result
     confirm_all()
     sizes = {}
     for _ in range(23):
