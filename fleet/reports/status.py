@@ -96,7 +96,7 @@ class Bids:
     outbid: int
     hours: float  # for which bids have held their GPUs
     evictions: int
-    evictions_per_hour: float | None  # what the planner now expects of one bid; None until one has run
+    evictions_per_hour: float | None  # the best estimate for one bid; None until one has run
     discount_usd: float
     lost_usd: float  # the boots that evictions wasted, and the disks that waited
     saved_usd: float  # negative if bidding has cost more

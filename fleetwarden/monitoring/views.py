@@ -131,7 +131,7 @@ def _bids(current: Status) -> Iterator[Metric]:
         return
     yield _gauge("bids_enabled", "1 while Policy's use_bids is on.", bids.enabled)
     yield _gauge("bid_instances", "Instances that we hold by bid.", bids.instances if current.fleet.listed_at else None)
-    yield _gauge("expected_evictions_per_hour", "What the planner expects of one bid.", bids.evictions_per_hour)
+    yield _gauge("expected_evictions_per_hour", "The best estimate for one bid.", bids.evictions_per_hour)
     yield _gauge("bids_saved_usd", "An estimate of what bidding has saved, after its evictions.", bids.saved_usd)
     yield CounterMetricFamily("fleetwarden_evictions", "How often a bid has lost its GPUs.", bids.evictions)
     yield CounterMetricFamily("fleetwarden_bid_seconds", "For which bids have held their GPUs.", bids.hours * 3600)

@@ -131,3 +131,19 @@ def test_the_page_draws_its_charts_with_no_network(chromium, tmp_path):
     assert hostile in page.inner_text("header")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert problems == []
+
+
+def test_bids_are_weighed_whether_they_are_on_or_off_and_their_eviction_rate_is_named(db, tmp_path):
+    def study(*arguments):
+        printed = backtest("--shape", "steady", "--days", 0.5, "--out", tmp_path / str(len(arguments)), *arguments)
+        [data] = (tmp_path / str(len(arguments))).glob("*.json")
+        return " ".join(printed.split()), json.loads(data.read_text())
+
+    off_text, off = study("--evictions-per-hour", 0.2)
+    on_text, on = study("--evictions-per-hour", 0.2, "--set", "use_bids=true")
+    assert "With use_bids on, Fleetwarden would have paid" in off_text and "With bids, Fleetwarden paid" in on_text
+    assert "assume 0.2 evictions an hour" in off_text
+    assert off["bids"]["with_bids"]["usd"] == on["results"][0]["usd"]
+    assert on["bids"]["on_demand"]["usd"] == off["results"][0]["usd"]
+    assert off["results"][0]["bids"] == 0 < on["results"][0]["evictions"]
+    assert on["results"][2]["usd"] < off["results"][2]["usd"]  # the lower bound bids too

@@ -8,7 +8,7 @@ from fleet.controls import operations
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Phase
 from fleet.ledger import actions, proposals
-from fleet.models import Action, Instance, Machine, Offer, columns
+from fleet.models import Action, Instance, Machine, Offer
 from fleet.sandbox.auction import Rival
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -45,6 +45,12 @@ def test_a_bid_is_billed_at_its_price_and_keeps_its_on_demand_price(yard):
     assert instance.price.on_demand_per_hour == pytest.approx(rented.on_demand_per_hour)
     assert instance.price.per_hour == pytest.approx(yard.world.books.usd_per_hour)
     assert "with a bid of" in instance.actions.get().outcome
+
+
+def test_a_trial_is_rented_on_demand(yard):
+    yard.set(use_bids=True, min_instances=0)
+    assert yard.best_offer().price.is_bid
+    assert not yard.world.instances[operations.try_one_worker("ann").instance.instance_id].is_bid
 
 
 def test_with_bids_off_a_bid_is_refused(yard):
@@ -122,12 +128,8 @@ def test_a_leftover_whose_answer_was_lost_is_destroyed_too(yard):
 
 
 def proposed_bid(yard):
-    yard.set(use_bids=True)
-    proposal = yard.proposals()[0]
-    quote = offers.cached(proposal.offer_id)
-    proposal.offered = columns.to_json(quote.at_bid(quote.min_bid))
-    proposal.save()
-    return proposal
+    yard.set(use_bids=True, max_wait_minutes=600)
+    return next(proposal for proposal in yard.proposals(jobs=2000) if proposal.is_bid)
 
 
 def test_an_approved_bid_is_placed_as_it_was_proposed(yard):

@@ -1,0 +1,107 @@
+"""What people, programs and the model are told about bids."""
+
+import io
+
+import pytest
+from django.core.management import CommandError, call_command
+from django.urls import reverse
+
+from fleet.backtest import what_if
+from fleet.models import Instance
+from fleet.reports import query, tables
+from fleet.sandbox.arrivals import Shape
+from tests.fixtures.fleet import Yard
+from tests.fixtures.pages import press, rows_of, scrape, text_of
+
+
+@pytest.fixture
+def yard(db, make_world, clock):
+    return Yard(make_world(evictions_per_hour=0), clock)
+
+
+def command(*arguments):
+    out = io.StringIO()
+    call_command(*map(str, arguments), stdout=out)
+    return out.getvalue()
+
+
+def asked(table, columns, where=""):
+    found = query.run(tables.TABLES[table], where=where, group_by="", sort="", columns=columns)
+    return [[row[name] for name in columns.split()] for row in found.rows]
+
+
+def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as_viewer):
+    assert "Bids" not in command("status") + text_of(as_viewer.get("/admin/"))
+    plain, bid = yard.worker(), yard.worker(bid=True)
+    yard.set(mode="observe")
+    yard.clock.advance(hours=11, minutes=40)
+    yard.wait(40, every=10)  # over midnight
+    with pytest.raises(CommandError, match="isn't one"):
+        command("sandbox", "--evict", plain.instance_id)
+    command("sandbox", "--evict", bid.instance_id)
+    yard.wait(2, every=2)
+
+    bids, costs, metrics = api.get("/status")["bids"], api.get("/costs"), scrape(api)
+    discount = bid.price.on_demand_per_hour - bid.price.gpu_per_hour
+    assert (bids["instances"], bids["outbid"], bids["evictions"]) == (1, 1, 1)
+    assert bids["discount_usd"] == pytest.approx(discount * bids["hours"], rel=0.1)
+    assert 0 < bids["saved_usd"] < bids["discount_usd"]
+    assert [day["evictions"] for day in costs["days"]] == [0, 1]
+    assert costs["total"]["bids_saved_usd"] == pytest.approx(bids["saved_usd"]) == metrics["bids_saved_usd"]
+    assert (metrics["evictions_total"], metrics["instances:outbid"], metrics["day_evictions:today"]) == (1, 1, 1)
+
+    listed = {each["vast_id"]: each for each in api.items("/instances")}
+    assert [listed[plain.instance_id][name] for name in ("is_bid", "on_demand_usd_per_hour")] == [False, None]
+    outbid = listed[bid.instance_id]
+    assert (outbid["phase"], outbid["is_bid"], outbid["evictions"]) == ("outbid", True, 1)
+    assert outbid["usd_per_hour_now"] < outbid["usd_per_hour"] < outbid["on_demand_usd_per_hour"]
+    assert [action["is_bid"] for action in api.items("/actions")] == [True, False]
+
+    saved = f"${bids['saved_usd']:.2f}"
+    assert f"had 1 eviction and saved about {saved}" in command("status")
+    pages = {
+        "/admin/": f"Saved by bidding {saved}",
+        reverse("admin:costs"): f"Saved by bidding {saved}",
+        "/admin/fleet/instance/?rental=bid": "bid, 1 eviction",
+        f"/admin/fleet/instance/{bid.pk}/change/": "while it is outbid",
+        f"/admin/fleet/machine/{bid.machine_id}/change/": "Evictions 1",
+        f"/admin/fleet/action/{bid.actions.get().pk}/change/": "A bid, which another renter can evict",
+    }
+    for path, words in pages.items():
+        assert words in text_of(as_viewer.get(path)), path
+    assert str(bid.instance_id) not in text_of(as_viewer.get("/admin/fleet/instance/?rental=on-demand"))
+    assert [row["evictions"] for row in rows_of(as_viewer.get(reverse("admin:costs") + "?csv=days"))] == ["0", "1"]
+
+    assert asked("instances", "instance phase evictions", "rental=bid") == [[bid.instance_id, "outbid", 1]]
+    assert asked("machines", "machine", "evictions>0") == [[bid.machine_id]]
+    assert asked("actions", "instance", "rental=on-demand") == [[plain.instance_id]]
+    assert sum(usd for [usd] in asked("costs", "bids_saved_usd")) == pytest.approx(bids["saved_usd"])
+
+
+@pytest.mark.parametrize(("button", "is_bid"), [("?bid", True), ("", False)])
+def test_an_operator_chooses_between_a_bid_and_renting_on_demand(yard, as_operator, button, is_bid):
+    yard.set(use_bids=True)
+    path = f"/admin/fleet/offer/{yard.best_offer().id}/rent/{button}"
+    assert f'href="{path}"' in as_operator.get("/admin/fleet/offer/").text
+    assert ("kills the job in hand" in text_of(as_operator.get(path))) is is_bid
+    press(as_operator, path, reason="A test.")
+    assert yard.world.instances[Instance.objects.get().instance_id].is_bid is is_bid
+
+
+def test_a_confirmed_bid_is_not_rented_on_demand_when_bids_were_turned_off_meanwhile(yard, as_operator):
+    yard.set(use_bids=True)
+    quote = yard.best_offer()
+    yard.set(use_bids=False)
+    said = press(as_operator, f"/admin/fleet/offer/{quote.id}/rent/?bid", shown_price=quote.price.per_hour)
+    assert "gone up" in said
+    assert not yard.world.instances
+
+
+def test_what_if_tries_bids_with_their_evictions(db, make_world, clock):
+    yard = Yard(make_world(Shape("steady", 200)), clock)
+    yard.set(max_wait_minutes=360)
+    yard.wait(30, every=10)
+    answer = what_if.ask(what_if.Question(policy={"use_bids": "true"}))
+    assert answer.evictions_per_hour == 0.1
+    assert answer.without.evictions == 0 < answer.changed.evictions
+    assert answer.changed.usd / answer.changed.jobs_started < answer.without.usd / answer.without.jobs_started
