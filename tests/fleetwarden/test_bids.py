@@ -3,10 +3,11 @@
 import io
 
 import pytest
-from django.core.management import CommandError, call_command
+from django.core.management import call_command
 from django.urls import reverse
 
 from fleet.backtest import what_if
+from fleet.errors import FleetError
 from fleet.models import Instance
 from fleet.reports import query, tables
 from fleet.sandbox.arrivals import Shape
@@ -36,7 +37,7 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
     yard.set(mode="observe")
     yard.clock.advance(hours=11, minutes=40)
     yard.wait(40, every=10)  # over midnight
-    with pytest.raises(CommandError, match="isn't one"):
+    with pytest.raises(FleetError, match="isn't one"):
         command("sandbox", "--evict", plain.instance_id)
     command("sandbox", "--evict", bid.instance_id)
     yard.wait(2, every=2)
