@@ -10,15 +10,17 @@ from bisect import bisect_left
 from datetime import datetime
 from itertools import accumulate
 
-from fleet.core.forecast.estimates import UNTRIED
+from fleet.core.forecast.estimates import UNTRIED, typical_boot_minutes
 from fleet.core.values.average import blend
 from fleet.core.values.bids import BidRecord
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import ACTIVE
 
 RATES = tuple(0.02 * 2 ** (step / 2) for step in range(17))  # evictions in an hour of one bid, up to about 5
 MARKET_LASTS_HOURS = 72.0
 PRIOR_EVICTIONS = 1.5  # the evidence that the market's rate is worth for one machine
 USUAL_RETURNS_PER_HOUR = 0.3  # until some have been waited for
+BOOTS_IN_HAND = 0.25  # for a fleet that is all bids
 
 
 def chances(record: BidRecord, now: datetime) -> tuple[float, ...]:
@@ -55,3 +57,14 @@ def returns_per_hour(record: BidRecord, waited_hours: float) -> float:
     """For a worker that has been outbid for that long. Many never come back, so each hour makes it less likely."""
     usual = blend(record.returns, record.waited_hours, USUAL_RETURNS_PER_HOUR, 1 / USUAL_RETURNS_PER_HOUR)
     return usual / (1 + waited_hours)
+
+
+def wait_in_hand(snapshot: Snapshot) -> float:
+    """The hours of the wait that plans leave unused, so that an evicted bid can be replaced with no job late."""
+    if not snapshot.policy.use_bids:
+        return 0.0
+    workers = [worker for worker in snapshot.workers if worker.phase in ACTIVE]
+    on_bids = sum(worker.host.num_gpus for worker in workers if worker.price.is_bid)
+    share = on_bids / max(sum(worker.host.num_gpus for worker in workers), 1)
+    boot = typical_boot_minutes(snapshot)
+    return share * min(BOOTS_IN_HAND * boot, max(snapshot.policy.max_wait_minutes - boot, 0.0) / 2) / 60

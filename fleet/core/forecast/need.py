@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from fleet.core.forecast import estimates, sizing, snark_market, task_types
+from fleet.core.forecast import estimates, evictions, sizing, snark_market, task_types
 from fleet.core.forecast.capacity import Capacity, capacity
 from fleet.core.forecast.due_jobs import Deadlines, cohorts, deadlines
 from fleet.core.rules import bounds
@@ -164,7 +164,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
         unused = max(rate - demand.running * sizing.gpu_rate(snapshot), 0.0)
         rate -= unused * snapshot.tuning.present_share * (1 - scale)
     rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
-    wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share
+    wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share - evictions.wait_in_hand(snapshot)
     wait -= snapshot.tuning.keep_margin_minutes / 60 * (1 - scale)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
     for_backlog = _steady_rate(snapshot, due) / estimates.trust(demand, snapshot.tuning)

@@ -3,7 +3,7 @@
 import math
 from datetime import datetime
 
-from fleet.core.forecast import estimates, look_ahead, untaken
+from fleet.core.forecast import estimates, evictions, look_ahead, untaken
 from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity
 from fleet.core.forecast.due_jobs import Deadlines, deadlines
 from fleet.core.forecast.spells import spells_above
@@ -20,7 +20,8 @@ def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
     late = record.value(0.0, max(demand.pending, 1))
     stake = min(demand.pending / max(record.weight * tuning.high_stake, 1), 1.0)
     margin = tuning.margin_per_late * max(late - tuning.usual_late, 0.0) + tuning.stake_margin * stake
-    return snapshot.policy.max_wait_minutes / 60 * (1 - min(margin, tuning.widest_margin))
+    wait = snapshot.policy.max_wait_minutes / 60 * (1 - min(margin, tuning.widest_margin))
+    return wait - evictions.wait_in_hand(snapshot)
 
 
 def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> tuple[float, Deadlines]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from fleet.core.forecast import estimates, evictions, need
+from fleet.core.forecast.due_jobs import deadlines
 from fleet.core.guard.repricing import LEAST_BID
 from fleet.core.values.market import Price, Quote
 from fleet.core.values.snapshot import Snapshot
@@ -22,7 +23,8 @@ URGENT_BOOTS = 1.0
 
 def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | None = None) -> Iterable[Quote]:
     """Each offer once: as a bid where that should cost less. A probe of our own image must not be cut short."""
-    if not snapshot.policy.use_bids or snapshot.health.halted_at or (gap and _is_urgent(snapshot, gap)):
+    now = snapshot.listed_at
+    if not snapshot.policy.use_bids or snapshot.health.halted_at or not now or (gap and _is_urgent(snapshot, gap, now)):
         return quotes
     market = _market_rate(snapshot)
     return [_cheaper_form(snapshot, quote, market) for quote in quotes]
@@ -44,8 +46,15 @@ def terms(snapshot: Snapshot, quote: Quote) -> str:
     )
 
 
-def _is_urgent(snapshot: Snapshot, gap: need.Gap) -> bool:
-    return gap.first_miss is not None and gap.first_miss * 60 < URGENT_BOOTS * estimates.typical_boot_minutes(snapshot)
+def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
+    """Whether a floor is about to start, or jobs will be late within a boot. Neither leaves time for a second try."""
+    if (gap.instances or gap.for_floor) and gap.floor.hours < math.inf:
+        return True
+    if (demand := snapshot.known_demand(now)) is None:
+        return False
+    due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+    miss = due.first_miss(gap.capacity)
+    return miss is not None and miss * 60 < URGENT_BOOTS * estimates.typical_boot_minutes(snapshot)
 
 
 def _market_rate(snapshot: Snapshot) -> float:
@@ -54,7 +63,7 @@ def _market_rate(snapshot: Snapshot) -> float:
     So we start with few, and try one again once a bad day has faded. With much evidence, hope and caution agree.
     """
     bids = 1 + sum(worker.price.is_bid and worker.phase in ACTIVE for worker in snapshot.workers)
-    now: datetime | None = snapshot.listed_at or snapshot.quoted_at
+    now = snapshot.listed_at
     return evictions.market_rate(snapshot, now, bids / (bids + HOPEFUL_BIDS)) if now else evictions.RATES[-1]
 
 
