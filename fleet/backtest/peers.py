@@ -95,6 +95,7 @@ class Peer:
     rule: Callable[[Settings, timedelta], Rule]
     defaults: Settings
     ranks_by_value: bool  # at its defaults; tuned, all do
+    patience: str = ""  # the setting that makes it rent sooner when it is lowered
 
     def at_defaults(self, tick: timedelta = TICK) -> Rival:
         return self._rival("defaults", self.defaults, self.ranks_by_value, tick)
@@ -113,12 +114,14 @@ KEDA = Peer(
     rule=Keda,
     defaults={"jobs_per_gpu": 5, "scale_down_minutes": 5, "min_gpus": 0},
     ranks_by_value=False,
+    patience="jobs_per_gpu",
 )
 SKYPILOT = Peer(
     name="SkyPilot",
     rule=SkyPilot,
     defaults={"threshold": 1, "upscale_seconds": 300, "downscale_seconds": 1200, "min_gpus": 0, "max_gpus": 100},
     ranks_by_value=False,
+    patience="threshold",
 )
 VAST_SERVERLESS = Peer(
     name="vast.ai Serverless",
@@ -131,5 +134,6 @@ VAST_SERVERLESS = Peer(
         "min_load": 1,
     },
     ranks_by_value=True,
+    patience="target_queue_seconds",
 )
 PEERS = (KEDA, SKYPILOT, VAST_SERVERLESS)

@@ -15,7 +15,7 @@ from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Scenario
 from fleet.core.rules.hosts import rules_out
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.core.values.market import SEARCH_ROWS, Quote
+from fleet.core.values.market import SEARCH_ROWS, Quote, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.sandbox.world import World
 
@@ -53,6 +53,7 @@ class Rival:
     new_rule: Callable[[], Rule]
     by_value: bool = True  # rents by typical rate per dollar, not by price per GPU
     spare_gpus: int = 0  # that it may rent beyond what it lacks, to get a better offer
+    bids: bool = False  # the lowest bid, wherever that is under the on-demand price, as SkyPilot and dstack do
 
 
 def replay(scenario: Scenario, rival: Rival) -> Result:
@@ -69,6 +70,7 @@ class _Rig:
         self.world, self.policy = world, scenario.policy
         self.places = [rule for rule in scenario.rules if not rule.repeat]
         self.rule, self.by_value, self.spare_gpus = rival.new_rule(), rival.by_value, rival.spare_gpus
+        self.bids = rival.bids
         self.nodes: list[Node] = []
         self.bad_machines: set[int] = set()
         self.launches = 0
@@ -78,6 +80,8 @@ class _Rig:
         # A rival's orchestrator sees its own workers, even where the queue lists none.
         listed = demand.workers or tuple(prover.report() for prover in self.world.queue.up())
         reports = {worker.name: worker for worker in listed}
+        if self.bids:
+            self._destroy_outbid()
         for node in tuple(self.nodes):
             self._tend(node, reports.get(node.name), demand.pending > 0, now)
         size = self._size()
@@ -111,6 +115,11 @@ class _Rig:
                 self.bad_machines.add(node.quote.host.machine_id)
             self._destroy(node)
 
+    def _destroy_outbid(self) -> None:
+        stopped = {rental.id for rental in self.world.rentals() if rental.status is RentalStatus.STOPPED}
+        for node in [node for node in self.nodes if node.id in stopped]:
+            self._destroy(node)
+
     def _destroy(self, node: Node) -> None:
         self.world.destroy(node.id)
         self.nodes.remove(node)
@@ -126,24 +135,32 @@ class _Rig:
             return
         offered = self.world.search(self.policy, sys.maxsize if self.places else SEARCH_ROWS)
         allowed = [quote for quote in offered if not any(rules_out(rule, quote.host) for rule in self.places)]
-        for quote in sorted(allowed[:SEARCH_ROWS], key=self._dearness):
+        for quote in sorted(map(self._on_its_terms, allowed[:SEARCH_ROWS]), key=self._dearness):
             size = self.world.typical_rate(quote.host) if self.rule.benchmarks else quote.host.num_gpus
             fits = size - (1 + self.spare_gpus) * size / quote.host.num_gpus < missing and quote.price.per_hour <= room
-            if fits and quote.host.machine_id not in self.bad_machines and self.world.quote(quote.id):
-                self._rent(quote, size, now)
+            if fits and quote.host.machine_id not in self.bad_machines and self._rent(quote, size, now):
                 missing, room = missing - size, room - quote.price.per_hour
             if missing <= 0 or len(self.nodes) >= self.policy.max_instances:
                 return
 
+    def _on_its_terms(self, quote: Quote) -> Quote:
+        floor = quote.min_bid if self.bids else None
+        return quote.at_bid(floor) if floor and floor < quote.price.gpu_per_hour else quote
+
     def _dearness(self, quote: Quote) -> float:
         return quote.price.per_hour / (self.world.typical_rate(quote.host) if self.by_value else quote.host.num_gpus)
 
-    def _rent(self, quote: Quote, size: float, now: datetime) -> None:
+    def _rent(self, quote: Quote, size: float, now: datetime) -> bool:
+        if not self.world.quote(quote.id):
+            return False
         self.launches += 1
         name = f"node-{self.launches}"
         start_limit = timedelta(minutes=20 + 1.5 * expected_warmup_minutes(quote.host, self.policy))
-        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb)
-        self.nodes.append(Node(id=instance_id, name=name, quote=quote, size=size, deadline=now + start_limit))
+        bid = quote.price.gpu_per_hour if quote.price.is_bid else None
+        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb, bid=bid)
+        if instance_id is not None:
+            self.nodes.append(Node(id=instance_id, name=name, quote=quote, size=size, deadline=now + start_limit))
+        return instance_id is not None
 
     def _shrink(self, excess: float, now: datetime) -> None:
         for node in sorted(self.nodes, key=self._leaving_order):

@@ -15,6 +15,7 @@ MOST_TRIALS = 60
 CLEARLY_WORSE = 1.04  # less than this may be luck, so the search walks on
 HOPELESS = 1.06  # on the first scenario, against the best so far
 LATENESS_PRICE = 10  # in the search, each point short of ON_TIME counts as this many percent of cost
+PATIENCE_SHARES = (1.0, 0.85, 0.7, 0.5)
 
 Ladder = tuple[Sequence[float], int]  # a setting's values, and the index at which the search starts
 
@@ -55,6 +56,22 @@ def with_best_spare(rival: rig.Rival, scenarios: Sequence[Scenario], without: li
     """The best offers often have several GPUs, which a rival that lacks only one would pass over."""
     others = (replace(rival, spare_gpus=gpus, settings=f"{rival.settings}, spare_gpus={gpus}") for gpus in (1, 2))
     return min([without, *([rig.replay(scenario, other) for scenario in scenarios] for other in others)], key=_merit)
+
+
+def bidding(peer: Peer, on_demand_settings: str, scenarios: Sequence[Scenario]) -> tuple[rig.Rival, list[Result]]:
+    """The peer bidding, with the settings of its tuned result, made less patient while evictions leave it late."""
+    settings = {name: float(value) for name, value in (each.split("=") for each in on_demand_settings.split(", "))}
+    spare, trials = int(settings.pop("spare_gpus", 0)), []
+    for share in PATIENCE_SHARES:
+        rival = peer.tuned(
+            settings | {peer.patience: max(round(settings[peer.patience] * share), 1)}, scenarios[0].tick
+        )
+        text = f"{rival.settings}, spare_gpus={spare}"
+        rival = replace(rival, name=f"{peer.name}, bidding", settings=text, spare_gpus=spare, bids=True)
+        trials.append((rival, [rig.replay(scenario, rival) for scenario in scenarios]))
+        if not _merit(trials[-1][1])[0]:
+            break
+    return min(trials, key=lambda trial: _merit(trial[1]))
 
 
 def best_fixed_fleet(scenario: Scenario) -> Result:
