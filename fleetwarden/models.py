@@ -22,6 +22,11 @@ class ApiToken(models.Model):
 
     name = models.CharField(max_length=60, help_text="What uses it, like prometheus. The history shows this name.")
     role = models.CharField(max_length=8, choices=[(role, role) for role in ROLES])
+    for_assistant = models.BooleanField(
+        "for an assistant",
+        default=False,
+        help_text="Only /mcp accepts it. The JSON API, where a token acts as a person, refuses it.",
+    )
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField()
     created_by = models.TextField()

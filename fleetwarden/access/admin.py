@@ -21,7 +21,7 @@ from fleetwarden.models import ApiToken
 class TokenForm(Form, forms.ModelForm):  # type: ignore[type-arg]
     class Meta:
         model = ApiToken
-        fields = ["name", "role"]
+        fields = ["name", "role", "for_assistant"]
 
 
 class TokenAdmin(RoleAdmin):
@@ -31,6 +31,7 @@ class TokenAdmin(RoleAdmin):
     list_display = [
         "name",
         "role",
+        "works_at",
         time_column("created_at", "made"),
         "created_by",
         time_column("last_used_at", "last used"),
@@ -63,6 +64,10 @@ class TokenAdmin(RoleAdmin):
             "A viewer reads. An operator also gives feedback, approves and acts. An admin also changes Policy."
         )
         return pages.confirmation(request, title="Add an API token", consequence=consequence, form=form, button="Add")
+
+    @admin.display(description="works at")
+    def works_at(self, token: ApiToken) -> str:
+        return "/mcp only" if token.for_assistant else "API, /metrics and /mcp"
 
     @admin.display(description="state")
     def state(self, token: ApiToken) -> str:

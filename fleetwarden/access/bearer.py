@@ -9,14 +9,19 @@ from fleet.ledger.actors import Actor, person
 from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
+ONLY_FOR_MCP = "This token was made for an assistant, so it works only at /mcp."
+
 
 class Token(HttpBearer):
-    def __init__(self, permission: str) -> None:
+    def __init__(self, permission: str, *, admits_assistants: bool = False) -> None:
         super().__init__()
-        self.permission = permission
+        self.permission, self.admits_assistants = permission, admits_assistants
 
     def authenticate(self, request: HttpRequest, token: str) -> ApiToken | None:
         found = tokens.find(token.strip())
+        # The API takes its callers for people, so an assistant with a shell could skip the mode and the clicks there.
+        if found and found.for_assistant and not self.admits_assistants:
+            raise AuthorizationError(message=ONLY_FOR_MCP)
         if found and not found.allows(self.permission):
             needed = next(role for role, permissions in roles.ROLES.items() if self.permission in permissions)
             raise AuthorizationError(message=f"This needs the {needed} role, and the token has the {found.role} role.")
@@ -24,6 +29,15 @@ class Token(HttpBearer):
 
 
 VIEWER, OPERATOR, ADMIN = Token(roles.VIEW), Token(roles.OPERATE), Token(roles.ADMINISTER)
+ASSISTANT = Token(roles.VIEW, admits_assistants=True)
+
+
+def may_view(request: HttpRequest) -> bool:
+    """For views outside the API, where nothing would turn an AuthorizationError into a response."""
+    try:
+        return bool(VIEWER(request))
+    except AuthorizationError:
+        return False
 
 
 def name_of(request: HttpRequest) -> str:

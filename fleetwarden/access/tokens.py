@@ -17,11 +17,12 @@ PREFIX = "fwt_"
 USE_NOTED_EVERY = timedelta(minutes=10)
 
 
-def create(name: str, role: str, by: str) -> str:
+def create(name: str, role: str, by: str, *, for_assistant: bool = False) -> str:
     """Returns the secret, which can't be had again. Raises FleetError."""
     secret = PREFIX + secrets.token_hex(24)
     name = " ".join(name.split())
     token = ApiToken(name=name, role=role, digest=_digest(secret), created_at=clock.now(), created_by=by)
+    token.for_assistant = for_assistant
     validate(token)
     try:
         with transaction.atomic():

@@ -8,7 +8,7 @@ from ninja import NinjaAPI, Swagger
 from ninja.openapi.schema import OpenAPISchema, get_schema
 from ninja.operation import Operation
 
-from fleetwarden.access.bearer import VIEWER
+from fleetwarden.access.bearer import VIEWER, may_view
 from fleetwarden.api import (
     actions,
     alerts,
@@ -52,7 +52,7 @@ def _for_viewers(view: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(view)
     def guarded(request: HttpRequest) -> Any:
-        return (view if VIEWER(request) else admin.site.admin_view(view))(request)
+        return (view if may_view(request) else admin.site.admin_view(view))(request)
 
     return guarded
 

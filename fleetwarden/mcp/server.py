@@ -9,7 +9,7 @@ from django_mcpz.server import MCPServer, ToolError
 from agent.tools import SPECS
 from agent.tools.base import Spec
 from fleet import roles
-from fleetwarden.access.bearer import VIEWER
+from fleetwarden.access.bearer import ASSISTANT
 from fleetwarden.mcp.assistant import Assistant
 from fleetwarden.mcp.observation import get_observation
 from fleetwarden.models import ApiToken
@@ -18,7 +18,7 @@ NO_TOKEN = "Send a valid API token in the header Authorization, after the word B
 
 
 def _authenticate(request: HttpRequest) -> HttpResponse | None:
-    if token := VIEWER(request):
+    if token := ASSISTANT(request):
         request.auth = token  # type: ignore[attr-defined]
         return None
     return JsonResponse({"error": NO_TOKEN}, status=401, headers={"WWW-Authenticate": "Bearer"})

@@ -19,7 +19,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState
 from fleet.reports.status import Status, status
-from fleetwarden.access.bearer import VIEWER
+from fleetwarden.access.bearer import may_view
 from fleetwarden.api import errors
 from fleetwarden.monitoring import liveness
 
@@ -55,7 +55,7 @@ def healthz(request: HttpRequest) -> JsonResponse:
 @require_safe
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
-    if not VIEWER(request):
+    if not may_view(request):
         return errors.refusal(401, errors.NO_TOKEN)
     return HttpResponse(generate_latest(FleetCollector()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 

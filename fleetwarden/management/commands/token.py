@@ -16,6 +16,7 @@ class Command(BaseCommand):
         parser.add_argument("verb", nargs="?", choices=["create", "revoke"])
         parser.add_argument("name", nargs="?", metavar="NAME", help="what uses it, like prometheus")
         parser.add_argument("--role", choices=list(ROLES), default="viewer", help="of a new token (default: viewer)")
+        parser.add_argument("--assistant", action="store_true", help="make a token that works only at /mcp")
 
     def handle(self, *args: Any, verb: str | None, name: str | None, role: str, **options: Any) -> None:
         valid = {token.name: token for token in ApiToken.objects.filter(revoked_at=None).order_by("name")}
@@ -24,7 +25,7 @@ class Command(BaseCommand):
         elif name is None:
             raise CommandError(f"Name the token to {verb}.")
         elif verb == "create":
-            self.stdout.write(tokens.create(name, role, COMMAND_LINE))
+            self.stdout.write(tokens.create(name, role, COMMAND_LINE, for_assistant=options["assistant"]))
         elif name in valid:
             tokens.revoke(valid[name], COMMAND_LINE)
             self.stdout.write(f"The token {name} is revoked.")
@@ -34,4 +35,5 @@ class Command(BaseCommand):
 
 def _line(token: ApiToken) -> str:
     used = f"last used {token.last_used_at:%Y-%m-%d %H:%M} UTC" if token.last_used_at else "never used"
-    return f"{token.name}: {token.role}, made by {token.created_by} on {token.created_at:%Y-%m-%d}, {used}"
+    role = f"{token.role} at /mcp only" if token.for_assistant else token.role
+    return f"{token.name}: {role}, made by {token.created_by} on {token.created_at:%Y-%m-%d}, {used}"

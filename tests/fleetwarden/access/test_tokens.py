@@ -72,3 +72,35 @@ def test_neither_a_login_nor_the_stored_hash_is_a_token(as_admin, api):
 
 def test_a_refusal_names_the_role_that_is_needed(api):
     assert "needs the admin role" in api.patch("/policy", {"mode": "auto"}, 403)["error"]
+
+
+def listed_over_mcp(program):
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    response = program.client.post("/mcp", request, content_type="application/json")
+    return [tool["name"] for tool in response.json()["result"]["tools"]]
+
+
+def test_an_assistants_token_works_at_mcp_and_on_no_route_of_the_api(api):
+    assistant = Program(command("create", "laptop", "--role", "admin", "--assistant"))
+    assert "laptop: admin at /mcp only" in command()
+    assert "launch_instance" in listed_over_mcp(assistant)
+    paths = api.get("/openapi.json")["paths"]
+    routes = [
+        (method, re.sub(r"\{\w+\}", "1", path.removeprefix("/api/v1"))) for path in paths for method in paths[path]
+    ]
+    assert ("patch", "/policy") in routes
+    for method, path in routes:
+        response = assistant.send(method, re.sub(r"\{\w+\}", "1", path))
+        assert (response.status_code, "only at /mcp" in response.json()["error"]) == (403, True), path
+    assert assistant.client.get("/metrics").status_code == 401
+    assert assistant.client.get("/api/v1/openapi.json").status_code == 302
+
+
+def test_an_ordinary_token_still_works_at_mcp(api):
+    assert "launch_instance" in listed_over_mcp(api)
+
+
+def test_the_admin_makes_a_token_for_an_assistant(as_admin):
+    shown = text_of(as_admin.post(f"{LIST}add/", {"name": "laptop", "role": "operator", "for_assistant": "on"}))
+    Program(re.search(r"fwt_\w+", shown)[0]).get("/policy", 403)
+    assert "/mcp only" in text_of(as_admin.get(LIST))

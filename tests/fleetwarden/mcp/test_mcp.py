@@ -22,7 +22,7 @@ LIST = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 class Assistant:
     def __init__(self, url, role, mode):
         self.url, self.mode = f"{url}/mcp", mode
-        self.headers = {"Authorization": f"Bearer {tokens.create(role, role, 'ann')}"}
+        self.headers = {"Authorization": f"Bearer {tokens.create(role, role, 'ann', for_assistant=True)}"}
 
     def tools(self):
         return {tool.name: tool for tool in self.ask(lambda client: client.list_tools()).tools}
