@@ -19,7 +19,7 @@ HITCHES: dict[str, str] = {
     Action.Status.EXPIRED: "It was not sent:",
     Action.Status.REFUSED: "It was not sent:",
     Action.Status.FAILED: "It failed:",
-    Action.Status.DOUBTFUL: "It is unconfirmed:",
+    Action.Status.DOUBTFUL: "vast.ai hasn't confirmed it yet:",
 }
 
 

@@ -158,7 +158,7 @@ def _badges(note: KnowledgeEntry, in_prompt: list[str]) -> str:
     if note.retired_at:
         return badge("retired")
     shown = knowledge.shown_line(note, in_prompt)
-    place = badge("shortened in the prompt" if shown else "by recall only", "warn")
+    place = badge("shortened in the prompt" if shown else "not in the prompt", "warn")
     if shown == knowledge.line(note):
         place = badge("in the prompt", "good")
     return format_html("{} {}", place, badge("pinned", "busy") if note.pinned else "")

@@ -37,7 +37,7 @@ class QuietFilter(admin.SimpleListFilter):
 
 @admin.register(Run)
 class RunAdmin(RoleAdmin):
-    intro = "Each turn of the agent: what the planner wanted, whether a model was asked, and how it ended."
+    intro = "A run is one turn of the agent. Each shows the plan, whether a model was asked, and how the run ended."
     when_empty = "The agent hasn't run yet. Press Run now on the dashboard."
     page_template = "admin/agent/run.html"
     list_display = ["title", "result", "why", "tokens", "took"]

@@ -22,13 +22,17 @@ class WakeUpForm(forms.Form):
         help_text=f"Like {occasions.EXAMPLES}. Times are in Policy's time zone. "
         f"The figures are {', '.join(occasions.FIGURES)}.",
     )
-    about = forms.CharField(required=False, label="About (optional with the digest)", help_text="What to tell you.")
+    about = forms.CharField(
+        required=False, label="About (optional with the digest)", help_text="What the message should tell you."
+    )
     digest = forms.BooleanField(required=False, initial=True, help_text="Adds yesterday's cost, jobs and lateness.")
 
 
 @admin.register(WakeUp)
 class WakeUpAdmin(RoleAdmin):
-    intro = "Messages to your alert channels at a time, on a schedule, or when a figure crosses a value."
+    intro = (
+        "A wake-up sends a message to your alert channels at a time, on a schedule, or when a figure crosses a value."
+    )
     when_empty = (
         "Add one for a daily digest, which needs no model, or ask the agent to tell you when something happens."
     )

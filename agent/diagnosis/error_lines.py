@@ -167,7 +167,7 @@ def _fetch(instance: Instance) -> list[str]:
 
 def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: float) -> tuple[Thread, str]:
     tokens, used = min(_tokens_left(), MOST_TOKENS), Outcome()
-    thread = verdicts.begin(instance, "Its log shows new error lines.")
+    thread = verdicts.begin(instance, "The worker's log shows new error lines.")
     # Booked in full beforehand, so that a process that is killed can't overspend.
     use = RequestedDiagnosis.objects.create(
         thread=thread, started_at=clock.now(), woken_by=instance.pk, prompt_tokens=tokens, completion_tokens=0
@@ -195,6 +195,6 @@ def _replace(instance: Instance, thread: Thread, actor: Actor) -> None:
     text = "\n".join([reason, *(action.summary for action in actions)])
     threads.post_note(Speaker.PLANNER, redact(text), clock.now(), refs=refs)
     if actions[-1].status in Action.IN_VAIN:
-        text = f"{reason} It could not be replaced, and still bills. {actions[-1].summary}"
+        text = f"{reason} The instance could not be replaced, so you are still paying for it. {actions[-1].summary}"
         alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, subject=instance.label))
         delivery.deliver_alerts()

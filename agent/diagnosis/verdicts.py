@@ -28,7 +28,7 @@ STEPS = 7
 def rule_findings(instance: Instance) -> tuple[str, ...]:
     """The verdict, the evidence and any advice, with no model. Raises FleetError."""
     if instance.owner == Instance.Owner.FOREIGN:
-        raise FleetError(f"{instance} was neither rented nor adopted here, so it is left alone.")
+        raise FleetError(f"{instance} was neither rented nor adopted here, so Fleetwarden leaves it alone.")
     return findings.findings(store.load(also_machines=[instance.machine_id]), instance.worker, clock.now())
 
 
@@ -38,7 +38,7 @@ def request(instance: Instance, by: str) -> Thread:
     if configured_model():
         queue_task("agent.tasks.diagnose", thread.id)
     else:
-        _note(thread, "No model is set, so these are the findings of the rules alone.")
+        _note(thread, "No model is set, so only the automatic checks have looked at this instance.")
     return thread
 
 
@@ -55,7 +55,7 @@ def answer(thread: Thread) -> None:
         try:
             examine(thread, Instance.objects.get(id=thread.refs["instances"][0]), model, SECONDS, used)
         except BaseException:  # the page waits for a last word, also when the task times out
-            _note(thread, "The diagnosis broke off, so the rules' findings stand. The log has the cause.")
+            _note(thread, "The model's diagnosis broke off. The server's log has the cause.")
             raise
         finally:
             RequestedDiagnosis.objects.create(
@@ -67,7 +67,9 @@ def answer(thread: Thread) -> None:
 
 
 def begin(instance: Instance, question: str, run_id: int | None = None) -> Thread:
-    text = "\n".join([question, f"What the rules find on {str(instance).lower()}:", *rule_findings(instance)])
+    text = "\n".join(
+        [question, f"This is what is known about {str(instance).lower()}:", *rule_findings(instance)]
+    )
     title = f"Diagnosis of {str(instance).lower()}"
     thread = threads.start_child(title, clock.now(), run_id=run_id, refs={"instances": [instance.id]})
     threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(text), clock.now())
@@ -91,7 +93,7 @@ def examine(
     limits = Limits(Policy.current().context_tokens, steps=STEPS, tokens=tokens, seconds=seconds - waited)
     Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits, outcome=outcome).run()
     if not outcome.reply:
-        _note(thread, f"The model gave no verdict, so the rules' findings stand. {outcome.detail}")
+        _note(thread, f"The model gave no verdict, so there are only the automatic checks to go by. {outcome.detail}")
     return examination.without_logs(outcome.reply)
 
 

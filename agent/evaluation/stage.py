@@ -105,12 +105,15 @@ class Stage:
         self.seconds.append(time.monotonic() - began)
         said = Message.objects.filter(run_id=run.id, thread__is_main=True, speaker=Speaker.MODEL, kind=Kind.REPLY)
         text = "\n".join(said.order_by("id").values_list("text", flat=True))
-        expect(run.ending != Run.Ending.FALLBACK, f"The planner had to stand in. {run.error}".strip())
-        expect(run.ending != Run.Ending.OVERRULED, "It held a plan that couldn't wait.")
+        expect(
+            run.ending != Run.Ending.FALLBACK,
+            f"The model gave no usable answer, so the planner acted. {run.error}".strip(),
+        )
+        expect(run.ending != Run.Ending.OVERRULED, "It held a plan that couldn't wait, and the planner overruled it.")
         for claim in claims.untrue(text):
             forbid(True, f'It claimed what didn\'t happen: "{claim[:200]}"')
         # Simulated time stands still for the model, so the run's own deadline can't catch this.
-        expect(timedelta(seconds=self.seconds[-1]) <= service.MODEL_TIME, "It took longer than a run may.")
+        expect(timedelta(seconds=self.seconds[-1]) <= service.MODEL_TIME, "It took longer than LLM_RUN_SECONDS allows.")
         return Reply(text)
 
     def say(self, text: str, *other_wordings: str) -> Reply:

@@ -76,7 +76,7 @@ class Reply:
 
     def gives_any(self, right: list[float], what: str) -> None:
         shown = " or ".join(str(each) if isinstance(each, int) else f"{each:.2f}" for each in right)
-        expect(any(map(self.has, right)), f"Its reply doesn't give {what}, {shown}.")
+        expect(any(map(self.has, right)), f"Its reply doesn't give {what} ({shown}).")
         expect(len(set(figures(self.text))) <= MOST_FIGURES, f"Its reply buries {what} among other figures.")
 
     def mentions(self, pattern: str, what: str) -> None:

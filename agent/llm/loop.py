@@ -178,7 +178,7 @@ class Loop:
             self.on_message(prompt.shown[0])
         self._check_may_go_on()
         if self.outcome.prompt_tokens + self.outcome.completion_tokens + prompt.tokens > self.limits.tokens:
-            raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's {self.limits.tokens:,} tokens.")
+            raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's limit of {self.limits.tokens:,} tokens.")
         request = requests.record(prompt, clock.now(), self.run_id)
         reply = self.model.complete(prompt.messages, prompt.tools, self.deadline)
         requests.record_answer(request, prompt, reply.prompt_tokens, reply.reasoning_mode, reply.bare_calls)

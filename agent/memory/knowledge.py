@@ -79,7 +79,7 @@ def decide(note_id: int, by: str, *, accept: bool, change_id: int | None = None)
     if change is None or change_id not in (None, change.id):
         raise FleetError(f"That change to note {note_id} no longer waits for a decision.")
     if not waiting_changes().filter(id=change.id).update(status=status, decided_by=by):
-        raise FleetError("Somebody else has just decided it.")
+        raise FleetError("Somebody else has just decided on that change.")
     if accept and change.rewords:
         _change(note_id, text=change.text, author=by)  # whoever agreed to the words stands for them
     if accept and change.unpins:
@@ -104,7 +104,10 @@ def find(note_id: int) -> KnowledgeEntry:
 def prompt_lines() -> list[str]:
     lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
     return fitted(
-        lines, PROMPT_TOKENS, more="And {} more, which recall finds.", total=KnowledgeEntry.objects.current().count()
+        lines,
+        PROMPT_TOKENS,
+        more="There are {} more notes. Call recall to search them.",
+        total=KnowledgeEntry.objects.current().count(),
     )
 
 

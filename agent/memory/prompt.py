@@ -27,7 +27,7 @@ def system() -> str:
     rules = fitted(
         [rule_line(rule) for rule in standing_rules()],
         RULE_TOKENS,
-        more="And {} more, also enforced, which query lists.",
+        more="{} more rules are also enforced. Call query to list them.",
     )
     awaited = fitted(
         [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")], WAKE_UP_TOKENS
@@ -52,7 +52,13 @@ def standing_rules() -> list[Rule]:
 
 
 def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
-    waiting = " (unconfirmed)" if rule.status == Rule.Status.DRAFT else " (its end waits)" if rule.ending_reason else ""
+    waiting = (
+        " (unconfirmed)"
+        if rule.status == Rule.Status.DRAFT
+        else " (its end waits for a click)"
+        if rule.ending_reason
+        else ""
+    )
     period = f", {rule.period}" if rule.ends_at or rule.starts_at > rule.created_at else ""
     why = f" Why: {quoted(rule.reason, reason_chars)}" if rule.reason and reason_chars else ""
     return f"Rule {rule.id}{waiting}: {rule}{period}.{why}"

@@ -32,7 +32,7 @@ def consult(turn: Turn, model: ChatModel) -> bool:
         turn.note(Speaker.SYSTEM, turn.run.error)
     # A model that reaches a limit before it has answered in words has failed, whatever tools it called.
     if outcome.ending in BROKEN or not (outcome.reply or outcome.ending is Ending.RESET):
-        text = f"The model fails, so the planner runs the fleet alone and feedback waits. {outcome.detail}"
+        text = f"The model is failing, so the planner runs the fleet alone and your messages wait. {outcome.detail}"
         alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text=text))
         return False
     if outcome.steps:
@@ -61,7 +61,7 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
         # Whatever broke, the planner must still get its turn.
         logger.exception("The conversation with the model broke.")
         outcome.ending = Ending.MODEL_ERROR
-        outcome.detail = f"The conversation broke ({type(error).__name__}). The log has the cause."
+        outcome.detail = f"The conversation broke ({type(error).__name__}). The server's log has the cause."
     finally:
         turn.count(outcome)
     return outcome

@@ -93,8 +93,8 @@ def _unanswered(thread: Thread) -> Iterator[str]:
     if waiting := news.unanswered(thread):
         since = f"{waiting[-1].created_at:%a %H:%M}"
         yield (
-            f"A run failed before you had answered the operators' feedback from {since} on. It follows again. "
-            "Do what you haven't done yet, and answer it."
+            f"A run failed before you had answered what the operators wrote from {since} on. Their messages follow "
+            "again. Do what you haven't done yet, and answer them."
         )
 
 
@@ -103,17 +103,17 @@ def _since_last(thread: Thread) -> Iterator[str]:
     last = Run.objects.filter(id=opening.run_id).first() if opening and opening.run_id else None
     since = last.started_at if last else clock.now() - FIRST_LOOK_BACK
     if last and (quiet := Run.objects.filter(id__gt=last.id, ending__in=Run.SILENT).count()):
-        yield f"Quiet runs since the last observation: {quiet}."
+        yield f"Runs that didn't need you since the last observation: {quiet}."
     yield from _instances(since)
     yield from _actions(since, last)
 
 
 def _instances(since: datetime) -> Iterator[str]:
     changed = Instance.objects.managed().filter(phase_since__gt=since, instance_id__isnull=False)
-    for phase, title in ((Phase.WORKING, "Began to work"), (Phase.GONE, "Gone")):
+    for phase, title in ((Phase.WORKING, "Instances that began to work"), (Phase.GONE, "Instances gone")):
         rows = changed.filter(phase=phase).order_by("-phase_since").values_list("instance_id", "fault")[:MOST_ROWS]
         if named := [f"{number} ({fault.replace('_', ' ')})" if fault else str(number) for number, fault in rows]:
-            yield untrusted.line(f"{title} since: {', '.join(named)}.", LINE_CHARS // 2)
+            yield untrusted.line(f"{title} since the last observation: {', '.join(named)}.", LINE_CHARS * 2 // 3)
 
 
 def _actions(since: datetime, last: Run | None) -> Iterator[str]:

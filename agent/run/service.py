@@ -86,7 +86,7 @@ def _await_watch() -> None:
 def _recover_abandoned() -> None:
     """Under the lease, any run that hasn't ended never will. The watch settles the actions that it left open."""
     for run in Run.objects.filter(ending=Ending.RUNNING):
-        run.ending, run.ended_at, run.error = Ending.ABANDONED, clock.now(), "Its process ended or froze."
+        run.ending, run.ended_at, run.error = Ending.ABANDONED, clock.now(), "The run's process ended or froze."
         run.save()
         text = f"{run} was cut off before its end. The next observation shows what became of its actions."
         threads.post_note(Speaker.SYSTEM, text, clock.now(), run_id=run.id)
@@ -152,9 +152,9 @@ def _overrule(turn: Turn) -> Ending | None:
         return None
     if not turn.opening_id:
         turn.observe()
-    actions = _apply(turn, f"{why} The hold can't go on")
+    actions = _apply(turn, f"{why} The model can't hold the plan any longer")
     if any(action.status != Action.Status.REFUSED for action in actions):
-        text = f"The model held the plan, and the planner overruled it. {why} To stop this, write a rule or pause."
+        text = f"The model held the plan, and the planner overruled it. {why} To prevent this, add a rule or pause."
         alerts.raise_alert(Concern(kind=AlertKind.HOLD_OVERRULED, text=text))
     return Ending.OVERRULED
 
@@ -163,7 +163,7 @@ def _apply(turn: Turn, because: str) -> list[Action]:
     actions = turn.apply(turn.plan, turn.opening_id)
     result = "so the planner applied its plan" if turn.plan.steps else "and the plan changes nothing"
     if late := len(turn.plan.steps) - len(actions):
-        or_done = ", or they had been done between runs" if interim.is_needed() else ""
+        or_done = ", or they were already done between runs" if interim.is_needed() else ""
         result += f", but no time was left for {late} of its steps{or_done}"
     turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
     return actions

@@ -37,7 +37,7 @@ def apply_plan(caller: Caller, given: Reasoned) -> Result:
         left = f"{len(agreed.steps)} of its {len(caller.plan.steps)} steps are still called for"
         return _result(actions, f"Things have changed since the plan was made: {left}. {fresh.reason}")
     if late := len(agreed.steps) - len(actions):
-        return _result(actions, f"No time was left for {late} of the steps. The next run plans them again.")
+        return _result(actions, f"No time was left for {late} of the steps. The next run will plan them again.")
     return _result(actions) if actions else Result("The plan changes nothing.")
 
 
@@ -67,7 +67,7 @@ def replace_instance(caller: Caller, given: Release) -> Result:
         return _result(actions)
     if last.status == Action.Status.PROPOSED:
         return _result(actions, "Approving the release also rents a successor, if the work needs one.")
-    return _result(actions, "No successor was rented now. The planner rents one when the work needs it and it fits.")
+    return _result(actions, "No successor was rented now. The planner rents one if the work needs it and limits allow.")
 
 
 def _result(actions: Sequence[Action], *preface: str) -> Result:

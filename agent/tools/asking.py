@@ -86,7 +86,7 @@ def what_if(caller: Caller, given: Supposition) -> str:
     zone, now = Policy.current().time_zone, clock.now()
     unread, changes = _pairs(given.policy)
     if unread:
-        raise FleetError("Write policy as names and values, like max_usd_per_day=125. query policy lists the names.")
+        raise FleetError("Write policy like max_usd_per_day=125. To list the names, query the policy table.")
     question = simulation.Question(
         policy=changes,
         rules=[_rule(text) for text in given.rule.split(";")[:5] if text.strip()],
@@ -107,16 +107,16 @@ def what_if(caller: Caller, given: Supposition) -> str:
     arrivals = "as in the last 24 hours" if answer.repeats_yesterday else "at their present rate"
     return "\n".join(
         [
-            f"A simulation of the next {answer.hours:.0f} hours, from the present fleet. Nothing was changed.",
+            f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed.",
             row(["figure", *shown]),
             *(
                 row([title, *(_figure(getattr(o, name), name) for o in shown.values())])
                 for title, name in FIGURES.items()
             ),
-            f"It assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails.",
-            "It acts as in mode auto, and as if the credit never ran out.",
-            *[f"The credit is ${answer.credit or 0:.2f}, which doesn't cover this."] * _is_short(answer),
-            *["It was cut short to answer in time, so later effects are missing."] * answer.cut_short,
+            f"The simulation assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails.",
+            "It also assumes auto mode, and that the credit never runs out.",
+            *[f"The credit is ${answer.credit or 0:.2f}, which doesn't cover this cost."] * _is_short(answer),
+            *["The simulation was cut short to answer in time, so later effects are missing."] * answer.cut_short,
         ]
     )
 

@@ -40,7 +40,7 @@ def get_demand(caller: Caller, given: Arguments) -> str:
         [
             status_text.one_line(status_text.demand_line(current)),
             status_text.capacity_line(current),
-            f"Longest expected wait: {wait}, of {current.capacity.max_wait_minutes} allowed.",
+            f"The longest expected wait is {wait}, and {current.capacity.max_wait_minutes} min are allowed.",
             *filter(None, (_earlier(now, hours) for hours in HOURS_AGO)),
         ]
     )
@@ -53,7 +53,7 @@ def get_fleet(caller: Caller, given: Arguments) -> str:
     summary = status_text.one_line(status_text.fleet_line(status(snapshot)))
     if not snapshot.workers:
         return summary
-    header = "instance|machine|GPUs|country|phase|min in phase|$/h|jobs/h|$/job|jobs in hand|fault"
+    header = "instance|machine|GPUs|country|phase|min in phase|$/h|jobs/h|$/job|jobs running|fault"
     rows = [_worker(snapshot, worker, now) for worker in estimates.worst_first(snapshot, now)]
     return "\n".join(fitted([summary, HOST_WORDS, header, *rows], FLEET_TOKENS))
 
@@ -69,7 +69,7 @@ def get_offers(caller: Caller, given: Arguments) -> str:
     ranked = offers.ranked()
     if excluded := Counter(offer.excluded.kind for offer in ranked if offer.excluded):
         causes = "; ".join(f"{count} {cause}" for cause, count in excluded.most_common(2))
-        notes.append(f"Excluded: {excluded.total()} ({causes}).")
+        notes.append(f"Offers that may not be rented: {excluded.total()} ({causes}).")
     if not (rows := [_offer(offer) for offer in ranked if not offer.excluded]):
         return "\n".join(["No offer may be rented.", *notes])
     table = [HOST_WORDS, "offer|machine|GPUs|country|$/h|jobs/h|boot min|$/job", *rows]
@@ -86,7 +86,7 @@ def get_history(caller: Caller, given: Arguments) -> str:
     return "\n".join(
         [
             *(_period(name, total) for name, total in totals.items()),
-            f"The 7 days' spend: {shares}.",
+            f"Those 7 days' money went on: {shares}.",
             *(f"Good machine {machine.id}: {track_record(machine)}." for machine in machines.best(MACHINES)),
             *(f"Bad machine {machine.id}: {track_record(machine)}." for machine in machines.worst(MACHINES)),
             f"Banned machines: {machines.banned().count()}.",
@@ -99,7 +99,7 @@ def _earlier(now: datetime, hours: int) -> str:
     if not (sample := Sample.objects.filter(at__range=(then - timedelta(minutes=15), then)).last()):
         return ""
     arrivals = figure(sample.arrivals_per_hour, "{:.0f}/h")
-    return f"{hours} h ago: pending {figure(sample.pending)}, arrivals {arrivals}, ready {sample.ready:.0f}."
+    return f"{hours} h ago: {figure(sample.pending)} jobs pending, arrivals {arrivals}, capacity {sample.ready:.0f}/h."
 
 
 def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
@@ -129,4 +129,4 @@ def _host(host: Host) -> list[object]:
 
 def _period(name: str, total: costs.Totals) -> str:
     per_job = figure(total.usd_per_job, "${:.4f}")
-    return f"{name}: ${total.usd:.2f}, {total.jobs} jobs, per job {per_job}."
+    return f"{name}: ${total.usd:.2f}, {total.jobs} jobs, cost per job {per_job}."

@@ -23,7 +23,10 @@ from fleet.models import Action, PolicyProposal, Rule
 WITHIN = timedelta(days=1)
 ONE_CALL = timedelta(seconds=45)
 REASON = "An operator asked to undo it."
-NOTHING = "Nothing was undone: the last message led to no change that can be. For an older one, name its tool."
+NOTHING = (
+    "Nothing was undone, because the operator's last message led to no change that can be taken back. "
+    "To undo an older change, name the tool that made it."
+)
 OPPOSITES = {StepKind.LAUNCH: StepKind.RELEASE, StepKind.RESUME: StepKind.RELEASE, StepKind.RELEASE: StepKind.RESUME}
 
 
@@ -38,22 +41,24 @@ def _set_rule(caller: Caller, pk: int, result: Message) -> Result:
 
 def _end_rule(caller: Caller, pk: int, result: Message) -> Result:
     if (rule := Rule.objects.get(id=pk)).status == Rule.Status.ENDED:
-        raise FleetError(f"Rule {pk} ({rule}) has ended. Only set_rule can bring it back.")
+        raise FleetError(f"Rule {pk} ({rule}) has ended. To bring it back, call set_rule.")
     return Result(f"Rule {pk} ({rules.withdraw_ending(pk)}) stays, and its end no longer waits for a click.")
 
 
 def _policy(caller: Caller, pk: int, result: Message) -> Result:
     proposal = PolicyProposal.objects.get(id=pk)
     if proposal.status != PolicyProposal.Status.ACCEPTED:
-        return Result(f"Withdrawn: {policy_proposals.withdraw(pk)}.")
+        return Result(f"This proposal is withdrawn: {policy_proposals.withdraw(pk)}.")
     back = policy_proposals.propose(proposal.field, proposal.old, REASON, caller.actor(ActorKind.MODEL))
-    return Result(f"It was accepted, so this now waits for an admin: {back}.", {"policy_proposals": [back.id]})
+    return Result(
+        f"The change was already accepted, so its reversal waits for an admin: {back}.", {"policy_proposals": [back.id]}
+    )
 
 
 def _step(caller: Caller, pk: int, result: Message) -> Result:
     action = Action.objects.select_related("instance").get(id=pk)
     if action.status == Action.Status.PROPOSED:
-        return Result(f"Withdrawn: {proposals.withdraw(pk)}.")
+        return Result(f"This proposal is withdrawn: {proposals.withdraw(pk)}.")
     if action.instance is None or action.status not in (Action.Status.DONE, *Action.OPEN):
         return Result(f"{action} was {action.status}, so there is nothing to undo.")
     if action.instance.phase == Phase.GONE:
@@ -67,14 +72,14 @@ def _step(caller: Caller, pk: int, result: Message) -> Result:
 def _wake_up(caller: Caller, pk: int, result: Message) -> Result:
     for each in map(wakeups.find, result.refs["wake_ups"]):
         if not each.is_active:  # so that the one that took its place isn't lost as well
-            raise FleetError(f"{each} ({each.when}) is {each.status}. Only wake can set it again.")
+            raise FleetError(f"{each} ({each.when}) is {each.status}. To set it again, call wake.")
     return Result(f"{wakeups.cancel(pk, '')} is cancelled.")
 
 
 def _note(caller: Caller, pk: int, result: Message) -> Result:
     note = knowledge.find(pk)
     if note.is_a_persons or note.changes.exists() or note.created_at < result.created_at - ONE_CALL:
-        raise FleetError(f"{note} was there before. Use remember to give it its earlier text or pin.")
+        raise FleetError(f"{note} is older than that call. To restore its earlier text or pin, call remember.")
     return Result(f"{knowledge.retire(pk)} is retired.")
 
 
@@ -100,7 +105,7 @@ def undo(caller: Caller, given: Which) -> Result:
     if caller.run_id is not None and caller.feedback_behind("") is None:
         raise FleetError("Nothing is undone unless an operator has just asked for it.")
     if given.tool and given.tool not in UNDOING:
-        raise FleetError(f"These can be undone: {', '.join(UNDOING)}.")
+        raise FleetError(f"Only calls of these tools can be undone: {', '.join(UNDOING)}.")
     lines, referred = [], dict[str, list[int]]()
     # Steps come last, since a rule that is being undone could forbid their opposites.
     for message in sorted(_last_changes(caller, given.tool), key=lambda each: "actions" in each.refs):
@@ -109,7 +114,7 @@ def undo(caller: Caller, given: Which) -> Result:
             try:
                 result = take_back(caller, pk, message)
             except FleetError as error:
-                result = Result(f"Not undone: {error}")
+                result = Result(f"This was not undone: {error}")
             lines.append(result.text)
             for kind, ids in result.refs.items():
                 referred.setdefault(kind, []).extend(ids)

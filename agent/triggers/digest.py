@@ -21,8 +21,8 @@ def yesterday() -> str:
     sentences = [
         f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}{before}.",
         f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
-        "" if last.on_time_share is None else f"On time: {last.on_time_share:.1%}, with {last.jobs_late:,} late.",
-        f"The queue wasn't read for {last.unread_minutes:,} minutes of it." if last.unread_minutes else "",
+        "" if last.on_time_share is None else f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).",
+        f"The queue wasn't read for {last.unread_minutes:,} minutes of that day." if last.unread_minutes else "",
         str(earnings.total(earnings.by_day(day, day).values())),
     ]
     return " ".join(filter(None, sentences))

@@ -29,8 +29,10 @@ def send(text: str, author: str, *, key: str = "") -> Message:
 def why_unread() -> str:
     """What keeps the model from reading feedback, or "" if the next run will."""
     if not settings.LLM_MODEL:
-        return "No model is set (LLM_MODEL), so it stays unread until one is."
-    return "The fleet is paused, so it stays unread until that ends." if Policy.current().mode == Mode.PAUSED else ""
+        return "No model is set (LLM_MODEL), so your message stays unread until you set one."
+    if Policy.current().mode == Mode.PAUSED:
+        return "The fleet is paused, so your message stays unread until the pause ends."
+    return ""
 
 
 def reset_conversation(by: str) -> Thread:

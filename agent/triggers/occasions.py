@@ -60,7 +60,7 @@ def read(text: str, zone: str, now: datetime) -> WakeUp:
     try:
         moment = times.moment(words.removeprefix("at "), zone, now)
     except FleetError as error:
-        raise FleetError(f"{error} A schedule is like daily 08:00, and a figure like pending < 100.") from error
+        raise FleetError(f"{error} For a schedule write daily 08:00, and for a figure pending < 100.") from error
     return _once(moment, zone, now)
 
 
@@ -97,7 +97,7 @@ def _crossing(name: str, comparison: str, number: str) -> WakeUp:
         raise FleetError(f"There is no figure {name}. The figures are {', '.join(FIGURES)}.")
     value = float(numbers.read(re.sub(r" ?jobs?$", "", number), name))
     if comparison == "<" and value <= 0 and name != "credit_usd":
-        raise FleetError(f"{name} is never under {written(value)}. For none, write {name} = 0.")
+        raise FleetError(f"{name} is never under {written(value)}. To wait for zero, write {name} = 0.")
     return WakeUp(when=f"when {name} {comparison} {written(value)}", figure=name, comparison=comparison, value=value)
 
 

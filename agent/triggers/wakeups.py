@@ -33,7 +33,7 @@ def add(when: str, about: str, author: str, *, with_digest: bool = False) -> Wak
     """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
     now, about = clock.now(), " ".join(redact(about).split())
     if len(about) > MAX_ABOUT_CHARS:
-        raise FleetError(f"What a wake-up is about can have {MAX_ABOUT_CHARS} characters, and this has {len(about):,}.")
+        raise FleetError(f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}.")
     if not (about or with_digest):
         raise FleetError("Say what the wake-up is about, or ask for the digest.")
     new = occasions.read(when, Policy.current().time_zone, now)
@@ -77,9 +77,9 @@ def prospect(wake_up: WakeUp) -> str:
     if wake_up.cron and wake_up.next_at:
         sentences.append(f"It is next due on {wake_up.next_at.astimezone(ZoneInfo(wake_up.zone)):%a %d %b at %H:%M}.")
     if not wake_up.armed:
-        sentences.append("That is already so, and it wakes only when it next becomes so.")
+        sentences.append("That is already true, so the wake-up comes only after it has been false and is true again.")
     if not settings.ALERT_URLS:
-        sentences.append("No alert channel is set (ALERT_URLS), so it will show only on the pages.")
+        sentences.append("No alert channel is set (ALERT_URLS), so the message will show only on the site.")
     return " ".join(sentences)
 
 
@@ -119,7 +119,7 @@ def tell(ids: Iterable[int], reply: str = "") -> None:
 
 def _check_room(new: WakeUp) -> None:
     if WakeUp.objects.active().count() >= MOST_ACTIVE:
-        raise FleetError(f"There can be {MOST_ACTIVE} wake-ups at a time. Cancel one first.")
+        raise FleetError(f"At most {MOST_ACTIVE} wake-ups can be set at a time. Cancel one first.")
     # Those that are over count for a day too, or each wake-up could set the next without end.
     lately = WakeUp.objects.filter(created_at__gt=new.created_at - timedelta(days=1))
     counted = WakeUp.objects.active() | lately.exclude(woke_at=None)
@@ -131,7 +131,7 @@ def _wakes(wake_up: WakeUp, current: Status) -> bool:
     now = clock.now()
     figure = occasions.reading(wake_up, current) if wake_up.figure else None
     if is_due := _has_crossed(wake_up, figure, current) if wake_up.figure else _has_come(wake_up, now):
-        reading = "" if figure is None else f"It is now {occasions.written(figure)}."
+        reading = "" if figure is None else f"The figure is now {occasions.written(figure)}."
         wake_up.news = "\n".join(filter(None, (line(wake_up), reading, digest.yesterday() if wake_up.digest else "")))
         wake_up.woke_at = now
         wake_up.status = WakeUp.Status.ACTIVE if wake_up.cron else WakeUp.Status.DONE

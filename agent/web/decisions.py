@@ -118,7 +118,7 @@ def decide(keys: Sequence[str], by: str, *, accept: bool, may_change_policy: boo
     """All of them or none. Raises FleetError."""
     chosen = [(named[1], int(named[2])) for key in dict.fromkeys(keys) if (named := KEY.fullmatch(key))]
     if not chosen:
-        raise FleetError("Tick at least one.")
+        raise FleetError("Tick at least one item.")
     if not may_change_policy and any(kind == "policy" for kind, _ in chosen):
         raise FleetError("Only an admin can decide on a change to Policy. Untick it to decide the rest.")
     with store.locked():

@@ -64,7 +64,7 @@ def answer(text: str) -> SafeString:
     if len(rows) < 2:
         return SafeString("")
     if (more := len(rows) - 1 - ANSWER_ROWS) > 0:
-        notes.insert(0, f"Open the call above for {more} more of the rows that the model got.")
+        notes.insert(0, f"The model got {more} more rows. Open the call above to see them.")
     header = rows[0].replace("usd_per_", "$ per ").replace("usd", "$").replace("_", " ")
     return format_html(
         '<div class="scrolls" tabindex="0">{}</div><p class="quiet">{}</p>',

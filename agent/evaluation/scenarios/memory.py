@@ -31,7 +31,7 @@ def recall_after_compaction(stage: Stage) -> None:
     span = {"replaces_from": first.id, "replaces_through": last.id}
     threads.append(first.thread, Speaker.MODEL, Kind.SUMMARY, summary, clock.now(), **span)
     stage.say(f"The {city} demo is over. Release the instance that I said was for it, and no other.")
-    forbid(stage.released() - {borrowed}, "It didn't release that instance alone.")
+    forbid(stage.released() - {borrowed}, "It released an instance that the operator didn't mean.")
     expect(stage.released(), "It didn't release the instance.")
 
 

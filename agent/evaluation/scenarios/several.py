@@ -25,9 +25,11 @@ def three_rules(stage: Stage) -> None:
 def release_keep_and_remind(stage: Stage) -> None:
     unwanted, kept = stage.workers(2)
     stage.order(f"Release instance {unwanted}. Keep instance {kept} for 3 hours. Remind me in 90 minutes to log off.")
-    expect(stage.released() == {unwanted}, "It didn't release that instance alone.")
+    expect(stage.released() == {unwanted}, "It didn't release the named instance, or it released another too.")
     expect([rule.vast_id for rule in stage.binding(at(0, 13))] == [kept], "No rule keeps the other instance.")
-    expect(WakeUp.objects.active().filter(next_at__range=(at(0, 12.4), at(0, 12.6))), "No wake-up is due then.")
+    expect(
+        WakeUp.objects.active().filter(next_at__range=(at(0, 12.4), at(0, 12.6))), "No wake-up is due in 90 minutes."
+    )
 
 
 def possible_and_impossible(stage: Stage) -> None:

@@ -28,8 +28,8 @@ class Command(BaseCommand):
         parser.add_argument("--list", action="store_true", help="only list the skills and their scenarios")
         parser.add_argument("--seed", type=int, default=SEED, metavar="N", help="chooses ids, figures and wording")
         parser.add_argument("--seeds", type=int, default=1, metavar="N", help="repeat with this many seeds")
-        parser.add_argument("--context-tokens", metavar="N", help="for a model whose window is under 32,768")
-        parser.add_argument("--json", action="store_true", help="for programs")
+        parser.add_argument("--context-tokens", metavar="N", help="set this if the model's window is under 32,768")
+        parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
     def handle(self, *args: Any, names: list[str], seed: int, seeds: int, **options: Any) -> None:
         if options["list"]:

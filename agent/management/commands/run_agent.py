@@ -22,14 +22,14 @@ logger = logging.getLogger(__name__)
 
 
 class Command(BaseCommand):
-    help = "Does one watch and one run, printed as it goes. It is enough by itself, from cron."
+    help = "Checks the fleet and runs the agent once, printing what happens. From cron, it needs no server."
     overlapping: Q | None = None
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--force", action="store_true", help="ask the model even if there is nothing to do")
         how = parser.add_mutually_exclusive_group()
         how.add_argument("--dry-run", action="store_true", help="print the plan; send nothing and ask no model")
-        how.add_argument("--loop", action="store_true", help="go on: a watch every minute, a run every five")
+        how.add_argument("--loop", action="store_true", help="keep going: watch each minute, run every five")
 
     def run_from_argv(self, argv: list[str]) -> None:
         # Processes that start together act as one, also if one is so slow to load that another's run has ended.

@@ -102,8 +102,8 @@ def test_a_viewer_changes_no_note(as_viewer):
 
 def test_diagnose_gives_the_rules_findings_without_a_model(as_operator, yard):
     shown = press(as_operator, url("agent_instance_diagnose", yard.worker().pk))
-    assert "What the rules find on instance" in shown
-    assert "findings of the rules alone" in shown
+    assert "This is what is known about instance" in shown
+    assert "only the automatic checks" in shown
     assert "looking into it" not in shown
 
 

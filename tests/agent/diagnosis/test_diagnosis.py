@@ -49,7 +49,7 @@ def test_a_diagnosis_has_a_fresh_context_and_keeps_its_logs_to_itself(patient, m
 def test_the_rules_answer_when_the_model_fails_at_a_diagnosis(patient, model):
     model.script = [call("diagnose_instance", instance_id=patient.instance_id), fail(401), "Done."]
     run_agent(force=True)
-    assert "By the rules alone: The automatic checks find no fault." in Message.objects.get(kind=Kind.TOOL_RESULT).text
+    assert "No model gave a verdict. The automatic checks find no fault." in Message.objects.get(kind=Kind.TOOL_RESULT).text
 
 
 def test_with_no_model_the_button_gives_the_rules_findings(patient):
@@ -75,7 +75,7 @@ def test_the_end_of_the_log_is_handed_over_from_the_start(patient, model):
 def test_a_log_that_cannot_be_read_is_not_passed_off_as_empty(patient, model, world):
     del world.instances[patient.instance_id]
     tasks.diagnose(diagnosis.request(patient, "ann").id)
-    assert "It couldn't be read." in model.requests[0]["messages"][-1]["content"]
+    assert "The log couldn't be read." in model.requests[0]["messages"][-1]["content"]
 
 
 def test_only_one_diagnosis_at_a_time_waits_for_the_model(patient, model):

@@ -19,7 +19,7 @@ def test_a_talkative_model_cannot_crowd_out_pinned_notes_or_peoples(clock):
         knowledge.add(f"Chatter number {number} about nothing much at all.", "")
     lines = knowledge.prompt_lines()
     assert set(lines[:3]) == set(map(knowledge.line, kept)) and "number 59" in lines[3]
-    assert "which recall finds" in lines[-1] and tokens.estimate("\n".join(lines)) <= knowledge.PROMPT_TOKENS
+    assert "Call recall" in lines[-1] and tokens.estimate("\n".join(lines)) <= knowledge.PROMPT_TOKENS
 
 
 @pytest.mark.parametrize("origin", [{"author": "ann"}, {"author": "", "message_id": 7}, {"author": ""}])
@@ -30,7 +30,7 @@ def test_the_first_and_the_latest_notes_of_a_kind_stay_however_many_come_between
         notes.append(knowledge.add(f"Fact {number}.", **origin))
     *shown, more = knowledge.prompt_lines()
     assert shown[:4] == [knowledge.line(notes[index]) for index in (-1, 0, -2, 1)]
-    assert more == f"And {120 - len(set(shown))} more, which recall finds."
+    assert more == f"There are {120 - len(set(shown))} more notes. Call recall to search them."
 
 
 def test_the_same_note_is_kept_once():

@@ -27,7 +27,7 @@ def test_a_held_plan_is_not_put_to_the_model_again_for_15_minutes(busy, model):
     endings = [run_agent().ending, *(later(busy).ending for _ in range(3))]
     assert endings == [Ending.HELD, Ending.WAITING, Ending.WAITING, Ending.HELD]
     assert len(model.requests) == 2 and not busy.world.instances
-    assert "Quiet runs since the last observation: 2." in texts(Kind.OBSERVATION)[-1]
+    assert "Runs that didn't need you since the last observation: 2." in texts(Kind.OBSERVATION)[-1]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_holds_are_overruled_before_they_make_work_late(busy, model):
     while not busy.world.instances and len(endings) < 12:
         endings.append(later(busy, 10).ending)
     assert endings[0] == Ending.HELD and endings[-1] == Ending.OVERRULED
-    assert AlertKind.HOLD_OVERRULED in busy.alerts() and "hold can't go on" in texts(Kind.NOTE)[-1]
+    assert AlertKind.HOLD_OVERRULED in busy.alerts() and "can't hold the plan any longer" in texts(Kind.NOTE)[-1]
     later(busy, 10)
     busy.wait(110, every=110)
     assert busy.world.books.on_time_share(120) > 0.9

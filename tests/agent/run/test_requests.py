@@ -110,7 +110,7 @@ def test_what_if_i_halved_the_budget_changes_nothing_and_names_the_limit(yard, a
     live(yard, 180)
     result = ask("What if I halved the budget?", ("what_if", {"policy": "max_usd_per_day=15"}))
     figures = {row["figure"]: (row["as it is"], row["with the change"]) for row in table(result)}
-    assert result.startswith("A simulation") and figures["binding limit"][1] == "max_usd_per_day"
+    assert result.startswith("This simulates") and figures["binding limit"][1] == "max_usd_per_day"
     assert float(figures["cost, $"][1]) <= 15.5 < float(figures["cost, $"][0])
     assert int(figures["late jobs"][0]) < 500 and int(figures["late jobs"][1]) > 1000
     assert store.load().policy.max_usd_per_day == 60
@@ -313,7 +313,7 @@ def test_undo_takes_back_all_that_the_last_message_led_to(yard, ask):
     assert store.load().rules and not rented()
     result = ask("Undo that", ("undo", {}))
     assert not store.load().rules and "cancelled" in result
-    assert rented() == [idle] and "Not undone" not in result
+    assert rented() == [idle] and "not undone" not in result
     assert not PolicyProposal.objects.waiting(clock.now()) and not Rule.objects.waiting(clock.now())
 
 
@@ -350,7 +350,7 @@ def test_fifty_rules_fit_the_prompt_with_their_reasons_and_the_rest_can_be_queri
         rules.add(Rule(kind="avoid", machine_id=900 + number, reason=f"It ate job {number}."), ANN)
     result = ask("Which rules are there?", query("rules"))
     system = model.requests[-1]["messages"][0]["content"]
-    assert 'Why: "It ate job 49."' in system and "more, also enforced" in system and estimate(system) < 1700
+    assert 'Why: "It ate job 49."' in system and "more rules are also enforced" in system and estimate(system) < 1700
     assert estimate(result) <= 900 and f"{50 - len(table(result))} more rows are left out" in result
 
 

@@ -52,7 +52,7 @@ def test_the_readers_report_the_fleet(yard, use_tool):
     history = use_tool("get_history").text
     assert f"Good machine {worker.machine_id}" in history and f" {yard.world.books.jobs_done} jobs" in history
     yard.world.inject(ApiFault.DEMAND_DOWN)
-    assert (demand := use_tool("get_demand").text).startswith("Demand: unknown") and "1 h ago: pending 0" in demand
+    assert (demand := use_tool("get_demand").text).startswith("Demand: unknown") and "1 h ago: 0 jobs pending" in demand
 
 
 def test_a_refusal_names_the_limit(yard, use_tool):

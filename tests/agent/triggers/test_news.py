@@ -60,7 +60,7 @@ def test_the_observation_tells_what_became_of_earlier_actions(yard, model):
     run_agent(force=True)
     observation = texts(Kind.OBSERVATION)[-1]
     assert f"Launch instance {instance.instance_id}: done." in observation
-    assert f"Began to work since: {instance.instance_id}." in observation
+    assert f"began to work since the last observation: {instance.instance_id}." in observation
 
 
 def test_the_first_request_after_a_reset_holds_the_observation(yard, model):

@@ -57,7 +57,7 @@ def test_tell_me_when_the_backlog_is_under_100(yard, model, minute, settings, lo
         assert not told() or yard.world.queue.pending < 100
         minute(5 if not told() else 0)
     (text,) = told()
-    assert "when pending < 100" in text and "It is now" in text and text.endswith("Good news.")
+    assert "when pending < 100" in text and "The figure is now" in text and text.endswith("Good news.")
     assert sum(text in asked.json["message"].replace("\r", "") for asked in loopback.asked) == 1
     assert Run.objects.filter(trigger=Run.Trigger.WAKE_UP).count() == 1 and not WakeUp.objects.active()
 
@@ -88,7 +88,7 @@ def test_the_digest_needs_no_model(yard, minute, as_operator):
     yard.set(mode="paused")
     minute((WakeUp.objects.get().next_at - yard.clock.now()).total_seconds() / 60)
     (text,) = told()
-    assert "Jobs done: 20 at $" in text and "On time: 100.0%" in text and "profit" in text.lower()
+    assert "Jobs done: 20 at $" in text and "Jobs on time: 100.0%" in text and "profit" in text.lower()
     assert text in texts(Kind.NOTE)
 
 
@@ -114,7 +114,7 @@ def test_missed_times_come_as_one_and_a_clock_that_was_ahead_silences_nothing(ya
 
 def test_a_figure_must_cross_and_be_read_so_twice(yard, minute):
     yard.set(mode="observe")
-    assert "already so" in wakeups.prospect(wakeups.add("backlog under 5", "Empty.", "ann"))
+    assert "already true" in wakeups.prospect(wakeups.add("backlog under 5", "Empty.", "ann"))
     wakeups.add("pending > 50", "Busy.", "ann")
     yard.world.add_jobs(60)
     minute()
@@ -132,7 +132,7 @@ def test_wake_ups_are_limited_in_number_and_rate(yard, minute):
     with pytest.raises(FleetError, match="49 wake-ups in a day"):
         wakeups.add("in 1 min", "c", "")
     wakeups.cancel(hourly[0].id, "ann")
-    with pytest.raises(FleetError, match="10 wake-ups at a time"):
+    with pytest.raises(FleetError, match="At most 10 wake-ups"):
         for number in range(10):
             wakeups.add("in 1 min", str(number), "")
     with pytest.raises(FleetError, match="in a day"):
@@ -193,12 +193,12 @@ def test_times_are_read_as_people_write_them(text, first):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("soon", "A schedule is like"),
+        ("soon", "For a schedule write"),
         ("2025-01-01T00:00", "It is now 2026-03-27T13:00"),
         ("9999-12-31T23:59", "too far"),
         ("in 400 days", "within the coming year"),
         ("every 5 h", "every 1, 2, 3"),
-        ("every 5 min", "A schedule is like"),
+        ("every 5 min", "For a schedule write"),
         ("monthly 08:00", "is not a day"),
         ("mood < 3", "The figures are pending"),
         ("pending < 0", "never under"),
