@@ -67,9 +67,7 @@ def answer(thread: Thread) -> None:
 
 
 def begin(instance: Instance, question: str, run_id: int | None = None) -> Thread:
-    text = "\n".join(
-        [question, f"This is what is known about {str(instance).lower()}:", *rule_findings(instance)]
-    )
+    text = "\n".join([question, f"This is what is known about {str(instance).lower()}:", *rule_findings(instance)])
     title = f"Diagnosis of {str(instance).lower()}"
     thread = threads.start_child(title, clock.now(), run_id=run_id, refs={"instances": [instance.id]})
     threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(text), clock.now())

@@ -31,6 +31,11 @@ MODES = {
     Mode.AUTO: "steps are carried out",
     Mode.PAUSED: "only people act",
 }
+CHANGES = {
+    Phase.WORKING: "Instances that began to work",
+    Phase.OUTBID: "Instances outbid",
+    Phase.GONE: "Instances gone",
+}
 FIRST_LOOK_BACK = timedelta(hours=1)
 LINE_CHARS = 240
 MOST_ROWS = 200
@@ -110,7 +115,7 @@ def _since_last(thread: Thread) -> Iterator[str]:
 
 def _instances(since: datetime) -> Iterator[str]:
     changed = Instance.objects.managed().filter(phase_since__gt=since, instance_id__isnull=False)
-    for phase, title in ((Phase.WORKING, "Instances that began to work"), (Phase.GONE, "Instances gone")):
+    for phase, title in CHANGES.items():
         rows = changed.filter(phase=phase).order_by("-phase_since").values_list("instance_id", "fault")[:MOST_ROWS]
         if named := [f"{number} ({fault.replace('_', ' ')})" if fault else str(number) for number, fault in rows]:
             yield untrusted.line(f"{title} since the last observation: {', '.join(named)}.", LINE_CHARS * 2 // 3)

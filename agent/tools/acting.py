@@ -44,7 +44,8 @@ def apply_plan(caller: Caller, given: Reasoned) -> Result:
 @tool(moves_money=True)
 def launch_instance(caller: Caller, given: Launch) -> Result:
     """Rent one offer from get_offers, in place of a planned launch or one past the plan."""
-    return _result([operations.rent(given.offer_id, caller.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)])
+    reason = given.reason.strip() or NO_REASON
+    return _result([operations.rent(given.offer_id, caller.actor(ActorKind.MODEL), reason, may_bid=True)])
 
 
 @tool(moves_money=True)

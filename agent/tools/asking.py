@@ -105,16 +105,21 @@ def what_if(caller: Caller, given: Supposition) -> str:
     }
     shown = {title: outcome for title, outcome in outcomes.items() if outcome}
     arrivals = "as in the last 24 hours" if answer.repeats_yesterday else "at their present rate"
+    figures, about_bids = FIGURES, []
+    if answer.evictions_per_hour is not None:
+        figures = FIGURES | {"evictions": "evictions"}
+        about_bids = [f"Each bid is assumed to have {answer.evictions_per_hour:.2f} evictions an hour."]
     return "\n".join(
         [
             f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed.",
             row(["figure", *shown]),
             *(
                 row([title, *(_figure(getattr(o, name), name) for o in shown.values())])
-                for title, name in FIGURES.items()
+                for title, name in figures.items()
             ),
             f"The simulation assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails.",
             "It also assumes auto mode, and that the credit never runs out.",
+            *about_bids,
             *[f"The credit is ${answer.credit or 0:.2f}, which doesn't cover this cost."] * _is_short(answer),
             *["The simulation was cut short to answer in time, so later effects are missing."] * answer.cut_short,
         ]

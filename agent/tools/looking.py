@@ -12,7 +12,7 @@ from fleet import clock, store
 from fleet.account import offers
 from fleet.core.forecast import estimates
 from fleet.core.planner.ranking import Ranked
-from fleet.core.values.market import Host
+from fleet.core.values.market import Host, Price
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 from fleet.errors import FleetError
@@ -50,7 +50,10 @@ def get_demand(caller: Caller, given: Arguments) -> str:
 def get_fleet(caller: Caller, given: Arguments) -> str:
     """Our instances, the sick and the worst value first."""
     snapshot, now = store.load(), clock.now()
-    summary = status_text.one_line(status_text.fleet_line(status(snapshot)))
+    current = status(snapshot)
+    summary = status_text.one_line(status_text.fleet_line(current))
+    if current.bids.in_use:
+        summary += f" {status_text.bids_line(current.bids)}"
     if not snapshot.workers:
         return summary
     header = "instance|machine|GPUs|country|phase|min in phase|$/h|jobs/h|$/job|jobs running|fault"
@@ -109,7 +112,7 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
             *_host(worker.host),
             worker.phase,
             max((now - worker.phase_since) // timedelta(minutes=1), 0),
-            f"{worker.price.per_hour:.2f}",
+            _hourly(worker.price),
             f"{estimates.worker_rate(snapshot, worker):.0f}",
             f"{estimates.usd_per_job(snapshot, worker):.4f}",
             figure(worker.running),
@@ -120,7 +123,11 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _offer(offer: Ranked) -> str:
     figures = (f"{offer.jobs_per_hour:.0f}", f"{offer.boot_minutes:.0f}", f"{offer.usd_per_job:.4f}")
-    return row([offer.quote.id, *_host(offer.quote.host), f"{offer.quote.price.per_hour:.2f}", *figures])
+    return row([offer.quote.id, *_host(offer.quote.host), _hourly(offer.quote.price), *figures])
+
+
+def _hourly(price: Price) -> str:
+    return f"{price.per_hour:.2f}{' bid' * price.is_bid}"
 
 
 def _host(host: Host) -> list[object]:

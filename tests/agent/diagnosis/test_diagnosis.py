@@ -49,7 +49,10 @@ def test_a_diagnosis_has_a_fresh_context_and_keeps_its_logs_to_itself(patient, m
 def test_the_rules_answer_when_the_model_fails_at_a_diagnosis(patient, model):
     model.script = [call("diagnose_instance", instance_id=patient.instance_id), fail(401), "Done."]
     run_agent(force=True)
-    assert "No model gave a verdict. The automatic checks find no fault." in Message.objects.get(kind=Kind.TOOL_RESULT).text
+    assert (
+        "No model gave a verdict. The automatic checks find no fault."
+        in Message.objects.get(kind=Kind.TOOL_RESULT).text
+    )
 
 
 def test_with_no_model_the_button_gives_the_rules_findings(patient):
