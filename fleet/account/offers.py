@@ -1,14 +1,13 @@
 """The offer cache, and the daily budget of search rows that fills it."""
 
-import math
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db.models import F
 
 from fleet import clock, store
 from fleet.account import connections, gpus
-from fleet.core.planner import ranking
+from fleet.core.planner import ranking, searching
 from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
 from fleet.core.values.snapshot import Snapshot
@@ -16,8 +15,7 @@ from fleet.errors import FleetError
 from fleet.models import FleetState, Offer, Policy
 from fleet.vast.errors import SearchQuotaSpent, VastError
 
-# vast.ai allows 20,000 a day. The rest is left for rechecks and for the operator's own searches.
-DAILY_ROWS = 18_000
+DAILY_ROWS = searching.DAILY_ROWS
 LOOK_ROWS = 30
 COLUMNS = [field.name for field in Offer._meta.fields if field.name != "id"]
 
@@ -26,11 +24,13 @@ def refresh(*, force: bool = False) -> bool:
     """Searches unless the cache is fresh, and says whether it did. Raises FleetError if the search fails."""
     if not force and _is_fresh(FleetState.current().quoted_at):
         return False
-    snapshot = store.load()
-    quotes = _search(snapshot, SEARCH_ROWS, keep_for_planner=force)
+    snapshot, now = store.load(), clock.now()
+    rows = searching.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
+    quotes = _search(snapshot, rows, keep_for_planner=force)
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
     if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
         quotes = _search(replace(snapshot, rules=confirmed), SEARCH_ROWS, keep_for_planner=force)
+    quotes = searching.shortlist(snapshot, quotes)
     with store.locked():
         Offer.objects.current().update(position=None)
         _cache(quotes, first=0)
@@ -125,16 +125,19 @@ def _is_fresh(at: datetime | None) -> bool:
     return at is not None and abs(clock.now() - at) < QUOTE_LIFETIME
 
 
+def _rows_spent(state: FleetState, now: datetime) -> int:
+    return state.search_rows if state.search_day == now.date() else 0
+
+
 def _spend_rows(asked: int, *, keep_for_planner: bool) -> None:
     """Counts the rows asked for: whether vast.ai counts those or the ones returned is unknown."""
     now = clock.now()
-    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
-    kept = math.ceil((midnight - now) / QUOTE_LIFETIME) * SEARCH_ROWS if keep_for_planner else 0
+    kept = searching.rows_kept_for_plans(now) if keep_for_planner else 0
     with store.locked():
         state = FleetState.current()
         if state.search_blocked_until and now < state.search_blocked_until:
             raise FleetError(f"vast.ai's daily search quota is spent until {state.search_blocked_until:%H:%M} UTC.")
-        rows = (state.search_rows if state.search_day == now.date() else 0) + asked
+        rows = _rows_spent(state, now) + asked
         if rows + kept > DAILY_ROWS:
             raise FleetError("The rest of today's search quota is kept for the planner. It resets at 00:00 UTC.")
         FleetState.change(search_day=now.date(), search_rows=rows)

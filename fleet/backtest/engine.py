@@ -5,8 +5,9 @@ would tell them.
 """
 
 import sys
+from collections import Counter
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
@@ -14,10 +15,11 @@ from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
 from fleet.core.guard.repricing import repriced
+from fleet.core.planner import searching
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.rules import avoiding, schedule
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote, Rental
+from fleet.core.values.market import QUOTE_LIFETIME, Quote, Rental
 from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind
@@ -61,6 +63,7 @@ class Engine:
         self.snapshot = Snapshot(policy=replace(policy, mode=Mode.AUTO), rules=rules)
         self.sent: list[tuple[datetime, Step]] = []
         self.spent_usd = 0.0  # by our own books
+        self._rows_searched = Counter[date]()
 
     def tick(self) -> Plan:
         """At the world's present time."""
@@ -105,10 +108,11 @@ class Engine:
     def _search(self, now: datetime) -> tuple[Quote, ...]:
         """As at vast.ai, the rules apply before the cheapest are taken."""
         snapshot = self.snapshot
-        if not snapshot.rules:
-            return self.world.search(snapshot.policy)
+        rows = searching.rows_to_ask(searching.DAILY_ROWS - self._rows_searched[now.date()], now)
+        self._rows_searched[now.date()] += rows
         offered = self.world.search(snapshot.policy, sys.maxsize)
-        return tuple(quote for quote in offered if not avoiding(snapshot, quote.host, now))[:SEARCH_ROWS]
+        allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
+        return searching.shortlist(snapshot, allowed[:rows])
 
     def _at_current_price(self, step: Step) -> Step | None:
         if step.quote is None:

@@ -36,7 +36,7 @@ def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
 def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
     """Best first for this gap, whether or not they may be rented."""
     spell = spells_above(snapshot, gap.capacity.planned + gap.jobs_per_hour / 2).hours_left()
-    stay = max(spell, snapshot.tuning.waits_of_stay * snapshot.policy.max_wait_minutes / 60)
+    stay = max(spell, least_stay_hours(snapshot))
     if gap.instances or gap.for_floor:
         stay = max(stay, snapshot.tuning.floor_stay_hours)
     wanted = _wanted(snapshot, gap)
@@ -52,6 +52,10 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     place = _place_usd_per_hour(snapshot, offers, gap)
     offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
     return offers
+
+
+def least_stay_hours(snapshot: Snapshot) -> float:
+    return snapshot.tuning.waits_of_stay * snapshot.policy.max_wait_minutes / 60
 
 
 def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:

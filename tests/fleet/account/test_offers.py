@@ -1,8 +1,10 @@
 import pytest
 
+from fleet import store
 from fleet.account import offers
 from fleet.errors import FleetError
 from fleet.ledger import planning
+from fleet.models import FleetState
 from fleet.sandbox.faults import ApiFault
 
 
@@ -33,6 +35,29 @@ def test_refreshing_by_hand_leaves_the_planner_its_share_of_the_quota(yard, monk
     yard.clock.advance(minutes=10)
     offers.refresh()
     assert yard.world.calls["search"] == 3
+
+
+def test_a_search_keeps_the_best_value_from_beyond_the_cheapest_hundred(yard):
+    offers.refresh()
+
+    kept, offered = [quote.id for quote in store.load().quotes], yard.world.search(limit=999)
+    assert len(kept) == 100 and kept[:30] == [quote.id for quote in offered[:30]]
+    beyond = [quote for quote in offered[100:] if quote.id in kept]
+    dropped = [quote for quote in offered[:100] if quote.id not in kept]
+    per_gpu = [max(quote.price.per_hour / quote.host.num_gpus for quote in each) for each in (beyond, dropped)]
+    assert per_gpu[0] < per_gpu[1]
+
+
+def test_deep_searches_leave_rows_for_a_search_every_ten_minutes_until_midnight(yard, monkeypatch):
+    monkeypatch.setattr(offers, "DAILY_ROWS", 6 * 100 + 2500 + 450)
+    yard.clock.advance(hours=11)
+    spent = []
+    for _ in range(6):
+        offers.refresh()
+        spent.append(FleetState.current().search_rows)
+        yard.clock.advance(minutes=10)
+
+    assert spent == [400, 650, 750, 850, 950, 1050]
 
 
 def test_searches_that_fail_do_not_use_up_the_days_rows(yard, monkeypatch):
