@@ -71,7 +71,8 @@ class Auditor(Misreading):
 
     strangers: set = field(default_factory=set)
     adopted: dict = field(default_factory=dict)  # when
-    unmatched: set = field(default_factory=set)
+    unmatched: set = field(default_factory=set)  # adopted under no name
+    unconfirmed: set = field(default_factory=set)  # or under one that the queue hasn't shown yet
     creates: dict = field(default_factory=dict)  # by label, the number of the call that rented it
     run_launches: int = 0
     search_may_fail: bool = False  # in the step at hand
@@ -166,7 +167,7 @@ class Auditor(Misreading):
         for instance in self.instances.values():
             if instance.visible_at > self.time or instance.unlisted_for or instance.start_queued:
                 self.surprise(instance.id)
-        unmatched = self.unmatched & self.instances.keys()
+        unmatched = self.unconfirmed & self.instances.keys()
         if self.policy.mode is Mode.OBSERVE or self.surprises or unmatched or not TYING.isdisjoint(self.faults):
             self.tie_hands()
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from random import Random
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 from fleet.core.values.policy import Mode, RuleKind
@@ -43,7 +44,7 @@ MOMENTS = [
 WEATHERS = [0, 0.3, 1, 3]
 MOST_RULES = 4
 ON_AN_INSTANCE = [kind for kind in StepKind if kind is not StepKind.LAUNCH]
-CREATE_FAULTS = [fault for fault in ApiFault if fault.startswith("create")]
+CREATE_FAULTS = [fault for fault in ApiFault if fault.startswith(("create", "bid"))]
 UNCLEAR_CREATES = [each for each in CREATE_FAULTS if not each.endswith(("unlisted", "late", "twice", "dearer"))]
 PASSING_FAULTS = [fault for fault in ApiFault if fault not in (*TYING, *CREATE_FAULTS)]
 
@@ -220,6 +221,8 @@ class Episode:
         if minutes > 5:
             world.tie_hands()
         self.watch()
+        if world.unconfirmed:
+            world.unconfirmed &= {worker.instance_id for worker in self.workers() if worker.unmatched}
         world.note_ties()
         world.check_limits()
 
@@ -256,6 +259,12 @@ class Episode:
         for fault in self.dice.sample(CREATE_FAULTS, self.dice.randint(1, 3)):
             self.fault(fault, 30, 1)
         self.later(0, self.step, self.a_person_rents)
+
+    @move(1.5, "a person's")
+    def a_person_hurries_after_a_doubtful_launch(self):
+        doubtful = self.some(worker for worker in self.workers() if worker.in_doubt)
+        kind = self.pick([StepKind.DESTROY, StepKind.STOP, StepKind.RELEASE])
+        self.person(self.act_on, SimpleNamespace(id=0, label=doubtful.label), kind)
 
     @move(3.5, "wrong readings")
     def the_queue_is_misread(self):
@@ -445,11 +454,12 @@ class Episode:
         if self.person(self.adopt, instance, instance.name if matched else ""):
             world.strangers.remove(instance.id)
             world.adopted[instance.id] = world.time
-            if not (matched and world.conditions.lists_workers):
-                world.unmatched.add(instance.id)
-                self.later(60, self.person, self.act_on, instance, StepKind.RELEASE)
-                self.later(59, self.by_hand.add, (instance.id, StepKind.RELEASE))
+            world.unmatched |= set() if matched else {instance.id}
+            world.unconfirmed.add(instance.id)
             world.tie_hands()
+            self.later(
+                self.pick([60, 180]), self.step, self.a_person_acts_on_an_instance, [instance], [StepKind.RELEASE]
+            )
 
     # What needs the product's records as well as the market's.
 

@@ -198,7 +198,8 @@ class InMemory(Episode):
         if world.strikes(ApiFault.CREATE_502_NOT_RENTED):
             return
         try:
-            if self._fails([*_faults(*ANY_CALL), ApiFault.CREATE_OFFER_GONE]):
+            too_low = quote.price.is_bid and self._fails(_faults("bid"))  # what it may leave is the ledger's to clear
+            if too_low or self._fails([*_faults(*ANY_CALL), ApiFault.CREATE_OFFER_GONE]):
                 raise FleetError("Not rented.")
             terms = {"disk_gb": self.snapshot.policy.disk_gb, "image": self.image}
             terms["bid"] = quote.price.gpu_per_hour if quote.price.is_bid else None
@@ -238,6 +239,9 @@ class InMemory(Episode):
             self._take(transitions.retired(self.snapshot, worker.label, world.now))
 
     # What people ask for.
+
+    def workers(self):
+        return self.snapshot.workers
 
     def policy(self):
         return self.snapshot.policy

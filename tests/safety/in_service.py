@@ -253,6 +253,9 @@ class InService(Episode):
         self.by_hand.add((instance.id, StepKind.RELEASE))
         self.person(lambda: replacing.replace(operations.find_instance(instance.id), ANN, "Ann asked."))
 
+    def workers(self):
+        return Instance.objects.workers()
+
     def policy(self):
         return Policy.current().values
 
@@ -277,7 +280,7 @@ class InService(Episode):
             operations.try_one_worker("ann")
             return
         offers.refresh()
-        operations.rent(self.pick(Offer.objects.current().values_list("id", flat=True)[:12]) or 1, ANN)
+        operations.rent(self.pick(Offer.objects.current().values_list("id", flat=True)[:12]) or 1, ANN, may_bid=True)
 
     def act_on(self, instance, kind):
         in_doubt = Instance.objects.live().filter(instance_id=None, label=instance.label).first()
