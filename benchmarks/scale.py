@@ -1,4 +1,4 @@
-"""Measures a quiet run, a watch, every page and every process, with the full history and with a tenth of it.
+"""Measures a quiet run, a watch, each page, query and process, with the full history and with a tenth of it.
 
 The product runs as on a live account, against the sandbox and a scripted model on loopback. It needs Linux.
 """
@@ -26,7 +26,7 @@ from benchmarks import seed
 
 Figures = dict[str, tuple[float, float | None]]  # by name: the figure, and for a time its CPU time
 
-TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "page": 200, "memory": 200}
+TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "page": 200, "query": 200, "memory": 200}
 ROUNDS = 10
 KEY = "a-key-for-the-sandbox"
 
@@ -119,17 +119,30 @@ def _client() -> tuple[Any, dict[str, str]]:
 
     client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
     client.force_login(User.objects.create_superuser("ann"), "django.contrib.auth.backends.ModelBackend")
-    return client, {route: url for route, url in pages().items() if client.get(url).status_code == 200}
+    answers = {route: (url, client.get(url).status_code) for route, url in pages().items()}
+    if missing := [f"{url} ({status})" for url, status in answers.values() if status not in (200, 301, 302, 405)]:
+        print("Left out, because a GET shows no page:", ", ".join(missing), file=sys.stderr)
+    return client, {route: url for route, (url, status) in answers.items() if status == 200}
 
 
 def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
     """They take turns, so that a slow spell of the machine falls on all alike, and none finds its data still warm."""
+    from fleet.sandbox import wire
+    from tests.scale.fleet import queries
 
     def get(url: str) -> None:
         assert client.get(url).status_code == 200, url
 
-    rounds = [{route: Stopwatch().time(partial(get, url)) for route, url in pages.items()} for _ in range(requests)]
-    return {f"page {route}": _each(_p95, [times[route] for times in rounds]) for route in pages}
+    def ask(body: dict[str, Any]) -> None:
+        result = client.post("/mcp", body, "application/json").json()["result"]
+        assert not result.get("isError"), result
+
+    stopwatch = Stopwatch()
+    visits = {f"page {route}": partial(get, url) for route, url in pages.items()}
+    visits |= {title: partial(ask, body) for title, body in queries().items()}
+    with mock.patch.object(wire, "answer", stopwatch.excluding(wire.answer)):
+        rounds = [{title: stopwatch.time(visit) for title, visit in visits.items()} for _ in range(requests)]
+    return {title: _each(_p95, [times[title] for times in rounds]) for title in visits}
 
 
 def _p95(values: list[float]) -> float:
@@ -190,12 +203,12 @@ def _each(summary: Callable[[Any], float], times: list[tuple[float, float]]) -> 
 
 def report(tenth: Figures, full: Figures) -> None:
     print("| figure | a tenth | full | ratio | CPU, a tenth | CPU, full | target |\n|---|---|---|---|---|---|---|")
-    for name in sorted(full, key=lambda name: -full[name][0] if name.startswith("page") else -math.inf):
+    for name in sorted(full, key=lambda name: -full[name][0] if name.startswith(("page", "query")) else -math.inf):
         (small, small_cpu), (large, large_cpu) = tenth[name], full[name]
         target = next(limit for start, limit in TARGETS.items() if name.startswith(start))
         cpu = f"{small_cpu:.0f} | {large_cpu:.0f}" if large_cpu else " | "
         verdict = "met" if large < target and large <= 2 * small else "MISSED"
-        title = re.sub(r"%\((\w+)\)s", r"{\1}", name.replace("page", "p95 (ms)", 1))
+        title = re.sub(r"%\((\w+)\)s", r"{\1}", re.sub("^page |^(?=query)", "p95 (ms) ", name))
         print(f"| {title} | {small:.0f} | {large:.0f} | {large / small:.1f} | {cpu} | {target}: {verdict} |")
 
 
@@ -211,7 +224,7 @@ def _seed_and_measure(share: float, database_url: str, requests: int) -> Figures
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=60, help="for each page (default: 60)")
+    parser.add_argument("--requests", type=int, default=20, help="for each page and query (default: 20)")
     parser.add_argument("--postgres", nargs=2, default=["", ""], metavar="URL", help="two empty databases")
     parser.add_argument("--seeded", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--database-url", default="", help=argparse.SUPPRESS)

@@ -7,6 +7,7 @@ from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.guard import transitions
 from fleet.core.values.steps import Step, StepKind
+from fleet.reports.tables import TABLES
 from fleet.sandbox.instance import State
 from tests import site_map
 
@@ -16,6 +17,7 @@ VARIANTS = (
     "/admin/charts/?span=week",
     "/admin/charts/?span=month",
     "/admin/costs/?first={month_ago}",
+    "/api/v1/costs?first={month_ago}",
     "/admin/fleet/instance/?phase=all",
     "/admin/fleet/instance/?phase=gone",
     "/admin/fleet/instance/?q=7000001",
@@ -35,12 +37,28 @@ VARIANTS = (
     "/api/v1/instances?limit=200",
     "/api/v1/instances?phase=gone",
 )
+# Each table of the `query` tool, and its costliest questions.
+QUESTIONS = (
+    *({"table": table} for table in TABLES),
+    {"table": "offers", "where": "gpu=4090, country=Europe"},
+    {"table": "instances", "where": "day>{month_ago}", "group_by": "gpu"},
+    {"table": "instances", "where": "instance=7000001"},
+    {"table": "machines", "where": "failures>0", "group_by": "country"},
+    {"table": "costs", "where": "day>{month_ago}", "group_by": "gpu"},
+    {"table": "costs", "group_by": "month"},
+    {"table": "demand", "where": "day>{month_ago}", "group_by": "hour"},
+    {"table": "actions", "where": "day>{month_ago}, kind=launch"},
+    {"table": "actions", "where": "instance=7000001"},
+    {"table": "actions", "where": "machine=17"},
+    {"table": "actions", "where": "offer=17"},
+    {"table": "rules", "where": "status=ended"},
+)
 
 
 def add_workers(world, count):
     """They skip the guard and their boot. Policy then pins the fleet at its size, so that runs are quiet."""
     size = len(world.instances) + count
-    limits = {"max_usd_per_hour": 10 * size, "max_usd_per_day": 240 * size}
+    limits = {"max_usd_per_hour": 10 * size, "max_usd_per_day": 240 * size, "usd_per_fil": 3}
     policy.change({"min_instances": size, "max_instances": size, **limits}, "ann")
     snapshot, now = store.load(), clock.now()
     held = {instance.machine_id for instance in world.instances.values()}
@@ -63,3 +81,14 @@ def pages():
     """An address for each route, and the costliest searches and filters."""
     found = {route: url for route, url in site_map.addresses().items() if not any(map(route.count, NOT_PAGES))}
     return found | {url: url.format(month_ago=clock.now().date() - timedelta(days=30)) for url in VARIANTS}
+
+
+def queries():
+    """By a title, each as the body of a request to /mcp."""
+    month_ago, found = clock.now().date() - timedelta(days=30), {}
+    for question in QUESTIONS:
+        arguments = {name: words.format(month_ago=month_ago) for name, words in question.items()}
+        call = {"name": "query", "arguments": arguments}
+        title = f"query {'; '.join(question.values())}"
+        found[title] = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+    return found

@@ -10,7 +10,7 @@ from django.core.management.color import no_style
 from django.db import connection, transaction
 from django.db.models import Max
 
-from agent.models import KnowledgeEntry, Run
+from agent.models import KnowledgeEntry, NoteChange, RequestedDiagnosis, Run, WakeUp
 from conversation import threads
 from conversation.models import Message, Preamble, Request, Thread
 from fleet.core.guard import transitions
@@ -20,14 +20,17 @@ from fleet.models import (
     Action,
     Alert,
     CostEntry,
+    Earning,
     Instance,
     InstanceEvent,
     Machine,
     PolicyChange,
+    PolicyProposal,
     Rule,
     Sample,
     columns,
 )
+from fleet.models.history import BidDay, QueueDay
 from fleet.store.retention import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
 
 FULL_DAYS = 730
@@ -62,6 +65,7 @@ class History:
         self._insert(Alert(kind="worker_sick", severity="warning", text=self._text(2)), self._alerts())
         self._write_conversation()
         self._write_steering()
+        self._write_days()
 
     def _write_conversation(self):
         ids = self._insert(Message(thread=self.thread), self._messages())
@@ -69,17 +73,35 @@ class History:
         request = Request(thread=self.thread, model="seeded", preamble=preamble, estimated_tokens=9000)
         self._insert(request, self._requests(ids))
         diagnosis = Thread(is_main=False, parent=self.thread, title="Diagnosis")
-        self._insert(diagnosis, ({"created_at": at} for _, at in self._moments(5 * self.days)))
+        ids = self._insert(diagnosis, ({"created_at": at} for _, at in self._moments(5 * self.days)))
+        asked = ({"thread_id": ids[n], "started_at": at} for n, at in self._moments(len(ids)))
+        self._insert(RequestedDiagnosis(prompt_tokens=4000, completion_tokens=200), asked)
 
     def _write_steering(self):
         daily = [at for _, at in self._moments(self.days)]
         rule = Rule(kind="cap", instances=400, status="ended")
         self._insert(rule, ({"created_at": at, "starts_at": at} for at in daily))
         self._insert(PolicyChange(author="ann", changes={"disk_gb": ["90", "100"]}), ({"at": at} for at in daily))
-        self._insert(KnowledgeEntry(), ({"text": self._text(1), "created_at": at, "updated_at": at} for at in daily))
+        notes = ({"text": self._text(1), "created_at": at, "updated_at": at} for at in daily)
+        ids = self._insert(KnowledgeEntry(), notes)
+        edits = ({"note_id": pk, "created_at": at} for pk, at in zip(ids, daily, strict=True))
+        self._insert(NoteChange(earlier_text=self._text(1), text=self._text(1), status="done"), edits)
+        proposal = PolicyProposal(field="disk_gb", old="90", value="100", reason=self._text(1), status="accepted")
+        self._insert(proposal, ({"asked_at": at} for at in daily))
+        wake_up = WakeUp(when="when pending < 100", about=self._text(1), status="done")
+        self._insert(wake_up, ({"created_at": at, "woke_at": at} for _, at in self._moments(5 * self.days)))
         record = {"launches": 6, "boots": 5, "boot_minutes": 200, "busy_gpu_hours": 90, "busy_jobs": 5000}
         machines = ({"jobs": 5000 + n, "failures": n % 3} for n in range(round(8 * self.days) or 1))
         self._insert(Machine(hardware_class="RTX 4090", spent_usd=70, **record), machines)
+
+    def _write_days(self):
+        daily = [at for _, at in self._moments(self.days)]
+        read = [QueueDay(day=at.date(), started=450_000, late=900, read_minutes=1440, read_at=at) for at in daily]
+        QueueDay.objects.bulk_create(read, ignore_conflicts=True)
+        sold = [Earning(day=at.date(), fil=4000, paid_proofs=400_000, challenge_proofs=9000) for at in daily]
+        Earning.objects.bulk_create(sold, ignore_conflicts=True)
+        bids = [BidDay(day=at.date(), hours=2400, evictions=240, discount_usd=300, lost_usd=40) for at in daily]
+        BidDay.objects.bulk_create(bids, ignore_conflicts=True)
 
     def _runs(self):
         for n, at in self._moments(288 * self.days):
