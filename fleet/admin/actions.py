@@ -41,7 +41,7 @@ EXPORT_BATCH = 2000
 
 @admin.register(Action)
 class ActionAdmin(RoleAdmin):
-    intro = "The ledger: every step that the planner, the model, the watch or a person asked for, and its outcome."
+    intro = "This ledger holds every step that the planner, the model, the watch or a person asked for."
     when_empty = "Nothing has been asked for yet. Press Run now on the dashboard, or rent an offer."
     page_template = "admin/fleet/action.html"
     list_display = [

@@ -78,7 +78,7 @@ def take_step(step: StepButton, request: HttpRequest) -> HttpResponseBase:
     chosen = list(_chosen(request).managed().filter(phase__in=step.phases))
     if not chosen:
         phases = " or ".join(phase for phase in Phase if phase in step.phases)
-        return _none_fits(request, f"Nothing to {step.kind}: that takes an instance of ours that is {phases}.")
+        return _none_fits(request, f"Nothing to {step.kind}: choose an instance of ours that is {phases}.")
     form, verb = pages.ReasonForm(pages.posted(request)), step.kind.capitalize()
     if not form.is_valid():
         return pages.confirmation(
@@ -139,7 +139,7 @@ class AdoptionForm(Form):
 def adopt(request: HttpRequest) -> HttpResponseBase:
     chosen = list(_chosen(request).exclude(owner=Instance.Owner.OURS))
     if not chosen:
-        return _none_fits(request, "Nothing to adopt: that takes a live instance that wasn't rented here.")
+        return _none_fits(request, "Nothing to adopt: choose a live instance that wasn't rented here.")
     form = AdoptionForm(request, chosen)
     if form.is_valid():
         for instance in chosen:
@@ -151,7 +151,8 @@ def adopt(request: HttpRequest) -> HttpResponseBase:
         title=f"Adopt {_subject(chosen)}",
         consequence=(
             "An adopted instance counts against the limits, and is released and destroyed like any other. Give the "
-            "name that it has in the queue. One that matches no worker raises an alert, and only a person releases it."
+            "name that it has in the queue. If no worker has that name, you get an alert, and only a person can "
+            "release the instance."
         ),
         form=form,
         button="Adopt",

@@ -74,7 +74,7 @@ def _bulk(name: str) -> Callable[..., HttpResponse]:
 
 @admin.register(Instance)
 class InstanceAdmin(RoleAdmin):
-    intro = "Everything on the vast.ai account. Instances that are not ours are left alone until you adopt them."
+    intro = "This is everything on the vast.ai account. Instances rented elsewhere are left alone until you adopt them."
     page_template = "admin/fleet/instance.html"
     list_display = [
         "title",

@@ -45,7 +45,7 @@ class BanFilter(admin.SimpleListFilter):
 
 @admin.register(Machine)
 class MachineAdmin(RoleAdmin):
-    intro = "What has been measured on each machine. The planner ranks offers by it, and rents no banned machine."
+    intro = "These figures were measured on each machine. The planner ranks offers by them, and rents no banned one."
     when_empty = "A machine gets a record once a worker has run on it. Try one worker from the dashboard."
     page_template = "admin/fleet/machine.html"
     list_display = ["id_number", "hardware", *RECORD, "standing"]
@@ -84,7 +84,7 @@ class MachineAdmin(RoleAdmin):
 
 @admin.register(HardwareClass)
 class HardwareClassAdmin(RoleAdmin):
-    intro = "Machines with the same GPU and RAM. An untried machine is expected to do what its class has done."
+    intro = "Machines with the same GPU and RAM form a class. An untried machine is expected to do as its class has."
     when_empty = "Until a worker has been measured, the planner goes by the expected rate in Policy."
     list_display = ["name", *RECORD]
     list_display_links = None

@@ -53,7 +53,7 @@ class PolicyAdmin(RoleAdmin):
 
 @admin.register(PolicyChange)
 class PolicyChangeAdmin(RoleAdmin):
-    intro = "Who changed what. Of a secret it says only that it changed."
+    intro = "This lists who changed what in Policy. For a secret, it says only that it changed."
     when_empty = "Policy still has its first values. Review its limits before you rent anything."
     list_display = [time_column("at", "when"), "author", "what"]
     list_display_links = None
@@ -91,7 +91,7 @@ def apply_preset(request: HttpRequest, name: str) -> HttpResponseBase:
     items = [f"{field}: {before[field]} → {value}" for field, value in after.items() if before[field] != value]
     script, own_script = policy.PRESETS[name].get("start_script"), Policy.current().start_script
     if script and own_script and script.strip() != own_script:
-        items.append("start_script: the preset's replaces yours. Copy yours first if you want to keep it.")
+        items.append("The preset replaces your start_script. Copy yours first if you want to keep it.")
     return pages.confirmation(
         request,
         title=f"Preset: {PRESET_TITLES[name]}",

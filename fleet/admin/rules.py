@@ -76,9 +76,9 @@ class RuleForm(Form):
     replace = forms.BooleanField(
         required=False,
         label="Also replace running workers",
-        help_text="For avoid and only. Each is released once its successor works.",
+        help_text="For rules on where to rent. Each worker is released once its successor works.",
     )
-    starts_at = _time_field("From", "In your time zone. Empty means now. A floor is ready by this time.")
+    starts_at = _time_field("From", "In your time zone. Empty means now. Any workers it asks for are ready by then.")
     ends_at = _time_field("Until", "Empty means until somebody ends it.")
     days = forms.CharField(required=False, max_length=100, label="Only on these days", help_text="Like mon-fri.")
     hours = forms.CharField(
@@ -118,7 +118,7 @@ class RuleForm(Form):
 
 @admin.register(Rule)
 class RuleAdmin(RoleAdmin):
-    intro = "Standing instructions that planner and guard enforce, with or without a model. None can loosen Policy."
+    intro = "Rules are standing instructions. They hold with or without a model, and none can loosen Policy."
     when_empty = "Add a rule here, or tell the agent something like “never rent in Norway”, and confirm its draft."
     editor = roles.OPERATE
     page_template = "admin/fleet/rule.html"
@@ -143,7 +143,7 @@ class RuleAdmin(RoleAdmin):
                 return redirect("admin:fleet_rule_changelist")
         except FleetError as error:
             form.refuse(error)
-        consequence = "It binds from its start. A cap below the present fleet releases the worst value first."
+        consequence = "It applies from its start. If the fleet is over a cap, the worst-value workers go first."
         return pages.confirmation(request, title="Add a rule", consequence=consequence, form=form, button="Add rule")
 
     @admin.display(description="rule")
@@ -173,7 +173,7 @@ def reject(request: HttpRequest, pk: int) -> HttpResponseBase:
 def end(request: HttpRequest, pk: int) -> HttpResponseBase:
     rule = get_object_or_404(Rule, pk=pk)
     if request.method != "POST":
-        consequence = "Planner and guard stop enforcing it at once. It stays in the list."
+        consequence = "The rule stops applying at once. It stays in the list."
         return pages.confirmation(
             request, title=f"End rule {pk}", consequence=consequence, items=[rule], button="End the rule", danger=True
         )

@@ -108,10 +108,12 @@ def caveats(setup: Setup) -> list[str]:
             f"The figures for bids assume {setup.evictions_per_hour:g} evictions an hour for each bid. "
             "Nobody has measured vast.ai's real rate, so try others with --evictions-per-hour."
         )
+    if setup.weighs_bids and not setup.policy.use_bids:
+        notes.append("Here the lower bound rents only on demand, so bids can beat it.")
     if setup.rules:
         notes.append(
             f"Your rules apply: {'; '.join(setup.rules)}. The alternatives obey only those on where to rent, "
-            "and the lower bound none. --no-rules leaves them out."
+            "and the lower bound obeys none. --no-rules leaves them out."
         )
     if setup.peers:
         notes.append(

@@ -124,7 +124,7 @@ def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
     policy.doubts(question.policy)  # which learns any new GPU name
     policy.assign(tried, question.policy)
     if question.without_rule and all(rule.id != question.without_rule for rule in snapshot.rules):
-        raise FleetError(f"Rule {question.without_rule} doesn't bind.")
+        raise FleetError(f"Rule {question.without_rule} isn't in force.")
     for rule in question.rules:
         rules.complete(rule)
     kept = (rule for rule in snapshot.rules if rule.id != question.without_rule)

@@ -43,17 +43,17 @@ def _ours(snapshot: Snapshot) -> Iterator[str]:
     if all(worker.phase is Phase.DRAINING for worker in workers):
         last = max(filter(None, (deadline(worker, snapshot.policy) for worker in workers)))
         when = f"by {last:%H:%M} UTC" if last > clock.now() else "which is overdue"
-        yield f"The watch destroys each when it has drained, {when}, and an alert tells when nothing bills."
+        yield f"The watch destroys each when it has drained, {when}. You get an alert once nothing bills."
     if doubtful := Action.objects.filter(status=Action.Status.DOUBTFUL):
         count = len({action.instance_id for action in doubtful})
-        yield f"The last step is unconfirmed for {count} of them. {doubtful[0].outcome}"
+        yield f"For {count} of them, the last step hasn't been confirmed. {doubtful[0].outcome}"
 
 
 def _none_of_ours(snapshot: Snapshot) -> Iterator[str]:
     if not snapshot.fleet_is_known(clock.now()):
         yield "No instance of ours is on the books, but vast.ai hasn't confirmed that. Check its console."
     elif _gone_since(clock.now() - UNLISTED_BILLS_FOR).filter(instance_id=None).exclude(tally__absences=0).exists():
-        yield "vast.ai lists no instance of ours. A recent launch never showed up there: an alert tells if it does."
+        yield "vast.ai lists no instance of ours. A recent launch never showed up there. You get an alert if it does."
     else:
         yield "Nothing of ours bills: vast.ai lists no instance of ours."
 

@@ -55,7 +55,7 @@ def _launch(instance: Instance) -> Outcome:
         return Status.FAILED, f"{error} {_clear_leftover(instance, error.instance_id)}"
     except CreateInDoubt as error:
         offers.withdraw(instance.offer_id)
-        return Status.DOUBTFUL, f"Perhaps rented, until the listings tell. {error}"
+        return Status.DOUBTFUL, f"{error} The watch will look for it in vast.ai's list."
     except VastError as error:
         # Unless the account is at fault, the offer may be, and the next plan would choose it again.
         if not isinstance(error, KeyRefused | NoCredit | RateLimited):
@@ -117,30 +117,32 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
 
 def _release(instance: Instance) -> Outcome:
     if instance.phase != Phase.DRAINING:
-        return Status.DONE, f"Nothing to tell the queue: it is {instance.phase} now."
+        return Status.DONE, f"The queue wasn't told, because the instance is {instance.phase} now."
     if instance.worker.is_stopped:
         return Status.DONE, "It is stopped and holds no work, so the watch is about to destroy it."
     try:
         told = bool(instance.name) and connections.demand_source().drain(instance.name)
     except FleetError as error:
-        return Status.DOUBTFUL, f"Draining, but the queue hasn't been told yet. {error}"
-    return Status.DONE, "Draining: it gets no more work." if told else "Draining, though the queue can't be told."
+        return Status.DOUBTFUL, f"It is draining, but the queue hasn't been told yet. {error}"
+    if told:
+        return Status.DONE, "It is draining, and gets no more work."
+    return Status.DONE, "It is draining, but the queue can't be told, so it may still take jobs."
 
 
 def _resume(instance: Instance) -> Outcome:
     if instance.phase in (Phase.DRAINING, Phase.GONE):
-        return Status.DONE, f"Nothing to tell the queue: it is {instance.phase} now."
+        return Status.DONE, f"The queue wasn't told, because the instance is {instance.phase} now."
     try:
         if instance.name:
             connections.demand_source().resume(instance.name)
     except FleetError as error:
-        return Status.DOUBTFUL, f"Resumed, but the queue hasn't been told yet. {error}"
-    return Status.DONE, "Back at work." if instance.phase == Phase.WORKING else f"Resumed. It is {instance.phase}."
+        return Status.DOUBTFUL, f"It was resumed, but the queue hasn't been told yet. {error}"
+    return Status.DONE, f"It was resumed, and is {instance.phase}."
 
 
 def _destroy(instance: Instance) -> Outcome:
     if instance.instance_id is None:
-        return Status.DOUBTFUL, "It is only perhaps rented, and will be destroyed if it appears."
+        return Status.DOUBTFUL, "vast.ai hasn't confirmed that it was rented. It will be destroyed if it appears."
     vast = connections.vast()
     try:
         if not vast.destroy(instance.instance_id) and not instance.status:
@@ -160,7 +162,7 @@ def _stop(instance: Instance) -> Outcome:
     except VastError as error:
         return Status.FAILED, str(error)
     _mark_stopped(instance)
-    return Status.DONE, "Stopped. Its disk bills until it is released."
+    return Status.DONE, "It is stopped. Its disk bills until it is released."
 
 
 def _start(instance: Instance) -> Outcome:
@@ -174,7 +176,7 @@ def _start(instance: Instance) -> Outcome:
     except VastError as error:
         _mark_stopped(instance)
         return Status.FAILED, str(error)
-    return Status.DONE, "Starting."
+    return Status.DONE, "It is starting."
 
 
 def _mark_stopped(instance: Instance) -> None:

@@ -26,7 +26,7 @@ def drop_unsent_launches() -> None:
     """Frees the money that they reserved. Call under the lock, which an executor needs for its claim."""
     for action in Action.objects.filter(status=Status.SENDING, attempts=0):
         if action.kind == StepKind.LAUNCH and action.instance and _is_abandoned(action):
-            executors.conclude(action, Status.FAILED, "Never sent: its process ended first.")
+            executors.conclude(action, Status.FAILED, "It was never sent, because its process ended first.")
             store.retire(action.instance.label)
 
 
@@ -39,7 +39,7 @@ def settle() -> None:
         elif action.instance.phase == Phase.GONE:
             executors.conclude(action, Status.DONE, "The instance is gone.")
         elif action.kind not in SAFE_TO_REPEAT and _is_abandoned(action):
-            executors.conclude(action, Status.FAILED, "Its outcome was never recorded. The listing shows the state.")
+            executors.conclude(action, Status.FAILED, "Its outcome was lost. The instance's page shows its state.")
 
 
 def send_open(actor: Actor) -> None:
@@ -58,9 +58,9 @@ def _settle_launch(action: Action) -> None:
     if action.instance.instance_id:
         executors.conclude(action, Status.DONE, executors.rented_as(action.instance.instance_id, action.instance))
     elif action.instance.phase == Phase.GONE:
-        executors.conclude(action, Status.FAILED, "Not rented: its label never appeared in the listings.")
+        executors.conclude(action, Status.FAILED, "Nothing was rented: the instance never appeared in vast.ai's list.")
     elif action.status == Status.SENDING and _is_abandoned(action):
-        executors.conclude(action, Status.DOUBTFUL, "Perhaps rented: the answer was never recorded.")
+        executors.conclude(action, Status.DOUBTFUL, "It may have been rented, but vast.ai's answer was lost.")
 
 
 def _is_abandoned(action: Action) -> bool:

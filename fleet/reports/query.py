@@ -79,7 +79,7 @@ class Table:
 def run(table: Table, *, where: str = "", group_by: str = "", sort: str = "", columns: str = "") -> Found:
     """Raises FleetError with a sentence that says how to ask instead."""
     if max(map(len, (where, group_by, sort, columns))) > MAX_CHARS:
-        raise FleetError(f"Each part of a query can have {MAX_CHARS} characters.")
+        raise FleetError(f"Each part of a query can have at most {MAX_CHARS} characters.")
     conditions, groups = _conditions(table, where), _names(table.columns, group_by)
     if "month" in groups and all(condition.column != "day" for condition in conditions):
         conditions.append(Condition("day", ">=", ((table.today() - timedelta(days=340)).replace(day=1),)))
@@ -127,7 +127,7 @@ def _unmatched(table: Table, conditions: list[Condition], rows: list[Row]) -> It
     for each in conditions:
         if rows and table.columns[each.column] is str and not any(map(each.holds, rows)):
             used = dict.fromkeys(str(row[each.column])[:20] for row in rows)
-            yield f"No {each.column} is that. Some that occur: {', '.join(list(used)[:12])}."
+            yield f"No row has that {each.column}. Some rows have: {', '.join(list(used)[:12])}."
 
 
 def _sorted(rows: list[Row], column: str, *, falling: bool) -> list[Row]:

@@ -50,13 +50,13 @@ def _prospect(capacity: Capacity) -> str:
 def fleet_line(status: Status) -> str:
     fleet = status.fleet
     phases = ", ".join(f"{count} {phase}" for phase, count in fleet.phases.items())
-    others = f" {fleet.not_ours} more on the account, not ours." if fleet.not_ours else ""
+    others = f" The account has {fleet.not_ours} more that we don't manage." if fleet.not_ours else ""
     trouble = f" vast.ai can't be read: {fleet.error}" if fleet.error else ""
     if fleet.listed_at is None:
         return f"Fleet: unknown. The vast.ai account has never been read. {fleet.error}".strip()
     if fleet.stale:
         minutes = abs(clock.now() - fleet.listed_at).total_seconds() / 60
-        trouble = f" That is stale: they were last listed {minutes:.0f} min ago.{trouble}"
+        trouble = f" That is stale: vast.ai last listed them {minutes:.0f} min ago.{trouble}"
     return f"Fleet: {fleet.instances} of {fleet.max_instances} instances{phases and f' ({phases})'}.{others}{trouble}"
 
 

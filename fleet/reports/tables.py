@@ -135,7 +135,7 @@ def _instances(conditions: Sequence[Condition]) -> Found:
     lookups = {"instance": "instance_id", "machine": "machine_id", "host": "host_id"}
     rented, named = _narrowed(Instance.objects.managed(), conditions, **lookups)
     (start, end), note = _period(conditions, 7)
-    notes, zone = [] if named else [f"Those rented now, and those that ended lately. {note}"], _zone()
+    notes, zone = [] if named else [f"These are rented now, or ended lately. {note}"], _zone()
     if not named:
         rented = rented.exclude(phase=Phase.GONE, phase_since__lt=start).filter(requested_at__lt=end)
     if not store.load().fleet_is_known(clock.now()):
@@ -234,7 +234,7 @@ def _machine_costs(conditions: Sequence[Condition]) -> Found:
 
 def _demand(conditions: Sequence[Condition]) -> Found:
     span, note = _period(conditions, 2)
-    notes, zone = [f"The first reading of each hour. {note}"], _zone()
+    notes, zone = [f"Each row is the first reading of an hour. {note}"], _zone()
     samples = Sample.objects.filter(lasting=True, at__gte=span[0], at__lt=span[1]).order_by("-at")
     hourly = {sample.at.replace(minute=0, second=0, microsecond=0): sample for sample in _newest(samples, notes)}
     names = ("pending", "arrivals_per_hour", "need", "ready", "booting", "instances")
@@ -279,7 +279,7 @@ def _actions(conditions: Sequence[Condition]) -> Found:
 
 def _rules(conditions: Sequence[Condition]) -> Found:
     past = any(condition.column in ("status", "rule") for condition in conditions)
-    notes = [] if past else ["These stand. With status=ended you get past ones."]
+    notes = [] if past else ["These rules are in force. Ask for status=ended to get past ones."]
     rows = [
         {"rule": each.id, "kind": each.kind, "text": str(each), "period": each.period, "status": each.status}
         | {"by": each.author, "reason": each.reason, "effect": each.effect}

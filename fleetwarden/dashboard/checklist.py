@@ -55,7 +55,7 @@ def _settings(status: Status) -> list[Item]:
         ),
         item(
             "Make sure that alerts reach you",
-            "Set ALERT_URLS, and HEARTBEAT_URL: a dead server stops no billing.",
+            "Set ALERT_URLS and HEARTBEAT_URL. If this server dies, your instances go on billing.",
             is_set=settings.ALERT_URLS,
             problem=_alert_problem(),
         ),
@@ -74,7 +74,7 @@ def _model_problem() -> str:
 
 def _alert_problem() -> str:
     if not all(map(_is_understood, settings.ALERT_URLS)):
-        return f"An entry of ALERT_URLS is no Apprise URL. {settings.PROGRAM} doctor says which."
+        return f"An entry of ALERT_URLS isn't an Apprise URL. {settings.PROGRAM} doctor says which."
     latest = Alert.objects.values_list("failed_deliveries", "delivered_at")[:ALERTS_CHECKED]
     failed = next((failures for failures, delivered_at in latest if failures or delivered_at), 0)
     return f"The last alert didn't get through. Try {settings.PROGRAM} doctor --send-alert." if failed else ""
@@ -99,7 +99,7 @@ def _on_the_account(status: Status) -> list[Item]:
         ),
         Item(
             "Set your limits",
-            "Dollars an hour and a day, and the most instances.",
+            "Choose the most dollars an hour and a day, and the most instances.",
             live and PolicyChange.objects.filter(changes__has_any_keys=LIMITS).exists(),
             f"{policy}#money",
         ),

@@ -83,7 +83,7 @@ def try_one_worker(request: HttpRequest) -> HttpResponseBase:
     if request.method != "POST":
         consequence = (
             f"The best offer is rented in any mode, for at most {usd(Policy.current().max_offer_usd_per_hour)} an "
-            "hour. An alert tells of its first job or its failure. In observe and paused modes it is then released."
+            "hour. You get an alert when it finishes a job or fails. In observe and paused modes it is then released."
         )
         return pages.confirmation(request, title="Try one worker", consequence=consequence, button="Rent one")
     with pages.refusals_shown(request):
@@ -94,13 +94,13 @@ def try_one_worker(request: HttpRequest) -> HttpResponseBase:
 def start_rollout(request: HttpRequest) -> HttpResponseBase:
     if request.method != "POST":
         consequence = (
-            "One canary is rented with the current image and settings. Once it works, the old workers are replaced "
-            "one at a time, within the limits and under the mode. The rollout halts if a new worker fails. "
-            "If the limits have no room for the canary, one old worker is released first, but never the last one."
+            "One new worker is rented with the current image and settings. Once it works, the old ones are replaced "
+            "one at a time, as the limits and the mode allow. The rollout halts if a new worker fails. "
+            "If the limits have no room for the new one, one old worker is released first, but never the last one."
         )
         return pages.confirmation(request, title="Start a rollout", consequence=consequence, button="Start")
     with pages.refusals_shown(request):
-        messages.success(request, f"The rollout has started, with {operations.start_rollout()} to replace.")
+        messages.success(request, f"The rollout has started. Workers to replace: {operations.start_rollout()}.")
     return pages.back(request)
 
 
@@ -120,7 +120,7 @@ def go_back(request: HttpRequest) -> HttpResponseBase:
     if request.method == "POST":
         with pages.refusals_shown(request):
             operations.go_back(pages.name_of(request))
-            messages.success(request, "Policy has the worker's last settings that worked, and new launches use them.")
+            messages.success(request, "Policy is back on the last settings that worked, and new launches use them.")
         return pages.back(request)
     now, proven = Policy.current(), policy.way_back(store.load().health) or {}
     return pages.confirmation(

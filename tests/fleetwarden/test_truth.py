@@ -61,7 +61,7 @@ def test_instances_are_marked_stale_with_their_age_while_listings_fail(yard, as_
     for page in (read(as_viewer, url) for url in urls):
         assert "stale" in page and "30 min ago" in page and "reports it running" not in page
     assert "working stale" in read(as_viewer, INSTANCES)
-    assert "last listed 30 min ago" in status_command() and "The credit is stale" in status_command()
+    assert "last listed them 30 min ago" in status_command() and "The credit is stale" in status_command()
     assert api.get("/status")["fleet"]["stale"] and api.items("/instances")[0]["stale"]
     assert scrape(api)["fleet_known"] == 0 and "credit_usd" not in scrape(api)
 
@@ -119,7 +119,7 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
 
     [said] = as_admin.post("/admin/drain-all/", follow=True).context["messages"]
     assert said.level_tag == "warning" and f"2 instances still bill, at ${usd:.2f} an hour" in said.message
-    assert "unconfirmed for 2 of them" in said.message and "by 12:32 UTC" in said.message
+    assert "For 2 of them, the last step" in said.message and "by 12:32 UTC" in said.message
     yard.wait(25)
     assert "2 instances still bill" in read(as_admin) and "fleet_drained" not in yard.alerts()
 
@@ -161,7 +161,7 @@ def test_a_stopped_instance_shows_its_disks_price_and_is_never_back_at_work(yard
 def test_a_booting_instance_is_not_back_at_work_either(yard, as_operator):
     instance = yard.rent().instance
     step(as_operator, "release", instance)
-    assert "Resumed. It is loading." in step(as_operator, "resume", instance)
+    assert "It was resumed, and is loading." in step(as_operator, "resume", instance)
 
 
 @pytest.mark.parametrize("fault", [ApiFault.CREATE_OFFER_GONE, ApiFault.SEARCH_500])
@@ -206,7 +206,7 @@ def test_the_checklist_ticks_a_setting_only_while_it_works(yard, as_viewer, sett
     settings.SANDBOX, settings.LLM_MODEL, settings.ALERT_URLS = False, "small", ["json://127.0.0.1:9/hook"]
     assert ticked() == {"alerts", "vast.ai", "model"}
     settings.ALERT_URLS = ["https://127.0.0.1:9/hook"]
-    assert ticked() == {"vast.ai", "model"} and "is no Apprise URL" in read(as_viewer)
+    assert ticked() == {"vast.ai", "model"} and "isn't an Apprise URL" in read(as_viewer)
 
     settings.SANDBOX, settings.ALERT_URLS = True, []
     yard.wait(1)

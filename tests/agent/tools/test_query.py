@@ -85,4 +85,4 @@ def test_periods_are_read_whole_and_an_unused_word_is_pointed_out(yard, table, w
     yard.clock.advance(days=10)
     result = ask(table, where=where, columns="day")
     assert sum(line.startswith("2026-") for line in result.splitlines()) == rows
-    assert ("Some that occur: working" in result) == (table == "instances")
+    assert ("Some rows have: working" in result) == (table == "instances")

@@ -102,13 +102,13 @@ def test_a_launch_killed_at_any_point_ends_with_one_tracked_instance(clock):
         assert len(rented()) == 1, f"killed at point {point}"
         assert tracked() == rented(), f"killed at point {point}"
         assert not Action.objects.filter(status__in=Action.OPEN)
-        endings.add(Action.objects.get(id=first.id).outcome.split()[0] if first else "Unrecorded")
+        endings.add(" ".join(Action.objects.get(id=first.id).outcome.split()[:3]) if first else "Unrecorded")
         operations.act_on(Instance.objects.live().get(), StepKind.DESTROY, ANN)
         clock.advance(minutes=1)
         if not killed:
             break
 
-    assert endings == {"Unrecorded", "Never", "Not", "Rented"}
+    assert endings == {"Unrecorded", "It was never", "Nothing was rented:", "Rented as instance"}
 
 
 def test_a_release_killed_at_any_point_is_finished_or_never_began(clock):
