@@ -16,9 +16,7 @@ from fleet.core.values.market import Price, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import ACTIVE
 
-HOPEFUL_BIDS = 3.0
-STARTS_PER_EVICTION = 1.0
-URGENT_BOOTS = 1.0
+HOPEFUL_BIDS = 3.0  # the bid of this number is priced at the rate that is as likely too low as too high
 
 
 def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | None = None) -> Iterable[Quote]:
@@ -54,7 +52,7 @@ def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
         return False
     due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
     miss = due.first_miss(gap.capacity)
-    return miss is not None and miss * 60 < URGENT_BOOTS * estimates.typical_boot_minutes(snapshot)
+    return miss is not None and miss * 60 < estimates.typical_boot_minutes(snapshot)
 
 
 def _market_rate(snapshot: Snapshot) -> float:
@@ -75,14 +73,14 @@ def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
 
 
 def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
-    """Each eviction costs a start, which may itself be evicted, the job in hand, and the time until we notice."""
+    """Each eviction costs the jobs in hand and a successor's start, which may be on demand, or be evicted too."""
     host, price = bid.host, bid.price
     rate = market * evictions.machine_factor(snapshot, host.machine_id)
     job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
     boot_hours = estimates.boot_minutes(snapshot, host) / 60
     start = estimates.start_usd(snapshot, host, price.on_demand) * _tries(rate * boot_hours)
     lost = price.per_hour * (_tries(rate * job_hours) - 1)
-    return replace(price, gpu_per_hour=price.gpu_per_hour + lost + rate * STARTS_PER_EVICTION * start)
+    return replace(price, gpu_per_hour=price.gpu_per_hour + lost + rate * start)
 
 
 def _tries(evictions_meanwhile: float) -> float:

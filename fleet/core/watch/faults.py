@@ -69,7 +69,9 @@ class Examination:
         untaken, output = self._snapshot.trend.untaken, worker.tally.output
         given_none = untaken is not None and untaken.jobs <= FEW_JOBS and worker.running == 0
         kept_from_work = worker.fault is Fault.TAKES_NO_WORK and (output.cordoned or given_none)
-        if kept_from_work or worker.fault is Fault.CONTRACT_ENDING:
+        # An eviction and a return can both fall between two listings.
+        maybe_evicted = worker.fault is Fault.TAKES_NO_WORK and worker.price.is_bid and worker.has_left_queue
+        if kept_from_work or maybe_evicted or worker.fault is Fault.CONTRACT_ENDING:
             return False
         if worker.unproven:
             return True

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast.belief import CONFIRMS_AFTER
-from fleet.core.guard.transitions import entered, listed_price, noted, started
+from fleet.core.guard.transitions import entered, listed_price, noted, started, stopped
 from fleet.core.money import accrual
 from fleet.core.values.market import Price, Rental, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
@@ -162,7 +162,8 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
         if status in (RentalStatus.LOADING, RentalStatus.RUNNING):
             worker = started(worker, now)
     elif worker.tally.stop_in_doubt and abs(sight.started_at - worker.phase_since) >= CONFIRMS_AFTER:
-        return noted(worker, stop_in_doubt=False)
+        # The credit may have run out just after it was last read.
+        return noted(worker, stop_in_doubt=False) if sight.funded else stopped(worker, now)
     if worker.phase is Phase.WARMING and status in (RentalStatus.LOADING, RentalStatus.EXITED):
         # It starts over, but keeps its deadline, or a crash loop would never end.
         return noted(worker, boot_unseen=True)

@@ -75,6 +75,23 @@ def test_other_stops_are_not_evictions(cause):
     assert (scene[label].phase, scene[label].evictions, scene.snapshot.notes.bids.evictions) == (Phase.STOPPED, 0, 0)
 
 
+def test_a_stop_that_the_next_reading_of_the_credit_explains_keeps_its_disk():
+    scene, label = bidding()
+    scene.halt(label)
+    scene.watch(1)
+    scene.credit = 0.0
+    scene.watch(240)
+    assert scene[label].phase is Phase.STOPPED and not scene.steps()
+
+
+def test_a_bid_that_drops_from_the_queue_unseen_does_not_get_its_machine_banned():
+    scene, label, *_ = bidding(3)
+    scene.halt(label)
+    scene.show(label, status=RentalStatus.RUNNING)
+    scene.watch(35)
+    assert scene.steps() == {label: StepKind.RELEASE} and not scene.snapshot.bans
+
+
 def test_a_worker_that_comes_back_counts_again_and_teaches_nothing_about_boots():
     scene, label = bidding()
     ratio, boots = scene.snapshot.trend.boot_ratio, scene.snapshot.machines[1].boot_minutes
