@@ -39,7 +39,7 @@ def test_its_times_are_read_in_the_viewers_zone(as_operator):
 @pytest.mark.parametrize(
     ("given", "problem"),
     [
-        ({"terms": "avoid country", "value": "Norge"}, "Norge is no country"),
+        ({"terms": "avoid country", "value": "Norge"}, "Norge is not a country"),
         ({"terms": "avoid gpu_name", "value": "3090, 4900"}, "Did you mean RTX 4090"),
         ({"terms": "avoid country", "value": ""}, "This field is required"),
         ({"terms": "no_launches", "value": ""}, "needs an end"),
