@@ -52,7 +52,7 @@ def get_fleet(caller: Caller, given: Arguments) -> str:
     snapshot, now = store.load(), clock.now()
     current = status(snapshot)
     summary = status_text.one_line(status_text.fleet_line(current))
-    if current.bids.in_use:
+    if current.bids and current.bids.in_use:
         summary += f" {status_text.bids_line(current.bids)}"
     if not snapshot.workers:
         return summary
