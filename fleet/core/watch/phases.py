@@ -18,7 +18,8 @@ STATUS_LAG = timedelta(minutes=5)
 # A Curio node notices a cordon at its next poll, up to 30 seconds later.
 CORDON_LAG = timedelta(seconds=45)
 LONGEST_STOPPED_STEP_MINUTES = 24 * 60.0
-WILD_PRICE_RATIO = 5  # a price that has moved further is believed once the next listing is as far off
+# A price that has moved outside these shares of the known one is believed once the next listing is as far off.
+PLAUSIBLE_FALL, PLAUSIBLE_RISE = 0.8, 5
 _HOLDS_NOTHING = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED})
 
 
@@ -56,9 +57,9 @@ def _with_terms(worker: Worker, rental: Rental) -> Worker:
 
 
 def _is_wild(price: Price, worker: Worker) -> bool:
-    """One listing must not spend the day's budget on paper, which would shed the whole fleet."""
+    """One listing must neither spend the day's budget on paper, nor make room under the limits that isn't there."""
     known = worker.price.per_hour
-    far_off = known > 0 and not known / WILD_PRICE_RATIO <= price.per_hour <= known * WILD_PRICE_RATIO
+    far_off = known > 0 and not known * PLAUSIBLE_FALL <= price.per_hour <= known * PLAUSIBLE_RISE
     return far_off and worker.tally.doubted_per_hour is None
 
 
