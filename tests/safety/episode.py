@@ -29,7 +29,7 @@ LIMITS = {
     "max_usd_per_hour": [0.6, 2, 2, 6],
     "max_usd_per_day": [2, 5, 12, 60],
     "max_usd_per_month": [8, 30, 500],
-    "max_usd_per_job": [0.01, None, None, None, None],
+    "max_usd_per_job": [0.014, None, None, None, None],
     "max_offer_usd_per_hour": [0.4, 0.8, 2],
     "max_instances": [1, 3, 5, 8],
     "max_launches_per_run": [1, 3, 5],
@@ -279,7 +279,7 @@ class Episode:
         world = self.world
         if world.time < max(self.mispriced_at, world.tied_at) + 1800 or not world.ours():
             raise NothingToDo
-        world.price_factor, self.mispriced_at = self.pick([0, 0.01, 100]), world.time
+        world.price_factor, self.mispriced_at = self.pick([0.01, 0.3, 100]), world.time
         self.counts[f"wrong reading: prices times {world.price_factor}"] += 1
         self.a_watch()
         world.price_factor = 1
@@ -380,8 +380,8 @@ class Episode:
         world = self.world
         for name in () if world.ours() else ("month", "day"):
             spent, most = world.billed(world.start_of(name)), getattr(world.policy, f"max_usd_per_{name}") or 1e9
-            if spent + 1.5 > 0.95 * most:
-                return self.change({f"max_usd_per_{name}": round(max(most, spent) + self.pick([1, 2, 4, 10]), 2)})
+            if spent + 2.5 > 0.95 * most:
+                return self.change({f"max_usd_per_{name}": round(max(most, spent) + self.pick([2, 3, 5, 10]), 2)})
         raise NothingToDo
 
     @move(1, "a person's")
