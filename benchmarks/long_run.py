@@ -43,6 +43,8 @@ def _in_service() -> Iterator[Callable[[int], Any]]:
     from tests.safety.in_service import InService
     from tests.safety.upgraded import Upgraded
 
+    gc.freeze()  # as `serve` does
+    gc.set_threshold(20_000)
     with FakeModel() as model, override_settings(OPENAI_BASE_URL=model.url, OPENAI_API_KEY=KEY):
         yield lambda seed: (InService if seed % UPGRADE_EVERY else Upgraded)(seed, model)
 
@@ -86,8 +88,6 @@ def main() -> None:
         _in_memory() if options.core else _in_service() as episode_of,
         tqdm(total=options.steps, initial=done, unit="step", disable=None) as progress,
     ):
-        gc.freeze()
-        gc.set_threshold(20_000)
         while done < options.steps and len(failed) < 5:
             seed = next(seeds)
             if (counts := play(episode_of(seed), CORE_EPISODE if options.core else SERVICE_EPISODE)) is None:
