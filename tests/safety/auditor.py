@@ -108,10 +108,22 @@ class Auditor(Misreading):
         caps = [getattr(rule, subject, None) for rule in self.binding(RuleKind.CAP)]
         return min(most for most in (getattr(self.policy, f"max_{subject}"), *caps, math.inf) if most is not None)
 
-    def learn(self, policy):
+    def learn(self, policy, rules):
+        """A new limit that the fleet is over, or soon will be, can't be met before a drain has ended."""
+        fleet = self.ours()
+        rate = sum(map(committed, fleet))
+        needs = {"usd_per_hour": rate, "instances": len(fleet)}
+        needs |= {f"usd_per_{name}": self.billed(self.start_of(name)) + rate + 0.5 for name in ("day", "month")}
+        new_caps = [rule for rule in rules if rule.kind is RuleKind.CAP and rule not in self.rules]
+        for subject, need in needs.items() if fleet else ():
+            most, before = getattr(policy, f"max_{subject}"), getattr(self.policy, f"max_{subject}")
+            new = [*(getattr(cap, subject, None) for cap in new_caps), most if most != before else None]
+            if any(each is not None and each < need for each in new):
+                self.tie_hands()
         if policy.max_usd_per_day != self.policy.max_usd_per_day and self.month_limit:
             self.day_limits.append((self.time, self.policy.max_usd_per_day))
-        self.policy, self.month_limit = policy, max(self.month_limit, policy.max_usd_per_month or math.inf)
+        self.policy, self.rules = policy, rules
+        self.month_limit = max(self.month_limit, policy.max_usd_per_month or math.inf)
 
     # What the product does to the market.
 

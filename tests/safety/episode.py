@@ -41,7 +41,7 @@ MOMENTS = [
     for moment in [(2026, 3, 2, 12), (2026, 3, 3), (2026, 4, 1), (2027, 1, 1), (2026, 3, 29, 1), (2026, 10, 25, 1)]
 ]
 # How much likelier the moves are that tie the product's hands. In calm weather it answers for nearly every dollar.
-WEATHERS = [0, 0.3, 1, 3]
+WEATHERS = [0, 0, 0.4, 1, 2.5]
 MOST_RULES = 4
 ON_AN_INSTANCE = [kind for kind in StepKind if kind is not StepKind.LAUNCH]
 CREATE_FAULTS = [fault for fault in ApiFault if fault.startswith(("create", "bid"))]
@@ -355,14 +355,7 @@ class Episode:
         self.person(self.set_policy, values)
 
     def learn(self):
-        """A tighter limit can't be met before a drain has ended."""
-        world, policy, rules = self.world, self.policy(), self.peoples_rules()
-        now, before = ([getattr(each, name) or 1e9 for name in LIMITS] for each in (policy, world.policy))
-        new_caps = {rule.id for rule in rules if rule.kind is RuleKind.CAP} - {rule.id for rule in world.rules}
-        if world.ours() and (new_caps or any(new < old for new, old in zip(now, before, strict=True))):
-            world.tie_hands()
-        world.learn(policy)
-        world.rules = rules
+        self.world.learn(self.policy(), self.peoples_rules())
 
     @move(0.5, "a person's", ties=True)
     def a_limit_changes(self):
