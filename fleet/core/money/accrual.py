@@ -104,6 +104,8 @@ def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, t
         free = worker.phase in HALTED and worker.status is not RentalStatus.RUNNING
     else:
         free = status in _GPU_IS_FREE and (worker.status is None or worker.status in _GPU_IS_FREE)
+    if worker.price.is_bid and worker.status is RentalStatus.STOPPED:  # it can start again, and stop again, unseen
+        free = free and status is not None and hours * 3600 <= STALE_AFTER.total_seconds()
     gpu = 0.0 if free else hours * worker.price.gpu_per_hour
     disk = hours * worker.price.disk_per_hour
     label = worker.label

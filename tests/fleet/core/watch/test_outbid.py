@@ -254,3 +254,16 @@ def test_reading_an_offer_again_never_raises_a_bid():
     assert "above its on-demand price" in repriced(chosen, offer(usd=0.55, min_bid=0.3), 1.1)[1]
     assert "gone up" in repriced(chosen, offer(min_bid=0.6, disk=0.1), 1.1)[1]
     assert "gone up" in repriced(offer(), offer(usd=1.2, min_bid=0.6), 1.1)[1]
+
+
+@pytest.mark.parametrize("gap", ["vast.ai is down", "this server is off"])
+def test_an_outbid_worker_that_nobody_could_see_is_booked_as_if_it_had_come_back(gap):
+    scene, label = bidding()
+    evict(scene, label)
+    before = scene[label].spent_usd
+    scene.watch(5)
+    assert scene[label].spent_usd - before == pytest.approx(0.01 * 5 / 60)
+
+    before, scene.vast_up = scene[label].spent_usd, gap != "vast.ai is down"
+    scene.watch(60, every=60 if scene.vast_up else 5)
+    assert scene[label].spent_usd - before == pytest.approx(0.61)
