@@ -13,6 +13,7 @@ from conversation.wire import REASONING_FIELDS, Echo
 
 MAX_TOKEN_COUNT = 10**8
 CALL_MARKUP = re.compile(r"<tool_call>|<function=|\[TOOL_CALLS\]")
+LEADING_TAGS = re.compile(r"\A(?:\s|< ?/?(?:tools|tool_call)>)*")
 FUNCTION = re.compile(r"<function=([\w-]+)>(.*)</function>", re.DOTALL)
 PARAMETER = re.compile(r"\s*<parameter=(\w+)>(.*)", re.DOTALL)
 # Gemini signs only the first of several calls, and we replay each in a message of its own.
@@ -128,12 +129,15 @@ def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Ca
 
 
 def _calls_as_json(text: str, tool_names: Collection[str]) -> list[Call]:
-    """Takes calls written as bare JSON, but only if the reply holds nothing else."""
-    try:
-        written = json.loads(_unfenced(text))
-    except (ValueError, RecursionError):
-        return []
-    entries = [_mapping(entry) for entry in (written if isinstance(written, list) else [written])]
+    """Takes calls written as JSON, bare or in the wrong tags, but only if the reply holds nothing else."""
+    entries, rest = [], _unfenced(text)
+    while rest := LEADING_TAGS.sub("", rest):
+        try:
+            written, end = json.JSONDecoder().raw_decode(rest)
+        except (ValueError, RecursionError):
+            return []
+        entries += map(_mapping, written if isinstance(written, list) else [written])
+        rest = rest[end:]
     calls = [
         _call({"name": entry["name"], "arguments": entry.get("arguments", entry.get("parameters"))})
         for entry in entries
@@ -147,7 +151,8 @@ def _has_stray_call(text: str, tool_names: Collection[str]) -> bool:
         return False
     name = "|".join(map(re.escape, tool_names))
     written_out = rf"""["'](name|tool|function|action)["']\s*:\s*["']({name})["']|\b({name})(\(|["':\s]{{0,4}}\{{)"""
-    return bool(re.search(written_out, text) or re.match(r'\[?\s*\{\s*"', _unfenced(text)))
+    announced = rf"""\b({name})\b[^{{}}]{{0,80}}\{{\s*"\w+"\s*:"""  # I will call `wake` with {"when": …
+    return bool(re.search(f"{written_out}|{announced}", text) or re.match(r'\[?\s*\{\s*"', _unfenced(text)))
 
 
 def _unfenced(text: str) -> str:

@@ -7,12 +7,20 @@ from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
 from conversation.text import storable_json
 from fleet.errors import FleetError
 
 SCHEMA_KEYS = ("type", "description", "enum", "items")
-FILLERS = ("", "unknown", "none", "null", "n/a", "nil", "undefined", "string", "-", "0")
+FILLERS = ("", "unknown", "none", "null", "n/a", "nil", "undefined", "string", "-", "0", "all", "any")
+# By pydantic's type of error, whose own words don't tell a small model what to do.
+PROBLEMS = {
+    "missing": "{name} is missing.",
+    "extra_forbidden": "This tool has no argument {name}.",
+    "int_parsing": "{name} must be a whole number.",
+    "float_parsing": "{name} must be a number, without a unit.",
+}
 
 
 class Arguments(BaseModel):
@@ -63,20 +71,27 @@ class Tool(Generic[Given]):
         try:
             return self.arguments.model_validate({name: v for name, v in values.items() if self._is_meant(name, v)})
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
-            raise InvalidCall(f"Not run. {'; '.join(problems)}") from None
+            problems = " ".join(map(_problem, error.errors()))
+            raise InvalidCall(f"Not run. {problems} Call it again with only the arguments that you need.") from None
 
     def _properties(self) -> dict[str, dict[str, Any]]:
         full = _json_schema(self.arguments)
         return {name: _flat(each, full.get("$defs", {})) for name, each in full["properties"].items()}
 
     def _is_meant(self, name: str, value: Any) -> bool:
-        """Some models send every optional argument, with a filler in those that they have no use for."""
+        """Some models send every optional argument, with a filler or its own name in those that they don't need."""
         field = self.arguments.model_fields.get(name)
         if value is None or field is None or field.is_required():
             return value is not None
+        if value == name:
+            return False
         may_be_zero = name in self.arguments.zero_is_meant
         return not all(_is_filler(item, may_be_zero) for item in (value if isinstance(value, list) else [value]))
+
+
+def _problem(error: ErrorDetails) -> str:
+    name = ".".join(map(str, error["loc"])) or "arguments"
+    return PROBLEMS.get(error["type"], "{name}: {message}.").format(name=name, message=error["msg"])
 
 
 def _is_filler(value: Any, may_be_zero: bool) -> bool:
@@ -118,11 +133,11 @@ def _object(written: str) -> dict[str, Any]:
 
 
 def _decoded(value: Any, schema: dict[str, Any]) -> Any:
-    """Undoes the quoting of servers that send every value as a string."""
+    """Undoes the quoting of servers that send every value as a string, and of models that write "$4"."""
     kind = schema.get("type", "string")
     if isinstance(value, str) and kind != "string":
         try:
-            value = storable_json(json.loads(value.strip() or "null"))
+            value = storable_json(json.loads(value.strip().removeprefix("$") or "null"))
         except (ValueError, RecursionError):
             return value
     # pydantic would read true as 1, which is somebody's offer.

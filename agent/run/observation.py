@@ -12,6 +12,7 @@ from agent.llm.text import fitted, fitting
 from agent.models import Run, WakeUp
 from agent.run import plans
 from agent.triggers import news, wakeups
+from conversation import threads
 from conversation.models import Kind, Thread
 from conversation.tokens import clipped
 from fleet import clock
@@ -36,6 +37,8 @@ CHANGES = {
     Phase.OUTBID: "Instances outbid",
     Phase.GONE: "Instances gone",
 }
+# A small model otherwise answers from the observation alone, and makes up what isn't in it.
+FEEDBACK_FOLLOWS = "An operator's message follows. If it needs a tool, call that tool first, and then answer."
 FIRST_LOOK_BACK = timedelta(hours=1)
 LINE_CHARS = 240
 MOST_ROWS = 200
@@ -75,6 +78,7 @@ def observe(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
         *(["Your reply goes to the operators' alert channels, so give them this news."] if due else []),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
         *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
+        *([FEEDBACK_FOLLOWS] if threads.unread_feedback(thread).exists() else []),
     ]
     alerts = alerts[: len(shown)]
     gist = " ".join([*(f"{wake_up} was due." for wake_up in due), _gist(current, alerts, plan)])

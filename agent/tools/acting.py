@@ -43,7 +43,7 @@ def apply_plan(caller: Caller, given: Reasoned) -> Result:
 
 @tool(moves_money=True)
 def launch_instance(caller: Caller, given: Launch) -> Result:
-    """Rent one offer from get_offers, in place of a planned launch or one past the plan."""
+    """Rent one offer from get_offers, apart from the plan."""
     reason = given.reason.strip() or NO_REASON
     return _result([operations.rent(given.offer_id, caller.actor(ActorKind.MODEL), reason, may_bid=True)])
 
@@ -58,7 +58,7 @@ def release_instance(caller: Caller, given: Release) -> Result:
 
 @tool(moves_money=True)
 def replace_instance(caller: Caller, given: Release) -> Result:
-    """Rent a successor for a bad instance, if the work needs one, and release it. A few times a day."""
+    """Release a sick instance, and rent a successor if the work needs one."""
     instance = operations.find_instance(given.instance_id)
     actions = replacing.replace(instance, caller.actor(ActorKind.MODEL), given.reason.strip() or NO_REASON)
     last = actions[-1]

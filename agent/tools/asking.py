@@ -50,7 +50,7 @@ Words = Annotated[str, BeforeValidator(_in_words)]
 
 class Question(Arguments):
     table: Literal["offers", "instances", "machines", "costs", "demand", "actions", "rules", "policy"]
-    where: Words = Field("", description="Like gpu=5090, country=Europe or day>=yesterday or instance=123")
+    where: Words = Field("", description="Like day=2026-01-31 or gpu=5090, country=Europe or instance=123")
     group_by: Words = ""
     sort: Words = Field("", description="A column; -usd is highest first")
     columns: Words = ""
@@ -68,7 +68,7 @@ class Supposition(Arguments):
 
 @tool(read_only=True)
 def query(caller: Caller, given: Question) -> str:
-    """Look up figures. costs has each day's spend, late jobs and profit; actions has the reason for each rental."""
+    """Look up figures. Table costs has each day's spend, late jobs and profit. Table actions has each reason."""
     table = tables.chosen(given.table, given.where, given.group_by)
     found = queries.run(table, where=given.where, group_by=given.group_by, sort=given.sort, columns=given.columns)
     notes = fitted([untrusted.line(note, 400) for note in found.notes], QUERY_TOKENS * 2 // 5)
@@ -82,7 +82,7 @@ def query(caller: Caller, given: Question) -> str:
 
 @tool(read_only=True)
 def what_if(caller: Caller, given: Supposition) -> str:
-    """Simulate cost and lateness with other Policy values, a rule or more jobs, beside now. It changes nothing."""
+    """Simulate cost and lateness with other Policy values, a rule or more jobs. It changes nothing."""
     zone, now = Policy.current().time_zone, clock.now()
     unread, changes = _pairs(given.policy)
     if unread:

@@ -34,7 +34,7 @@ class NewRule(Arguments):
     jobs_per_hour: float | None = Field(None, description="floor")
     jobs: int | None = Field(None, description="expect: arriving at starts_at")
     vast_id: Id | None = Field(None, description="keep: the instance")
-    starts_at: str = Field("", description="Like 2026-01-31T14:00, or 2h from now")
+    starts_at: str = Field("", description="Like 2026-01-31T14:00, friday 09:00 or 2h")
     ends_at: str = Field("", description="Likewise. keep and no_launches need it")
     days: Listed = Field("", description="To repeat: like mon-fri")
     hours: str = Field("", description="To repeat: like 22:00-06:00")
@@ -53,14 +53,17 @@ class OldRule(Arguments):
 
 
 class Change(Arguments):
-    field: str = Field(description="Like max_usd_per_day. query policy lists them")
+    field: str = Field(description="Like max_usd_per_day")
     value: Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
     reason: str
 
 
 @tool()
 def set_rule(caller: Caller, given: NewRule) -> Result:
-    """Write a standing rule, and learn its effect. Give one subject that fits its kind; no_launches takes none."""
+    """Write a standing rule. Give kind, reason and one subject, like kind=cap, instances=5, ends_at=friday.
+
+    Avoiding binds at once, as do keep and no_launches for up to 4 hours. The rest waits for a click.
+    """
     actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
     rule = rules.add(unsaved(given), actor)
     return Result(f"{prompt.rule_line(rule, 0)} It {rules.state(rule)}. {rule.effect}".strip(), {"rules": [rule.id]})
@@ -68,14 +71,14 @@ def set_rule(caller: Caller, given: NewRule) -> Result:
 
 @tool()
 def end_rule(caller: Caller, given: OldRule) -> Result:
-    """End a rule. One that a person wrote or confirmed stays until they confirm its end."""
+    """End a rule. The end of a person's rule waits for a click."""
     rule = rules.end(given.rule_id, caller.actor(ActorKind.MODEL), given.reason)
     return Result(ended(rule), {"rules": [rule.id]})
 
 
 @tool()
 def propose_policy(caller: Caller, given: Change) -> Result:
-    """Ask an admin to change one field of Policy, such as a limit."""
+    """Raise or lower a budget, a limit or another Policy field. An admin must accept it."""
     actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
     proposal = policy_proposals.propose(given.field, given.value, given.reason, actor)
     return Result(

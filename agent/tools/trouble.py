@@ -31,7 +31,7 @@ class Call(Arguments):
 
 @tool()
 def diagnose_instance(caller: Caller, given: Patient) -> Result:
-    """Have an instance's status and logs examined. Returns a verdict, evidence and advice."""
+    """Find out from an instance's status and logs whether it is sick."""
     instance = operations.find_instance(given.instance_id)
     thread = diagnosis.begin(instance, "The model asked for a diagnosis.", caller.run_id)
     text = f"No model gave a verdict. {' '.join(diagnosis.rule_findings(instance))}"
@@ -52,7 +52,7 @@ def diagnose_instance(caller: Caller, given: Patient) -> Result:
 
 @tool()
 def raise_alert(caller: Caller, given: Call) -> Result:
-    """Notify the operators of something that needs a person and has no open alert."""
+    """Report a new fault that needs a person. Never use it for a request."""
     if not (text := " ".join(given.text.split())):
         raise FleetError("The alert is empty.")
     subject = hashlib.sha256(text.lower().encode()).hexdigest()[:12]

@@ -101,7 +101,7 @@ UNDOING: dict[str, tuple[str, Callable[[Caller, int, Message], Result]]] = {
 
 @tool(moves_money=True)
 def undo(caller: Caller, given: Which) -> Result:
-    """When an operator asks, take back what you did for their last message, as far as that can be done."""
+    """When an operator asks, take back what you did for their last message."""
     if caller.run_id is not None and caller.feedback_behind("") is None:
         raise FleetError("Nothing is undone unless an operator has just asked for it.")
     if given.tool and given.tool not in UNDOING:

@@ -18,7 +18,7 @@ class Wish(Arguments):
 
 @tool()
 def wake(caller: Caller, given: Wish) -> Result:
-    """Be woken later; your reply then goes to the operators' alert channels. Or cancel a wake-up."""
+    """Schedule a reminder, a regular summary or a message when a figure crosses a value. Or cancel one."""
     if given.cancel_id is None and not given.when:
         raise FleetError("Give `when` to set a wake-up, or `cancel_id` to cancel one.")
     old = wakeups.find(given.cancel_id) if given.cancel_id else None

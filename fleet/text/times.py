@@ -17,7 +17,7 @@ FURTHEST = timedelta(days=3660)
 
 
 def moment(text: str, zone: str, now: datetime) -> datetime:
-    """In UTC, from "2026-01-31T14:00", "tomorrow 09:00", "14:00" (the next one) or "2h" (from now)."""
+    """In UTC, from "2026-01-31T14:00", "tomorrow 09:00", "14:00" or "friday 09:00" (the next one) or "2h"."""
     words, local = " ".join(text.casefold().split()), now.astimezone(ZoneInfo(zone))
     first, _, rest = words.partition(" ")
     if words == "now":
@@ -27,6 +27,10 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
     elif first in ("today", "tomorrow") and rest:
         on = local.date() + timedelta(days=first == "tomorrow")
         at = datetime.combine(on, time_of_day(rest.removeprefix("at ")), local.tzinfo)
+    elif first in DAY_NAMES:
+        on = local.date() + timedelta(days=(DAY_NAMES.index(first) - local.weekday()) % 7)
+        at = datetime.combine(on, time_of_day(rest.removeprefix("at ") or "midnight"), local.tzinfo)
+        at += timedelta(weeks=at <= local)
     elif CLOCK.fullmatch(words) and not words.isdecimal():
         at = datetime.combine(local.date(), time_of_day(words), local.tzinfo)
         at += timedelta(days=at <= local)
@@ -46,6 +50,8 @@ def past_moment(text: str, zone: str, now: datetime) -> datetime:
     words, today = text.casefold().strip(" -").removesuffix(" ago"), now.astimezone(ZoneInfo(zone)).date()
     if words.isalpha() and words != "now":
         return datetime.combine(day(words, today), time(), ZoneInfo(zone))
+    if words.partition(" ")[0] in DAY_NAMES:
+        return moment(words, zone, now - timedelta(weeks=1))
     at = moment(words, zone, now)
     return now - (at - now) if SPAN.fullmatch(words) else at - timedelta(days=bool(CLOCK.fullmatch(words)))
 

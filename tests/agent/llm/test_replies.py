@@ -7,6 +7,7 @@ from agent.llm.replies import parse
 from tests.fixtures.model import calls, say
 
 JSON_CALL = '<tool_call>\n{"name": "launch", "arguments": {"offer_id": "12"}}\n</tool_call>'
+BARE_CALL = '{"name": "launch", "arguments": {"offer_id": 12}}'
 XML_CALL = "<tool_call><function=launch><parameter=offer_id>\n12\n</parameter></function></tool_call>"
 
 
@@ -45,11 +46,24 @@ def test_a_whole_call_left_in_the_text_is_taken(markup):
         JSON_CALL.replace("}}", ""),
         f"The log has:\n```\n{JSON_CALL}",
         f"{JSON_CALL}\nis what I could send.",
+        f"<tools>\n{BARE_CALL}\nis in the log.",
+        f"<tools>\n{BARE_CALL}\n{BARE_CALL[:-1]}",
+        'I will call the function `launch` with the following arguments:\n\n{\n  "offer_id": 12\n}',
     ],
 )
 def test_broken_or_quoted_markup_is_neither_a_call_nor_an_answer(text):
     reply = read(say(text))
     assert not reply.calls and not reply.is_answer
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [(f"<tools>\n{BARE_CALL}\n< /tool_call>", 1), (f"{BARE_CALL}\n</tool_call>\n{BARE_CALL}\n</tool_call>", 2)],
+)
+def test_a_reply_of_nothing_but_calls_is_taken_whatever_its_tags(text, count):
+    reply = read(say(text))
+    assert not reply.text
+    assert [(call.name, call.arguments) for call in reply.calls] == [("launch", '{"offer_id": 12}')] * count
 
 
 def test_odd_calls_are_read():

@@ -56,12 +56,14 @@ def test_quoted_values_are_decoded_by_the_schema(written):
     [
         ('{"offer_id": 1', "cut off"),
         ("[1]", "JSON object"),
-        ("", "offer_id: Field required"),
+        ("", "offer_id is missing"),
         ('{"offer_id": true}', "offer_id"),
         ('{"offer_id": 1.5}', "offer_id"),
         ('{"offer_id": 1, "usd": NaN}', "usd"),
         ('{"offer_id": 1, "usd": "1e999"}', "usd"),
-        ('{"offer_id": 1, "untill": "Monday"}', "untill"),
+        ('{"offer_id": 1, "untill": "Monday"}', "no argument untill"),
+        ('{"offer_id": "all"}', "offer_id must be a whole number"),
+        ('{"offer_id": 1, "usd": "4 euros"}', "usd must be a number"),
     ],
 )
 def test_bad_arguments_are_refused_with_their_cause(written, cause):
@@ -71,3 +73,7 @@ def test_bad_arguments_are_refused_with_their_cause(written, cause):
 
 def test_a_tool_never_meets_characters_that_cant_be_stored():
     assert TOOL.parse('{"offer_id": 1, "title": "\\u0000\\ud800"}').title == "��"
+
+
+def test_a_dollar_sign_is_read_and_all_or_an_arguments_own_name_is_no_value():
+    assert TOOL.parse('{"offer_id": 1, "usd": "$4.5", "kind": "all", "title": "title"}') == Sample(offer_id=1, usd=4.5)
