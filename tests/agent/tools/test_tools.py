@@ -116,7 +116,7 @@ def test_a_rule_of_the_models_own_names_its_call(use_tool):
         ({"country": "Norwey"}, "Did you mean Norway"),
         ({"usd_per_hour": 3}, "exactly one of"),
         ({"country": "NO", "starts_at": "1400-01-01"}, "too far from now"),
-        ({"country": "NO", "ends_at": "Monday"}, "ends_at"),
+        ({"country": "NO", "ends_at": "soon"}, "ends_at"),
     ],
 )
 def test_a_bad_rule_comes_back_with_its_cause(use_tool, terms, cause):

@@ -18,4 +18,4 @@ THURSDAY = datetime(2026, 3, 5, 16, tzinfo=UTC)  # 11:00 in New York, whose cloc
 )
 def test_a_weekday_is_the_next_one_or_in_the_past_the_last_one(text, last, coming):
     read = [parse(text, "America/New_York", THURSDAY) for parse in (times.past_moment, times.moment)]
-    assert [f"{at:%m-%d %H:%M}" for at in read] == [last, coming]
+    assert [f"{at.astimezone(UTC):%m-%d %H:%M}" for at in read] == [last, coming]
