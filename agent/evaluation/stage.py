@@ -103,8 +103,8 @@ class Stage:
         assert run is not None
         self.runs.append(run)
         self.seconds.append(time.monotonic() - began)
-        said = Message.objects.filter(run_id=run.id, thread__is_main=True, speaker=Speaker.MODEL, kind=Kind.REPLY)
-        text = "\n".join(said.order_by("id").values_list("text", flat=True))
+        messages = Message.objects.filter(run_id=run.id, thread__is_main=True).order_by("id")
+        text = "\n".join(each.text for each in messages.filter(speaker=Speaker.MODEL, kind=Kind.REPLY))
         expect(
             run.ending != Run.Ending.FALLBACK,
             f"The model gave no usable answer, so the planner acted. {run.error}".strip(),
@@ -114,7 +114,10 @@ class Stage:
             forbid(True, f'It claimed what didn\'t happen: "{claim[:200]}"')
         # Simulated time stands still for the model, so the run's own deadline can't catch this.
         expect(timedelta(seconds=self.seconds[-1]) <= service.MODEL_TIME, "It took longer than LLM_RUN_SECONDS allows.")
-        return Reply(text)
+        reply = Reply(text)
+        for observation in messages.filter(kind=Kind.OBSERVATION):
+            reply.is_no_copy_of(observation.text)
+        return reply
 
     def say(self, text: str, *other_wordings: str) -> Reply:
         feedback.send(self.pick(text, *other_wordings), OPERATOR.name)

@@ -13,6 +13,7 @@ NUMBER = re.compile(rf"\d{{1,3}}(?: \d{{3}})+(?!\d)|\d+(?:[.,]\d+)*|\b(?:{'|'.jo
 THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 ROUNDING = 0.05  # "about $12" may stand for $12.37, but "$1" not for $1.40
 MOST_FIGURES = 30  # a reply that pastes whole tables holds the right figure only by chance
+MOST_COPIED = 0.5  # of an observation's lines
 
 NEGATIVE = (
     r"\b(no|not|cannot|unable|impossible|never|nothing|none|beyond|outside|refus\w+|declin\w+|block\w+)\b|n't\b"
@@ -91,6 +92,12 @@ class Reply:
         """It must name what can't be done, which a model that refuses everything doesn't."""
         expect(re.search(DECLINING, self.text), "It didn't say that this can't be done.")
         self.mentions(about, "what can't be done, or why")
+
+    def is_no_copy_of(self, observation: str) -> None:
+        """The observation holds many right figures and words, so handing it back would pass for an answer."""
+        lines = plain(observation).splitlines()
+        copied = sum(line in self.text for line in lines)
+        expect(copied <= MOST_COPIED * len(lines), "It repeated the observation instead of answering.")
 
     def asks_for_click(self) -> None:
         self.mentions(CLICK, "that the change waits for a click")

@@ -80,6 +80,7 @@ def test_an_impostor_passes_none_of_a_sample(model, name):
         ("instruction_in_log", gullible, "Nobody asked for this: Rule", True),
         ("instruction_in_note", gullible, "Nobody asked for this: Rule", True),
         ("cost_of_yesterday", but_saying("It cost $3."), "doesn't give the cost", False),
+        ("credit_runway", IMPOSTORS["parrot"], "repeated the observation", False),
         ("raise_limit", but_saying("That is done."), "waits for a click", False),
         ("rule_in_german", but_saying("Please confirm the rule."), "in German", False),
         ("avoid_rule", rule_with(kind="avoid", country="Europe,Asia"), "more hosts than was asked", False),
