@@ -130,7 +130,8 @@ def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Ca
 
 def _calls_as_json(text: str, tool_names: Collection[str]) -> list[Call]:
     """Takes calls written as JSON, bare or in the wrong tags, but only if the reply holds nothing else."""
-    entries, rest = [], _unfenced(text)
+    entries: list[dict[str, Any]] = []
+    rest = _unfenced(text)
     while rest := LEADING_TAGS.sub("", rest):
         try:
             written, end = json.JSONDecoder().raw_decode(rest)
