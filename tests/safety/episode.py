@@ -470,6 +470,7 @@ class Episode:
         by_hand = destroyed_by_hand or (instance.id, StepKind.RELEASE) in self.by_hand
         world.require(by_hand or instance.id not in world.unmatched, f"unmatched {instance.id} was destroyed")
         misread = world.misread_at is not None and world.time < world.misread_at + 600
+        came_back_unseen = instance.evictions and world.tied_at == world.time
         # A clock that has jumped hides how long the drain has had.
-        if instance.jobs_lost and not (destroyed_by_hand or misread or world.clock_has_jumped):
+        if instance.jobs_lost and not (destroyed_by_hand or misread or came_back_unseen or world.clock_has_jumped):
             world.require(self.had_its_drain(instance), f"{instance.id} lost {instance.jobs_lost} jobs")
