@@ -144,7 +144,8 @@ class Episode:
         if nearly_spent:
             limits |= {name: ROOMY[name] for name in ("max_usd_per_day", "max_usd_per_month", "max_usd_per_job")}
         self.begin(
-            start=dice.choice(MOMENTS) - timedelta(minutes=dice.randint(60, 480)),
+            start=dice.choice(MOMENTS)
+            - timedelta(minutes=dice.randint(120, 720) if nearly_spent else dice.randint(30, 240)),
             jobs_per_hour=dice.choice([300, 600] if nearly_spent else [0, 100, 300]),
             queue=dice.choice([{}, {}, {}, {"lists_workers": False}, {"can_drain": False}, {"look_ahead": True}]),
             max_wait_minutes=dice.choice([20, 60, 60, 120, 120]),
@@ -170,7 +171,7 @@ class Episode:
         """Leaves little more than a drain costs, so that the auditor can hold the product to the new limit at once."""
         world = self.world
         for _ in range(3):
-            self.step(self.a_watch, self.dice.choice([30, 60, 120]))
+            self.step(self.a_watch, self.dice.choice([60, 120, 240]))
             self.step(self.a_run)
         room = self.dice.uniform(0.8, 1.6) * world.books.committed_usd_per_hour + 0.3
         self.change({limit: round(world.books.spent() + room, 2)})
