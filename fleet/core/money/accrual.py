@@ -104,9 +104,7 @@ def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, t
         free = worker.phase in HALTED and worker.status is not RentalStatus.RUNNING
     else:
         free = status in _GPU_IS_FREE and (worker.status is None or worker.status in _GPU_IS_FREE)
-    if worker.price.is_bid and worker.status is RentalStatus.STOPPED:  # it can start again, and stop again, unseen
-        free = free and status is not None and hours * 3600 <= STALE_AFTER.total_seconds()
-    gpu = 0.0 if free else hours * worker.price.gpu_per_hour
+    gpu = 0.0 if free and not _may_have_run_unseen(worker, status, hours) else hours * worker.price.gpu_per_hour
     disk = hours * worker.price.disk_per_hour
     label = worker.label
     if jobs:
@@ -118,6 +116,15 @@ def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, t
     if worker.running == 0:
         return Cost(label=label, at=now, idle=gpu, disk=disk, traffic=traffic)
     return Cost(label=label, at=now, working=gpu, disk=disk, traffic=traffic)
+
+
+def _may_have_run_unseen(worker: Worker, status: RentalStatus | None, hours: float) -> bool:
+    """In a long gap an instance can boot, work and halt. A bid can also start again by itself at any time."""
+    halted_bid = worker.price.is_bid and worker.status is RentalStatus.STOPPED
+    if status is None:
+        return halted_bid
+    changed = status is not (worker.status or RentalStatus.LOADING)
+    return hours * 3600 > STALE_AFTER.total_seconds() and (changed or halted_bid)
 
 
 def booting_today(worker: Worker, now: datetime) -> float:

@@ -267,3 +267,12 @@ def test_an_outbid_worker_that_nobody_could_see_is_booked_as_if_it_had_come_back
     before, scene.vast_up = scene[label].spent_usd, gap != "vast.ai is down"
     scene.watch(60, every=60 if scene.vast_up else 5)
     assert scene[label].spent_usd - before == pytest.approx(0.61)
+
+
+@pytest.mark.parametrize("terms", [BID, {}], ids=["bid", "on demand"])
+def test_a_worker_that_booted_and_halted_while_this_server_was_off_is_booked_as_running(terms):
+    scene = Scene(use_bids=True)
+    label = scene.rent(**terms)
+    scene.halt(label)
+    scene.jump(hours=10)
+    assert scene[label].spent_usd >= 10 * scene[label].price.per_hour - 1e-9
