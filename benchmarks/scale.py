@@ -26,7 +26,7 @@ from benchmarks import seed
 
 Figures = dict[str, tuple[float, float | None]]  # by name: the figure, and for a time its CPU time
 
-TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "page": 200, "query": 200, "memory": 200}
+TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "reading": 2000, "page": 200, "query": 200, "memory": 200}
 ROUNDS = 10
 KEY = "a-key-for-the-sandbox"
 
@@ -83,15 +83,17 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
 
 def _background(world: Any, simulated: Any) -> Figures:
     from agent import tasks
+    from agent.diagnosis import error_lines
+    from agent.models import Run
     from agent.run import service
     from fleet import watch
     from fleet.models import FleetState
     from fleet.sandbox import wire
 
-    stopwatch, watches, runs = Stopwatch(), [], []
+    stopwatch, watches, runs, readings = Stopwatch(), [], [], []
 
     def quiet_run() -> None:
-        run = service.run_agent(watch_lasts=tasks.WATCH_LASTS)
+        run = service.run_agent(trigger=Run.Trigger.SCHEDULE, watch_lasts=tasks.WATCH_LASTS)
         assert run.ending == "quiet", f"{run.ending}: {run.plan_reason}"
 
     with mock.patch.object(wire, "answer", stopwatch.excluding(wire.answer)):
@@ -103,10 +105,12 @@ def _background(world: Any, simulated: Any) -> Figures:
             watches.append(stopwatch.time(watch.watch))
             assert not FleetState.current().vast_error
             runs.append(stopwatch.time(quiet_run))
+            readings.append(stopwatch.time(error_lines.read_logs))
     return {
         "quiet run (ms)": _each(median, runs),
         "watch (ms)": _each(median, watches[1:]),
         "watch (ms), with the hourly thinning and comparison of charges": watches[0],
+        "reading of workers' logs (ms), a task that follows the watch": _each(median, readings),
     }
 
 
@@ -120,7 +124,7 @@ def _client() -> tuple[Any, dict[str, str]]:
     client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
     client.force_login(User.objects.create_superuser("ann"), "django.contrib.auth.backends.ModelBackend")
     answers = {route: (url, client.get(url).status_code) for route, url in pages().items()}
-    if missing := [f"{url} ({status})" for url, status in answers.values() if status not in (200, 301, 302, 405)]:
+    if missing := [f"{url} ({status})" for url, status in answers.values() if status not in (200, 301, 302, 403, 405)]:
         print("Left out, because a GET shows no page:", ", ".join(missing), file=sys.stderr)
     return client, {route: url for route, (url, status) in answers.items() if status == 200}
 
