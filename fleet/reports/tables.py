@@ -15,11 +15,12 @@ from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.values.market import Host, Price
 from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
-from fleet.models import Action, Instance, Machine, Policy, Rule, Sample
-from fleet.models.columns import rental_kind
+from fleet.models import Action, FleetState, Instance, Machine, Policy, Rule, Sample
+from fleet.models.columns import among, rental_kind
 from fleet.models.history import COST_CATEGORIES
 from fleet.models.policy import SECRET_FIELDS
 from fleet.reports import earnings, status_text
@@ -30,6 +31,7 @@ from fleet.store import costs
 from fleet.text import untrusted
 
 MOST_ROWS = 2000
+OF_AN_ACTIONS_INSTANCE = ("instance__instance_id", "instance__machine_id", "instance__on_demand_per_hour")
 HOST = {"machine": float, "host": float, "gpu": str, "gpus": float, "country": str}
 SPENDING = dict.fromkeys(("usd", "jobs", "usd_per_job", *COST_CATEGORIES), float)
 _BIDS = ("bid_hours", "evictions", "bids_saved_usd")
@@ -92,7 +94,6 @@ def _newest(rows: QuerySet[Any], notes: list[str]) -> list[Any]:
 
 
 def _offers(conditions: Sequence[Condition]) -> Found:
-    snapshot, now = store.load(), clock.now()
     terms = {
         "gpu_names": equal(conditions, "gpu"),
         "countries": equal(conditions, "country"),
@@ -100,7 +101,7 @@ def _offers(conditions: Sequence[Condition]) -> Found:
         "host_ids": [int(value) for value in equal(conditions, "host")],
     }
     wanted: list[dict[str, Any]] = [{name: tuple(values)} for name, values in terms.items() if values]
-    most = snapshot.policy.max_offer_usd_per_hour
+    most = Policy.current().max_offer_usd_per_hour
     notes = [
         f"Only the cheapest offers were read, of those that pass Policy's hardware filter at up to ${most:.2f}/h, so "
         "others may match. A condition on gpu or country searches for more."
@@ -108,6 +109,7 @@ def _offers(conditions: Sequence[Condition]) -> Found:
     try:
         offers.refresh()
         if wanted:  # the cache holds only the cheapest of all
+            snapshot, now = store.load(), clock.now()
             only = tuple(RuleTerms(kind=RuleKind.ONLY, starts_at=now, **each) for each in wanted)
             offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=only))
     except FleetError as error:
@@ -138,10 +140,10 @@ def _instances(conditions: Sequence[Condition]) -> Found:
     notes, zone = [] if named else [f"These are rented now, or ended lately. {note}"], _zone()
     if not named:
         rented = rented.exclude(phase=Phase.GONE, phase_since__lt=start).filter(requested_at__lt=end)
-    if not store.load().fleet_is_known(clock.now()):
+    if not Snapshot(listed_at=FleetState.current().listed_at).fleet_is_known(clock.now()):
         notes.append("vast.ai's list of instances is out of date, so phases and prices may have changed.")
     instances = _newest(rented.order_by("-id"), notes)
-    launches = Action.objects.filter(kind=StepKind.LAUNCH, instance__in=[each.id for each in instances])
+    launches = Action.objects.filter(kind=StepKind.LAUNCH, instance__in=among(each.id for each in instances))
     reasons = dict(launches.values_list("instance_id", "reason"))
     rows = [
         _host(each.host)
@@ -253,7 +255,10 @@ def _demand(conditions: Sequence[Condition]) -> Found:
 
 def _actions(conditions: Sequence[Condition]) -> Found:
     lookups = {"instance": "instance__instance_id", "offer": "offer_id", "machine": "instance__machine_id"}
-    actions, named = _narrowed(Action.objects.select_related("instance"), conditions, **lookups)
+    own = (field.name for field in Action._meta.fields)
+    # An instance has some sixty columns, and reading them all took most of the time.
+    with_instance = Action.objects.select_related("instance").only(*own, *OF_AN_ACTIONS_INSTANCE)
+    actions, named = _narrowed(with_instance, conditions, **lookups)
     span, note = _period(conditions, 7)
     notes, zone = [] if named else [note], _zone()
     actions = actions if named else actions.filter(created_at__gte=span[0], created_at__lt=span[1])
