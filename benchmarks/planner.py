@@ -1,7 +1,7 @@
 """The planner against the tuned peers, over 14 days of each recorded trace.
 
 Targets: 95% of jobs on time on every trace; a cost per job no higher than that of the best tuned peer that is on time
-too, and at most 0.88 of it in the geometric mean; a replay in under 10 s. With `--market short-jobs`, which adds a
+too, and at most 0.83 of it in the geometric mean; a replay in under 10 s. With `--market short-jobs`, which adds a
 made-up trace: at most 0.95 of that peer on every trace.
 """
 
@@ -36,7 +36,7 @@ TRACES = {
 RECORDED = tuple(TRACES)[:-1]
 DAYS = 14
 SEEDS = (101, 102, 103)  # the planner was tuned on 1 to 48
-MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.88, 10.0
+MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.83, 10.0
 
 # Roomy, so that no contender is late for want of budget.
 POLICY = PolicyValues(max_instances=100, max_usd_per_hour=40, max_usd_per_day=600)

@@ -32,6 +32,7 @@ PROGRESS_EVERY = 50  # ticks
 def replay(scenario: Scenario, progress: Progress = unreported) -> Result:
     world = scenario.new_world()
     engine, recorder = Engine(world, scenario.policy, scenario.rules), Recorder(scenario, world)
+    engine.snapshot = replace(engine.snapshot, tuning=scenario.tuning)
     for index, _ in enumerate(scenario.ticks(world)):
         plan = engine.tick()
         assert engine.snapshot.demand is not None

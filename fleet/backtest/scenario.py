@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.core.values.timeouts import plan_period
+from fleet.core.values.tuning import TUNING, Tuning
 from fleet.sandbox.world import World
 
 TICK = timedelta(minutes=5)  # the longest
@@ -20,6 +21,7 @@ class Scenario:
     hours: float
     policy: PolicyValues
     rules: tuple[RuleTerms, ...] = ()
+    tuning: Tuning = TUNING  # of our planner
 
     @property
     def tick(self) -> timedelta:

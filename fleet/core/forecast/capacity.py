@@ -148,6 +148,4 @@ def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[floa
     failure = estimates.failure_chance(snapshot, worker.host)
     spread = snapshot.tuning.boot_spread * boot
     still_booting = (1 - failure) * math.exp(min(left / spread, 0.0))
-    # A quick boot is mostly vast.ai's own delays, which vary more.
-    caution = snapshot.tuning.boot_caution * spread * (1 - estimates.time_scale(snapshot))
-    return max(left + caution, spread / 2), still_booting / (still_booting + failure)
+    return max(left, spread / 2), still_booting / (still_booting + failure)

@@ -4,7 +4,6 @@ Each estimate starts from the policy, moves toward the hardware class's record, 
 in proportion to the evidence. A class's speed starts from that of its GPU model.
 """
 
-import math
 from collections import defaultdict
 from datetime import datetime
 
@@ -65,14 +64,9 @@ def _gpu_share(snapshot: Snapshot, host: Host) -> float:
     """Curio can't make do with less RAM, so a prover uses only the GPUs that it has enough for."""
     if snapshot.demand and snapshot.demand.cluster:
         return gpus_with_ram(host, snapshot.policy.min_ram_gb) / max(host.num_gpus, 1)
-    return _ram_share(snapshot.policy, snapshot.tuning, host.ram_gb_per_gpu)
-
-
-def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> float:
-    """Of full speed. An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown."""
-    if not 0 < ram_gb_per_gpu < policy.min_ram_gb:
-        return 1.0
-    return max(math.pow(ram_gb_per_gpu / policy.min_ram_gb, tuning.scarce_ram_power), tuning.least_ram_share)
+    # An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown.
+    ram_gb, least = host.ram_gb_per_gpu, snapshot.policy.min_ram_gb
+    return ram_gb / least if 0 < ram_gb < least else 1.0
 
 
 def _credence(kind: TrackRecord, tuning: Tuning) -> float:
@@ -153,7 +147,7 @@ def start_usd(snapshot: Snapshot, host: Host, price: Price) -> float:
     failure = failure_chance(snapshot, host)
     boot = boot_minutes(snapshot, host) / 60 * price.per_hour
     download = snapshot.policy.download_gb * price.download_per_gb
-    return boot + download + failure / (1 - failure) * (snapshot.tuning.failed_boots * boot + download)
+    return (boot + download) / (1 - failure)
 
 
 def useful(snapshot: Snapshot, rate: float) -> float:

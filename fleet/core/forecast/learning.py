@@ -35,7 +35,6 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         return _restarted(snapshot, demand, now)
 
     scale = estimates.time_scale(snapshot)
-    memory = scale**tuning.memory_power
     counted = _counted_completions(snapshot, demand, last, hours)
     alone = not any(worker.ready_at for worker in snapshot.workers)
     busy = last.pending > 0 and demand.pending > 0
@@ -45,14 +44,14 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     # A guess at the completions may be well short.
     if -change > MISCOUNT_JOBS + (0 if counted is not None else FASTEST_LEAP * done):
         trend = _unlearned(snapshot, -change, now)
-    arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours * memory)
+    arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours * scale)
     seen_at = min(max(trend.doubt.at, last.at), now) if trend.doubt else now
     cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
     if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
     new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
-    rate = arrivals.amount / max(arrivals.weight, 0.25 * memory)  # one minute's arrivals are not yet a rate
+    rate = arrivals.amount / max(arrivals.weight, 0.25 * scale)  # one minute's arrivals are not yet a rate
     return replace(
         trend,
         done_per_hour=done / max(hours, 1 / 60),

@@ -9,10 +9,6 @@ class Tuning:
     # Times marked "scaled" suit this wait and this boot, and shrink in proportion where both are shorter.
     full_wait_minutes: float = 120.0
     full_boot_minutes: float = 45.0
-    memory_power: float = 0.7  # the memory for arrivals shrinks less, since a few minutes hold few jobs
-    present_share: float = (
-        0.7  # where boots are quick and nothing waits, the jobs in hand weigh this much in what is kept
-    )
     plans_of_launches: float = 3.0  # a gap that takes the launches of this many plans calls for large offers
 
     # Learning from readings.
@@ -45,17 +41,12 @@ class Tuning:
     unmeasured_share: float = 0.75
     untried_class_hope: float = 1.1  # and so the classes that are left once those have been measured tend to be faster
     unchecked_share: float = 0.55
-    scarce_ram_power: float = 1.3  # speed falls faster than RAM does
-    least_ram_share: float = 0.1
     least_useful_gpus: float = 0.75
-    failed_boots: float = 1.5  # a dud bills until its deadline
     # Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
     boot_spread: float = 0.25
-    boot_caution: float = 1.5  # spreads that are added to a quick boot
 
     # Spells of work, and the lulls between them.
     spell_start_share: float = 0.4  # of the backlog that could be started in time
-    spell_end_share: float = 0.32
     least_history_hours: int = 24
     longest_spell_hours: float = 72.0  # nothing is expected to last longer
     usual_spell_hours: float = 2.0  # scaled
@@ -67,7 +58,6 @@ class Tuning:
     stake_margin: float = 0.045
     widest_margin: float = 0.3
     forecast_hours: float = 0.25  # scaled; of arrivals that launches provide for
-    lasting_hours: float = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
     shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
     roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
     haste_margin: float = 0.12  # of the wait
@@ -78,13 +68,11 @@ class Tuning:
     silent_hours: int = 26  # after this long without a job, earlier days are no reason for a reserve
     least_reserve: float = 0.5  # an average fades, but never reaches zero
     catch_up_share: float = 0.5  # of the wait, added to the work for a backlog that is already late
-    recent_hours: float = 0.5  # scaled
     tolerance: float = 0.065  # a gap under this share of the need is within the error of the estimates
     worth_a_start_gpus: float = 0.5
     help_lasts: timedelta = timedelta(hours=24)
     floor_lead: float = 1.4  # boots before a floor starts, so that a slow one is ready too
     keep_wait_share: float = 0.96  # capacity is kept for starting the backlog within this share of the wait
-    keep_margin_minutes: float = 0.7  # less this, where a minute is much of the wait
     keep_swings: float = 0.7  # scaled; and for this much of the arrivals' swing, so that a dip releases nobody
     most_kept_share: float = 0.15
 
@@ -92,7 +80,6 @@ class Tuning:
     shortest_stay_hours: float = 0.2  # scaled
     floor_stay_hours: float = 8.0
     waits_of_stay: float = 1.6  # even for one burst: more work often follows before the last job has started
-    idle_hours: float = 0.1  # scaled; between its last job and its destruction
     least_wanted_gpus: float = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
     spare_share: float = 0.15  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
     crowding_power: int = 3
@@ -101,7 +88,6 @@ class Tuning:
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
     # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
     out_of_order_after: timedelta = timedelta(hours=1)
-    restart_share: float = 0.7  # not every return of work needs a launch
     standing_share: float = 0.8  # of what a standing worker would have saved in the past week
     spells_of_work: float = 2.0  # a launch also works off the backlog from before its spell, and that which follows
     recurring_spells: int = 3
@@ -112,7 +98,7 @@ class Tuning:
     payback: float = 1.2  # estimates err, and the best-looking offer errs most
     burst_hours: float = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
     spells_of_stay: float = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
-    least_discount: float = 0.12
+    least_discount: float = 0.12  # a smaller difference is within the error of two speeds
     # Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
     untried_hope: float = 1.07
 

@@ -78,7 +78,7 @@ def test_a_fast_machine_beats_a_cheaper_one():
 
 @pytest.mark.parametrize("drawback", [{"disk": 0.05}, {"per_gb": 0.01}, {"download_mbps": 500}, {"reliability": 0.9}])
 def test_each_hidden_cost_counts_against_an_offer(drawback):
-    assert order(offer(1, 0.30, **drawback), offer(2, 0.31)) == [2, 1]
+    assert order(offer(1, 0.30, **drawback), offer(2, 0.305)) == [2, 1]
 
 
 def test_a_machine_that_failed_or_booted_slowly_ranks_lower():
