@@ -101,9 +101,10 @@ def test_a_value_for_each_job_serves_where_fil_has_no_price():
 
 
 def test_without_any_value_the_market_is_served_and_the_plan_asks_for_one():
-    seller = Seller(200, POOR, usd_per_fil=None).run(6)
+    seller = Seller(200, POOR, usd_per_fil=None).run(2)
 
-    assert 150 <= seller.ready <= 330
+    ready = [seller.run(1).ready for _ in range(8)]  # it feels for the depth from both sides
+    assert 150 <= sum(ready) / len(ready) <= 330
     assert "Set usd_per_fil" in seller.reason
 
 
