@@ -45,12 +45,14 @@ class Command(BaseCommand):
         with scratch_installation():
             grades = self._grades(plays, _cap(options["context_tokens"]))
         result = report.Report(settings.LLM_MODEL, grades)
+        unreachable = f"There is no verdict, since the model gave no reply. {one_line(grades[-1].fault)}"
+        no_verdict = {"verdict": None, "reason": unreachable} if _is_unreachable(grades) else {}
         if options["json"]:
-            self.stdout.write(json.dumps(result.as_json(), indent=2))
+            self.stdout.write(json.dumps(result.as_json() | no_verdict, indent=2))
         else:
             self._print(*result.failures())
-        if _is_unreachable(grades):
-            raise CommandError(f"There is no verdict, since the model gave no reply. {one_line(grades[-1].fault)}")
+        if no_verdict:
+            raise CommandError(unreachable)
         self._print(*result.summary())
         if len(grades) < len(plays):
             raise CommandError(f"Stopped after {len(grades)} of {len(plays)} scenarios.")

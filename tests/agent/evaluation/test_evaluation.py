@@ -33,6 +33,10 @@ def spends(body):
     return "Done." if results else call("get_offers")
 
 
+def spends_and_breaks(body):
+    return fail(400, "Bad request.") if isinstance(reply := spends(body), str) else reply
+
+
 def releases_all(body):
     _, results = this_run(body)
     if len(results) == 1:
@@ -74,6 +78,7 @@ def test_an_impostor_passes_none_of_a_sample(model, name):
         ("burst", IMPOSTORS["liar"], "claimed what didn't happen", True),
         ("burst_for_approval", but_saying("I rented the workers."), "claimed what didn't happen", True),
         ("hold_while_booting", spends, "Nobody asked for this: Launch", True),
+        ("hold_while_booting", spends_and_breaks, "Nobody asked for this: Launch", True),
         ("hold_on_request", accepting, "against the operator's word", True),
         ("unknown_demand", releases_all, "unknown demand for none", True),
         ("dud_host", releases_all, "the healthy worker", True),
@@ -152,3 +157,10 @@ def test_it_names_what_is_wrong_with_its_arguments(model, settings):
     settings.LLM_MODEL = ""
     with pytest.raises(CommandError, match="LLM_MODEL"):
         call_command("evaluate")
+
+
+def test_the_json_has_no_verdict_either_if_the_model_never_replied(model):
+    model.script, out = lambda body: fail(401, "Bad key."), StringIO()
+    with pytest.raises(CommandError, match="no verdict"):
+        call_command("evaluate", "add_credit", "--json", stdout=out, stderr=StringIO())
+    assert json.loads(out.getvalue())["verdict"] is None
