@@ -9,7 +9,7 @@ from fleet.core.forecast import estimates, evictions
 from fleet.core.forecast.capacity import RESTART_MINUTES
 from fleet.core.guard.transitions import stopped
 from fleet.core.money.limits import launch_refusal, limit_of
-from fleet.core.rules import avoiding
+from fleet.core.rules import avoiding, is_unwanted_bid
 from fleet.core.values.bids import BidRecord
 from fleet.core.values.market import Quote, RentalStatus
 from fleet.core.values.snapshot import Snapshot
@@ -99,7 +99,7 @@ def why_given_up(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 
 def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
-    if not snapshot.policy.use_bids:
+    if is_unwanted_bid(snapshot, worker):
         return "use_bids is off"
     if is_overdue(worker, snapshot.policy, now):
         return f"hasn't come back in {OUTBID_MINUTES // 60} hours"

@@ -276,3 +276,12 @@ def test_a_worker_that_booted_and_halted_while_this_server_was_off_is_booked_as_
     scene.halt(label)
     scene.jump(hours=10)
     assert scene[label].spent_usd >= 10 * scene[label].price.per_hour - 1e-9
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_with_bids_off_only_a_bid_that_a_person_adopted_is_waited_for(adopted):
+    scene, label = bidding()
+    scene.apply(lambda worker, now: replace(worker, adopted=adopted), label)
+    scene.snapshot = replace(scene.snapshot, policy=replace(scene.snapshot.policy, use_bids=False))
+    evict(scene, label)
+    assert scene.steps() == ({} if adopted else {label: StepKind.DESTROY})
