@@ -116,3 +116,5 @@ def _report(request: HttpRequest, change: PolicyChange | None) -> None:
     messages.success(request, f"Saved. {change}." if change else "Nothing was changed.")
     if change and not change.changes.keys().isdisjoint(WORKER_FIELDS):
         messages.warning(request, "Running workers keep their old settings until you start a rollout on the dashboard.")
+    if warning := policy.warning(change):
+        messages.warning(request, warning)

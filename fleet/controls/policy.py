@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
 
@@ -14,6 +15,7 @@ from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
 from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import Mode
+from fleet.demand import schemes
 from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.models import FleetState, Policy, PolicyChange, policy_checks
@@ -111,6 +113,17 @@ def doubts(values: Mapping[str, Any]) -> dict[str, str]:
         elif old is not None and usual and new >= DOUBTFUL_RISE * usual:
             questions[name] = f"Raise the {title} from {shown(name, old)} to {shown(name, new)}?"
     return questions
+
+
+def bid_warning(policy: Policy) -> str:
+    """While bids are on, with a queue that needs setting up for them. Whether that was done can't be seen from here."""
+    how = policy.use_bids and settings.DEMAND_URL and schemes.kind_of(settings.DEMAND_URL).keeping_jobs
+    return f"With bids, an eviction kills the job in hand. {how}" if how else ""
+
+
+def warning(change: PolicyChange | None) -> str:
+    """What to tell the person who has just made this change."""
+    return bid_warning(Policy.current()) if change and "use_bids" in change.changes else ""
 
 
 def parse(assignments: Iterable[str]) -> dict[str, str]:

@@ -28,6 +28,8 @@ def propose(field: str, value: str, reason: str, actor: Actor) -> PolicyProposal
         policy.assign(tried, {field: value})
         if (value := policy.describe(tried)[field]) == old:
             raise FleetError(f"{field} is already {old or 'empty'}.")
+        if field == "use_bids":
+            warning = policy.bid_warning(tried)
         waiting = PolicyProposal.objects.waiting(now)
         if twin := waiting.filter(field=field, old=old, value=value).first():
             return twin

@@ -15,20 +15,35 @@ class Kind:
     source: str  # its class, or what picks one
     takes: tuple[str, ...] = ()  # which of `open_source`'s options the class is given
     default_queue: str = ""  # for a URL that takes ?queue= and has none
+    keeping_jobs: str = ""  # for a queue that by default loses the job of a worker that vanishes: how to prevent that
 
 
 KINDS = (
     Kind("Curio", urls.POSTGRES, urls.postgres, "fleet.demand.curio:CurioSource", ("task_types",)),
     Kind("JSON", ("http", "https"), urls.http, "fleet.demand.http:HttpSource", ("session",)),
-    Kind("RQ", ("rq+redis", "rq+rediss"), urls.rq, "fleet.demand.rq:RqSource", default_queue="default"),
+    Kind(
+        "RQ",
+        ("rq+redis", "rq+rediss"),
+        urls.rq,
+        "fleet.demand.rq:RqSource",
+        default_queue="default",
+        keeping_jobs="RQ marks it as failed unless it was enqueued with retry=Retry(max=3).",
+    ),
     Kind(
         "Celery",
         ("celery+redis", "celery+rediss", "celery+amqp", "celery+amqps"),
         urls.celery,
         "fleet.demand.celery:CelerySource",
         default_queue="celery",
+        keeping_jobs="Celery loses it unless task_acks_late is set.",
     ),
-    Kind("a list or a stream", ("redis", "rediss"), urls.redis, "fleet.demand.redis_keys:list_or_stream"),
+    Kind(
+        "a list or a stream",
+        ("redis", "rediss"),
+        urls.redis,
+        "fleet.demand.redis_keys:list_or_stream",
+        keeping_jobs="Redis hands it out again only if your own code puts it back or claims it.",
+    ),
     Kind(
         "an SQL query",
         tuple(f"sql+{name}" for name in urls.POSTGRES),

@@ -1,18 +1,22 @@
 """What still bills once the fleet has been told to stop, and the word that nothing does."""
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 
 from fleet import clock
 from fleet.core.money import limits
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import Phase
 from fleet.core.watch.reconcile import UNLISTED_BILLS_FOR
 from fleet.models import Action, Instance, PolicyChange
 from fleet.models.instance import InstanceQuerySet
+
+JUST_GONE = timedelta(minutes=10)  # a person may still have it on their screen
+MOST_NAMED = 10
 
 
 def still_billing(snapshot: Snapshot) -> str:
@@ -21,6 +25,23 @@ def still_billing(snapshot: Snapshot) -> str:
     if snapshot.others_usd_per_hour:
         sentences.append(f"Instances that are not ours go on at ${snapshot.others_usd_per_hour:.2f} an hour.")
     return " ".join(sentences)
+
+
+def left_earlier(released: Iterable[Action]) -> list[str]:
+    """A line for each instance that draining everything didn't have to release, so that all are accounted for."""
+    leaving = Instance.objects.managed().filter(phase=Phase.DRAINING) | _gone_since(clock.now() - JUST_GONE)
+    others = leaving.exclude(instance_id=None).exclude(id__in=[action.instance_id for action in released])
+    lines = [_fate(instance) for instance in others.order_by("-phase_since")[:MOST_NAMED]]
+    more = others.count() - len(lines)
+    return [*lines, f"Others that were already leaving: {more}."] if more > 0 else lines
+
+
+def _fate(instance: Instance) -> str:
+    taken = Action.objects.filter(instance=instance, status__in=(Action.Status.DONE, *Action.OPEN)).order_by("-id")
+    # A release says why it leaves. The destroy that follows says only that it has drained.
+    ending = taken.filter(kind=StepKind.RELEASE).first() or taken.filter(kind=StepKind.DESTROY).first()
+    fate = f"went at {instance.phase_since:%H:%M} UTC" if instance.phase == Phase.GONE else "was already draining"
+    return f"Instance {instance.instance_id} {fate}. {ending.reason if ending else ''}".strip()
 
 
 def drained(snapshot: Snapshot) -> Iterator[Concern]:

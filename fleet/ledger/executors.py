@@ -119,7 +119,8 @@ def _release(instance: Instance) -> Outcome:
     if instance.phase != Phase.DRAINING:
         return Status.DONE, f"The queue wasn't told, because the instance is {instance.phase} now."
     if instance.worker.is_stopped:
-        return Status.DONE, "It is stopped and holds no work, so the watch is about to destroy it."
+        halted = "outbid or stopped," if instance.is_bid else "stopped"
+        return Status.DONE, f"It is {halted} and holds no work, so the watch is about to destroy it."
     try:
         told = bool(instance.name) and connections.demand_source().drain(instance.name)
     except FleetError as error:

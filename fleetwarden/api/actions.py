@@ -106,7 +106,9 @@ def reject_action(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> mod
 @router.post("/drain-all", response=Drain, auth=OPERATOR)
 def drain_all(request: HttpRequest) -> dict[str, object]:
     """Pauses, and releases every instance of ours."""
-    return {"actions": operations.drain_all(name_of(request)), "billing": billing.still_billing(store.load())}
+    released = operations.drain_all(name_of(request))
+    sentences = [billing.still_billing(store.load()), *billing.left_earlier(released)]
+    return {"actions": released, "billing": " ".join(sentences)}
 
 
 def _answer(status: int, action: models.Action) -> Status[object]:

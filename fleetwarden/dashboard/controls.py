@@ -71,6 +71,8 @@ def drain_all(request: HttpRequest) -> HttpResponseBase:
         over = not snapshot.workers and snapshot.fleet_is_known(clock.now())
         said = f"Paused at {clock.now():%H:%M} UTC. {billing.still_billing(snapshot)}"
         (messages.success if over else messages.warning)(request, said)
+        if earlier := billing.left_earlier(actions):
+            messages.info(request, " ".join(earlier))
         if snapshot.workers and freshness.of(FleetState.current()).watch.stale:
             messages.error(request, "The watch isn't running, so nothing is destroyed until you start `serve`.")
         for action in actions:

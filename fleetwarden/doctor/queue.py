@@ -8,6 +8,7 @@ from django.conf import settings
 
 from fleet import checkin
 from fleet.account import connections
+from fleet.controls.policy import bid_warning
 from fleet.demand import urls
 from fleet.demand.source import Advice, Advising, DemandError
 from fleet.models import Policy, policy_checks
@@ -61,6 +62,15 @@ def start_script() -> Finding:
     missing = [name for name in required if name not in at_launch and not policy.variables.get(name)]
     advice = [Advice(f"The script needs {name}, which no worker would get.", _where_to_set(name)) for name in missing]
     return _finding(advice, "Workers get every variable that the script requires.")
+
+
+def bids() -> Finding:
+    policy = Policy.current()
+    if text := bid_warning(policy):
+        return warning(text, "Make sure of that, since doctor can't see it, or turn use_bids off. See docs/bids.md.")
+    if not policy.use_bids:
+        return skipped("Policy's use_bids is off.")
+    return skipped("Bids are on. doctor can't see whether this queue runs an evicted job again.")
 
 
 def _kind() -> str:

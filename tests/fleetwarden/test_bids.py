@@ -7,11 +7,14 @@ from django.core.management import call_command
 from django.urls import reverse
 
 from fleet.backtest import what_if
+from fleet.controls import operations, policy_proposals
+from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
 from fleet.models import Instance
 from fleet.reports import query, tables
 from fleet.sandbox.arrivals import Shape
-from tests.fixtures.fleet import Yard
+from fleetwarden.doctor import queue
+from tests.fixtures.fleet import ANN, Yard
 from tests.fixtures.pages import press, rows_of, scrape, text_of
 
 
@@ -106,3 +109,34 @@ def test_what_if_tries_bids_with_their_evictions(db, make_world, clock):
     assert answer.evictions_per_hour == 0.1
     assert answer.without.evictions == 0 < answer.changed.evictions
     assert answer.changed.usd / answer.changed.jobs_started < answer.without.usd / answer.without.jobs_started
+
+
+@pytest.mark.parametrize("minutes_before", [1, 4])
+def test_drain_all_accounts_for_an_outbid_instance_and_one_that_was_draining(yard, minutes_before):
+    staying, draining, bid = yard.worker(), yard.worker(), yard.worker(bid=True)
+    yard.set(max_instances=3)  # so that the watch soon gives the outbid one up
+    yard.world.evict(bid.instance_id)
+    yard.wait(minutes_before, every=1)
+    operations.act_on(draining, StepKind.RELEASE, ANN, "Too slow.")
+    gone = bid.instance_id not in yard.world.instances
+
+    lines = command("drain_all").splitlines()
+    said = {each: [line for line in lines if str(each.instance_id) in line] for each in (staying, draining, bid)}
+    assert [len(each) for each in said.values()] == [1, 1, 1]
+    assert "already draining. Too slow." in said[draining][0] and "outbid" in said[bid][0]
+    assert ("went at" in said[bid][0]) == gone == (minutes_before > 1)
+
+
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [("rq+redis://127.0.0.1", "Retry"), ("celery+redis://127.0.0.1", "task_acks_late"), ("http://127.0.0.1", None)],
+)
+def test_turning_bids_on_warns_of_a_queue_that_drops_an_evicted_job(db, settings, url, advice):
+    settings.DEMAND_URL, errors = url, io.StringIO()
+    assert queue.bids().grade == "skip"
+    card = policy_proposals.propose("use_bids", "true", "Cheaper.", ANN)
+    for assignment in ("use_bids=true", "max_instances=4"):
+        call_command("policy", assignment, stdout=io.StringIO(), stderr=errors)
+
+    assert errors.getvalue().count("Warning") == (queue.bids().grade == "warn") == bool(card.warning) == bool(advice)
+    assert not advice or all(advice in text for text in (errors.getvalue(), queue.bids().text, card.warning))

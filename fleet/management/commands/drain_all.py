@@ -27,8 +27,8 @@ class Command(BaseCommand):
             self.stderr.write(str(error))
             self._drain_until_writable()
             released = operations.drain_all(COMMAND_LINE)
-        for action in released:
-            self.stdout.write(status_text.one_line(action.summary))
+        for line in (*(action.summary for action in released), *billing.left_earlier(released)):
+            self.stdout.write(status_text.one_line(line))
         self.stdout.write(f"Paused. {billing.still_billing(store.load())}")
         self.stdout.write("Instances bill until they are destroyed, so keep `serve` or `run_agent` going.")
 

@@ -32,6 +32,8 @@ class Command(BaseCommand):
             lines = [f"{name}={value}" for name, value in policy.describe(Policy.current()).items()]
         elif change := policy.change(values, COMMAND_LINE):
             lines = [f"{name}={after} (was {before or 'empty'})" for name, (before, after) in change.changes.items()]
+            if warning := policy.warning(change):
+                self.stderr.write(f"Warning: {warning}", self.style.WARNING)
         else:
             lines = ["Policy already says that."]
         self.stdout.write("\n".join(lines))
