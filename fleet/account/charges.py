@@ -28,6 +28,7 @@ def compare() -> None:
         charged[charge.instance_id] += columns.money(charge.usd)
     with store.locked():
         _note({row: charged[row.instance_id] for row in _followed() if row.instance_id in charged})
+        FleetState.change(charges_compared_at=clock.now())
 
 
 def rebuild_spend() -> None:

@@ -30,6 +30,7 @@ class FleetState(models.Model):
     demand = models.JSONField(null=True)
     clock = models.JSONField(default=dict)
 
+    first_watched_at = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
     listed_at = models.DateTimeField(null=True)
     demand_at = models.DateTimeField(null=True)
@@ -53,6 +54,7 @@ class FleetState(models.Model):
 
     site_url = models.TextField(blank=True, help_text="Where `serve` last listened, for links in alerts.")
     housekept_at = models.DateTimeField(null=True)
+    charges_compared_at = models.DateTimeField(null=True)
     restored_at = models.DateTimeField(null=True, help_text="Set until the spend has been rebuilt from charges.")
 
     class Meta:

@@ -11,14 +11,12 @@ from django.db.models import Max
 from fleet import clock
 from fleet.core.values.bids import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
-from fleet.models import Instance, columns
+from fleet.models import FleetState, Instance, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay
 from fleet.reports import earnings
 from fleet.reports.earnings import Earnings
 from fleet.store import costs
 from fleet.store.costs import Totals
-
-DAY_MINUTES = 24 * 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +79,7 @@ class Figures:
         queue = self._queue.get(day)
         return Day(
             day=day,
-            unread_minutes=_unread_minutes(day, queue),
+            unread_minutes=self._unread_minutes(day),
             **_spending(self._spent.get(day, Totals())),
             **_punctuality([queue] if queue else []),
             **_profit(self._earned.get(day, Earnings())),
@@ -114,6 +112,21 @@ class Figures:
             MachineSpending(machine_id=machine_id, gpu_name=names.get(machine_id, ""), **_spending(totals))
             for machine_id, totals in spent.items()
         ]
+
+    def _unread_minutes(self, day: date) -> int:
+        """The time before the first watch is no gap, nor is that since the last one, or between it and midnight."""
+        queue, start = self._queue.get(day), datetime.combine(day, time.min, UTC)
+        end = min(clock.now(), datetime.combine(day, time.max, UTC))
+        began = self._first_watched_at or clock.now()
+        # An upgraded installation has only its oldest sample to go by, and its books may be older.
+        if began.date() <= day or not (queue or day in self._spent):
+            start = max(start, began)
+        unread = (end - start).total_seconds() / 60 - (queue.read_minutes if queue else 0)
+        return round(unread) if unread > STALE_AFTER.total_seconds() / 60 else 0
+
+    @cached_property
+    def _first_watched_at(self) -> datetime | None:
+        return FleetState.objects.values_list("first_watched_at", flat=True).first()
 
     @cached_property
     def _spent(self) -> dict[date, Totals]:
@@ -164,10 +177,3 @@ def _bidding(days: Collection[BidRecord]) -> dict[str, Any]:
 
 def _profit(earned: Earnings) -> dict[str, Any]:
     return {name: getattr(earned, name) for name in ("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil")}
-
-
-def _unread_minutes(day: date, queue: QueueDay | None) -> int:
-    """The time since the last watch, or between it and midnight, is no gap."""
-    passed = (clock.now() - datetime.combine(day, time.min, UTC)).total_seconds() / 60
-    unread = min(passed, DAY_MINUTES) - (queue.read_minutes if queue else 0)
-    return round(unread) if unread > STALE_AFTER.total_seconds() / 60 else 0

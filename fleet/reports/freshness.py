@@ -24,6 +24,7 @@ class Freshness:
     listing: Source
     credit: Source
     queue: Source
+    charges_compared_at: datetime | None = None  # which happens hourly, and only while there is something to compare
 
 
 def of(state: FleetState) -> Freshness:
@@ -41,6 +42,7 @@ def of(state: FleetState) -> Freshness:
         listing=source(state.listed_at, state.vast_error),
         credit=credit,
         queue=source(state.demand_at, state.demand_error),
+        charges_compared_at=state.charges_compared_at,
     )
 
 

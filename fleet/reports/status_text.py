@@ -5,7 +5,7 @@ from decimal import Decimal
 from fleet import clock
 from fleet.core.forecast.need import Timeliness
 from fleet.reports.figures import Day
-from fleet.reports.status import Bids, Capacity, Status
+from fleet.reports.status import Bids, Capacity, Money, Status
 
 HEADLINES = {
     Timeliness.UNKNOWN: "Demand is unknown",
@@ -72,9 +72,16 @@ def spend_line(status: Status) -> str:
         f"per job {figure(spend.usd_per_job, '${:.4f}')}",
         f"credit {figure(spend.credit_usd, '${:.2f}')}",
     ]
-    runway = "" if spend.runway_hours is None else f" (lasts {spend.runway_hours:.0f} h)"
+    runway = "" if spend.runway_hours is None else f" (lasts {_runway(spend)})"
     stale = " The credit is stale." if spend.credit_stale and spend.credit_usd is not None else ""
     return f"Spend: {', '.join(parts)}{runway}.{stale}"
+
+
+def _runway(spend: Money) -> str:
+    hours = spend.runway_hours or 0.0
+    days = hours / 24
+    span = "over a year" if days > 365 else f"{days:.0f} days" if days > 30 else f"{hours:.0f} h"
+    return span if spend.usd_per_hour or spend.others_usd_per_hour else f"{span} at the last day's pace"
 
 
 def bids_line(bids: Bids) -> str:

@@ -59,6 +59,8 @@ def duration(span: timedelta | None) -> str:
         return DASH
     seconds = abs(round(span.total_seconds()))
     hours, minutes = divmod(seconds // 60, 60)
+    if hours > 365 * 24:
+        return "over a year"
     if hours >= 48:
         return f"{hours // 24} days"
     if hours:

@@ -30,6 +30,8 @@ def sample(snapshot: Snapshot, now: datetime, last_watch: datetime | None) -> No
         total_usd=state.total_usd,
         total_jobs=state.total_jobs,
     )
+    if state.first_watched_at is None or now < state.first_watched_at:
+        FleetState.change(first_watched_at=Sample.objects.earliest("at").at)
     if demand:
         _count_starts(snapshot.trend, now)
 

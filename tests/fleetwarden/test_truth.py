@@ -11,6 +11,7 @@ from conversation.models import Kind, Message
 from fleet import alerts
 from fleet.controls import operations, rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.core.values.steps import StepKind
 from fleet.models import Action, Alert, Instance, Policy, Rule
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
@@ -236,3 +237,30 @@ def test_a_rollout_that_a_keep_rule_holds_up_says_so(yard, as_admin):
     operations.start_rollout()
     yard.run_planner()
     assert "keeps instance" in as_admin.get("/admin/").text
+
+
+def test_the_difference_from_charges_is_unknown_until_compared_and_then_says_its_age(yard, as_viewer):
+    yard.worker()
+    assert "Difference from charges unknown" in read(as_viewer, "/admin/costs/")
+    yard.wait(60, every=60)
+    yard.wait(20, every=20)
+    assert "as compared 20 min ago" in read(as_viewer, "/admin/costs/")
+    yard.world.inject(ApiFault.LIST_500)
+    yard.wait(60, every=60)
+    assert "as compared 1 h 20 min ago" in read(as_viewer, "/admin/costs/")
+
+
+def test_credit_that_is_hardly_used_lasts_over_a_year(yard, as_viewer):
+    yard.world.set_credit(100_000)
+    operations.act_on(yard.worker(), StepKind.DESTROY, ANN)
+    yard.wait(1)
+    assert "(lasts over a year at the last day's pace)" in status_command()
+    assert "Runway over a year" in read(as_viewer)
+
+
+def test_the_capacity_tile_names_the_booting_workers_that_fill_its_bar(yard, as_viewer):
+    yard.world.add_jobs(300, waited_minutes=30)
+    yard.rent()
+    yard.wait(1)
+    capacity = status().capacity
+    assert f"0 ready and {capacity.booting:,.0f} booting, for a need of {capacity.need:,.0f}" in read(as_viewer)

@@ -2,9 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.models import CostEntry, Instance
+from fleet.models import CostEntry, Instance, Sample
 from fleet.reports.figures import Figures
+from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
+from tests.fixtures.fleet import Yard
 
 
 def lately(yard):
@@ -66,3 +68,13 @@ def test_gpus_and_machines_add_up_to_the_total_with_the_dearest_first(yard):
     for parts in (figures.gpus, figures.machines()):
         assert sum(part.usd for part in parts) == pytest.approx(figures.total.usd)
     assert figures.machines(1)[0].usd == max(machine.usd for machine in figures.machines())
+
+
+@pytest.mark.parametrize("queue_is_down", [False, True])
+def test_the_time_before_the_first_watch_is_no_gap(db, world, clock, queue_is_down):
+    assert (status().today.unread_minutes, clock.now().hour) == (0, 12)
+    if queue_is_down:
+        world.inject(ApiFault.DEMAND_DOWN)
+    Yard(world, clock).wait(30, every=15)
+    Sample.objects.all().delete()  # as time will do
+    assert (status().today.unread_minutes, status().yesterday.unread_minutes) == (30 * queue_is_down, 0)
