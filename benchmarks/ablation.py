@@ -29,6 +29,8 @@ CORRECTIONS = {
     "hope": ("usual", {"untried_class_hope": 1.0, "untried_hope": 1.0}),
     "lasting-bargains": ("usual", {"spells_of_stay": 1.0}),
     "forecast": ("usual", {"forecast_hours": 0.0}),
+    "lasting-rise": ("usual", {"lasting_hours": NEVER}),
+    "calm": ("usual", {"recent_hours": 0.0, "restart_share": 1.0, "spell_end_share": TUNING.spell_start_share}),
     "swings": ("usual", {"keep_swings": 0.0}),
     "margins": ("usual", {"stake_margin": 0.0, "keep_wait_share": 1.0}),
     "unmeasured": ("wrong-policy", {"unmeasured_share": 1.0}),

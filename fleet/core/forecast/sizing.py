@@ -6,6 +6,7 @@ from datetime import datetime
 from fleet.core.forecast import estimates, evictions, look_ahead, untaken
 from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity
 from fleet.core.forecast.due_jobs import Deadlines, deadlines
+from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 
@@ -29,12 +30,14 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
     trend, tuning, wait = snapshot.trend, snapshot.tuning, planned_wait(snapshot, demand)
     boot, scale = estimates.typical_boot_minutes(snapshot) / 60, estimates.time_scale(snapshot)
-    rate = (trend.arrivals_per_hour or 0.0) if demand.pending or demand.running else 0.0
+    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(tuning.recent_hours * scale))
+    if not demand.pending and not demand.running:
+        rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
     window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
-    ahead = tuning.forecast_hours * scale + haste * boot
+    ahead = (tuning.forecast_hours + _lasting_hours(snapshot, rate, have.planned)) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
         window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)
@@ -54,6 +57,14 @@ def room(snapshot: Snapshot, demand: Demand, have: Capacity) -> float:
 
 def gpu_rate(snapshot: Snapshot) -> float:
     return snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour
+
+
+def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
+    """Renting early for a rise that will last costs no more, and keeps the wait in hand for a peak on top of it."""
+    if not 0 < planned < rate:
+        return 0.0
+    past = spells_above(snapshot, (planned + rate) / 2).past
+    return max(sum(hours for _, hours in past) / (len(past) + 1) - snapshot.tuning.lasting_hours, 0.0)
 
 
 def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:

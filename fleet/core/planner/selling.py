@@ -124,7 +124,7 @@ def market_pause(snapshot: Snapshot, now: datetime) -> str:
         return ""
     text = finding(snapshot, now)
     if not level.watched_hours and not serving(snapshot) and (due := snark_market.next_probe(level)):
-        return f"{text} That didn't repay a worker, so the next probe is at {due:%H:%M} UTC."
+        return f"{text} That didn't repay a worker, so the next try is at {due:%H:%M} UTC."
     if not snark_market.can_price(snapshot, demand):
         unreadable = snapshot.policy.usd_per_fil is not None
         cure = "Its payments can't be read, and `doctor` says why" if unreadable else "Set usd_per_fil in Policy"

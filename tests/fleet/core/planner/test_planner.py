@@ -164,6 +164,20 @@ def test_a_fleet_that_a_floor_holds_says_so():
     assert "kept for the floor (min_instances)" in desk.plan().reason
 
 
+def test_a_rise_is_rented_for_early_only_where_such_rises_have_lasted():
+    def launches_after_rises_of(hours):
+        desk = Desk()
+        desk.working(3)
+        for _ in range(3):
+            desk.flow(600, hours)
+            desk.flow(100, 6)
+        desk.flow(600, 1, pending=50)
+        return LAUNCH in desk.kinds()
+
+    assert launches_after_rises_of(14)
+    assert not launches_after_rises_of(2)
+
+
 def test_late_jobs_widen_the_margin():
     def launches_after(waited_minutes):
         desk = Desk()
