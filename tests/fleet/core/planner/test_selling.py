@@ -67,7 +67,7 @@ def test_a_poor_market_is_only_probed_ever_more_seldom(depth, fil, slots, found)
     first, second, third = seller.launch_hours
     assert (seller.most_workers, seller.world.instances) == (1, {})
     assert third - second > second - first + 2
-    assert found in seller.reason and "the next probe is at" in seller.reason
+    assert found in seller.reason and "the next try is at" in seller.reason
 
 
 def test_the_fleet_leaves_when_the_price_falls_and_returns_when_a_probe_finds_it_back():

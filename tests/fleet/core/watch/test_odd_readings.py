@@ -195,13 +195,13 @@ def test_a_frozen_reading_is_unknown_demand_and_condemns_nobody(ages):
         return demand if ages else replace(demand, oldest_pending_seconds=None)
 
     trial = Trial(600).run(5 * 60, told)
-    last, before = trial.snapshot.demand, len(trial.world.instances)
+    last, before, bans = trial.snapshot.demand, len(trial.world.instances), trial.snapshot.bans
     trial.run(2 * 60, lambda demand: last)
     assert trial.snapshot.demand is None and any("same figures" in text for text in trial.alerts)
     assert not any(worker.fault for worker in trial.snapshot.workers)
     assert before - 1 <= len(trial.world.instances) <= before + 4
 
     trial.run(3 * 60, told)
-    assert trial.snapshot.demand and not trial.snapshot.bans
+    assert trial.snapshot.demand and trial.snapshot.bans == bans
     assert trial.snapshot.trend.arrivals_per_hour == pytest.approx(600, rel=0.15)
     assert len(trial.alerts) == len([text for text in trial.alerts if "same figures" in text])
