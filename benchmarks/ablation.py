@@ -46,6 +46,7 @@ GUARDS = {
     "crowding": ("default-limits", {"crowding_power": 50}),
     "out-of-order": ("usual", {"out_of_order_after": timedelta.max}),
     "plausible-rate": ("wrong-policy", {"plausible_ratio": NEVER}),
+    "scarce-ram": ("usual", {"scarce_ram_power": 1.0}),
     "one-sample": ("sick", {"class_hours_per_launch": NEVER}),
     "lapsing": ("usual", {"recurring_spells": 0, "longest_lull_hours": NEVER}),
     "young-spells": ("usual", {"burst_hours": 0.0}),

@@ -4,6 +4,7 @@ Each estimate starts from the policy, moves toward the hardware class's record, 
 in proportion to the evidence. A class's speed starts from that of its GPU model.
 """
 
+import math
 from collections import defaultdict
 from datetime import datetime
 
@@ -66,7 +67,7 @@ def _gpu_share(snapshot: Snapshot, host: Host) -> float:
         return gpus_with_ram(host, snapshot.policy.min_ram_gb) / max(host.num_gpus, 1)
     # An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown.
     ram_gb, least = host.ram_gb_per_gpu, snapshot.policy.min_ram_gb
-    return ram_gb / least if 0 < ram_gb < least else 1.0
+    return max(math.pow(ram_gb / least, snapshot.tuning.scarce_ram_power), 0.1) if 0 < ram_gb < least else 1.0
 
 
 def _credence(kind: TrackRecord, tuning: Tuning) -> float:

@@ -185,7 +185,8 @@ def test_many_such_jobs_beside_real_work_are_set_aside():
     trial = Trial().run(4 * 60)
     trial.run(8 * 60, stuck(600, lambda: trial.world.time - 4 * 3600))
     assert len(trial.world.instances) <= honest().most + 1
-    assert trial.on_time >= 0.95 and not trial.snapshot.bans
+    assert trial.on_time >= 0.95
+    assert all(trial.world.market.machines[banned].jobs_per_gpu_hour < 20 for banned in trial.snapshot.bans)
     assert any("jobs stay pending" in text for text in trial.alerts)
 
 
