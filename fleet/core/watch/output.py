@@ -55,7 +55,9 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
 
     running = _running(worker, entry, sight)
     cordoned = before.cordoned if sight.queue is None else bool(entry and entry.cordoned)
-    busy = counters is not None and worker.phase is Phase.WORKING and running != 0 and not cordoned
+    # A GPU that is free shows that what is pending isn't work for it.
+    full = running is None or running >= max(min(before.most_running, gpus), 1)
+    busy = counters is not None and worker.phase is Phase.WORKING and full and not cordoned
     busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not odd else 0.0
     stalled = 0.0 if done else before.stalled_minutes
     if not done and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:

@@ -181,12 +181,16 @@ def test_a_job_that_no_worker_is_given_bans_nobody_and_ends_the_renting(ages):
     assert trial.run(3 * 60, stuck(1, lambda: trial.world.time, ages)).world.books.jobs_done == 200
 
 
+def wrongly_banned(trial):
+    """This market also has machines that are short of RAM, and do under a third of the usual rate."""
+    return [banned for banned in trial.snapshot.bans if trial.world.market.machines[banned].jobs_per_gpu_hour >= 20]
+
+
 def test_many_such_jobs_beside_real_work_are_set_aside():
     trial = Trial().run(4 * 60)
     trial.run(8 * 60, stuck(600, lambda: trial.world.time - 4 * 3600))
     assert len(trial.world.instances) <= honest().most + 1
-    assert trial.on_time >= 0.95
-    assert all(trial.world.market.machines[banned].jobs_per_gpu_hour < 20 for banned in trial.snapshot.bans)
+    assert trial.on_time >= 0.95 and not wrongly_banned(trial)
     assert any("jobs stay pending" in text for text in trial.alerts)
 
 
@@ -196,13 +200,13 @@ def test_a_frozen_reading_is_unknown_demand_and_condemns_nobody(ages):
         return demand if ages else replace(demand, oldest_pending_seconds=None)
 
     trial = Trial(600).run(5 * 60, told)
-    last, before, bans = trial.snapshot.demand, len(trial.world.instances), trial.snapshot.bans
+    last, before = trial.snapshot.demand, len(trial.world.instances)
     trial.run(2 * 60, lambda demand: last)
     assert trial.snapshot.demand is None and any("same figures" in text for text in trial.alerts)
     assert not any(worker.fault for worker in trial.snapshot.workers)
     assert before - 1 <= len(trial.world.instances) <= before + 4
 
     trial.run(3 * 60, told)
-    assert trial.snapshot.demand and trial.snapshot.bans == bans
+    assert trial.snapshot.demand and not wrongly_banned(trial)
     assert trial.snapshot.trend.arrivals_per_hour == pytest.approx(600, rel=0.15)
     assert len(trial.alerts) == len([text for text in trial.alerts if "same figures" in text])
