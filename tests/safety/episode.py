@@ -176,7 +176,9 @@ class Episode:
         room = self.dice.uniform(0.8, 1.6) * world.books.committed_usd_per_hour + 0.3
         self.change({limit: round(world.books.spent() + room, 2)})
         world.day_limits, world.month_limit = [], world.policy.max_usd_per_month
-        world.excused, world.tied_at = [], world.tied_at if world.surprises else -1e9
+        # A host may have raised its price between those watches, and the drain that answers it takes time.
+        repriced = world.surprises or world.books.committed_usd_per_hour > world.limit("usd_per_hour")
+        world.excused, world.tied_at = [], world.tied_at if repriced else -1e9
 
     def close(self):
         """Whatever happened, once the faults end a person can bring the bill to nothing."""

@@ -71,3 +71,8 @@ def test_the_auditor_notices_a_message_that_is_lost(db, model, monkeypatch):
         episode.begin(jobs_per_hour=0)
         episode.step(episode.a_person_writes_to_the_agent)
         episode.step(episode.the_model_runs, [("get_fleet", {})], "")
+
+
+def test_a_price_that_rose_just_before_the_limits_were_tightened_is_given_its_drain():
+    with InMemory(569) as episode:
+        assert episode.play(30)["steps"] >= 30
