@@ -65,9 +65,14 @@ def _gpu_share(snapshot: Snapshot, host: Host) -> float:
     """Curio can't make do with less RAM, so a prover uses only the GPUs that it has enough for."""
     if snapshot.demand and snapshot.demand.cluster:
         return gpus_with_ram(host, snapshot.policy.min_ram_gb) / max(host.num_gpus, 1)
-    # An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown.
-    ram_gb, least = host.ram_gb_per_gpu, snapshot.policy.min_ram_gb
-    return max(math.pow(ram_gb / least, snapshot.tuning.scarce_ram_power), 0.1) if 0 < ram_gb < least else 1.0
+    return _ram_share(snapshot.policy, snapshot.tuning, host.ram_gb_per_gpu)
+
+
+def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> float:
+    """Of full speed. An offer can pass the filter with RAM that its several GPUs must share. Zero is unknown."""
+    if not 0 < ram_gb_per_gpu < policy.min_ram_gb:
+        return 1.0
+    return max(math.pow(ram_gb_per_gpu / policy.min_ram_gb, tuning.scarce_ram_power), tuning.least_ram_share)
 
 
 def _credence(kind: TrackRecord, tuning: Tuning) -> float:

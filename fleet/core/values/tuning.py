@@ -42,6 +42,7 @@ class Tuning:
     untried_class_hope: float = 1.1  # and so the classes that are left once those have been measured tend to be faster
     unchecked_share: float = 0.55
     scarce_ram_power: float = 1.3  # speed falls faster than RAM does
+    least_ram_share: float = 0.1
     least_useful_gpus: float = 0.75
     # Boots spread about their estimate by this share of it. Far beyond that, a boot has probably failed.
     boot_spread: float = 0.25
