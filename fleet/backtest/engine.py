@@ -136,8 +136,7 @@ class Engine:
         worker = snapshot.worker(label)
         assert worker is not None
         if step.quote:
-            bid = step.quote.price.gpu_per_hour if step.quote.price.is_bid else None
-            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb, bid=bid)
+            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb, bid=step.quote.price.bid)
             rented = () if vast_id is None else (transitions.created(worker, vast_id, now),)
             self.snapshot = replace(snapshot, workers=(*snapshot.workers[:-1], *rented))
             self._requote(step.quote.id, None)

@@ -156,8 +156,7 @@ class _Rig:
         self.launches += 1
         name = f"node-{self.launches}"
         start_limit = timedelta(minutes=20 + 1.5 * expected_warmup_minutes(quote.host, self.policy))
-        bid = quote.price.gpu_per_hour if quote.price.is_bid else None
-        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb, bid=bid)
+        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb, bid=quote.price.bid)
         if instance_id is not None:
             self.nodes.append(Node(id=instance_id, name=name, quote=quote, size=size, deadline=now + start_limit))
         return instance_id is not None

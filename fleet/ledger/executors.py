@@ -111,7 +111,7 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
             **checkin.environment(instance.label),
             **names,
         },
-        bid=instance.price.gpu_per_hour if instance.is_bid else None,
+        bid=instance.price.bid,
     )
 
 

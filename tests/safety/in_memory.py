@@ -201,8 +201,7 @@ class InMemory(Episode):
             too_low = quote.price.is_bid and self._fails(_faults("bid"))  # what it may leave is the ledger's to clear
             if too_low or self._fails([*_faults(*ANY_CALL), ApiFault.CREATE_OFFER_GONE]):
                 raise FleetError("Not rented.")
-            terms = {"disk_gb": self.snapshot.policy.disk_gb, "image": self.image}
-            terms["bid"] = quote.price.gpu_per_hour if quote.price.is_bid else None
+            terms = {"disk_gb": self.snapshot.policy.disk_gb, "image": self.image, "bid": quote.price.bid}
             shares_gpus = world.strikes(ApiFault.CREATE_SHARES_GPUS)
             instance_id = world.create(quote.id, label, even_if_held=shares_gpus, **terms)
         except FleetError:

@@ -14,7 +14,6 @@ from fleet.core.values.timeouts import hours_under_contract
 from fleet.core.values.worker import ACTIVE, Worker
 
 LONG_JOBS_PER_HOUR = 4  # on one GPU
-RESTART_MINUTES = 5
 WEEK_MINUTES = 7 * 24 * 60
 
 
@@ -142,8 +141,8 @@ def _hours_left(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
 def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[float, float]:
     """The hours until it should be ready, and the chance that it ever is."""
     boot = estimates.boot_minutes(snapshot, worker.host) / 60
-    if worker.restarted:  # It finds its image and its download on its disk.
-        boot = (snapshot.policy.warmup_minutes + RESTART_MINUTES) / 60
+    if worker.restarted:
+        boot = estimates.restart_minutes(snapshot.policy) / 60
     left = boot - (now - (worker.tally.restarted_at or worker.requested_at)).total_seconds() / 3600
     failure = estimates.failure_chance(snapshot, worker.host)
     spread = snapshot.tuning.boot_spread * boot

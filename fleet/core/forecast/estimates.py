@@ -22,6 +22,7 @@ from fleet.core.values.worker import Worker
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 SLOWEST_JOBS_PER_HOUR = 0.01
 MOST_BOAST = 4.0
+RESTART_MINUTES = 5
 UNTRIED = TrackRecord()
 
 
@@ -112,6 +113,11 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
 
 def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
     return policy.provisioning_minutes + expected_warmup_minutes(host, policy)
+
+
+def restart_minutes(policy: PolicyValues) -> float:
+    """A worker that starts again finds its image and its download on its disk."""
+    return RESTART_MINUTES + policy.warmup_minutes
 
 
 def typical_boot_minutes(snapshot: Snapshot) -> float:

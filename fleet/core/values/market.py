@@ -65,6 +65,10 @@ class Price:
         return self.on_demand_per_hour is not None
 
     @property
+    def bid(self) -> float | None:
+        return self.gpu_per_hour if self.is_bid else None
+
+    @property
     def per_hour(self) -> float:
         return self.gpu_per_hour + self.disk_per_hour
 

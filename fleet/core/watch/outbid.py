@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import estimates, evictions
-from fleet.core.forecast.capacity import RESTART_MINUTES
 from fleet.core.guard.transitions import stopped
 from fleet.core.money.limits import launch_refusal, limit_of
 from fleet.core.rules import avoiding, is_unwanted_bid
@@ -122,7 +121,7 @@ def _too_dear(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     if worker.tally.download_due:
         return "hadn't finished its boot, so its disk holds nothing worth waiting for"
     price, waited = worker.price, max(minutes_between(worker.phase_since, now), 0.0) / 60
-    restart = (snapshot.policy.warmup_minutes + RESTART_MINUTES) / 60 * price.per_hour
+    restart = estimates.restart_minutes(snapshot.policy) / 60 * price.per_hour
     saving = max(estimates.start_usd(snapshot, worker.host, price) - restart, 0.0)
     if saving * evictions.returns_per_hour(snapshot.notes.bids, waited) >= price.disk_per_hour:
         return ""
