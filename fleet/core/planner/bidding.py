@@ -73,12 +73,12 @@ def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
 
 
 def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
-    """Each eviction costs the jobs in hand and a successor's start, which may be on demand, or be evicted too."""
+    """Each eviction costs the jobs in hand and a successor's start. The successor is a bid too, and may be evicted."""
     host, price = bid.host, bid.price
     rate = market * evictions.machine_factor(snapshot, host.machine_id)
     job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
     boot_hours = estimates.boot_minutes(snapshot, host) / 60
-    start = estimates.start_usd(snapshot, host, price.on_demand) * _tries(rate * boot_hours)
+    start = estimates.start_usd(snapshot, host, price) * _tries(rate * boot_hours)
     lost = price.per_hour * (_tries(rate * job_hours) - 1)
     return replace(price, gpu_per_hour=price.gpu_per_hour + lost + rate * start)
 

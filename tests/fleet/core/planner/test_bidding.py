@@ -3,6 +3,7 @@ from datetime import timedelta
 
 from fleet.core.forecast import evictions, need
 from fleet.core.guard import transitions
+from fleet.core.planner import bidding
 from fleet.core.values.bids import BidRecord
 from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import RuleKind
@@ -51,7 +52,7 @@ def test_nothing_is_bid_with_bids_off_or_without_a_discount_worth_the_evictions(
 
 def test_an_unknown_market_gets_only_a_few_bids():
     kinds = launches(market(), 1200)
-    assert 1 <= sum(kinds) <= 4 < len(kinds) / 2
+    assert 1 <= sum(kinds) <= 5 < len(kinds) / 2
 
 
 def test_a_stormy_market_gets_no_bids_until_one_is_tried_again():
@@ -64,6 +65,12 @@ def test_a_machine_that_evicts_often_is_passed_over():
     desk.change(machines={900: TrackRecord(bid_hours=2, evictions=4), 919: TrackRecord(bid_hours=200)})
     desk.read(pending=600)
     assert (desk.ranked()[0], desk.ranked()[-1]) == (919, 900)
+
+
+def test_an_eviction_is_priced_at_the_start_of_another_bid():
+    snapshot = market((500, 100)).snapshot
+    cheap, dear = (bidding.full_price(snapshot, offer(900, price).at_bid(0.15)).gpu_per_hour for price in (0.3, 0.6))
+    assert cheap == dear > 0.17
 
 
 def test_jobs_that_are_too_long_to_survive_go_on_demand():
