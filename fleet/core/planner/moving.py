@@ -29,7 +29,9 @@ def missing(snapshot: Snapshot, now: datetime) -> need.Gap | None:
     rest = replace(snapshot, workers=tuple(worker for worker in snapshot.workers if worker not in leaving))
     gap, have = need.gap(snapshot, now), capacity(rest, now)
     # The old workers go on meanwhile, so their successors need only match them, and not catch up on a backlog.
-    wanted = min(need.outlook(snapshot, now).need or 0.0, gap.capacity.planned)
+    old = tuple(worker for worker in snapshot.workers if worker.ready_at or worker in leaving)
+    to_match = capacity(replace(snapshot, workers=old, proposals=()), now).planned
+    wanted = min(need.outlook(snapshot, now).need or 0.0, to_match)
     gap = replace(gap, capacity=have, for_work=max(wanted - have.planned, 0.0), first_miss=None)
     return gap if gap.is_open else None
 

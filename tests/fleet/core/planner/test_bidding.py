@@ -152,6 +152,19 @@ def test_turning_bids_off_moves_the_work_to_on_demand_the_new_before_the_old():
     assert desk.steps() == [(RELEASE, bid)]
 
 
+def test_the_successors_of_bids_only_match_them_however_fast_jobs_arrive():
+    desk = market(CALM, use_bids=False)
+    desk.working(4, bid=0.15)
+    desk.flow(100, 3)
+    desk.read(5, pending=350)
+    assert desk.snapshot.trend.arrivals_per_hour > 480 and not need.gap(desk.snapshot, desk.now).is_open
+    steps = desk.plan().steps
+    assert [step.kind for step in steps] == [LAUNCH] * 4
+    for step in steps:
+        desk.carry_out(step)
+    assert desk.steps() == []
+
+
 def test_a_bid_that_a_person_adopted_stays_with_bids_off():
     desk = market(use_bids=False)
     desk.put(desk.working(bid=0.15), adopted=True)
