@@ -62,7 +62,7 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
     assert [action["is_bid"] for action in api.items("/actions")] == [True, False]
 
     saved = f"${bids['saved_usd']:.2f}"
-    assert f"had 1 eviction and saved about {saved}" in command("status")
+    assert f"had 1 eviction and saved about {saved} against the same GPUs on demand" in command("status")
     pages = {
         "/admin/": f"Saved by bidding {saved}",
         reverse("admin:costs"): f"Saved by bidding {saved}",

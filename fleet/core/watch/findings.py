@@ -112,7 +112,7 @@ def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]
 
 def _caveats(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     if worker.phase is Phase.OUTBID:
-        yield "Somebody offered more for its GPUs, which is no fault. It starts again by itself if it wins them back."
+        yield "It has probably been outbid, which is no fault. It starts again by itself if it wins its GPUs back."
     if worker.unmatched:
         yield "It was adopted and matches no worker in the queue, so only a person will release it."
     if snapshot.health.halted_at:
