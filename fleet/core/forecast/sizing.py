@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 
 from fleet.core.forecast import estimates, evictions, look_ahead, untaken
-from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity
+from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity, serving
 from fleet.core.forecast.due_jobs import Deadlines, deadlines
 from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
@@ -59,6 +59,13 @@ def gpu_rate(snapshot: Snapshot) -> float:
     return snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour
 
 
+def _rented_gpu_rate(snapshot: Snapshot) -> float:
+    """The fleet's mean. If its GPUs prove slow, more of them still finish a job no sooner."""
+    workers = serving(snapshot)
+    gpus = sum(estimates.gpus_used(snapshot, worker.host) for worker in workers)
+    return sum(estimates.worker_rate(snapshot, worker) for worker in workers) / gpus if gpus else gpu_rate(snapshot)
+
+
 def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
     """Renting early for a rise that will last costs no more, and keeps the wait in hand for a peak on top of it."""
     if not 0 < planned < rate:
@@ -86,5 +93,5 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / tuning.late_for_peak, 1.0)
     rate = min(exposure, 1.0) * max(lately, any_time, *at_this_time)
-    rate = min(rate, gpu_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more GPUs than jobs
+    rate = min(rate, _rented_gpu_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more GPUs than jobs
     return rate if rate >= tuning.least_reserve else 0.0

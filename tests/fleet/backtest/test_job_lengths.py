@@ -20,9 +20,9 @@ QUICK = {"warmup_minutes": 2, "download_gb": 3}
 SHORT = replace(SMALL_HOSTS, max_wait_minutes=13, max_drain_minutes=3, **QUICK)
 
 
-def scenario(arrivals, hours, policy, **conditions):
+def scenario(arrivals, hours, policy, seed=1, **conditions):
     conditions = Conditions(gpu_jobs_per_hour=policy.expected_jobs_per_hour, **conditions)
-    return Scenario(partial(World, 1, START, conditions=conditions, arrivals=arrivals), hours, policy)
+    return Scenario(partial(World, seed, START, conditions=conditions, arrivals=arrivals), hours, policy)
 
 
 @pytest.mark.parametrize(
@@ -46,10 +46,10 @@ def test_after_a_burst_of_short_jobs_the_fleet_leaves_within_minutes():
 
 
 @pytest.mark.parametrize("wait", [13, 120])
-@pytest.mark.parametrize("jobs", [1, 3])
-def test_no_more_gpus_are_rented_than_there_are_long_jobs(jobs, wait):
+@pytest.mark.parametrize(("jobs", "seed"), [(1, 1), (3, 1), (3, 2)])
+def test_no_more_gpus_are_rented_than_there_are_long_jobs(jobs, seed, wait):
     policy = replace(SMALL_HOSTS, expected_jobs_per_hour=0.25, max_wait_minutes=wait, max_drain_minutes=900, **QUICK)
-    days = scenario(Series((0, jobs)), 2.5, policy, ram_sets_speed=False, bad_share=0, surprises=False, **QUICK)
+    days = scenario(Series((0, jobs)), 2.5, policy, seed, ram_sets_speed=False, bad_share=0, surprises=False, **QUICK)
     world = days.new_world()
     fleet = engine.Engine(world, policy)
     for _ in days.ticks(world):
