@@ -159,7 +159,7 @@ def floor_source(rule_id: int) -> str:
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend, scale = snapshot.trend, estimates.time_scale(snapshot)
-    rate = max(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(snapshot.tuning.recent_hours * scale))
+    rate = trend.arrivals_per_hour or 0.0
     rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share - evictions.wait_in_hand(snapshot)
     due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)

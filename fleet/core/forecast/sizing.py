@@ -16,13 +16,10 @@ FLOW_HOURS = 4  # of arrivals that count as jobs for a GPU
 def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
     """Hours. The rest of the allowed wait is a margin for slow boots and wrong estimates.
 
-    It widens as jobs prove late, and with the backlog's share of all recent work, which one mishap could make late.
+    It widens with the backlog's share of all recent work, which one mishap could make late.
     """
-    record, tuning = snapshot.trend.late, snapshot.tuning
-    late = record.value(0.0, max(demand.pending, 1))
-    stake = min(demand.pending / max(record.weight * tuning.high_stake, 1), 1.0)
-    margin = tuning.margin_per_late * max(late - tuning.usual_late, 0.0) + tuning.stake_margin * stake
-    wait = snapshot.policy.max_wait_minutes / 60 * (1 - min(margin, tuning.widest_margin))
+    stake = min(demand.pending / max(snapshot.trend.late.weight * snapshot.tuning.high_stake, 1), 1.0)
+    wait = snapshot.policy.max_wait_minutes / 60 * (1 - snapshot.tuning.stake_margin * stake)
     return wait - evictions.wait_in_hand(snapshot)
 
 
@@ -30,14 +27,12 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
     trend, tuning, wait = snapshot.trend, snapshot.tuning, planned_wait(snapshot, demand)
     boot, scale = estimates.typical_boot_minutes(snapshot) / 60, estimates.time_scale(snapshot)
-    rate = min(trend.arrivals_per_hour or 0.0, trend.mean_arrivals(tuning.recent_hours * scale))
-    if not demand.pending and not demand.running:
-        rate = 0.0
+    rate = (trend.arrivals_per_hour or 0.0) if demand.pending or demand.running else 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
     window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
-    ahead = (tuning.forecast_hours + _lasting_hours(snapshot, rate, have.planned)) * scale + haste * boot
+    ahead = _lasting_hours(snapshot, rate, have.planned) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
         window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)

@@ -51,23 +51,18 @@ class Spells:
 
 def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
     per_slot = jobs_per_hour / SLOTS_PER_HOUR
-    in_time = jobs_per_hour * snapshot.policy.max_wait_minutes / 60
-    most, calm = in_time * snapshot.tuning.spell_start_share, in_time * snapshot.tuning.spell_end_share
+    most = jobs_per_hour * snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.spell_start_share
     history = snapshot.trend.history[:-1]
     changes, needed, waiting = [0], False, 0.0
     for slot, arrived in enumerate(history):
         waiting += arrived - per_slot
-        if waiting > most:
+        if needed != (waiting > most):
+            needed = not needed
+            changes.append(slot)
+        if needed:
             waiting = most
-            if not needed:
-                needed = True
-                changes.append(slot)
-        elif waiting <= calm:
-            if needed:
-                needed = False
-                changes.append(slot)
-            if waiting < 0:
-                waiting = 0.0
+        elif waiting < 0:
+            waiting = 0.0
     hours = [(end - start) / SLOTS_PER_HOUR for start, end in zip(changes, [*changes[1:], len(history)], strict=True)]
     return Spells(
         tuple(zip(hours[:-1:2], hours[1:-1:2], strict=False)), needed, hours[-1], snapshot.tuning, time_scale(snapshot)

@@ -62,8 +62,7 @@ def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:
     """The jobs an hour that there will be for one more worker."""
     policy, tuning = snapshot.policy, snapshot.tuning
     likely = min(snapshot.trend.most_work or 0.0, tuning.least_wanted_gpus * policy.expected_jobs_per_hour)
-    spare = tuning.spare_share * gap.capacity.planned
-    return max(gap.jobs_per_hour + spare, min(likely, gap.room), estimates.least_useful(policy, tuning))
+    return max(gap.jobs_per_hour, min(likely, gap.room), estimates.least_useful(policy, tuning))
 
 
 def _place_usd_per_hour(snapshot: Snapshot, offers: list[Ranked], gap: need.Gap) -> float:

@@ -50,7 +50,7 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
     start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
     # Where a start is quick and cheap, a bargain that is given up can soon be had back.
     spells, scale = spells_above(snapshot, others), estimates.time_scale(snapshot)
-    if spells.pays_to_wait(price, snapshot.tuning.restart_share * start, (successor - price) * scale):
+    if spells.pays_to_wait(price, start, (successor - price) * scale):
         return True
     return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) * scale > price
 

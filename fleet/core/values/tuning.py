@@ -49,19 +49,14 @@ class Tuning:
 
     # Spells of work, and the lulls between them.
     spell_start_share: float = 0.4  # of the backlog that could be started in time
-    spell_end_share: float = 0.32
     least_history_hours: int = 24
     longest_spell_hours: float = 72.0  # nothing is expected to last longer
     usual_spell_hours: float = 2.0  # scaled
 
     # How much to rent.
-    usual_late: float = 0.02  # of jobs
-    margin_per_late: float = 2.0  # each percent of late jobs beyond that takes this many percent off the wait
     high_stake: float = 1.2  # a backlog of this many times the recent work gets the whole of the next margin
     stake_margin: float = 0.045
-    widest_margin: float = 0.3
-    forecast_hours: float = 0.25  # scaled; of arrivals that launches provide for
-    lasting_hours: float = 4.0  # where such a rate has tended to last longer than this, they provide for the rest too
+    lasting_hours: float = 4.0  # launches provide for what a rise in arrivals has tended to last beyond this
     shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
     roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
     haste_margin: float = 0.12  # of the wait
@@ -72,7 +67,6 @@ class Tuning:
     silent_hours: int = 26  # after this long without a job, earlier days are no reason for a reserve
     least_reserve: float = 0.5  # an average fades, but never reaches zero
     catch_up_share: float = 0.5  # of the wait, added to the work for a backlog that is already late
-    recent_hours: float = 0.5  # scaled
     tolerance: float = 0.065  # a gap under this share of the need is within the error of the estimates
     worth_a_start_gpus: float = 0.5
     help_lasts: timedelta = timedelta(hours=24)
@@ -86,14 +80,12 @@ class Tuning:
     floor_stay_hours: float = 8.0
     waits_of_stay: float = 1.6  # even for one burst: more work often follows before the last job has started
     least_wanted_gpus: float = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
-    spare_share: float = 0.15  # of the fleet: capacity beyond the gap that still finds work, or displaces worse
     crowding_power: int = 3
 
     # What to release.
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
     # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
     out_of_order_after: timedelta = timedelta(hours=1)
-    restart_share: float = 0.7  # not every return of work needs a launch
     standing_share: float = 0.8  # of what a standing worker would have saved in the past week
     spells_of_work: float = 2.0  # a launch also works off the backlog from before its spell, and that which follows
     recurring_spells: int = 3

@@ -178,18 +178,6 @@ def test_a_rise_is_rented_for_early_only_where_such_rises_have_lasted():
     assert not launches_after_rises_of(2)
 
 
-def test_late_jobs_widen_the_margin():
-    def launches_after(waited_minutes):
-        desk = Desk()
-        desk.working(5)
-        desk.flow(300, 6, pending=5 * waited_minutes, waited_minutes=waited_minutes)
-        desk.flow(300, 3, pending=500, waited_minutes=100)
-        return LAUNCH in desk.kinds()
-
-    assert launches_after(150)
-    assert not launches_after(100)
-
-
 def test_a_backlog_that_stays_late_is_worked_off():
     desk = Desk()
     desk.working(5)
