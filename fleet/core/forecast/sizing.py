@@ -18,7 +18,7 @@ def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
 
     It widens with the backlog's share of all recent work, which one mishap could make late.
     """
-    stake = min(demand.pending / max(snapshot.trend.late.weight * snapshot.tuning.high_stake, 1), 1.0)
+    stake = min(demand.pending / max(snapshot.trend.late.weight, 1), 1.0)
     wait = snapshot.policy.max_wait_minutes / 60 * (1 - snapshot.tuning.stake_margin * stake)
     return wait - evictions.wait_in_hand(snapshot)
 
@@ -31,7 +31,7 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
-    window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
+    window = tuning.shortest_work_hours * scale
     ahead = _lasting_hours(snapshot, rate, have.planned) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):

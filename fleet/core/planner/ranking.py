@@ -87,6 +87,6 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     start, rent = estimates.start_usd(snapshot, quote.host, quote.price), bidding.full_price(snapshot, quote).per_hour
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
-    stay = max(stay - boot / 60, snapshot.tuning.shortest_stay_hours * estimates.time_scale(snapshot))
+    stay = max(stay - boot / 60, snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot))
     usd = (rent + start / stay) / min(rate, wanted)
     return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)

@@ -61,10 +61,7 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     gains: dict[int, tuple[float, float]] = {}
     offers = []
     for quote in bidding.on_best_terms(snapshot, draft.quotes):
-        rate = estimates.host_rate(snapshot, quote.host)
-        if quote.host.machine_id not in snapshot.machines:
-            rate *= snapshot.tuning.untried_hope
-        rate = estimates.useful(snapshot, rate)
+        rate = estimates.useful(snapshot, estimates.host_rate(snapshot, quote.host))
         rent = bidding.full_price(snapshot, quote).per_hour
         if rent / rate < dearest * (1 - snapshot.tuning.least_discount):
             saving = _saving(snapshot, stack, quote, rent, rate)

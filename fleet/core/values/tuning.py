@@ -54,13 +54,11 @@ class Tuning:
     usual_spell_hours: float = 2.0  # scaled
 
     # How much to rent.
-    high_stake: float = 1.2  # a backlog of this many times the recent work gets the whole of the next margin
-    stake_margin: float = 0.045
+    stake_margin: float = 0.045  # of the wait, for a backlog as large as all recent work
     lasting_hours: float = 4.0  # launches provide for what a rise in arrivals has tended to last beyond this
     shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
     roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
     haste_margin: float = 0.12  # of the wait
-    haste_cut: float = 0.6  # of the shortest work, that haste may give up
     exposure_hours: float = 0.55  # scaled; of the boot beyond the wait, over which the reserve goes from none to all
     exposure_at_boot: float = 0.75  # of the reserve, where the wait is just one boot
     late_for_peak: float = 0.1  # with this share of jobs late, the reserve is for the busiest hour
@@ -76,7 +74,6 @@ class Tuning:
     most_kept_share: float = 0.15
 
     # Which offer to rent.
-    shortest_stay_hours: float = 0.2  # scaled
     floor_stay_hours: float = 8.0
     waits_of_stay: float = 1.6  # even for one burst: more work often follows before the last job has started
     least_wanted_gpus: float = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
@@ -97,8 +94,6 @@ class Tuning:
     burst_hours: float = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
     spells_of_stay: float = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
     least_discount: float = 0.12  # a smaller difference is within the error of two speeds
-    # Machines of one class differ. One that proves fast stays for long, and one that proves slow leaves soon.
-    untried_hope: float = 1.07
 
 
 TUNING = Tuning()
