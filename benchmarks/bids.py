@@ -24,7 +24,6 @@ from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.scenario import Scenario
 from fleet.sandbox.conditions import Conditions
 
-SEEDS = (201, 202, 203)  # bidding was tuned on 1 to 20
 CALM, STORMY, TURNING = "0.1 evictions an hour", "2 evictions an hour", "0.1, then 2 from day 5"
 MARKETS = {
     CALM: Conditions(evictions_per_hour=0.1),
@@ -37,7 +36,7 @@ MOST_OTHERWISE = 1.05
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=planner.SEEDS)
     parser.add_argument("--traces", nargs="+", choices=planner.RECORDED, default=planner.RECORDED)
     names = [peer.name for peer in PEERS]
     parser.add_argument("--peers", nargs="*", choices=names, default=names, help="by default all; none if left empty")

@@ -35,7 +35,7 @@ TRACES = {
 }
 RECORDED = tuple(TRACES)[:-1]
 DAYS = 14
-SEEDS = (101, 102, 103)  # the planner was tuned on 1 to 48
+SEEDS = (301, 302, 303)  # the planner was tuned on 1 to 48
 MOST_RATIO, MOST_MEAN_RATIO, MOST_SECONDS = 1.0, 0.83, 10.0
 
 # Roomy, so that no contender is late for want of budget.
