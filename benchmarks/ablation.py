@@ -36,7 +36,7 @@ CORRECTIONS: dict[str, dict[str, Any]] = {
     "launch-margin": {"stake_margin": 0.0},
     "keep-margin": {"keep_wait_share": 1.0},
     "unmeasured": {"unmeasured_share": 1.0},
-    "haste": {"haste_margin": 0.0},
+    "haste": {"haste_margin": 0.0, "haste_cut": 0.0},
     "reserve": {"exposure_at_boot": -NEVER},
     "peak-reserve": {"late_for_peak": NEVER},
     "forgiving": {"late_memory_hours": NEVER},

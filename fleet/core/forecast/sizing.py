@@ -31,7 +31,7 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
-    window = tuning.shortest_work_hours * scale
+    window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
     ahead = _lasting_hours(snapshot, rate, have.planned) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):

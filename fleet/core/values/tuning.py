@@ -59,6 +59,7 @@ class Tuning:
     shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
     roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
     haste_margin: float = 0.12  # of the wait
+    haste_cut: float = 0.6  # of the shortest work, that haste may give up
     exposure_hours: float = 0.55  # scaled; of the boot beyond the wait, over which the reserve goes from none to all
     exposure_at_boot: float = 0.75  # of the reserve, where the wait is just one boot
     late_for_peak: float = 0.1  # with this share of jobs late, the reserve is for the busiest hour
