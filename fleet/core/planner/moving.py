@@ -29,6 +29,7 @@ def missing(snapshot: Snapshot, now: datetime) -> need.Gap | None:
     rest = replace(snapshot, workers=tuple(worker for worker in snapshot.workers if worker not in leaving))
     gap, have = need.gap(snapshot, now), capacity(rest, now)
     # The old workers go on meanwhile, so their successors need only match them, and not catch up on a backlog.
+    # If the need is still larger once those are up, it was no passing burst, and more follow.
     old = tuple(worker for worker in snapshot.workers if worker.ready_at or worker in leaving)
     to_match = capacity(replace(snapshot, workers=old, proposals=()), now).planned
     wanted = min(need.outlook(snapshot, now).need or 0.0, to_match)
