@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+from django.utils.text import capfirst
+
 from fleet import clock
 from fleet.core.forecast.need import Timeliness
 from fleet.reports.figures import Day
@@ -102,7 +104,7 @@ def day_line(title: str, day: Day) -> str:
     if day.unread_minutes:
         sentences.append(f"The queue wasn't read for {day.unread_minutes} min.")
     if day.bid_hours:
-        sentences.append(bid_results(day.bid_hours, day.evictions, day.bids_saved_usd).capitalize())
+        sentences.append(capfirst(bid_results(day.bid_hours, day.evictions, day.bids_saved_usd)))
     if day.revenue_fil is not None:
         sentences.append(f"The Snark Market paid {day.revenue_fil:.3f} FIL.")
     if (profit := day.profit_usd) is not None:

@@ -63,6 +63,7 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
 
     saved = f"${bids['saved_usd']:.2f}"
     assert f"had 1 eviction and saved about {saved} against the same GPUs on demand" in command("status")
+    assert "Bids ran for" in command("status") and "gpus" not in command("status")
     pages = {
         "/admin/": f"Saved by bidding {saved}",
         reverse("admin:costs"): f"Saved by bidding {saved}",
