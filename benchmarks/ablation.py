@@ -72,9 +72,10 @@ def main() -> None:
     cases = tuple(zip(options.seeds, cycle(options.traces)))
     print("Without it: the change in a job's cost, and in points on time, each with its standard error.")
     for name in options.only:
-        tunings, everywhere = (TUNING, replace(TUNING, **known[name])), []
+        off, everywhere = replace(TUNING, **known[name]), []
         for market in options.markets:
-            pairs = list(zip(*(replays(market, cases, options.days, tuning) for tuning in tunings), strict=True))
+            with_it, without = (replays(market, cases, options.days, tuning) for tuning in (TUNING, off))
+            pairs = list(zip(with_it, without, strict=True))
             show(name, market, pairs)
             everywhere += pairs
         show(name, "all of them", everywhere)
@@ -87,7 +88,7 @@ def replays(market: str, cases: tuple[tuple[int, str], ...], days: float, tuning
     return [engine.replay(replace(scenario, hours=hours, tuning=tuning)) for scenario in scenarios]
 
 
-def show(name: str, market: str, pairs: Sequence[tuple[Result, ...]]) -> None:
+def show(name: str, market: str, pairs: Sequence[tuple[Result, Result]]) -> None:
     cost = mean([100 * math.log(after.usd_per_job / before.usd_per_job) for before, after in pairs])
     on_time = mean([100 * (after.on_time - before.on_time) for before, after in pairs])
     print(f"{name:18}{market:16}{cost}%  {on_time}", flush=True)
