@@ -152,7 +152,7 @@ def test_turning_bids_off_moves_the_work_to_on_demand_the_new_before_the_old():
     assert desk.steps() == [(RELEASE, bid)]
 
 
-def test_the_successors_of_bids_only_match_them_however_fast_jobs_arrive():
+def test_after_a_burst_the_first_successors_of_bids_only_match_them():
     desk = market(CALM, use_bids=False)
     desk.working(4, bid=0.15)
     desk.flow(100, 3)
