@@ -49,9 +49,12 @@ class Market:
     def tick(self, *, minutes=1, spared=()):
         """A job takes one tick: those in hand end, but for the `spared`, and then the agent runs."""
         application = self.application
-        ending = set(application.jobs("began")) - set(application.jobs("ended")) - set(spared)
-        application.let_go(*ending)
-        eventually(lambda: ending <= set(application.jobs("ended")))
+        if ending := application.in_hand() - set(spared):
+            application.let_go(*ending)
+            eventually(lambda: ending <= set(application.jobs("ended")))
+            # Or a quick machine reads the queue between two jobs, every time.
+            working = Instance.objects.filter(phase="working").count()
+            eventually(lambda: len(application.in_hand()) >= working)
         self.clock.advance(minutes=minutes)
         launched = len(self.creates)
         run_agent()
@@ -91,7 +94,7 @@ def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application
     market.until(lambda: Instance.objects.filter(phase="working", running__gt=0, jobs__gt=0).count() == 2)
 
     # A lower limit releases one in the middle of its job.
-    eventually(lambda: len(application.jobs("began")) == len(application.jobs("ended")) + 2)
+    eventually(lambda: len(application.in_hand()) == 2)
     in_hand = application.jobs("began")
     policy.change({"max_instances": 1}, "ann")
     for _ in range(4):
