@@ -10,15 +10,27 @@ set -fu
 : "${FLEET_QUEUES:?needs a celery+ DEMAND_URL}"
 state=$(mktemp -d)
 
-# Remote control answers in the format of the app's tasks, and the server reads only JSON.
 cat >"$state/fleetwarden_celery.py" <<'PYTHON'
-from celery.signals import celeryd_after_setup
+from celery.bootsteps import StartStopStep
+from celery.signals import celeryd_after_setup, worker_init
 
 
+# Remote control answers in the format of the app's tasks, and the server reads only JSON.
 @celeryd_after_setup.connect
 def answer_in_json(instance, **kwargs):
     mailbox = instance.app.control.mailbox
     mailbox.serializer, mailbox.accept = "json", [*mailbox.accept, "json"]
+
+
+# A thread that ends its task doesn't wake the worker's loop, so the GPU would idle for up to a second.
+class StayAwake(StartStopStep):
+    def start(self, consumer):
+        consumer.timer.call_repeatedly(0.05, lambda: None)
+
+
+@worker_init.connect
+def stay_awake(sender, **kwargs):
+    sender.app.steps["consumer"].add(StayAwake)
 PYTHON
 export PYTHONPATH="$state${PYTHONPATH:+:$PYTHONPATH}" C_FORCE_ROOT=1
 # Celery 5.6 and later then leave a task in Redis until they can start it.

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import statistics
 import time
 import traceback
 
@@ -65,6 +66,21 @@ def test_the_script_keeps_one_process_for_each_gpu_and_drains_and_resumes_them(a
     processes = {(process, gpu) for _, process, gpu in application.journal("began")}
     assert sorted(gpu for _, gpu in processes) == ["0", "1"]
     assert not application.source.drain("fw-3fa9c1-00000000")
+
+
+@on_redis
+def test_a_worker_does_not_sleep_out_the_second_before_its_next_task(application):
+    application.add_held(*"abcdefg")
+    application.start_instance(NAME)
+    pauses = []
+    for _ in range(6):
+        in_hand = eventually(application.in_hand)
+        application.let_go(*in_hand)
+        ended_at = time.monotonic()
+        eventually(lambda in_hand=in_hand: application.in_hand() - in_hand)
+        pauses.append(time.monotonic() - ended_at)
+
+    assert statistics.median(pauses) < 0.7  # Celery's own loop looks once a second
 
 
 @on_redis
