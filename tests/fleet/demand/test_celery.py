@@ -10,6 +10,7 @@ import redis
 
 from fleet.demand import DemandError, open_source
 from tests.fixtures.installation import eventually
+from tests.fixtures.jobs import CELERY_APP
 from tests.fixtures.queue_servers import PASSWORD
 
 NAME = "fw-3fa9c1-0badf00d"
@@ -68,19 +69,30 @@ def test_the_script_keeps_one_process_for_each_gpu_and_drains_and_resumes_them(a
     assert not application.source.drain("fw-3fa9c1-00000000")
 
 
-@on_redis
-def test_a_worker_does_not_sleep_out_the_second_before_its_next_task(application):
-    application.add_held(*"abcdefg")
-    application.start_instance(NAME)
-    pauses = []
-    for _ in range(6):
-        in_hand = eventually(application.in_hand)
-        application.let_go(*in_hand)
-        ended_at = time.monotonic()
-        eventually(lambda in_hand=in_hand: application.in_hand() - in_hand)
-        pauses.append(time.monotonic() - ended_at)
+NOTE_NAPS = """
+from kombu.asynchronous.hub import Hub
 
-    assert statistics.median(pauses) < 0.7  # Celery's own loop looks once a second
+def noted(hub, fire_timers=Hub.fire_timers, **options):
+    seconds = fire_timers(hub, **options)
+    with open("journal", "a") as journal:
+        print("napped", seconds, file=journal)
+    return seconds
+
+Hub.fire_timers = noted
+"""
+
+
+@on_redis
+def test_a_busy_worker_keeps_looking_for_the_end_of_its_task(application):
+    """Celery's own loop naps for up to a second, and the end of a task doesn't wake it."""
+    (application.folder / "tasks.py").write_text(CELERY_APP + NOTE_NAPS)
+    application.add_held("a")
+    application.start_instance(NAME)
+    eventually(application.in_hand)
+    before = len(application.journal("napped"))
+    eventually(lambda: len(application.journal("napped")) > before + 10)
+
+    assert statistics.median(float(seconds) for (seconds,) in application.journal("napped")[before:][:10]) <= 0.1
 
 
 @on_redis
