@@ -41,12 +41,14 @@ CORRECTIONS: dict[str, dict[str, Any]] = {
     "peak-reserve": {"late_for_peak": NEVER},
     "forgiving": {"late_memory_hours": NEVER},
     "failure-share": {"prior_fleet_launches": NEVER},
+    "fresh-search": {"launches_per_search": NEVER},
 }
 # These stay whatever they cost, because a test shows the fault that each prevents.
 GUARDS: dict[str, dict[str, Any]] = {
     "catch-up": {"catch_up_share": 0.0},
     "gathering": {"worth_a_start_gpus": 0.0},
     "crowding": {"crowding_power": 50},
+    "too-late": {"quick_boot": NEVER},
     "out-of-order": {"out_of_order_after": timedelta.max},
     "plausible-rate": {"plausible_ratio": NEVER},
     "scarce-ram": {"scarce_ram_power": 1.0},

@@ -18,14 +18,13 @@ from fleet.core.values.worker import Phase, Worker
 BARGAIN_SEARCH_EVERY = timedelta(hours=1)
 HOLD = timedelta(minutes=15)  # a plan that the model held isn't put to it again for this long
 HOLD_HOURS = HOLD / timedelta(hours=1)
-LAUNCHES_PER_SEARCH = 15
 LONGEST_IDLE = timedelta(hours=1)
 
 
 def offers_are_spent(snapshot: Snapshot) -> bool:
-    """A search sees only the cheapest offers. Once a burst has taken the best, larger ones lie just past them."""
-    at = snapshot.quoted_at
-    return at is not None and sum(worker.requested_at >= at for worker in snapshot.workers) >= LAUNCHES_PER_SEARCH
+    """Only part of a search is kept. Once a burst has taken the best of it, the next best lie outside."""
+    at, most = snapshot.quoted_at, snapshot.tuning.launches_per_search
+    return at is not None and sum(worker.requested_at >= at for worker in snapshot.workers) >= most
 
 
 def wants_offers(snapshot: Snapshot, now: datetime) -> bool:

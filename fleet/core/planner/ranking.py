@@ -45,7 +45,7 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
         due = min(due, gap.first_miss)
     work = snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     # When no boot could make it, being quick still matters more than being cheap.
-    due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * 1.1)
+    due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * snapshot.tuning.quick_boot)
     offers = [
         appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in bidding.on_best_terms(snapshot, quotes, gap)
     ]

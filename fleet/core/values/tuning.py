@@ -79,6 +79,8 @@ class Tuning:
     waits_of_stay: float = 1.6  # even for one burst: more work often follows before the last job has started
     least_wanted_gpus: float = 4.0  # a gap seldom stays as small as it opens, where demand has been that large
     crowding_power: int = 3
+    quick_boot: float = 1.1  # of the typical boot: no offer that is ready in this time counts as too late
+    launches_per_search: int = 15
 
     # What to release.
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
