@@ -30,8 +30,10 @@ def scenario(arrivals, hours, policy, seed=1, **conditions):
     [
         (scenario(Shape("daily", 300), 48, PolicyValues()), 4.17),
         (scenario(Shape("bursty", 150), 14, SHORT, ram_sets_speed=False, **QUICK), 3.55),
+        (scenario(Shape("daily", 300), 48, PolicyValues(use_bids=True), evictions_per_hour=0.1), 2.73),
+        (scenario(Shape("daily", 300), 48, PolicyValues(use_bids=True), evictions_per_hour=2), 4.59),
     ],
-    ids=["a wait of two hours", "a wait of 13 minutes"],
+    ids=["a wait of two hours", "a wait of 13 minutes", "bids in a calm market", "bids in a stormy market"],
 )
 def test_the_cost_of_a_job_has_not_risen(days, usd_per_thousand):
     """A small change moves one replay by a few percent. If this fails, judge the change by `bench planner`."""
