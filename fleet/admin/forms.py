@@ -41,12 +41,10 @@ class TypedNumber(forms.Field):
             return self.plain.to_python(value)
         if not value.strip():
             return None
-        if isinstance(self.plain, forms.DecimalField):
-            three_decimals = (self.plain.decimal_places or 0) >= 3
-        else:
-            three_decimals = not value.strip().endswith("0")  # 1.000 and 1.200 may be thousands
-        whole = not isinstance(self.plain, forms.DecimalField | forms.FloatField)
+        places = getattr(self.plain, "decimal_places", None)
+        if not isinstance(self.plain, forms.DecimalField | forms.FloatField):
+            places = 0
         try:
-            return self.plain.to_python(numbers.read(value, self.name, whole=whole, three_decimals=three_decimals))
+            return self.plain.to_python(numbers.read(value, self.name, places=places))
         except FleetError as error:
             raise forms.ValidationError(str(error)) from error

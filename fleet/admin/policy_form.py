@@ -11,37 +11,8 @@ from fleet.admin.forms import Form
 from fleet.controls import policy
 from fleet.controls.validation import InvalidValues
 from fleet.models import Policy, PolicyChange
-from fleet.models.policy import SECRET_FIELDS
+from fleet.models.policy import GROUPS, SECRET_FIELDS
 
-GROUPS = {
-    "Mode": ("mode", "time_zone"),
-    "Money": ("max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_usd_per_job", "max_offer_usd_per_hour"),
-    "Bids": ("use_bids",),
-    "Earnings": ("usd_earned_per_job", "usd_per_fil"),
-    "Fleet size": ("min_instances", "max_instances", "max_launches_per_run", "max_blind_minutes"),
-    "Work": (
-        "max_wait_minutes",
-        "max_drain_minutes",
-        "expected_jobs_per_hour",
-        "min_benchmark_jobs_per_hour",
-        "task_types",
-    ),
-    "Worker": (
-        "image",
-        "template_hash",
-        "registry_login",
-        "launch_type",
-        "ports",
-        "disk_gb",
-        "provisioning_minutes",
-        "download_gb",
-        "warmup_minutes",
-        "start_script",
-        "environment",
-    ),
-    "Offer filter": policy.FILTER_FIELDS,
-    "Model": ("context_tokens", "diagnosis_tokens_per_day"),
-}
 WIDGETS: dict[str, Any] = {
     **dict.fromkeys(("task_types", "ports", "gpu_names"), forms.TextInput),
     **dict.fromkeys(("start_script", "environment"), forms.Textarea({"rows": 6, "spellcheck": "false"})),

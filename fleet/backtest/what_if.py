@@ -21,6 +21,7 @@ from fleet.core.values.timeouts import plan_period
 from fleet.core.values.worker import Output
 from fleet.errors import FleetError
 from fleet.models import Policy, Rule
+from fleet.models.policy import SEARCH_FIELDS
 
 HOURS = 24
 MOST_HOURS = 72
@@ -130,7 +131,7 @@ def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
     kept = (rule for rule in snapshot.rules if rule.id != question.without_rule)
     changed = replace(snapshot, policy=tried.values, rules=(*kept, *(r.confirmed_terms(id=0) for r in question.rules)))
     moved = question.without_rule or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
-    if moved or policy.SEARCH_FIELDS.intersection(question.policy):
+    if moved or SEARCH_FIELDS.intersection(question.policy):
         with suppress(FleetError):  # then the offers at hand must do
             found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)), keep=False)
             changed = replace(changed, quotes=tuple({quote.id: quote for quote in (*found, *changed.quotes)}.values()))

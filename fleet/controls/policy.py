@@ -19,30 +19,10 @@ from fleet.demand import schemes
 from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.models import FleetState, Policy, PolicyChange, policy_checks
-from fleet.models.policy import SECRET_FIELDS, WORKER_FIELDS
+from fleet.models.policy import LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.text import numbers, redaction
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
-FILTER_FIELDS = (
-    "min_ram_gb",
-    "min_vram_gb",
-    "min_cpu_cores",
-    "min_download_mbps",
-    "min_cuda",
-    "min_reliability",
-    "max_gpus_per_instance",
-    "verified_only",
-    "gpu_names",
-)
-SEARCH_FIELDS = {*FILTER_FIELDS, "disk_gb", "max_offer_usd_per_hour"}
-LIMITS = (
-    "max_usd_per_hour",
-    "max_usd_per_day",
-    "max_usd_per_month",
-    "max_usd_per_job",
-    "max_offer_usd_per_hour",
-    "max_instances",
-)
 DOUBTFUL_RISE = 10
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -105,7 +85,7 @@ def doubts(values: Mapping[str, Any]) -> dict[str, str]:
     gpus.known(_new_gpu_names(Policy.current(), values))
     before, after, questions = Policy.current(), Policy.current(), {}
     assign(after, values)
-    for name in LIMITS:
+    for name in LIMIT_FIELDS:
         old, new, title = getattr(before, name), getattr(after, name), FIELDS[name].verbose_name
         usual = old or FIELDS[name].default  # every number is ten times zero
         if old is not None and new is None:
@@ -185,7 +165,7 @@ def _read(field: "models.Field[Any, Any]", text: str) -> Any:
     if field.null and text.lower() in ("", "none", "null"):
         return None
     if isinstance(field, models.IntegerField):
-        return numbers.read(text, field.name, whole=True)
+        return numbers.read(text, field.name, places=0)
     if isinstance(field, models.DecimalField | models.FloatField):
-        return numbers.read(text, field.name, three_decimals=getattr(field, "decimal_places", 3) >= 3)
+        return numbers.read(text, field.name, places=getattr(field, "decimal_places", None))
     return text

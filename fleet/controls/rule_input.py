@@ -47,6 +47,6 @@ def _read(name: str, value: Any, zone: str) -> Any:
     if name.startswith("usd_") and isinstance(value, float):
         return Decimal(f"{value:.2f}")
     if name in ALL_SUBJECTS and isinstance(value, str):
-        number = numbers.read(value, name, whole=name in WHOLE)
+        number = numbers.read(value, name, places=0 if name in WHOLE else 2)
         return int(number) if name in WHOLE else number
     return value.strip().casefold() if name == "existing" else value

@@ -1,9 +1,12 @@
+"""Policy, with all that is known about each of its fields, and the record of its changes."""
+
 import hashlib
 import json
 import re
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from enum import Enum, StrEnum, auto
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -18,22 +21,49 @@ DEFAULTS = PolicyValues()
 MIN_CONTEXT_TOKENS = 7000
 # Curio fetches about 144 GB of proving parameters, and the image comes on top.
 CURIO_SIZES: dict[str, Any] = {"download_gb": 150.0, "disk_gb": 200}
-WORKER_FIELDS = (
-    "image",
-    "template_hash",
-    "registry_login",
-    "launch_type",
-    "ports",
-    "start_script",
-    "environment",
-    "disk_gb",
-)
-# Only admins see these, and the history says no more than that they changed.
-SECRET_FIELDS = ("registry_login", "start_script", "environment")
+
+Declared = TypeVar("Declared", bound="models.Field[Any, Any]")
 
 
-def _dollars(name: str, default: float | None, help_text: str, places: int = 2) -> "models.DecimalField[Any, Any]":
-    return models.DecimalField(
+class Group(StrEnum):
+    """The sections of Policy's form and of its page in the manual."""
+
+    MODE = "Mode"
+    MONEY = "Money"
+    BIDS = "Bids"
+    EARNINGS = "Earnings"
+    SIZE = "Fleet size"
+    WORK = "Work"
+    WORKER = "Worker"
+    FILTER = "Offer filter"
+    MODEL = "Model"
+
+
+class Trait(Enum):
+    LIMIT = auto()  # a person is asked before it is removed or raised tenfold
+    SECRET = auto()  # only admins see it, and the history says no more than that it changed
+    REPLACES_WORKERS = auto()  # a running worker can't get its new value
+    CHANGES_SEARCH = auto()  # the offers that were found with its old value no longer serve
+
+
+Mark = Group | Trait
+_MARKS: dict["models.Field[Any, Any]", tuple[Mark, ...]] = {}
+
+
+def _declared(field: Declared, *marks: Mark) -> Declared:
+    """Gives a field its group and its traits."""
+    _MARKS[field] = marks
+    return field
+
+
+def _fields_with(mark: Mark) -> tuple[str, ...]:
+    return tuple(field.name for field, marks in _MARKS.items() if mark in marks)
+
+
+def _dollars(
+    name: str, default: float | None, help_text: str, *marks: Mark, places: int = 2
+) -> "models.DecimalField[Any, Any]":
+    field: models.DecimalField[Any, Any] = models.DecimalField(
         name,
         max_digits=12,
         decimal_places=places,
@@ -43,19 +73,25 @@ def _dollars(name: str, default: float | None, help_text: str, places: int = 2) 
         validators=[MinValueValidator(0)],
         help_text=help_text,
     )
+    return _declared(field, *marks)
 
 
-def _whole(name: str, default: int, low: int, high: int, help_text: str) -> "models.IntegerField[int, int]":
+def _whole(
+    name: str, default: int, low: int, high: int, help_text: str, *marks: Mark
+) -> "models.IntegerField[int, int]":
     limits = [MinValueValidator(low), MaxValueValidator(high)]
-    return models.IntegerField(name, default=default, validators=limits, help_text=help_text)
+    return _declared(models.IntegerField(name, default=default, validators=limits, help_text=help_text), *marks)
 
 
-def _number(name: str, default: float | None, low: float, high: float, help_text: str) -> "models.FloatField[Any, Any]":
+def _number(
+    name: str, default: float | None, low: float, high: float, help_text: str, *marks: Mark
+) -> "models.FloatField[Any, Any]":
     limits: list[Any] = [columns.finite, MinValueValidator(low), MaxValueValidator(high)]
     optional = default is None
-    return models.FloatField(
+    field: models.FloatField[Any, Any] = models.FloatField(
         name, default=default, null=optional, blank=optional, validators=limits, help_text=help_text
     )
+    return _declared(field, *marks)
 
 
 class Policy(models.Model):
@@ -66,38 +102,112 @@ class Policy(models.Model):
         SSH_DIRECT = "ssh_direct", "direct SSH"
         ARGS = "args", "the image's own entry point, no SSH"
 
-    mode = models.CharField(
-        max_length=10,
-        choices=columns.choices(Mode),
-        default=Mode.OBSERVE.value,
-        help_text="In observe the agent records what it would do, in approve it asks first, and in auto it acts. "
-        "In paused it doesn't run. A new sandbox starts in auto.",
+    mode = _declared(
+        models.CharField(
+            max_length=10,
+            choices=columns.choices(Mode),
+            default=Mode.OBSERVE.value,
+            help_text="In observe the agent records what it would do, in approve it asks first, and in auto it acts. "
+            "In paused it doesn't run. A new sandbox starts in auto.",
+        ),
+        Group.MODE,
     )
+    time_zone = _declared(
+        models.CharField(
+            max_length=60,
+            default=DEFAULTS.time_zone,
+            help_text="Your time zone, like Europe/Oslo. The agent and repeating rules use it. Limits stay in UTC.",
+        ),
+        Group.MODE,
+    )
+
     max_usd_per_hour = _dollars(
         "limit per hour ($)",
         DEFAULTS.max_usd_per_hour,
         "The most that the whole fleet may cost in an hour, disks included.",
+        Group.MONEY,
+        Trait.LIMIT,
     )
     max_usd_per_day = _dollars(
-        "limit per day ($)", DEFAULTS.max_usd_per_day, "The most that may be spent in any 24 hours."
+        "limit per day ($)",
+        DEFAULTS.max_usd_per_day,
+        "The most that may be spent in any 24 hours.",
+        Group.MONEY,
+        Trait.LIMIT,
     )
     max_usd_per_month = _dollars(
-        "limit per month ($)", None, "The most that may be spent in a calendar month (UTC). Empty means no limit."
+        "limit per month ($)",
+        None,
+        "The most that may be spent in a calendar month (UTC). Empty means no limit.",
+        Group.MONEY,
+        Trait.LIMIT,
     )
     max_usd_per_job = _dollars(
         "limit per job ($)",
         None,
         "No worker is rented whose jobs would each cost more than this. Empty means no limit.",
+        Group.MONEY,
+        Trait.LIMIT,
         places=4,
     )
     max_offer_usd_per_hour = _dollars(
         "dearest offer ($/h)",
         DEFAULTS.max_offer_usd_per_hour,
         "The most that one instance may cost in an hour, with its GPUs and its disk.",
-        3,
+        Group.MONEY,
+        Trait.LIMIT,
+        Trait.CHANGES_SEARCH,
+        places=3,
     )
+    max_usd_per_tb = _dollars(
+        "dearest traffic ($/TB)",
+        DEFAULTS.max_usd_per_tb,
+        "The most that a host may charge for a terabyte, up or down.",
+        Group.MONEY,
+        Trait.LIMIT,
+        Trait.CHANGES_SEARCH,
+    )
+    max_unattended_hours = _declared(
+        models.IntegerField(
+            "longest time unattended (hours)",
+            null=True,
+            blank=True,
+            default=DEFAULTS.max_unattended_hours,
+            validators=[MinValueValidator(3), MaxValueValidator(23)],
+            help_text="If this server dies, the workers that it rented end within this time. Empty turns that off.",
+        ),
+        Group.MONEY,
+        Trait.LIMIT,
+    )
+
+    use_bids = _declared(
+        models.BooleanField(
+            "bid for interruptible instances",
+            default=DEFAULTS.use_bids,
+            help_text="Rent by bid where that is cheaper. Another renter can evict a bid without notice, "
+            "which kills the job in hand, so turn this on only if your queue runs a lost job again.",
+        ),
+        Group.BIDS,
+    )
+
+    usd_earned_per_job = _dollars(
+        "earnings per job ($)", None, "What one job earns you. It is used to show the profit.", Group.EARNINGS, places=4
+    )
+    usd_per_fil = _dollars(
+        "price of FIL ($)",
+        None,
+        "The price of one FIL, for valuing what Curio's Snark Market pays.",
+        Group.EARNINGS,
+        places=4,
+    )
+
     min_instances = _whole(
-        "fewest instances", DEFAULTS.min_instances, 0, 10_000, "How many instances stay rented even with no work."
+        "fewest instances",
+        DEFAULTS.min_instances,
+        0,
+        10_000,
+        "How many instances stay rented even with no work.",
+        Group.SIZE,
     )
     max_instances = _whole(
         "most instances",
@@ -105,6 +215,8 @@ class Policy(models.Model):
         0,
         10_000,
         "The most instances that may be rented at one time. Booting, stopped and unconfirmed ones count too.",
+        Group.SIZE,
+        Trait.LIMIT,
     )
     max_launches_per_run = _whole(
         "launches per run",
@@ -112,6 +224,7 @@ class Policy(models.Model):
         1,
         30,
         "The most instances that one plan may rent.",
+        Group.SIZE,
     )
     max_blind_minutes = _whole(
         "longest time blind (minutes)",
@@ -119,23 +232,7 @@ class Policy(models.Model):
         10,
         10_080,
         "When the queue can't be read for this long, the fleet shrinks to the fewest instances allowed.",
-    )
-    use_bids = models.BooleanField(
-        "bid for interruptible instances",
-        default=DEFAULTS.use_bids,
-        help_text="Rent by bid where that is cheaper. Another renter can evict a bid without notice, "
-        "which kills the job in hand, so turn this on only if your queue runs a lost job again.",
-    )
-    time_zone = models.CharField(
-        max_length=60,
-        default=DEFAULTS.time_zone,
-        help_text="Your time zone, like Europe/Oslo. The agent and repeating rules use it. Limits stay in UTC.",
-    )
-    usd_earned_per_job = _dollars(
-        "earnings per job ($)", None, "What one job earns you. It is used to show the profit.", 4
-    )
-    usd_per_fil = _dollars(
-        "price of FIL ($)", None, "The price of one FIL, for valuing what Curio's Snark Market pays.", 4
+        Group.SIZE,
     )
 
     max_wait_minutes = _whole(
@@ -144,6 +241,7 @@ class Policy(models.Model):
         1,
         43_200,
         "A job is on time if it starts within this. A longer wait makes a cheaper fleet.",
+        Group.WORK,
     )
     max_drain_minutes = _whole(
         "longest drain (minutes)",
@@ -151,6 +249,16 @@ class Policy(models.Model):
         1,
         1440,
         "How long a released worker may take to finish the jobs in hand. Set it above your longest job.",
+        Group.WORK,
+    )
+    retry_lost_jobs = _declared(
+        models.BooleanField(
+            "run lost jobs again",
+            default=DEFAULTS.retry_lost_jobs,
+            help_text="An RQ or Celery job whose host vanishes runs again, up to three times. "
+            "Turn this off for jobs that must never run twice. They then count as lost.",
+        ),
+        Group.WORK,
     )
     expected_jobs_per_hour = _number(
         "expected rate (jobs/h)",
@@ -158,6 +266,7 @@ class Policy(models.Model):
         0.01,
         1e7,
         "How many jobs one GPU finishes in an hour. This is a first guess, which measurements replace.",
+        Group.WORK,
     )
     min_benchmark_jobs_per_hour = _number(
         "benchmark pass mark (jobs/h)",
@@ -165,54 +274,73 @@ class Policy(models.Model):
         0,
         1e7,
         "A worker that reports a lower benchmark per GPU is released. Empty lets every worker pass.",
+        Group.WORK,
     )
-    task_types = models.TextField(
-        "Curio task types",
-        blank=True,
-        help_text="The Curio tasks that count as work, separated by commas. "
-        "Empty means PSProve, PoRep and UpdateProve.",
-    )
-    context_tokens = _whole(
-        "context (tokens)",
-        30_000,
-        MIN_CONTEXT_TOKENS,
-        1_000_000,
-        "The most tokens in one request to the model, including the system prompt and the tools.",
-    )
-    diagnosis_tokens_per_day = _whole(
-        "tokens for reading logs, per day",
-        200_000,
-        0,
-        1_000_000_000,
-        "How many tokens a day the model may use, unasked, to examine errors in workers' logs. 0 turns that off.",
+    task_types = _declared(
+        models.TextField(
+            "Curio task types",
+            blank=True,
+            help_text="The Curio tasks that count as work, separated by commas. "
+            "Empty means PSProve, PoRep and UpdateProve.",
+        ),
+        Group.WORK,
     )
 
-    image = models.CharField(max_length=1024, blank=True, help_text="The worker's Docker image. Use a fixed tag.")
-    template_hash = models.CharField(
-        "vast.ai template",
-        max_length=128,
-        blank=True,
-        help_text="The hash of a vast.ai template to start from. An image overrides the template's.",
+    image = _declared(
+        models.CharField(max_length=1024, blank=True, help_text="The worker's Docker image. Use a fixed tag."),
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
     )
-    registry_login = models.CharField(
-        max_length=1024,
-        blank=True,
-        help_text="For a private image: -u USER -p TOKEN REGISTRY. Hosts can read it, so use a pull-only token.",
+    template_hash = _declared(
+        models.CharField(
+            "vast.ai template",
+            max_length=128,
+            blank=True,
+            help_text="The hash of a vast.ai template to start from. An image overrides the template's.",
+        ),
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
     )
-    launch_type = models.CharField(
-        max_length=12,
-        choices=LaunchType,
-        default=LaunchType.SSH,
-        help_text="Whether vast.ai adds SSH to the container, or runs it as it is (args).",
+    registry_login = _declared(
+        models.CharField(
+            max_length=1024,
+            blank=True,
+            help_text="For a private image: -u USER -p TOKEN REGISTRY. Hosts can read it, so use a pull-only token.",
+        ),
+        Group.WORKER,
+        Trait.SECRET,
+        Trait.REPLACES_WORKERS,
     )
-    ports = models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp.")
-    start_script = models.TextField(
-        blank=True, help_text="This script runs when the container starts. Hosts can read it."
+    launch_type = _declared(
+        models.CharField(
+            max_length=12,
+            choices=LaunchType,
+            default=LaunchType.SSH,
+            help_text="Whether vast.ai adds SSH to the container, or runs it as it is (args).",
+        ),
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
     )
-    environment = models.TextField(
-        blank=True,
-        help_text="The worker's variables, one NAME=VALUE to a line. "
-        "Quote a value that holds a #. Hosts can read them.",
+    ports = _declared(
+        models.TextField(blank=True, help_text="Ports to open, separated by commas: 8000, 9000/udp."),
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
+    )
+    start_script = _declared(
+        models.TextField(blank=True, help_text="This script runs when the container starts. Hosts can read it."),
+        Group.WORKER,
+        Trait.SECRET,
+        Trait.REPLACES_WORKERS,
+    )
+    environment = _declared(
+        models.TextField(
+            blank=True,
+            help_text="The worker's variables, one NAME=VALUE to a line. "
+            "Quote a value that holds a #. Hosts can read them.",
+        ),
+        Group.WORKER,
+        Trait.SECRET,
+        Trait.REPLACES_WORKERS,
     )
     disk_gb = _whole(
         "disk (GB)",
@@ -220,20 +348,9 @@ class Policy(models.Model):
         8,
         100_000,
         "Each instance's disk. It is billed for as long as the instance exists.",
-    )
-    download_gb = _number(
-        "download (GB)",
-        DEFAULTS.download_gb,
-        0,
-        100_000,
-        "The image and data that a new worker fetches. A larger download is given more time.",
-    )
-    warmup_minutes = _whole(
-        "warm-up (minutes)",
-        DEFAULTS.warmup_minutes,
-        0,
-        1440,
-        "How long a worker takes from the end of its download to its first job.",
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
+        Trait.CHANGES_SEARCH,
     )
     provisioning_minutes = _whole(
         "provisioning (minutes)",
@@ -241,6 +358,23 @@ class Policy(models.Model):
         0,
         1440,
         "How long vast.ai takes to start a container. This is a first guess, which measurements replace.",
+        Group.WORKER,
+    )
+    download_gb = _number(
+        "download (GB)",
+        DEFAULTS.download_gb,
+        0,
+        100_000,
+        "The image and data that a new worker fetches. A larger download is given more time.",
+        Group.WORKER,
+    )
+    warmup_minutes = _whole(
+        "warm-up (minutes)",
+        DEFAULTS.warmup_minutes,
+        0,
+        1440,
+        "How long a worker takes from the end of its download to its first job.",
+        Group.WORKER,
     )
 
     min_ram_gb = _number(
@@ -249,9 +383,17 @@ class Policy(models.Model):
         0,
         100_000,
         "The least RAM that an instance must get for itself.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
     min_vram_gb = _number(
-        "least VRAM (GB)", DEFAULTS.min_vram_gb, 0, 10_000, "The least memory that each GPU must have."
+        "least VRAM (GB)",
+        DEFAULTS.min_vram_gb,
+        0,
+        10_000,
+        "The least memory that each GPU must have.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
     min_cpu_cores = _number(
         "fewest cores",
@@ -259,6 +401,8 @@ class Policy(models.Model):
         0,
         10_000,
         "The fewest CPU cores that an instance must get for itself.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
     min_download_mbps = _number(
         "least bandwidth (Mbit/s)",
@@ -266,27 +410,90 @@ class Policy(models.Model):
         0,
         1e6,
         "The least download speed that a host must have.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
-    min_cuda = _number("oldest CUDA", DEFAULTS.min_cuda, 0, 100, "The oldest CUDA version that your image runs on.")
+    min_cuda = _number(
+        "oldest CUDA",
+        DEFAULTS.min_cuda,
+        0,
+        100,
+        "The oldest CUDA version that your image runs on.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
+    min_compute_capability = _number(
+        "oldest GPU generation",
+        DEFAULTS.min_compute_capability,
+        0,
+        100,
+        "The lowest CUDA compute capability that your image runs on. A T4 has 7.5, and an RTX 4090 has 8.9.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
+    max_compute_capability = _number(
+        "newest GPU generation",
+        None,
+        0,
+        100,
+        "The highest CUDA compute capability that your image runs on. An RTX 5090 has 12. Empty allows any.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
     min_reliability = _number(
         "least reliability",
         DEFAULTS.min_reliability,
         0,
         1,
         "The lowest reliability score, from 0 to 1, that vast.ai may have given a host.",
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
-    max_gpus_per_instance = models.IntegerField(
-        "most GPUs per instance",
-        null=True,
-        blank=True,
-        validators=[MinValueValidator(1), MaxValueValidator(64)],
-        help_text="Set it to 1 if a worker uses one GPU however many there are. Empty allows any number.",
+    max_gpus_per_instance = _declared(
+        models.IntegerField(
+            "most GPUs per instance",
+            null=True,
+            blank=True,
+            validators=[MinValueValidator(1), MaxValueValidator(64)],
+            help_text="Set it to 1 if a worker uses one GPU however many there are. Empty allows any number.",
+        ),
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
-    verified_only = models.BooleanField(
-        "verified hosts only", default=DEFAULTS.verified_only, help_text="Rent only machines that vast.ai has verified."
+    verified_only = _declared(
+        models.BooleanField(
+            "verified hosts only",
+            default=DEFAULTS.verified_only,
+            help_text="Rent only machines that vast.ai has verified.",
+        ),
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
     )
-    gpu_names = models.TextField(
-        "GPU models", blank=True, help_text="The GPUs that may be rented, like RTX 4090, RTX 5090. Empty allows any."
+    gpu_names = _declared(
+        models.TextField(
+            "GPU models",
+            blank=True,
+            help_text="The GPUs that may be rented, like RTX 4090, RTX 5090. Empty allows any.",
+        ),
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
+
+    context_tokens = _whole(
+        "context (tokens)",
+        30_000,
+        MIN_CONTEXT_TOKENS,
+        1_000_000,
+        "The most tokens in one request to the model, including the system prompt and the tools.",
+        Group.MODEL,
+    )
+    diagnosis_tokens_per_day = _whole(
+        "tokens for reading logs, per day",
+        200_000,
+        0,
+        1_000_000_000,
+        "How many tokens a day the model may use, unasked, to examine errors in workers' logs. 0 turns that off.",
+        Group.MODEL,
     )
 
     class Meta:
@@ -352,6 +559,14 @@ class Policy(models.Model):
     def secrets(self) -> list[str]:
         passwords = re.findall(r"(?:^|\s)(?:-p|--password)[\s=]+['\"]?(\S+?)['\"]?(?!\S)", self.registry_login)
         return [*redaction.secrets_among(self.variables), self.registry_login, *passwords]
+
+
+GROUPS = {group: _fields_with(group) for group in Group}
+LIMIT_FIELDS = _fields_with(Trait.LIMIT)
+SECRET_FIELDS = _fields_with(Trait.SECRET)
+SEARCH_FIELDS = frozenset(_fields_with(Trait.CHANGES_SEARCH))
+# `worker_version` hashes these in this order, so reordering them would outdate every running worker.
+WORKER_FIELDS = _fields_with(Trait.REPLACES_WORKERS)
 
 
 class PolicyChange(models.Model):

@@ -206,6 +206,6 @@ def _values(table: Table, column: str, word: str) -> list[Any]:
     if table.columns[column] is str:
         return [word]
     try:
-        return [float(numbers.read(word, column, three_decimals=True))]
+        return [float(numbers.read(word, column, places=9))]
     except FleetError as error:
         raise FleetError(f"{column}: {error}") from None

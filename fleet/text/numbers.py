@@ -38,12 +38,13 @@ UNITS: dict[str, tuple[str, dict[str, str]]] = {
 }
 
 
-def read(text: str, name: str = "", *, whole: bool = False, three_decimals: bool = False) -> Decimal:
+def read(text: str, name: str = "", *, places: int | None = None) -> Decimal:
     """Raises FleetError with the cause.
 
-    The field's `name`, such as max_usd_per_hour, tells which units may stand beside the number. With
-    `three_decimals`, a point before three digits is a decimal point.
+    The field's `name`, such as max_usd_per_hour, tells which units may stand beside the number. `places` is how
+    many decimals the field holds, and None is any number of them.
     """
+    whole = places == 0
     if len(text) > MAX_CHARS:
         raise FleetError(f"A number has at most {MAX_CHARS} characters.")
     typed = " ".join("".join(each for each in text if unicodedata.category(each) != "Cf").split())
@@ -54,7 +55,7 @@ def read(text: str, name: str = "", *, whole: bool = False, three_decimals: bool
     if doubt := THOUSANDS_OR_FRACTION.fullmatch(digits):
         if doubt["mark"] == "," and (parts["before"] or (whole and factor == 1)):
             digits = digits.replace(",", "")
-        elif doubt["mark"] == "," or not three_decimals:
+        elif doubt["mark"] == "," or not _is_fraction(digits, places):
             big, small = (written(Decimal(re.sub("[.,]", mark, digits))) for mark in ("", "."))
             raise FleetError(f"{digits} could mean {big} or {small}. Write the one that you mean.")
     if not (shape := PLAIN.fullmatch(digits) or GROUPED.fullmatch(digits)):
@@ -70,6 +71,13 @@ def read(text: str, name: str = "", *, whole: bool = False, three_decimals: bool
 def written(number: Decimal | float) -> str:
     """With no exponent, and no zeros at the end of a fraction."""
     return f"{Decimal(str(number)).normalize() + 0:f}"
+
+
+def _is_fraction(digits: str, places: int | None) -> bool:
+    """Whether a point before three digits can only be a decimal point."""
+    if places is None:
+        return not digits.endswith("0")  # 1.000 and 1.200 may be thousands
+    return places >= 3
 
 
 def _factor(before: str, after: str, name: str) -> Decimal:

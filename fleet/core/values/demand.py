@@ -73,7 +73,12 @@ class Sales:
 class Demand:
     pending: int
     running: int | None = None
-    completed: int | None = None
+    # Counters, which grow or restart from zero. A job is in at most one of the first three.
+    completed: int | None = None  # it succeeded
+    failed: int | None = None  # it raised an error
+    lost: int | None = None  # its host vanished, and it won't run again
+    run_again: int | None = None  # its host vanished, and it went back into the queue
+    commonest_error: str = field(default="", compare=False)  # a host's words, which only a diagnosis may read
     oldest_pending_seconds: float | None = None
     upcoming: int = 0  # jobs expected within about 75 minutes
     workers: tuple[QueueWorker, ...] | None = None

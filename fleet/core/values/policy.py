@@ -24,6 +24,8 @@ class PolicyValues:
     max_usd_per_month: float | None = None
     max_usd_per_job: float | None = None
     max_offer_usd_per_hour: float = 2.0
+    max_usd_per_tb: float = 40.0
+    max_unattended_hours: int | None = 3
     min_instances: int = 0
     max_instances: int = 30
     max_launches_per_run: int = 5
@@ -35,6 +37,7 @@ class PolicyValues:
 
     max_wait_minutes: int = 120
     max_drain_minutes: int = 30
+    retry_lost_jobs: bool = True
     expected_jobs_per_hour: float = 60.0
     min_benchmark_jobs_per_hour: float | None = None  # per GPU
 
@@ -49,6 +52,8 @@ class PolicyValues:
     min_cpu_cores: float = 25.0
     min_download_mbps: float = 100.0
     min_cuda: float = 13.0
+    min_compute_capability: float = 7.5
+    max_compute_capability: float | None = None
     min_reliability: float = 0.9
     max_gpus_per_instance: int | None = None
     verified_only: bool = True

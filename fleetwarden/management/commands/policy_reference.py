@@ -5,9 +5,8 @@ from django.core.management.base import BaseCommand
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
-from fleet.admin.policy_form import GROUPS
 from fleet.controls import policy, presets
-from fleet.models.policy import CURIO_SIZES
+from fleet.models.policy import CURIO_SIZES, GROUPS
 
 INTRODUCTION = """\
 # Policy

@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from fleet.admin.policy_form import GROUPS
 from fleet.controls import policy
 from fleet.models import Policy, PolicyChange
+from fleet.models.policy import GROUPS
 from tests.fixtures.pages import press, text_of
 
 URL = "/admin/fleet/policy/"

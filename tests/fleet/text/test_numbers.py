@@ -40,7 +40,7 @@ def test_every_spelling_gives_the_same_number(meant, spellings):
     ],
 )
 def test_a_unit_that_fits_the_field_is_understood(name, text, meant):
-    assert numbers.read(text, name, whole=True) == meant
+    assert numbers.read(text, name, places=0) == meant
 
 
 @pytest.mark.parametrize(
@@ -71,4 +71,4 @@ def test_what_is_unclear_is_refused_with_its_cause(name, text, cause):
 
 @given(st.decimals(-(10**9), 10**9, places=4))
 def test_what_is_written_reads_back(number):
-    assert numbers.read(numbers.written(number), three_decimals=True) == number
+    assert numbers.read(numbers.written(number), places=9) == number
