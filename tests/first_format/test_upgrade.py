@@ -25,14 +25,14 @@ from fleet.core.values.spend import Spend, spent_today
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Tally
 from fleet.errors import FleetError
-from fleet.models import Action, FleetState, Instance, Rule, columns, formats
+from fleet.models import Action, FleetState, Instance, Policy, Rule, columns, formats
 from fleet.sandbox import store
 from fleet.store import snapshots
 from fleet.watch import watch
 from fleetwarden.access import tokens
 from fleetwarden.cli import OUR_APPS
 from tests import site_map
-from tests.first_format import mid_flight
+from tests.first_format import mid_flight, second_release
 from tests.first_format.make import DATABASE, WORLD
 from tests.story import live_settings
 
@@ -137,7 +137,9 @@ def lost(stored, read, path=""):
     return [] if stored == read else [path]
 
 
-@pytest.mark.parametrize("first", [DATABASE, mid_flight.DATABASE], indirect=True, ids=["quiet", "mid-flight"])
+@pytest.mark.parametrize(
+    "first", [DATABASE, mid_flight.DATABASE, second_release.DATABASE], indirect=True, ids=["quiet", "mid-flight", "2"]
+)
 def test_every_value_in_its_json_is_read(first):
     """Renaming a field fails here, until `formats.UPGRADES` carries its value over."""
     for table, kinds in JSON_COLUMNS.items():
@@ -183,6 +185,32 @@ def test_a_fleet_in_mid_flight_carries_on(upgraded, settings, sandbox_server):
         assert not Action.objects.filter(status__in=Action.OPEN).exists()
         assert Instance.objects.filter(instance_id=None).count() == 0
         assert Instance.objects.get(instance_id=before.workers[2].instance_id).phase == "gone"
+
+
+@pytest.mark.parametrize("first", [second_release.DATABASE], indirect=True, ids=["2"])
+def test_the_fleet_of_release_2_opens_whole_and_carries_on(first, upgraded, settings, sandbox_server):
+    tables = {name for (name,) in first.execute("SELECT name FROM sqlite_master")}
+    for kind in MODELS:
+        if (table := kind._meta.db_table) in tables:
+            assert kind.objects.count() == first.execute(f"SELECT count(*) FROM {table}").fetchone()[0], table
+
+    for name, value in live_settings(sandbox_server).items():
+        setattr(settings, name, value)
+    store.path().write_bytes(gzip.decompress(second_release.WORLD.read_bytes()))
+    with fleet_clock.use(fleet_clock.SimulatedClock(FleetState.current().watched_at)) as clock:
+        before = snapshots.load()
+        assert [w.phase for w in before.workers] == ["working"] * 3 + ["draining", "warming", "requested"]
+        assert {w.version for w in before.workers} == {before.policy.worker_version}
+        assert Policy.current().variables["CONFIG"] == '{"a": 1}' and Policy.current().variables["PRICE"] == "$5"
+
+        for _ in range(4):
+            clock.advance(minutes=5)
+            assert watch()
+
+        after = snapshots.load()
+        staying = {w.label for w in before.workers if w.phase != "draining"}
+        assert {w.label for w in after.workers} == staying and after.rollout is None
+        assert not any(w.in_doubt or w.fault for w in after.workers)
 
 
 def test_a_trend_that_cannot_be_read_stops_no_watch(yard):
