@@ -22,6 +22,7 @@ REOPEN_WITHIN = timedelta(minutes=30)
 EVENTS = (
     AlertKind.INSTANCE_FOUND,
     AlertKind.TRIAL_ENDED,
+    AlertKind.WORKERS_ENDED,
     AlertKind.HOLD_OVERRULED,
     AlertKind.FROM_MODEL,
     AlertKind.WAKE_UP,

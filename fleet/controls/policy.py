@@ -155,6 +155,8 @@ def _converted(field: "models.Field[Any, Any]", value: Any) -> Any:
 
 
 def _read(field: "models.Field[Any, Any]", text: str) -> Any:
+    if field.choices and field.blank and text.lower() in ("", "none", "any"):
+        return ""
     if field.choices:
         allowed = [choice for choice, _ in field.flatchoices]
         if text.lower() not in allowed:

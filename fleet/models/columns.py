@@ -161,6 +161,9 @@ class HostColumns(models.Model):
     cpu_ram_gb = models.FloatField("RAM (GB)", default=0)
     cpu_cores = models.FloatField("cores", default=0)
     cuda = models.FloatField("CUDA", default=0)
+    compute_capability = models.FloatField("GPU generation", default=0)
+    cpu_arch = models.TextField("CPU architecture", blank=True)
+    gpu_arch = models.TextField("GPU maker", blank=True)
     verified = models.BooleanField(default=False)
     reliability = models.FloatField(default=0)
     country = models.CharField(max_length=2, blank=True)
@@ -170,6 +173,7 @@ class HostColumns(models.Model):
     gpu_per_hour = money_field("GPUs ($/h)")
     disk_per_hour = money_field("disk ($/h)")
     download_per_gb = money_field("download ($/GB)")
+    upload_per_gb = money_field("upload ($/GB)")
     on_demand_per_hour = money_field(
         "on demand ($/h)", null=True, blank=True, help_text="Only for a bid: what its GPUs would cost without one."
     )

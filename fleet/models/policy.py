@@ -440,6 +440,30 @@ class Policy(models.Model):
         Group.FILTER,
         Trait.CHANGES_SEARCH,
     )
+    cpu_arch = _declared(
+        models.CharField(
+            "CPU architecture",
+            max_length=10,
+            blank=True,
+            choices=[("amd64", "amd64"), ("arm64", "arm64")],
+            default=DEFAULTS.cpu_arch,
+            help_text="What your image is built for, amd64 or arm64. Empty allows both.",
+        ),
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
+    gpu_arch = _declared(
+        models.CharField(
+            "GPU maker",
+            max_length=10,
+            blank=True,
+            choices=[("nvidia", "nvidia"), ("amd", "amd")],
+            default=DEFAULTS.gpu_arch,
+            help_text="Whose GPUs your image can use, nvidia or amd. Empty allows both.",
+        ),
+        Group.FILTER,
+        Trait.CHANGES_SEARCH,
+    )
     min_reliability = _number(
         "least reliability",
         DEFAULTS.min_reliability,

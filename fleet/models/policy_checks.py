@@ -43,6 +43,10 @@ def _limits(policy: Checked) -> Problems:
         yield "min_instances", f"{policy.min_instances} is more than max_instances, {policy.max_instances}."
     if not zones.named(policy.time_zone):
         yield "time_zone", zones.unknown(policy.time_zone)
+    newest = policy.max_compute_capability
+    if newest is not None and newest < policy.min_compute_capability:
+        oldest = policy.min_compute_capability
+        yield "max_compute_capability", f"{newest:g} is less than min_compute_capability, {oldest:g}."
     if policy.download_gb > policy.disk_gb:
         yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
 

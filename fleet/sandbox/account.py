@@ -132,7 +132,7 @@ class Account:
         return share
 
     def nature_of(self, machine_id: int) -> Nature:
-        return self.natures.get(machine_id, self.market.machines[machine_id].nature)
+        return self.natures.get(machine_id, self.market.machines[machine_id].nature_with_the_image)
 
     def true_rate(self, host: Host) -> float:
         """Jobs per hour that this host does while it works."""
@@ -287,6 +287,7 @@ class Account:
                 gpu_per_hour=instance.gpu_per_hour,
                 disk_per_hour=instance.disk_per_hour,
                 download_per_gb=machine.usd_per_gb_moved,
+                upload_per_gb=machine.usd_per_gb_uploaded,
             ),
             started_at=self.at(instance.rented_at),
             ends_at=self.at(instance.ends_at),

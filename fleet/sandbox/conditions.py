@@ -8,6 +8,7 @@ class Conditions:
     """What kind of world it is. Fixed for the world's life."""
 
     machines: int = 320
+    misfit_share: float = 0.05  # further machines, with an old GPU or an ARM processor
     bad_share: float = 0.1  # of machines
     surprises: bool = True  # slow boots, short outages and price rises on good machines
 
@@ -21,6 +22,8 @@ class Conditions:
     ram_sets_speed: bool = True  # as it does for a prover
     gpus_used: int | None = None  # by one instance at most
     download_gb: float = 80.0
+    job_download_gb: float = 0.0  # what each finished job moves, like the next
+    job_upload_gb: float = 0.0
     warmup_minutes: float = 30.0
 
     own_gpus: int = 0  # the operator's, always up and free of charge

@@ -43,6 +43,7 @@ class Gpu(NamedTuple):
     median_usd: float
     spread: float  # standard deviation of the price's logarithm
     speed: float
+    cpu_arch: str = "amd64"
 
 
 GPUS = {
@@ -53,6 +54,13 @@ GPUS = {
     Gpu("RTX A5000", 24564, 860, 0.20, 0.12, 0.65): 9,
     Gpu("L40S", 46068, 890, 0.60, 0.16, 1.10): 7,
     Gpu("RTX 3060", 12288, 860, 0.06, 0.20, 0.35): 3,
+}
+# The sandbox's image has no kernels for the old cards and no build for ARM, so every one of these is a bad rental.
+MISFITS = {
+    Gpu("Tesla P40", 24576, 610, 0.07, 0.15, 0.25): 6,
+    Gpu("GTX 1070", 8192, 610, 0.04, 0.15, 0.15): 3,
+    Gpu("Tesla V100", 16384, 700, 0.10, 0.15, 0.45): 3,
+    Gpu("GB10", 122570, 1210, 0.25, 0.15, 0.50, cpu_arch="arm64"): 2,
 }
 RAM_GB_PER_GPU = {64: 8, 128: 17, 256: 45, 384: 16, 512: 14}
 PROOFS_PER_HOUR = {64: 6, 128: 24, 256: 68, 384: 85, 512: 90}
@@ -105,7 +113,8 @@ class Machine:
     download_mbps: float
     usd_per_gpu_hour: float  # the level that its price drifts around
     usd_per_gb_month: float
-    usd_per_gb_moved: float
+    usd_per_gb_moved: float  # down
+    usd_per_gb_uploaded: float
     occupancy: float  # the share of time for which other renters hold each GPU
     spell: float  # seconds between changes of its price and its other renters
     contract: float  # seconds between the ends of its contracts
@@ -116,6 +125,12 @@ class Machine:
     floor_share: float  # of its on-demand price: the level that its lowest bid moves around
     contention: float  # how often it evicts, as a multiple of the market's mean
     echo_lag: float  # seconds until its offers show a bid of ours, and until they stop
+
+    @property
+    def nature_with_the_image(self) -> Nature:
+        if self.gpu.cpu_arch != "amd64":
+            return Nature.DUD
+        return Nature.FAILS_JOBS if self.gpu in MISFITS else self.nature
 
     def host(self, first: int, size: int) -> Host:
         return Host(
@@ -128,6 +143,9 @@ class Machine:
             cpu_ram_gb=self.ram_mb_per_gpu * size / 1000,
             cpu_cores=float(self.cores_per_gpu * size),
             cuda=self.cuda,
+            compute_capability=self.gpu.compute_cap / 100,
+            cpu_arch=self.gpu.cpu_arch,
+            gpu_arch="nvidia",
             verified=self.verified,
             reliability=self.reliability,
             country=self.location[-2:],
@@ -164,7 +182,8 @@ class Machine:
 
 def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
     roll = dice(seed, "machine", index)
-    gpu, ram = _pick(roll, GPUS), _pick(roll, RAM_GB_PER_GPU)
+    gpu = _pick(roll, GPUS if index < conditions.machines else MISFITS)
+    ram = _pick(roll, RAM_GB_PER_GPU)
     gpus = _pick(
         roll, {count: weight for count, weight in {1: 45, 2: 32, 4: 19, 8: 4}.items() if count * ram <= MOST_RAM_GB}
     )
@@ -189,7 +208,8 @@ def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
         download_mbps=round(min(9000, roll.lognormvariate(math.log(840), 0.75)), 1),
         usd_per_gpu_hour=gpu.median_usd * RAM_PREMIUM[ram] * math.exp(gpu.spread * dearness),
         usd_per_gb_month=round(min(0.92, roll.lognormvariate(math.log(0.2), 0.5)), 3),
-        usd_per_gb_moved=round(min(0.039, roll.lognormvariate(math.log(0.0026), 1.0)), 5),
+        usd_per_gb_moved=_traffic_price(roll),
+        usd_per_gb_uploaded=_traffic_price(dice(seed, "upload", index)),
         occupancy=min(0.85, max(0.2, 0.5 - 0.12 * dearness)),  # bargains go first
         spell=roll.uniform(2, 10) * HOUR,
         contract=(roll.uniform(1, 5) if roll.random() < 0.08 else roll.uniform(20, 180)) * DAY,
@@ -201,6 +221,10 @@ def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
         contention=_contention(draw(seed, "contention", index)),
         echo_lag=16 * 75 ** draw(seed, "echo", index),  # up to 20 minutes
     )
+
+
+def _traffic_price(roll: Random) -> float:
+    return round(min(0.039, roll.lognormvariate(math.log(0.0026), 1.0)), 5)
 
 
 def _floor_share(rank: float) -> float:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from fleet.core.rules import same_gpu
-from fleet.core.values.market import Host, Price, Quote
+from fleet.core.values.market import GB_PER_TB, Host, Price, Quote
 from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import Machine, build_machine
@@ -46,7 +46,8 @@ class Shelf(NamedTuple):
 class Market:
     def __init__(self, seed: int, start: datetime, conditions: Conditions) -> None:
         self._start = start
-        built = (build_machine(seed, index, conditions) for index in range(conditions.machines))
+        count = conditions.machines + round(conditions.machines * conditions.misfit_share)
+        built = (build_machine(seed, index, conditions) for index in range(count))
         self.machines = {machine.id: machine for machine in built}
         # A replay searches thousands of times, and a machine's offers change a few times a day.
         self._shelves: dict[PolicyValues, dict[int, Shelf]] = {}
@@ -70,6 +71,7 @@ class Market:
                 gpu_per_hour=machine.price_in(spell) * share.size,
                 disk_per_hour=machine.usd_per_gb_month * disk_gb / HOURS_PER_MONTH,
                 download_per_gb=machine.usd_per_gb_moved,
+                upload_per_gb=machine.usd_per_gb_uploaded,
             ),
             disk_gb=float(machine.disk_gb_per_gpu * share.size),
             ends_at=self._start + timedelta(seconds=machine.contract_end(time)),
@@ -120,6 +122,8 @@ def _free_shares(machine: Machine, time: float, held: frozenset[int]) -> Iterabl
 
 
 def _sizes_for(policy: PolicyValues, machine: Machine) -> Iterable[int]:
+    if max(machine.usd_per_gb_moved, machine.usd_per_gb_uploaded) * GB_PER_TB > policy.max_usd_per_tb:
+        return
     for size in SIZES:
         roomy = machine.disk_gb_per_gpu * size >= policy.disk_gb
         if size <= machine.gpus and roomy and _passes(policy, machine.host(0, size)):
@@ -133,6 +137,10 @@ def _passes(policy: PolicyValues, host: Host) -> bool:
         and host.cpu_cores >= policy.min_cpu_cores
         and host.download_mbps >= policy.min_download_mbps
         and host.cuda >= policy.min_cuda
+        and host.compute_capability >= policy.min_compute_capability
+        and host.compute_capability <= (policy.max_compute_capability or host.compute_capability)
+        and policy.cpu_arch in ("", host.cpu_arch)
+        and policy.gpu_arch in ("", host.gpu_arch)
         and host.reliability >= policy.min_reliability
         and host.num_gpus <= (policy.max_gpus_per_instance or host.num_gpus)
         and (host.verified or not policy.verified_only)

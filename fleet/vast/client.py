@@ -11,7 +11,7 @@ from typing import Any
 import requests
 
 from fleet import clock
-from fleet.core.values.market import SEARCH_ROWS, Charge, Quote, Rental, Where
+from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Charge, Quote, Rental, Where
 from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
@@ -247,12 +247,20 @@ def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
         "cpu_cores_effective": policy.min_cpu_cores,
         "inet_down": policy.min_download_mbps,
         "cuda_max_good": policy.min_cuda,
+        "compute_cap": round(policy.min_compute_capability * rows.CAPABILITY_SCALE),
         "reliability": policy.min_reliability,
         "disk_space": policy.disk_gb,
         "num_gpus": 1,
     }
     filters: dict[str, Any] = {field: {"gte": value} for field, value in least.items() if value}
     filters |= {"dph_total": {"lte": policy.max_offer_usd_per_hour}, "external": {"eq": False}, "rented": {"eq": False}}
+    for field in ("inet_down_cost", "inet_up_cost"):
+        filters[field] = {"lte": policy.max_usd_per_tb / GB_PER_TB}
+    for field, arch in (("cpu_arch", policy.cpu_arch), ("gpu_arch", policy.gpu_arch)):
+        if arch:
+            filters[field] = {"eq": arch}
+    if policy.max_compute_capability is not None:
+        filters.setdefault("compute_cap", {})["lte"] = round(policy.max_compute_capability * rows.CAPABILITY_SCALE)
     if policy.max_gpus_per_instance:
         filters["num_gpus"]["lte"] = policy.max_gpus_per_instance
     if policy.verified_only:

@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fleet.core.values.market import Charge, Host, Price, Quote, Rental, RentalStatus
+from fleet.core.values.market import GB_PER_TB, Charge, Host, Price, Quote, Rental, RentalStatus, Timer
 from fleet.text import untrusted
 
 Row = Mapping[str, Any]
@@ -14,7 +14,8 @@ Row = Mapping[str, Any]
 MB_PER_GB = 1000  # as vast.ai's own CLI counts
 HOURS_PER_MONTH = 720
 # About the highest seen on the market. It stands in for a traffic price that can't be read.
-DEAR_DOWNLOAD_PER_GB = 0.04
+DEAR_DOWNLOAD_PER_GB = 0.039
+CAPABILITY_SCALE = 100  # vast.ai writes 7.5 as 750
 MAX_ID = 2**53
 MAX_GPUS = 1024
 MAX_EPOCH = 32_503_680_000  # the year 3000
@@ -22,6 +23,7 @@ MAX_EPOCH = 32_503_680_000  # the year 3000
 HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.:-]{0,252}")
 COUNTRY = re.compile(r"(?:^|,)\s*([A-Za-z]{2})$")
 CHARGE_SOURCE = re.compile(r"instance-([0-9]{1,15})")
+INSTANCE_PATH = re.compile(r"/api/v0/instances/([0-9]{1,15})/")
 
 WANTED_STATES = ("intended_status", "cur_state", "next_state")
 STATUSES = {
@@ -100,7 +102,28 @@ def charge(row: Row) -> Charge | None:
     if not source or usd is None or not start:
         return None
     end = max(start, moment(row.get("end")) or start)
-    return Charge(instance_id=int(source[1]), label=label(as_row(row.get("metadata"))), start=start, end=end, usd=usd)
+    return Charge(
+        instance_id=int(source[1]),
+        label=label(as_row(row.get("metadata"))),
+        start=start,
+        end=end,
+        usd=usd,
+        download_usd=_item_usd(row, "bwd"),
+        upload_usd=_item_usd(row, "bwu"),
+    )
+
+
+def timer(row: Row, now: datetime) -> Timer | None:
+    """None for a scheduled job that does anything but destroy an instance. `now` is by vast.ai's clock."""
+    job_id = whole(row.get("id"))
+    path = INSTANCE_PATH.fullmatch(str(row.get("api_endpoint")))
+    if not job_id or not path or str(row.get("request_method")).upper() != "DELETE":
+        return None
+    fires_at = _next_firing(row, now)
+    ends_at = moment(row.get("end_time"))
+    if fires_at and ends_at and ends_at < fires_at:
+        fires_at = None
+    return Timer(id=job_id, instance_id=int(path[1]), fires_at=fires_at)
 
 
 def label(row: Row) -> str:
@@ -109,6 +132,24 @@ def label(row: Row) -> str:
 
 def as_row(value: object) -> Row:
     return value if isinstance(value, dict) else {}
+
+
+def _item_usd(row: Row, kind: str) -> float:
+    items = row.get("items")
+    if not isinstance(items, list):
+        return 0.0
+    return sum(number(item.get("amount")) or 0.0 for item in map(as_row, items) if item.get("type") == kind)
+
+
+def _next_firing(row: Row, now: datetime) -> datetime | None:
+    next_hour = now.replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
+    frequency = str(row.get("frequency")).upper()
+    hour = whole(row.get("hour_of_the_day"), low=0, high=23)
+    if frequency == "HOURLY":
+        return next_hour
+    if frequency != "DAILY" or hour is None:
+        return None
+    return next_hour + timedelta(hours=(hour - next_hour.hour) % 24)
 
 
 def _host(row: Row) -> Host | None:
@@ -127,6 +168,9 @@ def _host(row: Row) -> Host | None:
         cpu_ram_gb=(number(row.get("cpu_ram")) or 0.0) / MB_PER_GB,
         cpu_cores=number(row.get("cpu_cores_effective")) or 0.0,
         cuda=number(row.get("cuda_max_good")) or 0.0,
+        compute_capability=(number(row.get("compute_cap"), high=10_000) or 0.0) / CAPABILITY_SCALE,
+        cpu_arch=untrusted.name(row.get("cpu_arch"), 20).lower(),
+        gpu_arch=untrusted.name(row.get("gpu_arch"), 20).lower(),
         verified=row.get("verification") == "verified",
         reliability=number(row.get("reliability2"), high=1) or number(row.get("reliability"), high=1) or 0.0,
         country=country[1].upper() if country else "",
@@ -152,7 +196,11 @@ def _price(row: Row, disk_gb: float | None) -> Price | None:
     # The total may hold a premium that the base doesn't. The margin keeps rounding from counting as one.
     rest = total - (disk if disk_in_total is None else disk_in_total)
     gpu = rest if rest > base + 1e-5 else base
-    return Price(gpu_per_hour=gpu, disk_per_hour=disk, download_per_gb=_download_price(row)) if gpu else None
+    if not gpu:
+        return None
+    download = _traffic_price(row, "down", otherwise=DEAR_DOWNLOAD_PER_GB)
+    upload = _traffic_price(row, "up", otherwise=download)
+    return Price(gpu_per_hour=gpu, disk_per_hour=disk, download_per_gb=download, upload_per_gb=upload)
 
 
 def _hourly(row: Row, field: str) -> float | None:
@@ -165,11 +213,11 @@ def _min_bid(row: Row) -> float | None:
     return math.ceil(round(least * 1e6, 3)) / 1e6 if least else None
 
 
-def _download_price(row: Row) -> float:
-    if (per_gb := number(row.get("inet_down_cost"), high=1000)) is not None:
+def _traffic_price(row: Row, way: str, *, otherwise: float) -> float:
+    if (per_gb := number(row.get(f"inet_{way}_cost"), high=1000)) is not None:
         return per_gb
-    per_tb = number(row.get("internet_down_cost_per_tb"), high=1e6)
-    return DEAR_DOWNLOAD_PER_GB if per_tb is None else per_tb / 1024
+    per_tb = number(row.get(f"internet_{way}_cost_per_tb"), high=1e6)
+    return otherwise if per_tb is None else per_tb / GB_PER_TB
 
 
 def _status(row: Row) -> RentalStatus:

@@ -23,7 +23,9 @@ TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.D
 
 def _declared(name: str, *, or_text: bool = False, **options: Any) -> Any:
     field = policy.FIELDS[name]
-    kind: Any = one_of(dict(field.flatchoices)) if field.choices else TYPES.get(type(field), str)
+    kind: Any = TYPES.get(type(field), str)
+    if field.choices:
+        kind = one_of(dict(field.get_choices(include_blank=field.blank)))
     if or_text and kind in (int, float):
         kind = Annotated[kind | str, SkipValidation]  # `policy.change` says better what is wrong with a value
     return kind | None if field.null else kind, Field(description=str(field.help_text), **options)

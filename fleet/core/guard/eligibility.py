@@ -18,6 +18,7 @@ from fleet.core.values.worker import Worker
 class ExclusionKind(StrEnum):
     FILTER = "outside Policy's offer filter"
     PRICE = "over max_offer_usd_per_hour"
+    TRAFFIC = "with traffic over max_usd_per_tb"
     BAN = "banned"
     OURS = "on GPUs that we already rent"
     CONTRACT = "with a contract that ends too soon"
@@ -82,6 +83,11 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
     if quote.price.per_hour > (most := policy.max_offer_usd_per_hour) + ROUNDING:
         phrase = f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})"
         return Exclusion(phrase, ExclusionKind.PRICE)
+    if quote.price.dearest_per_tb > policy.max_usd_per_tb + ROUNDING:
+        phrase = (
+            f"${quote.price.dearest_per_tb:.2f} a TB of traffic, over max_usd_per_tb (${policy.max_usd_per_tb:.2f})"
+        )
+        return Exclusion(phrase, ExclusionKind.TRAFFIC)
     if (ban := snapshot.bans.get(host.machine_id)) and ban.holds(now):
         return Exclusion(f"machine {host.machine_id} is banned: {ban.reason}", ExclusionKind.BAN)
     for worker in snapshot.workers:
@@ -109,6 +115,20 @@ def _filtered(policy: PolicyValues, host: Host) -> str:
         return "not verified"
     if policy.gpu_names and not any(same_gpu(name, host.gpu_name) for name in policy.gpu_names):
         return "not one of the allowed GPU models"
+    return _cannot_run_the_image(policy, host)
+
+
+def _cannot_run_the_image(policy: PolicyValues, host: Host) -> str:
+    """What an offer doesn't say is left to the search, which filters on the same fields."""
+    generation = host.compute_capability
+    if 0 < generation < policy.min_compute_capability:
+        return f"GPU generation {generation:g}, under min_compute_capability ({policy.min_compute_capability:g})"
+    if policy.max_compute_capability is not None and generation > policy.max_compute_capability:
+        return f"GPU generation {generation:g}, over max_compute_capability ({policy.max_compute_capability:g})"
+    if policy.cpu_arch and host.cpu_arch not in ("", policy.cpu_arch):
+        return f"a CPU that isn't {policy.cpu_arch} (cpu_arch)"
+    if policy.gpu_arch and host.gpu_arch not in ("", policy.gpu_arch):
+        return f"a GPU that isn't from {policy.gpu_arch} (gpu_arch)"
     return ""
 
 

@@ -42,6 +42,10 @@ class AlertKind(StrEnum):
     CLUSTER_AT_RISK = "cluster_at_risk"
     WAKE_UP = "wake_up"
     DIGEST = "digest"
+    TIMER_FAILING = "timer_failing"
+    WORKERS_ENDED = "workers_ended"
+    WORKERS_IDLE = "workers_idle"
+    EARLIER_WORKERS = "earlier_workers"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,6 +9,7 @@ from functools import lru_cache
 # A search every ten minutes, all day, stays inside vast.ai's 20,000 rows a day.
 SEARCH_ROWS = 100
 QUOTE_LIFETIME = timedelta(minutes=10)
+GB_PER_TB = 1024  # as vast.ai prices traffic
 RAM_TIERS_GB = (512, 384, 256, 128, 64, 0)
 
 
@@ -24,7 +25,10 @@ class Host:
     gpu_ram_gb: float = 0.0
     cpu_ram_gb: float = 0.0
     cpu_cores: float = 0.0
-    cuda: float = 0.0
+    cuda: float = 0.0  # what the driver supports, which says nothing of the card
+    compute_capability: float = 0.0  # the card's generation; zero when unknown
+    cpu_arch: str = ""  # empty when unknown, like the next
+    gpu_arch: str = ""
     verified: bool = False
     reliability: float = 0.0
     country: str = ""  # two upper-case letters, or empty when unknown
@@ -58,6 +62,7 @@ class Price:
     gpu_per_hour: float  # for all of the offer's GPUs
     disk_per_hour: float = 0.0  # for the disk size that we ask for
     download_per_gb: float = 0.0
+    upload_per_gb: float = 0.0
     on_demand_per_hour: float | None = None  # only for a bid: what the same GPUs cost without one
 
     @property
@@ -71,6 +76,10 @@ class Price:
     @property
     def per_hour(self) -> float:
         return self.gpu_per_hour + self.disk_per_hour
+
+    @property
+    def dearest_per_tb(self) -> float:
+        return max(self.download_per_gb, self.upload_per_gb) * GB_PER_TB
 
     @property
     def on_demand(self) -> "Price":
@@ -139,3 +148,14 @@ class Charge:
     start: datetime
     end: datetime
     usd: float
+    download_usd: float = 0.0  # parts of `usd`
+    upload_usd: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timer:
+    """A job at vast.ai that destroys an instance."""
+
+    id: int
+    instance_id: int
+    fires_at: datetime | None  # by vast.ai's clock; None if its row doesn't say when, or if it has expired

@@ -54,6 +54,8 @@ class PolicyValues:
     min_cuda: float = 13.0
     min_compute_capability: float = 7.5
     max_compute_capability: float | None = None
+    cpu_arch: str = "amd64"  # empty allows any, like the next
+    gpu_arch: str = "nvidia"
     min_reliability: float = 0.9
     max_gpus_per_instance: int | None = None
     verified_only: bool = True

@@ -6,7 +6,7 @@ from fleet.core.values.market import Quote
 from fleet.sandbox.account import GpuConflict, OfferTaken, OutOfCredit
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
-from fleet.sandbox.machines import GPUS
+from fleet.sandbox.machines import GPUS, MISFITS
 from fleet.sandbox.wire import rows, selecting
 from fleet.sandbox.wire.http import BadRequest, Json, Outcome, Reply, Request, Silence, page, refusal, reply, struck
 from fleet.sandbox.world import World
@@ -44,7 +44,7 @@ BID_FAULTS = (ApiFault.BID_TOO_LOW, ApiFault.BID_LEFT_STOPPED, ApiFault.BID_LEFT
 
 
 def gpu_names(world: World, request: Request) -> Outcome:
-    return reply({"gpu_names": sorted({*(gpu.name for gpu in GPUS), *NOT_ON_OFFER})})
+    return reply({"gpu_names": sorted({*(gpu.name for gpu in (*GPUS, *MISFITS)), *NOT_ON_OFFER})})
 
 
 def search(world: World, request: Request) -> Outcome:
