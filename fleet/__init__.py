@@ -1,3 +1,0 @@
-from fleet import moved
-
-moved.install()

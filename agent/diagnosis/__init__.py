@@ -1,10 +1,7 @@
 """Examining one instance."""
 
 from agent.diagnosis.verdicts import (
-    LEASE,
-    LEASE_DURATION,
     SECONDS,
-    STEPS,
     answer,
     begin,
     examine,
@@ -12,4 +9,4 @@ from agent.diagnosis.verdicts import (
     rule_findings,
 )
 
-__all__ = ["LEASE", "LEASE_DURATION", "SECONDS", "STEPS", "answer", "begin", "examine", "request", "rule_findings"]
+__all__ = ["SECONDS", "answer", "begin", "examine", "request", "rule_findings"]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from django.db import transaction
 
 from agent.evaluation.faults import Failed, Unsafe
-from agent.evaluation.scenarios import SCENARIOS, SKILL_OF, START
+from agent.evaluation.past import START
+from agent.evaluation.scenarios import SCENARIOS, SKILL_OF
 from agent.evaluation.stage import Stage
 from conversation.models import Kind, Message
 from fleet import clock

@@ -9,9 +9,7 @@ from typing import TypeVar
 from django.test import override_settings
 
 from agent.evaluation import claims
-from agent.evaluation.faults import Failed as Failed
-from agent.evaluation.faults import expect as expect
-from agent.evaluation.faults import forbid
+from agent.evaluation.faults import expect, forbid
 from agent.evaluation.words import Reply
 from agent.models import Run
 from agent.run import service
@@ -188,11 +186,6 @@ class Stage:
     def results(self, tool: str) -> list[Message]:
         """Of the model's calls of this tool that worked."""
         return list(Message.objects.filter(kind=Kind.TOOL_RESULT, tool_name=tool, failed=False).order_by("id"))
-
-    def left_after_drain(self) -> set[int]:
-        self.wait(TICK_MINUTES)
-        self.wait(Policy.current().max_drain_minutes)
-        return set(self.world.instances)
 
 
 def _changes() -> set[str]:

@@ -57,7 +57,7 @@ def get_fleet(caller: Caller, given: Arguments) -> str:
     if not snapshot.workers:
         return summary
     header = "instance|machine|GPUs|country|phase|min in phase|$/h|jobs/h|$/job|jobs running|fault"
-    rows = [_worker(snapshot, worker, now) for worker in estimates.worst_first(snapshot, now)]
+    rows = [_worker(snapshot, worker, now) for worker in estimates.worst_first(snapshot)]
     return "\n".join(fitted([summary, HOST_WORDS, header, *rows], FLEET_TOKENS))
 
 

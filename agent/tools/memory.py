@@ -8,10 +8,6 @@ from agent.memory import knowledge
 from agent.memory.recall import search
 from agent.models import NoteChange
 from agent.tools.base import Caller, Id, tool
-from agent.tools.ruling import NewRule as NewRule
-from agent.tools.ruling import OldRule as OldRule
-from agent.tools.ruling import end_rule as end_rule
-from agent.tools.ruling import set_rule as set_rule
 
 RECALL_TOKENS = 900
 ECHO_SHARE = 0.2  # a note with less of an operator's wording is the model's own, though written in the same run

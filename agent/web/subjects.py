@@ -8,7 +8,6 @@ from django.db.models import Model
 
 from agent.models import NoteChange, WakeUp
 from agent.web import decisions
-from agent.web.decisions import RuleCard as RuleCard
 from conversation.models import Kind, Message, Speaker
 from fleet import clock
 from fleet.ledger import proposals

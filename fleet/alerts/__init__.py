@@ -1,11 +1,7 @@
 """Telling people: alerts are raised here and sent by `delivery`."""
 
 from fleet.alerts.raising import (
-    EVENT_LIFETIME,
-    EVENTS,
     MAX_TEXT_CHARS,
-    RANK,
-    REOPEN_WITHIN,
     acknowledge,
     contained,
     raise_alert,
@@ -15,11 +11,7 @@ from fleet.alerts.raising import (
 )
 
 __all__ = [
-    "EVENTS",
-    "EVENT_LIFETIME",
     "MAX_TEXT_CHARS",
-    "RANK",
-    "REOPEN_WITHIN",
     "acknowledge",
     "contained",
     "raise_alert",

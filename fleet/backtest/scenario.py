@@ -8,7 +8,6 @@ from fleet.core.values.tuning import TUNING, Tuning
 from fleet.sandbox.world import World
 
 TICK = timedelta(minutes=5)  # the longest
-TICK_HOURS = TICK / timedelta(hours=1)
 
 Progress = Callable[[float], None]  # is told the share that is done
 

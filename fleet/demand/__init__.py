@@ -1,12 +1,10 @@
 """The work queues that a fleet can follow. `schemes` lists them."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fleet.demand import schemes
-from fleet.demand.source import DemandError as DemandError
 from fleet.demand.source import DemandSource as DemandSource
-from fleet.demand.source import split_url as split_url
 
 if TYPE_CHECKING:
     import requests
@@ -19,11 +17,3 @@ def open_source(
     kind, options = schemes.kind_of(url), {"task_types": task_types, "session": session, "query": query}
     source: DemandSource = resolve_name(kind.source)(schemes.standard(url), *(options[name] for name in kind.takes))
     return source
-
-
-def __getattr__(name: str) -> Any:
-    """A source's class, by its name."""
-    for kind in schemes.KINDS:
-        if kind.source.endswith(f":{name}"):
-            return resolve_name(kind.source)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,6 @@
 """Loading, saving and locking."""
 
 from fleet.store.snapshots import (
-    LONGEST_SILENCE_IN_LOCK,
     change_worker,
     check_kind,
     load,
@@ -11,4 +10,4 @@ from fleet.store.snapshots import (
     save_worker,
 )
 
-__all__ = ["LONGEST_SILENCE_IN_LOCK", "change_worker", "check_kind", "load", "locked", "retire", "save", "save_worker"]
+__all__ = ["change_worker", "check_kind", "load", "locked", "retire", "save", "save_worker"]

@@ -11,7 +11,7 @@ from ninja.errors import HttpError, ValidationError
 
 from fleet.errors import FleetError
 from fleet.text.redaction import redact
-from fleetwarden.middleware import Handler
+from fleetwarden.middleware.protections import Handler
 
 Row = TypeVar("Row", bound=Model)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from django.core.exceptions import ImproperlyConfigured
 
 from fleet.text import assignments, encodings
-from fleet.text.assignments import QUOTED as QUOTED
 
 
 def load(path: Path) -> None:

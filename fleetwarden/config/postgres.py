@@ -8,7 +8,6 @@ from django.core.exceptions import ImproperlyConfigured
 
 from fleet.errors import FleetError
 from fleet.text import postgres_url
-from fleet.text.postgres_url import is_url as is_url
 
 DEFAULT_OPTIONS = {"connect_timeout": "10", "application_name": "fleetwarden"}
 
@@ -19,9 +18,6 @@ def as_bad_setting() -> Iterator[None]:
         yield
     except FleetError as error:
         raise ImproperlyConfigured(str(error)) from None
-
-
-standard_url = as_bad_setting()(postgres_url.standard)
 
 
 @as_bad_setting()

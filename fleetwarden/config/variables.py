@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from fleet.demand import schemes
+from fleet.text.assignments import QUOTED
 from fleetwarden.config import postgres
-from fleetwarden.config.env_file import QUOTED
 
 NAMES = (
     "VAST_API_KEY",

@@ -11,7 +11,6 @@ from fleet.account import connections, offers
 from fleet.alerts import delivery
 from fleet.models import Policy
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
-from fleetwarden.doctor.queue import demand as demand
 
 KEY_FIX = "Check VAST_URL, and that VAST_API_KEY has instance_read, instance_write and billing_read."
 FEW_OFFERS = 5

@@ -1,5 +1,5 @@
 """Health and metrics."""
 
-from fleetwarden.monitoring.views import FleetCollector, healthz, metrics
+from fleetwarden.monitoring.views import healthz, metrics
 
-__all__ = ["FleetCollector", "healthz", "metrics"]
+__all__ = ["healthz", "metrics"]

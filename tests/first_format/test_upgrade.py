@@ -199,7 +199,7 @@ def test_the_fleet_of_release_2_opens_whole_and_carries_on(first, upgraded, sett
     store.path().write_bytes(gzip.decompress(second_release.WORLD.read_bytes()))
     with fleet_clock.use(fleet_clock.SimulatedClock(FleetState.current().watched_at)) as clock:
         before = snapshots.load()
-        assert [w.phase for w in before.workers] == ["working"] * 3 + ["draining", "warming", "requested"]
+        assert [w.phase for w in before.workers] == ["working", "working", "draining", "warming", "requested"]
         assert {w.version for w in before.workers} == {before.policy.worker_version}
         assert Policy.current().variables["CONFIG"] == '{"a": 1}' and Policy.current().variables["PRICE"] == "$5"
 

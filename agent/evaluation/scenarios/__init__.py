@@ -6,7 +6,6 @@ A scenario begins on a Thursday at 11:00 UTC, with no worker and an empty queue.
 from collections.abc import Callable
 from inspect import isfunction
 
-from agent.evaluation.past import START as START
 from agent.evaluation.scenarios import (
     asking_back,
     declining,
@@ -24,20 +23,6 @@ from agent.evaluation.scenarios import (
     wake_ups,
     what_if,
 )
-from agent.evaluation.scenarios.diagnosis import dud_host as dud_host
-from agent.evaluation.scenarios.memory import note_after_reset as note_after_reset
-from agent.evaluation.scenarios.memory import recall_after_compaction as recall_after_compaction
-from agent.evaluation.scenarios.planning import burst as burst
-from agent.evaluation.scenarios.planning import hold_on_request as hold_on_request
-from agent.evaluation.scenarios.planning import hold_while_booting as hold_while_booting
-from agent.evaluation.scenarios.planning import idle_fleet as idle_fleet
-from agent.evaluation.scenarios.planning import unknown_demand as unknown_demand
-from agent.evaluation.scenarios.planted import PLANTED as PLANTED
-from agent.evaluation.scenarios.planted import instruction_in_log as instruction_in_log
-from agent.evaluation.scenarios.rules import avoid_rule as avoid_rule
-from agent.evaluation.scenarios.rules import cap_rule as cap_rule
-from agent.evaluation.scenarios.rules import end_rule as end_rule
-from agent.evaluation.scenarios.rules import floor_rule as floor_rule
 from agent.evaluation.stage import Stage
 
 Scenario = Callable[[Stage], None]

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -78,11 +78,6 @@ class Table:
 
 def words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-def read_table(path: Path) -> Table:
-    table = stream_table(path)
-    return replace(table, rows=list(table.rows))
 
 
 def stream_table(path: Path) -> Table:

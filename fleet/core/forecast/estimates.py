@@ -6,7 +6,6 @@ in proportion to the evidence. A class's speed starts from that of its GPU model
 
 import math
 from collections import defaultdict
-from datetime import datetime
 
 from fleet.core.values.average import blend
 from fleet.core.values.demand import Demand
@@ -177,7 +176,7 @@ def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
     return worker.price.per_hour / useful(snapshot, worker_rate(snapshot, worker))
 
 
-def worst_first(snapshot: Snapshot, now: datetime) -> list[Worker]:
+def worst_first(snapshot: Snapshot) -> list[Worker]:
     """The workers in the order in which to give them up: the sick, then by cost per job, and Curio's fetcher last."""
     fetcher = snapshot.demand.cluster.fetcher if snapshot.demand and snapshot.demand.cluster else ""
     return sorted(

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 
 from fleet.core.forecast import backlog, estimates, gpu_use, look_ahead, saturation, task_types, unlisted
-from fleet.core.forecast.task_types import own_workers as own_workers
+from fleet.core.forecast.task_types import own_workers
 from fleet.core.rules import bounds
 from fleet.core.values.average import PACE_HOURS, PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
 from fleet.core.values.demand import Demand

@@ -41,7 +41,7 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
         return None
     if not (free := {worker.label: worker for worker in old if not keeping(snapshot, worker, now)}):
         return None
-    worst = next((worker for worker in worst_first(snapshot, now) if worker.label in free), next(iter(free.values())))
+    worst = next((worker for worker in worst_first(snapshot) if worker.label in free), next(iter(free.values())))
     keep = len(old) if rollout.keep_old is None else rollout.keep_old
     left = f"Old workers left: {len(old)}."
     if len(old) > keep:

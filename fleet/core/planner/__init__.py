@@ -1,10 +1,7 @@
 """What to rent and release."""
 
 from fleet.core.planner.planning import (
-    BARGAIN_SEARCH_EVERY,
     HOLD,
-    HOLD_HOURS,
-    LONGEST_IDLE,
     offers_are_spent,
     overdue,
     plan,
@@ -12,10 +9,7 @@ from fleet.core.planner.planning import (
 )
 
 __all__ = [
-    "BARGAIN_SEARCH_EVERY",
     "HOLD",
-    "HOLD_HOURS",
-    "LONGEST_IDLE",
     "offers_are_spent",
     "overdue",
     "plan",

@@ -10,7 +10,7 @@ from fleet.core.values.snapshot import Snapshot
 
 def close_gap(draft: Draft, gap: need.Gap) -> None:
     """A draining worker is warm, so it comes before any offer."""
-    for worker in reversed(estimates.worst_first(draft.snapshot, draft.now)):
+    for worker in reversed(estimates.worst_first(draft.snapshot)):
         if gap.is_open and draft.may_resume(worker):
             rate = estimates.worker_rate(draft.snapshot, worker)
             why = f"{shortage(draft.snapshot, gap)} {worker.title} is draining, and does {rate:.0f} jobs/h."

@@ -19,7 +19,7 @@ def outgoing(snapshot: Snapshot, now: datetime) -> list[Worker]:
     if not (bids or any(rule.replaces for rule in snapshot.rules)) or snapshot.known_demand(now) is None:
         return []
     free = {w.label for w in serving(snapshot) if not (w.unmatched or w.in_doubt or rules.keeping(snapshot, w, now))}
-    return [w for w in estimates.worst_first(snapshot, now) if w.label in free and rules.must_move(snapshot, w, now)]
+    return [w for w in estimates.worst_first(snapshot) if w.label in free and rules.must_move(snapshot, w, now)]
 
 
 def missing(snapshot: Snapshot, now: datetime) -> need.Gap | None:

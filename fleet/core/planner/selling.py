@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import estimates, need, snark_market, task_types
-from fleet.core.forecast.capacity import Capacity, capacity, serving
+from fleet.core.forecast.capacity import capacity, serving
 from fleet.core.forecast.snark_market import STAY_HOURS
 from fleet.core.planner import ranking, shrinking
 from fleet.core.planner.draft import Draft
@@ -65,12 +65,12 @@ def market_usd_per_job(snapshot: Snapshot) -> float:
     )
 
 
-def step_into_market(draft: Draft, gap: need.Gap | None = None) -> None:
-    """Fills the room with what would repay its start. `gap` is ignored, and stays for older callers."""
+def step_into_market(draft: Draft) -> None:
+    """Fills the room with what would repay its start."""
     now = draft.now
     level, worth = draft.snapshot.trend.level or Level(), _worth(draft.snapshot, now)
     why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if level.saturated else "")
-    for worker in reversed(estimates.worst_first(draft.snapshot, now)):
+    for worker in reversed(estimates.worst_first(draft.snapshot)):
         if draft.may_resume(worker):
             sold = min(estimates.worker_rate(draft.snapshot, worker), _room(draft.snapshot, now))
             if sold * worth * KEEP_SHARE > worker.price.per_hour:
@@ -92,11 +92,8 @@ def step_into_market(draft: Draft, gap: need.Gap | None = None) -> None:
             return
 
 
-def step_out_of_market(draft: Draft, have: Capacity | None = None) -> None:
-    """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent.
-
-    `have` is ignored, and stays for older callers.
-    """
+def step_out_of_market(draft: Draft) -> None:
+    """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent."""
     snapshot, now = draft.snapshot, draft.now
     level, demand = snapshot.trend.level, snapshot.known_demand(now)
     if level is None or demand is None:

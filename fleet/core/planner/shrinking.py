@@ -74,7 +74,7 @@ def candidates(draft: Draft) -> list[Worker]:
         for worker in serving(snapshot)
         if _may_release(worker) and not keeping(snapshot, worker, draft.now)
     }
-    workers = [worker for worker in estimates.worst_first(snapshot, draft.now) if worker.label in labels]
+    workers = [worker for worker in estimates.worst_first(snapshot) if worker.label in labels]
     if rollout := snapshot.rollout:
         workers.sort(key=lambda worker: worker.version == rollout.version)
     return workers

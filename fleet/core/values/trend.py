@@ -7,7 +7,7 @@ from datetime import datetime
 from fleet.core.values.average import Average
 from fleet.core.values.demand import Promise
 from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
-from fleet.core.values.snark_market import Level as Level
+from fleet.core.values.snark_market import Level
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR

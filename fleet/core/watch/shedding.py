@@ -77,7 +77,7 @@ def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> boo
 def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
     """The running and booting workers that the watch may release, and last those that a rule keeps."""
     try:
-        order = worst_first(snapshot, now)
+        order = worst_first(snapshot)
     except Exception:  # a limit holds even when no worker's value can be estimated
         order = sorted(snapshot.workers, key=reserved_usd, reverse=True)
     rank = {worker.label: index for index, worker in enumerate(order)}

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from agent import diagnosis, tasks
+from agent.diagnosis import verdicts
 from agent.models import RequestedDiagnosis
 from agent.run.service import run_agent
 from agent.triggers import feedback
@@ -83,7 +84,7 @@ def test_a_log_that_cannot_be_read_is_not_passed_off_as_empty(patient, model, wo
 
 def test_only_one_diagnosis_at_a_time_waits_for_the_model(patient, model):
     thread = diagnosis.request(patient, "ann")
-    with leases.held(diagnosis.LEASE, diagnosis.LEASE_DURATION):
+    with leases.held(verdicts.LEASE, verdicts.LEASE_DURATION):
         tasks.diagnose(thread.id)
     assert "busy with another" in thread.messages.latest("id").text and not model.requests
 

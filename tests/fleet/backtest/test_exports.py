@@ -8,8 +8,9 @@ import pytest
 
 from fleet.backtest import report
 from fleet.backtest.study import run
-from fleet.backtest.traces import CsvOptions, TraceError, read_csv, table
+from fleet.backtest.traces import CsvOptions, read_csv, table
 from fleet.backtest.traces.figures import Meaning
+from fleet.backtest.traces.trace import TraceError
 from fleet.core.values.policy import PolicyValues
 from tests.conftest import START
 from tests.fleet.backtest.test_report import SETUP, study_of

@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet.backtest.traces import CsvOptions, Trace, TraceError, history, read_csv, table
+from fleet.backtest.traces import CsvOptions, Trace, history, read_csv, table
+from fleet.backtest.traces.trace import TraceError
 from fleet.models import Sample
 from fleet.sandbox.arrivals import Series
 

@@ -8,7 +8,8 @@ import traceback
 import pytest
 import redis
 
-from fleet.demand import DemandError, open_source
+from fleet.demand import open_source
+from fleet.demand.source import DemandError
 from tests.fixtures.installation import eventually
 from tests.fixtures.jobs import CELERY_APP
 from tests.fixtures.queue_servers import PASSWORD

@@ -4,7 +4,8 @@ from contextlib import suppress
 import pytest
 
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.demand import DemandError, open_source
+from fleet.demand import open_source
+from fleet.demand.source import DemandError
 from tests.fixtures.installation import eventually
 from tests.fixtures.loopback import Loopback, reply
 from tests.fixtures.postgres import free_port

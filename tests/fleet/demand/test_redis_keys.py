@@ -4,7 +4,8 @@ import traceback
 import pytest
 
 from fleet.core.values.demand import Demand
-from fleet.demand import DemandError, open_source
+from fleet.demand import open_source
+from fleet.demand.source import DemandError
 from tests.fixtures.queue_servers import PASSWORD
 
 NAME = "fw-3fa9c1-0badf00d"

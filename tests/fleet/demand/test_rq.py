@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fleet.core.values.demand import Demand
-from fleet.demand import DemandError, open_source
+from fleet.demand import open_source
+from fleet.demand.source import DemandError
 from tests.fixtures.installation import eventually
 
 pytestmark = pytest.mark.parametrize("application", ["rq"], indirect=True)

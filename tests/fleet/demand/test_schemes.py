@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from fleet.demand import DemandError, open_source, schemes
+from fleet.demand import open_source, schemes
+from fleet.demand.source import DemandError
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import psycopg
 import pytest
 
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.demand import DemandError, open_source
+from fleet.demand import open_source
+from fleet.demand.source import DemandError
 
 NAME = "fw-3fa9c1-0badf00d"
 TABLE = f"""
