@@ -18,8 +18,9 @@ from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase, Worker
-from fleet.core.watch import shedding
+from fleet.core.watch import enforce
 from fleet.errors import FleetError, StorageFailing
 from fleet.models import Policy
 from fleet.text import untrusted
@@ -63,23 +64,25 @@ def releasing_all_on_failure() -> Iterator[None]:
 
 def shed() -> Round:
     """Keeps to the limits, from the books as they were last written. Raises FleetError if vast.ai can't be listed."""
-    snapshot, now = store.load(), clock.now()
+    snapshot = store.load()
+    now = clock.now()
     drain = timedelta(minutes=snapshot.policy.max_drain_minutes)
-    # The books stand still, so a worker that they cut a drain's length ago has been draining since.
-    overdue = _leaving(snapshot, now - drain) if now - drain >= (snapshot.notes.watched_at or now) else set()
-    deadlines = {label: now if label in overdue else now + drain for label in _leaving(snapshot, now)}
-    deadlines |= {w.label: w.phase_since + drain for w in snapshot.workers if w.phase is Phase.DRAINING}
+    deadlines = {worker.label: now + drain for worker in snapshot.workers if worker.phase is Phase.DRAINING}
+    # The books stand still, so a worker that they released a drain's length ago has been draining since.
+    overdue = set()
+    if snapshot.notes.watched_at and snapshot.notes.watched_at <= now - drain:
+        overdue = {step.label for step in enforce.enforce(snapshot, now - drain)} - deadlines.keys()
+    for step in enforce.enforce(snapshot, now):
+        if step.kind is StepKind.DESTROY or step.label in overdue:
+            deadlines[step.label] = now
+        elif step.kind is StepKind.RELEASE:
+            deadlines[step.label] = now + drain
     return _release(snapshot, deadlines)
 
 
 def release_all(deadline: datetime) -> Round:
     """One round of an emergency stop. Raises FleetError if vast.ai can't be listed."""
     return _release(store.load(), {}, otherwise=deadline)
-
-
-def _leaving(snapshot: Snapshot, at: datetime) -> set[str]:
-    workers = [*(cut.worker for cut in shedding.cuts(snapshot, at)), *(w for w in snapshot.workers if w.fault)]
-    return {w.label for w in workers if snapshot.policy.mode is not Mode.OBSERVE or w.watched_in_every_mode}
 
 
 def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: datetime | None = None) -> Round:

@@ -1,14 +1,17 @@
 """The database takes no writes, as on a full disk."""
 
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
 
 from fleet.account import connections
+from fleet.controls import rules
 from fleet.errors import StorageFailing
-from fleet.models import Alert, Instance, Policy
+from fleet.ledger.actors import person
+from fleet.models import Alert, Instance, Policy, Rule
 from fleet.sandbox.faults import ApiFault
 from fleet.watch import stand_in, watch
 from tests.fixtures.fleet import Yard
@@ -96,6 +99,24 @@ def test_a_worker_that_the_queue_cannot_drain_is_destroyed_at_its_deadline(yard)
         fail_for(yard, 15)
         assert len(billing()) == 3
         fail_for(yard, 10)
+        assert billing() == ["somebody-else"]
+
+
+def test_a_sick_worker_that_a_rule_keeps_is_not_released(yard):
+    kept, other = Instance.objects.live().managed()
+    rules.add(Rule(kind="keep", vast_id=kept.instance_id, ends_at=yard.clock.now() + timedelta(hours=3)), person("ann"))
+    Instance.objects.managed().update(fault="too_slow")
+    with no_writes():
+        fail_for(yard, 40)
+        assert kept.label in billing() and other.label not in billing()
+
+
+def test_a_fleet_that_has_been_blind_too_long_shrinks(yard):
+    yard.set(max_blind_minutes=20)
+    yard.world.inject(ApiFault.DEMAND_DOWN)
+    yard.wait(5)
+    with no_writes():
+        fail_for(yard, 60)
         assert billing() == ["somebody-else"]
 
 
