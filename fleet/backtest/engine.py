@@ -6,8 +6,11 @@ would tell them.
 
 import sys
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
+from functools import partial
 from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
@@ -19,11 +22,14 @@ from fleet.core.planner import searching
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.rules import avoiding, schedule
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import QUOTE_LIFETIME, Quote, Rental
+from fleet.core.values.market import Quote, Rental
 from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
 from fleet.core.values.snapshot import Reading, Snapshot, Update
-from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind
+from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind, Verdict
+from fleet.core.values.worker import Phase, Worker
 from fleet.core.watch import enforce, observe
+from fleet.errors import FleetError
+from fleet.vast.errors import CreateInDoubt
 
 NAME = "Fleetwarden"
 PROGRESS_EVERY = 50  # ticks
@@ -43,7 +49,7 @@ def replay(scenario: Scenario, progress: Progress = unreported) -> Result:
 
 
 class Outside(Protocol):
-    """What the engine asks of vast.ai and the queue."""
+    """What the engine asks of vast.ai and the queue. Any call may raise FleetError, and `create` CreateInDoubt."""
 
     @property
     def now(self) -> datetime: ...
@@ -59,66 +65,110 @@ class Outside(Protocol):
 
 
 class Engine:
+    """The service's sequence of watch, search, plan, judge and send, with a snapshot in the place of the database."""
+
     def __init__(self, world: Outside, policy: PolicyValues, rules: tuple[RuleTerms, ...] = ()) -> None:
-        self.world, self.rules = world, rules
+        self.world = world
+        self.rules = rules
         self.snapshot = Snapshot(policy=replace(policy, mode=Mode.AUTO), rules=rules)
         self.sent: list[tuple[datetime, Step]] = []
         self.spent_usd = 0.0  # by our own books
         self._rows_searched = Counter[date]()
+        self._untold: list[str] = []  # the labels of releases and resumes that the queue hasn't heard of
 
     def tick(self) -> Plan:
         """At the world's present time."""
+        self.watch()
+        return self.run()
+
+    def watch(self) -> None:
         now = self.world.now
         if any(rule.repeat for rule in self.rules):
             self.snapshot = replace(self.snapshot, rules=schedule.expanded(self.rules, now, now))
-        self._watch(now)
-        return self._run(now)
-
-    def _watch(self, now: datetime) -> None:
-        world = self.world
-        rentals = world.rentals()
-        vanished = frozenset(observe.missing(self.snapshot, rentals))
-        reading = Reading(
-            started_at=now, rentals=rentals, demand=world.demand(), credit=world.credit(), vanished=vanished
-        )
-        snapshot = self._take(observe.observe(self.snapshot, reading, now))
+        snapshot = self.take(observe.observe(self.snapshot, self._read(), now))
+        for label in list(self._untold):
+            self._tell_queue(label)
         for step in enforce.enforce(snapshot, now):
-            verdict = guard.judge(snapshot, step, ActorKind.WATCH, now)
-            if verdict.disposition is Disposition.SEND:
-                self._send(verdict.step, now)
+            self.carry_out(guard.judge(snapshot, step, ActorKind.WATCH, now), ActorKind.WATCH)
 
-    def _run(self, now: datetime) -> Plan:
-        quoted_at = self.snapshot.quoted_at
-        stale = quoted_at is None or now - quoted_at >= QUOTE_LIFETIME or planner.offers_are_spent(self.snapshot)
-        if stale and planner.wants_offers(self.snapshot, now):
-            self.snapshot = replace(self.snapshot, quotes=self._search(now), quoted_at=now)
-        plan, launches = planner.plan(self.snapshot, now), 0
+    def run(self) -> Plan:
+        if planner.wants_search(self.snapshot, self.world.now):
+            self.search()
+        plan = planner.plan(self.snapshot, self.world.now)
+        launches = 0
         for step in plan.steps:
-            if current := self._at_current_price(step):
-                verdict = guard.judge(self.snapshot, current, ActorKind.PLANNER, now, launches=launches)
-                if verdict.disposition is Disposition.SEND:
-                    self._send(verdict.step, now)
-                    launches += step.kind is StepKind.LAUNCH
+            disposition = self.submit(step, ActorKind.PLANNER, launches=launches)
+            if step.kind is StepKind.LAUNCH and disposition is not Disposition.REFUSE:
+                launches += 1
         return plan
 
-    def _take(self, update: Update) -> Snapshot:
+    def search(self) -> None:
+        """As at vast.ai, the rules apply before the cheapest are taken."""
+        snapshot = self.snapshot
+        now = self.world.now
+        try:
+            offered = self.world.search(snapshot.policy, sys.maxsize)
+        except FleetError:
+            return
+        rows = searching.rows_to_ask(searching.DAILY_ROWS - self._rows_searched[now.date()], now)
+        self._rows_searched[now.date()] += rows
+        allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
+        self.snapshot = replace(snapshot, quotes=searching.shortlist(snapshot, allowed[:rows]), quoted_at=now)
+
+    def submit(self, step: Step, actor: ActorKind, *, launches: int = 0) -> Disposition:
+        """`launches` counts those that the actor has made in this run."""
+        current = self._at_current_price(step)
+        if current is None:
+            return Disposition.REFUSE
+        now = self.world.now
+        planned: tuple[Step, ...] = ()
+        if actor is ActorKind.MODEL and step.kind is StepKind.LAUNCH:
+            planned = planner.plan(self.snapshot, now).steps
+        verdict = guard.judge(self.snapshot, current, actor, now, launches=launches, planned=planned)
+        self.carry_out(verdict, actor)
+        return verdict.disposition
+
+    def carry_out(self, verdict: Verdict, actor: ActorKind) -> None:
+        if verdict.disposition is not Disposition.SEND:
+            return
+        step = verdict.step
+        now = self.world.now
+        self.sent.append((now, step))
+        label = step.label or f"{self.snapshot.label_prefix}{len(self.sent):08x}"
+        self.snapshot = transitions.applied(self.snapshot, step, now, label=label)
+        if step.quote:
+            self._launch(step.quote, label)
+        elif step.kind in (StepKind.RELEASE, StepKind.RESUME):
+            self._tell_queue(label)
+        elif step.kind is StepKind.DESTROY:
+            self._destroy(label)
+
+    def take(self, update: Update) -> Snapshot:
         self.snapshot = update.snapshot
         self.spent_usd += sum(cost.usd for cost in update.costs)
         return self.snapshot
 
-    def _search(self, now: datetime) -> tuple[Quote, ...]:
-        """As at vast.ai, the rules apply before the cheapest are taken."""
-        snapshot = self.snapshot
-        rows = searching.rows_to_ask(searching.DAILY_ROWS - self._rows_searched[now.date()], now)
-        self._rows_searched[now.date()] += rows
-        offered = self.world.search(snapshot.policy, sys.maxsize)
-        allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
-        return searching.shortlist(snapshot, allowed[:rows])
+    def change_worker(self, label: str, change: Callable[[Worker], Worker]) -> None:
+        workers = tuple(change(worker) if worker.label == label else worker for worker in self.snapshot.workers)
+        self.snapshot = replace(self.snapshot, workers=workers)
+
+    def _read(self) -> Reading:
+        reading = Reading(started_at=self.world.now, rentals=None, demand=None)
+        with suppress(FleetError):
+            reading = replace(reading, demand=self.world.demand())
+        with suppress(FleetError):
+            rentals = self.world.rentals()
+            vanished = frozenset(observe.missing(self.snapshot, rentals))
+            reading = replace(reading, rentals=rentals, vanished=vanished, credit=self.world.credit())
+        return reading
 
     def _at_current_price(self, step: Step) -> Step | None:
         if step.quote is None:
             return step
-        quote = self.world.quote(step.quote.id, self.snapshot.policy.disk_gb)
+        try:
+            quote = self.world.quote(step.quote.id, self.snapshot.policy.disk_gb)
+        except FleetError:
+            quote = next((cached for cached in self.snapshot.quotes if cached.id == step.quote.id), None)
         self._requote(step.quote.id, quote)
         if quote is None:
             return None
@@ -129,22 +179,35 @@ class Engine:
         quotes = (current if quote.id == offer_id else quote for quote in self.snapshot.quotes)
         self.snapshot = replace(self.snapshot, quotes=tuple(filter(None, quotes)))
 
-    def _send(self, step: Step, now: datetime) -> None:
-        self.sent.append((now, step))
-        label = step.label or f"{self.snapshot.label_prefix}{len(self.sent):08x}"
-        self.snapshot = snapshot = transitions.applied(self.snapshot, step, now, label=label)
-        worker = snapshot.worker(label)
-        assert worker is not None
-        if step.quote:
-            vast_id = self.world.create(step.quote.id, label, disk_gb=snapshot.policy.disk_gb, bid=step.quote.price.bid)
-            rented = () if vast_id is None else (transitions.created(worker, vast_id, now),)
-            self.snapshot = replace(snapshot, workers=(*snapshot.workers[:-1], *rented))
-            self._requote(step.quote.id, None)
-        elif step.kind is StepKind.RELEASE:
-            self.world.drain(worker.name)
-        elif step.kind is StepKind.RESUME:
-            self.world.resume(worker.name)
+    def _launch(self, quote: Quote, label: str) -> None:
+        now = self.world.now
+        self._requote(quote.id, None)
+        try:
+            vast_id = self.world.create(quote.id, label, disk_gb=self.snapshot.policy.disk_gb, bid=quote.price.bid)
+        except CreateInDoubt:
+            return
+        except FleetError:
+            vast_id = None
+        if vast_id is None:
+            self.take(transitions.retired(self.snapshot, label, now))
         else:
-            assert worker.instance_id is not None
-            self.world.destroy(worker.instance_id)
-            self._take(transitions.retired(snapshot, label, now))
+            self.change_worker(label, partial(transitions.created, instance_id=vast_id, now=now))
+
+    def _tell_queue(self, label: str) -> None:
+        self._untold = [other for other in self._untold if other != label]
+        worker = self.snapshot.worker(label)
+        try:
+            if worker and worker.phase is Phase.DRAINING:
+                self.world.drain(worker.name)
+            elif worker:
+                self.world.resume(worker.name)
+        except FleetError:
+            self._untold.append(label)
+
+    def _destroy(self, label: str) -> None:
+        """One that isn't confirmed stays condemned, and the next watch tries again."""
+        worker = self.snapshot.worker(label)
+        if worker and worker.instance_id is not None:
+            with suppress(FleetError):
+                self.world.destroy(worker.instance_id)
+                self.take(transitions.retired(self.snapshot, label, self.world.now))

@@ -19,9 +19,10 @@ from fleet.text.redaction import redact
 def make_plan() -> tuple[Snapshot, Plan]:
     """Searches offers only when a launch is in question."""
     snapshot, trouble = store.load(), ""
-    if planner.wants_offers(snapshot, clock.now()):
+    if planner.wants_search(snapshot, clock.now()):
         try:
-            snapshot = store.load() if offers.refresh(force=planner.offers_are_spent(snapshot)) else snapshot
+            offers.refresh(force=planner.offers_are_spent(snapshot))
+            snapshot = store.load()
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
     plan = planner.plan(snapshot, clock.now())

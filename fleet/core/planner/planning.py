@@ -27,6 +27,15 @@ def offers_are_spent(snapshot: Snapshot) -> bool:
     return at is not None and sum(worker.requested_at >= at for worker in snapshot.workers) >= most
 
 
+def offers_are_stale(snapshot: Snapshot, now: datetime) -> bool:
+    at = snapshot.quoted_at
+    return at is None or abs(now - at) >= QUOTE_LIFETIME or offers_are_spent(snapshot)
+
+
+def wants_search(snapshot: Snapshot, now: datetime) -> bool:
+    return offers_are_stale(snapshot, now) and wants_offers(snapshot, now)
+
+
 def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     """Whether a launch is in question and allowed."""
     if not snapshot.fleet_is_known(now) or not launch_allowance(snapshot, now)[0]:
