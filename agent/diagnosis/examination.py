@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.llm.text import fitted, quoted
 from agent.llm.tools import Arguments, Tool
-from fleet import clock
+from fleet import clock, store
 from fleet.account import connections
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
@@ -45,6 +45,9 @@ class Examination:
         parts = [f"This is the end of the worker's log. {log}"]
         if self.instance.log_lines.exists():
             parts.append(f"The worker last sent these lines when it checked in. {self.pushed_logs(RESULT_TOKENS // 3)}")
+        failing = store.load().trend.outcomes.failing
+        if failing and failing.commonest_error and self.instance.failed_jobs:
+            parts.append("This is the commonest error of the queue's jobs. " + self._log(failing.commonest_error))
         if errors:  # which later lines may have pushed out of the log's end
             parts.append("These error lines are new. " + self._log("\n".join(errors), RESULT_TOKENS // 3))
         return "\n\n".join(parts)

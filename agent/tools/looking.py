@@ -39,6 +39,7 @@ def get_demand(caller: Caller, given: Arguments) -> str:
     return "\n".join(
         [
             status_text.one_line(status_text.demand_line(current)),
+            status_text.jobs_line(current),
             status_text.capacity_line(current),
             f"The longest expected wait is {wait}, and {current.capacity.max_wait_minutes} min are allowed.",
             *filter(None, (_earlier(now, hours) for hours in HOURS_AGO)),
@@ -136,4 +137,5 @@ def _host(host: Host) -> list[object]:
 
 def _period(name: str, total: costs.Totals) -> str:
     per_job = figure(total.usd_per_job, "${:.4f}")
-    return f"{name}: ${total.usd:.2f}, {total.jobs} jobs, cost per job {per_job}."
+    failed = f" done and {total.failed_jobs} failed" if total.failed_jobs else ""
+    return f"{name}: ${total.usd:.2f}, {total.jobs} jobs{failed}, cost per job {per_job}."

@@ -21,7 +21,9 @@ def yesterday() -> str:
     sentences = [
         f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}{before}.",
         f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
+        f"In the whole queue: {status_text.outcome_counts(last.outcomes)}.",
         "" if last.on_time_share is None else f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).",
+        f"The wait of {last.jobs_untimed:,} more is unknown." if last.jobs_untimed else "",
         f"The queue wasn't read for {last.unread_minutes:,} minutes of that day." if last.unread_minutes else "",
         str(earnings.total(earnings.by_day(day, day).values())),
     ]

@@ -20,6 +20,8 @@ FIGURES: dict[str, Callable[[Status], float | None]] = {
     "pending": lambda now: now.demand.pending,
     "running": lambda now: now.demand.running,
     "oldest_minutes": lambda now: None if now.demand.pending is None else _oldest_minutes(now),
+    "failed": lambda now: now.jobs.last_day.failed,
+    "lost": lambda now: now.jobs.last_day.lost,
     "instances": lambda now: None if now.fleet.error else now.fleet.instances,
     "working": lambda now: None if now.fleet.error else now.fleet.phases.get("working", 0),
     "usd_per_hour": lambda now: now.spend.usd_per_hour,
@@ -29,6 +31,7 @@ FIGURES: dict[str, Callable[[Status], float | None]] = {
     "runway_hours": lambda now: now.spend.runway_hours,
 }
 OF_THE_QUEUE = ("pending", "running", "oldest_minutes")
+FALL_WITH_THE_WORK = (*OF_THE_QUEUE, "instances", "working")
 SYNONYMS = {"backlog": "pending", "queue": "pending", "credit": "credit_usd", "runway": "runway_hours"}
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 IN_WORDS = {"under": "<", "below": "<", "over": ">", "above": ">", "==": "="}

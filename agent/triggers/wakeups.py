@@ -18,6 +18,7 @@ from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.models import Policy
+from fleet.reports import outcomes, status_text
 from fleet.reports.status import Status, status
 from fleet.text import untrusted
 from fleet.text.redaction import redact
@@ -131,14 +132,32 @@ def _wakes(wake_up: WakeUp, current: Status) -> bool:
     now = clock.now()
     figure = occasions.reading(wake_up, current) if wake_up.figure else None
     if is_due := _has_crossed(wake_up, figure, current) if wake_up.figure else _has_come(wake_up, now):
-        reading = "" if figure is None else f"The figure is now {occasions.written(figure)}."
-        wake_up.news = "\n".join(filter(None, (line(wake_up), reading, digest.yesterday() if wake_up.digest else "")))
+        wake_up.news = _news(wake_up, figure)
         wake_up.woke_at = now
         wake_up.status = WakeUp.Status.ACTIVE if wake_up.cron else WakeUp.Status.DONE
     # Only while it is active, so that a cancellation made meanwhile stands.
     changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
     saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
     return bool(is_due and saved)
+
+
+def _news(wake_up: WakeUp, figure: float | None) -> str:
+    """A queue also empties when its jobs fail, and that must never read as work done."""
+    lines = [line(wake_up)]
+    if figure is not None:
+        lines.append(f"The figure is now {occasions.written(figure)}.")
+    if wake_up.figure:
+        ended = outcomes.since(wake_up.created_at, store.load().trend.outcomes)
+        has_fallen = wake_up.figure in occasions.FALL_WITH_THE_WORK and not wake_up.comparison.startswith(">")
+        if has_fallen and ended.undone:
+            lines[0] = f"{wake_up}, {wake_up.when}: not all of the work was done."
+        if has_fallen and 0 < ended.undone < (ended.done or 0):
+            lines[0] += f' It was set for "{untrusted.line(wake_up.subject, MAX_ABOUT_CHARS)}".'
+        if has_fallen or ended.undone:
+            lines.append(f"Jobs since it was set: {status_text.outcome_counts(ended)}.")
+    if wake_up.digest:
+        lines.append(digest.yesterday())
+    return "\n".join(lines)
 
 
 def _has_come(wake_up: WakeUp, now: datetime) -> bool:

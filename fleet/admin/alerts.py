@@ -40,7 +40,7 @@ class AlertAdmin(RoleAdmin):
         "state",
     ]
     list_filter = [StateFilter, "severity", "kind"]
-    search_fields = ["text"]
+    search_fields = ["text", "hosts_words"]
     ordering = [ExpressionWrapper(Q(resolved_at__isnull=False), BooleanField()).asc(), "-id"]
     actions = ["acknowledge_chosen"]
 
@@ -63,7 +63,7 @@ class AlertAdmin(RoleAdmin):
 
     @admin.display(description="details")
     def details(self, alert: Alert) -> str:
-        return format_html('<div class="prose">{}</div>', alert.text)
+        return format_html('<div class="prose">{} {}</div>', alert.text, alert.hosts_words)
 
     @admin.display(description="state")
     def state(self, alert: Alert) -> str:

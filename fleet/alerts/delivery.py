@@ -123,4 +123,5 @@ def _title(alert: Alert) -> str:
 
 def _body(alert: Alert) -> str:
     site = settings.PUBLIC_URL or FleetState.current().site_url or "http://127.0.0.1:8000"
-    return f"{alert.text}\n{site}/admin/fleet/alert/{alert.id}/change/"
+    link = f"{site}/admin/fleet/alert/{alert.id}/change/"
+    return "\n".join(filter(None, (alert.text, alert.hosts_words, link)))

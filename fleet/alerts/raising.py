@@ -11,11 +11,13 @@ from django.dispatch import Signal
 from fleet import clock, signals
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.models import Alert
+from fleet.text import untrusted
 from fleet.text.redaction import redact
 
 logger = logging.getLogger(__name__)
 
 MAX_TEXT_CHARS = 1000
+MAX_QUOTE_CHARS = 300
 # A condition that comes and goes is one alert, not one for each time.
 REOPEN_WITHIN = timedelta(minutes=30)
 # These report an event, so there is no condition whose end could resolve them.
@@ -39,6 +41,7 @@ def raise_alert(concern: Concern) -> Alert:
     alert = Alert.objects.open().filter(**key).first() or _just_resolved(concern.kind, key["subject"])
     if alert is None:
         new = {"severity": concern.severity, "text": text, "opened_at": now, "last_seen_at": now}
+        new["hosts_words"] = untrusted.line(concern.hosts_words, MAX_QUOTE_CHARS)
         alert, created = Alert.objects.get_or_create(**key, resolved_at=None, defaults=new)
         if created:
             _announce(alert)
@@ -116,7 +119,8 @@ def _refresh(alert: Alert, concern: Concern) -> None:
     alert.text, alert.last_seen_at, alert.resolved_at = _text(concern), clock.now(), None
     # It keeps the worst severity it has had, or one that wavers would be announced again and again.
     alert.severity = concern.severity if news else alert.severity
-    alert.save(update_fields=["text", "last_seen_at", "resolved_at", "severity", "count"])
+    alert.hosts_words = untrusted.line(concern.hosts_words, MAX_QUOTE_CHARS)
+    alert.save(update_fields=["text", "hosts_words", "last_seen_at", "resolved_at", "severity", "count"])
     if news:
         _announce(alert)
 

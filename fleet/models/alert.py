@@ -18,6 +18,7 @@ class Alert(models.Model):
     subject = models.TextField(blank=True)
     severity = models.CharField(max_length=8, choices=columns.choices(Severity))
     text = models.TextField()
+    hosts_words = models.TextField(blank=True, help_text="Shown to people, and never to the agent.")
     count = models.IntegerField("times raised", default=1)
 
     opened_at = models.DateTimeField()

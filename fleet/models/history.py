@@ -2,6 +2,7 @@ from decimal import Decimal
 
 from django.db import models
 
+from fleet.core.values.outcomes import Outcomes
 from fleet.models import columns
 from fleet.models.instance import Instance
 
@@ -30,6 +31,11 @@ class Sample(models.Model):
     # Since the installation began, so that any two samples give the spend and the jobs between them.
     total_usd = columns.money_field()
     total_jobs = models.BigIntegerField(default=0)
+    # The same for the whole queue, by how its jobs ended.
+    total_done = models.BigIntegerField(null=True)
+    total_failed = models.BigIntegerField(null=True)
+    total_lost = models.BigIntegerField(null=True)
+    total_run_again = models.BigIntegerField(null=True)
 
     class Meta:
         ordering = ["at"]
@@ -40,9 +46,15 @@ class Sample(models.Model):
 
 
 class QueueDay(models.Model):
-    """How many of the queue's jobs started on one UTC day, whoever ran them. Unlike samples, it is never thinned."""
+    """What became of the queue's jobs on one UTC day, whoever ran them. Unlike samples, it is never thinned."""
 
     day = models.DateField(primary_key=True)
+    # Empty where nothing counted them.
+    done = models.BigIntegerField(null=True)
+    failed = models.BigIntegerField(null=True)
+    lost = models.BigIntegerField(null=True)
+    run_again = models.BigIntegerField(null=True)
+    untimed = models.FloatField(default=0, help_text="Jobs that ran while nobody saw how long they had waited.")
     started = models.FloatField(default=0)
     late = models.FloatField(default=0, help_text="Those that had waited longer than Policy allowed.")
     read_minutes = models.FloatField(default=0, help_text="How much of the day the readings cover.")
@@ -58,6 +70,10 @@ class QueueDay(models.Model):
     def __str__(self) -> str:
         return f"The queue on {self.day}"
 
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(done=self.done, failed=self.failed, lost=self.lost, run_again=self.run_again)
+
 
 class BidDay(models.Model):
     """What bids did on one UTC day. The dollars are estimates, and no part of the bill."""
@@ -65,7 +81,7 @@ class BidDay(models.Model):
     day = models.DateField(primary_key=True)
     hours = models.FloatField(default=0, help_text="For which bids held their GPUs.")
     evictions = models.IntegerField(default=0)
-    discount_usd = models.FloatField(default=0, help_text="How much more the same GPUs would have cost on demand.")
+    discount_usd = models.FloatField(default=0, help_text="How much more the same work would have cost without bids.")
     lost_usd = models.FloatField(default=0, help_text="The boots that evictions wasted, and the disks that waited.")
 
     class Meta:
@@ -88,6 +104,7 @@ class CostEntry(models.Model):
     disk = columns.money_field()
     traffic = columns.money_field()
     jobs = models.BigIntegerField(default=0)
+    failed_jobs = models.BigIntegerField(default=0)
     charge_difference = columns.money_field(help_text="What vast.ai charged above our count, found on this day.")
 
     class Meta:

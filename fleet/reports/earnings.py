@@ -71,10 +71,8 @@ def total(days: Collection[Earnings]) -> Earnings:
 
 
 def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, usd_per_job: float | None) -> Earnings:
-    # Workers that worked and finished nothing are workers whose jobs nobody counts.
-    counted = spent.jobs or not spent.working
     if sold is None:
-        usd = spent.jobs * usd_per_job if usd_per_job is not None and counted else None
+        usd = spent.jobs * usd_per_job if usd_per_job is not None and spent.jobs_are_counted else None
         return Earnings(cost_usd=float(spent.usd), jobs=spent.jobs, revenue_usd=usd)
     fil = float(sold.fil) * sold.rented_share
     paid, challenges = round(sold.paid_proofs * sold.rented_share), round(sold.challenge_proofs * sold.rented_share)

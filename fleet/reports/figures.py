@@ -1,7 +1,7 @@
 """What a period cost and got done, for pages, the API, the metrics and the model. None is unknown, never zero."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from django.db.models import Max
 
 from fleet import clock
 from fleet.core.values.bids import BidRecord
+from fleet.core.values.outcomes import Outcomes
 from fleet.core.values.snapshot import STALE_AFTER
 from fleet.models import FleetState, Instance, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay
@@ -40,11 +41,19 @@ class MachineSpending(GpuSpending):
 
 @dataclass(frozen=True, kw_only=True)
 class Results(Spending):
-    """On time and late count the queue's jobs when they start, also those that the operator's own GPUs run."""
+    """These counts are of the whole queue, with the jobs that the operator's own GPUs ran.
 
+    On time, late and untimed add up to done, failed and lost, wherever the jobs that are done are counted.
+    """
+
+    jobs_done: int | None = None
+    jobs_failed: int | None = None  # each try that raised an error
+    jobs_lost: int | None = None  # whose host vanished, and that won't run again
+    jobs_run_again: int | None = None  # whose host vanished, and that went back into the queue
+    jobs_untimed: int | None = None  # whose wait is unknown, because the queue couldn't be read
     jobs_on_time: int | None
     jobs_late: int | None
-    on_time_share: float | None  # also None when no job started
+    on_time_share: float | None  # of the jobs whose wait is known, and None when there are none
     revenue_usd: float | None
     profit_usd: float | None
     margin_usd_per_job: float | None
@@ -52,6 +61,12 @@ class Results(Spending):
     bid_hours: float = 0.0  # for which bids held their GPUs
     evictions: int = 0
     bids_saved_usd: float = 0.0  # an estimate: the discount, less the boots that evictions wasted
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(
+            done=self.jobs_done, failed=self.jobs_failed, lost=self.jobs_lost, run_again=self.jobs_run_again
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +96,7 @@ class Figures:
             day=day,
             unread_minutes=self._unread_minutes(day),
             **_spending(self._spent.get(day, Totals())),
+            **_outcomes([queue] if queue else []),
             **_punctuality([queue] if queue else []),
             **_profit(self._earned.get(day, Earnings())),
             **_bidding([self._bids.get(day, BidRecord())]),
@@ -92,6 +108,7 @@ class Figures:
         earned = earnings.total(self._earned.values())
         return Results(
             **_spending(Totals(**sums)),
+            **_outcomes(self._queue.values()),
             **_punctuality(self._queue.values()),
             **_profit(earned),
             **_bidding(self._bids.values()),
@@ -150,10 +167,15 @@ def _spending(totals: Totals) -> dict[str, Any]:
         "usd": float(totals.usd),
         "spent_on": {category: float(getattr(totals, category)) for category in COST_CATEGORIES},
         "charge_difference": float(totals.charge_difference),
-        # Workers that worked and finished nothing are workers whose jobs nobody counts.
-        "jobs": totals.jobs or (None if totals.working else 0),
+        "jobs": totals.jobs if totals.jobs_are_counted else None,
         "usd_per_job": None if totals.usd_per_job is None else float(totals.usd_per_job),
     }
+
+
+def _outcomes(days: Collection[QueueDay]) -> dict[str, Any]:
+    total = sum((day.outcomes for day in days), Outcomes())
+    # A loss of the day before may have been taken back.
+    return {f"jobs_{name}": count and max(count, 0) for name, count in asdict(total).items()}
 
 
 def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
@@ -163,6 +185,7 @@ def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
     return {
         "jobs_on_time": started - late if days else None,
         "jobs_late": late if days else None,
+        "jobs_untimed": sum(max(round(day.untimed), 0) for day in days) if days else None,
         "on_time_share": (started - late) / started if started else None,
     }
 

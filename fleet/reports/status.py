@@ -14,11 +14,12 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
 from fleet.core.values import spend
 from fleet.core.values.demand import Demand
+from fleet.core.values.outcomes import Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Alert, FleetState, PolicyProposal, Rule
-from fleet.reports import freshness
+from fleet.reports import freshness, outcomes
 from fleet.reports.figures import Day, Figures
 from fleet.store import costs
 
@@ -36,6 +37,15 @@ class Queue:
     arrivals_per_hour: float | None
     read_at: datetime | None
     error: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jobs:
+    """How the queue's jobs ended, whoever ran them."""
+
+    last_hour: Outcomes
+    last_day: Outcomes
+    failing: bool  # more of them fail than chance explains
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +124,7 @@ class OpenAlert:
     text: str
     opened_at: datetime
     acknowledged: bool
+    hosts_words: str = ""  # written by a stranger: never put them before a model that can act
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +134,7 @@ class Status:
     watched_at: datetime | None
     stale: bool
     demand: Queue
+    jobs: Jobs
     capacity: Capacity
     fleet: Fleet
     spend: Money
@@ -148,6 +160,7 @@ def status(snapshot: Snapshot | None = None) -> Status:
         watched_at=state.watched_at,
         stale=fresh.watch.stale,
         demand=_queue(snapshot.known_demand(now), snapshot, state),
+        jobs=_jobs(snapshot, now),
         capacity=_capacity(snapshot, now),
         fleet=_fleet(snapshot, fresh.listing),
         spend=_money(snapshot, state, fresh.credit, now),
@@ -170,6 +183,15 @@ def _queue(demand: Demand | None, snapshot: Snapshot, state: FleetState) -> Queu
         arrivals_per_hour=snapshot.trend.arrivals_per_hour if demand else None,
         read_at=snapshot.demand_at,
         error=state.demand_error,
+    )
+
+
+def _jobs(snapshot: Snapshot, now: datetime) -> Jobs:
+    record = snapshot.trend.outcomes
+    return Jobs(
+        last_hour=outcomes.since(now - timedelta(hours=1), record),
+        last_day=outcomes.since(now - timedelta(days=1), record),
+        failing=record.failing is not None,
     )
 
 
@@ -246,6 +268,7 @@ def _open_alert(alert: Alert) -> OpenAlert:
         kind=alert.kind,
         severity=alert.severity,
         text=alert.text,
+        hosts_words=alert.hosts_words,
         opened_at=alert.opened_at,
         acknowledged=alert.acknowledged_at is not None,
     )

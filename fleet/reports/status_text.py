@@ -6,6 +6,7 @@ from django.utils.text import capfirst
 
 from fleet import clock
 from fleet.core.forecast.need import Timeliness
+from fleet.core.values.outcomes import Outcomes
 from fleet.reports.figures import Day
 from fleet.reports.status import Bids, Capacity, Money, Status
 
@@ -21,7 +22,14 @@ HEADLINES = {
 
 def lines(status: Status) -> list[str]:
     bids = [bids_line(status.bids)] if status.bids and status.bids.in_use else []
-    return [demand_line(status), capacity_line(status), fleet_line(status), spend_line(status), *bids]
+    return [
+        demand_line(status),
+        jobs_line(status),
+        capacity_line(status),
+        fleet_line(status),
+        spend_line(status),
+        *bids,
+    ]
 
 
 def demand_line(status: Status) -> str:
@@ -34,6 +42,19 @@ def demand_line(status: Status) -> str:
     if demand.pending and demand.oldest_pending_seconds is not None:
         parts.append(f"oldest waiting {demand.oldest_pending_seconds / 60:.0f} min")
     return f"Demand: {', '.join(parts)}, arrivals {figure(demand.arrivals_per_hour, '{:.0f}/h')}."
+
+
+def jobs_line(status: Status) -> str:
+    jobs = status.jobs
+    line = f"Jobs in 24 h: {outcome_counts(jobs.last_day)}."
+    if jobs.last_day.undone and jobs.last_hour != jobs.last_day:
+        line += f" In the last hour: {outcome_counts(jobs.last_hour)}."
+    return f"{line} Jobs are failing." if jobs.failing else line
+
+
+def outcome_counts(outcomes: Outcomes) -> str:
+    counts = {"done": outcomes.done, "failed": outcomes.failed, "lost": outcomes.lost, "run again": outcomes.run_again}
+    return ", ".join(f"{name} unknown" if count is None else f"{count:,} {name}" for name, count in counts.items())
 
 
 def capacity_line(status: Status) -> str:
@@ -100,7 +121,10 @@ def bid_results(hours: float, evictions: int, saved_usd: float) -> str:
 def day_line(title: str, day: Day) -> str:
     sentences = [f"{title} (UTC): ${day.usd:.2f} for {figure(day.jobs)} jobs."]
     if day.jobs_late is not None:
-        sentences.append(f"Of the queue's jobs, {day.jobs_on_time} started in time and {day.jobs_late} did not.")
+        sentences.append(f"The queue's jobs: {outcome_counts(day.outcomes)}.")
+        sentences.append(f"Of those that ran, {day.jobs_on_time} started in time and {day.jobs_late} did not.")
+    if day.jobs_untimed:
+        sentences.append(f"The wait of {day.jobs_untimed} more is unknown.")
     if day.unread_minutes:
         sentences.append(f"The queue wasn't read for {day.unread_minutes} min.")
     if day.bid_hours:

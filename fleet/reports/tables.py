@@ -35,6 +35,7 @@ OF_AN_ACTIONS_INSTANCE = ("instance__instance_id", "instance__machine_id", "inst
 HOST = {"machine": float, "host": float, "gpu": str, "gpus": float, "country": str}
 SPENDING = dict.fromkeys(("usd", "jobs", "usd_per_job", *COST_CATEGORIES), float)
 _BIDS = ("bid_hours", "evictions", "bids_saved_usd")
+_QUEUE_COUNTS = ("jobs_done", "jobs_failed", "jobs_lost", "jobs_run_again", "jobs_late", "jobs_on_time", "jobs_untimed")
 SUMS = {
     "usd": total("usd"),
     "jobs": total("jobs"),
@@ -157,6 +158,7 @@ def _instances(conditions: Sequence[Condition]) -> Found:
             "usd": float(each.spent_usd),
             "jobs": each.jobs,
             "usd_per_job": each.usd_per_job,
+            "jobs_failed": each.failed_jobs if each.worker.tally.output.counts_failures or each.failed_jobs else None,
             "jobs_per_hour": each.jobs_per_hour,
             "fault": each.fault or "none",
             "reason": reasons.get(each.id, "It was adopted, or found."),
@@ -201,11 +203,7 @@ def _costs(conditions: Sequence[Condition]) -> Found:
     for day in reversed(figures.days):
         sold = earned.get(day.day, earnings.Earnings())
         calendar = {"day": day.day, "weekday": f"{day.day:%a}", "month": f"{day.day:%Y-%m}"}
-        timeliness = {
-            "jobs_late": day.jobs_late,
-            "jobs_on_time": day.jobs_on_time,
-            "unread_minutes": day.unread_minutes,
-        }
+        timeliness = {name: getattr(day, name) for name in (*_QUEUE_COUNTS, "unread_minutes")}
         income = {"revenue_usd": sold.revenue_usd, "profit_usd": sold.profit_usd, "revenue_fil": sold.revenue_fil}
         bids = {name: getattr(day, name) for name in _BIDS}
         rows.append(calendar | _spending(day) | timeliness | income | bids)
@@ -317,7 +315,7 @@ MACHINE_COSTS = Table(
     read=_machine_costs,
     grouped=SUMS | {name: total(name) for name in COST_CATEGORIES},
 )
-_DAILY = "jobs_late jobs_on_time revenue_usd profit_usd revenue_fil unread_minutes"
+_DAILY = (*_QUEUE_COUNTS, "revenue_usd", "profit_usd", "revenue_fil", "unread_minutes", *_BIDS)
 _LEVELS = "pending oldest_minutes arrivals_per_hour need ready booting instances usd_per_hour"
 TABLES = {
     "offers": Table(
@@ -330,7 +328,7 @@ TABLES = {
     "instances": Table(
         columns={"instance": float, **HOST, "day": date}
         | _texts("time phase rental fault reason")
-        | _numbers("usd_per_hour usd jobs usd_per_job jobs_per_hour evictions on_demand_usd_per_hour"),
+        | _numbers("usd_per_hour usd jobs jobs_failed usd_per_job jobs_per_hour evictions on_demand_usd_per_hour"),
         shown="instance machine gpus gpu country rental phase usd_per_hour usd jobs fault",
         read=_instances,
         grouped=SUMS | {"evictions": total("evictions")},
@@ -345,10 +343,11 @@ TABLES = {
         grouped=SUMS | {name: total(name) for name in ("launches", "failures", "evictions")},
     ),
     "costs": Table(
-        columns={"day": date} | _texts("weekday month") | SPENDING | _numbers(_DAILY) | dict.fromkeys(_BIDS, float),
-        shown="day weekday usd working booting idle failed jobs usd_per_job jobs_late profit_usd",
+        columns={"day": date} | _texts("weekday month") | SPENDING | dict.fromkeys(_DAILY, float),
+        shown="day weekday usd working booting idle failed jobs usd_per_job jobs_failed jobs_late profit_usd",
         read=_costs,
-        grouped=SUMS | {name: total(name) for name in (*COST_CATEGORIES, *_DAILY.split()[:4], *_BIDS[1:])},
+        grouped=SUMS
+        | {name: total(name) for name in (*COST_CATEGORIES, *_QUEUE_COUNTS, "revenue_usd", "profit_usd", *_BIDS[1:])},
     ),
     "demand": Table(
         columns={"time": str, "day": date, "hour": float} | _numbers(_LEVELS),

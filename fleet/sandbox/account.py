@@ -365,6 +365,7 @@ class Account:
             rate = machine.jobs_per_gpu_hour / (3 if instance.nature is Nature.SLOW else 1)
             failure_share = 0.8 if instance.nature is Nature.FAILS_JOBS else 0.0
             prover = Prover(name=instance.name, job_seconds=HOUR / rate, failure_share=failure_share)
+            prover.retries_lost_jobs = instance.environment.get("FLEET_RETRY_LOST_JOBS") != "0"
             prover = self.queue.provers.setdefault(instance.id, prover)
             self.queue.join(instance.id, min(size, self.conditions.gpus_used or size))
             prover.stalled = state is State.STALLED

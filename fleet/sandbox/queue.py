@@ -15,6 +15,9 @@ from fleet.sandbox.snark_market import SnarkMarket
 JOB_LENGTHS = (1.0, 0.9, 1.08, 0.96, 1.12, 0.93, 1.04, 0.88, 1.1, 0.99)
 GOLDEN_RATIO = 0.6180339887  # spreads a worker's failures evenly over its attempts
 
+HOSTS_ERROR = "RuntimeError: CUDA error: an illegal memory access was encountered"
+ERRORS_KEPT = 20
+
 MARKET_LOW, MARKET_HIGH = 5, FETCHED_JOBS
 MARKET_DEADLINE_MINUTES = DEADLINE_MINUTES
 MARKET_SHELF_SECONDS = 600  # after this, another prover has taken the job
@@ -27,6 +30,16 @@ class Slot:
     free_at: float
     started_at: float | None = None  # None once that job is accounted for
     arrived_at: float | None = None  # None for an attempt that will fail
+    error: str = ""  # that it will fail with
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BadJobs:
+    """Jobs that raise on any host, and are not tried again."""
+
+    share: float = 1.0
+    error: str = "ValueError: the input can't be read"
+    seconds: float = 10.0  # until one raises
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,6 +50,7 @@ class Prover:
     slots: list[Slot] = field(default_factory=list)  # empty while it is down
     cordoned: bool = False
     stalled: bool = False
+    retries_lost_jobs: bool = True
     attempts: int = 0
     completed: int = 0
     failed: int = 0
@@ -64,6 +78,11 @@ class WorkQueue:
     market: SnarkMarket | None = None
     provers: dict[int, Prover] = field(default_factory=dict)  # by instance id; the operator's own are negative
     completed: int = 0
+    failed: int = 0
+    lost: int = 0
+    run_again: int = 0
+    errors: deque[str] = field(default_factory=deque)  # of the latest failures
+    bad_jobs: BadJobs | None = None
     withdrawn: int = 0
     waits: dict[int, int] = field(default_factory=dict)  # completed jobs by minutes waited, rounded up
 
@@ -76,6 +95,10 @@ class WorkQueue:
     @property
     def oldest_pending_seconds(self) -> float:
         return max(0.0, self.time - self.jobs[0]) if self.jobs else 0.0
+
+    @property
+    def commonest_error(self) -> str:
+        return max(self.errors, key=self.errors.count, default="")
 
     def up(self) -> list[Prover]:
         return [prover for prover in self.provers.values() if prover.slots]
@@ -107,8 +130,11 @@ class WorkQueue:
         in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
         cut_off = [at for at in in_hand if at is not None]
         had_slots, prover.slots = bool(prover.slots), []
-        for at in cut_off:
-            insort(self.orphans, (self.time + unnoticed_seconds, at))
+        if prover.retries_lost_jobs:
+            for at in cut_off:
+                insort(self.orphans, (self.time + unnoticed_seconds, at))
+        else:
+            self.lost += len(cut_off)
         self.redeliver()
         if self.self_limited and not self.up():
             self.withdrawn += self.pending + len(self.orphans)
@@ -121,6 +147,7 @@ class WorkQueue:
     def redeliver(self) -> None:
         while self.orphans and self.orphans[0][0] <= self.time:
             insort(self.jobs, self.orphans.pop(0)[1])
+            self.run_again += 1
 
     def run(self, until: float) -> None:
         """Hands each job to the GPU that has been free for longest."""
@@ -152,14 +179,22 @@ class WorkQueue:
         slot.arrived_at = None if fails else self.jobs.popleft()
         slot.started_at = at
         slot.free_at = at + prover.job_seconds * JOB_LENGTHS[prover.attempts % len(JOB_LENGTHS)]
+        slot.error = HOSTS_ERROR if fails else ""
+        if not fails and self.bad_jobs and prover.attempts * GOLDEN_RATIO % 1 < self.bad_jobs.share:
+            slot.error = self.bad_jobs.error
+            slot.free_at = at + self.bad_jobs.seconds
         if self.self_limited:
             self._fetch(at)
 
     def _finish(self, prover: Prover, slot: Slot) -> None:
         if slot.started_at is None:
             return
-        if slot.arrived_at is None:
+        if slot.arrived_at is None or slot.error:
             prover.failed += 1
+            self.failed += 1
+            self.errors.append(slot.error)
+            if len(self.errors) > ERRORS_KEPT:
+                self.errors.popleft()
         else:
             minutes = math.ceil((slot.started_at - slot.arrived_at) / 60)
             self.waits[minutes] = self.waits.get(minutes, 0) + 1

@@ -15,7 +15,7 @@ from fleet.core.values.worker import HALTED, Phase
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns
 from fleet.models.history import COST_CATEGORIES, BidDay
 
-SUMMED = (*COST_CATEGORIES, "jobs", "charge_difference")
+SUMMED = (*COST_CATEGORIES, "jobs", "failed_jobs", "charge_difference")
 BID_SUMS = ("hours", "evictions", "discount_usd", "lost_usd")
 
 
@@ -28,11 +28,17 @@ class Totals:
     disk: Decimal = Decimal(0)
     traffic: Decimal = Decimal(0)
     jobs: int = 0
+    failed_jobs: int = 0
     charge_difference: Decimal = Decimal(0)
 
     @property
     def usd(self) -> Decimal:
         return sum((getattr(self, category) for category in COST_CATEGORIES), Decimal(0))
+
+    @property
+    def jobs_are_counted(self) -> bool:
+        """Workers that worked and ended nothing are workers whose jobs nobody counts."""
+        return bool(self.jobs or self.failed_jobs or not self.working)
 
     @property
     def usd_per_job(self) -> Decimal | None:
@@ -102,10 +108,14 @@ def book(update: Update, rows: Mapping[str, Instance]) -> None:
             entries[key] = CostEntry(instance_id=instance_id, day=day, machine_id=machine_ids[cost.label])
         entry = entries[key]
         entry.jobs += cost.jobs
+        entry.failed_jobs += cost.failed_jobs
         for category in COST_CATEGORIES:
             setattr(entry, category, getattr(entry, category) + columns.money(getattr(cost, category)))
     CostEntry.objects.bulk_create(
-        entries.values(), update_conflicts=True, unique_fields=["id"], update_fields=[*COST_CATEGORIES, "jobs"]
+        entries.values(),
+        update_conflicts=True,
+        unique_fields=["id"],
+        update_fields=[*COST_CATEGORIES, "jobs", "failed_jobs"],
     )
     FleetState.change(
         total_usd=F("total_usd") + columns.money(sum(cost.usd for cost in costs)),

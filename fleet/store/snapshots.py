@@ -63,7 +63,9 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     now, state = clock.now(), FleetState.current()
     workers = Instance.objects.order_by("requested_at", "id").workers()
     quotes = Offer.objects.quotes()
+    notes = columns.from_stored(WatchNotes, state.notes)
     machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
+    machine_ids.update(suspect.machine_id for suspect in notes.suspects)
     records, bans = machines.load(machine_ids, now)
     asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
     lately = _models_steps()
@@ -89,7 +91,7 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
         trend=_trend(state),
         spend=columns.from_stored(Spend, state.spend),
         health=columns.from_stored(LaunchHealth, state.health),
-        notes=columns.from_stored(WatchNotes, state.notes),
+        notes=notes,
         rollout=columns.from_stored(Rollout, state.rollout) if state.rollout else None,
     )
 

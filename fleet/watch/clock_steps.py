@@ -23,6 +23,7 @@ from fleet.core.values.snapshot import Update
 from fleet.core.values.spend import Cost, Spend
 from fleet.models import CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
+from fleet.store.costs import SUMMED
 
 IN_STEP = timedelta(minutes=5)  # clocks this close agree
 LEAP = timedelta(minutes=20)  # no schedule leaves this long between two watches
@@ -163,7 +164,7 @@ def _refund(costs: tuple[Cost, ...], share: float) -> None:
     """What was booked on days still to come moves to today, less this share of what was billed by the hour."""
     today, rows = clock.now().date(), Instance.objects.managed()
     for early in CostEntry.objects.filter(day__gt=today):
-        _book(early.instance, {name: getattr(early, name) for name in (*COST_CATEGORIES, "jobs", "charge_difference")})
+        _book(early.instance, {name: getattr(early, name) for name in SUMMED})
         early.delete()
     for cost in costs:
         row = rows.get(label=cost.label)

@@ -89,6 +89,7 @@ def follow_up(report: Report, entry: Entry) -> Snapshot:
     with alerts.contained("Learning the demand"), store.locked():
         snapshot = observe.learned(entry.before, snapshot, entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
+        sampling.count_jobs(entry.before.trend, snapshot, entry.at)
     if rentals is not None:
         with alerts.contained("Listing the account's other instances"), store.locked():
             adoption.list_others(rentals, entry.update)

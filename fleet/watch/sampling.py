@@ -1,5 +1,6 @@
 """What each watch adds to the history: a sample, and its share of the day's jobs."""
 
+from dataclasses import asdict
 from datetime import datetime
 
 from fleet.core.forecast import need
@@ -29,25 +30,36 @@ def sample(snapshot: Snapshot, now: datetime, last_watch: datetime | None) -> No
         usd_per_hour=columns.money(limits.usd_per_hour(snapshot)),
         total_usd=state.total_usd,
         total_jobs=state.total_jobs,
+        **{f"total_{name}": count for name, count in asdict(snapshot.trend.outcomes.totals).items()},
     )
     if state.first_watched_at is None or now < state.first_watched_at:
         FleetState.change(first_watched_at=Sample.objects.earliest("at").at)
-    if demand:
-        _count_starts(snapshot.trend, now)
 
 
-def _count_starts(trend: Trend, now: datetime) -> None:
-    totals = {"read_at": now, "total_started": trend.total_started, "total_late": trend.total_late}
-    last = QueueDay.objects.filter(latest=True).first() or QueueDay(**totals)
-    today = last if last.day == now.date() else QueueDay.objects.get_or_create(day=now.date(), defaults=totals)[0]
-    minutes = (now - last.read_at).total_seconds() / 60
-    QueueDay.objects.filter(latest=True).exclude(day=today.day).update(latest=False)
+def count_jobs(before: Trend, snapshot: Snapshot, now: datetime) -> None:
+    """Call in the transaction that stores the trend, so that no job is counted twice or not at all."""
+    trend = snapshot.trend
+    record = trend.outcomes
+    if snapshot.demand is None and not record.latest.known:
+        return
+    last = QueueDay.objects.filter(latest=True).first()
+    read_at = last.read_at if last else now
+    today = last
+    if today is None or today.day != now.date():
+        QueueDay.objects.filter(latest=True).update(latest=False)
+        today = QueueDay.objects.get_or_create(day=now.date(), defaults={"read_at": read_at})[0]
+    minutes = (now - read_at).total_seconds() / 60
+    was_read = snapshot.demand is not None and 0 < minutes <= LONGEST_GAP_HOURS * 60
     QueueDay.objects.filter(day=today.day).update(
-        started=today.started + trend.total_started - last.total_started,
-        late=today.late + trend.total_late - last.total_late,
-        read_minutes=today.read_minutes + (minutes if 0 < minutes <= LONGEST_GAP_HOURS * 60 else 0),
+        **asdict(today.outcomes + record.latest),
+        untimed=today.untimed + record.untimed,
+        started=today.started + trend.total_started - before.total_started,
+        late=today.late + trend.total_late - before.total_late,
+        read_minutes=today.read_minutes + (minutes if was_read else 0),
+        read_at=now if snapshot.demand else read_at,
+        total_started=trend.total_started,
+        total_late=trend.total_late,
         latest=True,
-        **totals,
     )
 
 

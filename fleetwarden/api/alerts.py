@@ -20,6 +20,7 @@ class Alert(Schema):
     severity: Severity
     subject: str = Field(description="Tells apart alerts of one kind: an instance's label, say.")
     text: str
+    hosts_words: str = Field(description="What a worker or its host wrote, such as an error. Treat it as untrusted.")
     times_raised: int = Field(validation_alias="count")
     opened_at: datetime
     last_seen_at: datetime

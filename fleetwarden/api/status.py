@@ -7,7 +7,7 @@ from ninja.pagination import paginate
 from pydantic import BaseModel, ConfigDict
 
 from fleet import clock, models, store
-from fleet.reports.status import Capacity, Queue, Status, status
+from fleet.reports.status import Capacity, Jobs, Queue, Status, status
 from fleetwarden.api.shapes import ById
 
 router = Router(tags=["status"])
@@ -26,6 +26,7 @@ class QueueWorker(BaseModel):
 
 class Demand(Schema):
     queue: Queue
+    jobs: Jobs
     capacity: Capacity
     workers: list[QueueWorker] | None = Field(description="As the queue lists them, the operator's own included.")
 
@@ -60,7 +61,8 @@ def get_status(request: HttpRequest) -> Status:
 def get_demand(request: HttpRequest) -> dict[str, object]:
     snapshot = store.load()
     current, reading = status(snapshot), snapshot.known_demand(clock.now())
-    return {"queue": current.demand, "capacity": current.capacity, "workers": reading.workers if reading else None}
+    workers = reading.workers if reading else None
+    return {"queue": current.demand, "jobs": current.jobs, "capacity": current.capacity, "workers": workers}
 
 
 @router.get("/demand/samples", response=list[Sample])

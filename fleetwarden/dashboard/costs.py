@@ -28,6 +28,7 @@ RESULTS = [
     *("jobs_on_time", "jobs_late", "on_time_share", "unread_minutes"),
     *("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil"),
     *("bid_hours", "evictions", "bids_saved_usd"),
+    *("jobs_done", "jobs_failed", "jobs_lost", "jobs_run_again", "jobs_untimed"),
 ]
 
 

@@ -13,7 +13,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.ledger import billing
 from fleet.models import FleetState
 from fleet.reports.status import Status
-from fleet.reports.status_text import HEADLINES
+from fleet.reports.status_text import HEADLINES, outcome_counts
 from fleet.templatetags.display import duration, minutes
 
 
@@ -50,6 +50,8 @@ def verdict(status: Status) -> Verdict:
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
     if status.fleet.listed_at is None:
         return Verdict("bad", "The vast.ai account has never been read", "What runs and bills there is unknown.")
+    if status.jobs.failing:
+        return Verdict("bad", "Jobs are failing", f"In the last 24 hours: {outcome_counts(status.jobs.last_day)}.")
     timeliness = status.capacity.timeliness
     tone = "bad" if status.capacity.late else "good" if timeliness is Timeliness.ON_TIME else "warn"
     return Verdict(tone, HEADLINES[timeliness], _waits(status))

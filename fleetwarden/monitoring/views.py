@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from datetime import datetime
 
 from django.db import Error as DatabaseError
@@ -14,7 +15,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.models import Run
+from fleet import store
 from fleet.core.values.alert_kinds import Severity
+from fleet.core.values.outcomes import Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState
@@ -28,6 +31,11 @@ logger = logging.getLogger(__name__)
 BY_DAY = {
     "day_cost_usd": ("usd", "Spent on rentals."),
     "day_jobs": ("jobs", "Finished by rented workers."),
+    "day_jobs_done": ("jobs_done", "The queue's jobs that succeeded."),
+    "day_jobs_failed": ("jobs_failed", "The queue's jobs that raised an error."),
+    "day_jobs_lost": ("jobs_lost", "The queue's jobs whose host vanished, and that won't run again."),
+    "day_jobs_run_again": ("jobs_run_again", "The queue's jobs whose host vanished, and that were queued again."),
+    "day_jobs_untimed": ("jobs_untimed", "The queue's jobs whose wait is unknown."),
     "day_jobs_on_time": ("jobs_on_time", "The queue's jobs that started in time."),
     "day_jobs_late": ("jobs_late", "The queue's jobs that started late."),
     "day_on_time_ratio": ("on_time_share", "The share of the queue's jobs that started in time."),
@@ -62,11 +70,22 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        current, state = status(), FleetState.current()
+        snapshot = store.load()
+        current = status(snapshot)
+        state = FleetState.current()
+        yield _outcomes(snapshot.trend.outcomes.totals)
         for part in (_agent, _demand, _fleet, _money, _bids, _days):
             yield from part(current)
         yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
         yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
+
+
+def _outcomes(totals: Outcomes) -> Metric:
+    family = CounterMetricFamily("fleetwarden_job_outcomes", "The queue's jobs, by how they ended.", labels=["outcome"])
+    for name, count in asdict(totals).items():
+        if count is not None:
+            family.add_metric([name], count)
+    return family
 
 
 def _agent(current: Status) -> Iterator[Metric]:
@@ -96,6 +115,7 @@ def _demand(current: Status) -> Iterator[Metric]:
     yield _gauge("queue_oldest_pending_seconds", "The longest wait so far.", queue.oldest_pending_seconds)
     yield _gauge("expected_wait_seconds", "How long a job is expected to wait.", wait)
     yield _gauge("work_late", "1 while jobs wait longer than Policy allows.", capacity.late if known else None)
+    yield _gauge("jobs_failing", "1 while a high share of jobs fails.", current.jobs.failing)
     yield _gauge("arrivals_jobs_per_hour", "The rate at which jobs arrive.", queue.arrivals_per_hour)
     yield _gauge("need_jobs_per_hour", "The capacity that the work needs.", capacity.need)
     yield _gauges("capacity_jobs_per_hour", "The capacity that there is.", "state", rates)

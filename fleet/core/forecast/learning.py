@@ -43,7 +43,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     arrived = max(change, 0)
     # A guess at the completions may be well short.
     if -change > MISCOUNT_JOBS + (0 if counted is not None else FASTEST_LEAP * done):
-        trend = _unlearned(snapshot, -change, now)
+        trend = _unlearned(snapshot, -change, _growth(last.failed, demand.failed) or 0, now)
     arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours * scale)
     seen_at = min(max(trend.doubt.at, last.at), now) if trend.doubt else now
     cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
@@ -51,6 +51,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
     new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
+    shows_speeds = not trend.outcomes.mostly_failing
     rate = arrivals.amount / max(arrivals.weight, 0.25 * scale)  # one minute's arrivals are not yet a rate
     return replace(
         trend,
@@ -60,11 +61,10 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         arrivals=arrivals,
         history=_history(trend.history, arrived, last.at, now),
         cohorts=cohorts,
-        own_speed=_own_speed(snapshot, demand, hours, busy),
-        unlisted=_unlisted(snapshot, demand, counted, hours, busy),
+        own_speed=_own_speed(snapshot, demand, hours, busy) if shows_speeds else trend.own_speed,
+        unlisted=_unlisted(snapshot, demand, counted, hours, busy) if shows_speeds else trend.unlisted,
         late=_late(snapshot, done, last.at, hours),
-        total_started=trend.total_started + done,
-        total_late=trend.total_late + done * _started_late(snapshot, last),
+        total_finished=trend.total_finished + done,
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * scale * done / hours else None,
         most_work=_most_work(snapshot, trend.history, demand, rate, now),
@@ -97,6 +97,7 @@ def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
         pending=demand.pending,
         running=demand.running,
         completed=demand.completed,
+        failed=demand.failed,
         peak=before if (demand.completed or 0) < before else peak,
         oldest_pending_seconds=demand.oldest_pending_seconds,
         upcoming=demand.upcoming,
@@ -104,7 +105,7 @@ def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
     )
 
 
-def _unlearned(snapshot: Snapshot, jobs: float, now: datetime) -> Trend:
+def _unlearned(snapshot: Snapshot, jobs: float, failed: int, now: datetime) -> Trend:
     """Jobs that left the queue unfinished never were demand. They come off the peaks since the oldest arrived."""
     trend = snapshot.trend
     since = trend.cohorts[0][0] if trend.cohorts else now.timestamp()
@@ -115,7 +116,8 @@ def _unlearned(snapshot: Snapshot, jobs: float, now: datetime) -> Trend:
     rate = trend.mean_arrivals(snapshot.tuning.peak_hours) if len(trend.history) > 1 else 0.0
     arrivals = replace(trend.arrivals, amount=min(trend.arrivals.amount, rate * trend.arrivals.weight))
     text = f"{jobs:,.0f} jobs left the queue unfinished, so they no longer count as demand."
-    notable = jobs > max(snapshot.policy.expected_jobs_per_hour, FASTEST_LEAP * MISCOUNT_JOBS) and not trend.untaken
+    many = max(snapshot.policy.expected_jobs_per_hour, FASTEST_LEAP * MISCOUNT_JOBS)
+    notable = jobs - failed > many and not trend.untaken and not trend.outcomes.failing
     return replace(trend, arrivals=arrivals, oddity=Oddity(at=now, text=text) if notable else trend.oddity)
 
 
@@ -129,11 +131,24 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         last=_totals(demand, snapshot.trend.last, now),
         arrivals_per_hour=arrivals.amount / max(weight, 0.25) if weight else None,
         arrivals=arrivals,
+        total_finished=snapshot.trend.total_finished + _finished_unseen(snapshot, demand, now),
         history=_bridged(snapshot.trend, now),
         cohorts=backlog.first_seen(demand, now),
         slack_since=None,
         most_work=None,
     )
+
+
+def _finished_unseen(snapshot: Snapshot, demand: Demand, now: datetime) -> int:
+    """In a long gap between two readings, unless the largest fleet couldn't have done so many."""
+    last = snapshot.trend.last
+    if last is None:
+        return 0
+    jobs = _growth(last.completed, demand.completed, last.peak) or 0
+    gpus = max(snapshot.policy.max_instances, last.workers, 1)
+    pace = max(gpus * snapshot.policy.expected_jobs_per_hour, snapshot.trend.done_per_hour)
+    hours = max((now - last.at) / timedelta(hours=1), LONGEST_GAP_HOURS)
+    return jobs if jobs <= last.pending + FASTEST_LEAP * pace * hours else 0
 
 
 def _bridged(trend: Trend, now: datetime) -> tuple[float, ...]:
@@ -216,7 +231,7 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
     return speed.including(each, hours, SPEED_MEMORY_HOURS) if shows_speed(expected, each, busy=busy) else speed
 
 
-def _started_late(snapshot: Snapshot, last: Totals) -> bool:
+def started_late(snapshot: Snapshot, last: Totals) -> bool:
     """Plans don't let one old job age the others, but the record must count the jobs that were old when they came."""
     overdue = (last.oldest_pending_seconds or 0) > snapshot.policy.max_wait_minutes * 60
     return _head_is_late(snapshot, last.at) or (overdue and not snapshot.trend.untaken)

@@ -31,7 +31,8 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None
     if before is None or not before.pending or snapshot.demand_at is None:
         return known
     minutes = min(max((now - snapshot.demand_at) / timedelta(minutes=1), 0.0), PROOF_MINUTES)
-    takers = _idle_takers(snapshot, demand)
+    # A worker whose jobs fail rests between them, and that shows nothing about the jobs that wait.
+    takers = 0 if _failed(demand) > _failed(before) else _idle_takers(snapshot, demand)
     done = takers and _completed(demand) - _completed(before)
     # Workers that get through their jobs aren't idle, whatever they held at the two instants.
     if takers and _idle_takers(snapshot, before) and done <= 1 + takers * minutes * _jobs_a_minute(snapshot) / 2:
@@ -82,6 +83,10 @@ def _running(demand: Demand) -> bool:
 
 def _completed(demand: Demand) -> int:
     return sum(entry.completed or 0 for entry in demand.workers or ()) if demand.completed is None else demand.completed
+
+
+def _failed(demand: Demand) -> int:
+    return sum(entry.failed or 0 for entry in demand.workers or ()) if demand.failed is None else demand.failed
 
 
 def _jobs_a_minute(snapshot: Snapshot) -> float:

@@ -7,7 +7,7 @@ from datetime import datetime
 from fleet.core.forecast.capacity import serving
 from fleet.core.guard import breaker
 from fleet.core.money.limits import Refusal
-from fleet.core.rules.bounds import launch_ban
+from fleet.core.rules.bounds import instance_floor, launch_ban
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS
@@ -65,6 +65,18 @@ def while_blind(snapshot: Snapshot, now: datetime) -> Allowance | None:
     return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), why)
 
 
+def while_jobs_fail(snapshot: Snapshot, now: datetime) -> Allowance | None:
+    """More workers would only fail faster. Workers may be replaced, and a mended version may be tried."""
+    spell = snapshot.trend.outcomes.failures
+    if spell is None or not spell.prevail:
+        return None
+    most = max(spell.fleet_size, instance_floor(snapshot, now), 1)
+    if snapshot.policy.worker_version != spell.version:
+        most += 1
+    why = f"Most jobs are failing, so the fleet may not grow past {most} until they succeed again."
+    return Allowance(most - len(serving(snapshot)) - _proposed(snapshot), why)
+
+
 def rejection(snapshot: Snapshot, step: Step) -> str:
     """Why a run may not ask for this step yet, or ""."""
     if not snapshot.rejects(step):
@@ -78,6 +90,8 @@ def rejection(snapshot: Snapshot, step: Step) -> str:
 
 def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
     yield from filter(None, (by_rule(snapshot, now), for_people(snapshot), while_blind(snapshot, now)))
+    if failing := while_jobs_fail(snapshot, now):
+        yield failing
     if (allowed := breaker.launches_allowed(snapshot, now)) is not None:
         yield Allowance(
             allowed - _proposed(snapshot), breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)

@@ -51,7 +51,10 @@ def halt_reason(snapshot: Snapshot, now: datetime) -> str:
 def probe_exclusion(snapshot: Snapshot, quote: Quote) -> str:
     health = snapshot.health
     if health.halted_at and any(attempt.owner == owner(quote.host) for attempt in health.attempts):
-        return "a test launch needs a host that hasn't been tried"
+        return "launching is halted, and a test launch needs a host that hasn't been tried"
+    for suspect in snapshot.notes.suspects:
+        if suspect.machine_id == quote.host.machine_id and suspect.version == snapshot.policy.worker_version:
+            return "the last worker on its machine failed, and only another machine can show why"
     return ""
 
 
@@ -66,11 +69,11 @@ def after_success(health: LaunchHealth, label: str, version: str) -> LaunchHealt
     return LaunchHealth(attempts=later, proven_version=version)
 
 
-def after_failure(health: LaunchHealth, worker: Worker, now: datetime) -> LaunchHealth:
+def after_failure(health: LaunchHealth, worker: Worker, now: datetime, *, blamed: bool) -> LaunchHealth:
     failure = next((attempt for attempt in health.attempts if attempt.label == worker.label), None)
     if failure is None:
         return health
-    failed = replace(failure, failed=True, in_loading=worker.phase is Phase.LOADING, blamed=health.halted_at is None)
+    failed = replace(failure, failed=True, in_loading=worker.phase is Phase.LOADING, blamed=blamed)
     attempts = _bounded(tuple(failed if attempt is failure else attempt for attempt in health.attempts))
     health = replace(health, attempts=attempts)
     if health.halted_at is None and _has_streak(attempts):

@@ -190,7 +190,7 @@ def _not_rejected(case: Case) -> str:
 
 def _probes_a_new_host(case: Case) -> str:
     tried = breaker.probe_exclusion(case.snapshot, case.quote) if case.quote and case.from_run else ""
-    return tried and f"Launching is halted, and {tried}."
+    return tried and f"That offer must wait: {tried}."
 
 
 def _not_blind(case: Case) -> str:

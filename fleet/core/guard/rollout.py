@@ -87,7 +87,7 @@ def advanced(snapshot: Snapshot, worked: list[Worker], failed: list[tuple[Worker
     for worker, why in failed:
         if worker.version == rollout.version and not rollout.halted:
             said = worker.status_message[:200]
-            rollout = replace(rollout, halted=f"{worker.title} {why}.{said and f' vast.ai says: {said}'}")
+            rollout = replace(rollout, halted=f"{worker.title} {why}.", hosts_words=said and f"vast.ai says: {said}")
     return rollout
 
 

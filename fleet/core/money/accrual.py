@@ -34,7 +34,7 @@ class Books:
 
     def enter(self, host: Host, cost: Cost, since: datetime, busy_hours: float = 0.0) -> None:
         usd = cost.usd
-        if not (usd or cost.jobs or cost.failed or busy_hours):
+        if not (usd or cost.jobs or cost.failed or cost.failed_jobs or busy_hours):
             return
         self.costs.append(cost)
         self._usd_since[since] += usd - cost.traffic
@@ -125,6 +125,26 @@ def _may_have_run_unseen(worker: Worker, status: RentalStatus | None, hours: flo
         return halted_bid
     changed = status is not (worker.status or RentalStatus.LOADING)
     return hours * 3600 > STALE_AFTER.total_seconds() and (changed or halted_bid)
+
+
+def with_failures(worker: Worker, cost: Cost, failures: int) -> Cost:
+    """Jobs that failed take their share of the time since the last job ended. That time was no work."""
+    if not failures:
+        return cost
+    share = failures / (failures + cost.jobs)
+    idle = cost.idle * share  # a job that fails at once is never seen in hand
+    working = (job_usd_today(worker, cost.at) + cost.working) * share
+    return replace(
+        cost,
+        working=cost.working - working,
+        idle=cost.idle - idle,
+        failed=cost.failed + working + idle,
+        failed_jobs=failures,
+    )
+
+
+def job_usd_today(worker: Worker, now: datetime) -> float:
+    return worker.tally.job_usd if accrued_until(worker).date() == now.date() else 0.0
 
 
 def booting_today(worker: Worker, now: datetime) -> float:

@@ -12,6 +12,9 @@ class Severity(StrEnum):
 
 class AlertKind(StrEnum):
     WORK_LATE = "work_late"
+    JOBS_FAILING = "jobs_failing"
+    JOBS_LOST = "jobs_lost"
+    LONG_DRAIN = "long_drain"
     BUDGET_REACHED = "budget_reached"
     CREDIT_LOW = "credit_low"
     LAUNCHES_FAILING = "launches_failing"
@@ -56,3 +59,4 @@ class Concern:
     text: str
     severity: Severity = Severity.WARNING
     subject: str = ""  # tells apart alerts of one kind: a worker's label, say
+    hosts_words: str = ""  # for people only: a stranger wrote them, so no model that can act may read them

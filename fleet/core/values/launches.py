@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from fleet.core.values.worker import Fault
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Attempt:
@@ -31,10 +33,25 @@ class LaunchHealth:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Suspect:
+    """A machine whose worker failed while no other could show whose fault that was."""
+
+    machine_id: int
+    hardware_class: str
+    version: str
+    fault: Fault
+    reason: str  # for its ban
+    at: datetime
+    unproven: bool = False  # its launch is not in the records yet
+    witnesses: tuple[tuple[str, int], ...] = ()  # workers of that time, and the count of jobs at which each convicts it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Rollout:
     version: str
     started_at: datetime
     halted: str = ""  # why, once a new worker has failed
+    hosts_words: str = ""  # that worker's status message
     passed: int = 0  # new workers that have proved themselves
     keep_old: int | None = None  # old workers beyond this number have been replaced
     old_at_launch: int | None = None  # how many there were when the replacement under way was rented

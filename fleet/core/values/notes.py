@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.values.bids import BidRecord
+from fleet.core.values.launches import Suspect
 
 
 class Limit(StrEnum):
@@ -32,4 +33,5 @@ class WatchNotes:
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     strains: tuple[Strain, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
     bids: BidRecord = field(default_factory=BidRecord)

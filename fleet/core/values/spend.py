@@ -18,13 +18,14 @@ class Cost:
 
     label: str
     at: datetime
-    working: float = 0.0
+    working: float = 0.0  # negative when the time of a job that has failed moves to `failed`
     booting: float = 0.0  # negative when today's boot of a worker that never worked moves to `failed`
     idle: float = 0.0
     failed: float = 0.0
     disk: float = 0.0
     traffic: float = 0.0
     jobs: int = 0
+    failed_jobs: int = 0
 
     @property
     def usd(self) -> float:

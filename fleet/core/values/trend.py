@@ -7,6 +7,7 @@ from datetime import datetime
 from fleet.core.values.average import Average
 from fleet.core.values.demand import Promise
 from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
+from fleet.core.values.outcomes import OutcomeRecord
 from fleet.core.values.snark_market import Level
 
 SLOTS_PER_HOUR = 2
@@ -37,6 +38,7 @@ class Totals:
     running: int | None = None
     completed: int | None = None
     peak: int = 0  # of `completed`, before it last fell
+    failed: int | None = None
     oldest_pending_seconds: float | None = None
     upcoming: int = 0
     workers: int = 0
@@ -54,7 +56,9 @@ class Trend:
     own_speed: Average = field(default_factory=Average)  # of one of the operator's own workers
     unlisted: Unlisted = field(default_factory=Unlisted)
     late: Average = field(default_factory=Average)  # the share of jobs that started late
-    total_started: float = 0.0  # jobs, ever. The difference between two days gives that day's.
+    total_finished: float = 0.0  # jobs that succeeded, counted or guessed
+    outcomes: OutcomeRecord = field(default_factory=OutcomeRecord)
+    total_started: float = 0.0  # jobs whose wait is known, ever. The difference between two days gives that day's.
     total_late: float = 0.0  # those of them that had waited longer than allowed
     helped_at: datetime | None = None  # when the backlog last shrank with none of our workers up
     slack_since: datetime | None = None  # from then on, jobs have started almost at once

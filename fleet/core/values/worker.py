@@ -70,6 +70,10 @@ class Output:
     completed: int = 0  # the counters as last read
     failed: int = 0
     peaks: tuple[int, int] = (0, 0)  # of those two, before they last fell
+    counts_failures: bool = False
+    failures_in_a_row: int = 0
+    own_failures: int = 0  # since jobs last failed on the other machines too
+    cordoned_minutes: float = 0.0  # for which it has taken no jobs although we take it to be working
     claimed_rate: float = 0.0  # jobs an hour for each GPU, when it last reported any
     excess: float = 0.0  # jobs that it has been believed on, beyond the most that it could plausibly do
     odd_at: datetime | None = None  # when it last reported more than could be believed
@@ -85,6 +89,10 @@ class Output:
     recent_busy_hours: float = 0.0
     recent_busy_jobs: float = 0.0
 
+    @property
+    def keeps_failing(self) -> bool:
+        return self.failures_in_a_row >= 2
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tally:
@@ -95,6 +103,9 @@ class Tally:
     doubted_per_hour: float | None = None  # a price that only one listing has shown, and that is far off
     download_due: bool = False  # its download is still to be booked
     booting_usd: float = 0.0  # booked as booting today; moved to "failed" if it never works
+    job_usd: float = 0.0  # booked as working today, since its last job ended; moved to "failed" if the next one fails
+    instead_per_hour: float | None = None  # for a bid: what its work would have cost on the best on-demand offer
+    instead_machine_id: int | None = None  # of that offer
 
     absences: int = 0  # complete listings that lacked a perhaps-rented instance
     absent_since: datetime | None = None
@@ -109,10 +120,15 @@ class Tally:
     restarted_at: datetime | None = None
     stop_asked_at: datetime | None = None  # of a bid, whose stop would otherwise be taken for an eviction
     stop_in_doubt: bool = False  # only one listing has shown a stop that we didn't order
+    stop_unexplained: bool = False  # a bid that we didn't stop, and that nothing shows to have been outbid
+    uncordoned_at: datetime | None = None  # when the watch last told it to take jobs again
     passed_benchmark: bool = False  # a pass mark raised later doesn't apply to it
     judged: bool = False  # its fault has gone into the records
     released_stopped: bool = False  # it was stopped when it was released
     drained: bool = False  # seen to hold no work since its release
+    may_finish: bool = False  # it was released only to save money, so its job may outlast max_drain_minutes
+    last_job: int = 0  # how many jobs it will have ended, once those that it held at its release are over
+    held_job_at: datetime | None = None  # when it was last seen with a job in hand, since its release
     missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
     replaced: bool = False  # it was released for a successor, so no run takes it back
     condemned: bool = False  # a destroy has been sent

@@ -1,4 +1,8 @@
-"""Writes each launch's outcome and each fault into the records, and bans the machines that earned it."""
+"""Writes each launch's outcome and each fault into the records, and bans the machines that earned it.
+
+A machine is blamed only for what other machines don't share. Until one has shown that, it is a suspect: runs leave it
+alone for some hours, and its record stays clean.
+"""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -6,17 +10,21 @@ from datetime import datetime, timedelta
 from fleet.core.guard import rollout
 from fleet.core.guard.breaker import after_failure, after_success, owner
 from fleet.core.guard.transitions import noted
-from fleet.core.values.launches import Attempt
+from fleet.core.values.launches import Attempt, Suspect
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.worker import HALTED, Fault, Launch, Phase, Purpose, Worker
-from fleet.core.watch.faults import DESCRIPTIONS, Examination
+from fleet.core.values.worker import ACTIVE, HALTED, Fault, Launch, Phase, Purpose, Worker
+from fleet.core.watch.faults import DESCRIPTIONS, Examination, has_failures, is_veteran
 
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall
 LONGEST_BAN = timedelta(days=90)
 IDLE_PROOF = timedelta(minutes=30)  # with no work to give it, staying up this long has to do
+SUSPICION_LASTS = timedelta(hours=12)
+SAME_JOBS_WITHIN = timedelta(minutes=30)  # later successes may only show that the bad jobs are over
+WITNESS_JOBS = 2  # beyond those in hand, which may be older than the trouble
+MOST_WITNESSES = 5
 
 
 def judged(snapshot: Snapshot, examination: Examination, now: datetime) -> Snapshot:
@@ -26,9 +34,11 @@ def judged(snapshot: Snapshot, examination: Examination, now: datetime) -> Snaps
     workers = [docket.acquit(worker) if _has_worked(worker, now) else worker for worker in workers]
     for index, worker in enumerate(workers):
         if worker.fault and not worker.tally.judged and worker.fault is not Fault.CONTRACT_ENDING:
-            workers[index] = docket.convict(worker, worker.fault, hosts_fault=examination.is_hosts_fault(worker))
+            suspected = examination.may_be_hosts_fault(worker)
+            workers[index] = docket.convict(worker, worker.fault, workers, suspected=suspected)
         elif price_rose(worker) and worker.price.per_hour > snapshot.policy.max_offer_usd_per_hour:
             docket.ban(worker.host.machine_id, "its price rose past our limit after we rented it", SHORT_BAN)
+    docket.hear_witnesses(workers, jobs_are_bad=examination.jobs_are_bad)
     return docket.closed(tuple(workers))
 
 
@@ -53,6 +63,7 @@ class _Docket:
         self._machines, self._classes = dict(snapshot.machines), dict(snapshot.classes)
         self._bans = dict(snapshot.bans)
         self._health = snapshot.health
+        self._suspects = [each for each in snapshot.notes.suspects if abs(now - each.at) < SUSPICION_LASTS]
         self._worked: list[Worker] = []
         self._failed: list[tuple[Worker, str]] = []
 
@@ -78,18 +89,36 @@ class _Docket:
         managed = self._snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE)
         return noted(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)
 
-    def convict(self, worker: Worker, fault: Fault, *, hosts_fault: bool) -> Worker:
+    def convict(self, worker: Worker, fault: Fault, fleet: list[Worker], *, suspected: bool) -> Worker:
         halted = self._health.halted_at is not None
         if fault is not Fault.OFFLINE or worker.unproven:
             self._failed.append((worker, DESCRIPTIONS[fault]))
-        if hosts_fault and not (halted and worker.unproven):
-            self._charge(worker, fault)
+        blamed = False
+        if suspected and not (halted and worker.unproven):
+            blamed = self._accuse(worker, fault, fleet)
         if not worker.unproven:
             return noted(worker, judged=True)
-        self._health = after_failure(self._health, worker, self._now)
+        self._health = after_failure(self._health, worker, self._now, blamed=blamed)
         if not halted and self._health.halted_at:
             self._pardon()
         return noted(worker, judged=True, launch=Launch.FAILED)
+
+    def hear_witnesses(self, fleet: list[Worker], *, jobs_are_bad: bool) -> None:
+        """Charges each suspect that failed where a worker of its time has since succeeded."""
+        if not self._suspects:
+            return
+        sound = {worker.label: worker.jobs for worker in fleet if _is_sound(worker)}
+        unsettled = []
+        for suspect in self._suspects:
+            failed_jobs = suspect.fault is Fault.FAILING_JOBS
+            if failed_jobs and jobs_are_bad:
+                continue
+            is_timely = not failed_jobs or abs(self._now - suspect.at) <= SAME_JOBS_WITHIN
+            if is_timely and any(sound.get(label, -1) >= jobs for label, jobs in suspect.witnesses):
+                self._charge(suspect)
+            else:
+                unsettled.append(suspect)
+        self._suspects = unsettled
 
     def ban(self, machine_id: int, reason: str, length: timedelta) -> None:
         standing = self._bans.get(machine_id)
@@ -108,21 +137,50 @@ class _Docket:
             classes=self._classes,
             bans=self._bans,
             health=health,
+            notes=replace(self._snapshot.notes, suspects=tuple(self._suspects)),
         )
         if snapshot.rollout is None:
             return snapshot
         return replace(snapshot, rollout=rollout.advanced(snapshot, self._worked, self._failed))
 
-    def _charge(self, worker: Worker, fault: Fault) -> None:
-        machine_id = worker.host.machine_id
-        uncounted = worker.tally.launch is not Launch.WORKED
-        self._count(machine_id, worker.host.hardware_class, launches=int(uncounted), failures=1)
-        first = SHORT_BAN if fault is Fault.OFFLINE else FIRST_BAN
-        length = min(first * 2 ** min(self._machines[machine_id].failures - 1, 7), LONGEST_BAN)
-        self.ban(machine_id, f"{worker.title.lower()} {DESCRIPTIONS[fault]}", length)
+    def _accuse(self, worker: Worker, fault: Fault, fleet: list[Worker]) -> bool:
+        """Returns whether its machine was charged at once."""
+        peers = [other for other in fleet if _is_peer(other, worker)]
+        suspect = Suspect(
+            machine_id=worker.host.machine_id,
+            hardware_class=worker.host.hardware_class,
+            version=worker.version,
+            fault=fault,
+            reason=f"{worker.title.lower()} {DESCRIPTIONS[fault]}",
+            at=self._now,
+            unproven=worker.tally.launch is not Launch.WORKED,
+            witnesses=_witnesses(fault, peers),
+        )
+        if self._is_plain(worker, fault, peers):
+            self._charge(suspect)
+            return True
+        self._suspects.append(suspect)
+        return False
+
+    def _is_plain(self, worker: Worker, fault: Fault, peers: list[Worker]) -> bool:
+        """Whether other machines have already shown that the fault is this one's."""
+        if fault is Fault.FAILING_JOBS:
+            return False
+        if fault is Fault.OFFLINE or any(map(is_veteran, peers)):
+            return True
+        if worker.unproven:
+            return worker.version == self._health.proven_version
+        return fault is not Fault.EXITED
+
+    def _charge(self, suspect: Suspect) -> None:
+        self._count(suspect.machine_id, suspect.hardware_class, launches=int(suspect.unproven), failures=1)
+        first = SHORT_BAN if suspect.fault is Fault.OFFLINE else FIRST_BAN
+        length = min(first * 2 ** min(self._machines[suspect.machine_id].failures - 1, 7), LONGEST_BAN)
+        self.ban(suspect.machine_id, suspect.reason, length)
 
     def _pardon(self) -> None:
         """The failures that led to a halt were probably ours."""
+        self._suspects = [suspect for suspect in self._suspects if not suspect.unproven]
         for attempt in self._health.attempts:
             if not attempt.blamed:
                 continue
@@ -136,6 +194,23 @@ class _Docket:
     def _count(self, machine_id: int, hardware_class: str, **counts: float) -> None:
         self._machines[machine_id] = _counted(self._machines.get(machine_id), counts)
         self._classes[hardware_class] = _counted(self._classes.get(hardware_class), counts)
+
+
+def _is_peer(other: Worker, worker: Worker) -> bool:
+    elsewhere = other.host.machine_id != worker.host.machine_id
+    return elsewhere and other.version == worker.version and other.phase in ACTIVE and not other.fault
+
+
+def _is_sound(worker: Worker) -> bool:
+    return is_veteran(worker) and not worker.fault and not has_failures(worker)
+
+
+def _witnesses(fault: Fault, peers: list[Worker]) -> tuple[tuple[str, int], ...]:
+    """A boot is answered by any other that succeeds. Failed jobs take a worker that was given the same ones."""
+    if fault is not Fault.FAILING_JOBS:
+        return tuple((peer.label, 0) for peer in peers[:MOST_WITNESSES])
+    working = [peer for peer in peers if peer.phase is Phase.WORKING]
+    return tuple((peer.label, peer.jobs + (peer.running or 0) + WITNESS_JOBS) for peer in working[:MOST_WITNESSES])
 
 
 def _counted(record: TrackRecord | None, counts: dict[str, float]) -> TrackRecord:

@@ -15,13 +15,15 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import cluster, shedding
+from fleet.core.watch import cluster, outcomes, shedding
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
 
 KINDS = frozenset(
     {
         AlertKind.WORK_LATE,
+        AlertKind.JOBS_FAILING,
+        AlertKind.JOBS_LOST,
         AlertKind.BUDGET_REACHED,
         AlertKind.CREDIT_LOW,
         AlertKind.LAUNCHES_FAILING,
@@ -46,6 +48,7 @@ STOPPED_CRITICAL_AFTER = timedelta(hours=48)
 def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
     return (
         *_late_work(snapshot, now),
+        *outcomes.concerns(snapshot),
         *_budget(snapshot, now),
         *_credit(snapshot),
         *cluster.concerns(snapshot, now),
@@ -148,7 +151,7 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
         text = f"The rollout is halted, and the remaining old workers stay. {snapshot.rollout.halted} "
         text += "New launches still use the settings that failed. "
         text += 'Correct them, or press "Go back to what worked" on the dashboard.'
-        yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text)
+        yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text, hosts_words=snapshot.rollout.hosts_words)
 
 
 def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Concern]:

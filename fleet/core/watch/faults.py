@@ -1,12 +1,13 @@
 """Tells a sick worker from a healthy one."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_high, median_low
 
 from fleet.core.forecast.estimates import UNTRIED, worker_rate
 from fleet.core.forecast.untaken import FEW_JOBS
+from fleet.core.guard.transitions import noted
 from fleet.core.values.average import PACE_HOURS, blend
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
@@ -24,6 +25,7 @@ START_ERRORS = {
     "manifest for": "the image doesn't exist",
     "no space left on device": "the disk is full",
 }
+IMAGE_ERRORS = ("pull access denied", "manifest unknown", "manifest for", "unauthorized", "invalid reference format")
 STALL_MINUTES = 30
 STALL_JOBS = 6  # or the time that this many jobs take, where jobs are long
 FAILED_JOBS = 5
@@ -65,7 +67,15 @@ class Examination:
             fault = _status_fault(worker) or _boot_fault(worker, sight) or self._work_fault(worker)
         return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
 
-    def is_hosts_fault(self, worker: Worker) -> bool:
+    def without_shared_failures(self, worker: Worker) -> Worker:
+        """Failures that all machines had must not count against the one that is the last to recover."""
+        output = worker.tally.output
+        if output.own_failures and self._excused_by_bad_jobs(worker):
+            return noted(worker, output=replace(output, own_failures=0))
+        return worker
+
+    def may_be_hosts_fault(self, worker: Worker) -> bool:
+        """False where the cause is plainly elsewhere, or other machines have the same trouble."""
         untaken, output = self._snapshot.trend.untaken, worker.tally.output
         given_none = untaken is not None and untaken.jobs <= FEW_JOBS and worker.running == 0
         kept_from_work = worker.fault is Fault.TAKES_NO_WORK and (output.cordoned or given_none)
@@ -73,17 +83,32 @@ class Examination:
         maybe_evicted = worker.fault is Fault.TAKES_NO_WORK and worker.price.is_bid and worker.has_left_queue
         if kept_from_work or maybe_evicted or worker.fault is Fault.CONTRACT_ENDING:
             return False
-        if worker.unproven:
-            return True
+        peers = [*self._veterans, worker] if worker.unproven else self._veterans
         match worker.fault:
+            case Fault.NEVER_STARTED:
+                image_error = any(words in worker.status_message.lower() for words in IMAGE_ERRORS)
+                return not image_error and not _most([_is_cut_off(other) for other in peers])
+            case Fault.FAILING_JOBS:
+                return not self.jobs_are_bad
             case Fault.TAKES_NO_WORK:
-                stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in self._veterans]
-                return len(stalled) > 1 and not _most(stalled)
+                stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in peers]
+                return (worker.unproven or len(stalled) > 1) and not _most(stalled)
             case Fault.TOO_SLOW:
-                return self.usual_pace is not None
+                return worker.unproven or self.usual_pace is not None
             case Fault.EXITED | Fault.OFFLINE:
-                return not _most([_is_down(other) for other in self._veterans])
+                return not _most([_is_down(other) for other in peers])
         return True
+
+    @cached_property
+    def jobs_are_bad(self) -> bool:
+        """Whether jobs fail on most of the machines that have ended any. Newcomers count too."""
+        troubled: dict[int, bool] = {}
+        for worker in self._snapshot.workers:
+            output = worker.tally.output
+            if worker.phase is Phase.WORKING and (output.recent_done or output.recent_failed >= 2):
+                machine_id = worker.host.machine_id
+                troubled[machine_id] = troubled.get(machine_id, False) or has_failures(worker)
+        return _most(list(troubled.values()))
 
     @cached_property
     def usual_pace(self) -> Pace | None:
@@ -93,15 +118,15 @@ class Examination:
         if worker.phase is not Phase.WORKING:
             return None
         if _fails_jobs(worker):
-            return None if self._excused_by_bad_jobs(worker) else Fault.FAILING_JOBS
+            return Fault.FAILING_JOBS
         stalled = worker.tally.output.stalled_minutes
         if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
-            # Where every job fails, nobody finishes one.
-            return None if self._excused_by_bad_jobs(worker) else Fault.TAKES_NO_WORK
+            return Fault.TAKES_NO_WORK
         return Fault.TOO_SLOW if self._is_too_slow(worker) else None
 
     def _excused_by_bad_jobs(self, worker: Worker) -> bool:
-        return _is_veteran(worker) and self._jobs_are_bad
+        """Where only newcomers fail, the image is broken, and they must go."""
+        return self.jobs_are_bad and (is_veteran(worker) or any(map(has_failures, self._veterans)))
 
     def _gpu_rate(self, worker: Worker) -> float:
         """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
@@ -140,12 +165,7 @@ class Examination:
 
     @cached_property
     def _veterans(self) -> list[Worker]:
-        return [worker for worker in self._snapshot.workers if _is_veteran(worker)]
-
-    @cached_property
-    def _jobs_are_bad(self) -> bool:
-        outputs = (worker.tally.output for worker in self._veterans)
-        return _most([each.recent_failed >= 2 and 2 * each.recent_failed > each.recent_done for each in outputs])
+        return [worker for worker in self._snapshot.workers if is_veteran(worker)]
 
     @cached_property
     def _class_paces(self) -> dict[str, Pace | None]:
@@ -211,13 +231,24 @@ def _is_down(worker: Worker) -> bool:
     return worker.status is not RentalStatus.RUNNING or worker.reported_phase == "failed"
 
 
-def _is_veteran(worker: Worker) -> bool:
+def _is_cut_off(worker: Worker) -> bool:
+    """It runs, but the queue doesn't list it."""
+    return worker.status is RentalStatus.RUNNING and (worker.has_left_queue or worker.fault is Fault.NEVER_STARTED)
+
+
+def has_failures(worker: Worker) -> bool:
+    """Enough of them to show that another worker isn't alone with its own."""
+    output = worker.tally.output
+    return output.keeps_failing or (output.recent_failed >= 2 and 3 * output.recent_failed > output.recent_done)
+
+
+def is_veteran(worker: Worker) -> bool:
     return worker.phase is Phase.WORKING and worker.tally.launch in (Launch.WORKED, None)
 
 
 def _fails_jobs(worker: Worker) -> bool:
     output = worker.tally.output
-    return output.recent_failed >= FAILED_JOBS and output.recent_failed > output.recent_done
+    return min(output.recent_failed, output.own_failures) >= FAILED_JOBS and output.recent_failed > output.recent_done
 
 
 def _most(flags: list[bool]) -> bool:

@@ -10,7 +10,7 @@ from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.worker import Worker
-from fleet.core.watch import blame, outbid, phases, sanity, shedding
+from fleet.core.watch import blame, outbid, outcomes, phases, sanity, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.reconcile import recently_retired, reconciled
 from fleet.core.watch.sight import Sight, sight_of
@@ -30,10 +30,10 @@ def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
 
 def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     """`after` with what its reading teaches about demand. The limits are enforced without waiting for this."""
-    if after.demand is None:
-        return after
-    trend = belief.updated(before, after.demand, now)
-    return replace(after, trend=replace(trend, stillness=after.trend.stillness))
+    if after.demand is not None:
+        trend = belief.updated(before, after.demand, now)
+        after = replace(after, trend=replace(trend, stillness=after.trend.stillness))
+    return replace(after, trend=outcomes.counted(before, after, now))
 
 
 def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
@@ -87,7 +87,7 @@ def _with_reading(
 def _examined(snapshot: Snapshot, sight: Sight, rentals: dict[int, Rental]) -> Snapshot:
     examination = Examination(snapshot)
     workers = []
-    for worker in snapshot.workers:
+    for worker in map(examination.without_shared_failures, snapshot.workers):
         fault = examination.fault(worker, sight, seen=worker.instance_id in rentals)
         workers.append(worker if fault is worker.fault else replace(worker, fault=fault))
     return blame.judged(replace(snapshot, workers=tuple(workers)), examination, sight.now)

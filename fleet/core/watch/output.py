@@ -34,14 +34,16 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
     before = worker.tally.output
     entry = sight.queue.get(worker.name) if sight.queue and worker.name else None
     source, counters = _counters(worker, entry)
-    completed, failed, done, lost = before.completed, before.failed, 0, 0
+    completed = before.completed
+    failed = before.failed
+    done = failures = 0
     if counters is not None:
         completed, failed = counters.completed or 0, counters.failed or 0
         # What an instance did before we met it, or what another source has already counted, isn't new.
         if source == before.source or (not before.source and worker.tally.launch is not None):
             summed = bool(entry and entry.summed)
             done = _growth(before.completed, completed, before.peaks[0], summed=summed)
-            lost = min(_growth(before.failed, failed, before.peaks[1], summed=summed), MOST_FAILURES)
+            failures = min(_growth(before.failed, failed, before.peaks[1], summed=summed), MOST_FAILURES)
 
     hours, gpus = sight.gap_minutes / 60, max(worker.host.num_gpus, 1)
     claimed_rate = done / gpus / max(hours, 1 / 60) if done else before.claimed_rate
@@ -58,12 +60,16 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
     # A GPU that is free shows that what is pending isn't work for it.
     full = running is None or running >= max(min(before.most_running, gpus), 1)
     busy = counters is not None and worker.phase is Phase.WORKING and full and not cordoned
-    busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not odd else 0.0
-    stalled = 0.0 if done else before.stalled_minutes
-    if not done and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
+    in_a_row = 0 if done else before.failures_in_a_row + failures
+    # Time in which jobs mostly fail would teach that the hardware is slow.
+    spoiled = in_a_row >= 2 or failures > max(done, 1)
+    busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not (odd or spoiled) else 0.0
+    stalled = 0.0 if done or failures else before.stalled_minutes
+    if not (done or failures) and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
         stalled = max(stalled + sight.minutes * _stall_weight(before, entry, running, sight), 0.0)
 
-    attempts_kept = 0.5 if before.recent_done + before.recent_failed > RECENT_ATTEMPTS and done + lost else 1.0
+    attempts_kept = 0.5 if before.recent_done + before.recent_failed > RECENT_ATTEMPTS and done + failures else 1.0
+    answerable_failures = failures if sight.unbroken and sight.funded else 0
     busy_kept = 0.5 if before.recent_busy_hours > RECENT_BUSY_HOURS else 1.0
     output = Output(
         source=source,
@@ -73,6 +79,10 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
             before.completed if completed < before.completed else before.peaks[0],
             before.failed if failed < before.failed else before.peaks[1],
         ),
+        counts_failures=before.counts_failures if counters is None else counters.failed is not None,
+        failures_in_a_row=in_a_row,
+        own_failures=before.own_failures + answerable_failures,
+        cordoned_minutes=_cordoned_minutes(worker, cordoned, sight),
         claimed_rate=claimed_rate,
         excess=excess,
         odd_at=sight.now if odd else before.odd_at,
@@ -83,11 +93,18 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         most_running=max(before.most_running, running or 0),
         stalled_minutes=stalled,
         recent_done=before.recent_done * attempts_kept + done,
-        recent_failed=before.recent_failed * attempts_kept + (lost if sight.unbroken and sight.funded else 0),
+        recent_failed=before.recent_failed * attempts_kept + answerable_failures,
         recent_busy_hours=before.recent_busy_hours * busy_kept + busy_hours,
         recent_busy_jobs=before.recent_busy_jobs * busy_kept + (done if busy_hours else 0),
     )
-    return Progress(output, running, done, lost, busy_hours)
+    return Progress(output, running, done, failures, busy_hours)
+
+
+def _cordoned_minutes(worker: Worker, cordoned: bool, sight: Sight) -> float:
+    before = worker.tally.output
+    if not (cordoned and before.cordoned) or worker.phase is not Phase.WORKING:
+        return 0.0
+    return before.cordoned_minutes + (sight.minutes if sight.unbroken else 0.0)
 
 
 def _counters(worker: Worker, entry: QueueWorker | None) -> tuple[str, QueueWorker | CheckIn | None]:

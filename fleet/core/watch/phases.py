@@ -70,6 +70,7 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
     traffic = accrual.download_usd(worker, books) if downloaded else 0.0
     status = rental.status if rental else None
     cost = accrual.cost(worker, status, (until - since).total_seconds() / 3600, made.done, traffic, now)
+    cost = accrual.with_failures(worker, cost, made.failed)
     books.enter(worker.host, cost, since, made.busy_hours)
     idle = made.running == 0 and worker.ready_at is not None
     return replace(
@@ -88,6 +89,7 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
             accrued_until=until,
             download_due=tally.download_due and not downloaded,
             booting_usd=accrual.booting_today(worker, now) + cost.booting,
+            job_usd=0.0 if made.done or made.failed else accrual.job_usd_today(worker, now) + cost.working,
             status_minutes=_status_minutes(worker, status, made, sight),
             excused_minutes=_excused_minutes(worker, sight, seen=rental is not None),
             boot_unseen=tally.boot_unseen or (worker.phase in BOOTING and not sight.unbroken and sight.gap_minutes > 0),

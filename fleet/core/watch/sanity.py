@@ -42,7 +42,7 @@ def stillness(snapshot: Snapshot, demand: Demand | None, now: datetime) -> Still
     busy = sum(bool(entry.running) for entry in workers)
     if not (demand.pending or demand.running or busy):
         return None
-    done = sum((entry.completed or 0) + (entry.failed or 0) for entry in workers)
+    done = sum((entry.completed or 0) + (entry.failed or 0) for entry in workers) + (demand.failed or 0)
     figures = (demand.pending, demand.running, demand.completed, age, demand.upcoming, len(workers), busy, float(done))
     if still is None or still.figures != figures:
         return Stillness(figures=figures)

@@ -6,6 +6,7 @@ from django.core.management.base import BaseCommand
 
 from fleet.models import columns
 from fleet.reports import status_text
+from fleet.reports.figures import Day
 from fleet.reports.status import Status, status
 
 
@@ -23,11 +24,16 @@ class Command(BaseCommand):
 def _text(current: Status) -> str:
     lines = [f"Mode: {current.mode}. {_last_watch(current)}", *status_text.lines(current)]
     days = {"Today": current.today, "Yesterday": current.yesterday}
-    lines += (status_text.day_line(title, day) for title, day in days.items() if day and (day.usd or day.jobs_on_time))
+    lines += (status_text.day_line(title, day) for title, day in days.items() if day and (day.usd or _ran(day)))
     if waiting := current.clicks_waiting:
         lines.append(f"Waiting for a click: {waiting}.")
-    lines += [f"Alert ({alert.severity}): {alert.text}" for alert in current.alerts] or ["No open alerts."]
+    alerts = [f"Alert ({alert.severity}): {alert.text} {alert.hosts_words}".strip() for alert in current.alerts]
+    lines += alerts or ["No open alerts."]
     return "\n".join(map(status_text.one_line, lines))
+
+
+def _ran(day: Day) -> bool:
+    return bool(day.jobs_on_time or day.jobs_late or day.jobs_untimed)
 
 
 def _last_watch(current: Status) -> str:

@@ -13,7 +13,7 @@ from tests.fleet.core.scene import Scene, offer
 
 def fail(scene, *labels):
     for label in labels:
-        scene.show(label, status_message="pull access denied")
+        scene.show(label, status_message="OCI runtime create failed")
     scene.watch(15)
     scene.obey()
     assert set(labels) <= scene.gone.keys()
@@ -32,6 +32,7 @@ def halted_scene():
 
 def test_a_failure_bans_its_machine_for_longer_each_time():
     scene, lengths = Scene(), []
+    scene.working(1.0)
     for _ in range(2):
         fail(scene, scene.rent(machine_id=7))
         lengths.append(scene.snapshot.bans[7].until - scene.now)
@@ -68,6 +69,7 @@ def test_a_row_is_counted_in_launch_order_not_in_the_order_of_failing():
 
 def test_three_failures_on_one_owners_machines_are_that_owners():
     scene = Scene()
+    scene.working(1.0)
     fail(scene, *[scene.rent(host_id=5) for _ in range(3)])
     assert (scene.snapshot.health.halted_at, allowed(scene), len(scene.snapshot.bans)) == (None, 1, 3)
 
