@@ -5,32 +5,61 @@ import base64
 import io
 import tokenize
 import zlib
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-MAX_SCRIPT_CHARS = 16_384
 SCRIPTS = Path(__file__).with_name("scripts")
+SHARED = ("shared.sh", "tunnel.sh", "check_in.sh")
+TUNNEL_LOGIN = ("TUNNEL_TARGET", "TUNNEL_KEY", "TUNNEL_HOST_KEY")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    shell: str
+    needs: tuple[str, ...]  # the variables without which it can't start
+    modules: tuple[str, ...] = ()  # Python files, like slot.py or rq_worker.py: fleetwarden_slot, fleetwarden_rq
+
+
+_COMMAND = Runtime("command.sh", ("WORKER_COMMAND", "FLEET_CHECKIN_URL"))
+RUNTIMES = {
+    "rq": Runtime("rq.sh", ("RQ_REDIS_URL", "FLEET_QUEUES"), ("request.py", "rq_worker.py")),
+    "celery": Runtime(
+        "celery.sh", ("CELERY_APP", "CELERY_BROKER_URL", "FLEET_QUEUES"), ("request.py", "celery_worker.py")
+    ),
+    "redis": _COMMAND,
+    "sql": _COMMAND,
+    "prometheus": _COMMAND,
+    "http": _COMMAND,
+    "generic": Runtime("job.sh", ("JOB_COMMAND", "FLEET_CHECKIN_URL")),
+    "curio": Runtime("curio.sh", ("CONTAINER_ID", "CURIO_LAYERS", *TUNNEL_LOGIN, "TUNNEL_FORWARDS")),
+    "cuzk": Runtime("cuzk.sh", ("CONTAINER_ID", *TUNNEL_LOGIN)),
+}
 
 
 @cache
 def script(preset: str) -> str:
-    parts = [_shell("shared.sh")]
-    if (SCRIPTS / f"{preset}_worker.py").exists():
-        parts.append(_module(f"{preset}_worker.py", f"fleetwarden_{preset}"))
-    return "\n".join(["#!/bin/sh", *parts, _shell(f"{preset}.sh"), "main\n"])
+    runtime = RUNTIMES[preset]
+    parts = map(_shell, (*SHARED, runtime.shell))
+    body = "\n".join([f"needs='{' '.join(runtime.needs)}'", *parts, "main"])
+    if runtime.modules:
+        body = f"program={preset}\narchive='{_archive(body, runtime.modules)}'\n{_shell('unpack.sh')}"
+    return f"#!/bin/sh\nstate=$(mktemp -d)\n{body}\n"
 
 
 def _shell(file: str) -> str:
-    """Without comments and indentation. So no string in these files may span lines."""
+    """Without comments and indentation."""
     lines = (line.strip() for line in (SCRIPTS / file).read_text("utf-8").splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("#"))
 
 
-def _module(file: str, name: str) -> str:
-    """Shell that writes a Python module. The module unpacks itself, so the image needs no tool for that."""
-    packed = base64.b64encode(zlib.compress(_bare((SCRIPTS / file).read_text("utf-8")).encode(), 9)).decode()
-    code = f'import base64,zlib;exec(compile(zlib.decompress(base64.b64decode("{packed}")),"{file}","exec"))'
-    return f"echo '{code}' >\"$FLEET_STATE/{name}.py\""
+def _archive(shell: str, modules: tuple[str, ...]) -> str:
+    """What unpack.sh reads. Its alphabet has no quotation mark."""
+    parts = ["start.sh", shell]
+    for file in modules:
+        name = file.removesuffix(".py").removesuffix("_worker")
+        parts += [f"fleetwarden_{name}.py", _bare((SCRIPTS / file).read_text("utf-8"))]
+    return base64.b85encode(zlib.compress("\0".join(parts).encode(), 9)).decode()
 
 
 def _bare(source: str) -> str:
