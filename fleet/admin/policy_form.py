@@ -14,7 +14,7 @@ from fleet.models import Policy, PolicyChange
 from fleet.models.policy import GROUPS, SECRET_FIELDS
 
 WIDGETS: dict[str, Any] = {
-    **dict.fromkeys(("task_types", "ports", "gpu_names"), forms.TextInput),
+    **dict.fromkeys(("task_types", "ports", "image_variables", "gpu_names"), forms.TextInput),
     **dict.fromkeys(("start_script", "environment"), forms.Textarea({"rows": 6, "spellcheck": "false"})),
 }
 

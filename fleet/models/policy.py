@@ -97,6 +97,18 @@ def _number(
 class Policy(models.Model):
     """The operator's limits and the worker's settings. There is one row, and only a person changes it."""
 
+    class Preset(models.TextChoices):
+        NONE = "", "none: the image starts the worker"
+        RQ = "rq", "RQ"
+        CELERY = "celery", "Celery"
+        REDIS = "redis", "Redis list or stream"
+        SQL = "sql", "SQL query"
+        PROMETHEUS = "prometheus", "Prometheus query"
+        HTTP = "http", "HTTP endpoint"
+        GENERIC = "generic", "Generic queue"
+        CURIO = "curio", "Curio prover"
+        CUZK = "cuzk", "Curio's cuzk daemon"
+
     class LaunchType(models.TextChoices):
         SSH = "ssh", "SSH through vast.ai's proxy"
         SSH_DIRECT = "ssh_direct", "direct SSH"
@@ -286,6 +298,16 @@ class Policy(models.Model):
         Group.WORK,
     )
 
+    preset = _declared(
+        models.CharField(
+            max_length=20,
+            blank=True,
+            choices=Preset,
+            help_text="The kind of worker. Each launch gets Fleetwarden's latest start script for it.",
+        ),
+        Group.WORKER,
+        Trait.REPLACES_WORKERS,
+    )
     image = _declared(
         models.CharField(max_length=1024, blank=True, help_text="The worker's Docker image. Use a fixed tag."),
         Group.WORKER,
@@ -327,7 +349,9 @@ class Policy(models.Model):
         Trait.REPLACES_WORKERS,
     )
     start_script = _declared(
-        models.TextField(blank=True, help_text="This script runs when the container starts. Hosts can read it."),
+        models.TextField(
+            blank=True, help_text="A script of your own, which runs in place of the preset's. Hosts can read it."
+        ),
         Group.WORKER,
         Trait.SECRET,
         Trait.REPLACES_WORKERS,
@@ -341,6 +365,15 @@ class Policy(models.Model):
         Group.WORKER,
         Trait.SECRET,
         Trait.REPLACES_WORKERS,
+    )
+    image_variables = _declared(
+        models.TextField(
+            "variables that the image sets",
+            blank=True,
+            help_text="Variables that the preset needs and the image already sets, separated by commas. "
+            "Nothing is rented while one is neither here nor in the environment.",
+        ),
+        Group.WORKER,
     )
     disk_gb = _whole(
         "disk (GB)",
@@ -559,8 +592,13 @@ class Policy(models.Model):
 
     @property
     def worker_version(self) -> str:
-        """Changes with anything that a running worker would have to be replaced to get."""
-        worker = json.dumps([getattr(self, name) for name in WORKER_FIELDS])
+        """Changes with anything that a running worker would have to be replaced to get.
+
+        A preset counts by its name, so a fix to its script outdates no worker.
+        """
+        values = {name: getattr(self, name) for name in WORKER_FIELDS if name != "preset"}
+        values["start_script"] = self.start_script or self.preset
+        worker = json.dumps(list(values.values()))
         return hashlib.sha256(worker.encode()).hexdigest()[:8]
 
     @property
@@ -570,6 +608,13 @@ class Policy(models.Model):
     @property
     def variables(self) -> dict[str, str]:
         return policy_checks.variables(self.environment)
+
+    @property
+    def variable_names(self) -> set[str]:
+        """Those that a worker gets a value for, from Policy or from its image."""
+        return {name for name, value in self.variables.items() if value}.union(
+            *map(str.split, policy_checks.listed(self.image_variables))
+        )
 
     @property
     def port_list(self) -> tuple[str, ...]:

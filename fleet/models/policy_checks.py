@@ -58,6 +58,8 @@ def _worker(policy: Checked) -> Problems:
         yield "image", "An image's name has no spaces."
     if len(policy.start_script) > MAX_SCRIPT_CHARS:
         yield "start_script", f"vast.ai takes {MAX_SCRIPT_CHARS:,} characters at most. Put the rest in the image."
+    if not re.fullmatch(r"[\w\s,;]*", policy.image_variables, re.ASCII):
+        yield "image_variables", "Give only the variables' names, separated by commas."
     for port in policy.port_list:
         if not (match := PORT.fullmatch(port)) or not 0 < int(match[1]) < 65_536:
             yield "ports", f"{port!r} is not a port. Write them like 8000, 9000/udp."

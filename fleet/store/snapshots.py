@@ -29,6 +29,7 @@ from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
 from fleet.models.state import configured_kind
 from fleet.store import costs, machines, timeline
+from fleet.workers import flaws
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +70,10 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     records, bans = machines.load(machine_ids, now)
     asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
     lately = _models_steps()
+    policy = Policy.current()
     return Snapshot(
-        policy=Policy.current().values,
+        policy=policy.values,
+        worker_flaws=flaws.of(policy),
         label_prefix=state.label_prefix,
         rules=_rules(now, state.clock_lead),
         workers=workers,

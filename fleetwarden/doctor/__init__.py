@@ -46,6 +46,7 @@ def _checks(send_alert: bool) -> tuple[Check, ...]:
         Check("Prover", curio.prover, needs="Demand"),
         Check("Broker", queue.broker, needs="Database"),
         Check("Start script", queue.start_script, needs="Database"),
+        Check("Serializer", queue.serializer, needs="Demand"),
         Check("Bids", queue.bids, needs="Database"),
         Check("Model", model.tool_call, model.MODEL_FIX),
         Check("Context", model.context_size, "Check the model's server and its log.", needs="Model"),

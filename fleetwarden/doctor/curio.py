@@ -14,6 +14,7 @@ from fleet.demand.curio import CurioSource
 from fleet.demand.source import Advice
 from fleet.models import Policy
 from fleet.models.policy import CURIO_SIZES
+from fleet.workers import launch
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
 
 PARAMETERS_GB = 144
@@ -31,7 +32,7 @@ def safety() -> Finding:
         return grade(" ".join(risk.text for risk in risks), "See docs/curio.md.")
     if not (exposure := cluster.exposure(demand.cluster)):
         return ok("The cluster shows no sectors that a rented prover could endanger.")
-    if CUZK_PORT in Policy.current().start_script:
+    if CUZK_PORT in launch.start_script(Policy.current()):
         return ok(f"The cluster {exposure}, and the start script runs only cuzk, which can't touch them.")
     return warning(f"The cluster {exposure}. {cluster.ERASES}", f"Let no rented host join it: {cluster.SAFE_WAYS}")
 
@@ -66,7 +67,7 @@ def _long_values(policy: Policy) -> Iterator[Advice]:
     if names := [name for name, value in policy.variables.items() if len(value) > LONGEST_VALUE]:
         yield Advice(
             f"vast.ai may not pass on an environment value of over {LONGEST_VALUE} characters: {', '.join(names)}.",
-            "Split it into parts, as docs/curio.md shows for TUNNEL_KEY.",
+            f"Split it into parts, as `{settings.PROGRAM} tunnel` does for TUNNEL_KEY.",
         )
 
 

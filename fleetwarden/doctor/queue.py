@@ -1,22 +1,24 @@
 """Checks of the work queue, and of what a rented worker needs in order to join it."""
 
-import ipaddress
 import re
 from collections.abc import Iterator
 
 from django.conf import settings
 
-from fleet import checkin
+from fleet import checkin, store
 from fleet.account import connections
 from fleet.controls.policy import bid_warning
-from fleet.demand import urls
+from fleet.core.guard import allowance
+from fleet.demand import rq_serializers, urls
 from fleet.demand.source import Advice, Advising, DemandError
 from fleet.models import Policy, policy_checks
-from fleetwarden.doctor.finding import Finding, ok, skipped, warning
+from fleet.workers import flaws, launch
+from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
 
 # Each kind of DEMAND_URL that has a preset of the same name, and the variable that gives its workers their broker.
 BROKER_VARIABLES = {"rq": "RQ_REDIS_URL", "celery": "CELERY_BROKER_URL"}
 REQUIRED_VARIABLE = re.compile(r"\$\{(\w+):\?")
+WELL_GUARDED = "with a password, over TLS"
 SET_BY_VAST = ("CONTAINER_ID", "GPU_COUNT", "PUBLIC_IPADDR")
 
 
@@ -35,9 +37,7 @@ def broker() -> Finding:
         return skipped("DEMAND_URL names no Redis and no RabbitMQ.")
     ours, name = urls.broker(settings.DEMAND_URL), BROKER_VARIABLES.get(_kind(), "")
     if not (url := Policy.current().variables.get(name)):
-        return _finding(
-            list(_exposure(ours, "DEMAND_URL")), "Fleetwarden reaches the broker with a password, over TLS."
-        )
+        return _finding(list(_exposure(ours, "DEMAND_URL")), f"Fleetwarden reaches the broker {WELL_GUARDED}.")
     try:
         theirs = urls.broker(url)
     except DemandError:
@@ -45,23 +45,51 @@ def broker() -> Finding:
     if theirs is None or "+" in urls.scheme(url):
         return warning(f"{name} in Policy isn't a broker's URL.", "Write it like rediss://:PASSWORD@HOST:6379/0.")
     # What this server says to a broker in its own network crosses no stranger's.
-    advice = [] if _is_private(ours.host) else list(_exposure(ours, "DEMAND_URL"))
-    advice += [*_exposure(theirs, name), *_mismatches(ours, theirs, name)]
-    return _finding(advice, "Workers reach the broker with a password, over TLS.")
+    advice = [] if flaws.is_private(ours.host) else list(_exposure(ours, "DEMAND_URL"))
+    tunnelled = _is_forwarded(theirs)
+    if not tunnelled:
+        advice += [*_exposure(theirs, name), *_out_of_reach(theirs, name)]
+    advice += _other_database(ours, theirs, name)
+    return _finding(advice, f"Workers reach the broker {'through the tunnel' if tunnelled else WELL_GUARDED}.")
 
 
 def start_script() -> Finding:
     policy = Policy.current()
-    if not policy.start_script:
-        if _kind() in BROKER_VARIABLES and not policy.template_hash:
-            text = "Policy has no start script, so the image must start a worker under its FLEET_WORKER_NAME."
-            return warning(text, f"Run `{settings.PROGRAM} policy --preset {_kind()}`.")
-        return skipped("Policy has no start script, so the image or the template starts the worker.")
-    at_launch = {*policy_checks.SET_AT_LAUNCH, *SET_BY_VAST, *checkin.environment(""), *connections.queue_environment()}
-    required = dict.fromkeys(REQUIRED_VARIABLE.findall(policy.start_script))
-    missing = [name for name in required if name not in at_launch and not policy.variables.get(name)]
-    advice = [Advice(f"The script needs {name}, which no worker would get.", _where_to_set(name)) for name in missing]
-    return _finding(advice, "Workers get every variable that the script requires.")
+    snapshot = store.load()
+    if bound := allowance.by_settings(snapshot):
+        return failure(bound.refusal, "docs/workers.md says what each preset needs.")
+    if snapshot.worker_flaws:
+        return warning(" ".join(snapshot.worker_flaws), "Put that right when you next change the worker's settings.")
+    if policy.start_script:
+        return _own_script(policy)
+    if preset := launch.preset_in_use(policy):
+        return ok(f"Workers get the script of the {preset} preset, and every variable that it needs.")
+    if _kind() in BROKER_VARIABLES and not policy.template_hash:
+        text = "Policy has no start script, so the image must start a worker under its FLEET_WORKER_NAME."
+        return warning(text, f"Run `{settings.PROGRAM} policy --preset {_kind()}`.")
+    return skipped("Policy has no start script, so the image or the template starts the worker.")
+
+
+def serializer() -> Finding:
+    variables = Policy.current().variables
+    chosen = variables.get("RQ_SERIALIZER", "").lower()
+    if _kind() != "rq" or chosen not in flaws.SERIALIZERS:
+        return skipped("Only the rq preset's RQ_SERIALIZER is checked.")
+    found = rq_serializers.of_waiting_jobs(settings.DEMAND_URL)
+    for other in found.keys() - {chosen}:
+        return failure(
+            f"RQ_SERIALIZER is {chosen}, but {found[other]} of the {found.total()} waiting jobs that were looked at "
+            f"are {other}. Rented workers would fail them.",
+            "Enqueue with Queue(..., serializer=JSONSerializer), and use RQ_SERIALIZER=json once no pickled job waits.",
+        )
+    if chosen == "pickle":
+        return warning(
+            "With pickled jobs and results, a rented host can run code on every machine of yours that reads one.",
+            "Enqueue with Queue(..., serializer=JSONSerializer), and set RQ_SERIALIZER=json.",
+        )
+    if not found:
+        return skipped("No job waits, so RQ_SERIALIZER can't be checked.")
+    return ok("The waiting jobs are JSON, as RQ_SERIALIZER says.")
 
 
 def bids() -> Finding:
@@ -71,6 +99,14 @@ def bids() -> Finding:
     if not policy.use_bids:
         return skipped("Policy's use_bids is off.")
     return skipped("Bids are on. doctor can't see whether this queue runs an evicted job again.")
+
+
+def _own_script(policy: Policy) -> Finding:
+    given = {*policy_checks.SET_AT_LAUNCH, *SET_BY_VAST, *policy.variable_names}
+    given.update(checkin.environment(""), connections.queue_environment(), launch.environment(policy))
+    missing = [name for name in dict.fromkeys(REQUIRED_VARIABLE.findall(policy.start_script)) if name not in given]
+    advice = [Advice(f"The script needs {name}, which no worker would get.", _where_to_set(name)) for name in missing]
+    return _finding(advice, "Workers run your own start_script, and get every variable that it requires.")
 
 
 def _kind() -> str:
@@ -97,12 +133,15 @@ def _leaves_the_check_to_celery(broker: urls.Broker) -> bool:
     return broker.is_redis and "ssl_cert_reqs" not in broker.options
 
 
-def _mismatches(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[Advice]:
-    if _is_private(theirs.host):
+def _out_of_reach(broker: urls.Broker, name: str) -> Iterator[Advice]:
+    if flaws.is_private(broker.host):
         yield Advice(
             f"{name} names an address that a rented host can't reach without a tunnel.",
-            "Give the broker's public address.",
+            f"Set one up with `{settings.PROGRAM} tunnel`, or give the broker's public address.",
         )
+
+
+def _other_database(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[Advice]:
     if _database(ours) != _database(theirs):
         yield Advice(
             f"{name} and DEMAND_URL name different databases, so the workers would never be seen.",
@@ -114,11 +153,9 @@ def _database(broker: urls.Broker) -> tuple[bool, str]:
     return broker.is_redis, broker.path.strip("/") or ("0" if broker.is_redis else "/")
 
 
-def _is_private(host: str) -> bool:
-    try:
-        return not ipaddress.ip_address(host).is_global
-    except ValueError:
-        return "." not in host or host.endswith((".local", ".internal"))
+def _is_forwarded(broker: urls.Broker) -> bool:
+    forwards = Policy.current().variables.get("TUNNEL_FORWARDS", "").split()
+    return broker.host in ("127.0.0.1", "localhost") and any(each.startswith(f"{broker.port}:") for each in forwards)
 
 
 def _where_to_set(name: str) -> str:
@@ -126,7 +163,7 @@ def _where_to_set(name: str) -> str:
         return "Set PUBLIC_URL, where workers check in."
     if name == "FLEET_QUEUES":
         return "Choose the preset of the queue that DEMAND_URL names."
-    return f"Add {name}=… to Policy's environment, unless the image sets it."
+    return f"Add {name}=… to Policy's environment, or name it in image_variables if the image sets it."
 
 
 def _finding(advice: list[Advice], good: str, *, always: bool = False) -> Finding:

@@ -37,6 +37,17 @@ def by_rule(snapshot: Snapshot, now: datetime) -> Allowance | None:
     return Allowance(0, Refusal(why, "a no_launches rule")) if (why := launch_ban(snapshot, now)) else None
 
 
+def by_settings(snapshot: Snapshot) -> Allowance | None:
+    """Settings that would waste the rent or do harm hold everybody back. Flawed ones that have worked go on."""
+    if snapshot.policy.worker_version in snapshot.notes.barred_versions:
+        why = "A prover with these settings joined a cluster that keeps sectors. None is rented until they change."
+    elif snapshot.worker_flaws and not _settings_have_worked(snapshot):
+        why = " ".join(["Nothing is rented with these settings.", *snapshot.worker_flaws])
+    else:
+        return None
+    return Allowance(0, Refusal(why, "the worker's settings"))
+
+
 def for_run(snapshot: Snapshot, now: datetime, made: int = 0) -> Allowance:
     """The tightest bound on a run that has already made that many launches. Proposals count as approved."""
     return min(_bounds(snapshot, now, made), key=lambda bound: max(bound.launches, 0))
@@ -89,6 +100,8 @@ def rejection(snapshot: Snapshot, step: Step) -> str:
 
 
 def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
+    if bound := by_settings(snapshot):
+        yield bound
     yield from filter(None, (by_rule(snapshot, now), for_people(snapshot), while_blind(snapshot, now)))
     if failing := while_jobs_fail(snapshot, now):
         yield failing
@@ -98,6 +111,12 @@ def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]
         )
     most = snapshot.policy.max_launches_per_run
     yield Allowance(most - made, f"One run may make {most} launches (max_launches_per_run).")
+
+
+def _settings_have_worked(snapshot: Snapshot) -> bool:
+    version = snapshot.policy.worker_version
+    working = (worker.version for worker in snapshot.workers if worker.ready_at)
+    return version == snapshot.health.proven_version or version in working
 
 
 def _probing(snapshot: Snapshot, allowed: int) -> str:

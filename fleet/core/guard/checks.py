@@ -176,7 +176,8 @@ def _launch_is_allowed(case: Case) -> str:
         return ""
     if case.from_run:
         return allowance.for_run(case.snapshot, case.now, case.launches).refusal
-    bound = allowance.by_rule(case.snapshot, case.now) or allowance.for_people(case.snapshot)
+    snapshot = case.snapshot
+    bound = allowance.by_settings(snapshot) or allowance.by_rule(snapshot, case.now) or allowance.for_people(snapshot)
     return bound.refusal if bound else ""
 
 

@@ -18,6 +18,7 @@ class AlertKind(StrEnum):
     BUDGET_REACHED = "budget_reached"
     CREDIT_LOW = "credit_low"
     LAUNCHES_FAILING = "launches_failing"
+    WORKER_SETTINGS = "worker_settings"
     LAUNCHES_IN_DOUBT = "launches_in_doubt"
     WORKER_SICK = "worker_sick"
     WORKER_UNMATCHED = "worker_unmatched"

@@ -32,6 +32,7 @@ class WatchNotes:
     blind_since: datetime | None = None  # the first of an unbroken run of failed demand reads
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
+    barred_versions: tuple[str, ...] = ()  # of workers that joined a Curio cluster that keeps sectors
     strains: tuple[Strain, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     bids: BidRecord = field(default_factory=BidRecord)

@@ -22,6 +22,7 @@ STALE_AFTER = timedelta(minutes=10)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     policy: PolicyValues = field(default_factory=PolicyValues)
+    worker_flaws: tuple[str, ...] = ()  # what is wrong with the worker's settings, in sentences
     tuning: Tuning = TUNING
     label_prefix: str = "fw-"  # marks the instances of this installation
     rules: tuple[RuleTerms, ...] = ()

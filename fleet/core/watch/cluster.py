@@ -1,23 +1,32 @@
 """What can harm a Curio cluster or leave its work waiting, for alerts and for `doctor`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from fleet.core.forecast import look_ahead
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.demand import Cluster, Demand
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import Phase, Worker
 
 INDEX_ERASED_AFTER_MINUTES = 126
 ERASES = (
     f"A Curio prover that can't reach the storage nodes deletes their paths from the sector index after "
     f"{INDEX_ERASED_AFTER_MINUTES} minutes."
 )
+VERSIONS_REMEMBERED = 20
 SAFE_WAYS = "docs/curio.md has two safe ways to rent."
 
 
 def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     demand = snapshot.known_demand(now)
+    if snapshot.policy.worker_version in snapshot.notes.barred_versions:
+        text = (
+            f"A rented prover joined a Curio cluster that keeps sectors. {ERASES} Provers with these settings are "
+            f"destroyed, and no other is rented until the worker's settings change. {SAFE_WAYS}"
+        )
+        yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="barred", text=text)
     if demand is None:
         return
     if overdue := look_ahead.overdue(snapshot, demand):
@@ -32,8 +41,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
 def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:
     if (cluster := demand.cluster) is None:
         return
-    names = {worker.name for worker in snapshot.workers}
-    rented = {w.name for w in demand.workers or () if w.name in names or w.name.startswith(snapshot.label_prefix)}
+    rented = _rented(snapshot, demand, cluster)
     joined = len(rented.difference(cluster.relays))
     if joined and (text := _joined(cluster, joined)):
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="joined", text=text)
@@ -52,6 +60,38 @@ def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:
                 "Enable it in their layer, or leave it out of Policy's task_types."
             )
             yield Concern(kind=AlertKind.CLUSTER_AT_RISK, subject=kind.name, text=text)
+
+
+def with_bars(snapshot: Snapshot) -> Snapshot:
+    """Remembers the settings of each rented prover that has joined a cluster with sectors."""
+    barred = snapshot.notes.barred_versions
+    new = {worker.version for worker in snapshot.workers if worker.version and _has_intruded(snapshot, worker)}
+    if new.issubset(barred):
+        return snapshot
+    barred = (*barred, *sorted(new.difference(barred)))[-VERSIONS_REMEMBERED:]
+    return replace(snapshot, notes=replace(snapshot.notes, barred_versions=barred))
+
+
+def endangers(snapshot: Snapshot, worker: Worker) -> bool:
+    """One that is still booting with the same settings would join too. A stopped one can't until it is started."""
+    would_join = worker.version in snapshot.notes.barred_versions
+    return worker.phase is not Phase.STOPPED and (would_join or _has_intruded(snapshot, worker))
+
+
+def _has_intruded(snapshot: Snapshot, worker: Worker) -> bool:
+    demand = snapshot.demand
+    if demand is None or demand.cluster is None or not exposure(demand.cluster):
+        return False
+    return worker.name in _nodes(demand, demand.cluster) and worker.name not in demand.cluster.relays
+
+
+def _nodes(demand: Demand, cluster: Cluster) -> set[str]:
+    return {entry.name for entry in demand.workers or ()}
+
+
+def _rented(snapshot: Snapshot, demand: Demand, cluster: Cluster) -> set[str]:
+    names = {worker.name for worker in snapshot.workers}
+    return {name for name in _nodes(demand, cluster) if name in names or name.startswith(snapshot.label_prefix)}
 
 
 def exposure(cluster: Cluster) -> str:

@@ -28,6 +28,7 @@ KINDS = frozenset(
         AlertKind.CREDIT_LOW,
         AlertKind.LAUNCHES_FAILING,
         AlertKind.LAUNCHES_IN_DOUBT,
+        AlertKind.WORKER_SETTINGS,
         AlertKind.WORKER_SICK,
         AlertKind.WORKER_UNMATCHED,
         AlertKind.INSTANCE_STOPPED,
@@ -53,6 +54,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_credit(snapshot),
         *cluster.concerns(snapshot, now),
         *_launches(snapshot),
+        *_settings(snapshot),
         *(Concern(kind=AlertKind.ODD_READING, subject=key, text=text) for key, text in _oddities(snapshot, now)),
         *(concern for worker in snapshot.workers for concern in _worker(snapshot, worker, now)),
     )
@@ -152,6 +154,19 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
         text += "New launches still use the settings that failed. "
         text += 'Correct them, or press "Go back to what worked" on the dashboard.'
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text, hosts_words=snapshot.rollout.hosts_words)
+
+
+def _settings(snapshot: Snapshot) -> Iterator[Concern]:
+    if not snapshot.worker_flaws:
+        return
+    severity = Severity.WARNING
+    outcome = "These settings have worked, so renting goes on. It stops if you change them and leave this as it is."
+    if allowance.by_settings(snapshot):
+        outcome = "Nothing is rented until that is put right."
+        if snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE):
+            severity = Severity.CRITICAL
+    text = " ".join([*snapshot.worker_flaws, outcome])
+    yield Concern(kind=AlertKind.WORKER_SETTINGS, severity=severity, text=text)
 
 
 def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Concern]:

@@ -10,7 +10,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
 from fleet.core.values.worker import ACTIVE, HALTED, Phase, Worker
-from fleet.core.watch import outbid, shedding
+from fleet.core.watch import cluster, outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
 
 
@@ -32,6 +32,9 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
 def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
     if worker.in_doubt:
         return None
+    if not worker.unmatched and cluster.endangers(snapshot, worker):
+        reason = "It could erase the sector index of the Curio cluster, so it gets no time to drain."
+        return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
     if worker.phase is Phase.DRAINING:
         return _end_of_drain(snapshot, worker, now)
     if worker.unmatched or keeping(snapshot, worker, now):

@@ -10,7 +10,7 @@ from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.worker import Worker
-from fleet.core.watch import blame, outbid, outcomes, phases, sanity, shedding
+from fleet.core.watch import blame, cluster, outbid, outcomes, phases, sanity, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.reconcile import recently_retired, reconciled
 from fleet.core.watch.sight import Sight, sight_of
@@ -62,7 +62,7 @@ def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
         gone += update.gone
         costs += update.costs
 
-    after = _examined(after, sight, fleet.rentals)
+    after = cluster.with_bars(_examined(after, sight, fleet.rentals))
     # Strays join last, because the records of their machines may not have been loaded.
     if fleet.strays:
         after = replace(after, workers=(*after.workers, *fleet.strays))

@@ -18,7 +18,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--preset",
             choices=policy.PRESETS,
-            help="first set the offer filter, worker sizes and the queue's start script",
+            help="first choose this kind of worker, with its offer filter and sizes",
         )
         parser.add_argument(
             "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
