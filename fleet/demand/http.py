@@ -6,14 +6,15 @@ from urllib.parse import unquote_to_bytes
 import requests
 
 from fleet.core.values.demand import Demand
-from fleet.demand.report import QueueReport as QueueReport
-from fleet.demand.report import WorkerReport as WorkerReport
+from fleet.demand.outcomes import counter
 from fleet.demand.report import checked
 from fleet.demand.source import DemandError, address, split_url
 from fleet.fetch import MEGABYTE, FetchError, Reply, fetch, new_session
 
 REPLY_SECONDS = 10
 MAX_REPLY_BYTES = 2 * MEGABYTE
+PARTIAL_CONTENT = 206
+MOST_CACHED_SECONDS = 180
 CANNOT_DRAIN = (404, 405, 501)
 
 
@@ -24,6 +25,7 @@ class HttpSource:
     def read(self) -> Demand:
         reply = self._queue.ask("GET")
         self._queue.require_success(reply)
+        self._require_whole_and_fresh(reply)
         if (body := reply.json_object()) is None:
             raise DemandError(f'{self._queue.title} didn\'t answer with a JSON object such as {{"pending": 0}}.')
         return checked(body, self._queue.title)
@@ -33,6 +35,16 @@ class HttpSource:
 
     def resume(self, name: str) -> bool:
         return self._tell({"resume": name})
+
+    def _require_whole_and_fresh(self, reply: Reply) -> None:
+        if reply.status == PARTIAL_CONTENT:
+            raise DemandError(f"{self._queue.title} answered {reply.status}, so its figures are only a part.")
+        age = counter(reply.headers.get("Age", "")) or 0
+        if age > MOST_CACHED_SECONDS:
+            raise DemandError(
+                f"{self._queue.title} answered from a cache, with figures that are {age // 60} minutes old. "
+                "Have it send Cache-Control: no-store."
+            )
 
     def _tell(self, order: dict[str, str]) -> bool:
         reply = self._queue.ask("POST", order)

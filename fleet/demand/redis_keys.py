@@ -1,5 +1,9 @@
 """Demand from a plain Redis list, or from a stream's consumer group."""
 
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from fleet.core.values.demand import Demand
@@ -8,9 +12,19 @@ from fleet.demand.redis_server import Redis, text, visit
 from fleet.demand.report import LAUNCH_NAME, MAX_PROCESSES, checked, worker_of
 from fleet.demand.source import Advice, CannotDrain, DemandError, DemandSource, never_seen
 
-# Counts on the server, so that the entries needn't be fetched.
-COUNT_AFTER = "return #redis.call('XRANGE', KEYS[1], '(' .. ARGV[1], '+', 'COUNT', ARGV[2])"
-MAX_COUNTED = 50_000
+# Counts on the server, so that the entries needn't be fetched. Gives the count and the last id.
+COUNT = """
+local entries = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[2], 'COUNT', ARGV[3])
+return {#entries, #entries > 0 and entries[#entries][1] or ''}
+"""
+LAST_DELETED = """
+local fields = redis.call('XINFO', 'STREAM', KEYS[1])
+for place = 1, #fields, 2 do
+  if fields[place] == 'max-deleted-entry-id' then return fields[place + 1] end
+end
+"""
+COUNTED_IN_A_STEP = 2000  # Redis serves nobody else meanwhile
+COUNT_SECONDS = 10
 # A consumer stays listed after its death, and before Redis 7.2 one that finds no work looks just as silent.
 SILENT_SECONDS = 10 * 60
 SILENT_SECONDS_WITH_A_JOB = 3600
@@ -28,21 +42,24 @@ class ListSource(CannotDrain):
 
     def read(self) -> Demand:
         with visit(self._broker) as redis:
-            return Demand(pending=redis.ask("LLEN", self._key), running=self._running(redis))
+            pending = redis.ask("LLEN", self._key)
+            if not self._broker.options.get("processing"):
+                return Demand(pending=pending)
+            held = self._held(redis, self._broker.options["processing"])
+        return Demand(pending=pending, running=sum(held.values()), held_by=_by_launch(held.items()))
 
     def advice(self) -> list[Advice]:
         with visit(self._broker) as redis:
             return [] if redis.ask("EXISTS", self._key) else [never_seen(self._broker.title, f"the list {self._key!r}")]
 
-    def _running(self, redis: Redis) -> int | None:
-        if not (pattern := self._broker.options.get("processing")):
-            return None
+    def _held(self, redis: Redis, pattern: str) -> dict[str, int]:
+        """The length of each list of jobs in hand."""
         keys, cursor = (set(), None) if "*" in pattern else ({pattern.encode()}, b"0")
         while cursor != b"0":
             cursor, found = redis.ask("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 10_000, "TYPE", "list")
             keys.update(found)
-        lengths: list[int] = redis.ask_all([("LLEN", key) for key in keys - {self._key.encode()}])
-        return sum(lengths)
+        lists = sorted(keys - {self._key.encode()})
+        return dict(zip(map(text, lists), redis.ask_all([("LLEN", key) for key in lists]), strict=True))
 
 
 class StreamSource(CannotDrain):
@@ -54,23 +71,26 @@ class StreamSource(CannotDrain):
             if not redis.ask("EXISTS", self._key):
                 return Demand(pending=0, running=0, workers=())
             group = self._find_group(redis)
-            delivered, read = text(group["last-delivered-id"]), group.get("entries-read")
+            delivered = text(group["last-delivered-id"])
             oldest = redis.ask("XRANGE", self._key, f"({delivered}", "+", "COUNT", 1)
-            consumers = map(_fields, redis.ask("XINFO", "CONSUMERS", self._key, self._group))
-            figures = {
-                "pending": self._waiting(redis, group.get("lag"), delivered) if oldest else 0,
-                "running": group["pending"],
-                "completed": None if read is None else max(read - group["pending"], 0),
-                "oldest_pending_seconds": _age(oldest[0][0], redis.now()) if oldest else None,
-                "workers": [
-                    {"name": worker_of(text(consumer["name"])), "running": consumer["pending"]}
-                    for consumer in consumers
-                    if _seems_alive(consumer)
-                ],
-            }
-        if len(figures["workers"]) > MAX_PROCESSES:
+            waiting = self._waiting(redis, group.get("lag"), delivered) if oldest else 0
+            consumers = list(map(_fields, redis.ask("XINFO", "CONSUMERS", self._key, self._group)))
+            now = redis.now()
+        alive = list(filter(_seems_alive, consumers))
+        if len(alive) > MAX_PROCESSES:
             raise DemandError(f"{self._broker.title} lists more than the limit of {MAX_PROCESSES:,} consumers.")
-        return checked(figures, self._broker.title)
+        held = [(text(consumer["name"]), consumer["pending"]) for consumer in alive]
+        abandoned = sum(consumer["pending"] for consumer in consumers if not _seems_alive(consumer))
+        # Redis counts entries that were deleted unread as read, once the group has passed them.
+        read = group.get("entries-read") if group.get("lag") == waiting else None
+        figures = {
+            "pending": waiting + abandoned,
+            "running": sum(count for _, count in held),
+            "completed": None if read is None else max(read - group["pending"], 0),
+            "oldest_pending_seconds": _age(oldest[0][0], now) if oldest else None,
+            "workers": [{"name": worker_of(name), "running": count} for name, count in held],
+        }
+        return replace(checked(figures, self._broker.title), held_by=_by_launch(held))
 
     def advice(self) -> list[Advice]:
         with visit(self._broker) as redis:
@@ -87,10 +107,33 @@ class StreamSource(CannotDrain):
         )
 
     def _waiting(self, redis: Redis, lag: int | None, delivered: str) -> int:
-        """Redis 6 has no lag. Redis 7 loses it when an unread entry is deleted, and overstates it after a trim."""
-        if lag is None:
-            return int(redis.ask("EVAL", COUNT_AFTER, 1, self._key, delivered, MAX_COUNTED))
-        return min(lag, int(redis.ask("XLEN", self._key)))
+        """Redis 6 has no lag. Redis 7 loses it or misstates it after a deletion, and overstates it after a trim."""
+        length = int(redis.ask("XLEN", self._key))
+        if lag is not None and not self._has_gaps(redis):
+            return min(lag, length)
+        # One of the two sides is usually short, so both are counted in turns.
+        starts = {"+": f"({delivered}", delivered: "-"}
+        counts: Counter[str] = Counter()
+        give_up_at = time.monotonic() + COUNT_SECONDS
+        while time.monotonic() < give_up_at:
+            for end, start in starts.items():
+                count, last = redis.ask("EVAL", COUNT, 1, self._key, start, end, COUNTED_IN_A_STEP)
+                counts[end] += count
+                starts[end] = f"({text(last)}"
+                if count < COUNTED_IN_A_STEP:
+                    return counts[end] if end == "+" else max(length - counts[end], 0)
+        raise DemandError(
+            f"Redis can't say how many of the {length:,} entries in {self._key!r} wait, and they are too many to "
+            "count. Trim the entries that are done, with XTRIM."
+        )
+
+    def _has_gaps(self, redis: Redis) -> bool:
+        """Asked through a script, since the whole answer has two entries in it, of any size."""
+        return redis.ask_if_allowed("EVAL", LAST_DELETED, 1, self._key) not in (None, b"0-0")
+
+
+def _by_launch(held: Iterable[tuple[str, int]]) -> tuple[tuple[str, int], ...]:
+    return tuple((worker_of(name), count) for name, count in held if count and LAUNCH_NAME.search(name))
 
 
 def _fields(flat: list[Any]) -> dict[str, Any]:

@@ -33,6 +33,13 @@ class Redis:
         self._connection.send_packed_command(self._connection.pack_commands(commands))
         return [self._connection.read_response() for _ in commands]
 
+    def ask_if_allowed(self, *command: str | bytes | int | float) -> Any:
+        """None if the login, or a hosted Redis, doesn't allow it. For what a reading can do without."""
+        try:
+            return self.ask(*command)
+        except redis.ResponseError:
+            return None
+
     def now(self) -> float:
         seconds, microseconds = self.ask("TIME")
         return int(seconds) + int(microseconds) / 1e6
@@ -44,7 +51,9 @@ def visit(broker: urls.Broker) -> Iterator[Redis]:
     connection = _connection(broker)
     try:
         connection.connect()
-        yield Redis(connection)
+        visited = Redis(connection)
+        _refuse_stale_replica(visited, broker)
+        yield visited
     except _TooMuch:
         raise DemandError(f"{broker.title} sent more than the limit of {MAX_VISIT_BYTES / MEGABYTE:g} MB.") from None
     except (redis.RedisError, OSError, ValueError) as error:
@@ -55,6 +64,12 @@ def visit(broker: urls.Broker) -> Iterator[Redis]:
 
 def text(value: bytes | None) -> str:
     return (value or b"").decode(errors="replace")
+
+
+def _refuse_stale_replica(visited: Redis, broker: urls.Broker) -> None:
+    role = visited.ask_if_allowed("ROLE") or [b""]
+    if role[0] == b"slave" and b"connected" not in role:
+        raise DemandError(f"{broker.title} is a replica that has lost its primary, so what it holds is out of date.")
 
 
 def _explained(error: Exception, broker: urls.Broker) -> DemandError:

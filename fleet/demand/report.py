@@ -4,10 +4,19 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import sales_report
+from fleet.demand.outcomes import ERROR_CHARS, total
 from fleet.demand.source import MAX_NAME_CHARS, DemandError
 from fleet.text import untrusted
 from fleet.text.untrusted import Amount, Counter, Jobs
@@ -30,7 +39,16 @@ def _without_clock_skew(age: object) -> object:
     return 0 if isinstance(age, int | float) and -CLOCK_SKEW_SECONDS <= age < 0 else age
 
 
+def _unknown_if_bad(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    """A queue may have a field of its own under the same name, and its other figures are still good."""
+    try:
+        return check(value)
+    except ValidationError:
+        return None
+
+
 Age = Annotated[Amount, BeforeValidator(_without_clock_skew)]
+Outcome = Annotated[Counter | None, WrapValidator(_unknown_if_bad)]
 
 
 class WorkerReport(BaseModel):
@@ -45,6 +63,10 @@ class QueueReport(BaseModel):
     pending: Jobs
     running: Jobs | None = None
     completed: Counter | None = None
+    failed: Outcome = None
+    lost: Outcome = None
+    run_again: Outcome = None
+    commonest_error: object = None
     oldest_pending_seconds: Age | None = None
     upcoming: Jobs | None = None
     self_limited: bool = False
@@ -57,6 +79,10 @@ class QueueReport(BaseModel):
             pending=self.pending,
             running=self.running,
             completed=self.completed,
+            failed=self.failed,
+            lost=self.lost,
+            run_again=self.run_again,
+            commonest_error=untrusted.line(self.commonest_error, ERROR_CHARS),
             oldest_pending_seconds=self.oldest_pending_seconds,
             upcoming=self.upcoming or 0,
             workers=None if self.workers is None else by_name(self.workers, summed=summed),
@@ -93,13 +119,9 @@ def _merged(name: str, group: list[WorkerReport], summed: bool) -> QueueWorker:
     cordons = [report.cordoned for report in group]
     return QueueWorker(
         name=name,
-        running=_total([report.running for report in group]),
-        completed=_total([report.completed for report in group]),
-        failed=_total([report.failed for report in group]),
+        running=total([report.running for report in group]),
+        completed=total([report.completed for report in group]),
+        failed=total([report.failed for report in group]),
         summed=summed,
         cordoned=None if None in cordons else all(cordons),
     )
-
-
-def _total(counts: list[int | None]) -> int | None:
-    return None if None in counts else sum(filter(None, counts))

@@ -1,10 +1,8 @@
 """Demand from one row of the operator's own query on PostgreSQL."""
 
 import json
-from datetime import timedelta
+import re
 from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
 
 from fleet.core.values.demand import Demand
 from fleet.demand import urls
@@ -16,6 +14,16 @@ from fleet.text import untrusted
 STATEMENT_SECONDS = 10
 MAX_ROW_CHARS = 2_000_000
 EXAMPLE = "SELECT count(*) FROM jobs WHERE started_at IS NULL"
+NUMBER_TYPES = (20, 21, 23, 700, 701, 1700)  # PostgreSQL's ids of the integers, the floats and numeric
+# A standby of a quiet primary replays nothing either, so its age alone proves nothing.
+CUT_OFF_STANDBY = """
+SELECT CASE WHEN pg_is_in_recovery() THEN
+    now() - pg_last_xact_replay_timestamp() > interval '5 minutes'
+    AND (pg_is_wal_replay_paused() OR NOT EXISTS (SELECT FROM pg_stat_wal_receiver))
+END AS cut_off
+"""
+INTERVAL = re.compile(r"P(?:#Y)?(?:#M)?(?:#D)?(?:T(?:#H)?(?:#M)?(?:#S)?)?".replace("#", r"(-?\d+(?:\.\d+)?)"))
+UNIT_SECONDS = (365 * 86_400, 30 * 86_400, 86_400, 3600, 60, 1)
 HINTS = {
     "42P01": "Check DEMAND_QUERY, and the database in DEMAND_URL.",
     "42501": "Grant the role SELECT on the tables in DEMAND_QUERY.",
@@ -36,15 +44,20 @@ class SqlSource(CannotDrain):
         bounded = f"SELECT left(row_to_json(demand.*)::text, {MAX_ROW_CHARS + 1}) FROM ({self._query}\n) demand LIMIT 2"
         with self._database.transaction(STATEMENT_SECONDS) as connection:
             connection.execute("SET LOCAL intervalstyle = iso_8601")
+            if connection.execute(CUT_OFF_STANDBY).fetchall()[0][0]:
+                raise DemandError("The database is a standby that no longer follows its primary, so it is out of date.")
             rows = connection.execute(bounded.encode(), binary=True).fetchall()
+            shape = connection.cursor(row_factory=lambda _: tuple)  # names may repeat
+            columns = shape.execute(f"SELECT * FROM ({self._query}\n) demand LIMIT 0".encode()).description
         if len(rows) != 1:
             raise DemandError(f"DEMAND_QUERY gave {'several rows' if rows else 'no row'}. It must give one: {EXAMPLE}")
         if len(rows[0][0]) > MAX_ROW_CHARS:
             raise DemandError(f"DEMAND_QUERY gave more than the limit of {MAX_ROW_CHARS:,} characters.")
-        return checked(_figures(rows[0][0]), "DEMAND_QUERY", summed=True)
+        numeric = [column.type_code in NUMBER_TYPES for column in columns or ()]
+        return checked(_figures(rows[0][0], numeric), "DEMAND_QUERY", summed=True)
 
 
-def _figures(row: str) -> dict[str, Any]:
+def _figures(row: str, numeric: list[bool]) -> dict[str, Any]:
     names = [name for name, _ in json.loads(row, object_pairs_hook=list)]
     if names and "pending" not in names and names[0] not in QueueReport.model_fields:
         names[0] = "pending"
@@ -52,9 +65,12 @@ def _figures(row: str) -> dict[str, Any]:
         if name not in QueueReport.model_fields or names.count(name) > 1:
             raise DemandError(
                 f"DEMAND_QUERY has a column {untrusted.name(name, 63)!r}. Use each of these names at most once: "
-                "pending, running, completed, oldest_pending_seconds, upcoming, workers."
+                "pending, running, completed, failed, lost, run_again, commonest_error, oldest_pending_seconds, "
+                "upcoming, workers."
             )
     figures = dict(zip(names, json.loads(row).values(), strict=True))
+    if "pending" in figures and figures["pending"] is None and numeric[names.index("pending")]:
+        figures["pending"] = 0  # the sum of no rows
     if str(figures.get("oldest_pending_seconds")).startswith("P"):
         figures["oldest_pending_seconds"] = _seconds(figures["oldest_pending_seconds"])
     if "workers" in figures and figures["workers"] is None:
@@ -66,10 +82,9 @@ def _figures(row: str) -> dict[str, Any]:
 
 
 def _seconds(interval: str) -> float | str:
-    """What can't be read is left for the report's check to refuse."""
-    if "-" in interval:
-        return 0.0  # the job was added by a clock that is ahead
-    try:
-        return TypeAdapter(timedelta).validate_python(interval).total_seconds()
-    except ValidationError:
+    """Each part has its own sign, as in P1DT-1H. What can't be read is left for the report's check to refuse."""
+    found = INTERVAL.fullmatch(interval)
+    if not found:
         return interval
+    seconds = sum(float(amount) * unit for amount, unit in zip(found.groups("0"), UNIT_SECONDS, strict=True))
+    return max(seconds, 0.0)  # the job may have been added by a clock that is ahead

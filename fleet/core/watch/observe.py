@@ -10,7 +10,7 @@ from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.worker import Worker
-from fleet.core.watch import blame, cluster, outbid, outcomes, phases, sanity, shedding
+from fleet.core.watch import blame, cluster, orphans, outbid, outcomes, phases, sanity, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.reconcile import recently_retired, reconciled
 from fleet.core.watch.sight import Sight, sight_of
@@ -38,7 +38,7 @@ def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
 
 def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
     """The fleet, its cost and its faults."""
-    demand = reading.demand and sanity.bounded(reading.demand)
+    demand = reading.demand and sanity.bounded(orphans.as_pending(reading.demand, snapshot))
     still = sanity.stillness(snapshot, demand, now)
     reading = replace(reading, demand=None if still and still.frozen else demand)
     snapshot = replace(snapshot, trend=replace(snapshot.trend, stillness=still))

@@ -132,3 +132,19 @@ def test_a_job_from_a_clock_that_is_ahead_has_only_just_come(queue, loopback):
     assert queue.read().oldest_pending_seconds == 0
     with pytest.raises(DemandError, match="oldest_pending_seconds"):
         queue.read()
+
+
+def test_outcomes_are_read_and_a_field_of_another_meaning_is_unknown(queue, loopback):
+    loopback.answers({"pending": 0, "failed": 7, "run_again": 2, "lost": ["a"], "commonest_error": "CUDA\nerror"})
+
+    demand = queue.read()
+
+    assert (demand.failed, demand.run_again, demand.lost, demand.commonest_error) == (7, 2, None, "CUDA error")
+
+
+@pytest.mark.parametrize(("status", "headers", "cause"), [(200, {"Age": "900"}, "15 minutes old"), (206, {}, "a part")])
+def test_a_cached_or_partial_answer_is_no_reading(queue, loopback, status, headers, cause):
+    loopback.answers(reply('{"pending": 0}', status, headers))
+
+    with pytest.raises(DemandError, match=cause):
+        queue.read()

@@ -120,3 +120,39 @@ def test_failures_name_their_cause_and_not_the_password(stream, redis_url, close
         with pytest.raises(DemandError, match=cause) as raised:
             open_source(f"{url}?list=jobs").read()
         assert PASSWORD not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("read", [1, 150_000])
+def test_a_long_stream_is_counted_whole_after_a_deletion(redis_url, redis_client, read):
+    redis_client.eval("for n = 1, 200000 do redis.call('XADD', 'jobs', n .. '-0', 'n', n) end", 0)
+    redis_client.xgroup_create("jobs", "gpus", f"{read}-0")
+    redis_client.xdel("jobs", "199000-0")
+
+    demand = open_source(f"{redis_url}?stream=jobs&group=gpus").read()
+
+    assert (demand.pending, demand.completed) == (199_999 - read, None)
+
+
+def test_what_a_silent_consumer_holds_waits_and_rented_holders_are_named(stream, redis_client, monkeypatch):
+    take(redis_client, "office")
+    take(redis_client, f"{NAME}.gpu0")
+    monkeypatch.setattr("fleet.demand.redis_keys.SILENT_SECONDS_WITH_A_JOB", -1)
+
+    demand = stream.read()
+
+    assert (demand.pending, demand.running, demand.held_by) == (4, 1, ((NAME, 1),))
+
+
+def test_a_list_names_the_rented_workers_that_hold_jobs(redis_url, redis_client):
+    redis_client.rpush(f"jobs:{NAME}.gpu0", "a")
+
+    assert open_source(f"{redis_url}?list=jobs&processing=jobs:*").read().held_by == ((NAME, 1),)
+
+
+def test_a_replica_without_its_primary_is_no_reading(stream, redis_client, closed_port):
+    redis_client.replicaof("127.0.0.1", closed_port)
+    try:
+        with pytest.raises(DemandError, match="lost its primary"):
+            stream.read()
+    finally:
+        redis_client.replicaof("NO", "ONE")

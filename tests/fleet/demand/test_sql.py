@@ -68,3 +68,17 @@ def test_columns_fill_the_figures_that_they_are_named_after(read, age):
 def test_a_query_that_gives_no_clear_count_is_an_error(read, query, cause):
     with pytest.raises(DemandError, match=cause):
         read(query)
+
+
+def test_the_sum_of_no_rows_is_no_jobs(read):
+    assert read("SELECT sum(id), sum(id) AS running FROM jobs WHERE false") == Demand(pending=0)
+
+
+def test_outcomes_are_read(read):
+    demand = read("SELECT 0, 5 AS failed, 1 AS lost, 2 AS run_again, 'CUDA error' AS commonest_error")
+
+    assert (demand.failed, demand.lost, demand.run_again, demand.commonest_error) == (5, 1, 2, "CUDA error")
+
+
+def test_an_age_of_a_day_less_an_hour_is_not_taken_for_the_future(read):
+    assert read("SELECT 1, interval '1 day -1 hour' AS oldest_pending_seconds").oldest_pending_seconds == 23 * 3600
