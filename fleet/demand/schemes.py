@@ -27,7 +27,6 @@ KINDS = (
         urls.rq,
         "fleet.demand.rq:RqSource",
         default_queue="default",
-        keeping_jobs="RQ marks it as failed unless it was enqueued with retry=Retry(max=3).",
     ),
     Kind(
         "Celery",
@@ -35,7 +34,6 @@ KINDS = (
         urls.celery,
         "fleet.demand.celery:CelerySource",
         default_queue="celery",
-        keeping_jobs="Celery loses it unless task_acks_late is set.",
     ),
     Kind(
         "a list or a stream",

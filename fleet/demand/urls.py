@@ -115,7 +115,10 @@ def rq(url: str) -> str:
 
 
 def celery(url: str) -> str:
-    return _broker_with(url, "queue", *(("prefix", "sep") if broker(url).is_redis else ()))
+    found = broker(url)
+    if not re.fullmatch(r"[0-9]{1,9}", found.options.get("visibility_timeout", "0")):
+        raise DemandError("DEMAND_URL's visibility_timeout must be a whole number of seconds, such as 43200.")
+    return _broker_with(url, "queue", *(("prefix", "sep", "visibility_timeout") if found.is_redis else ()))
 
 
 def redis(url: str) -> str:

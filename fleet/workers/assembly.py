@@ -22,10 +22,13 @@ class Runtime:
 
 
 _COMMAND = Runtime("command.sh", ("WORKER_COMMAND", "FLEET_CHECKIN_URL"))
+_KEEPING = ("request.py", "slot.py", "leases.py")
 RUNTIMES = {
-    "rq": Runtime("rq.sh", ("RQ_REDIS_URL", "FLEET_QUEUES"), ("request.py", "rq_worker.py")),
+    "rq": Runtime("rq.sh", ("RQ_REDIS_URL", "FLEET_QUEUES"), (*_KEEPING, "rq_worker.py")),
     "celery": Runtime(
-        "celery.sh", ("CELERY_APP", "CELERY_BROKER_URL", "FLEET_QUEUES"), ("request.py", "celery_worker.py")
+        "celery.sh",
+        ("CELERY_APP", "CELERY_BROKER_URL", "FLEET_QUEUES"),
+        (*_KEEPING, "redis_holds.py", "amqp_holds.py", "celery_worker.py"),
     ),
     "redis": _COMMAND,
     "sql": _COMMAND,
@@ -58,7 +61,8 @@ def _archive(shell: str, modules: tuple[str, ...]) -> str:
     parts = ["start.sh", shell]
     for file in modules:
         name = file.removesuffix(".py").removesuffix("_worker")
-        parts += [f"fleetwarden_{name}.py", _bare((SCRIPTS / file).read_text("utf-8"))]
+        source = _bare((SCRIPTS / file).read_text("utf-8"))
+        parts += [f"fleetwarden_{name}.py", source.replace("from fleet.workers.scripts.", "from fleetwarden_")]
     return base64.b85encode(zlib.compress("\0".join(parts).encode(), 9)).decode()
 
 

@@ -130,7 +130,7 @@ def test_drain_all_accounts_for_an_outbid_instance_and_one_that_was_draining(yar
 
 @pytest.mark.parametrize(
     ("url", "advice"),
-    [("rq+redis://127.0.0.1", "Retry"), ("celery+redis://127.0.0.1", "task_acks_late"), ("http://127.0.0.1", None)],
+    [("redis://127.0.0.1?list=jobs", "your own code"), ("rq+redis://127.0.0.1", None), ("http://127.0.0.1", None)],
 )
 def test_turning_bids_on_warns_of_a_queue_that_drops_an_evicted_job(db, settings, url, advice):
     settings.DEMAND_URL, errors = url, io.StringIO()

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from uuid import uuid4
 
+from fleet.demand.celery.timing import Backlog
+from fleet.demand.outcomes import Outcomes
 from fleet.demand.report import MAX_PROCESSES
 
 COMMANDS = "celery.pidbox"
@@ -29,10 +31,14 @@ class Broker(Protocol):
     reply_key: str
     quiet_seconds: float  # how long to wait for workers beyond those that `broadcast` counts
 
-    def waiting(self, queue: str) -> int: ...
+    def read(self) -> tuple[Backlog, Outcomes]:
+        """What lies in the queues, and what our own workers hold and have recorded."""
 
     def stranded(self) -> int:
-        """Tasks that a worker took with it when it went, and that are due. Only a running worker brings them back."""
+        """Due tasks that a plain worker took with it when it went. Only a running worker brings them back."""
+
+    def mark(self, worker: str, *, drained: bool) -> None:
+        """Leaves word for our own workers, which holds for one that joins later or starts again."""
 
     def knows(self, queue: str) -> bool: ...
 

@@ -10,12 +10,16 @@ from uuid import uuid4
 import amqp
 
 from fleet.demand import urls
+from fleet.demand.celery.amqp_queues import Queues
 from fleet.demand.celery.control import COMMANDS, REPLIES, Reply
+from fleet.demand.celery.timing import Backlog
 from fleet.demand.database import cut_off_after
+from fleet.demand.outcomes import Outcomes
 from fleet.demand.source import DemandError
 from fleet.fetch import CONNECT_SECONDS, MEGABYTE
 from fleet.text import untrusted
 from fleet.text.redaction import MASK
+from fleet.workers.scripts.amqp_holds import named
 
 VISIT_SECONDS = 20
 MAX_VISIT_BYTES = 32 * MEGABYTE
@@ -38,11 +42,15 @@ def visit(broker: urls.Broker) -> Iterator["RabbitBroker"]:
 
 
 class RabbitBroker:
-    quiet_seconds = 1.0  # RabbitMQ counts a queue's consumers, but a drained worker isn't one
+    quiet_seconds = 1.0  # RabbitMQ counts a queue's consumers, but a drained plain worker isn't one
 
     def __init__(self, connection: Any, broker: urls.Broker) -> None:
         self._connection, self._title, self._bytes_left = connection, broker.title, MAX_VISIT_BYTES
-        self._queues = {name: self._look_up(name) for name in broker.queues("celery")}
+        self._names = broker.queues("celery")
+        self._queues = Queues(connection, self._names)
+        self._listeners = max(
+            self._queues.consumers(name) + self._queues.consumers(named(name, "present")) for name in self._names
+        )
         self.reply_key = str(uuid4())
         self._inbox = f"{self.reply_key}.{REPLIES}"
         self._channel = connection.channel()
@@ -53,20 +61,23 @@ class RabbitBroker:
         self._channel.queue_declare(self._inbox, exclusive=True, arguments={"x-max-length-bytes": MAX_VISIT_BYTES})
         self._channel.queue_bind(self._inbox, REPLIES, self.reply_key)
 
-    def waiting(self, queue: str) -> int:
-        return int(self._queues[queue].message_count) if self.knows(queue) else 0
+    def read(self) -> tuple[Backlog, Outcomes]:
+        return self._queues.read()
+
+    def mark(self, worker: str, *, drained: bool) -> None:
+        self._queues.mark(worker, drained=drained)
 
     def stranded(self) -> int:
         """RabbitMQ queues a task again as soon as its worker's connection ends."""
         return 0
 
     def knows(self, queue: str) -> bool:
-        return self._queues[queue] is not None
+        return self._queues.look_up(queue) is not None
 
     def broadcast(self, body: str) -> int:
         message = amqp.Message(body, content_type="application/json", content_encoding="utf-8", application_headers={})
         self._channel.basic_publish(message, COMMANDS)
-        return max((int(queue.consumer_count) for queue in self._queues.values() if queue), default=0)
+        return self._listeners
 
     def next_reply(self) -> Reply | None:
         if (message := self._channel.basic_get(self._inbox, no_ack=True)) is None:
@@ -76,13 +87,6 @@ class RabbitBroker:
             raise DemandError(f"{self._title} sent more than the limit of {MAX_VISIT_BYTES / MEGABYTE:g} MB.")
         is_json = message.properties.get("content_type") == "application/json"
         return Reply((message.headers or {}).get("ticket"), message.body if is_json else None)
-
-    def _look_up(self, queue: str) -> Any:
-        """On a channel of its own, since a missing queue closes it."""
-        try:
-            return self._connection.channel().queue_declare(queue, passive=True)
-        except amqp.NotFound:
-            return None
 
 
 def _connection(broker: urls.Broker) -> Any:

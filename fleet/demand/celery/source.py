@@ -4,8 +4,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from importlib import import_module
+from typing import Annotated
 
-from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
 
 from fleet import clock
 from fleet.core.values.demand import Demand, QueueWorker
@@ -23,7 +24,7 @@ INSPECTION: tuple[control.Command, ...] = (
     ("active", {"safe": True}),
     ("stats", {}),
 )
-# A drained worker still starts a timed task that it holds, and must not be destroyed just before.
+# A drained plain worker still starts a timed task that it holds, and must not be destroyed just before.
 ABOUT_TO_START = timedelta(minutes=10)  # a retry comes after three
 # Our start script says in each name how many processes the instance has, so that a silent one is noticed.
 ONE_OF_SEVERAL = re.compile(r"gpu\d+of(\d{1,3})@")
@@ -37,12 +38,30 @@ class Timed(BaseModel):
     eta: AwareDatetime | None = None
 
 
+class Route(BaseModel):
+    routing_key: str | None = None
+
+
+class Task(BaseModel):
+    delivery_info: Route | None = None
+
+
+class Own(BaseModel):
+    """What the preset's worker adds to its statistics."""
+
+    running: untrusted.Jobs
+    completed: Annotated[untrusted.Counter, Field(le=10**12)]
+    failed: Annotated[untrusted.Counter, Field(le=10**12)]
+    cordoned: bool
+
+
 class Stats(BaseModel):
     total: dict[str, untrusted.Counter]  # tasks started, by name
+    fleetwarden: Own | None = None
 
 
 QUEUES = TypeAdapter(list[Queue])
-LOAD = TypeAdapter(tuple[list[Timed], list[object], list[object], Stats])
+LOAD = TypeAdapter(tuple[list[Timed], list[Task], list[Task], Stats])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,19 +70,28 @@ class Node:
     queues: frozenset[str]
     answered: bool = False  # all that follows
     timed: tuple[datetime, ...] = ()
-    reserved: int = 0
-    active: int = 0
+    reserved: tuple[str, ...] = ()  # the routing key of each task
+    active: tuple[str, ...] = ()
     started: int = 0
+    own: Own | None = None
+
+    def count(self, routes: tuple[str, ...], queues: tuple[str, ...]) -> int:
+        """A plain worker may serve other queues too."""
+        others = self.queues.difference(queues)
+        return sum(route not in others for route in routes)
 
     def due_within(self, time: timedelta) -> int:
         return sum(eta <= clock.now() + time for eta in self.timed)
 
     def report(self) -> WorkerReport:
-        in_hand = self.active + self.reserved + (0 if self.queues else self.due_within(ABOUT_TO_START))
+        if self.own:
+            figures = self.own.model_dump() | {"cordoned": self.own.cordoned or not self.queues}
+            return WorkerReport(name=worker_of(self.name), **figures)
+        in_hand = len(self.active + self.reserved) + (0 if self.queues else self.due_within(ABOUT_TO_START))
         return WorkerReport(
             name=worker_of(self.name),
             running=in_hand if self.answered else None,
-            completed=min(max(self.started - self.active, 0), 10**12) if self.answered else None,
+            completed=min(max(self.started - len(self.active), 0), 10**12) if self.answered else None,
             cordoned=not self.queues,
         )
 
@@ -74,28 +102,40 @@ class CelerySource:
 
     def read(self) -> Demand:
         with self._visit() as broker:
-            waiting = sum(map(broker.waiting, self._queues))
+            backlog, outcomes = broker.read()
             answers = control.call(broker, INSPECTION)
-            waiting += 0 if answers.listeners else broker.stranded()
+            stranded = 0 if answers.listeners else broker.stranded()
         everyone = _nodes(answers)
         # A drained worker takes from no queue, so nothing says whose it was.
         nodes = [node for node in everyone if not node.queues or node.queues.intersection(self._queues)]
         all_answered = len(everyone) >= answers.listeners and all(node.answered for node in nodes)
         short = _short_of_a_process(nodes)
         workers = by_name((node.report() for node in nodes), summed=True)
+        plain = [node for node in nodes if node.answered and not node.own]
+        reserved = sum(node.count(node.reserved, self._queues) for node in plain)
+        active = sum(node.count(node.active, self._queues) for node in plain)
+        timed = sum(node.due_within(timedelta(seconds=UPCOMING_SECONDS)) for node in plain)
+        # A plain worker doesn't say which of its tasks failed.
+        all_counted = not plain and not answers.unreadable
+        losses_known = outcomes.recorded or all_counted
         return Demand(
-            pending=waiting + sum(node.reserved for node in nodes),
-            running=sum(node.active for node in nodes) if all_answered else None,
-            upcoming=sum(node.due_within(timedelta(seconds=UPCOMING_SECONDS)) for node in nodes),
+            pending=backlog.due + outcomes.waiting + stranded + reserved,
+            running=outcomes.running + active if all_answered else None,
+            completed=outcomes.completed if all_counted else None,
+            failed=outcomes.failed if all_counted else None,
+            lost=outcomes.lost if losses_known else None,
+            run_again=outcomes.run_again if losses_known else None,
+            commonest_error=outcomes.commonest_error,
+            upcoming=backlog.upcoming + outcomes.upcoming + timed,
             workers=tuple(_unknown_load(worker) if worker.name in short else worker for worker in workers),
             drops_silent=True,
         )
 
     def drain(self, name: str) -> bool:
-        return self._order(name, "cancel_consumer")
+        return self._order(name, drained=True)
 
     def resume(self, name: str) -> bool:
-        return self._order(name, "add_consumer")
+        return self._order(name, drained=False)
 
     def advice(self) -> list[Advice]:
         with self._visit() as broker:
@@ -112,9 +152,10 @@ class CelerySource:
             advice.append(Advice(text, "A busy solo pool can't answer: use --pool threads --concurrency 1."))
         return advice
 
-    def _order(self, name: str, method: str) -> bool:
+    def _order(self, name: str, *, drained: bool) -> bool:
         """Both orders are safe to repeat, so one that some process may have missed is an error, and is sent again."""
         with self._visit() as broker:
+            broker.mark(name, drained=drained)
             roll_call = control.call(broker, INSPECTION[:1])
             nodes = [node for node in _nodes(roll_call) if worker_of(node.name) == name]
             if not nodes and len(roll_call.by_node) < roll_call.listeners:
@@ -122,6 +163,7 @@ class CelerySource:
             if not nodes:
                 return False
             queues = sorted(set(self._queues).union(*(node.queues for node in nodes)))[: 2 * urls.MAX_QUEUES]
+            method = "cancel_consumer" if drained else "add_consumer"
             orders = [(method, {"queue": queue}) for queue in queues]
             answers = control.call(broker, orders, [node.name for node in nodes]).by_node
         if _short_of_a_process(nodes) or any(len(answers.get(node.name, ())) < len(orders) for node in nodes):
@@ -147,8 +189,19 @@ def _node(name: str, given: dict[int, object]) -> Node | None:
         timed, reserved, active, stats = LOAD.validate_python([given.get(place) for place in range(1, 5)])
     except ValidationError:
         return node
-    etas, started = tuple(task.eta for task in timed if task.eta), sum(stats.total.values())
-    return replace(node, answered=True, timed=etas, reserved=len(reserved), active=len(active), started=started)
+    return replace(
+        node,
+        answered=True,
+        timed=tuple(task.eta for task in timed if task.eta),
+        reserved=_routes(reserved),
+        active=_routes(active),
+        started=sum(stats.total.values()),
+        own=stats.fleetwarden,
+    )
+
+
+def _routes(tasks: list[Task]) -> tuple[str, ...]:
+    return tuple((task.delivery_info or Route()).routing_key or "" for task in tasks)
 
 
 def _short_of_a_process(nodes: list[Node]) -> set[str]:
@@ -159,4 +212,4 @@ def _short_of_a_process(nodes: list[Node]) -> set[str]:
 
 def _unknown_load(worker: QueueWorker) -> QueueWorker:
     """The silent process may hold a job, and may not have heard of a drain."""
-    return replace(worker, running=None, completed=None, cordoned=False)
+    return replace(worker, running=None, completed=None, failed=None, cordoned=False)

@@ -139,7 +139,7 @@ def test_prefetched_tasks_still_wait_and_transport_options_are_followed(applicat
     eventually(lambda: application.jobs("began") and application.listed("office", running=5))
     demand = application.source.read()
 
-    assert (demand.pending, demand.running) == (6, 1)
+    assert (demand.pending, demand.running, demand.completed, demand.failed) == (6, 1, None, None)
     assert not redis_client.keys("*reply.celery.pidbox")
 
 
@@ -182,3 +182,36 @@ def test_a_task_that_a_lost_worker_held_counts_as_waiting_once_a_new_worker_woul
     broker.hset("unacked", "garbled", b"\x80\x04")
     broker.zadd("unacked_index", {"garbled": two_hours_ago})
     assert application.source.read().pending == 1
+
+    broker.set("fleetwarden:visibility_timeout", 43200)
+    assert application.source.read().pending == 0
+    assert open_source(f"{application.demand_url}&visibility_timeout=600").read().pending == 1
+
+
+@on_both
+def test_tasks_that_are_not_due_do_not_wait_and_looking_keeps_their_order(application):
+    with application.celery.producer_or_acquire() as producer:
+        for _ in range(300):
+            application.celery.send_task("work", queue=application.queue, countdown=86400, producer=producer)
+    for name in "abc":
+        application.add(name)
+
+    assert application.reads(pending=3, upcoming=0) and application.reads(pending=3)
+
+    application.start_instance(NAME)
+    eventually(lambda: len(application.jobs("ended")) == 3)
+    assert [job for job, *_ in application.journal("began")] == list("abc")
+    eventually(lambda: application.reads(pending=0, completed=3))
+
+
+@pytest.mark.parametrize("application", ["celery on rabbitmq"], indirect=True)
+def test_looking_uses_up_no_deliveries_of_a_quorum_queue(application):
+    arguments = {"x-queue-type": "quorum", "x-delivery-limit": 2}
+    with application.celery.connection_for_write() as connection:
+        connection.default_channel.queue_declare(
+            application.queue, durable=True, auto_delete=False, arguments=arguments
+        )
+        connection.Producer().publish([], routing_key=application.queue, headers={"task": "work"})
+
+    for _ in range(4):
+        eventually(lambda: application.reads(pending=1))

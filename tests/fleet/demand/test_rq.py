@@ -25,7 +25,8 @@ def test_waiting_jobs_are_counted_over_the_named_queues_with_those_that_are_due(
     first = application.add("first")
     redis_client.hset(first.key, "enqueued_at", (now - timedelta(minutes=14)).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
     application.add("urgent", at_front=True)
-    redis_client.rpush("rq:queue:second", "no-such-job")
+    redis_client.rpush("rq:queue:second", "expired", "second")
+    redis_client.hset("rq:job:second", "status", "queued")
     redis_client.rpush("rq:queue:mail", "not-ours")
     for minutes in (-1, 30, 600):
         application.rq.enqueue_at(now + timedelta(minutes=minutes), "speech.work", "timed")
@@ -38,7 +39,9 @@ def test_waiting_jobs_are_counted_over_the_named_queues_with_those_that_are_due(
 
 
 def test_an_unknown_queue_reads_as_empty_with_a_warning(application):
-    assert application.source.read() == Demand(pending=0, running=0, workers=(), resumable=False)
+    assert application.source.read() == Demand(
+        pending=0, running=0, completed=0, failed=0, lost=0, run_again=0, workers=()
+    )
     assert application.queue in application.source.advice()[0].text
     application.add("one")
     assert application.source.advice() == []
@@ -65,7 +68,6 @@ def test_the_script_keeps_one_process_for_each_gpu_and_drains_them_without_killi
     assert application.source.drain(NAME)
     eventually(lambda: application.listed(NAME, running=2, cordoned=True))
     assert application.source.drain(NAME)
-    assert not application.source.resume(NAME)
     application.let_go("b", "c")
 
     eventually(lambda: application.listed(NAME, running=0, completed=3, cordoned=True))
@@ -74,21 +76,21 @@ def test_the_script_keeps_one_process_for_each_gpu_and_drains_them_without_killi
     processes = {(process, gpu) for _, process, gpu in application.journal("began")}
     assert sorted(gpu for _, gpu in processes) == ["0", "1"]
 
+    assert application.reads(resumable=True) and application.source.resume(NAME)
+    eventually(lambda: application.listed(NAME, running=0, completed=4, cordoned=False))
+
 
 def test_the_scripts_worker_comes_back_after_a_crash_and_after_redis_lost_its_data(application, redis_client):
     application.add("a")
-    application.start_instance(NAME, RESTART_SECONDS="1", HEARTBEAT_SECONDS="0.1")
+    application.start_instance(NAME, RESTART_SECONDS="1")
     eventually(lambda: application.listed(NAME, running=0, completed=1))
     os.kill(int(application.journal("ended")[0][1]), signal.SIGKILL)
-    # Redis would still serve the dead worker's last wait for a job, whose socket RQ's scheduler has inherited.
-    for client in redis_client.client_list():
-        redis_client.client_unblock(client["id"])
     application.add_held("b")
     eventually(lambda: "b" in application.jobs("began"))
-    assert application.listed(NAME, running=1)
+    eventually(lambda: application.listed(NAME, running=1))
 
     redis_client.flushall()
-    eventually(lambda: application.listed(NAME, running=1, completed=0))
+    eventually(lambda: application.listed(NAME, running=1, completed=1))
 
 
 def test_a_plain_worker_is_told_to_shut_down_only_once(application, redis_client):
@@ -103,6 +105,7 @@ def test_a_plain_worker_is_told_to_shut_down_only_once(application, redis_client
     redis_client.hdel(f"rq:worker:{NAME}-7", "shutdown_requested_date")
     time.sleep(1.1)
     assert application.source.drain(NAME)
+    assert application.reads(resumable=False) and not application.source.resume(NAME)
     time.sleep(0.3)
     application.let_go("a")
 
@@ -137,3 +140,30 @@ def test_a_jobs_data_is_never_fetched(application, redis_client):
 
     assert application.source.read().pending == 1
     assert redis_client.info("stats")["total_net_output_bytes"] - before < 20_000
+
+
+def test_a_plain_workers_jobs_are_counted_once_and_stay_counted(application):
+    for name in ("a", "bad", "b"):
+        application.add(name)
+    worker = start_plain_worker(application, "office")
+    eventually(lambda: application.reads(completed=2, failed=1, lost=None))
+    os.killpg(worker.pid, signal.SIGKILL)
+
+    eventually(lambda: application.reads(workers=(), completed=2, failed=1))
+
+
+def test_a_dead_plain_workers_job_waits_only_if_it_will_be_retried(application, redis_client):
+    for name, retries in (("retried", 3), ("doomed", 0)):
+        redis_client.hset(f"rq:job:{name}", mapping={"status": "started", "retries_left": retries})
+        redis_client.zadd(f"rq:wip:{application.queue}", {f"{name}:execution": time.time() - 60})
+
+    assert application.reads(pending=1, running=0)
+
+
+def test_a_login_that_may_only_read_still_gives_a_reading(application, redis_client):
+    application.add("a")
+    rights = ["~*", "&*", "+@read", "+select", "+time", "+pubsub"]
+    redis_client.execute_command("ACL", "SETUSER", "watcher", "on", ">secret", *rights)
+    url = f"rq+redis://watcher:secret@{application.demand_url.rpartition('@')[2]}"
+
+    assert open_source(url).read().pending == 1

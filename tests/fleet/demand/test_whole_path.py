@@ -7,10 +7,8 @@ import signal
 import pytest
 
 from agent.run.service import run_agent
-from fleet.controls import operations, policy
-from fleet.core.values.steps import StepKind
+from fleet.controls import policy
 from fleet.ledger import planning
-from fleet.ledger.actors import person
 from fleet.models import Instance
 from fleet.sandbox import wire
 from fleet.sandbox.instance import State
@@ -101,10 +99,6 @@ def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application
         market.tick(spared=in_hand)
     assert sorted(Instance.objects.values_list("phase", flat=True)) == ["draining", "working"]
     assert len(market.containers) == 2
-
-    if application.preset == "rq":
-        resume = operations.act_on(Instance.objects.get(phase="draining"), StepKind.RESUME, person("ann"), "")
-        assert (resume.status, "can't be resumed" in resume.outcome) == ("refused", True)
 
     drain_ends_by = market.clock.now().timestamp() + 6 * 60
     market.until(lambda: len(market.containers) == 1)
