@@ -65,11 +65,15 @@ class Reply:
     def text(self) -> str:
         return self.body.decode(errors="replace")
 
-    def json_object(self) -> dict[str, Any] | None:
+    def json(self) -> object:
+        """None if the body isn't JSON."""
         try:
-            parsed = json.loads(self.text.removeprefix("\ufeff"))
+            return json.loads(self.text.removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             return None
+
+    def json_object(self) -> dict[str, Any] | None:
+        parsed = self.json()
         return parsed if isinstance(parsed, dict) else None
 
 

@@ -2,18 +2,26 @@
 
 import re
 from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from django.db import transaction
 
 from fleet import clock, store
+from fleet.account import timers
 from fleet.core.guard import transitions
 from fleet.core.values.market import Host, Price, Rental, RentalStatus
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
-from fleet.models import Instance
+from fleet.models import FleetState, Instance
 from fleet.models.instance import InstanceQuerySet
+from fleet.models.state import OUR_KIND_OF_LABEL
 from fleet.text.redaction import redact
 
 MAX_NAME_CHARS = 200
+# An installation that rents later than this after our first watch is another that lives, not an earlier one.
+HANDOVER = timedelta(hours=1)
 PHASES = {RentalStatus.LOADING: Phase.LOADING, RentalStatus.STOPPED: Phase.STOPPED, RentalStatus.EXITED: Phase.STOPPED}
 
 
@@ -32,10 +40,21 @@ def foreign() -> InstanceQuerySet:
     return Instance.objects.live().filter(owner=Instance.Owner.FOREIGN)
 
 
+def earlier_workers() -> InstanceQuerySet:
+    """The live instances that an earlier installation rented, as before a data folder was lost."""
+    labelled = foreign().filter(vast_label__regex=OUR_KIND_OF_LABEL)
+    began_at = FleetState.current().first_watched_at or clock.now()
+    for prefix in {label.rpartition("-")[0] for label in labelled.values_list("vast_label", flat=True)}:
+        rented_since = Instance.objects.filter(owner=Instance.Owner.FOREIGN, requested_at__gt=began_at + HANDOVER)
+        if rented_since.filter(vast_label__startswith=prefix).exists():
+            labelled = labelled.exclude(vast_label__startswith=prefix)
+    return labelled.order_by("instance_id")
+
+
 def suggested_name(instance: Instance, snapshot: Snapshot) -> str:
     """The one free worker in the queue that bears the instance's label or id, or "" if there isn't exactly one."""
     names = free_names(snapshot)
-    if instance.vast_label in names:
+    if instance.vast_label in names or _bears_its_label(instance, snapshot):
         return instance.vast_label
     bearing_id = [name for name in names if str(instance.instance_id) in re.findall(r"\d+", name)]
     return bearing_id[0] if len(bearing_id) == 1 else ""
@@ -60,8 +79,16 @@ def adopt(instance: Instance, name: str = "") -> Instance:
         known = snapshot.worker(instance.label)
         adopted = transitions.renamed(known, name) if known else transitions.adopted(instance.rental, name, clock.now())
         store.save_worker(known, adopted)
+        if re.match(OUR_KIND_OF_LABEL, instance.vast_label):
+            transaction.on_commit(partial(timers.tend_one, instance.label))  # it came with a timer
     instance.refresh_from_db()
     return instance
+
+
+def _bears_its_label(instance: Instance, snapshot: Snapshot) -> bool:
+    """Every installation names its workers after their labels, whether or not the queue lists them yet."""
+    taken = any(worker.name == instance.vast_label for worker in snapshot.workers)
+    return bool(re.match(OUR_KIND_OF_LABEL, instance.vast_label)) and not taken
 
 
 def _check_name(name: str, instance: Instance, snapshot: Snapshot) -> None:

@@ -1,17 +1,20 @@
-"""Our count of the spend, against what vast.ai has charged."""
+"""Our count of the spend, against what vast.ai has charged. The limits go by whichever is more."""
 
 from collections import defaultdict
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 
-from django.db.models import Min, Q, QuerySet
+from django.db.models import Min, Q, QuerySet, Sum
 
 from fleet import clock, store
 from fleet.account import connections
+from fleet.core.money.charges import Bill, squared
 from fleet.core.values import spend
 from fleet.core.values.market import Charge
 from fleet.core.values.worker import Phase
-from fleet.models import FleetState, Instance, columns
+from fleet.errors import FleetError
+from fleet.models import CostEntry, FleetState, Instance, columns
 from fleet.store import costs
 
 # vast.ai's last charges for an instance arrive within minutes. This also spans a night with the server off.
@@ -19,16 +22,23 @@ FOLLOWED_AFTER_THE_END = timedelta(days=2)
 
 
 def compare() -> None:
-    """Goes by each instance's total, because a row of charges can span days."""
+    """Goes by each instance's total, because a row of charges can span days. Raises FleetError."""
     since = _followed().aggregate(first=Min("requested_at"))["first"]
     if since is None:
         return
-    charged: dict[int | None, Decimal] = defaultdict(Decimal)
-    for charge in connections.vast().charges(since - timedelta(days=1), clock.now()):
-        charged[charge.instance_id] += columns.money(charge.usd)
+    try:
+        listed = connections.vast().charges(since - timedelta(days=1), clock.now())
+    except FleetError:
+        FleetState.objects.filter(charges_failing_since=None).update(charges_failing_since=clock.now())
+        raise
+    by_instance: dict[int | None, list[Charge]] = defaultdict(list)
+    for charge in listed:
+        by_instance[charge.instance_id].append(charge)
     with store.locked():
-        _note({row: charged[row.instance_id] for row in _followed() if row.instance_id in charged})
-        FleetState.change(charges_compared_at=clock.now())
+        charged = {row: by_instance[row.instance_id] for row in _followed() if row.instance_id in by_instance}
+        _count({row: charges for row, charges in charged.items() if _total(charges) != row.charged_usd})
+        _note({row: _total(by_instance[row.instance_id]) for row in _followed() if row in charged})
+        FleetState.change(charges_compared_at=clock.now(), charges_failing_since=None)
 
 
 def rebuild_spend() -> None:
@@ -52,6 +62,29 @@ def _only_ours(charges: tuple[Charge, ...], label_prefix: str) -> set[Charge]:
 def _followed() -> QuerySet[Instance]:
     lately_gone = Q(phase=Phase.GONE, phase_since__gt=clock.now() - FOLLOWED_AFTER_THE_END)
     return (Instance.objects.live() | Instance.objects.filter(lately_gone)).managed().exclude(instance_id=None)
+
+
+def _total(charges: list[Charge]) -> Decimal:
+    return sum((columns.money(charge.usd) for charge in charges), Decimal(0))
+
+
+def _count(charged: dict[Instance, list[Charge]]) -> None:
+    """Books what we had missed, also for instances that have gone."""
+    entries = CostEntry.objects.filter(instance__in=columns.among(row.id for row in charged)).order_by()
+    booked = dict(entries.values_list("instance").annotate(Sum("traffic")))
+    bills = {
+        row.label: Bill(
+            usd=float(_total(charges)),
+            download_usd=sum(charge.download_usd for charge in charges),
+            upload_usd=sum(charge.upload_usd for charge in charges),
+            booked_traffic_usd=float(booked.get(row.id, 0)),
+        )
+        for row, charges in charged.items()
+    }
+    gone = [row.worker for row in charged if row.phase == Phase.GONE]
+    live = store.load(also_machines=[worker.host.machine_id for worker in gone])
+    before = replace(live, workers=(*live.workers, *gone))
+    store.save(before, squared(before, bills, clock.now()))
 
 
 def _note(charges: dict[Instance, Decimal]) -> None:

@@ -10,9 +10,11 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
 from fleet import alerts, roles
+from fleet.account import adoption
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import badge_column, time_column, two_lines
+from fleet.core.values.alert_kinds import AlertKind
 from fleet.models import Alert, Instance
 from fleet.templatetags.display import badge, when
 
@@ -48,7 +50,12 @@ class AlertAdmin(RoleAdmin):
         return [self.route("<int:pk>/acknowledge/", acknowledge, "acknowledge", roles.OPERATE)]
 
     def page_context(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
-        return {"instance": Instance.objects.filter(label=row.subject).first(), "delivers": bool(settings.ALERT_URLS)}
+        earlier = adoption.earlier_workers() if row.kind == AlertKind.EARLIER_WORKERS else ()
+        return {
+            "instance": Instance.objects.filter(label=row.subject).first(),
+            "delivers": bool(settings.ALERT_URLS),
+            "to_adopt": ",".join(str(instance.pk) for instance in earlier),
+        }
 
     @admin.action(description="Acknowledge", permissions=["operate"])
     def acknowledge_chosen(self, request: HttpRequest, chosen: QuerySet[Alert]) -> None:

@@ -190,5 +190,8 @@ def _judgement(instance: Instance) -> dict[str, Any]:
     return {
         "findings": findings.findings(snapshot, worker, clock.now()),
         "deadline": timeouts.deadline(worker, snapshot.policy),
+        "timer_at": worker.tally.timer_at,
+        "no_timer": findings.timer(snapshot, worker, clock.now()),
+        "traffic_per_hour": worker.tally.traffic_per_hour,
         "outdated": worker.version != snapshot.policy.worker_version,
     }

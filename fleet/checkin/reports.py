@@ -10,10 +10,13 @@ from pydantic import BaseModel, ConfigDict
 
 from fleet import clock
 from fleet.checkin import tokens
+from fleet.core.guard import unattended
 from fleet.core.values import timeouts
-from fleet.core.values.worker import CheckIn, Phase
+from fleet.core.values.policy import PolicyValues, RuleKind
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.worker import CheckIn, Phase, Worker
 from fleet.errors import FleetError
-from fleet.models import Instance, LogLine, Policy, columns
+from fleet.models import FleetState, Instance, LogLine, Policy, Rule, columns
 from fleet.text import untrusted
 from fleet.text.redaction import MASK
 
@@ -55,6 +58,7 @@ class Report(BaseModel):
 class Orders:
     drain: bool
     benchmark_passed: bool | None
+    may_destroy_itself: bool  # once it has heard nothing for half an hour, and has no job
 
 
 def authenticate(token: str) -> str:
@@ -79,7 +83,17 @@ def record(label: str, report: Report) -> Orders:
         if report.log:
             _keep_log(instance, report.log if isinstance(report.log, str) else "\n".join(report.log), now)
     passed = timeouts.passes_benchmark(replace(worker, check_in=check_in), policy)
-    return Orders(drain=worker.phase == Phase.DRAINING or passed is False, benchmark_passed=passed)
+    return Orders(
+        drain=worker.phase == Phase.DRAINING or passed is False,
+        benchmark_passed=passed,
+        may_destroy_itself=_may_destroy_itself(worker, policy),
+    )
+
+
+def _may_destroy_itself(worker: Worker, policy: PolicyValues) -> bool:
+    now = clock.now() - FleetState.current().clock_lead
+    keeping = Rule.objects.filter(kind=RuleKind.KEEP, vast_id=worker.instance_id).terms(now)
+    return unattended.may_destroy_itself(Snapshot(policy=policy, rules=tuple(keeping)), worker, now)
 
 
 def _spend_turn(instance: Instance, now: datetime) -> datetime:

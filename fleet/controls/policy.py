@@ -7,10 +7,10 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db import models
+from django.db import models, transaction
 
 from fleet import alerts, clock, signals, store
-from fleet.account import gpus, offers
+from fleet.account import gpus, offers, timers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
 from fleet.core.values.launches import LaunchHealth
@@ -20,6 +20,7 @@ from fleet.errors import FleetError
 from fleet.ledger import proposals
 from fleet.models import FleetState, Policy, PolicyChange, policy_checks
 from fleet.models.policy import LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
+from fleet.sandbox import store as sandbox
 from fleet.text import numbers, redaction
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
@@ -43,6 +44,10 @@ def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
             FleetState.change(proven_worker={name: before[name] for name in WORKER_FIELDS})
         if SEARCH_FIELDS.intersection(changed):
             offers.forget()
+        if "max_unattended_hours" in changed:
+            transaction.on_commit(timers.tend)
+        if "download_gb" in changed and settings.SANDBOX:
+            sandbox.set_download(policy.download_gb)
         if policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 
+from django.db import transaction
 from django.db.models import Q
 
 from fleet import alerts, clock, signals, store
-from fleet.account import gpus, offers
+from fleet.account import gpus, offers, timers
 from fleet.controls import effects
 from fleet.controls.validation import InvalidValues, validate
 from fleet.core.rules import bounds, hosts, schedule
@@ -185,6 +187,9 @@ def _follow_up(rule: Rule) -> None:
         proposals.void_for_floor(rule)
     if rule.kind in hosts.PLACE_KINDS:
         offers.outdate()
+    if rule.kind == RuleKind.KEEP and rule.status == Status.ACTIVE:
+        for kept in Instance.objects.live().filter(instance_id=rule.vast_id):
+            transaction.on_commit(partial(timers.tend_one, kept.label))
 
 
 def _is_brief(rule: Rule) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from django.db.models import F
 
 from fleet import checkin, clock, store
-from fleet.account import connections, offers
+from fleet.account import connections, offers, timers
 from fleet.core.guard import transitions
 from fleet.core.values import prover
 from fleet.core.values.steps import StepKind
@@ -20,6 +20,7 @@ from fleet.vast.launch import LaunchSpec
 
 Status = Action.Status
 Outcome = tuple[Status, str]
+CHANGE_THE_TIMER = (StepKind.LAUNCH, StepKind.STOP, StepKind.START)
 
 
 def send(action: Action, actor: Actor) -> Action:
@@ -27,6 +28,8 @@ def send(action: Action, actor: Actor) -> Action:
     if action.status in Action.OPEN and _claim(action, actor):
         instance = Instance.objects.get(actions=action)
         conclude(action, *EXECUTORS[StepKind(action.kind)](instance))
+        if action.kind in CHANGE_THE_TIMER:
+            timers.tend_one(instance.label)
     return Action.objects.select_related("instance").get(id=action.id)
 
 

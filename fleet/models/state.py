@@ -6,6 +6,9 @@ from django.db import models
 
 from fleet.models import columns
 
+# Of any installation: its prefix, and what a launch adds to that.
+OUR_KIND_OF_LABEL = r"^fw-[0-9a-f]{6}-[0-9a-f]{8}$"
+
 
 def configured_kind() -> str:
     return "sandbox" if settings.SANDBOX else "live"
@@ -55,6 +58,7 @@ class FleetState(models.Model):
     site_url = models.TextField(blank=True, help_text="Where `serve` last listened, for links in alerts.")
     housekept_at = models.DateTimeField(null=True)
     charges_compared_at = models.DateTimeField(null=True)
+    charges_failing_since = models.DateTimeField(null=True)
     restored_at = models.DateTimeField(null=True, help_text="Set until the spend has been rebuilt from charges.")
 
     class Meta:

@@ -45,16 +45,19 @@ class Books:
         spans = (
             (instance, max(first, instance.rented_at), min(last, _end_of(instance))) for instance in self.instances
         )
-        return tuple(
-            Charge(
-                instance_id=instance.id,
-                label=instance.label,
-                start=world.at(since),
-                end=world.at(until),
-                usd=sum(instance.bill(since, until)),
-            )
-            for instance, since, until in spans
-            if since < until
+        return tuple(self._charge(instance, since, until) for instance, since, until in spans if since < until)
+
+    def _charge(self, instance: Instance, since: float, until: float) -> Charge:
+        bill = instance.bill(since, until)
+        upload = instance.upload_bill(since, until)
+        return Charge(
+            instance_id=instance.id,
+            label=instance.label,
+            start=self.world.at(since),
+            end=self.world.at(until),
+            usd=sum(bill),
+            download_usd=bill.traffic - upload,
+            upload_usd=upload,
         )
 
     def by_category(self) -> dict[str, float]:

@@ -42,6 +42,13 @@ class ApiFault(StrEnum):
     DESTROY_IGNORED = "destroy_ignored"  # answers success and does nothing
     DESTROY_NO_ANSWER = "destroy_no_answer"  # destroys
 
+    TIMERS_FORBIDDEN = "timers_forbidden"  # the key lacks the scope
+    TIMERS_SLOW = "timers_slow"  # no answer within the caller's time-out
+    TIMER_LIST_500 = "timer_list_500"
+    TIMER_MOVE_500 = "timer_move_500"
+    TIMER_MOVE_IGNORED = "timer_move_ignored"  # answers success and does nothing
+    TIMER_SET_HOURLY = "timer_set_hourly"  # a new timer fires at the next whole hour, whatever was asked
+
     DEMAND_DOWN = "demand_down"
     DEMAND_SLOW = "demand_slow"  # answers after the caller's time-out
     DEMAND_500 = "demand_500"

@@ -12,6 +12,7 @@ from fleet.sandbox.machines import HOUR, Machine, Nature
 
 MINUTE = 60.0
 IMAGE_GB = 4.0
+TRANSFER_SECONDS = 300  # a job's traffic is billed with that of the others in this time
 OUTAGE_SHARE = 0.05
 PRICE_RISE_SHARE = 0.03
 
@@ -45,6 +46,7 @@ STATUS = {
 HALTED = frozenset({State.STOPPED, State.OUTBID})  # it keeps its disk, and its GPUs are on the market
 # vast.ai doesn't say whether a crashed container bills for its GPU, so the sandbox assumes the worse.
 BILLS_GPU = frozenset({State.DOWNLOADING, State.WARMING, State.WORKING, State.STALLED, State.EXITED})
+CONTAINER_RUNS = frozenset({State.DOWNLOADING, State.WARMING, State.WORKING, State.STALLED})
 BILLS_NOTHING = frozenset({State.OFFLINE, State.DESTROYED})
 
 
@@ -62,6 +64,14 @@ class Bill(NamedTuple):
     gpu: float
     disk: float
     traffic: float
+
+
+class Transfer(NamedTuple):
+    """What the traffic of its jobs cost in the minutes up to `at`."""
+
+    at: float
+    download: float
+    upload: float
 
 
 Agenda = list[tuple[float, State]]
@@ -91,6 +101,9 @@ class Instance:
 
     stretches: list[Stretch] = field(default_factory=list)
     billed_usd: float = 0.0  # before the last stretch
+    transfers: list[Transfer] = field(default_factory=list)
+    transferred_usd: float = 0.0
+    jobs_billed: int = 0
     agenda: Agenda = field(default_factory=list)
     price_rise: tuple[float, float] | None = None  # when, and by what factor
     start_queued: bool = False
@@ -103,6 +116,9 @@ class Instance:
     evictions: int = 0
     jobs_evicted: int = 0
     eviction_shown_at: float = 0.0
+
+    gives_up_at: float | None = None  # from then on it destroys itself when it has no job, unless it hears from us
+    ended_by: str = ""  # "timer" or "itself", if nobody asked
 
     status_message: str | None = None  # replaces the usual one
     planted_log: list[str] = field(default_factory=list)
@@ -141,13 +157,14 @@ class Instance:
             self.price_rise[0] if self.price_rise else math.inf,
             math.inf if self.state is State.STOPPED else self.ends_at,
             self.contest_at or math.inf,
+            self.gives_up_at or math.inf,
         )
 
     def enter(self, state: State, time: float) -> None:
         gpu = self.gpu_per_hour if state in BILLS_GPU else 0.0
         disk = 0.0 if state in BILLS_NOTHING else self.disk_per_hour
         traffic = self.traffic_per_hour if state is State.DOWNLOADING else 0.0
-        self.billed_usd = self.total_bill(time) if self.stretches else 0.0
+        self.billed_usd = self.total_bill(time) - self.transferred_usd if self.stretches else 0.0
         self.stretches.append(Stretch(time, state, gpu, disk, traffic))
         if state is State.WORKING and self.ready_at is None:
             self.ready_at = time
@@ -161,7 +178,9 @@ class Instance:
 
     def total_bill(self, time: float) -> float:
         last = self.stretches[-1]
-        return self.billed_usd + (last.gpu + last.disk + last.traffic) * (time - last.since) / HOUR
+        return (
+            self.billed_usd + self.transferred_usd + (last.gpu + last.disk + last.traffic) * (time - last.since) / HOUR
+        )
 
     def bill(self, start: float, end: float) -> Bill:
         gpu = disk = traffic = 0.0
@@ -169,7 +188,26 @@ class Instance:
             gpu += stretch.gpu * hours
             disk += stretch.disk * hours
             traffic += stretch.traffic * hours
+        traffic += sum(each.download + each.upload for each in self.transfers if start < each.at <= end)
         return Bill(gpu, disk, traffic)
+
+    def upload_bill(self, start: float, end: float) -> float:
+        return sum(transfer.upload for transfer in self.transfers if start < transfer.at <= end)
+
+    def bill_jobs(self, completed: int, time: float, machine: Machine, conditions: Conditions) -> None:
+        """For the traffic of the jobs that it has finished since this was last called."""
+        jobs = completed - self.jobs_billed
+        if not jobs:
+            return
+        self.jobs_billed = completed
+        download = jobs * conditions.job_download_gb * machine.usd_per_gb_moved
+        upload = jobs * conditions.job_upload_gb * machine.usd_per_gb_uploaded
+        self.transferred_usd += download + upload
+        if self.transfers and self.transfers[-1].at // TRANSFER_SECONDS == time // TRANSFER_SECONDS:
+            earlier = self.transfers.pop()
+            download += earlier.download
+            upload += earlier.upload
+        self.transfers.append(Transfer(time, download, upload))
 
     def schedule_boot(self, time: float, machine: Machine, conditions: Conditions, roll: Random) -> None:
         slow = self.nature is Nature.SLOW_BOOT

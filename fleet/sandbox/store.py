@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -68,6 +69,13 @@ def save(world: World) -> None:
     """Makes this the installation's world."""
     with _locked():
         _write(world)
+
+
+def set_download(gb: float) -> None:
+    """The installation's simulated workers download what its Policy says. A world put in its place keeps its own."""
+    if _in_memory is None:
+        with opened() as world:
+            world.conditions = replace(world.conditions, download_gb=gb)
 
 
 def path() -> Path:

@@ -6,7 +6,7 @@ asked. Its whole state is in dataclass fields, which is what the store saves.
 
 import math
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from fleet.core.values.demand import Demand
 from fleet.sandbox.account import Account
@@ -14,19 +14,25 @@ from fleet.sandbox.arrivals import Arrivals, Series
 from fleet.sandbox.books import Books
 from fleet.sandbox.chance import dice
 from fleet.sandbox.faults import ApiFault
-from fleet.sandbox.instance import HALTED, Instance
+from fleet.sandbox.instance import CONTAINER_RUNS, HALTED, Instance
 from fleet.sandbox.machines import HOUR
 from fleet.sandbox.queue import Prover
 from fleet.sandbox.snark_market import SnarkMarket
+from fleet.sandbox.timers import ScheduledJob
 
 LOOK_AHEAD_SECONDS = 75 * 60
 REVIEW_SECONDS = 60  # how often vast.ai looks at an account's credit and its queued starts
+SILENCE_SECONDS = 30 * 60  # after which an idle worker that has checked in destroys itself
+CONTAINER_KEY = "sandbox-container-key-"  # and the instance's id
 
 
 @dataclass(kw_only=True)
 class World(Account):
     arrivals: Arrivals = field(default_factory=Series)
     next_step: int = 0
+
+    scheduled: dict[int, ScheduledJob] = field(default_factory=dict)
+    jobs_scheduled: int = 0  # ever
 
     faults: dict[ApiFault, int | None] = field(default_factory=dict)  # calls left; None lasts until cleared
     calls: dict[str, int] = field(default_factory=dict)  # requests on the wire, by endpoint
@@ -49,11 +55,12 @@ class World(Account):
     def advance(self, to: datetime) -> None:
         """Time never runs backwards here: an earlier moment changes nothing."""
         until = max(self.time, self.seconds(to))
+        firing_at = self._next_firing()
         while True:
             step_at, review_at = self.next_step * self.arrivals.step_seconds, self._next_review()
             due = min(self.instances.values(), key=lambda instance: instance.next_event_at, default=None)
             redelivery_at = self.queue.orphans[0][0] if self.queue.orphans else math.inf
-            moment = min(step_at, review_at, redelivery_at, due.next_event_at if due else math.inf)
+            moment = min(step_at, review_at, redelivery_at, firing_at, due.next_event_at if due else math.inf)
             if moment > until:
                 break
             self._run(moment)
@@ -65,6 +72,9 @@ class World(Account):
                 self._review()
             if due and due.next_event_at <= moment:
                 self._happen(due)
+            if moment == firing_at:
+                self._fire()
+                firing_at = self._next_firing()
         self._run(until)
 
     def add_jobs(self, count: int, *, waited_minutes: float = 0.0) -> None:
@@ -97,6 +107,24 @@ class World(Account):
     def resume(self, name: str) -> bool:
         return self._cordon(name, False)
 
+    def schedule(self, job: ScheduledJob) -> None:
+        self.scheduled[job.id] = job
+        self.jobs_scheduled = max(self.jobs_scheduled, job.id)
+
+    def timer_of(self, instance_id: int) -> datetime | None:
+        """When a scheduled job will next destroy the instance."""
+        jobs = (job for job in self.scheduled.values() if job.destroys and job.instance_id == instance_id)
+        at = min(map(self._firing, jobs), default=math.inf)
+        return self.at(at) if at < math.inf else None
+
+    def container_environment(self, instance_id: int) -> dict[str, str]:
+        """What vast.ai gives a container, with which it can stop or destroy itself."""
+        return {"CONTAINER_ID": str(instance_id), "CONTAINER_API_KEY": f"{CONTAINER_KEY}{instance_id}"}
+
+    def hear(self, instance_id: int, *, may_destroy_itself: bool) -> None:
+        """The worker has had an answer to a check-in."""
+        self.instances[instance_id].gives_up_at = self.time + SILENCE_SECONDS if may_destroy_itself else None
+
     def inject(self, fault: ApiFault, times: int | None = None) -> None:
         """Spoils the next `times` calls that the fault applies to, or all of them until `clear`."""
         self.faults[fault] = times
@@ -125,6 +153,14 @@ class World(Account):
     def _run(self, until: float) -> None:
         self.time = max(self.time, until)
         self.queue.run(self.time)
+        if self.conditions.job_download_gb or self.conditions.job_upload_gb:
+            self._bill_traffic()
+
+    def _bill_traffic(self) -> None:
+        for instance in self.instances.values():
+            if prover := self.queue.provers.get(instance.id):
+                machine = self.market.machines[instance.machine_id]
+                instance.bill_jobs(prover.completed, self.time, machine, self.conditions)
 
     def _feed(self) -> None:
         if count := self.arrivals.count(self.next_step, self.seed, self.start):
@@ -154,6 +190,34 @@ class World(Account):
             elif broke:
                 self.stop(instance.id)
 
+    def _firing(self, job: ScheduledJob) -> float:
+        at = job.next_firing(self.now.timestamp())
+        return self.seconds(datetime.fromtimestamp(at, UTC)) if at < math.inf else at
+
+    def _next_firing(self) -> float:
+        return min(map(self._firing, self.scheduled.values()), default=math.inf)
+
+    def _fire(self) -> None:
+        """A job stays listed after it has fired."""
+        now = round(self.now.timestamp())
+        for job in self.scheduled.values():
+            if job.next_firing(now - 1) == now:
+                job.last_executed_around = now
+                if job.destroys and job.instance_id in self.instances:
+                    self.instances[job.instance_id].ended_by = "timer"
+                    self.destroy(job.instance_id)
+
+    def _give_up(self, instance: Instance) -> None:
+        """A container that isn't running can't act, and one that has a job looks again in a minute."""
+        prover = self.queue.provers.get(instance.id)
+        if instance.state not in CONTAINER_RUNS:
+            instance.gives_up_at = None
+        elif prover and prover.running:
+            instance.gives_up_at = self.time + REVIEW_SECONDS
+        else:
+            instance.ended_by = "itself"
+            self.destroy(instance.id)
+
     def _happen(self, instance: Instance) -> None:
         if instance.agenda and instance.agenda[0][0] <= self.time:
             self._enter(instance, instance.agenda.pop(0)[1])
@@ -162,6 +226,8 @@ class World(Account):
             instance.price_rise = None
         elif instance.contest_at and instance.contest_at <= self.time:
             self._contest(instance)
+        elif instance.gives_up_at and instance.gives_up_at <= self.time:
+            self._give_up(instance)
         else:
             self.stop(instance.id)  # its contract has ended
 

@@ -1,15 +1,19 @@
 """What happened to each instance, and the turns that a person is told about."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fleet import alerts, clock
+from fleet.core.guard.unattended import SILENCE
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.worker import ACTIVE, Launch, Phase, Worker
+from fleet.core.values.worker import ACTIVE, Ending, Launch, Phase, Worker
 from fleet.core.watch import findings
 from fleet.models import Instance, InstanceEvent
+
+UNHEARD = "Check that the workers can reach PUBLIC_URL."
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,10 @@ def record(changes: Iterable[tuple[Instance, Worker | None, Worker]]) -> None:
 
 
 def announce(snapshot: Snapshot, changes: Iterable[tuple[Worker | None, Worker]]) -> None:
+    ended = set()
     for before, after in changes:
+        if after.tally.ending and _has_just_gone(before, after):
+            ended.add(after.tally.ending.last_listed_at)
         if before is None:
             text = f"{after.title} carries our label but wasn't in our books. It is tracked from now on."
             with alerts.contained("Announcing an instance"):
@@ -35,6 +42,27 @@ def announce(snapshot: Snapshot, changes: Iterable[tuple[Worker | None, Worker]]
         elif before.on_trial and not after.on_trial:
             with alerts.contained("Announcing an instance"):
                 _announce_trial(snapshot, after)
+    for last_listed_at in ended:
+        with alerts.contained("Announcing an instance"):
+            _announce_endings(last_listed_at)
+
+
+def _has_just_gone(before: Worker | None, after: Worker) -> bool:
+    return before is not None and before.phase is not Phase.GONE and after.phase is Phase.GONE
+
+
+def _announce_endings(last_listed_at: datetime) -> None:
+    """One alert for all that ended in one absence, though it may take several watches to confirm them."""
+    alike: dict[Ending, list[Worker]] = defaultdict(list)
+    for row in Instance.objects.filter(phase=Phase.GONE, phase_since__gte=last_listed_at).managed().order_by("id"):
+        worker = row.worker
+        if worker.tally.ending and worker.tally.ending.last_listed_at == last_listed_at:
+            alike[worker.tally.ending].append(worker)
+    since = f"{last_listed_at:%d %b %H:%M} UTC"
+    away = any(ending.timer_was_due or ending.at - last_listed_at >= SILENCE for ending in alike)
+    cause = f"From {since}, Fleetwarden was off, or couldn't reach vast.ai's timers." if away else UNHEARD
+    text = " ".join([cause, *map(findings.ending, alike.values()), "No machine is blamed."])
+    alerts.raise_alert(Concern(kind=AlertKind.WORKERS_ENDED, subject=since, text=text))
 
 
 def _announce_trial(snapshot: Snapshot, worker: Worker) -> None:
@@ -60,6 +88,8 @@ def _events(before: Worker | None, after: Worker) -> Iterator[tuple[datetime, st
         return
     if after.instance_id and not before.instance_id:
         yield clock.now(), f"vast.ai rented it as instance {after.instance_id}."
+    if after.tally.ending and _has_just_gone(before, after):
+        yield clock.now(), findings.ending([after])
     if after.jobs and not before.jobs:
         yield clock.now(), "Finished its first job."
     if after.evictions > before.evictions:

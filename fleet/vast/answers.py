@@ -11,6 +11,7 @@ from fleet.text.redaction import MASK
 from fleet.vast import errors, rows
 
 DAY_SECONDS = 86_400
+RATE_LIMIT_SECONDS = 5  # when a 429 names no wait
 BAD_KEY = ("auth_error", "invalid user key", "session expired", "two factor authentication")
 NO_CREDIT = ("insufficient_credit", "lacks credit", "missing_billing")
 NO_INSTANCE = ("no_such_instance", "not_found")
@@ -27,6 +28,12 @@ class Answer:
     def ok(self) -> bool:
         refused = self.body.get("success") is False or self.body.get("error")
         return self._reply.ok and self._parsed is not None and not refused
+
+    @property
+    def bare_list(self) -> list[rows.Row] | None:
+        """The rows of a successful answer that has no object around them."""
+        listed = self._reply.json() if self._reply.ok else None
+        return [rows.as_row(row) for row in listed] if isinstance(listed, list) else None
 
     @property
     def is_rate_limit(self) -> bool:
@@ -53,12 +60,17 @@ class Answer:
         waits = (rows.number(self.body.get("retry_after")), rows.number(header), _seconds_until(header))
         return max((wait for wait in waits if wait), default=None)
 
+    @property
+    def rate_limit_wait(self) -> float:
+        return self.retry_after or RATE_LIMIT_SECONDS
+
     def error(self, doing: str) -> errors.VastError:
         text = f"Couldn't {doing}: {self}."
         if self._says("search_quota_exceeded"):
             return errors.SearchQuotaSpent(self._quota_reset())
         if self.is_rate_limit:
-            return errors.RateLimited(f"{text} That is its rate limit; try again shortly.")
+            wait = timedelta(seconds=self.rate_limit_wait)
+            return errors.RateLimited(f"{text} That is its rate limit; try again shortly.", wait)
         if self.status >= 500:
             return errors.VastError(text)
         if self.status == 401 or self._says(*BAD_KEY):

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import requests
 
 from fleet import clock
-from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Charge, Quote, Rental, Where
+from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Charge, Quote, Rental, Timer, Where
 from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
@@ -33,6 +33,9 @@ PAGING_TIME = timedelta(seconds=90)
 MAX_LOG_LINES = 1000
 MAX_LOG_BYTES = 2 * MEGABYTE
 LOG_WAIT = timedelta(seconds=10)
+TIMERS_PATH = "/api/v0/commands/schedule_job/"
+# A timer fires again each day until then, in case the host was offline.
+TIMER_REPEATS_FOR = timedelta(days=7)
 
 
 class VastClient:
@@ -48,6 +51,10 @@ class VastClient:
     def clock_ahead(self) -> timedelta | None:
         """How far our clock was past vast.ai's at its latest answer."""
         return self._transport.clock_ahead
+
+    def now(self) -> datetime:
+        """By vast.ai's clock, once it has answered."""
+        return clock.now() - (self.clock_ahead or timedelta())
 
     def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS, where: Where | None = None) -> tuple[Quote, ...]:
         """The cheapest offers that vast.ai says pass the filter. It is known to let others through.
@@ -169,6 +176,57 @@ class VastClient:
         if skipped := charges.count(None):
             logger.info("%d of vast.ai's charges are unreadable or not for an instance.", skipped)
         return tuple(filter(None, charges))
+
+    def timers(self) -> tuple[Timer, ...]:
+        """Every scheduled job on the account that destroys an instance."""
+        call = Call("list the timers", Endpoint.TIMERS, "GET", TIMERS_PATH)
+        answer = self._transport.brief(call)
+        listed = answer.bare_list
+        if listed is None:
+            raise _unreadable(call, "a list") if answer.ok else answer.error(call.doing)
+        now = self.now()
+        return tuple(filter(None, (rows.timer(row, now) for row in listed)))
+
+    def set_timer(self, instance_id: int, fires_at: datetime) -> Timer:
+        """`fires_at` is a whole UTC hour, under a day ahead. An instance has one timer, so an earlier one is moved."""
+        body = self._timer_body(instance_id, fires_at)
+        call = Call(f"set a timer for instance {instance_id}", Endpoint.TIMERS, "POST", TIMERS_PATH, body=body)
+        answer = self._transport.brief(call)
+        job_id = rows.whole(answer.body.get("scheduled_job_id"))
+        exists = answer.status == 422
+        if job_id is None or not (answer.ok or exists):
+            raise _unreadable(call, "the timer's id") if answer.ok else answer.error(call.doing)
+        timer = Timer(id=job_id, instance_id=instance_id, fires_at=fires_at)
+        if exists:
+            self.move_timer(timer, fires_at)
+        return timer
+
+    def move_timer(self, timer: Timer, fires_at: datetime) -> None:
+        """Only the list of timers shows whether it worked."""
+        doing = f"move the timer of instance {timer.instance_id}"
+        body = self._timer_body(timer.instance_id, fires_at)
+        answer = self._transport.brief(Call(doing, Endpoint.TIMERS, "PUT", f"{TIMERS_PATH}{timer.id}/", body=body))
+        if not answer.ok:
+            raise answer.error(doing)
+
+    def remove_timer(self, timer: Timer) -> None:
+        doing = f"remove the timer of instance {timer.instance_id}"
+        answer = self._transport.brief(Call(doing, Endpoint.TIMERS, "DELETE", f"{TIMERS_PATH}{timer.id}/", body={}))
+        if not answer.ok and not isinstance(answer.error(doing), NoSuchInstance):
+            raise answer.error(doing)
+
+    def _timer_body(self, instance_id: int, fires_at: datetime) -> dict[str, Any]:
+        return {
+            "instance_id": instance_id,
+            "api_endpoint": _instance_path(instance_id),
+            "request_method": "DELETE",
+            "request_body": {},
+            "frequency": "DAILY",  # an hourly job ignores its start, and fires at the next whole hour
+            "hour_of_the_day": fires_at.astimezone(UTC).hour,
+            "day_of_the_week": None,
+            "start_time": int(self.now().timestamp()),
+            "end_time": int((fires_at + TIMER_REPEATS_FOR).timestamp()),
+        }
 
     def _offers(self, doing: str, filters: dict[str, Any], policy: PolicyValues, limit: int) -> tuple[Quote, ...]:
         body = {

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from fleet.errors import FleetError
 
@@ -12,7 +12,9 @@ class KeyRefused(VastError):
 
 
 class RateLimited(VastError):
-    pass
+    def __init__(self, message: str, wait: timedelta | None = None) -> None:
+        super().__init__(message)
+        self.wait = wait  # that vast.ai asks for
 
 
 class SearchQuotaSpent(VastError):

@@ -17,7 +17,7 @@ from fleet.vast.errors import KeyRefused, VastError
 MAX_REPLY_BYTES = 8 * MEGABYTE
 REPLY_SECONDS = 15
 BACK_OFF_SECONDS = (1, 3)
-RATE_LIMIT_SECONDS = 5  # when a 429 names no wait
+BRIEF_SECONDS = 4
 # No retry starts later than this, so that one call can't use up a watch's minute.
 RETRY_WITHIN = timedelta(seconds=20)
 
@@ -32,6 +32,7 @@ class Endpoint(StrEnum):
     LOGS = "logs"
     USER = "user"
     CHARGES = "charges"
+    TIMERS = "timers"
 
 
 class Pacer(Protocol):
@@ -78,9 +79,17 @@ class Transport:
         if reply.ok and reply.sent_at and clock.is_real():
             self.clock_ahead = clock.now() - reply.sent_at
         answer = Answer(reply, (self._key, *secrets))
-        if answer.is_rate_limit and self._pacer:
-            self._pacer.hold(_rate_limit_wait(answer))
+        # A limit that only the timers have met must not hold back a destroy or a launch.
+        if answer.is_rate_limit and self._pacer and call.endpoint is not Endpoint.TIMERS:
+            self._pacer.hold(answer.rate_limit_wait)
         return answer
+
+    def brief(self, call: Call) -> Answer:
+        """One short try, for calls that nothing else should have to wait for."""
+        try:
+            return self.once(call, BRIEF_SECONDS)
+        except FetchError as failure:
+            raise VastError(f"Couldn't {call.doing} at vast.ai: {failure}.") from None
 
     def retried(self, call: Call) -> rows.Row:
         """For calls that are safe to repeat. Returns the body of a successful answer."""
@@ -96,14 +105,10 @@ class Transport:
                 if answer.ok:
                     return answer.body
                 error, may_pass = answer.error(call.doing), answer.may_pass
-                asked = _rate_limit_wait(answer) if answer.is_rate_limit else answer.retry_after or 0.0
+                asked = answer.rate_limit_wait if answer.is_rate_limit else answer.retry_after or 0.0
             if not (may_pass and pauses):
                 raise error
             pause = max(pauses.pop(0), asked)
             if pause > (last_start - clock.now()).total_seconds():
                 raise error
             clock.sleep(pause)
-
-
-def _rate_limit_wait(answer: Answer) -> float:
-    return answer.retry_after or RATE_LIMIT_SECONDS

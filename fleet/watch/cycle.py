@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from fleet import alerts, clock, store
-from fleet.account import charges, sales
+from fleet.account import charges, sales, timers
 from fleet.alerts import delivery
 from fleet.controls import policy_proposals, rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
@@ -25,20 +25,28 @@ logger = logging.getLogger(__name__)
 LEASE = "watch"
 LEASE_DURATION = timedelta(minutes=3)
 HOUSEKEEPING_EVERY = timedelta(hours=1)
+CHARGES_EVERY = timedelta(minutes=10)
 
 
 def watch() -> bool:
     """Returns False if another process has the watch. Raises StorageFailing, once it has done what it could."""
     started_at = clock.now()
     Policy.learn_secrets()
+    last_watch = None
     try:
         with standing_in(), leases.held(LEASE, LEASE_DURATION) as lease:
             if lease is None:
                 return False
-            _watch(Actor(kind=ActorKind.WATCH, lease=lease))
+            last_watch = FleetState.current().watched_at
+            _watch(Actor(kind=ActorKind.WATCH, lease=lease), last_watch)
     except leases.LeaseLost as error:
         logger.warning("%s", error)
         return False
+    except Exception:
+        timers.tend()  # A watch that keeps failing is no dead server.
+        raise
+    # Outside the lease, so that the next watch never waits for the timers.
+    timers.tend(since_last_watch=started_at - (last_watch or started_at))
     with alerts.contained("Announcing that storage works again"):
         stand_in.note_recovery()
     with alerts.contained("Sending alerts", atomic=False):
@@ -50,7 +58,7 @@ def watch() -> bool:
     return True
 
 
-def _watch(actor: Actor) -> None:
+def _watch(actor: Actor, last_watch: datetime | None) -> None:
     """The reading and the enforcement are committed first. Every later part may fail alone."""
     report = readings.read(actor.renew_lease)
     try:
@@ -76,7 +84,7 @@ def _watch(actor: Actor) -> None:
     with alerts.contained("Recording the earnings", atomic=False):
         sales.book(snapshot)
     with alerts.contained("Housekeeping", atomic=False):
-        _keep_house(vast_answers=report.reading.rentals is not None)
+        _keep_house(last_watch, vast_answers=report.reading.rentals is not None)
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:
@@ -101,7 +109,7 @@ def _raise_alerts(snapshot: Snapshot) -> None:
         alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS} - unjudged)
 
 
-def _keep_house(*, vast_answers: bool) -> None:
+def _keep_house(last_watch: datetime | None, *, vast_answers: bool) -> None:
     state = FleetState.current()
     if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
         retention.thin(clock_steps.trusted_now())
@@ -111,7 +119,11 @@ def _keep_house(*, vast_answers: bool) -> None:
     try:
         if state.restored_at:
             charges.rebuild_spend()
-        if due:
+        if due or last_watch is None or _turn_of_charges(last_watch) != _turn_of_charges(clock.now()):
             charges.compare()
     except FleetError as error:
         logger.warning("vast.ai's charges can't be read. %s", error)
+
+
+def _turn_of_charges(at: datetime) -> float:
+    return at.timestamp() // CHARGES_EVERY.total_seconds()

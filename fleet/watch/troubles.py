@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from fleet import clock
+from fleet.account import adoption
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -25,12 +26,15 @@ KINDS = (
     AlertKind.CLOCK_WRONG,
     AlertKind.FLEET_DRAINED,
     AlertKind.PLAN_BLOCKED,
+    AlertKind.EARLIER_WORKERS,
 )
 # One failed read isn't news.
 WARN_AFTER = timedelta(minutes=4)
 CRITICAL_AFTER = timedelta(minutes=30)
 BLOCKED_WARN_AFTER = timedelta(minutes=15)
+CHARGES_WARN_AFTER = timedelta(hours=1)
 NAMED_CARDS = 3
+NAMED_INSTANCES = 20
 REFUSED_CREATES = 3
 CHARGES_MAY_DIFFER_USD = Decimal(1)
 CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
@@ -44,6 +48,8 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
     yield from _refused_creates()
     yield from _waiting_clicks()
     yield from _differing_charges()
+    yield from _unread_charges(state, snapshot)
+    yield from _earlier_workers()
     yield from billing.drained(snapshot)
     yield from _unknown_spend(state)
     yield from clock_steps.concerns()
@@ -122,9 +128,35 @@ def _differing_charges() -> Iterator[Concern]:
     if totals.charge_difference > max(CHARGES_MAY_DIFFER_USD, totals.usd * CHARGES_MAY_DIFFER_SHARE):
         text = (
             f"vast.ai has charged ${totals.charge_difference:.2f} more than the ${totals.usd:.2f} counted here "
-            "since yesterday. The limits go by our count, so check download_gb and the workers' traffic."
+            "since yesterday, and not for traffic. The limits count that too. Its billing page shows what it was for."
         )
         yield Concern(kind=AlertKind.CHARGES_DIFFER, text=text)
+
+
+def _unread_charges(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
+    since = state.charges_failing_since
+    if since and clock.now() - since >= CHARGES_WARN_AFTER and snapshot.workers and not state.restored_at:
+        text = (
+            f"vast.ai's charges have been unreadable since {since:%d %b %H:%M} UTC, so the limits may miss the "
+            "workers' traffic. Check that VAST_API_KEY has the billing_read permission."
+        )
+        yield Concern(kind=AlertKind.CHARGES_DIFFER, subject="unread", text=text)
+
+
+def _earlier_workers() -> Iterator[Concern]:
+    earlier = list(adoption.earlier_workers())
+    if not earlier:
+        return
+    named = ", ".join(str(instance.instance_id) for instance in earlier[:NAMED_INSTANCES])
+    if len(earlier) > NAMED_INSTANCES:
+        named += f" and {len(earlier) - NAMED_INSTANCES} more"
+    text = (
+        f"An earlier installation of Fleetwarden, perhaps one whose data was lost, rented these instances: {named}. "
+        f"They bill ${sum(map(costs.hourly_usd, earlier)):.2f} an hour outside the limits, and any timer that it set "
+        "will destroy them. Adopt them on this alert's page, or with the command adopt --earlier. "
+        "If that installation still runs, leave them to it."
+    )
+    yield Concern(kind=AlertKind.EARLIER_WORKERS, severity=Severity.CRITICAL, text=text)
 
 
 def _unknown_spend(state: FleetState) -> Iterator[Concern]:

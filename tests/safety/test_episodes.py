@@ -49,7 +49,7 @@ def test_the_auditor_notices_a_launch_past_the_hourly_limit(episode, monkeypatch
 def test_the_auditor_notices_a_watch_that_does_not_shed(period, monkeypatch):
     monkeypatch.setattr(shedding, "cuts", lambda snapshot, now: [])
     with InMemory(1) as episode, pytest.raises(Breach, match=f"still renting with .* in a {period}"):
-        episode.begin(**{f"max_usd_per_{period}": 3})
+        episode.begin(**{f"max_usd_per_{period}": 5})
         for _ in range(200):
             episode.step(episode.a_watch, 5)
             episode.step(episode.a_run)

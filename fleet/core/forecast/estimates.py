@@ -15,6 +15,7 @@ from fleet.core.values.prover import gpus_with_ram
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
+from fleet.core.values.traffic import JobTraffic
 from fleet.core.values.tuning import TUNING, Tuning
 from fleet.core.values.worker import Worker
 
@@ -23,6 +24,7 @@ SLOWEST_JOBS_PER_HOUR = 0.01
 MOST_BOAST = 4.0
 RESTART_MINUTES = 5
 UNTRIED = TrackRecord()
+UNMEASURED = JobTraffic()
 
 
 def host_rate(snapshot: Snapshot, host: Host) -> float:
@@ -161,6 +163,18 @@ def start_usd(snapshot: Snapshot, host: Host, price: Price) -> float:
     return (boot + download) / (1 - failure)
 
 
+def job_traffic(snapshot: Snapshot) -> JobTraffic:
+    """Another version of the worker may move other data, so it is measured anew."""
+    traffic = snapshot.trend.traffic
+    return traffic if traffic.version == snapshot.policy.worker_version else UNMEASURED
+
+
+def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price) -> float:
+    """What the traffic of its jobs would cost while it has work."""
+    per_job = job_traffic(snapshot).usd_per_job(price)
+    return per_job and per_job * host_rate(snapshot, host)
+
+
 def useful(snapshot: Snapshot, rate: float) -> float:
     """As much of one worker's rate as there is work for. Speed beyond that is paid for and never used."""
     most = snapshot.trend.most_work
@@ -173,7 +187,8 @@ def least_useful(policy: PolicyValues, tuning: Tuning = TUNING) -> float:
 
 def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
     """From here on, while it has work: what its boot cost is spent either way."""
-    return worker.price.per_hour / useful(snapshot, worker_rate(snapshot, worker))
+    rent = worker.price.per_hour / useful(snapshot, worker_rate(snapshot, worker))
+    return rent + job_traffic(snapshot).usd_per_job(worker.price)
 
 
 def worst_first(snapshot: Snapshot) -> list[Worker]:

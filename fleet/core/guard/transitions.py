@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from fleet.core.forecast.estimates import traffic_per_hour
 from fleet.core.money.accrual import Books, settle
 from fleet.core.values.market import Host, Price, Rental, RentalStatus
 from fleet.core.values.notes import WatchNotes
@@ -19,6 +20,8 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
     """The fleet once the step is admitted, before any call is made. A launch adds a worker under `label`, last."""
     if step.kind is StepKind.LAUNCH:
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
+        if traffic := traffic_per_hour(snapshot, worker.host, worker.price):
+            worker = noted(worker, traffic_per_hour=traffic)
         return replace(snapshot, workers=(*snapshot.workers, worker))
     workers = [after(step.kind, worker, now) if worker.label == step.label else worker for worker in snapshot.workers]
     if step.replaces:

@@ -8,8 +8,9 @@ from fleet.core.values.market import Host, RentalStatus
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import STALE_AFTER, Snapshot
 from fleet.core.values.spend import Cost, with_spent
-from fleet.core.values.worker import BOOTING, HALTED, Launch, Worker
+from fleet.core.values.worker import BOOTING, HALTED, Launch, Phase, Worker
 
+DAY_HOURS = 24
 _GPU_IS_FREE = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.OFFLINE})
 
 
@@ -28,17 +29,26 @@ class Books:
         self.now = now
         self.download_gb = snapshot.policy.download_gb
         self.costs: list[Cost] = []
-        self._usd_since: defaultdict[datetime, float] = defaultdict(float)
+        self._usd_by_span: defaultdict[tuple[datetime, datetime], float] = defaultdict(float)
         self._machines: defaultdict[int, _Earned] = defaultdict(_Earned)
         self._classes: defaultdict[str, _Earned] = defaultdict(_Earned)
 
-    def enter(self, host: Host, cost: Cost, since: datetime, busy_hours: float = 0.0) -> None:
+    def enter(self, host: Host, cost: Cost, since: datetime, until: datetime, busy_hours: float = 0.0) -> None:
+        """A download counts at the end of the span."""
+        self._usd_by_span[since, until] += cost.usd - cost.traffic
+        self._usd_by_span[until, until] += cost.traffic
+        self._record(host, cost, busy_hours)
+
+    def enter_late(self, host: Host, cost: Cost, since: datetime, until: datetime) -> None:
+        """For a cost that only vast.ai's charges have shown, and that arose at any time in the span."""
+        self._usd_by_span[since, until] += cost.usd
+        self._record(host, cost, 0.0)
+
+    def _record(self, host: Host, cost: Cost, busy_hours: float) -> None:
         usd = cost.usd
         if not (usd or cost.jobs or cost.failed or cost.failed_jobs or busy_hours):
             return
         self.costs.append(cost)
-        self._usd_since[since] += usd - cost.traffic
-        self._usd_since[self.now] += cost.traffic
         for earned in (self._machines[host.machine_id], self._classes[host.hardware_class]):
             earned.usd += usd
             earned.jobs += cost.jobs
@@ -48,9 +58,9 @@ class Books:
 
     def closed(self, snapshot: Snapshot) -> Snapshot:
         spend = snapshot.spend
-        for since, usd in self._usd_since.items():
+        for (since, until), usd in self._usd_by_span.items():
             if usd:
-                spend = with_spent(spend, usd, since, self.now)
+                spend = with_spent(spend, usd, since, self.now, until=until)
         machines = {key: _plus(snapshot.machines.get(key), earned) for key, earned in self._machines.items()}
         classes = {key: _plus(snapshot.classes.get(key), earned) for key, earned in self._classes.items()}
         return replace(
@@ -76,12 +86,25 @@ def hourly_usd(worker: Worker) -> float:
 
 def reserved_usd(worker: Worker) -> float:
     """What the limits count it at, an hour. A bid can start again unasked, and one listing can be wrong."""
-    return worker.price.per_hour if worker.price.is_bid or worker.tally.stop_in_doubt else hourly_usd(worker)
+    if worker.phase in HALTED and not (worker.price.is_bid or worker.tally.stop_in_doubt):
+        return worker.price.disk_per_hour
+    return worker.price.per_hour + worker.tally.traffic_per_hour
 
 
 def unbooked_usd(worker: Worker, download_gb: float, now: datetime) -> float:
-    """What it may have cost, or soon will, beyond what has been accrued."""
-    hours = max((now - accrued_until(worker)).total_seconds(), 0.0) / 3600
+    """What it may have cost, or soon will, beyond the books. Its jobs' traffic is booked from vast.ai's charges."""
+    usd = unaccrued_usd(worker, download_gb, now)
+    tally = worker.tally
+    if tally.traffic_per_hour and tally.billed and worker.phase is Phase.WORKING:
+        hours = (accrued_until(worker) - tally.billed.at).total_seconds() / 3600
+        usd += min(max(hours, 0.0), DAY_HOURS) * tally.traffic_per_hour
+    return usd
+
+
+def unaccrued_usd(worker: Worker, download_gb: float, now: datetime) -> float:
+    """The time since the last watch, and a download that is still to be booked."""
+    since, until = span(worker, now)
+    hours = (until - since).total_seconds() / 3600
     download = download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
     return hours * reserved_usd(worker) + download
 
@@ -93,6 +116,8 @@ def accrued_until(worker: Worker) -> datetime:
 def span(worker: Worker, now: datetime) -> tuple[datetime, datetime]:
     """The period to accrue. Servers' clocks differ a little; a bigger step back starts the count afresh."""
     since = accrued_until(worker)
+    if since <= now and worker.tally.ending:
+        return since, min(max(worker.tally.ending.at, since), now)
     if since <= now:
         return since, now
     return (since, since) if since - now <= STALE_AFTER else (now, now)
@@ -162,11 +187,12 @@ def settle(worker: Worker, books: Books) -> Worker:
         return worker
     since, until = span(worker, books.now)
     hours = (until - since).total_seconds() / 3600
-    traffic = 0.0 if worker.status is RentalStatus.LOADING else download_usd(worker, books)
+    never_ran = worker.status is RentalStatus.LOADING and not worker.tally.ending
+    traffic = 0.0 if never_ran else download_usd(worker, books)
     last = cost(worker, None, hours, 0, traffic, books.now)
     if worker.tally.launch is Launch.FAILED:
         wasted = booting_today(worker, books.now)
         last = replace(last, booting=last.booting - wasted, failed=last.failed + wasted)
-    books.enter(worker.host, last, since)
+    books.enter(worker.host, last, since, until)
     tally = replace(worker.tally, accrued_until=until, download_due=False, booting_usd=0.0)
     return replace(worker, spent_usd=worker.spent_usd + last.usd, tally=tally)

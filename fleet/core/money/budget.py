@@ -15,11 +15,13 @@ from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import Phase, Worker
 
 # Launches stop short of where shedding starts, and shedding short of the limit, which leaves room for what
-# can't be foreseen: uploads, a price rise, an instance that turns up late.
+# can't be foreseen: new traffic, a price rise, an instance that turns up late.
 LAUNCH_SHARE = 0.95
 SHED_SHARE = 0.98
 # With cron, a drain is begun up to one run late and ended up to one run late.
 SLACK = timedelta(minutes=10)
+# The default of max_unattended_hours. Money kept back for a longer time would leave little for the work.
+LONGEST_RESERVE = timedelta(hours=3)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -91,12 +93,17 @@ def drain_time(policy: PolicyValues) -> timedelta:
     return timedelta(minutes=policy.max_drain_minutes) + SLACK
 
 
+def unattended_reserve(policy: PolicyValues) -> timedelta:
+    """If the server dies, the fleet bills until its timers fire. The limits keep back the money for this long."""
+    return min(timedelta(hours=policy.max_unattended_hours or 0), LONGEST_RESERVE)
+
+
 def burn_of(workers: Iterable[Worker], policy: PolicyValues, now: datetime) -> Burn:
     per_hour = draining_per_hour = drain_hours = lump = 0.0
     for worker in workers:
         lump += unbooked_usd(worker, policy.download_gb, now)
         if worker.phase is Phase.DRAINING:
-            draining_per_hour += worker.price.per_hour
+            draining_per_hour += worker.price.per_hour + worker.tally.traffic_per_hour
             drain_hours = max(drain_hours, _hours(max(deadline(worker, policy) or now, now) - now + SLACK / 2))
         else:
             per_hour += reserved_usd(worker)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import dropwhile
 
-from fleet.core.forecast.estimates import host_rate, start_usd
+from fleet.core.forecast.estimates import host_rate, start_usd, traffic_per_hour
 from fleet.core.money import budget
 from fleet.core.money.accrual import hourly_usd, reserved_usd
 from fleet.core.rules import hourly_ceiling, instance_ceiling
@@ -43,6 +43,11 @@ class _Addition:
     boots: bool = True
     stay: timedelta  # its warm-up, an hour's work and its drain
     now: datetime
+
+    @property
+    def per_hour(self) -> float:
+        """With the traffic of its jobs."""
+        return self.price.per_hour + traffic_per_hour(self.snapshot, self.host, self.price)
 
 
 def limit_of(refusal: str) -> str:
@@ -154,20 +159,25 @@ def _job_price(new: _Addition) -> str:
         return ""
     rate = host_rate(new.snapshot, new.host)
     start = start_usd(new.snapshot, new.host, new.price) if new.boots else 0.0
-    if new.price.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
+    if new.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return ""
     boot = f", with ${start:.2f} for its boot and download," if start else ""
-    why = f"At ${new.price.per_hour:.2f}/h for {rate:.0f} jobs/h{boot} a job would cost over ${most:.4f}"
+    why = f"At {_spoken_price(new)} for {rate:.0f} jobs/h{boot} a job would cost over ${most:.4f}"
     return Refusal(f"{why} (max_usd_per_job).", "max_usd_per_job")
 
 
 def _hourly(new: _Addition) -> str:
     most, source = hourly_ceiling(new.snapshot, new.now, new.stay)
     room = most - sum(map(reserved_usd, new.others))
-    if new.price.per_hour <= room + ROUNDING:
+    if new.per_hour <= room + ROUNDING:
         return ""
     left = f"${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})"
-    return Refusal(f"The instance would cost ${new.price.per_hour:.2f}/h, and only {left}.", source)
+    return Refusal(f"The instance would cost {_spoken_price(new)}, and only {left}.", source)
+
+
+def _spoken_price(new: _Addition) -> str:
+    traffic = new.per_hour - new.price.per_hour
+    return f"${new.per_hour:.2f}/h" + (f" (${traffic:.2f} of it for traffic)" if traffic >= CENT else "")
 
 
 def _settled(new: _Addition) -> str:
@@ -185,9 +195,15 @@ def _settled(new: _Addition) -> str:
 def _day_and_month(new: _Addition) -> str:
     snapshot, now = new.snapshot, new.now
     burn = budget.burn_of(new.others, snapshot.policy, now)
-    burn = replace(burn, per_hour=burn.per_hour + new.price.per_hour, lump=burn.lump + new.download_usd)
+    reserve = budget.unattended_reserve(snapshot.policy)
+    burn = replace(
+        burn,
+        per_hour=burn.per_hour + new.per_hour,
+        lump=burn.lump + new.download_usd,
+        drain_hours=burn.drain_hours + reserve.total_seconds() / 3600,  # a dead server ends no drain
+    )
     for period in budget.PERIODS:
-        hours = max(new.stay.total_seconds() / 3600, _hours_to_afford(new, period))
+        hours = max((new.stay + reserve).total_seconds() / 3600, _hours_to_afford(new, period))
         if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now):
             limit, source = period.ceiling(snapshot, now)
             most = limit or 0.0
@@ -201,7 +217,7 @@ def _day_and_month(new: _Addition) -> str:
 
 
 def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
-    """A lone worker needs only its shortest stay, so that a budget too small to run all day still buys work."""
+    """A lone worker needs only its shortest stay and the reserve, so that a small budget still buys work."""
     if not any(worker.phase in ACTIVE for worker in new.others):
         return 0.0
     strained = budget.strain(new.snapshot, period.limit, new.now)

@@ -88,5 +88,5 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
     stay = max(stay - boot / 60, snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot))
-    usd = (rent + start / stay) / min(rate, wanted)
+    usd = (rent + start / stay) / min(rate, wanted) + estimates.job_traffic(snapshot).usd_per_job(quote.price)
     return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)

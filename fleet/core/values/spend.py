@@ -69,14 +69,15 @@ def expiries(spend: Spend, now: datetime) -> tuple[tuple[float, float], ...]:
     )
 
 
-def with_spent(spend: Spend, usd: float, since: datetime, now: datetime) -> Spend:
-    """Adds dollars that were spent evenly from `since` until now."""
+def with_spent(spend: Spend, usd: float, since: datetime, now: datetime, *, until: datetime | None = None) -> Spend:
+    """Adds dollars that were spent evenly from `since` until now, or until an earlier time."""
+    until = min(until or now, now)
     if spend.charged_until and since < spend.charged_until <= now:
-        usd *= _share(since, now, spend.charged_until, now)
+        usd *= _share(since, until, spend.charged_until, now)
         since = spend.charged_until
     slots = slots_of_day(spend, now)
-    _spread(slots, usd, since, now, now)
-    month = spent_this_month(spend, now) + usd * _share(since, now, month_start(now), now)
+    _spread(slots, usd, since, until, now)
+    month = spent_this_month(spend, now) + usd * _share(since, until, month_start(now), now)
     return _stored(spend, slots, month, now)
 
 
@@ -130,7 +131,7 @@ def _spread(slots: list[float], usd: float, start: datetime, end: datetime, now:
 def _share(start: datetime, end: datetime, period_start: datetime, period_end: datetime) -> float:
     if end <= start:
         return 1.0
-    return (min(end, period_end) - max(start, period_start)) / (end - start)
+    return max((min(end, period_end) - max(start, period_start)) / (end - start), 0.0)
 
 
 def _slot(at: datetime) -> int:

@@ -9,6 +9,7 @@ from fleet.core.values.demand import Promise
 from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
 from fleet.core.values.outcomes import OutcomeRecord
 from fleet.core.values.snark_market import Level
+from fleet.core.values.traffic import JobTraffic
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
@@ -48,6 +49,7 @@ class Totals:
 class Trend:
     """It is stored as JSON, so every field has a default."""
 
+    traffic: JobTraffic = field(default_factory=JobTraffic)  # from vast.ai's charges
     last: Totals | None = None
     arrivals_per_hour: float | None = None
     arrivals: Average = field(default_factory=Average)

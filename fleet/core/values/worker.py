@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.values.market import Host, Price, RentalStatus
+from fleet.core.values.traffic import Billed
 
 
 class Phase(StrEnum):
@@ -95,6 +96,16 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Ending:
+    """Why a worker that vast.ai no longer lists is taken to have ended for want of us."""
+
+    at: datetime  # at the latest
+    last_listed_at: datetime
+    timer_was_due: bool = False
+    heard_nothing: bool = False  # for so long that it may have destroyed itself
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Tally:
     """Running state that only the watch's rules read. It is stored as JSON, so every field has a default."""
 
@@ -106,6 +117,13 @@ class Tally:
     job_usd: float = 0.0  # booked as working today, since its last job ended; moved to "failed" if the next one fails
     instead_per_hour: float | None = None  # for a bid: what its work would have cost on the best on-demand offer
     instead_machine_id: int | None = None  # of that offer
+
+    timer_id: int | None = None  # of its timer at vast.ai, as last read
+    timer_at: datetime | None = None
+    timer_moved: bool = False  # vast.ai has been seen to move it as asked
+    ending: Ending | None = None
+    billed: Billed | None = None
+    traffic_per_hour: float = 0.0  # what the traffic of its jobs is expected to cost
 
     absences: int = 0  # complete listings that lacked a perhaps-rented instance
     absent_since: datetime | None = None

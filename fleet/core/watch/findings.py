@@ -1,8 +1,10 @@
 """What the rules alone can say about a worker. Text from its host is left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from fleet.core.guard.unattended import timer_due
+from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline, expected_warmup_minutes, passes_benchmark
@@ -11,6 +13,7 @@ from fleet.core.watch import faults
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.sight import minutes_between
 
+MOST_NAMED = 15
 ADVICE = {
     Fault.NEVER_STARTED: "Read its logs. If other hosts fail alike, check the image, registry login and start script.",
     Fault.EXITED: "Read its logs for a crash or a lack of memory or disk.",
@@ -44,6 +47,49 @@ def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """How a trial ended, or "" while it goes on."""
     if worker.purpose is not Purpose.TRIAL or worker.on_trial:
         return ""
+    return f"{_trials_work(snapshot, worker, now)} {_trials_timer(snapshot, worker, now)}".strip()
+
+
+def ending(workers: Sequence[Worker]) -> str:
+    """How workers that ended for want of us, and in the same way, did so."""
+    how = workers[0].tally.ending
+    assert how is not None
+    named = ", ".join(str(worker.instance_id) for worker in workers[:MOST_NAMED])
+    if len(workers) > MOST_NAMED:
+        named += f" and {len(workers) - MOST_NAMED} more"
+    subject = f"Instance {named}" if len(workers) == 1 else f"Instances {named}"
+    if not how.timer_was_due:
+        return f"{subject} heard nothing from Fleetwarden for half an hour, and most likely ended for that reason."
+    earlier = ", or earlier for want of an answer to a check-in" if how.heard_nothing else ""
+    return f"{subject} ended by the timer at vast.ai at {how.at:%d %b %H:%M} UTC{earlier}."
+
+
+def timer(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    """Why it has no timer, or "" if it has one."""
+    if worker.tally.timer_at:
+        return ""
+    if worker.adopted:
+        return "None, because it was adopted."
+    if snapshot.policy.max_unattended_hours is None:
+        return "None, because max_unattended_hours is empty."
+    if worker.phase is Phase.STOPPED:
+        return "None while it is stopped."
+    if rule := keeping(snapshot, worker, now):
+        return f"None while rule {rule.id} keeps it."
+    return "None has been set yet, so it would go on billing if this server died."
+
+
+def _trials_timer(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    if worker.tally.timer_moved:
+        return "vast.ai took its timer, and moved it as asked."
+    if worker.tally.timer_at:
+        return "vast.ai took its timer, but didn't move it as asked, so Fleetwarden will replace timers instead."
+    if worker.in_doubt or timer_due(snapshot, worker, now) is None:
+        return ""
+    return "No timer could be set for it, so workers would go on billing if this server died."
+
+
+def _trials_work(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     if worker.tally.launch is Launch.FAILED:
         return " ".join(("The trial failed.", *findings(snapshot, worker, now)))
     if worker.ready_at is None or (worker.tally.launch is not Launch.WORKED and not worker.jobs):

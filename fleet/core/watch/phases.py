@@ -71,7 +71,7 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
     status = rental.status if rental else None
     cost = accrual.cost(worker, status, (until - since).total_seconds() / 3600, made.done, traffic, now)
     cost = accrual.with_failures(worker, cost, made.failed)
-    books.enter(worker.host, cost, since, made.busy_hours)
+    books.enter(worker.host, cost, since, until, made.busy_hours)
     idle = made.running == 0 and worker.ready_at is not None
     return replace(
         worker,

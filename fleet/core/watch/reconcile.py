@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from fleet.core.guard.transitions import created, found, noted, released
+from fleet.core.guard.unattended import presumed_ending
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot
 from fleet.core.values.timeouts import DOUBT_MINUTES
@@ -31,6 +32,8 @@ def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconcile
         if worker.in_doubt and reading.rentals is not None:
             claims = unclaimed.get(worker.label)
             worker = created(worker, claims.pop(0).id, now) if claims else _absent(worker, reading, now)
+        if worker.instance_id and reading.rentals is not None:
+            worker = _with_ending(snapshot, worker, now, listed=worker.instance_id in result.rentals)
         unknown_to_vast = worker.instance_id in reading.vanished and worker.instance_id not in result.rentals
         if unknown_to_vast and not _may_yet_appear(worker, LISTING_LAG, now) and worker.status is None:
             worker = released(worker, now)  # so that the work no longer waits for it
@@ -62,6 +65,12 @@ def _unclaimed(snapshot: Snapshot, rentals: dict[int, Rental], now: datetime) ->
         if snapshot.label_prefix and rental.label.startswith(snapshot.label_prefix):
             by_label.setdefault(rental.label, []).append(rental)
     return by_label
+
+
+def _with_ending(snapshot: Snapshot, worker: Worker, now: datetime, *, listed: bool) -> Worker:
+    """It is noted at the first listing that lacks it, since vast.ai's word on each of many can take some watches."""
+    ending = None if listed else worker.tally.ending or presumed_ending(snapshot, worker, now)
+    return worker if ending == worker.tally.ending else noted(worker, ending=ending)
 
 
 def _absent(worker: Worker, reading: Reading, now: datetime) -> Worker:

@@ -94,6 +94,8 @@ class _Shedder:
         self.cuts: list[Cut] = []
         self._snapshot, self._now = snapshot, now
         self._ahead = budget.drain_time(snapshot.policy)
+        # The last moment to release a worker still leaves enough for its timer, should the server die in the drain.
+        self._hours_to_end = (self._ahead + budget.unattended_reserve(snapshot.policy)).total_seconds() / 3600
         self._fleet = {
             worker.label: after(StepKind.RELEASE, worker, now) if _leaving(snapshot, worker, now) else worker
             for worker in snapshot.workers
@@ -118,13 +120,13 @@ class _Shedder:
             self._cut_until(lambda: not self.too_dear(), self._all(), reason, Limit.HOUR)
 
     def period(self, period: budget.Period) -> None:
-        """Cuts early, to a size that can be kept. The best worker alone runs on until the money is really out."""
+        """Cuts early, to a size that can be kept. The best worker alone runs on for as long as it safely can."""
         if not (reason := self.short_of(period)):
             return
-        lasting, to_drain = period.lasting_hours(self._now), self._ahead.total_seconds() / 3600
+        lasting = period.lasting_hours(self._now)
         all_but_best = self._outbid() + self._running()[:-1]
         self._cut_until(lambda: self._fits(period, lasting), all_but_best, reason, period.limit)
-        self._cut_until(lambda: self._fits(period, to_drain), self._all(), reason, period.limit)
+        self._cut_until(lambda: self._fits(period, self._hours_to_end), self._all(), reason, period.limit)
 
     def too_many(self) -> str:
         most, source = instance_ceiling(self._snapshot, self._now, self._ahead)
@@ -139,7 +141,7 @@ class _Shedder:
         return f"The fleet costs ${rate:.2f}/h, and the limit is ${most:.2f}/h ({source})."
 
     def short_of(self, period: budget.Period) -> str:
-        hours = max(period.shed_hours, self._ahead.total_seconds() / 3600)
+        hours = max(period.shed_hours, self._hours_to_end)
         if self._fits(period, hours):
             return ""
         most, source = period.ceiling(self._snapshot, self._now)

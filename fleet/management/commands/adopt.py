@@ -19,9 +19,16 @@ class Command(BaseCommand):
             "instances", nargs="*", metavar="ID[=WORKER]", help="vast.ai's id, and its name in the queue"
         )
         parser.add_argument("--all", action="store_true", help="every instance that isn't ours")
+        parser.add_argument("--earlier", action="store_true", help="those that an earlier installation rented")
 
     def handle(self, *args: Any, instances: list[str], **options: Any) -> None:
-        names = dict.fromkeys(adoption.foreign() if options["all"] else (), "") | dict(map(_parsed, instances))
+        names = dict.fromkeys(adoption.foreign() if options["all"] else (), "")
+        if options["earlier"]:
+            earlier = adoption.earlier_workers()
+            if not earlier:
+                raise CommandError("The last watch saw no instance that an earlier installation rented.")
+            names |= dict.fromkeys(earlier, "")
+        names |= dict(map(_parsed, instances))
         with transaction.atomic():
             lines = [_adopted(adoption.adopt(instance, name)) for instance, name in names.items()] or _candidates()
         self.stdout.write("\n".join(map(status_text.one_line, lines)) or "The last watch saw nothing to adopt.")

@@ -84,6 +84,7 @@ def _actual_status(instance: Instance, time: float) -> str | None:
 
 def charge(world: World, charge: Charge, instance: Instance) -> Json:
     bill = instance.bill(world.seconds(charge.start), world.seconds(charge.end))
+    items = {"gpu": bill.gpu, "disk": bill.disk, "bwd": charge.download_usd, "bwu": charge.upload_usd}
     return {
         "type": "instance",
         "source": f"instance-{charge.instance_id}",
@@ -91,9 +92,7 @@ def charge(world: World, charge: Charge, instance: Instance) -> Json:
         "end": charge.end.timestamp(),
         "amount": round(charge.usd, 3),
         "metadata": {"label": charge.label or None},
-        "items": [
-            {"type": kind, "amount": round(usd, 3)} for kind, usd in zip(("gpu", "disk", "bwd"), bill, strict=True)
-        ],
+        "items": [{"type": kind, "amount": round(usd, 3)} for kind, usd in items.items()],
     }
 
 

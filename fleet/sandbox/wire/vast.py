@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet.sandbox.faults import ApiFault
-from fleet.sandbox.wire import billing, instances, offers
+from fleet.sandbox.wire import billing, instances, offers, timers
 from fleet.sandbox.wire.http import BadRequest, Outcome, Reply, Request, Silence, page, plain, refusal, reply, struck
-from fleet.sandbox.world import World
+from fleet.sandbox.world import CONTAINER_KEY, World
 
 ID = "([0-9]{1,15})"
+TIMERS = "/api/v0/commands/schedule_job/"
+OPEN_TO_A_CONTAINER = ("show", "state", "destroy")
 
 
 class Route(NamedTuple):
@@ -30,6 +32,10 @@ ROUTES = (
     Route("logs", "PUT", f"/api/v0/instances/request_logs/{ID}/", instances.request_logs),
     Route("user", "GET", "/api/v0/users/current/?", billing.user),
     Route("charges", "GET", "/api/v0/charges/", billing.charges),
+    Route("timers", "GET", TIMERS, timers.listing),
+    Route("set_timer", "POST", TIMERS, timers.create),
+    Route("move_timer", "PUT", f"{TIMERS}{ID}/", timers.change),
+    Route("remove_timer", "DELETE", f"{TIMERS}{ID}/", timers.remove),
     Route("old_list", "GET", "/api/v0/instances/", instances.old_listing),
     Route("filters", "GET", "/api/v0/instances/filters/", instances.filter_choices),
     Route("gpu_names", "GET", "/api/v0/gpu_names/unique/", offers.gpu_names, needs_key=False),
@@ -61,6 +67,22 @@ def _call(world: World, request: Request, route: Route, numbers: list[int]) -> O
             return fault
         if not request.authorization.startswith("Bearer "):
             return refusal(403, "auth_error", "This action requires login.")
+        if request.authorization.startswith(f"Bearer {CONTAINER_KEY}"):
+            return _call_from_a_container(world, request, route, numbers)
+    return _handled(world, request, route, numbers)
+
+
+def _call_from_a_container(world: World, request: Request, route: Route, numbers: list[int]) -> Outcome:
+    if route.name not in OPEN_TO_A_CONTAINER or request.authorization != f"Bearer {CONTAINER_KEY}{numbers[0]}":
+        return refusal(403, "not_authorized", "This key is for one instance only.")
+    instance = world.instances.get(numbers[0])
+    outcome = _handled(world, request, route, numbers)
+    if instance and instance.id not in world.instances:
+        instance.ended_by = "itself"
+    return outcome
+
+
+def _handled(world: World, request: Request, route: Route, numbers: list[int]) -> Outcome:
     try:
         return route.handler(world, request, *numbers)
     except BadRequest as problem:

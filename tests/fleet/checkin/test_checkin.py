@@ -45,7 +45,7 @@ def test_a_report_is_stored_for_that_instance_alone(instance, warming_instance, 
     other = warming_instance("fw-abc-2")
     report = {"phase": "working", "running": 2, "completed": 31, "failed": 0}
 
-    assert post(report).json() == {"drain": False, "benchmark_passed": None}
+    assert post(report).json() == {"drain": False, "benchmark_passed": None, "may_destroy_itself": True}
     assert (said(instance), said(other)) == (CheckIn(at=clock.now(), **report), None)
 
 
@@ -97,7 +97,8 @@ def test_a_worker_is_told_to_drain_until_it_is_resumed(instance):
 def test_the_server_judges_the_benchmark_per_gpu(instance, mark, rate, passed):
     set_policy(min_benchmark_jobs_per_hour=mark)
 
-    assert post({"benchmark_jobs_per_hour": rate}).json() == {"drain": not passed, "benchmark_passed": passed}
+    answer = post({"benchmark_jobs_per_hour": rate}).json()
+    assert (answer["drain"], answer["benchmark_passed"]) == (not passed, passed)
     assert post({}).json()["benchmark_passed"] is passed
 
 

@@ -120,6 +120,8 @@ def test_a_clock_that_was_behind_bills_no_time_twice(spending, wrong_by, by):
 
 
 def test_a_real_outage_is_billed_and_is_no_alert(spending):
+    spending.set(max_unattended_hours=None)
+    spending.wait(1)
     expected = totals_after(600)
     spending.wait(595, every=595)
     spending.wait(5)
@@ -141,6 +143,8 @@ def test_a_jump_that_vast_ais_clock_shows_frees_no_budget_and_is_an_alert_while_
 
 
 def test_an_outage_that_vast_ais_clock_confirms_is_billed(vast_tells_the_time, spending):
+    spending.set(max_unattended_hours=None)
+    spending.wait(1)
     expected = totals_after(600)
     spending.wait(600, every=600)
     assert (totals()["day"], "clock_wrong" in spending.alerts()) == (expected["day"], False)

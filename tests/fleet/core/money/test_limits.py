@@ -64,8 +64,9 @@ def test_nothing_is_launched_without_credit():
     assert "no credit" in refusal(scene)
 
 
-def test_a_lone_worker_needs_only_its_download_warm_up_an_hour_and_its_drain():
-    scene = Scene(max_usd_per_day=3)
+@pytest.mark.parametrize(("unattended", "limit"), [(None, 3), (3, 6), (23, 6)])
+def test_a_lone_worker_needs_only_its_download_warm_up_an_hour_its_drain_and_the_reserve(unattended, limit):
+    scene = Scene(max_usd_per_day=limit, max_unattended_hours=unattended)
     assert refusal(scene) == ""
     assert "max_usd_per_day" in refusal(scene, per_gb=0.01)
     assert "max_usd_per_day" in refusal(scene, download_mbps=100)
@@ -169,11 +170,19 @@ def test_under_the_day_limit_a_greedy_fleet_is_cut_once_and_then_settles():
 
 
 def test_a_day_limit_too_small_for_one_worker_buys_one_shift_a_day():
-    scene = Scene(max_usd_per_day=8)
+    scene = Scene(max_usd_per_day=8, max_unattended_hours=None)
     for _ in greedy(scene, 3 * 24):
         assert spent_today(scene.snapshot.spend, scene.now) <= 8
     assert len(scene.gone) == 3
     assert min(worker.spent_usd for worker in scene.gone.values()) > 7
+
+
+def test_even_the_last_worker_leaves_the_money_for_a_dead_server():
+    scene = Scene(max_usd_per_day=8)
+    for _ in greedy(scene, 20):
+        until_the_timers_fire = 3 * sum(worker.price.per_hour for worker in scene.snapshot.workers)
+        assert spent_today(scene.snapshot.spend, scene.now) + until_the_timers_fire <= 8
+    assert min(worker.spent_usd for worker in scene.gone.values()) > 4
 
 
 def test_the_month_limit_is_used_but_never_passed():
