@@ -20,15 +20,19 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import redis
 import rq
+from rq.serializers import JSONSerializer
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from fleet.workers import assembly
 
 # The market takes any key, so no script or variable that it is sent may choose what runs on this machine.
-START_SCRIPT = Path(__file__).resolve().parent.parent / "fleet/controls/start_scripts/rq.sh"
+START_SCRIPT = assembly.script("rq")
 PASSED_ON = ("FLEET_WORKER_NAME", "FLEET_QUEUES")
 POLL_SECONDS = 2
 
 
 def add_jobs(count: int, seconds: float, redis_url: str) -> None:
-    queue = rq.Queue("rehearsal", connection=redis.Redis.from_url(redis_url))
+    queue = rq.Queue("rehearsal", connection=redis.Redis.from_url(redis_url), serializer=JSONSerializer)
     queue.enqueue_many([rq.Queue.prepare_data("time.sleep", (seconds,)) for _ in range(count)])
     print(f"{len(queue)} jobs are waiting.")
 
@@ -42,10 +46,10 @@ def running_instances(port: int) -> dict[int, dict]:
 
 def start(instance: dict, redis_url: str) -> subprocess.Popen:
     variables = {name: value for name, value in instance["extra_env"] if name in PASSED_ON}
-    variables |= {"RQ_REDIS_URL": redis_url, "GPU_COUNT": str(instance["num_gpus"])}
+    variables |= {"RQ_REDIS_URL": redis_url, "RQ_SERIALIZER": "json", "GPU_COUNT": str(instance["num_gpus"])}
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     print(f"Instance {instance['id']} is running, so its worker starts.", flush=True)
-    return subprocess.Popen(["sh", START_SCRIPT], env=variables, start_new_session=True)
+    return subprocess.Popen(["sh", "-c", START_SCRIPT], env=variables, start_new_session=True)
 
 
 def end(instance_id: int, container: subprocess.Popen) -> None:

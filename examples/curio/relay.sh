@@ -1,6 +1,7 @@
 #!/bin/sh
-# Runs at home, as the forced command of the SSH user that cuzk.sh logs in as. For as long as the session lasts, it
-# keeps up a Curio node that sends its proofs to that instance. Untried with a real Curio: see docs/curio.md.
+# Runs at home, as the forced command of the SSH user that the cuzk preset logs in as. For as long as the session
+# lasts, it keeps up a Curio node that sends its proofs to that instance.
+# Untried with a real Curio: see docs/curio.md.
 set -eu
 cd
 # Whatever Curio prints may hold secrets, so none of it goes back to the rented host.
@@ -24,12 +25,26 @@ export CURIO_REPO_PATH
 trap 'rm -r "$CURIO_REPO_PATH"; curio config rm "cuzk-$id"' EXIT
 printf '[Cuzk]\nAddress = "127.0.0.1:%s"\n' $port | curio config set --title "cuzk-$id"
 
+# A node that proves also sends commit messages. One that ends in the middle of that keeps the wallet locked.
+is_sending() {
+    sends=$(PGPASSWORD=${CURIO_DB_PASSWORD:-yugabyte} PGCONNECT_TIMEOUT=2 psql -h "${CURIO_DB_HOST:-127.0.0.1}" \
+        -p "${CURIO_DB_PORT:-5433}" -qAt "${CURIO_DB_NAME:-yugabyte}" "${CURIO_DB_USER:-yugabyte}" -c "
+        SELECT count(*) FROM curio.harmony_task task JOIN curio.harmony_machines node ON node.id = task.owner_id
+        WHERE host_and_port = '$CURIO_LISTEN' AND task.name = 'SendMessage'") && [ "$sends" != 0 ]
+}
+
 exec 7<&0
 curio run &
 node=$!
-# Without the instance, every proof that the node took would fail, so it is given no time to take another.
+# Without the instance, every proof that the node takes would fail, so it ends as soon as it safely can.
 {
     cat <&7 >/dev/null || true
+    for _ in $(seq 30); do
+        is_sending || break
+        sleep 1
+    done
+    kill $node
+    for _ in $(seq 60); do sleep 1; done
     kill -9 $node
 } &
 watcher=$!

@@ -115,6 +115,17 @@ class CurioSource:
                     found.append(Advice(text, f"In Curio's database, run: GRANT SELECT ON {names} TO {who.role};"))
         return found
 
+    def login_advice(self, role: str) -> list[Advice]:
+        """On the role with which rented provers log in."""
+        with self._database.transaction(STATEMENT_SECONDS) as connection:
+            login = _one(connection, sql.LOGIN, role=role)
+        texts = []
+        if login is None or not login.starts_curio:
+            texts.append("The role in CURIO_DB_USER doesn't exist, or lacks a grant that Curio needs at its start.")
+        if login is not None and login.superuser:
+            texts.append("With the role in CURIO_DB_USER, a rented host can become a superuser of the database.")
+        return [Advice(" ".join(texts), "Create the provers' role as docs/curio.md shows.")] if texts else []
+
     def drain(self, name: str) -> bool:
         return self._cordon(name, True)
 

@@ -11,7 +11,16 @@ _NODES = "harmony_machines machine LEFT JOIN harmony_machine_details details ON 
 _MIDNIGHT = "(date_trunc('day', now() AT TIME ZONE 'UTC') AT TIME ZONE 'UTC')"
 
 _FETCH = "bg:PShareRequest"
-_TASKS_OF_NODE = "string_to_array(replace(details.tasks, ' ', ''), ',')"
+_LISTED_TASKS = "string_to_array(replace(details.tasks, ' ', ''), ',')"
+# A node that buys its proofs lists PoRep and UpdateProve too. It refuses both, but for PoRep if it also proves locally.
+_TASKS_OF_NODE = f"""CASE
+    WHEN NOT {_LISTED_TASKS} && ARRAY['PSPutVanilla', 'PSClientPoll', 'bg:PSClientSend'] THEN {_LISTED_TASKS}
+    WHEN EXISTS (SELECT 1 FROM harmony_task WHERE owner_id = machine.id AND name = 'PoRep') OR EXISTS (
+        SELECT 1 FROM harmony_task_history WHERE work_end > now() - interval '1 day' AND name = 'PoRep' AND result
+            AND completed_by_host_and_port = machine.host_and_port
+    ) THEN array_remove({_LISTED_TASKS}, 'UpdateProve')
+    ELSE array_remove(array_remove({_LISTED_TASKS}, 'UpdateProve'), 'PoRep')
+END"""
 
 # Without USAGE, a schema's tables look missing.
 HIDDEN_SCHEMA = """
@@ -30,6 +39,15 @@ SELECT to_regclass('sectors_sdr_pipeline') IS NOT NULL AS sealing,
 # Of the tables that demand can be read without.
 UNREADABLE = """
 SELECT name FROM unnest(%(tables)s::text[]) name WHERE NOT has_table_privilege(to_regclass(name), 'SELECT')
+"""
+
+# Each start of Curio sends CREATE SCHEMA and CREATE TABLE, which need their grants even though both exist.
+LOGIN = """
+SELECT has_database_privilege(login.oid, current_database(), 'CREATE')
+       AND has_schema_privilege(login.oid, current_schema, 'CREATE')
+       AND has_table_privilege(login.oid, 'harmony_machines', 'INSERT') AS starts_curio,
+       EXISTS (SELECT 1 FROM pg_roles WHERE rolsuper AND pg_has_role(login.oid, oid, 'MEMBER')) AS superuser
+FROM pg_roles login WHERE rolname = %(role)s
 """
 
 TASKS = f"""

@@ -34,8 +34,6 @@ class Target:
         found = TARGET.fullmatch(text.strip().removeprefix("ssh://"))
         if not found:
             raise FleetError(f"{text!r} is not an SSH server. Write USER@HOST or USER@HOST:PORT.")
-        if found["user"] == "root":
-            raise FleetError("Every rented host gets this key. Give the tunnel a user of its own, not root.")
         return cls(found["user"], found["host"].strip("[]"), _port(found["port"] or "22"))
 
 

@@ -41,7 +41,8 @@ def prover() -> Finding:
     if not (demand := _reading()):
         return skipped(NOT_CURIO)
     policy = Policy.current()
-    if not (advice := [*_sizes(policy), *_long_values(policy), *_rate(policy, demand)]):
+    advice = [*_sizes(policy), *_login(policy), *_long_values(policy), *_rate(policy, demand)]
+    if not advice:
         return ok("The disk and the download allow for Curio's proving parameters.")
     return warning(" ".join(each.text for each in advice), " ".join(each.fix for each in advice))
 
@@ -61,6 +62,12 @@ def _sizes(policy: Policy) -> Iterator[Advice]:
             f"A prover downloads about {PARAMETERS_GB} GB of proving parameters, but {has}.",
             f"Run `{settings.PROGRAM} policy {wanted}`.{replaces}",
         )
+
+
+def _login(policy: Policy) -> list[Advice]:
+    source = connections.demand_source()
+    role = policy.variables.get("CURIO_DB_USER")
+    return source.login_advice(role) if role and isinstance(source, CurioSource) else []
 
 
 def _long_values(policy: Policy) -> Iterator[Advice]:

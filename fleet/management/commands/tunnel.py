@@ -40,6 +40,8 @@ class Command(BaseCommand):
         self.stdout.write("".join(f"{name}={value}\n" for name, value in made.variables.items()) + "\n")
         for forward in forwards:
             self.stdout.write(f"Workers reach {forward.destination} at 127.0.0.1:{forward.local_port}.")
+        if target.user == "root":
+            self.stderr.write("Every rented host gets this key. Give the tunnel a user of its own, not root.")
 
 
 def _broker() -> str:

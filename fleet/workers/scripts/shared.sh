@@ -24,7 +24,7 @@ child() {
     shift
     "$@" &
     echo $! >"$file"
-    wait $!
+    wait $! 2>/dev/null
     status=$?
     rm "$file"
     return $status

@@ -55,6 +55,19 @@ def test_only_proving_tasks_are_demand(curio):
     assert read(curio, "WdPost").pending == 7
 
 
+def test_a_node_that_buys_its_proofs_is_capacity_only_for_what_it_is_seen_to_prove(curio):
+    def capacity(*types):
+        demand = read(curio, *types)
+        return [worker.name for worker in demand.workers], [k.name for k in demand.cluster.task_types if k.workers]
+
+    curio.node("buyer", A, tasks="PoRep, UpdateProve, PSPutVanilla, PSClientPoll, bg:PSClientSend")
+    assert capacity() == ([], [])
+
+    curio.attempt(A, "PoRep", ended=curio.ago(hours=20))
+    assert capacity() == (["buyer"], ["PoRep"])
+    assert capacity("UpdateProve") == ([], [])
+
+
 def test_a_silent_node_is_not_up_and_its_tasks_wait_again(curio):
     curio.tasks(4, owner=curio.node("destroyed", A, silent_minutes=5))
 

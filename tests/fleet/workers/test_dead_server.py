@@ -6,7 +6,7 @@ import pytest
 
 from tests.fixtures.installation import eventually
 from tests.fixtures.loopback import Loopback, hang_up, reply
-from tests.fleet.workers.conftest import SLEEP, STAY
+from tests.fixtures.rented_host import SLEEP, STAY
 
 MAY = {"drain": False, "benchmark_passed": None, "may_destroy_itself": True}
 MAY_NOT = {**MAY, "may_destroy_itself": False}

@@ -9,7 +9,7 @@ import pytest
 from fleet.core.values.worker import Phase
 from fleet.models import Policy
 from tests.fixtures.installation import eventually
-from tests.fleet.workers.conftest import SLEEP, STAY
+from tests.fixtures.rented_host import SLEEP, STAY
 
 TAKE_A_JOB = """
 for job in jobs/*; do

@@ -22,10 +22,10 @@ def test_storage_paths_are_a_warning_until_a_rented_prover_joins_them(cluster):
     assert (checks.safety().grade, "A rented prover has joined" in checks.safety().text) == ("FAIL", True)
 
 
-def test_proving_through_cuzk_is_safe_beside_storage_paths(cluster, pytestconfig):
+def test_proving_through_cuzk_is_safe_beside_storage_paths(cluster):
     cluster.storage_path("sectors")
     cluster.node(f"{FleetState.current().label_prefix}1", "127.1.0.1:10001", layers="base,cuzk-relay,cuzk-1")
-    policy.change({"start_script": (pytestconfig.rootpath / "examples/curio/cuzk.sh").read_text()}, "ann")
+    policy.change({"preset": "cuzk"}, "ann")
     assert checks.safety().grade == "ok"
 
     cluster.storage_path("lost", unreached_minutes=30)
