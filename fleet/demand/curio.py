@@ -178,6 +178,7 @@ class CurioSource:
         return Cluster(
             task_types=tuple(task_types),
             fetcher=next((_name(node) for node in nodes if node.fetches), ""),
+            nodes=tuple(_name(node) for node in nodes),
             relays=tuple(_name(node) for node in nodes if RELAY_LAYER in node.layers),
             seals=any(SECTOR_TASKS.intersection(node.tasks) for node in nodes),
             storage=_storage(connection),

@@ -15,9 +15,11 @@ SERIALIZERS = ("json", "pickle")
 SERIALIZER_OPTION = re.compile(r"(?:^|\s)(?:--serializer[\s=]|-S)")
 TUNNEL = (*assembly.TUNNEL_LOGIN, "TUNNEL_FORWARDS")
 SET_BY_VAST = ("CONTAINER_ID",)
-# A value may be a command that holds a URL, or several URLs. Celery puts a prefix like db+ before some.
-UNENCRYPTED_URL = re.compile(r"\b(redis|valkey|sentinel|amqp|pyamqp|librabbitmq|postgres|postgresql)(?:\+\w{1,20})?://")
-END_OF_URL = re.compile(r"""["']?(?:\s|$)|[;,](?=\w{1,20}://)""")
+# A value may be a command that holds a URL, or a list of URLs. Celery puts a prefix like db+ before some.
+BETWEEN_URLS = re.compile(r"\s|[;,](?=\w{1,20}://)")
+UNENCRYPTED_URL = re.compile(
+    r"\b(redis|valkey|sentinel|amqp|pyamqp|librabbitmq|postgres|postgresql)(?:\+\w{1,20})?://(.*)", re.IGNORECASE
+)
 PRIVATE_DOMAINS = (".local", ".internal", ".localhost", ".home.arpa", ".ts.net")
 
 
@@ -70,19 +72,22 @@ def _serializer(policy: Policy) -> Iterator[str]:
 
 def _passwords_in_the_clear(policy: Policy) -> Iterator[str]:
     for name, value in policy.variables.items():
-        if any(_exposes(found[1], value[found.end() :]) for found in UNENCRYPTED_URL.finditer(value)):
+        if any(map(_exposes, BETWEEN_URLS.split(value))):
             yield (
                 f"{name} in Policy's environment would send a password across the internet unencrypted. "
                 f"Use TLS, as in rediss:// or amqps://, or the tunnel that `{settings.PROGRAM} tunnel` sets up."
             )
 
 
-def _exposes(scheme: str, rest: str) -> bool:
+def _exposes(word: str) -> bool:
     """Read by hand, because a password may hold whatever would upset a URL parser."""
-    login, _, place = END_OF_URL.split(rest, maxsplit=1)[0].rpartition("@")
+    url = UNENCRYPTED_URL.search(word)
+    if not url:
+        return False
+    login, _, place = url[2].rstrip("'\"").rpartition("@")
     address, _, query = place.partition("?")
     options = parse_qs(query)
-    if scheme.startswith("postgres") and options.get("sslmode") != ["disable"]:
+    if url[1].lower().startswith("postgres") and options.get("sslmode") != ["disable"]:
         return False
     host = re.sub(r":\d*$", "", address.partition("/")[0]).strip("[]")
     return bool(login.partition(":")[2] or "password" in options) and not is_private(host)

@@ -45,6 +45,7 @@ class Cluster:
 
     task_types: tuple[TaskType, ...] = ()
     fetcher: str = ""  # the worker that fetches the Snark Market's jobs for all the others
+    nodes: tuple[str, ...] = ()  # all that are up, whatever they run
     relays: tuple[str, ...] = ()  # workers that run at home, and only send their proofs to a rented GPU
     seals: bool = False  # a node seals or keeps sectors
     storage: Storage | None = None

@@ -7,6 +7,7 @@ from datetime import datetime
 from fleet.core.forecast import look_ahead
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.demand import Cluster, Demand
+from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Worker
 
@@ -22,9 +23,12 @@ SAFE_WAYS = "docs/curio.md has two safe ways to rent."
 def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     demand = snapshot.known_demand(now)
     if snapshot.policy.worker_version in snapshot.notes.barred_versions:
+        fate = "Provers with these settings are destroyed at once."
+        if snapshot.policy.mode is Mode.OBSERVE:
+            fate = "In observe mode only a trial is destroyed, so destroy any other prover with these settings now."
         text = (
-            f"A rented prover joined a Curio cluster that keeps sectors. {ERASES} Provers with these settings are "
-            f"destroyed, and no other is rented until the worker's settings change. {SAFE_WAYS}"
+            f"A rented prover joined a Curio cluster that keeps sectors. {ERASES} {fate} "
+            f"No other is rented until the worker's settings change. {SAFE_WAYS}"
         )
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="barred", text=text)
     if demand is None:
@@ -86,7 +90,8 @@ def _has_intruded(snapshot: Snapshot, worker: Worker) -> bool:
 
 
 def _nodes(demand: Demand, cluster: Cluster) -> set[str]:
-    return {entry.name for entry in demand.workers or ()}
+    """One that runs none of our task types is no worker, but can do the same harm."""
+    return {*cluster.nodes, *(entry.name for entry in demand.workers or ())}
 
 
 def _rented(snapshot: Snapshot, demand: Demand, cluster: Cluster) -> set[str]:

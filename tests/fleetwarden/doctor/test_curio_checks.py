@@ -18,7 +18,7 @@ def test_storage_paths_are_a_warning_until_a_rented_prover_joins_them(cluster):
     cluster.storage_path("sectors")
     assert (checks.safety().grade, "126 minutes" in checks.safety().text) == ("warn", True)
 
-    cluster.node(f"{FleetState.current().label_prefix}1", "127.1.0.1:20001")
+    cluster.node(f"{FleetState.current().label_prefix}1", "127.1.0.1:20001", tasks="StorageMetaGC")
     assert (checks.safety().grade, "A rented prover has joined" in checks.safety().text) == ("FAIL", True)
 
 

@@ -1,4 +1,6 @@
 import pytest
+import rq
+from rq.serializers import JSONSerializer
 
 from fleet.controls import policy
 from fleetwarden.doctor import queue
@@ -47,12 +49,44 @@ def test_the_broker_is_judged_by_its_urls_alone(settings, ours, theirs, warnings
     assert "long-password" not in finding.text + finding.fix
 
 
+def test_a_broker_behind_the_tunnel_needs_neither_tls_nor_a_public_address(settings):
+    settings.DEMAND_URL = HOME
+    policy.change({"environment": "RQ_REDIS_URL=redis://127.0.0.1:6380/0\nTUNNEL_FORWARDS=6380:redis:6379"}, "ann")
+    assert queue.broker().text == "Workers reach the broker through the tunnel."
+
+
 def test_what_the_start_script_lacks_is_named(settings):
     settings.DEMAND_URL = "celery+redis://127.0.0.1/0"
     assert "--preset celery" in queue.start_script().fix
-    policy.change({**policy.PRESETS["celery"], "environment": f"CELERY_BROKER_URL={PUBLIC}"}, "ann")
-    assert queue.start_script().text == "The script needs CELERY_APP, which no worker would get."
+    policy.change({"preset": "celery", "environment": f"CELERY_BROKER_URL={PUBLIC}"}, "ann")
+    assert queue.start_script().grade == "FAIL" and "needs CELERY_APP." in queue.start_script().text
     policy.change({"environment": f"CELERY_BROKER_URL={PUBLIC}\nCELERY_APP=tasks"}, "ann")
     assert queue.start_script().grade == "ok"
-    policy.change({**policy.PRESETS["sql"], "environment": "WORKER_COMMAND=/app/work"}, "ann")
-    assert "PUBLIC_URL" in queue.start_script().fix
+    policy.change({"start_script": ': "${MODEL:?}" "${CELERY_APP:?}"'}, "ann")
+    assert queue.start_script().text == "The script needs MODEL, which no worker would get."
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("A job was unpickled.",)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "waiting", "grade"),
+    [
+        ("json", [], "skip"),
+        ("json", ["json"], "ok"),
+        ("JSON", ["json"] * 20 + ["pickle"], "FAIL"),
+        ("pickle", ["json"], "FAIL"),
+        ("pickle", ["pickle"], "warn"),
+    ],
+)
+def test_waiting_jobs_of_the_other_serializer_are_found(settings, redis_url, redis_client, chosen, waiting, grade):
+    settings.DEMAND_URL = f"rq+{redis_url}?queue=speech"
+    policy.change({"environment": f"RQ_SERIALIZER={chosen}"}, "ann")
+    for kind in waiting:
+        jobs = rq.Queue("speech", connection=redis_client, serializer={"json": JSONSerializer}.get(kind))
+        jobs.enqueue("speech.work", Trap() if kind == "pickle" else "text")
+    redis_client.rpush("rq:queue:speech", "expired")
+
+    assert queue.serializer().grade == grade

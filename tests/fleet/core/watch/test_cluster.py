@@ -8,11 +8,12 @@ from fleet.core.forecast import estimates
 from fleet.core.money import limits
 from fleet.core.values import prover
 from fleet.core.values.demand import Cluster, QueueWorker, Storage, TaskType
-from fleet.core.values.steps import StepKind
+from fleet.core.values.policy import Mode
+from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.watch import cluster, shedding
 from fleet.core.watch.concerns import concerns
 from tests.fleet.core.desk import Desk
-from tests.fleet.core.scene import offer
+from tests.fleet.core.scene import Scene, launch_of, offer
 
 LAUNCH, RELEASE = StepKind.LAUNCH, StepKind.RELEASE
 
@@ -125,6 +126,39 @@ def test_a_rented_prover_in_a_cluster_with_storage_is_a_critical_alert(facts, to
     assert [(alert.severity, told in alert.text) for alert in alerts(desk).values()] == [("critical", True)] * bool(
         told
     )
+
+
+@pytest.mark.parametrize("mode", ["auto", "approve", "paused"])
+def test_a_prover_that_joins_sectors_is_destroyed_and_none_is_rented_until_the_settings_change(mode):
+    scene = Scene(worker_version="joins", mode=Mode(mode))
+    joined = scene.rent()
+    scene.bring_up(joined)
+    booting = scene.rent()
+    scene.says = {"cluster": Cluster(storage=Storage(paths=3))}
+    scene.watch(1)
+    assert scene.steps() == {joined: StepKind.DESTROY, booting: StepKind.DESTROY}
+
+    scene.obey()
+    scene.queue.clear()
+    scene.watch(24 * 60, every=60)
+    assert not scene.snapshot.workers and not scene.snapshot.bans
+    assert "joined a cluster that keeps sectors" in scene.judge(launch_of(offer()), ActorKind.PERSON).refusal
+    assert [risk.severity for risk in cluster.concerns(scene.snapshot, scene.now)] == ["critical"]
+
+    scene.set_policy(worker_version="mended")
+    assert not scene.judge(launch_of(offer()), ActorKind.PERSON).refusal
+    assert not list(cluster.concerns(scene.snapshot, scene.now))
+    scene.set_policy(worker_version="joins")
+    assert scene.judge(launch_of(offer()), ActorKind.PERSON).refusal
+
+
+@pytest.mark.parametrize(("relay", "paths", "destroyed"), [(False, 1, True), (True, 1, False), (False, 0, False)])
+def test_a_node_is_judged_whatever_it_runs_and_a_relay_is_left_alone(relay, paths, destroyed):
+    scene = Scene(worker_version="v1")
+    name = scene[scene.rent()].name
+    scene.says = {"cluster": Cluster(nodes=(name,), relays=(name,) * relay, storage=Storage(paths=paths))}
+    scene.watch(1)
+    assert bool(scene.steps()) is bool(scene.snapshot.notes.barred_versions) is destroyed
 
 
 def test_missed_heartbeats_are_critical_while_a_rented_prover_may_be_the_cause():
