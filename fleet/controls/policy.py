@@ -13,6 +13,7 @@ from fleet import alerts, clock, signals, store
 from fleet.account import gpus, offers, timers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
+from fleet.core.guard import allowance
 from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import Mode
 from fleet.demand import schemes
@@ -108,7 +109,18 @@ def bid_warning(policy: Policy) -> str:
 
 def warning(change: PolicyChange | None) -> str:
     """What to tell the person who has just made this change."""
-    return bid_warning(Policy.current()) if change and "use_bids" in change.changes else ""
+    if change is None:
+        return ""
+    policy = Policy.current()
+    sentences = []
+    if "use_bids" in change.changes:
+        sentences.append(bid_warning(policy))
+    if "preset" in change.changes and policy.preset and policy.start_script:
+        sentences.append("Your own start_script runs in place of the preset's. Clear it to use the preset's.")
+    if not change.changes.keys().isdisjoint((*WORKER_FIELDS, "image_variables")):
+        bound = allowance.by_settings(store.load())
+        sentences.append(bound.refusal if bound else "")
+    return " ".join(filter(None, sentences))
 
 
 def parse(assignments: Iterable[str]) -> dict[str, str]:
@@ -165,7 +177,7 @@ def _read(field: "models.Field[Any, Any]", text: str) -> Any:
     if field.choices:
         allowed = [choice for choice, _ in field.flatchoices]
         if text.lower() not in allowed:
-            raise FleetError(f"{text!r} is not one of {', '.join(allowed)}.")
+            raise FleetError(f"{text!r} is not one of {', '.join(filter(None, allowed))}.")
         return text.lower()
     if isinstance(field, models.BooleanField):
         return TRUTHS.get(text.lower(), text)
