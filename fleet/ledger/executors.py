@@ -9,6 +9,7 @@ from fleet import checkin, clock, store
 from fleet.account import connections, offers, timers
 from fleet.core.guard import transitions
 from fleet.core.values import prover
+from fleet.core.values.market import RentalStatus
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase, Worker
 from fleet.errors import FleetError
@@ -121,16 +122,45 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
 def _release(instance: Instance) -> Outcome:
     if instance.phase != Phase.DRAINING:
         return Status.DONE, f"The queue wasn't told, because the instance is {instance.phase} now."
-    if instance.worker.is_stopped:
-        halted = "outbid or stopped," if instance.is_bid else "stopped"
-        return Status.DONE, f"It is {halted} and holds no work, so the watch is about to destroy it."
+    # The queue is told even of a worker that isn't up, since it may come up before it can be destroyed.
     try:
         told = bool(instance.name) and connections.demand_source().drain(instance.name)
     except FleetError as error:
-        return Status.DOUBTFUL, f"It is draining, but the queue hasn't been told yet. {error}"
+        return _destroy_unstarted(instance) or (
+            Status.DOUBTFUL,
+            f"It is draining, but the queue hasn't been told yet. {error}",
+        )
+    if destroyed := _destroy_unstarted(instance):
+        return destroyed
+    if instance.worker.is_stopped:
+        halted = "outbid or stopped," if instance.is_bid else "stopped"
+        return Status.DONE, f"It is {halted} and holds no work, so the watch is about to destroy it."
     if told:
         return Status.DONE, "It is draining, and gets no more work."
     return Status.DONE, "It is draining, but the queue can't be told, so it may still take jobs."
+
+
+def _destroy_unstarted(instance: Instance) -> Outcome | None:
+    """One that is loading or outbid can start at any moment, and take a job before the watch gets to it."""
+    worker = instance.worker
+    may_start = worker.price.is_bid if worker.is_stopped else worker.status in (None, RentalStatus.LOADING)
+    if not may_start or instance.instance_id is None:
+        return None
+    try:
+        rental = connections.vast().rental(instance.instance_id)
+    except VastError:
+        return None
+    if rental is None or rental.status not in (RentalStatus.LOADING, RentalStatus.STOPPED):
+        return None
+    with store.locked():
+        instance.refresh_from_db()
+        if instance.phase != Phase.DRAINING:  # it was resumed while vast.ai answered
+            return None
+        store.change_worker(instance.label, lambda drained: transitions.condemned(drained, clock.now()))
+    state = "still loading" if rental.status is RentalStatus.LOADING else "outbid or stopped"
+    if _destroy(instance)[0] == Status.DONE:
+        return Status.DONE, f"It was {state}, so it was destroyed before it could take a job."
+    return Status.DONE, f"It is {state}, and the watch is about to destroy it."
 
 
 def _resume(instance: Instance) -> Outcome:

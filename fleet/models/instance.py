@@ -107,6 +107,7 @@ class Instance(columns.HostColumns):
             label=self.vast_label,
             status=RentalStatus(self.status or RentalStatus.UNKNOWN),
             started_at=self.requested_at,
+            outbid=self.phase == Phase.OUTBID,
         )
 
     @property

@@ -115,7 +115,7 @@ def bids_line(bids: Bids) -> str:
 def bid_results(hours: float, evictions: int, saved_usd: float) -> str:
     saving = f"saved about ${saved_usd:.2f} against" if saved_usd >= 0 else f"cost about ${-saved_usd:.2f} more than"
     evicted = f"{evictions} eviction{'s' * (evictions != 1)}"
-    return f"bids ran for {hours:.1f} h, had {evicted} and {saving} the same GPUs on demand."
+    return f"bids ran for {hours:.1f} h, had {evicted} and {saving} renting on demand."
 
 
 def day_line(title: str, day: Day) -> str:

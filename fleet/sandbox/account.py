@@ -293,6 +293,7 @@ class Account:
             ends_at=self.at(instance.ends_at),
             ssh_host=SSH_HOST,
             ssh_port=10_000 + instance.id % 30_000,
+            outbid=instance.shown_state(self.time) is State.OUTBID,
             is_bid=instance.is_bid,  # its price is the bid: vast.ai's row has no on-demand price
         )
 

@@ -16,6 +16,7 @@ class Conditions:
     evictions_per_hour: float = 0.1
     stormy_evictions_per_hour: float = 2.0
     stormy_from_hour: float | None = None  # None: the market stays as it began
+    has_inbox: bool = True  # the key may read the notices of evictions
     redelivery_minutes: float = 10.0  # until the queue hands out again a job whose worker was evicted
 
     gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter

@@ -135,6 +135,20 @@ class VastClient:
             raise _unreadable(call, "that instance")
         return rental
 
+    def outbid_notices(self) -> dict[int, datetime]:
+        """When each instance was outbid, unless it has started since. vast.ai doesn't document this inbox."""
+        call = Call("read the notifications", Endpoint.USER, "GET", "/api/v0/notifications/inbox/")
+        outbid: dict[int, datetime] = {}
+        notices = _rows(call, self._transport.retried(call), "notifications")
+        for notice in sorted(notices, key=lambda row: rows.number(row.get("created_at"), high=rows.MAX_EPOCH) or 0):
+            instance_id = rows.whole(rows.as_row(notice.get("associated_id")).get("instance_id"))
+            at = rows.moment(notice.get("created_at"))
+            if instance_id and at and notice.get("notif_type") == "outbid":
+                outbid[instance_id] = at
+            elif instance_id and notice.get("notif_type") in ("instance_started", "instance_resumed"):
+                outbid.pop(instance_id, None)
+        return outbid
+
     def stop(self, instance_id: int) -> None:
         self._set_state("stop", instance_id, "stopped")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from fleet import alerts, clock, store
-from fleet.account import adoption, connections
+from fleet.account import adoption, connections, evictions
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.watch import observe
@@ -113,7 +113,7 @@ def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[R
                 rentals.append(rental)
             else:
                 vanished.add(instance_id)
-    return tuple(rentals), frozenset(vanished)
+    return tuple(evictions.with_evidence(vast, rentals, known.workers, renew_lease)), frozenset(vanished)
 
 
 def _note_addresses(rentals: Sequence[Rental]) -> None:

@@ -36,6 +36,7 @@ def asked(table, columns, where=""):
 
 def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as_viewer):
     assert "Bids" not in command("status") + text_of(as_viewer.get("/admin/"))
+    yard.set(max_unattended_hours=None)
     plain, bid = yard.worker(), yard.worker(bid=True)
     yard.set(mode="observe")
     yard.clock.advance(hours=11, minutes=40)
@@ -46,7 +47,7 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
     yard.wait(2, every=2)
 
     bids, costs, metrics = api.get("/status")["bids"], api.get("/costs"), scrape(api)
-    discount = bid.price.on_demand_per_hour - bid.price.gpu_per_hour
+    discount = bid.worker.tally.instead_per_hour - bid.price.per_hour
     assert (bids["instances"], bids["outbid"], bids["evictions"]) == (1, 1, 1)
     assert bids["discount_usd"] == pytest.approx(discount * bids["hours"], rel=0.1)
     assert 0 < bids["saved_usd"] < bids["discount_usd"]
@@ -62,7 +63,7 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
     assert [action["is_bid"] for action in api.items("/actions")] == [True, False]
 
     saved = f"${bids['saved_usd']:.2f}"
-    assert f"had 1 eviction and saved about {saved} against the same GPUs on demand" in command("status")
+    assert f"had 1 eviction and saved about {saved} against renting on demand" in command("status")
     assert "Bids ran for" in command("status") and "gpus" not in command("status")
     pages = {
         "/admin/": f"Saved by bidding {saved}",

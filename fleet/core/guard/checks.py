@@ -21,7 +21,7 @@ _MAY_ASK = {
     ActorKind.PERSON: set(StepKind),
     ActorKind.PLANNER: {StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME},
     ActorKind.MODEL: {StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME},
-    ActorKind.WATCH: {StepKind.RELEASE, StepKind.DESTROY},
+    ActorKind.WATCH: {StepKind.RELEASE, StepKind.RESUME, StepKind.DESTROY},
 }
 _APPLIES_TO = {
     StepKind.RELEASE: ACTIVE | HALTED,
@@ -49,7 +49,12 @@ class Case:
 
     @property
     def adds_spend(self) -> bool:
-        return self.step.kind in (StepKind.LAUNCH, StepKind.RESUME, StepKind.START)
+        return self.step.kind in (StepKind.LAUNCH, StepKind.RESUME, StepKind.START) and not self.uncordons
+
+    @property
+    def uncordons(self) -> bool:
+        """The watch resumes only a worker that is working already, in our books and under the limits."""
+        return self.actor is ActorKind.WATCH and self.step.kind is StepKind.RESUME
 
     @property
     def released_by_run(self) -> Worker | None:
@@ -69,6 +74,8 @@ def judge(
     launch = step.kind is StepKind.LAUNCH
     if launch and actor is not ActorKind.PERSON:
         step = replace(step, purpose=_purpose(snapshot, planned if actor is ActorKind.MODEL else (step,)))
+    if step.kind is StepKind.RELEASE and _may_finish(snapshot, step, actor):
+        step = replace(step, purpose=Purpose.SURPLUS)
     case = Case(
         snapshot=snapshot,
         step=step,
@@ -91,6 +98,16 @@ def _purpose(snapshot: Snapshot, planned: tuple[Step, ...]) -> Purpose:
     if launch is None:
         return Purpose.EXTRA
     return Purpose.PROBE if snapshot.health.halted_at else launch.purpose
+
+
+def _may_finish(snapshot: Snapshot, step: Step, actor: ActorKind) -> bool:
+    """Only a run's release of a healthy worker is in no hurry. Its purpose says so to a person who approves it."""
+    worker = snapshot.worker(step.label)
+    if worker is None or worker.fault or step.replaces:
+        return False
+    if actor is ActorKind.WATCH:
+        return worker.phase is Phase.DRAINING and worker.tally.may_finish
+    return actor is not ActorKind.PERSON
 
 
 def _disposition(case: Case) -> Disposition:
@@ -122,8 +139,12 @@ def _names_its_subject(case: Case) -> str:
 
 def _fits_phase(case: Case) -> str:
     worker, kind = case.worker, case.step.kind
-    repeats_release = case.actor is ActorKind.WATCH and kind is StepKind.RELEASE
-    if worker is None or worker.phase in _APPLIES_TO[kind] or repeats_release:
+    if worker is None:
+        return ""
+    phases = {Phase.WORKING} if case.uncordons else _APPLIES_TO[kind]
+    hurries = case.actor is ActorKind.PERSON and worker.tally.may_finish
+    repeats_release = kind is StepKind.RELEASE and (case.actor is ActorKind.WATCH or hurries)
+    if worker.phase in phases or repeats_release:
         return ""
     return f"{worker.title} is {worker.phase}, so there is nothing to {kind}."
 
@@ -215,7 +236,7 @@ def _within_limits(case: Case) -> str:
 
 def _may_resume(case: Case) -> str:
     worker = case.worker
-    if worker is None or case.step.kind is not StepKind.RESUME:
+    if worker is None or case.step.kind is not StepKind.RESUME or case.uncordons:
         return ""
     if worker.is_stopped:
         return f"{worker.title} is stopped, so it can't go back to work. It was released, and is being destroyed."

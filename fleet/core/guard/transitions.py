@@ -5,13 +5,14 @@ from datetime import datetime
 from typing import Any
 
 from fleet.core.forecast.estimates import traffic_per_hour
+from fleet.core.guard import alternative
 from fleet.core.money.accrual import Books, settle
 from fleet.core.values.market import Host, Price, Rental, RentalStatus
 from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.steps import Step, StepKind
-from fleet.core.values.worker import Launch, Output, Phase, Tally, Worker
+from fleet.core.values.worker import Launch, Output, Phase, Purpose, Tally, Worker
 
 UNWANTED_REMEMBERED = 50
 
@@ -22,11 +23,22 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
         if traffic := traffic_per_hour(snapshot, worker.host, worker.price):
             worker = noted(worker, traffic_per_hour=traffic)
+        if step.quote and step.quote.price.is_bid:
+            usd_per_hour, machine_id = alternative.on_demand(snapshot, step.quote, now)
+            worker = noted(worker, instead_per_hour=usd_per_hour, instead_machine_id=machine_id)
         return replace(snapshot, workers=(*snapshot.workers, worker))
-    workers = [after(step.kind, worker, now) if worker.label == step.label else worker for worker in snapshot.workers]
-    if step.replaces:
-        workers = [noted(worker, replaced=True) if worker.label == step.label else worker for worker in workers]
+    workers = (_stepped(worker, step, now) if worker.label == step.label else worker for worker in snapshot.workers)
     return replace(snapshot, workers=tuple(workers))
+
+
+def _stepped(worker: Worker, step: Step, now: datetime) -> Worker:
+    if step.kind is not StepKind.RELEASE:
+        return after(step.kind, worker, now)
+    may_finish = step.purpose is Purpose.SURPLUS
+    if worker.tally.may_finish and not may_finish:
+        # This release allows max_drain_minutes from now, like any other, and no more.
+        worker = entered(worker, Phase.DRAINING, now)
+    return noted(released(worker, now), may_finish=may_finish, replaced=worker.tally.replaced or step.replaces)
 
 
 def after(kind: StepKind, worker: Worker, now: datetime) -> Worker:
@@ -70,10 +82,19 @@ def created(worker: Worker, instance_id: int, now: datetime) -> Worker:
 def released(worker: Worker, now: datetime) -> Worker:
     if worker.phase is Phase.DRAINING:
         return worker
-    return noted(entered(worker, Phase.DRAINING, now), drained=False, released_stopped=worker.is_stopped)
+    return noted(
+        entered(worker, Phase.DRAINING, now),
+        drained=False,
+        released_stopped=worker.is_stopped,
+        # A job may have begun since the last reading, and Celery may have fetched the one after it.
+        last_job=worker.jobs + worker.failed_jobs + 3 * max(worker.running or 0, worker.host.num_gpus),
+        held_job_at=now if worker.running else None,
+    )
 
 
 def resumed(worker: Worker, now: datetime) -> Worker:
+    if worker.phase is Phase.WORKING:
+        return noted(worker, uncordoned_at=now)
     if worker.in_doubt:
         phase = Phase.REQUESTED
     elif worker.ready_at:
@@ -167,7 +188,7 @@ def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes
 
 
 def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:
-    tally = replace(worker.tally, excused_minutes=0.0, stop_in_doubt=False)
+    tally = replace(worker.tally, excused_minutes=0.0, stop_in_doubt=False, stop_unexplained=False, may_finish=False)
     return replace(worker, phase=phase, phase_since=now, tally=tally)
 
 

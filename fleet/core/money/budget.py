@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from fleet.core.money.accrual import reserved_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
-from fleet.core.rules.bounds import daily_ceiling
+from fleet.core.rules.bounds import daily_caps, daily_ceiling
 from fleet.core.values.notes import Limit, Strain
-from fleet.core.values.policy import PolicyValues
+from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import expiries, month_end, spent_this_month, spent_today
 from fleet.core.values.timeouts import deadline
@@ -20,6 +20,7 @@ LAUNCH_SHARE = 0.95
 SHED_SHARE = 0.98
 # With cron, a drain is begun up to one run late and ended up to one run late.
 SLACK = timedelta(minutes=10)
+DAY = timedelta(days=1)
 # The default of max_unattended_hours. Money kept back for a longer time would leave little for the work.
 LONGEST_RESERVE = timedelta(hours=3)
 
@@ -50,9 +51,9 @@ class Period:
         return policy.max_usd_per_day if self.limit is Limit.DAY else policy.max_usd_per_month
 
     def ceiling(self, snapshot: Snapshot, now: datetime) -> tuple[float | None, str]:
-        """The limit that binds, and what sets it."""
+        """The limit that today's spend counts against, and what sets it. That may be a cap that starts later."""
         if self.limit is Limit.DAY:
-            return daily_ceiling(snapshot, now, drain_time(snapshot.policy))
+            return daily_ceiling(snapshot, now, max(DAY, drain_time(snapshot.policy)))
         return self.usd(snapshot.policy), self.setting
 
     def spent(self, snapshot: Snapshot, now: datetime) -> float:
@@ -62,10 +63,22 @@ class Period:
         """A fleet that can be paid for this long can be kept."""
         return 24.25 if self.limit is Limit.DAY else max(_hours(month_end(now) - now), self.launch_hours)
 
-    def fits(self, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime) -> bool:
-        usd = self.ceiling(snapshot, now)[0]
-        if usd is None:
-            return True
+    def fits(
+        self, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime, *, foresees: bool = True
+    ) -> bool:
+        """What is spent now still counts when a daily cap starts, hours later. Only `foresees` looks past `hours`."""
+        if self.limit is Limit.MONTH:
+            usd = self.usd(snapshot.policy)
+            return usd is None or self._fits_under(usd, snapshot, burn, hours, share, now)
+        drain = drain_time(snapshot.policy)
+        if not self._fits_under(daily_ceiling(snapshot, now, drain)[0], snapshot, burn, hours, share, now):
+            return False
+        caps = daily_caps(snapshot, now, DAY if foresees else timedelta(hours=hours))
+        return all(_fits_later(cap, snapshot, burn, hours, share, now) for cap in caps if cap.starts_at > now + drain)
+
+    def _fits_under(
+        self, usd: float, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime
+    ) -> bool:
         room = usd * share - self.spent(snapshot, now)
         if burn.usd(hours) <= room:
             return True
@@ -87,6 +100,22 @@ PERIODS = (
     Period(limit=Limit.DAY, setting="max_usd_per_day", launch_hours=8, shed_hours=4),
     Period(limit=Limit.MONTH, setting="max_usd_per_month", launch_hours=24, shed_hours=12),
 )
+
+
+def _fits_later(cap: RuleTerms, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime) -> bool:
+    """Whether the rolling day stays under the cap for as long as that binds, if the burn lasts for `hours`."""
+    starts_in = _hours(cap.starts_at - now)
+    until = max(hours, starts_in)
+    if cap.ends_at:
+        until = min(until, _hours(cap.ends_at - now))
+    room = (cap.usd_per_day or 0.0) * share - spent_today(snapshot.spend, now)
+    for leaves_in, expiring in expiries(snapshot.spend, now):
+        if leaves_in >= until:
+            break
+        if leaves_in >= starts_in and burn.usd(min(leaves_in, hours)) > room:
+            return False
+        room += expiring
+    return burn.usd(min(until, hours)) <= room
 
 
 def drain_time(policy: PolicyValues) -> timedelta:

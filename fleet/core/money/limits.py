@@ -204,7 +204,7 @@ def _day_and_month(new: _Addition) -> str:
     )
     for period in budget.PERIODS:
         hours = max((new.stay + reserve).total_seconds() / 3600, _hours_to_afford(new, period))
-        if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now):
+        if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now, foresees=not _is_alone(new)):
             limit, source = period.ceiling(snapshot, now)
             most = limit or 0.0
             return Refusal(
@@ -216,9 +216,13 @@ def _day_and_month(new: _Addition) -> str:
     return ""
 
 
+def _is_alone(new: _Addition) -> bool:
+    return not any(worker.phase in ACTIVE for worker in new.others)
+
+
 def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
     """A lone worker needs only its shortest stay and the reserve, so that a small budget still buys work."""
-    if not any(worker.phase in ACTIVE for worker in new.others):
+    if _is_alone(new):
         return 0.0
     strained = budget.strain(new.snapshot, period.limit, new.now)
     return period.lasting_hours(new.now) if strained else period.launch_hours

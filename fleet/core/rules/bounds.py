@@ -21,6 +21,10 @@ def daily_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[
     return ceiling(snapshot, "usd_per_day", now, ahead)
 
 
+def daily_caps(snapshot: Snapshot, now: datetime, ahead: timedelta) -> list[RuleTerms]:
+    return [rule for rule in _binding(snapshot, RuleKind.CAP, now, ahead) if rule.usd_per_day is not None]
+
+
 def instance_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[int, str]:
     return ceiling(snapshot, "instances", now, ahead)
 

@@ -15,7 +15,7 @@ class BidRecord:
     evictions: int = 0
     waited_hours: float = 0.0  # for outbid workers
     returns: int = 0
-    discount_usd: float = 0.0  # against the same GPUs on demand
+    discount_usd: float = 0.0  # against the offers that would have been rented on demand
     lost_usd: float = 0.0  # the boots and downloads that evictions threw away, and the disks that waited
 
     @property

@@ -137,6 +137,7 @@ class Rental:
     ssh_host: str = ""
     ssh_port: int | None = None
     is_bid: bool = False
+    outbid: bool = field(default=False, compare=False)  # there is evidence that its stop was an eviction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -31,6 +31,7 @@ class Purpose(StrEnum):
     CANARY = "canary"  # the first of a new worker version
     REPLACEMENT = "replacement"  # takes over from an old worker once the canary has passed
     TRIAL = "trial"  # a person's "try one worker"
+    SURPLUS = "surplus"  # of a release that only saves money, and so can wait for the job in hand
 
 
 class Launch(StrEnum):

@@ -15,7 +15,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import cluster, outcomes, shedding
+from fleet.core.watch import cluster, drains, outcomes, shedding
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
 
@@ -24,6 +24,7 @@ KINDS = frozenset(
         AlertKind.WORK_LATE,
         AlertKind.JOBS_FAILING,
         AlertKind.JOBS_LOST,
+        AlertKind.LONG_DRAIN,
         AlertKind.BUDGET_REACHED,
         AlertKind.CREDIT_LOW,
         AlertKind.LAUNCHES_FAILING,
@@ -50,6 +51,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
     return (
         *_late_work(snapshot, now),
         *outcomes.concerns(snapshot),
+        *drains.concerns(snapshot, now),
         *_budget(snapshot, now),
         *_credit(snapshot),
         *cluster.concerns(snapshot, now),
@@ -193,6 +195,8 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
             if due
             else "Start it or release it."
         )
+        if worker.tally.stop_unexplained:
+            fate = f"Nothing shows that it was outbid, so somebody may have stopped it in vast.ai's console. {fate}"
         yield Concern(
             kind=AlertKind.INSTANCE_STOPPED,
             severity=Severity.CRITICAL if now - worker.phase_since >= STOPPED_CRITICAL_AFTER else Severity.WARNING,

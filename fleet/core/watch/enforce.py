@@ -10,7 +10,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
 from fleet.core.values.worker import ACTIVE, HALTED, Phase, Worker
-from fleet.core.watch import cluster, outbid, shedding
+from fleet.core.watch import cluster, drains, outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
 
 
@@ -18,25 +18,28 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
     """At most one step for each worker."""
     observing = snapshot.policy.mode is Mode.OBSERVE
     steps: dict[str, Step] = {}
+    overtime = shedding.overtime(snapshot, now)
     for worker in snapshot.workers:
-        if (not observing or worker.watched_in_every_mode) and (step := _due(snapshot, worker, now)):
+        if (not observing or worker.watched_in_every_mode) and (step := _due(snapshot, worker, overtime, now)):
             steps[worker.label] = step
     for cut in shedding.cuts(snapshot, now):
         if not observing or cut.worker.watched_in_every_mode:
             steps.setdefault(cut.worker.label, _removal(cut.worker, cut.reason))
     if not observing:
         steps.update((step.label, step) for step in list(_blind_drain(snapshot, set(steps), now)))
+    for step in drains.uncordons(snapshot, now):
+        steps.setdefault(step.label, step)
     return tuple(steps.values())
 
 
-def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
+def _due(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
     if worker.in_doubt:
         return None
     if not worker.unmatched and cluster.endangers(snapshot, worker):
         reason = "It could erase the sector index of the Curio cluster, so it gets no time to drain."
         return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
     if worker.phase is Phase.DRAINING:
-        return _end_of_drain(snapshot, worker, now)
+        return _end_of_drain(snapshot, worker, overtime, now)
     if worker.unmatched or keeping(snapshot, worker, now):
         return None
     if worker.fault:
@@ -53,12 +56,14 @@ def _due(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
     return None
 
 
-def _end_of_drain(snapshot: Snapshot, worker: Worker, now: datetime) -> Step | None:
+def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
     if worker.tally.condemned:
         reason = "The last attempt to destroy it was not confirmed."
     elif worker.tally.drained:
         reason = "It has drained, and holds no more jobs."
-    elif is_overdue(worker, snapshot.policy, now):
+    elif breach := overtime.get(worker.label):
+        reason = f"Its job has outlasted max_drain_minutes, and the limits leave no room for it to go on. {breach}"
+    elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime:
         reason = f"Its {snapshot.policy.max_drain_minutes} minutes to finish its jobs are over (max_drain_minutes)."
     elif worker.tally.missed_cordon:
         return Step(

@@ -28,6 +28,7 @@ START_ERRORS = {
 IMAGE_ERRORS = ("pull access denied", "manifest unknown", "manifest for", "unauthorized", "invalid reference format")
 STALL_MINUTES = 30
 STALL_JOBS = 6  # or the time that this many jobs take, where jobs are long
+CORDONED_MINUTES = 15  # in which the watch has tried to resume it
 FAILED_JOBS = 5
 SLOW_RATE_SHARE = 0.5
 SLOW_COST_FACTOR = 1.75
@@ -119,6 +120,8 @@ class Examination:
             return None
         if _fails_jobs(worker):
             return Fault.FAILING_JOBS
+        if worker.tally.output.cordoned_minutes >= CORDONED_MINUTES and not worker.running:
+            return Fault.TAKES_NO_WORK
         stalled = worker.tally.output.stalled_minutes
         if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
             return Fault.TAKES_NO_WORK

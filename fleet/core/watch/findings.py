@@ -9,7 +9,7 @@ from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline, expected_warmup_minutes, passes_benchmark
 from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
-from fleet.core.watch import faults
+from fleet.core.watch import drains, faults
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.sight import minutes_between
 
@@ -107,7 +107,9 @@ def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
         age = _span(minutes_between(snapshot.listed_at, now))
         status = f"that may be out of date, since vast.ai last listed it {age} ago"
     yield f"It has been {worker.phase} for {_span(minutes_between(worker.phase_since, now))}; {status}."
-    if due := deadline(worker, snapshot.policy):
+    if drains.wants_overtime(snapshot, worker, now):
+        yield "It is past max_drain_minutes, and may finish its job while the limits allow."
+    elif due := deadline(worker, snapshot.policy):
         left = minutes_between(now, due)
         yield f"That phase has {_span(left)} left." if left > 0 else "That phase is past its deadline."
     if worker.phase in (Phase.LOADING, Phase.WARMING):
@@ -158,7 +160,7 @@ def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]
 
 def _caveats(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     if worker.phase is Phase.OUTBID:
-        yield "It has probably been outbid, which is no fault. It starts again by itself if it wins its GPUs back."
+        yield "It has been outbid, which is no fault. It starts again by itself if it wins its GPUs back."
     if worker.unmatched:
         yield "It was adopted and matches no worker in the queue, so only a person will release it."
     if snapshot.health.halted_at:

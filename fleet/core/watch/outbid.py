@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast import estimates, evictions
-from fleet.core.guard.transitions import stopped
+from fleet.core.guard.transitions import noted, stopped
 from fleet.core.money.limits import launch_refusal, limit_of
 from fleet.core.rules import avoiding, is_unwanted_bid
 from fleet.core.values.bids import BidRecord
-from fleet.core.values.market import Quote, RentalStatus
+from fleet.core.values.market import Quote, Rental, RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import OUTBID_MINUTES, is_overdue
 from fleet.core.values.worker import ACTIVE, Phase, Worker
@@ -28,8 +28,16 @@ def halted(before: Worker, worker: Worker, sight: Sight) -> Worker:
     worker = stopped(worker, now)
     if not worker.price.is_bid or ours or ended or not sight.funded:
         return worker
-    # A start that never won its GPUs lost none.
-    return replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + (before.status is not RentalStatus.STOPPED))
+    if before.status is None and before.ready_at is None:  # it never ran, so nobody stopped it and its disk is empty
+        return replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + 1)
+    return noted(worker, stop_unexplained=True)
+
+
+def explained(worker: Worker, rental: Rental) -> Worker:
+    """Only evidence makes a stop an eviction, since a person who stops an instance means to keep its disk."""
+    if not (worker.tally.stop_unexplained and rental.outbid):
+        return worker
+    return noted(replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + 1), stop_unexplained=False)
 
 
 def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int], sight: Sight) -> Snapshot:
@@ -43,7 +51,7 @@ def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int
         if earlier := was.get(worker.label):
             hours = max(min(sight.minutes, minutes_between(worker.requested_at, sight.now)), 0.0) / 60
             record = _with_worker(record, snapshot, earlier, worker, hours, sight.now)
-            if earlier.phase in ACTIVE:
+            if earlier.phase in ACTIVE or worker.evictions > earlier.evictions:
                 own = machines.get(worker.host.machine_id, estimates.UNTRIED)
                 lost = worker.evictions - earlier.evictions
                 machines[worker.host.machine_id] = replace(
@@ -70,9 +78,13 @@ def _with_worker(
         record,
         hours=record.hours + hours * (before.phase in ACTIVE),
         evictions=record.evictions + evicted,
-        discount_usd=record.discount_usd + billed * (price.on_demand.per_hour - price.per_hour),
+        discount_usd=record.discount_usd + billed * (_usd_without_bids(worker) - price.per_hour),
         lost_usd=record.lost_usd + (_boot_usd(snapshot, before, now) if evicted else 0.0),
     )
+
+
+def _usd_without_bids(worker: Worker) -> float:
+    return worker.tally.instead_per_hour or worker.price.on_demand.per_hour
 
 
 def _boot_usd(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
@@ -80,7 +92,7 @@ def _boot_usd(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
     minutes = minutes_between(worker.tally.restarted_at or worker.requested_at, worker.ready_at or now)
     downloaded = not worker.restarted and worker.status is RentalStatus.RUNNING
     download = snapshot.policy.download_gb * worker.price.download_per_gb * downloaded
-    return max(minutes, 0.0) / 60 * worker.price.on_demand.per_hour + download
+    return max(minutes, 0.0) / 60 * _usd_without_bids(worker) + download
 
 
 def why_given_up(snapshot: Snapshot, worker: Worker, now: datetime) -> str:

@@ -9,7 +9,7 @@ from fleet.core.money import accrual
 from fleet.core.values.market import Price, Rental, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
 from fleet.core.values.worker import BOOTING, HALTED, Phase, Worker
-from fleet.core.watch.outbid import halted
+from fleet.core.watch import outbid
 from fleet.core.watch.output import Progress, progress
 from fleet.core.watch.sight import Sight, minutes_between
 
@@ -38,8 +38,13 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
         was, output = before.tally.output, worker.tally.output
         missed_cordon = output.present and not output.cordoned and (not was.present or was.cordoned)
         drained = not missed_cordon and _is_drained(before, worker, rental, sight)
-        return noted(worker, drained=drained, missed_cordon=missed_cordon)
-    return worker if rental is None else _next_phase(before, worker, sight)
+        held_job_at = worker.tally.held_job_at
+        if worker.running is not None:
+            held_job_at = sight.now if worker.running else None
+        return noted(worker, drained=drained, missed_cordon=missed_cordon, held_job_at=held_job_at)
+    if rental is None:
+        return worker
+    return outbid.explained(_next_phase(before, worker, sight), rental)
 
 
 def _with_terms(worker: Worker, rental: Rental) -> Worker:
@@ -161,7 +166,7 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
         if _listing_lags(before, worker, sight):
             return worker
         if status is RentalStatus.STOPPED:
-            return noted(halted(before, worker, sight), stop_in_doubt=True)
+            return noted(outbid.halted(before, worker, sight), stop_in_doubt=True)
         if status in (RentalStatus.LOADING, RentalStatus.RUNNING):
             worker = started(worker, now)
     elif worker.tally.stop_in_doubt and abs(sight.started_at - worker.phase_since) >= CONFIRMS_AFTER:

@@ -94,4 +94,7 @@ def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
     """A twin answers to its sibling's name, so the queue can say nothing about it."""
     label, name = (f"vast-{rental.id}", "") if twin else (rental.label, rental.label)
     stray = found(rental, label, name, min(rental.started_at or now, now), now)
-    return replace(stray, phase=Phase.OUTBID) if rental.is_bid and stray.phase is Phase.STOPPED else stray
+    if not (rental.is_bid and stray.phase is Phase.STOPPED):
+        return stray
+    is_leftover = now - stray.requested_at < UNLISTED_BILLS_FOR  # of a bid that was too low
+    return replace(stray, phase=Phase.OUTBID) if is_leftover else noted(stray, stop_unexplained=True)

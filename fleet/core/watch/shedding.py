@@ -1,11 +1,13 @@
-"""Which workers must go for the fleet to fit its limits. The worst value goes first."""
+"""Which workers must go for the fleet to fit its limits. Those that do the most work within them stay."""
 
-from bisect import bisect_left
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from enum import IntEnum, auto
+from functools import cached_property
 
-from fleet.core.forecast.estimates import worst_first
+from fleet.core.forecast.estimates import useful, worker_rate, worst_first
 from fleet.core.guard.transitions import after
 from fleet.core.money import budget
 from fleet.core.money.accrual import reserved_usd
@@ -15,12 +17,26 @@ from fleet.core.values.notes import Limit, Strain
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
-from fleet.core.values.worker import ACTIVE, Phase, Worker
+from fleet.core.values.worker import ACTIVE, BOOTING, Phase, Worker
+from fleet.core.watch import drains, packing
 
 HOUR_STRAIN = timedelta(hours=6)
 DAY_STRAIN = timedelta(hours=48)
 STILL_STRAINED_SHARE = 0.9
 PRICE_TOLERANCE = 1.01
+SAME_SPEED = 1.15
+
+
+class Claim(IntEnum):
+    """Who gets the room under a limit first."""
+
+    KEPT = auto()  # by a rule
+    STOPPED = auto()  # a person wants its disk, which costs little
+    FETCHER = auto()  # Curio's, on which the other provers depend
+    WORKING = auto()
+    BOOTING = auto()
+    STOPPED_BID = auto()  # these two count at their running price, and do no work
+    OUTBID = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +48,32 @@ class Cut:
 
 def cuts(snapshot: Snapshot, now: datetime) -> list[Cut]:
     """Sick workers are leaving anyway, so they count as gone. Unmatched ones count, but are never cut."""
-    shedder = _Shedder(snapshot, now)
-    shedder.dear_workers()
-    shedder.instances()
-    shedder.hourly()
-    for period in budget.PERIODS:
-        shedder.period(period)
-    return shedder.cuts
+    return _shed(snapshot, now).cuts
+
+
+def overtime(snapshot: Snapshot, now: datetime) -> dict[str, str]:
+    """The workers that would finish a job past their drain, each with the limit that forbids it, or ""."""
+    finishing = [worker for worker in snapshot.workers if drains.wants_overtime(snapshot, worker, now)]
+    if not finishing:
+        return {}
+    shedder = _shed(snapshot, now)
+    return {worker.label: shedder.extend(worker) for worker in sorted(finishing, key=reserved_usd)}
+
+
+def _shed(snapshot: Snapshot, now: datetime) -> "_Shedder":
+    """The count may be met with workers that the money has no room for, and the money with too many small ones."""
+    count_first = _Shedder(snapshot, now)
+    count_first.dear_workers()
+    is_crowded = bool(count_first.too_many())
+    count_first.instances()
+    count_first.money()
+    if not is_crowded:
+        return count_first
+    money_first = _Shedder(snapshot, now)
+    money_first.dear_workers()
+    money_first.money()
+    money_first.instances()
+    return max(count_first, money_first, key=_Shedder.worth)
 
 
 def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
@@ -82,7 +117,11 @@ def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
         order = sorted(snapshot.workers, key=reserved_usd, reverse=True)
     rank = {worker.label: index for index, worker in enumerate(order)}
     workers = (w for w in snapshot.workers if w.phase in ACTIVE and not w.unmatched and not _leaving(snapshot, w, now))
-    return sorted(workers, key=lambda worker: (bool(keeping(snapshot, worker, now)), rank.get(worker.label, -1)))
+
+    def place(worker: Worker) -> tuple[bool, bool, int]:
+        return bool(keeping(snapshot, worker, now)), worker.phase not in BOOTING, rank.get(worker.label, -1)
+
+    return sorted(workers, key=place)
 
 
 def _leaving(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -102,47 +141,75 @@ class _Shedder:
         }
 
     def dear_workers(self) -> None:
-        most = self._snapshot.policy.max_offer_usd_per_hour
         for worker in self._staying():
-            if worker.phase in ACTIVE and worker.price.per_hour > most * PRICE_TOLERANCE and not worker.unmatched:
-                self._cut(
-                    worker, f"It costs ${worker.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})."
-                )
+            if worker.phase in ACTIVE and not worker.unmatched and (reason := self._overpriced(worker)):
+                self._cut(worker, reason)
 
     def instances(self) -> None:
         if reason := self.too_many():
             excess = len(self._staying()) - instance_ceiling(self._snapshot, self._now, self._ahead)[0]
-            for worker in sorted(self._outbid() + self._stopped() + self._running(), key=self._is_kept)[:excess]:
+            by_work = sorted(self._running(), key=self._place_by_work)
+            for worker in sorted(self._outbid() + self._stopped() + by_work, key=self._is_kept)[:excess]:
                 self._cut(worker, reason)
 
-    def hourly(self) -> None:
+    def money(self) -> None:
         if reason := self.too_dear():
-            self._cut_until(lambda: not self.too_dear(), self._all(), reason, Limit.HOUR)
+            self._cut_all(self._misfits(lambda: not self.too_dear(), self._all()), reason, Limit.HOUR)
+        for period in budget.PERIODS:
+            self._period(period)
 
-    def period(self, period: budget.Period) -> None:
+    def worth(self) -> tuple[int, float, float]:
+        """Of those that stay: how many a rule keeps, the work of those that are up, and that of all."""
+        running = self._running()
+        ready = [worker for worker in running if worker.phase is Phase.WORKING]
+        return sum(map(self._is_kept, running)), self._work(ready), self._work(running)
+
+    def extend(self, draining: Worker) -> str:
+        """Counts it as staying, or says which limit has no room for that. It can be destroyed at a moment's notice."""
+        self._fleet[draining.label] = replace(draining, phase=Phase.WORKING)
+        short = (self.short_of(period, self._hours_to_end) for period in budget.PERIODS)
+        breaches = (self._overpriced(draining), self.too_many(budget.SLACK), self.too_dear(budget.SLACK), *short)
+        breach = next(filter(None, breaches), "")
+        if breach:
+            self._fleet[draining.label] = draining
+        return breach
+
+    def _period(self, period: budget.Period) -> None:
         """Cuts early, to a size that can be kept. The best worker alone runs on for as long as it safely can."""
         if not (reason := self.short_of(period)):
             return
         lasting = period.lasting_hours(self._now)
-        all_but_best = self._outbid() + self._running()[:-1]
-        self._cut_until(lambda: self._fits(period, lasting), all_but_best, reason, period.limit)
-        self._cut_until(lambda: self._fits(period, self._hours_to_end), self._all(), reason, period.limit)
+        running = self._running()
+        misfits = self._misfits(lambda: self._fits(period, lasting), self._outbid() + running)
+        leaving = {worker.label for worker in misfits}
+        none_lasts = all(worker.label in leaving for worker in running)
+        if running and running[-1].label in leaving and (none_lasts or self._is_kept(running[-1])):
+            misfits = self._misfits(lambda: self._fits(period, lasting), self._outbid() + running[:-1])
+        self._cut_all(misfits, reason, period.limit)
+        misfits = self._misfits(lambda: self._fits(period, self._hours_to_end, foresees=False), self._all())
+        self._cut_all(misfits, reason, period.limit)
 
-    def too_many(self) -> str:
-        most, source = instance_ceiling(self._snapshot, self._now, self._ahead)
+    def _overpriced(self, worker: Worker) -> str:
+        most = self._snapshot.policy.max_offer_usd_per_hour
+        if worker.price.per_hour <= most * PRICE_TOLERANCE:
+            return ""
+        return f"It costs ${worker.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})."
+
+    def too_many(self, ahead: timedelta | None = None) -> str:
+        most, source = instance_ceiling(self._snapshot, self._now, ahead or self._ahead)
         count = len(self._staying())
         return f"{count} instances are rented, and the limit is {most} ({source})." if count > most else ""
 
-    def too_dear(self) -> str:
-        most, source = hourly_ceiling(self._snapshot, self._now, self._ahead)
+    def too_dear(self, ahead: timedelta | None = None) -> str:
+        most, source = hourly_ceiling(self._snapshot, self._now, ahead or self._ahead)
         rate = sum(map(reserved_usd, self._staying()))
         if rate <= most + ROUNDING:
             return ""
         return f"The fleet costs ${rate:.2f}/h, and the limit is ${most:.2f}/h ({source})."
 
-    def short_of(self, period: budget.Period) -> str:
-        hours = max(period.shed_hours, self._hours_to_end)
-        if self._fits(period, hours):
+    def short_of(self, period: budget.Period, within_hours: float | None = None) -> str:
+        hours = within_hours or max(period.shed_hours, self._hours_to_end)
+        if self._fits(period, hours, foresees=within_hours is None):
             return ""
         most, source = period.ceiling(self._snapshot, self._now)
         return (
@@ -151,31 +218,60 @@ class _Shedder:
             f"{hours:.0f} hours."
         )
 
-    def _fits(self, period: budget.Period, hours: float) -> bool:
+    def _fits(self, period: budget.Period, hours: float, *, foresees: bool = True) -> bool:
         if period.usd(self._snapshot.policy) is None:
             return True
         burn = budget.burn_of(self._fleet.values(), self._snapshot.policy, self._now)
-        return period.fits(self._snapshot, burn, hours, budget.SHED_SHARE, self._now)
+        return period.fits(self._snapshot, burn, hours, budget.SHED_SHARE, self._now, foresees=foresees)
 
-    def _cut_until(self, fits: Callable[[], bool], candidates: list[Worker], reason: str, limit: Limit) -> None:
-        """Cuts the fewest from the front of the list, then keeps any of those that still fit."""
-
-        def fits_without(workers: list[Worker]) -> bool:
-            self._fleet.update((worker.label, leaving[worker.label]) for worker in workers)
-            answer = fits()
-            self._fleet.update((worker.label, worker) for worker in workers)
-            return answer
-
-        candidates = sorted(candidates, key=self._is_kept)
+    def _misfits(self, fits: Callable[[], bool], candidates: list[Worker]) -> list[Worker]:
+        """Those that must go. Each claim in turn keeps the most work that the room left by the others allows."""
+        if fits():
+            return []
         leaving = {worker.label: after(StepKind.RELEASE, worker, self._now) for worker in candidates}
-        count = bisect_left(range(len(candidates)), True, key=lambda count: fits_without(candidates[:count]))
-        chosen = candidates[:count]
-        for worker in sorted(chosen, key=lambda worker: (not self._is_kept(worker), reserved_usd(worker))):
-            rest = [other for other in chosen if other is not worker]
-            if not fits_without(rest):
-                break
-            chosen = rest
-        for worker in chosen:
+        kept: list[Worker] = []
+
+        def has_room(more: list[Worker]) -> bool:
+            self._fleet.update(leaving)
+            self._fleet.update((worker.label, worker) for worker in (*kept, *more))
+            return fits()
+
+        for claim in Claim:
+            claimants = [worker for worker in candidates if self._claim(worker) is claim]
+            kept += packing.most_work(claimants, self._rates, has_room)
+        self._fleet.update((worker.label, worker) for worker in candidates)
+        staying = {worker.label for worker in kept}
+        return [worker for worker in candidates if worker.label not in staying]
+
+    def _claim(self, worker: Worker) -> Claim:
+        if self._is_kept(worker):
+            return Claim.KEPT
+        if worker.phase is Phase.OUTBID:
+            return Claim.OUTBID
+        if worker.phase is Phase.STOPPED:
+            return Claim.STOPPED_BID if worker.price.is_bid else Claim.STOPPED
+        if worker.phase in BOOTING:
+            return Claim.BOOTING
+        cluster = self._snapshot.demand and self._snapshot.demand.cluster
+        return Claim.FETCHER if cluster and cluster.fetcher == worker.name != "" else Claim.WORKING
+
+    def _place_by_work(self, worker: Worker) -> tuple[int, int]:
+        """Under a limit on their number the slowest goes first. Speeds within the error of an estimate are equal."""
+        return -self._claim(worker), round(math.log(self._rates[worker.label], SAME_SPEED))
+
+    def _work(self, workers: list[Worker]) -> float:
+        return round(sum(self._rates[worker.label] for worker in workers), 6)
+
+    @cached_property
+    def _rates(self) -> dict[str, float]:
+        snapshot = self._snapshot
+        try:
+            return {worker.label: useful(snapshot, worker_rate(snapshot, worker)) for worker in snapshot.workers}
+        except Exception:  # a limit holds even when no worker's speed can be estimated
+            return {worker.label: max(worker.host.num_gpus, 1) for worker in snapshot.workers}
+
+    def _cut_all(self, workers: list[Worker], reason: str, limit: Limit) -> None:
+        for worker in workers:
             self._cut(worker, reason, limit)
 
     def _cut(self, worker: Worker, reason: str, limit: Limit | None = None) -> None:
@@ -193,10 +289,7 @@ class _Shedder:
         return [worker for worker in order if self._fleet[worker.label].phase in ACTIVE]
 
     def _all(self) -> list[Worker]:
-        """A halted worker that counts at its running price frees that much, and does no work."""
-        stopped = self._stopped()
-        bids = [worker for worker in stopped if worker.price.is_bid]
-        return self._outbid() + bids + self._running() + [worker for worker in stopped if not worker.price.is_bid]
+        return self._outbid() + self._stopped() + self._running()
 
     def _outbid(self) -> list[Worker]:
         return [worker for worker in self._fleet.values() if worker.phase is Phase.OUTBID and not worker.unmatched]

@@ -9,6 +9,7 @@ from fleet.errors import FleetError
 from fleet.sandbox import store
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import HALTED
+from fleet.sandbox.queue import BadJobs
 from fleet.sandbox.server import SandboxServer
 from fleet.sandbox.snark_market import SnarkTerms
 
@@ -39,6 +40,7 @@ class Command(BaseCommand):
         )
         staging.add_argument("--snark-market", action="store_true", help="turn the queue into a Snark Market, for good")
         staging.add_argument("--evict", type=int, metavar="INSTANCE", help="another renter takes this bid's GPUs")
+        staging.add_argument("--fail-jobs", action="store_true", help="every job raises an error, until --clear")
         staging.add_argument("--clear", action="store_true", help="end all injected faults")
 
     def handle(
@@ -53,8 +55,8 @@ class Command(BaseCommand):
         if options["evict"] is not None:
             self.stdout.write(_evict(options["evict"]))
             return
-        if add_jobs is not None or inject or clear:
-            self.stdout.write(_stage(add_jobs or 0, inject, clear))
+        if add_jobs is not None or inject or clear or options["fail_jobs"]:
+            self.stdout.write(_stage(add_jobs or 0, inject, clear, options["fail_jobs"]))
             return
         with _listen(port) as server, suppress(KeyboardInterrupt):
             self.stdout.write(INSTRUCTIONS.format(server=server))
@@ -78,13 +80,17 @@ def _evict(instance_id: int) -> str:
     return f"Instance {instance_id} is evicted for {EVICTED_MINUTES} minutes. The list shows that in about a minute."
 
 
-def _stage(jobs: int, faults: list[str], clear: bool) -> str:
+def _stage(jobs: int, faults: list[str], clear: bool, fail_jobs: bool) -> str:
     if not 0 <= jobs <= MOST_JOBS:
         raise FleetError(f"--add-jobs takes a number from 0 to {MOST_JOBS:,}.")
     with store.opened() as world:
-        world.add_jobs(jobs)
         if clear:
             world.clear()
+            world.queue.bad_jobs = None
+        if fail_jobs:
+            world.queue.bad_jobs = BadJobs()
+        world.add_jobs(jobs)
         for fault in faults:
             world.inject(ApiFault(fault))
-        return f"{world.queue.pending:,} jobs are waiting. Faults: {', '.join(world.faults) or 'none'}."
+        failing = " Every job fails." if world.queue.bad_jobs else ""
+        return f"{world.queue.pending:,} jobs are waiting. Faults: {', '.join(world.faults) or 'none'}.{failing}"

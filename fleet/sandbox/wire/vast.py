@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet.sandbox.faults import ApiFault
-from fleet.sandbox.wire import billing, instances, offers, timers
+from fleet.sandbox.wire import billing, inbox, instances, offers, timers
 from fleet.sandbox.wire.http import BadRequest, Outcome, Reply, Request, Silence, page, plain, refusal, reply, struck
 from fleet.sandbox.world import CONTAINER_KEY, World
 
@@ -31,6 +31,7 @@ ROUTES = (
     Route("destroy", "DELETE", f"/api/v0/instances/{ID}/", instances.destroy),
     Route("logs", "PUT", f"/api/v0/instances/request_logs/{ID}/", instances.request_logs),
     Route("user", "GET", "/api/v0/users/current/?", billing.user),
+    Route("inbox", "GET", "/api/v0/notifications/inbox/", inbox.notifications),
     Route("charges", "GET", "/api/v0/charges/", billing.charges),
     Route("timers", "GET", TIMERS, timers.listing),
     Route("set_timer", "POST", TIMERS, timers.create),

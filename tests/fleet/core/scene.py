@@ -134,9 +134,9 @@ class Scene:
         self.rates.pop(name)
         self.report(name, running=0)
 
-    def halt(self, label):
-        """A stop and an eviction look the same."""
-        self.show(label, status=RentalStatus.STOPPED)
+    def halt(self, label, *, outbid=True):
+        """A stop and an eviction look the same, unless there is evidence of the eviction."""
+        self.show(label, status=RentalStatus.STOPPED, outbid=outbid)
         self.queue.pop(label, None)
         self.rates.pop(label, None)
 

@@ -218,6 +218,28 @@ def test_the_saving_is_net_of_the_boot_that_an_eviction_throws_away():
     assert scene.snapshot.notes.bids.saved_usd == pytest.approx(10 * 0.4 - 1.01 - 0.8 - 0.01)
 
 
+def test_evidence_that_comes_late_turns_a_stop_into_an_eviction():
+    scene, label = bidding()
+    scene.halt(label, outbid=False)
+    scene.watch(10)
+    assert (scene[label].phase, scene.steps()) == (Phase.STOPPED, {})
+    scene.show(label, outbid=True)
+    scene.watch(1)
+    assert (scene[label].phase, scene.snapshot.notes.bids.evictions, scene.alerts()) == (Phase.OUTBID, 1, {})
+
+
+def test_the_saving_is_measured_against_the_offers_that_would_have_been_rented():
+    scene = Scene(use_bids=True, warmup_minutes=0, download_gb=0, provisioning_minutes=1)
+    scene.show_offers(offer(800, 0.7), offer(801, 0.8))
+    for number in (1, 2, 3):
+        step = launch_of(offer(number, 1.0, bid=0.6))
+        scene.snapshot = transitions.applied(scene.snapshot, step, scene.now, label=f"fw-{number}")
+        scene.put(transitions.created(scene[f"fw-{number}"], scene.list_rental(f"fw-{number}"), scene.now))
+        scene.bring_up(f"fw-{number}")
+    scene.watch(60)
+    assert scene.snapshot.notes.bids.saved_usd == pytest.approx(0.1 + 0.2 + 0.4)
+
+
 def test_the_rate_is_learned_and_a_turn_is_noticed_within_a_few_evictions():
     scene, *labels = bidding(8)
     scene.watch(2 * 24 * 60, every=15)
