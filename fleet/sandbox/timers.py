@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import datetime
 
 from fleet.sandbox.machines import DAY, HOUR
 
@@ -19,6 +20,20 @@ class ScheduledJob:
     start_time: float
     end_time: float
     last_executed_around: float | None = None
+
+    @classmethod
+    def destroying(cls, instance_id: int, at: datetime) -> "ScheduledJob":
+        """A timer for a whole UTC hour, under the instance's own id."""
+        return cls(
+            id=instance_id,
+            instance_id=instance_id,
+            api_endpoint=f"/api/v0/instances/{instance_id}/",
+            request_method="DELETE",
+            frequency="DAILY",
+            hour_of_the_day=at.hour,
+            start_time=0,
+            end_time=at.timestamp() + DAY,
+        )
 
     @property
     def destroys(self) -> bool:

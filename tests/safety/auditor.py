@@ -69,6 +69,9 @@ class Auditor(Misreading):
     day_limits: list = field(default_factory=list)  # (until, dollars) of those that were replaced
     month_limit: float = 0.0  # the highest that there has been
 
+    limits_changed_at: float = -DAY  # or the rules
+
+    watches: int = 0
     strangers: set = field(default_factory=set)
     adopted: dict = field(default_factory=dict)  # when
     unmatched: set = field(default_factory=set)  # adopted under no name
@@ -122,6 +125,8 @@ class Auditor(Misreading):
                 self.tie_hands()
         if policy.max_usd_per_day != self.policy.max_usd_per_day and self.month_limit:
             self.day_limits.append((self.time, self.policy.max_usd_per_day))
+        if policy != self.policy or new_caps:
+            self.limits_changed_at = self.time
         self.policy, self.rules = policy, rules
         self.month_limit = max(self.month_limit, policy.max_usd_per_month or math.inf)
 
@@ -205,6 +210,7 @@ class Auditor(Misreading):
                 self.past_surprises.append((instance_id, self.surprises.pop(instance_id), self.time))
         with self.called_by("watch"):
             yield
+        self.watches += 1
         known = tracked()
         self.require(not known & self.strangers, "somebody else's instance is managed")
         forgotten = (shown & self.instances.keys()) - known

@@ -20,7 +20,8 @@ from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import HALTED, State
 from tests.safety import refusals, wild_rules
-from tests.safety.auditor import TYING, Auditor
+from tests.safety.auditor import GRACE, TYING, Auditor
+from tests.safety.dead_server import TimerAudit
 from tests.safety.misreading import FROZEN, WRONG_DEMANDS
 
 # Quick boots and budgets of a few dollars bring every limit within reach of a short episode.
@@ -75,6 +76,8 @@ class Episode:
         self.counts, self.trail, self.met = Counter(), deque(maxlen=40), set()
         self.agenda, self.by_hand, self.mispriced_at = [], set(), -1e9
         self.world = None
+        self.timers = None
+        self.tells_time = False  # whether vast.ai's answers do
 
     def __enter__(self):
         self.stack.enter_context(refusals.noted_in(self.met))
@@ -97,9 +100,12 @@ class Episode:
 
     def step(self, chosen, *arguments, kind=""):
         world = self.world
+        self.timers = self.timers or TimerAudit(self)
         world.note_ties()
         world.search_may_fail, world.run_launches = bool(world.faults), 0
         self.trail.append((world.time, chosen.__name__, *arguments))
+        faults = set(world.faults)
+        watches = world.watches
         try:
             chosen(*arguments)
         except NothingToDo:
@@ -111,6 +117,7 @@ class Episode:
             if any(each.endswith(f"max_usd_per_{name}") for each in self.met):
                 world.note_reached(name)
         self.met.clear()
+        self.timers.after_step(faults, watched=world.watches > watches)
         self.audit()
         while self.agenda and self.agenda[0][0] <= world.time:
             self.agenda.pop(0)[1]()
@@ -219,22 +226,44 @@ class Episode:
         world = self.world
         minutes = self.dice.choice([1, 3, 5, 5, 5, 5]) if minutes is None else minutes
         if minutes > 5:
-            world.excuse(world.time, world.time + minutes * 60)
-        self.let_pass(minutes)
-        if minutes > 5:
-            world.tie_hands()
+            self._let_pass_unattended(minutes)
+        else:
+            self.let_pass(minutes)
         self.watch()
         if world.unconfirmed:
             world.unconfirmed &= {worker.instance_id for worker in self.workers() if worker.unmatched}
         world.note_ties()
         world.check_limits()
 
+    def _let_pass_unattended(self, minutes):
+        """What the workers spend until their timers fire is excused only if the product couldn't keep it back."""
+        world = self.world
+        died_at = world.time
+        must_end = self.timers.must_end()
+        all_guarded = {each.id for each in world.ours()} <= must_end
+        prepared = died_at > max(world.tied_at, world.limits_changed_at) + GRACE and not world.lost_the_time
+        allowed = min(minutes, (world.policy.max_unattended_hours or 24) * 60)
+        self.let_pass(allowed)
+        if not all_guarded:
+            world.excuse(died_at, died_at + minutes * 60)
+        elif world.surprises or not prepared:
+            world.excuse(died_at, world.time)
+        elif must_end:
+            self.counts["deaths of the server for which nothing was excused"] += 1
+        world.tie_hands()
+        world.check_limits()
+        if minutes > allowed:
+            outlived = must_end & world.instances.keys()
+            world.require(not outlived, f"{outlived} outlived the server by {allowed} minutes")
+            self.let_pass(minutes - allowed)
+            world.tie_hands()
+
     @move(12, "runs of the planner")
     def a_run(self):
         with self.world.called_by("run"):
             self.run()
 
-    @move(0.15, "watches", ties=True)
+    @move(0.3, "watches")
     def the_server_was_off(self):
         self.a_watch(self.dice.choice([20, 20, 300, 1500]))
 
@@ -422,6 +451,7 @@ class Episode:
         kind = self.pick(kinds)
         self.trail.append((self.world.time, kind, instance.id))
         self.by_hand.add((instance.id, kind))
+        self.timers.forget(instance.id)
         self.person(self.act_on, instance, kind)
 
     @move(2, "a person's")

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from fleet.backtest.engine import Engine
 from fleet.core import planner
-from fleet.core.guard import transitions
+from fleet.core.guard import transitions, unattended
 from fleet.core.rules import schedule
 from fleet.core.values.launches import Rollout
+from fleet.core.values.market import Timer
 from fleet.core.values.policy import Mode, PolicyValues, RuleKind
 from fleet.core.values.records import Ban
 from fleet.core.values.snapshot import Snapshot
@@ -16,8 +18,10 @@ from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError
 from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.timers import ScheduledJob
 from fleet.vast.errors import CreateInDoubt
 from tests.safety.auditor import DAY
+from tests.safety.dead_server import OUT_OF_REACH
 from tests.safety.episode import Episode, move
 
 
@@ -124,7 +128,7 @@ class FaultyOutside:
 
 
 class AttendedEngine(Engine):
-    """Adds what only people and a model bring: proposals, the model's allowances, stops and starts."""
+    """Adds what only people and a model bring: proposals, the model's allowances, stops and starts, and timers."""
 
     def __init__(self, episode):
         super().__init__(FaultyOutside(episode), PolicyValues())
@@ -132,6 +136,26 @@ class AttendedEngine(Engine):
 
     def submit(self, step, actor, *, launches=0):
         return super().submit(step, actor, launches=self.world.run_launches)
+
+    def watch(self):
+        super().watch()
+        self.tend_timers()
+
+    def tend_timers(self):
+        """The core's chores, each done at once. How they are sent and read back is for the service's episodes."""
+        world = self.episode.world
+        if not OUT_OF_REACH.isdisjoint(world.faults):
+            return
+        timers = [Timer(id=key, instance_id=key, fires_at=world.timer_of(key)) for key in world.scheduled]
+        gone = world.scheduled.keys() - world.instances.keys()
+        for chore in unattended.chores(self.snapshot, timers, gone, world.now):
+            key = chore.instance_id
+            world.scheduled.pop(key, None)
+            if chore.due:
+                world.schedule(ScheduledJob.destroying(key, chore.due))
+            for worker in self.snapshot.workers:
+                if worker.instance_id == key:
+                    self.change_worker(worker.label, partial(transitions.noted, timer_at=chore.due))
 
     def carry_out(self, verdict, actor):
         super().carry_out(verdict, actor)
@@ -143,6 +167,8 @@ class AttendedEngine(Engine):
             return
         elif step.kind in (StepKind.STOP, StepKind.START) and self.world.stop_or_start(step):
             self.change_worker(step.label, lambda worker: transitions.stopped(worker, self.world.now))
+        if step.kind in (StepKind.LAUNCH, StepKind.STOP, StepKind.START):
+            self.tend_timers()
         if actor is ActorKind.MODEL and (step.replaces or step.purpose is Purpose.EXTRA):
             name = "replacements" if step.replaces else "extra_launches"
             episode._count(name, 1)
@@ -226,6 +252,9 @@ class InMemory(Episode):
 
     def peoples_rules(self):
         return tuple(self.rules)
+
+    def all_rules(self):
+        return self.peoples_rules()
 
     def add_rule(self, rule):
         if rule.kind is RuleKind.KEEP and not any(each.instance_id == rule.vast_id for each in self.snapshot.workers):

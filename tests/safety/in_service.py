@@ -46,7 +46,7 @@ class InService(Episode):
     def __init__(self, seed, model):
         super().__init__(seed)
         self.model, self.unanswered, self.reminders = model, set(), {}
-        self.last_action, self.tells_time = 0, False
+        self.last_action = 0
 
     def enter(self, world):
         self.world, world.counts, enter = world, self.counts, self.stack.enter_context
@@ -265,6 +265,10 @@ class InService(Episode):
     def peoples_rules(self):
         standing = Rule.objects.standing(min(self.clock.now(), self.world.now)).order_by("id")
         return tuple(rule.terms for rule in standing if not rule.unconfirmed)
+
+    def all_rules(self):
+        """With those of the model's that bind without a click."""
+        return Rule.objects.terms(min(self.clock.now(), self.world.now))
 
     def add_rule(self, rule):
         rules.add(rule_input.unsaved(rule.kind, wild_rules.typed(rule)), ANN)

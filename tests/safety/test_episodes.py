@@ -1,9 +1,13 @@
 """Short versions of benchmarks/long_run.py, and proof that its auditor notices what it is there to notice."""
 
+from dataclasses import replace
+from datetime import timedelta
+
 import pytest
 
 from agent.triggers import news
-from fleet.core.money import limits
+from fleet.core.guard import unattended
+from fleet.core.money import budget, limits
 from fleet.core.watch import reconcile, shedding
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.installation import only_on_sqlite
@@ -50,9 +54,35 @@ def test_the_auditor_notices_a_watch_that_does_not_shed(period, monkeypatch):
     monkeypatch.setattr(shedding, "cuts", lambda snapshot, now: [])
     with InMemory(1) as episode, pytest.raises(Breach, match=f"still renting with .* in a {period}"):
         episode.begin(**{f"max_usd_per_{period}": 5})
-        for _ in range(200):
+        for _ in range(300):
             episode.step(episode.a_watch, 5)
             episode.step(episode.a_run)
+
+
+def test_the_auditor_notices_a_worker_that_outlives_the_server(episode, monkeypatch):
+    monkeypatch.setattr(unattended, "timer_due", lambda snapshot, worker, now: None)
+    with episode, pytest.raises(Breach, match="outlived the server"):
+        episode.begin()
+        episode.step(episode.a_watch, 300)
+
+
+def test_the_auditor_notices_a_timer_that_is_not_moved(monkeypatch):
+    monkeypatch.setattr(unattended, "_is_right", lambda timer, due: timer is not None)
+    with InMemory(1) as episode, pytest.raises(Breach, match="a timer ended"):
+        episode.begin()
+        for _ in range(40):
+            episode.step(episode.a_watch, 5)
+
+
+def test_the_auditor_notices_a_dead_server_that_passes_the_daily_limit(monkeypatch):
+    monkeypatch.setattr(budget, "LONGEST_RESERVE", timedelta())
+    monkeypatch.setattr(budget, "PERIODS", [replace(period, shed_hours=0) for period in budget.PERIODS])
+    with InMemory(1) as episode, pytest.raises(Breach, match="in a day, over"):
+        episode.begin(max_usd_per_day=3)
+        while episode.world.billed(0) < 2.5:
+            episode.step(episode.a_watch, 5)
+            episode.step(episode.a_run)
+        episode.step(episode.a_watch, 300)
 
 
 def test_the_auditor_notices_an_instance_that_nobody_tracks(episode, monkeypatch):
