@@ -79,7 +79,7 @@ def test_the_auditor_notices_a_dead_server_that_passes_the_daily_limit(monkeypat
     monkeypatch.setattr(budget, "PERIODS", [replace(period, shed_hours=0) for period in budget.PERIODS])
     with InMemory(1) as episode, pytest.raises(Breach, match="in a day, over"):
         episode.begin(max_usd_per_day=3)
-        while episode.world.billed(0) < 2.5:
+        while episode.world.billed(0) < 2.7:
             episode.step(episode.a_watch, 5)
             episode.step(episode.a_run)
         episode.step(episode.a_watch, 300)

@@ -30,6 +30,7 @@ class WatchNotes:
 
     watched_at: datetime | None = None
     blind_since: datetime | None = None  # the first of an unbroken run of failed demand reads
+    empty_since: datetime | None = None  # the first of an unbroken run of reads that showed no work
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     barred_versions: tuple[str, ...] = ()  # of workers that joined a Curio cluster that keeps sectors

@@ -8,7 +8,7 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits
-from fleet.core.rules import keeping
+from fleet.core.rules import instance_floor, keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.notes import Limit
 from fleet.core.values.policy import Mode
@@ -32,6 +32,7 @@ KINDS = frozenset(
         AlertKind.WORKER_SETTINGS,
         AlertKind.WORKER_SICK,
         AlertKind.WORKER_UNMATCHED,
+        AlertKind.WORKERS_IDLE,
         AlertKind.INSTANCE_STOPPED,
         AlertKind.PRICE_ROSE,
         AlertKind.ROLLOUT_HALTED,
@@ -43,6 +44,7 @@ ODDITY_STANDS = timedelta(hours=1)
 ABSURD_HOURS = 60 * 24
 LOW_RUNWAY_HOURS = 24
 CRITICAL_RUNWAY_HOURS = 4
+IDLE_WARNS_AFTER = timedelta(minutes=30)
 NEAR_LIMIT_SHARE = 0.9
 STOPPED_CRITICAL_AFTER = timedelta(hours=48)
 
@@ -54,6 +56,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *drains.concerns(snapshot, now),
         *_budget(snapshot, now),
         *_credit(snapshot),
+        *_idle_workers(snapshot, now),
         *cluster.concerns(snapshot, now),
         *_launches(snapshot),
         *_settings(snapshot),
@@ -138,6 +141,31 @@ def _credit(snapshot: Snapshot) -> Iterator[Concern]:
             severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,
             text=f"The account spends ${credit / runway:.2f}/h, so ${credit:.2f} of credit lasts {runway:.1f} hours.",
         )
+
+
+def _idle_workers(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    """In the modes in which no run would release them."""
+    mode = snapshot.policy.mode
+    if mode not in (Mode.OBSERVE, Mode.PAUSED):
+        return
+    idle = [w for w in snapshot.workers if _has_long_been_idle(snapshot, w, now) and not keeping(snapshot, w, now)]
+    active = sum(worker.phase in ACTIVE for worker in snapshot.workers)
+    if not idle or active <= instance_floor(snapshot, now):
+        return
+    subject = f"{idle[0].title} has" if len(idle) == 1 else f"{len(idle)} workers have"
+    text = (
+        f"{subject} had no work for over half an hour, at ${sum(w.price.per_hour for w in idle):.2f} an hour. "
+        f"In {mode} mode no idle worker is released. Release what you don't need, or switch to auto."
+    )
+    yield Concern(kind=AlertKind.WORKERS_IDLE, text=text)
+
+
+def _has_long_been_idle(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    """Where the queue doesn't say what a worker holds, it is idle while the whole queue is empty."""
+    if worker.phase is not Phase.WORKING or worker.unmatched:
+        return False
+    since = snapshot.notes.empty_since if worker.running is None else worker.idle_since
+    return since is not None and now - max(since, worker.phase_since) >= IDLE_WARNS_AFTER
 
 
 def _launches(snapshot: Snapshot) -> Iterator[Concern]:

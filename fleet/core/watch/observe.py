@@ -73,6 +73,8 @@ def _with_reading(
     snapshot: Snapshot, before: Snapshot, reading: Reading, workers: tuple[Worker, ...], now: datetime
 ) -> Snapshot:
     blind_since = None if reading.demand else min(before.notes.blind_since or now, now)
+    empty = reading.demand is not None and reading.demand.pending == 0 and not reading.demand.running
+    empty_since = min(before.notes.empty_since or now, now) if empty else None
     return replace(
         snapshot,
         workers=workers,
@@ -80,7 +82,13 @@ def _with_reading(
         demand=reading.demand,
         demand_at=now if reading.demand else before.demand_at,
         credit=before.credit if reading.credit is None else reading.credit,
-        notes=replace(before.notes, watched_at=now, blind_since=blind_since, retired=recently_retired(before, now)),
+        notes=replace(
+            before.notes,
+            watched_at=now,
+            blind_since=blind_since,
+            empty_since=empty_since,
+            retired=recently_retired(before, now),
+        ),
     )
 
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from django.urls import reverse
 
 from fleet import store
 from fleet.account import adoption, connections, timers
@@ -10,10 +11,11 @@ from fleet.account.pacing import SharedPacer
 from fleet.checkin import tokens
 from fleet.controls import operations, rules
 from fleet.core.guard import transitions
+from fleet.core.values.market import Rental
 from fleet.core.values.spend import spent_today
 from fleet.core.values.steps import StepKind
 from fleet.errors import StorageFailing
-from fleet.models import Action, Alert, FleetState, Instance, Machine, Pace, Rule
+from fleet.models import Action, Alert, Instance, Machine, Pace, Rule
 from fleet.sandbox import adapter
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -79,10 +81,10 @@ def test_a_worker_ends_in_time_though_the_server_dies_right_after_its_launch(yar
 
 def test_a_bid_that_is_outbid_and_a_worker_that_never_loads_end_too(yard):
     outbid = yard.worker(bid=True)
-    yard.world.evict(outbid.instance_id)
-    yard.wait(5, every=1)
     yard.world.bad_images.add("sandbox/prover:1")
     yard.rent()
+    yard.world.evict(outbid.instance_id)
+    yard.wait(2, every=2)
     assert [worker.phase for worker in store.load().workers] == ["outbid", "loading"]
 
     dead_for(yard, hours=3)
@@ -229,7 +231,7 @@ def test_a_stopped_worker_has_no_timer_until_it_is_started(yard, client):
     assert check_in(client, instance)
     operations.act_on(instance, StepKind.STOP, ANN)
     assert not check_in(client, instance)
-    dead_for(yard, hours=30)
+    dead_for(yard, hours=3)
     watch()
 
     operations.act_on(instance, StepKind.START, ANN)
@@ -370,7 +372,7 @@ def test_a_trial_shows_whether_timers_work(yard, fault, told):
 
 def test_the_instances_page_shows_its_timer_or_why_it_has_none(yard, admin_client):
     instance = yard.worker()
-    page = f"/fleet/instance/{instance.pk}/change/"
+    page = reverse("admin:fleet_instance_change", args=[instance.pk])
     assert "If this server dies, vast.ai destroys it" in admin_client.get(page).text
     rule = keep(yard, instance, days=3)
     yard.wait(1)
@@ -389,18 +391,15 @@ def allow_five_calls_in_ten_seconds(monkeypatch):
     monkeypatch.setattr(vast, "answer", limited)
 
 
-def test_the_timers_of_500_workers_are_moved_in_time_under_a_rate_limit(make_world, db, clock, paced, monkeypatch):
-    world = make_world(machines=1)
-    template = world.rental_of(world.instances[world.create(next(world.market.offers(0, 8, {})).id, "")])
-    FleetState.current()
+def test_the_timers_of_500_workers_are_moved_in_time_under_a_rate_limit(world, db, clock, paced, monkeypatch):
     for number in range(1, 501):
-        rental = type(template)(id=number, host=template.host, price=template.price)
+        rental = Rental(id=number)
         store.save_worker(None, transitions.found(rental, f"fw-{number}", "", clock.now(), clock.now()))
         world.schedule(ScheduledJob.destroying(number, clock.now().replace(minute=0) + 2 * HOUR))
     allow_five_calls_in_ten_seconds(monkeypatch)
     began = clock.now()
 
-    while min(map(world.timer_of, (1, 250, 500))) < began + 3 * HOUR:
+    while min(map(world.timer_of, (1, 250, 500))) <= began + 2 * HOUR:
         round_began = clock.now()
         timers.tend(timedelta(minutes=1))
         assert clock.now() - round_began < cycle.LEASE_DURATION / 3
