@@ -18,6 +18,7 @@ from fleet.models import Action, Instance, Policy
 from fleet.text.redaction import redact
 from fleet.vast.errors import BidNotStarted, CreateInDoubt, KeyRefused, NoCredit, RateLimited, StartQueued, VastError
 from fleet.vast.launch import LaunchSpec
+from fleet.workers import launch
 
 Status = Action.Status
 Outcome = tuple[Status, str]
@@ -107,11 +108,12 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
         registry_login=policy.registry_login,
         launch_type=policy.launch_type,
         ports=policy.port_list,
-        start_script=policy.start_script,
+        start_script=launch.start_script(policy),
         environment={
             **connections.queue_environment(),
             **prover.environment(instance.host, policy.min_ram_gb),
             **policy.variables,
+            **launch.environment(policy),
             **checkin.environment(instance.label),
             **names,
         },

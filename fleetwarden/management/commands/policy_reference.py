@@ -22,7 +22,7 @@ the command below. An empty value clears a field.
 PRESETS = """\
 ## Presets
 
-`./run policy --preset NAME` sets these fields for a kind of worker. It leaves the mode and the limits alone."""
+`./run policy --preset NAME` sets `preset`, and these fields with it. It leaves the mode and the limits alone."""
 
 
 class Command(BaseCommand):
@@ -41,8 +41,8 @@ def _sections() -> Iterator[str]:
     yield PRESETS
     alike: dict[str, list[str]] = {}
     for name, values in presets.PRESETS.items():
-        sets = (f"`{field}={policy.shown(field, value)}`" for field, value in values.items() if field != "start_script")
-        alike.setdefault(", ".join(sets) + (", and a start script" * ("start_script" in values)), []).append(name)
+        sets = (f"`{field}={policy.shown(field, value)}`" for field, value in values.items() if field != "preset")
+        alike.setdefault(", ".join(sets), []).append(name)
     named = {sets: ", ".join(f"`{name}` ({presets.TITLES[name]})" for name in names) for sets, names in alike.items()}
     yield _table(("preset", "sets"), ((names, sets) for sets, names in named.items()))
 
@@ -56,7 +56,7 @@ def _row(field: "models.Field[Any, Any]") -> tuple[str, ...]:
 
 def _range(field: "models.Field[Any, Any]") -> str:
     if field.choices:
-        return ", ".join(f"`{value}`" for value, _ in field.flatchoices)
+        return ", ".join(f"`{value}`" for value, _ in field.flatchoices if value)
     bounds = [each.limit_value for each in field.validators if isinstance(each, MinValueValidator | MaxValueValidator)]
     return " to ".join(f"{bound:,.10g}" for bound in bounds) + " or more" * (len(bounds) == 1)
 

@@ -151,3 +151,11 @@ def test_it_works_on_when_the_server_is_back_or_vast_ai_refuses_and_asks_again(h
     loopback.answers(MAY)
     await_rounds(loopback, 3)
     assert not list(host.folder.glob("tmp.*/drain"))
+
+
+def test_the_simulated_market_takes_the_request_and_ends_the_instance(rent, world, sandbox_server):
+    instance = world.create(world.search()[0].id, "fw-abc-1")
+    rent(
+        MAY, hang_up, FLEET_VAST_URL=sandbox_server.url, SILENCE_SECONDS="300", **world.container_environment(instance)
+    )
+    eventually(lambda: instance not in world.instances)
