@@ -8,6 +8,7 @@ from django.conf import settings
 from fleet import checkin, store
 from fleet.account import connections
 from fleet.controls.policy import bid_warning
+from fleet.controls.presets import PRESETS
 from fleet.core.guard import allowance
 from fleet.demand import rq_serializers, urls
 from fleet.demand.source import Advice, Advising, DemandError
@@ -63,7 +64,7 @@ def start_script() -> Finding:
     if policy.start_script:
         return _own_script(policy)
     if preset := launch.preset_in_use(policy):
-        return ok(f"Workers get the script of the {preset} preset, and every variable that it needs.")
+        return _preset_script(policy, preset)
     if _kind() in BROKER_VARIABLES and not policy.template_hash:
         text = "Policy has no start script, so the image must start a worker under its FLEET_WORKER_NAME."
         return warning(text, f"Run `{settings.PROGRAM} policy --preset {_kind()}`.")
@@ -99,6 +100,13 @@ def bids() -> Finding:
     if not policy.use_bids:
         return skipped("Policy's use_bids is off.")
     return skipped("Bids are on. doctor can't see whether this queue runs an evicted job again.")
+
+
+def _preset_script(policy: Policy, preset: str) -> Finding:
+    if PRESETS[preset].get("launch_type", policy.launch_type) != policy.launch_type:
+        text = f"With launch_type={policy.launch_type}, the script may not start in the image's working folder."
+        return warning(text, f"Run `{settings.PROGRAM} policy launch_type=args`, unless your jobs don't need it.")
+    return ok(f"Workers get the script of the {preset} preset, and every variable that it needs.")
 
 
 def _own_script(policy: Policy) -> Finding:

@@ -61,6 +61,8 @@ def test_what_the_start_script_lacks_is_named(settings):
     policy.change({"preset": "celery", "environment": f"CELERY_BROKER_URL={PUBLIC}"}, "ann")
     assert queue.start_script().grade == "FAIL" and "needs CELERY_APP." in queue.start_script().text
     policy.change({"environment": f"CELERY_BROKER_URL={PUBLIC}\nCELERY_APP=tasks"}, "ann")
+    assert "launch_type=args" in queue.start_script().fix
+    policy.change(policy.PRESETS["celery"], "ann")
     assert queue.start_script().grade == "ok"
     policy.change({"start_script": ': "${MODEL:?}" "${CELERY_APP:?}"'}, "ann")
     assert queue.start_script().text == "The script needs MODEL, which no worker would get."
