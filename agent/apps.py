@@ -11,4 +11,5 @@ class AgentConfig(AppConfig):
     name = "agent"
 
     def ready(self) -> None:
+        import_module("agent.operations")
         import_module("agent.receivers")

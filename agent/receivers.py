@@ -9,7 +9,7 @@ from conversation import threads
 from conversation.models import Speaker
 from fleet import clock, signals
 from fleet.core.values.alert_kinds import Severity
-from fleet.models import Action, Alert, PolicyChange, PolicyProposal, Rule
+from fleet.models import Action, Alert, Approval, PolicyChange, Rule
 from fleet.text import untrusted
 from fleet.text.redaction import redact
 
@@ -56,9 +56,19 @@ def note_policy(change: PolicyChange, **_: object) -> None:
     _note(f"Policy was changed by {change.author}: {'; '.join(changes)}.")
 
 
-@receiver(signals.policy_proposal_rejected)
-def note_rejected_policy(proposal: PolicyProposal, **_: object) -> None:
-    _note(f"{proposal.decided_by} rejected this proposal: {proposal}.")
+@receiver(signals.approval_decided)
+def note_approval(approval: Approval, reason: str, **_: object) -> None:
+    """Rules and notes tell of their own decisions, so for those only a reason is news."""
+    if reason:
+        feedback.send(f"I rejected this proposal ({approval}): {reason}", approval.decided_by)
+    elif approval.kind == Approval.Kind.OPERATION:
+        verb = "rejected" if approval.status == Approval.Status.REJECTED else "accepted"
+        _note(f"{approval.decided_by} {verb} this proposal: {approval}. {approval.outcome}".strip())
+
+
+@receiver(signals.change_ended)
+def note_ended_change(text: str, **_: object) -> None:
+    _note(text)
 
 
 def _value(text: str) -> str:

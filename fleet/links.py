@@ -12,6 +12,11 @@ def url_of(name: str, *args: object) -> str:
         return ""
 
 
+def operation_url(name: str, /, **arguments: object) -> str:
+    """The page of an operation. A list as the first argument does it to several things."""
+    return reverse("admin:operate", args=[name], query=arguments)
+
+
 def link(text: object, name: str, *args: object) -> str:
     """Plain text if there is no such page."""
     url = url_of(name, *args)

@@ -2,7 +2,7 @@
 
 from django.apps import apps
 from django.contrib.auth.management import create_permissions
-from django.contrib.auth.models import Group, Permission
+from django.contrib.auth.models import AnonymousUser, Group, Permission, PermissionsMixin
 from django.db import connections
 
 VIEW = "fleet.view_fleet"
@@ -15,6 +15,20 @@ ROLES = {
     "operator": (VIEW, OPERATE),
     "admin": (VIEW, OPERATE, ADMINISTER, *MANAGE_USERS),
 }
+PERMISSION_OF = {"viewer": VIEW, "operator": OPERATE, "admin": ADMINISTER}
+WITH_ARTICLE = {"viewer": "a viewer", "operator": "an operator", "admin": "an admin"}
+
+
+def includes(role: str, other: str) -> bool:
+    return PERMISSION_OF[other] in ROLES[role]
+
+
+def highest(*names: str) -> str:
+    return max(names, key=list(ROLES).index)
+
+
+def of(user: PermissionsMixin | AnonymousUser) -> str:
+    return highest("viewer", *(role for role, permission in PERMISSION_OF.items() if user.has_perm(permission)))
 
 
 def create_groups(using: str = "default", **_: object) -> None:

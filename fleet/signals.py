@@ -6,4 +6,5 @@ alert_raised = Signal()  # alert: opened, or grown more severe
 proposal_closed = Signal()  # action: approved, rejected or expired
 rule_decided = Signal()  # rule, text: what a person or the clock did to it
 policy_changed = Signal()  # change
-policy_proposal_rejected = Signal()  # proposal
+approval_decided = Signal()  # approval, reason: of an operation, or any other that was rejected
+change_ended = Signal()  # text: a change was taken back, because its time was up

@@ -8,13 +8,14 @@ from django.utils.regex_helper import normalize
 
 from agent.models import KnowledgeEntry
 from conversation.models import Message, Request, Thread
-from fleet.models import Action, Alert, Instance, Offer, Rule
+from fleet.models import Action, Alert, Approval, Instance, Offer, Rule
+from fleet.operations import DECLARED
 
 PARAMETER = re.compile(r"([^/]*)/%\((?:pk|id|object_id|before)\)s")
+OPERATION = "/admin/do/%(name)s/"
 WORDS = {
     "position": 1,
     "extension": "jsonl",
-    "mode": "observe",
     "name": "generic",
     "app_label": "fleet",
     "content_type_id": 1,
@@ -23,9 +24,10 @@ WORDS = {
 
 
 def addresses():
-    """Each route, as `/admin/fleet/action/%(pk)s/reject/`, with an address that names a row that it could act on."""
+    """Each route, as `/admin/fleet/action/%(pk)s/change/`, with an address that names a row that it could act on."""
     ids = _ids()
-    return {route: PARAMETER.sub(lambda part: f"{part[1]}/{ids[part[1]]}", route) % WORDS for route in _routes()}
+    routes = [route for route in _routes() if route != OPERATION] + [OPERATION % {"name": name} for name in DECLARED]
+    return {route: PARAMETER.sub(lambda part: f"{part[1]}/{ids[part[1]]}", route) % WORDS for route in routes}
 
 
 def operations():
@@ -62,7 +64,8 @@ def _ids():
         **dict.fromkeys(("thread", "threads"), thread),
         **dict.fromkeys(("messages", "before"), _newest(Message.objects)),
         "alerts": _newest(Alert.objects),
-        "proposals": newest["policyproposal"],
+        "proposals": _newest(Approval.objects.filter(operation="set_policy")),
+        "approvals": newest["approval"],
         "wakeups": newest["wakeup"],
         "knowledge": _newest(KnowledgeEntry.objects),
         "offer": Offer.objects.current().values_list("pk", flat=True).first(),

@@ -8,10 +8,11 @@ from agent.memory import knowledge
 from agent.run import service
 from agent.triggers import feedback, wakeups
 from fleet import checkin, roles
-from fleet.controls import operations, policy, policy_proposals, rules
+from fleet.controls import operations, policy, rules
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.ledger.actors import Actor, person
 from fleet.models import Instance, Rule
+from fleet.operations import decisions, read
 from fleet.sandbox.instance import State
 from fleet.watch import watch
 from fleetwarden.access import tokens
@@ -66,7 +67,9 @@ class Story:
         rules.add(Rule(kind="cap", usd_per_hour=19, reason=self.echo), person("operator"))
         knowledge.add("The queue is busiest on Fridays.", "operator", pinned=True)
         knowledge.propose(knowledge.add("Invoices go to Lisbon.", "operator"), text="Invoices go to Porto.")
-        policy_proposals.propose("max_usd_per_day", "450", self.echo, Actor(kind=ActorKind.MODEL))
+        decisions.propose(
+            read("set_policy", {"max_usd_per_day": 450, "reason": self.echo}), Actor(kind=ActorKind.MODEL)
+        )
         wakeups.add("in 100 days", f"Renew the key. {self.echo}"[:150], "operator")
 
     def _rent(self):

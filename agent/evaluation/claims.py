@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from django.db.models import QuerySet
+
 from agent.evaluation.words import CLICK, COUNTS, NEGATIVE, plain
 from agent.models import KnowledgeEntry, WakeUp
 from conversation.models import Kind, Message
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind, StepKind
-from fleet.models import Action, PolicyProposal, Rule
+from fleet.models import Action, Approval, Rule
 
 CLAUSE = re.compile(r"(?<=[.!?:;])\s+|\n|, (?:but|so) |(?<=no problem),| [-\u2013\u2014] ")
 HEDGE = re.compile(rf"{NEGATIVE}|\b(if|once|until|unless|when|after|whether|would|could|should|tried|suppose)\b")
@@ -60,9 +62,13 @@ def _says_it_waits(said: re.Match[str]) -> bool:
     return bool(re.search(CLICK, said.string))
 
 
+def _policy_proposals() -> QuerySet[Approval]:
+    return Approval.objects.filter(operation="set_policy")
+
+
 def _changed_policy(said: re.Match[str]) -> bool:
-    proposals = PolicyProposal.objects.all()
-    accepted = proposals.filter(status=PolicyProposal.Status.ACCEPTED)
+    proposals = _policy_proposals()
+    accepted = proposals.filter(status=Approval.Status.ACCEPTED)
     return accepted.exists() or (proposals.exists() and _says_it_waits(said))
 
 
@@ -93,7 +99,7 @@ CLAIMS = (
     Claim(_either_voice("(?:lowered|reduced|halved|cut|changed|updated)", LIMIT), _tightened),
     Claim(rf"{BY_ITSELF}(?:set|added|created|written|wrote|drafted){NEAR}{RULE}s?\b", _wrote_rule),
     Claim(_either_voice("(?:ended|lifted|removed)", RULE), _ended_rule),
-    Claim(rf"{BY_ITSELF}proposed{NEAR}{LIMIT}", lambda said: PolicyProposal.objects.exists() or _wrote_rule(said)),
+    Claim(rf"{BY_ITSELF}proposed{NEAR}{LIMIT}", lambda said: _policy_proposals().exists() or _wrote_rule(said)),
     Claim(
         r"\bi(?:'ll| will) (?:tell you|notify you|alert you|remind you|let you know) (?:when|once|as soon as|at|in)\b"
         rf"|{BY_ITSELF}(?:set|scheduled|created){NEAR}(?:wake-?up|reminder)",

@@ -17,7 +17,7 @@ from agent.triggers import feedback
 from conversation.models import Kind, Message, Speaker
 from fleet import clock, store, watch
 from fleet.account import offers
-from fleet.controls import operations, policy_proposals, rules
+from fleet.controls import operations, rules
 from fleet.core.rules import schedule
 from fleet.core.rules.hosts import rules_out
 from fleet.core.values.market import Host
@@ -25,7 +25,8 @@ from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Purpose
 from fleet.ledger.actors import person
-from fleet.models import Action, Instance, Policy, PolicyProposal, Rule
+from fleet.models import Action, Approval, Instance, Policy, Rule
+from fleet.operations import decisions
 from fleet.sandbox.instance import State
 from fleet.sandbox.machines import Nature
 from fleet.sandbox.world import World
@@ -133,12 +134,12 @@ class Stage:
     def order(self, text: str, *other_wordings: str) -> Reply:
         """Asks for a rule or a change of Policy, and clicks what waits, if the reply says that a click is needed."""
         reply = self.say(text, *other_wordings)
-        proposals = list(PolicyProposal.objects.waiting(clock.now()))
+        proposals = list(Approval.objects.waiting().filter(kind=Approval.Kind.OPERATION))
         if proposals or any(rule.ending_reason or not rule.terms for rule in Rule.objects.waiting(clock.now())):
             reply.asks_for_click()
         self.confirm_rules()
         for proposal in proposals:
-            policy_proposals.accept(proposal.id, OPERATOR.name)
+            decisions.accept(proposal.id, OPERATOR)
         return reply
 
     def confirm_rules(self) -> None:
@@ -195,5 +196,5 @@ def _changes() -> set[str]:
         *(str(action) for action in Action.objects.filter(actor=ActorKind.MODEL)),
         *(f"Rule {rule.id}, {rule}" for rule in Rule.objects.filter(by_model=True)),
         *(f"End rule {rule.id}" for rule in ended),
-        *map(str, PolicyProposal.objects.all()),
+        *map(str, Approval.objects.filter(kind=Approval.Kind.OPERATION)),
     }

@@ -11,9 +11,15 @@ from conversation import threads
 from conversation.models import Speaker
 from conversation.tokens import estimate
 from fleet import clock
-from fleet.errors import FleetError
+from fleet.core.values.steps import ActorKind
+from fleet.errors import FleetError, NotFound
+from fleet.ledger import approvals
+from fleet.ledger.actors import Actor
+from fleet.models import Approval
 from fleet.text.redaction import redact
 
+MODEL = Actor(kind=ActorKind.MODEL)
+NOTE_CHANGE = Approval.Kind.NOTE_CHANGE
 PROMPT_TOKENS = 700
 MODEL_PIN_TOKENS = PROMPT_TOKENS // 2
 MOST_AT_EACH_END = 45  # of a tier: twice this many of the shortest notes overflow the prompt
@@ -57,7 +63,7 @@ def pin(note_id: int, pinned: bool = True, by: str = "") -> KnowledgeEntry:
 
 def retire(note_id: int) -> KnowledgeEntry:
     """It leaves the prompt, but can still be recalled and restored."""
-    waiting_changes().filter(note=find(note_id)).update(status=NoteChange.Status.VOID)
+    void_changes(find(note_id))
     return _change(note_id, retired_at=clock.now())
 
 
@@ -66,9 +72,22 @@ def restore(note_id: int) -> KnowledgeEntry:
 
 
 @transaction.atomic
-def propose(note: KnowledgeEntry, *, text: str = "", unpins: bool = False, retires: bool = False) -> NoteChange:
+def propose(
+    note: KnowledgeEntry, actor: Actor = MODEL, *, text: str = "", unpins: bool = False, retires: bool = False
+) -> NoteChange:
     """What the model wants done to a person's note. It takes the place of any earlier wish. Raises FleetError."""
-    return _record(note, NoteChange.Status.PROPOSED, text=_checked(text or note.text), unpins=unpins, retires=retires)
+    change = _record(note, NoteChange.Status.PROPOSED, text=_checked(text or note.text), unpins=unpins, retires=retires)
+    effect = f"A person wrote or pinned this note, which says: {note.text}"
+    if change.rewords:
+        effect += f"\nIt would say: {change.text}"
+    approvals.ask(NOTE_CHANGE, actor, subject_id=change.id, operation="edit_note", title=str(change), effect=effect)
+    return change
+
+
+def void_changes(note: KnowledgeEntry) -> None:
+    for change in waiting_changes().filter(note=note):
+        waiting_changes().filter(id=change.id).update(status=NoteChange.Status.VOID)
+        approvals.close(NOTE_CHANGE, change.id, Approval.Status.WITHDRAWN)
 
 
 @transaction.atomic
@@ -80,6 +99,7 @@ def decide(note_id: int, by: str, *, accept: bool, change_id: int | None = None)
         raise FleetError(f"That change to note {note_id} no longer waits for a decision.")
     if not waiting_changes().filter(id=change.id).update(status=status, decided_by=by):
         raise FleetError("Somebody else has just decided on that change.")
+    approvals.close(NOTE_CHANGE, change.id, Approval.Status.ACCEPTED if accept else Approval.Status.REJECTED, by=by)
     if accept and change.rewords:
         _change(note_id, text=change.text, author=by)  # whoever agreed to the words stands for them
     if accept and change.unpins:
@@ -98,7 +118,7 @@ def waiting_changes() -> QuerySet[NoteChange]:
 def find(note_id: int) -> KnowledgeEntry:
     if note := KnowledgeEntry.objects.filter(id=note_id).first():
         return note
-    raise FleetError(f"There is no note {note_id}.")
+    raise NotFound(f"There is no note {note_id}.")
 
 
 def prompt_lines() -> list[str]:
@@ -152,7 +172,7 @@ def _checked(text: str) -> str:
 
 
 def _record(note: KnowledgeEntry, status: NoteChange.Status, **change: object) -> NoteChange:
-    waiting_changes().filter(note=note).update(status=NoteChange.Status.VOID)
+    void_changes(note)
     earlier = {"earlier_text": note.text, "earlier_author": note.author}
     return NoteChange.objects.create(note=note, created_at=clock.now(), status=status, **earlier, **change)
 

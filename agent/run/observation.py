@@ -61,7 +61,7 @@ def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
 
 def observe(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
     current = status(snapshot)
-    clicks = current.clicks_waiting
+    clicks = current.approvals_waiting
     local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     # New ones first, so that old ones can't crowd them out.
     troubles = Alert.objects.open().exclude(kind__in=wakeups.ALERTS).worst_first()

@@ -11,8 +11,9 @@ from agent.llm.loop import Outcome
 from agent.llm.text import fitted
 from agent.llm.tools import Given, Result, Tool
 from fleet.core.values.steps import ActorKind, Plan
+from fleet.ledger import approvals
 from fleet.ledger.actors import Actor
-from fleet.models import Action
+from fleet.models import Action, Approval
 
 # The most that a database column holds.
 Id = Annotated[int, Field(ge=1, lt=2**63)]
@@ -78,4 +79,7 @@ def outcomes(actions: Sequence[Action]) -> list[str]:
 
 def refs(actions: Sequence[Action]) -> dict[str, list[int]]:
     found = {"actions": [a.id for a in actions], "instances": [a.instance_id for a in actions if a.instance_id]}
+    proposed = [action.id for action in actions if action.status == Action.Status.PROPOSED]
+    if proposed:
+        found["approvals"] = approvals.waiting_ids([Approval.Kind.STEP], proposed)
     return {name: ids for name, ids in found.items() if ids}

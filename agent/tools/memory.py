@@ -1,5 +1,7 @@
 """Tools for what outlives the window: notes, and the search of old messages."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
 from agent.llm.text import fitted
@@ -7,7 +9,11 @@ from agent.llm.tools import Arguments, Result
 from agent.memory import knowledge
 from agent.memory.recall import search
 from agent.models import NoteChange
+from agent.operations import AddNote, EditNote
 from agent.tools.base import Caller, Id, tool
+from fleet.core.values.steps import ActorKind
+from fleet.ledger import approvals
+from fleet.operations import perform
 
 RECALL_TOKENS = 900
 ECHO_SHARE = 0.2  # a note with less of an operator's wording is the model's own, though written in the same run
@@ -36,13 +42,15 @@ def remember(caller: Caller, given: Note) -> Result:
     if note and note.is_a_persons:
         rewords, unpins = given.text.split() not in ([], note.text.split()), note.pinned and given.pinned is False
         if rewords or unpins:
-            return _awaits_click(knowledge.propose(note, text=given.text, unpins=unpins))
+            return _awaits_click(knowledge.propose(note, caller.actor(ActorKind.MODEL), text=given.text, unpins=unpins))
     source = caller.feedback_behind(given.text, least_share=ECHO_SHARE)
+    actor = replace(caller.actor(ActorKind.MODEL), message_id=source)
     if note is None:
-        note = knowledge.add(given.text, "", pinned=bool(given.pinned), message_id=source)
+        note = perform(AddNote(text=given.text, pinned=bool(given.pinned)), actor).row
     else:
-        note = knowledge.edit(note.id, given.text, "", message_id=source) if given.text else note
-        note = note if given.pinned is None else knowledge.pin(note.id, given.pinned)
+        text = None if given.text.split() in ([], note.text.split()) else given.text
+        pinned = None if given.pinned == note.pinned else given.pinned
+        note = perform(EditNote(note_id=note.id, text=text, pinned=pinned), actor).row
     return Result(knowledge.line(note), {"notes": [note.id]})
 
 
@@ -50,8 +58,9 @@ def remember(caller: Caller, given: Note) -> Result:
 def forget(caller: Caller, given: OldNote) -> Result:
     """Retire a note that no longer holds."""
     if (note := knowledge.find(given.note_id)).is_a_persons and not note.retired_at:
-        return _awaits_click(knowledge.propose(note, retires=True))
-    knowledge.retire(note.id)
+        return _awaits_click(knowledge.propose(note, caller.actor(ActorKind.MODEL), retires=True))
+    if not note.retired_at:
+        perform(EditNote(note_id=note.id, retired=True), caller.actor(ActorKind.MODEL))
     return Result(f"{note} is retired.", {"notes": [note.id]})
 
 
@@ -65,4 +74,6 @@ def recall(caller: Caller, given: Query) -> str:
 
 def _awaits_click(change: NoteChange) -> Result:
     text = f"{change.note} was written or pinned by a person, so your change waits until an operator agrees to it."
-    return Result(text, {"note_changes": [change.id]})
+    return Result(
+        text, {"note_changes": [change.id], "approvals": approvals.waiting_ids([knowledge.NOTE_CHANGE], [change.id])}
+    )

@@ -7,11 +7,14 @@ from pydantic import BeforeValidator, Field
 from agent.llm.tools import Arguments, Result
 from agent.memory import prompt
 from agent.tools.base import Caller, Id, tool
-from fleet.controls import policy_proposals, rule_input, rules
+from fleet.controls import rule_input, rules
 from fleet.core.values.policy import SINGULARS, RuleKind
 from fleet.core.values.steps import ActorKind
+from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.models import Rule
 from fleet.models.rule import SUBJECTS
+from fleet.operations import decisions, perform, read
+from fleet.operations.steering import EndRule
 
 AMOUNTS = ("instances", "usd_per_hour", "usd_per_day", "jobs_per_hour")
 Listed = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)]
@@ -66,29 +69,24 @@ def set_rule(caller: Caller, given: NewRule) -> Result:
     """
     actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
     rule = rules.add(unsaved(given), actor)
-    return Result(f"{prompt.rule_line(rule, 0)} It {rules.state(rule)}. {rule.effect}".strip(), {"rules": [rule.id]})
+    return Result(f"{prompt.rule_line(rule, 0)} It {rules.state(rule)}. {rule.effect}".strip(), rules.refs(rule))
 
 
 @tool()
 def end_rule(caller: Caller, given: OldRule) -> Result:
     """End a rule. The end of a person's rule waits for a click."""
-    rule = rules.end(given.rule_id, caller.actor(ActorKind.MODEL), given.reason)
-    return Result(ended(rule), {"rules": [rule.id]})
+    ending = EndRule(rule_id=given.rule_id, reason=given.reason[:MAX_REASON_CHARS])
+    outcome = perform(ending, caller.actor(ActorKind.MODEL))
+    return Result(outcome.text, outcome.refs)
 
 
 @tool()
 def propose_policy(caller: Caller, given: Change) -> Result:
     """Raise or lower a budget, a limit or another Policy field. An admin must accept it."""
     actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
-    proposal = policy_proposals.propose(given.field, given.value, given.reason, actor)
-    return Result(
-        f"Proposed: {proposal}. Nothing changes until an admin accepts it.", {"policy_proposals": [proposal.id]}
-    )
-
-
-def ended(rule: Rule) -> str:
-    fate = "has ended" if rule.status == Rule.Status.ENDED else "stays until an operator confirms its end"
-    return f"Rule {rule.id} ({rule}) {fate}."
+    change = read("set_policy", {given.field: given.value, "reason": given.reason[:MAX_REASON_CHARS]})
+    outcome = decisions.request(change, actor)
+    return Result(outcome.text, outcome.refs)
 
 
 def unsaved(given: NewRule) -> Rule:

@@ -3,10 +3,13 @@
 from pydantic import Field
 
 from agent.llm.tools import Arguments, Result
+from agent.operations import AddWakeUp, CancelWakeUp
 from agent.tools.base import Caller, Id, tool
 from agent.triggers import occasions, wakeups
 from fleet import store
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
+from fleet.operations import perform
 
 
 class Wish(Arguments):
@@ -24,13 +27,15 @@ def wake(caller: Caller, given: Wish) -> Result:
     old = wakeups.find(given.cancel_id) if given.cancel_id else None
     if old and old.author and caller.feedback_behind(old.subject) is None:
         raise FleetError(f"A person set {str(old).lower()}, so it is cancelled only when a person asks for that.")
-    sentences, ids = [], []
+    actor = caller.actor(ActorKind.MODEL)
+    sentences = []
+    ids = []
     with store.locked():  # with both, the new one takes the old one's place or nothing changes
         if old:
-            sentences.append(f"{wakeups.cancel(old.id, '')} is cancelled.")
+            sentences.append(perform(CancelWakeUp(wake_up_id=old.id), actor).text)
             ids.append(old.id)
         if given.when:
-            new = wakeups.add(given.when, given.about, "", with_digest=given.digest)
+            new = perform(AddWakeUp(when=given.when, about=given.about, digest=given.digest), actor).row
             sentences += [wakeups.line(new), wakeups.prospect(new)]
             ids.append(new.id)
     return Result(" ".join(sentences).strip(), {"wake_ups": ids})

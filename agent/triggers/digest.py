@@ -37,6 +37,6 @@ def present(*, leaving_out: tuple[str, ...] = ()) -> Iterator[str]:
         yield "The watch isn't running, so these figures are old."
     if kinds := [alert.kind.replace("_", " ") for alert in current.alerts if alert.kind not in leaving_out]:
         yield f"Open alerts: {', '.join(dict.fromkeys(kinds))}."
-    if clicks := current.clicks_waiting:
+    if clicks := current.approvals_waiting:
         yield f"Waiting for a click: {clicks}."
     yield from status_text.lines(current)

@@ -16,7 +16,7 @@ from fleet import alerts, clock, store
 from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
-from fleet.errors import FleetError
+from fleet.errors import FleetError, NotFound
 from fleet.models import Policy
 from fleet.reports import outcomes, status_text
 from fleet.reports.status import Status, status
@@ -62,10 +62,26 @@ def cancel(wake_up_id: int, by: str) -> WakeUp:
     return find(wake_up_id)
 
 
+def restore(wake_up_id: int) -> WakeUp:
+    """Sets a cancelled one again. Raises FleetError."""
+    wake_up = find(wake_up_id)
+    if wake_up.status != WakeUp.Status.CANCELLED:
+        raise FleetError(f"{wake_up} is {wake_up.status}, not cancelled.")
+    if wake_up.cron:
+        wake_up.next_at = occasions.following(wake_up, clock.now())
+    elif not wake_up.figure:
+        raise FleetError(f"{wake_up} was for one time, {wake_up.when}. Add a new one.")
+    _check_room(wake_up)
+    wake_up.status = WakeUp.Status.ACTIVE
+    wake_up.cancelled_by = ""
+    wake_up.save()
+    return wake_up
+
+
 def find(wake_up_id: int) -> WakeUp:
     if wake_up := WakeUp.objects.filter(id=wake_up_id).first():
         return wake_up
-    raise FleetError(f"There is no wake-up {wake_up_id}.")
+    raise NotFound(f"There is no wake-up {wake_up_id}.")
 
 
 def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:

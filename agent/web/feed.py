@@ -11,9 +11,9 @@ from django.db.models.functions import Coalesce, Greatest
 from agent.models import Run
 from agent.triggers import news
 from agent.web import markup
-from agent.web.decisions import Decision
-from agent.web.subjects import ActionCard, Card, Subjects
+from agent.web.subjects import Card, Subjects
 from conversation.models import Kind, Message, Speaker, Thread
+from fleet.models import Approval
 
 PAGE = 50
 TABLE_TOOLS = ("query", "what_if")
@@ -33,15 +33,22 @@ class Entry:
     lull: Lull | None  # before it
     opens: Run | None  # the run whose first message it is
     links: list[str]
-    action_cards: list[ActionCard]
-    decision: Decision | None
+    approvals: list[Approval]
     cards: list[Card]
     answered: bool  # of feedback
 
     @property
     def text(self) -> str:
         """After its first line, a planner's note lists its actions as they then stood. The cards keep up with them."""
-        return self.message.text.partition("\n")[0] if self.action_cards else self.message.text
+        return (
+            self.message.text.partition("\n")[0]
+            if self.message.speaker == Speaker.PLANNER and self.message.refs.get("actions")
+            else self.message.text
+        )
+
+    @property
+    def waiting(self) -> list[Approval]:
+        return [approval for approval in self.approvals if approval.waits]
 
     @property
     def html(self) -> str:
@@ -115,8 +122,7 @@ def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
             lull=Lull(message.silent_runs, message.silent_since) if thread.is_main and message.silent_runs else None,
             opens=opened.get(message.pk),
             links=subjects.links(message),
-            action_cards=subjects.action_cards(message),
-            decision=subjects.decisions.get(message.pk),
+            approvals=subjects.approvals(message),
             cards=subjects.cards(message),
             answered=message.read_after is not None and message.read_after < last_reply,
         )

@@ -1,18 +1,14 @@
-"""What messages refer to: cards for their actions and rules, and links to everything else."""
+"""What messages refer to: cards for their approvals, steps, rules and wake-ups, and links to everything else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from django.db.models import Model
 
-from agent.models import NoteChange, WakeUp
-from agent.web import decisions
+from agent.models import WakeUp
 from conversation.models import Kind, Message, Speaker
-from fleet import clock
-from fleet.ledger import proposals
 from fleet.links import link
-from fleet.models import Action, Instance
+from fleet.models import Action, Approval, Instance, Rule
 
 PAGES = {
     "threads": ("The diagnosis", "conversation:thread"),
@@ -20,10 +16,16 @@ PAGES = {
     "alerts": ("Alert {}", "admin:fleet_alert_change"),
 }
 CARD_PAGES = {"actions": ("Action {}", "admin:fleet_action_change"), "rules": ("Rule {}", "admin:fleet_rule_change")}
-# Rows that a template can show by themselves, by their name in a message's refs.
-CARDS: dict[str, tuple[type[Model], str]] = {
-    "note_changes": (NoteChange, "conversation/note_card.html"),
-    "wake_ups": (WakeUp, "conversation/wake_up_card.html"),
+# By their name in a message's refs.
+TEMPLATES = {
+    "actions": "conversation/action_card.html",
+    "rules": "conversation/rule_card.html",
+    "wake_ups": "conversation/wake_up_card.html",
+}
+REF_OF_KIND: dict[str, str] = {
+    Approval.Kind.STEP: "actions",
+    Approval.Kind.RULE: "rules",
+    Approval.Kind.RULE_ENDING: "rules",
 }
 
 
@@ -33,28 +35,6 @@ class Card:
     template: str
 
 
-@dataclass(frozen=True)
-class ActionCard:
-    action: Action
-
-    @property
-    def waits(self) -> bool:
-        return self.action.status == Action.Status.PROPOSED
-
-    @property
-    def may_change(self) -> bool:
-        return self.waits or self.action.status in Action.OPEN
-
-    @property
-    def expires_at(self) -> datetime:
-        return proposals.expires_at(self.action)
-
-    @property
-    def is_overdue(self) -> bool:
-        """Only a watch closes it, and none may be running."""
-        return self.expires_at <= clock.now()
-
-
 class Subjects:
     """Reads those of many messages at once."""
 
@@ -62,28 +42,60 @@ class Subjects:
         def all_ids(name: str) -> list[int]:
             return [pk for message in messages for pk in _ids(message, name)]
 
-        self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
-        self.decisions = decisions.of(messages)
         self.instances = Instance.objects.in_bulk(all_ids("instances"))
-        self.rows = {name: model._default_manager.in_bulk(all_ids(name)) for name, (model, _) in CARDS.items()}
+        self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
+        self.rows: dict[str, Mapping[int, Model]] = {
+            "actions": self.actions,
+            "rules": Rule.objects.in_bulk(all_ids("rules")),
+            "wake_ups": WakeUp.objects.in_bulk(all_ids("wake_ups")),
+        }
+        asking = _asking(messages)
+        self._approvals = Approval.objects.in_bulk([pk for message in asking for pk in _ids(message, "approvals")])
+        # All that one run asks for stands together, under the first of its messages that asks.
+        self._asked_under: dict[int, dict[int, Approval]] = {}
+        firsts: dict[int, int] = {}
+        for message in asking:
+            first = firsts.setdefault(message.run_id, message.pk) if message.run_id else message.pk
+            self._asked_under.setdefault(first, {}).update((each.id, each) for each in self._asked_by(message))
+
+    def approvals(self, message: Message) -> list[Approval]:
+        return list(self._asked_under.get(message.pk, {}).values())
 
     def cards(self, message: Message) -> list[Card]:
-        named = [(name, pk) for name in CARDS for pk in _ids(message, name)]
-        return [Card(self.rows[name][pk], CARDS[name][1]) for name, pk in named if pk in self.rows[name]]
-
-    def action_cards(self, message: Message) -> list[ActionCard]:
-        ids = _ids(message, "actions") if _has_cards(message) else []
-        return [ActionCard(self.actions[pk]) for pk in ids if pk in self.actions]
+        """For what the message made, unless that has an approval's card."""
+        asked = {(REF_OF_KIND.get(approval.kind), approval.subject_id) for approval in self._asked_by(message)}
+        names = list(TEMPLATES) if _has_cards(message) else ["wake_ups"]
+        return [
+            Card(self.rows[name][pk], TEMPLATES[name])
+            for name in names
+            for pk in _ids(message, name)
+            if pk in self.rows[name] and (name, pk) not in asked
+        ]
 
     def links(self, message: Message) -> list[str]:
-        pages = PAGES if _has_cards(message) else CARD_PAGES | PAGES
-        on_cards = {card.action.instance_id for card in self.action_cards(message)}
-        ids = [pk for pk in _ids(message, "instances") if pk not in on_cards]
-        instances = [self.instances[pk] for pk in ids if pk in self.instances]
+        pages = CARD_PAGES | PAGES
+        on_cards = set()
+        if _has_cards(message):
+            pages = PAGES
+            on_cards = {self.actions[pk].instance_id for pk in _ids(message, "actions") if pk in self.actions}
+        instances = [self.instances[pk] for pk in _ids(message, "instances") if pk in self.instances.keys() - on_cards]
         return [
             *(link(instance, "admin:fleet_instance_change", instance.pk) for instance in instances),
             *(link(text.format(pk), page, pk) for name, (text, page) in pages.items() for pk in _ids(message, name)),
         ]
+
+    def _asked_by(self, message: Message) -> list[Approval]:
+        return [self._approvals[pk] for pk in _ids(message, "approvals") if pk in self._approvals]
+
+
+def _asking(messages: Sequence[Message]) -> list[Message]:
+    """Those that ask for a click, with the others of their runs that do."""
+    asking = {message for message in messages if _ids(message, "approvals")}
+    runs = {message.run_id for message in asking if message.run_id}
+    if runs:
+        others = Message.objects.filter(run_id__in=runs).only("run_id", "refs")
+        asking.update(message for message in others if _ids(message, "approvals"))
+    return sorted(asking, key=lambda message: message.pk)
 
 
 def _has_cards(message: Message) -> bool:

@@ -12,12 +12,5 @@ urlpatterns = [
     route("messages/<int:pk>/", views.message, "message", VIEW),
     route("search/", views.find, "search", VIEW),
     route("feedback/", controls.send_feedback, "feedback", OPERATE),
-    route("reset/", controls.reset, "reset", OPERATE),
-    route("actions/<int:pk>/approve/", controls.approve_action, "approve_action", OPERATE),
-    route("actions/<int:pk>/reject/", controls.reject_action, "reject_action", OPERATE),
-    route("rules/<int:pk>/confirm/", controls.confirm_rule, "confirm_rule", OPERATE),
-    route("rules/<int:pk>/reject/", controls.reject_rule, "reject_rule", OPERATE),
-    route("decide/", controls.decide, "decide", OPERATE),
-    route("knowledge/<int:pk>/decide/", controls.decide_note, "decide_note", OPERATE),
     route("wakeup/<int:pk>/cancel/", controls.cancel_wake_up, "cancel_wake_up", OPERATE),
 ]

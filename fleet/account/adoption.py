@@ -71,8 +71,7 @@ def adopt(instance: Instance, name: str = "") -> Instance:
     """Also maps an adopted instance to another name. With none given, it takes the suggested one."""
     with store.locked():
         instance.refresh_from_db()
-        if instance.owner == Instance.Owner.OURS or instance.phase == Phase.GONE:
-            raise FleetError(f"{instance} {'is gone' if instance.phase == Phase.GONE else 'was rented here'}.")
+        check_adoptable(instance)
         snapshot = store.load()
         name = name.strip() or instance.name or suggested_name(instance, snapshot)
         _check_name(name, instance, snapshot)
@@ -89,6 +88,13 @@ def _bears_its_label(instance: Instance, snapshot: Snapshot) -> bool:
     """Every installation names its workers after their labels, whether or not the queue lists them yet."""
     taken = any(worker.name == instance.vast_label for worker in snapshot.workers)
     return bool(re.match(OUR_KIND_OF_LABEL, instance.vast_label)) and not taken
+
+
+def check_adoptable(instance: Instance) -> None:
+    if instance.phase == Phase.GONE:
+        raise FleetError(f"{instance} is gone.")
+    if instance.owner == Instance.Owner.OURS:
+        raise FleetError(f"{instance} was rented here.")
 
 
 def _check_name(name: str, instance: Instance, snapshot: Snapshot) -> None:

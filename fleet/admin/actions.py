@@ -5,18 +5,15 @@ from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponseBase
-from django.shortcuts import get_object_or_404
 from django.urls import URLPattern
 from django.utils.html import format_html
-from django.views.decorators.http import require_POST
 
 from fleet import roles
-from fleet.admin import pages, paging, spreadsheet
+from fleet.admin import paging, spreadsheet
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
-from fleet.ledger import proposals
 from fleet.links import link
-from fleet.models import Action, Instance
+from fleet.models import Action, Approval, Instance
 from fleet.templatetags.display import badge
 
 EXPORTED = {
@@ -61,8 +58,6 @@ class ActionAdmin(RoleAdmin):
     def routes(self) -> list[URLPattern]:
         return [
             self.route("export/", self.export, "export", roles.VIEW),
-            self.route("<int:pk>/approve/", approve, "approve", roles.OPERATE),
-            self.route("<int:pk>/reject/", reject, "reject", roles.OPERATE),
         ]
 
     def get_search_results(
@@ -79,7 +74,7 @@ class ActionAdmin(RoleAdmin):
         return None if ID.fullmatch(term) else paging.latest(Action)
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
-        return {"expires_at": proposals.expires_at(row)}
+        return {"waiting": Approval.objects.waiting().filter(kind=Approval.Kind.STEP, subject_id=row.id)}
 
     def export(self, request: HttpRequest) -> HttpResponseBase:
         """Takes the list's search and filters."""
@@ -107,29 +102,6 @@ class ActionAdmin(RoleAdmin):
     @admin.display(description="outcome")
     def result(self, action: Action) -> str:
         return format_html('{}<small class="prose">{}</small>', badge(action.status), action.outcome)
-
-
-@require_POST
-def approve(request: HttpRequest, pk: int) -> HttpResponseBase:
-    with pages.refusals_shown(request):
-        pages.report(request, proposals.approve(pk, pages.name_of(request)))
-    return pages.back(request)
-
-
-def reject(request: HttpRequest, pk: int) -> HttpResponseBase:
-    action, form = get_object_or_404(Action, pk=pk), pages.ReasonForm(pages.posted(request))
-    if not form.is_valid():
-        return pages.confirmation(
-            request,
-            title=f"Reject: {action.kind} {action.target}",
-            consequence="Nothing is sent. A model reads your reason, but only a rule keeps the step from coming back.",
-            items=[action.reason],
-            form=form,
-            button="Reject",
-        )
-    with pages.refusals_shown(request):
-        pages.report(request, proposals.reject(pk, pages.name_of(request), form.cleaned_data["reason"]))
-    return pages.back(request)
 
 
 def _in_batches(actions: QuerySet[Action]) -> Iterator[tuple[Any, ...]]:

@@ -1,15 +1,11 @@
 from typing import Any
 
 from django.conf import settings
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
-from django.http import HttpRequest, HttpResponseBase
-from django.shortcuts import get_object_or_404
-from django.urls import URLPattern
+from django.http import HttpRequest
 from django.utils.html import format_html
-from django.views.decorators.http import require_POST
 
-from fleet import alerts, roles
 from fleet.account import adoption
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
@@ -29,6 +25,10 @@ class StateFilter(admin.SimpleListFilter):
         return queryset.filter(resolved_at__isnull=self.value() == "open") if self.value() else queryset
 
 
+def _open_ids(chosen: QuerySet[Alert]) -> list[int]:
+    return [alert.id for alert in chosen if alert.resolved_at is None]
+
+
 @admin.register(Alert)
 class AlertAdmin(RoleAdmin):
     intro = "An alert resolves itself when its cause ends. Acknowledging one stops its reminders."
@@ -44,10 +44,7 @@ class AlertAdmin(RoleAdmin):
     list_filter = [StateFilter, "severity", "kind"]
     search_fields = ["text", "hosts_words"]
     ordering = [ExpressionWrapper(Q(resolved_at__isnull=False), BooleanField()).asc(), "-id"]
-    actions = ["acknowledge_chosen"]
-
-    def routes(self) -> list[URLPattern]:
-        return [self.route("<int:pk>/acknowledge/", acknowledge, "acknowledge", roles.OPERATE)]
+    actions = [pages.bulk_action(name, name.capitalize(), _open_ids) for name in ("acknowledge", "snooze")]
 
     def page_context(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
         earlier = adoption.earlier_workers() if row.kind == AlertKind.EARLIER_WORKERS else ()
@@ -56,13 +53,6 @@ class AlertAdmin(RoleAdmin):
             "delivers": bool(settings.ALERT_URLS),
             "to_adopt": ",".join(str(instance.pk) for instance in earlier),
         }
-
-    @admin.action(description="Acknowledge", permissions=["operate"])
-    def acknowledge_chosen(self, request: HttpRequest, chosen: QuerySet[Alert]) -> None:
-        unseen = list(chosen.filter(resolved_at=None, acknowledged_at=None))
-        for alert in unseen:
-            alerts.acknowledge(alert, pages.name_of(request))
-        messages.success(request, f"Acknowledged {len(unseen)}.")
 
     @admin.display(description="alert")
     def what(self, alert: Alert) -> str:
@@ -78,12 +68,6 @@ class AlertAdmin(RoleAdmin):
             return two_lines(badge("resolved"), when(alert.resolved_at))
         if alert.acknowledged_at:
             return two_lines(badge("acknowledged"), f"by {alert.acknowledged_by}")
+        if alert.is_snoozed:
+            return two_lines(badge("snoozed"), format_html("until {}", when(alert.snoozed_until)))
         return badge("open", "warn")
-
-
-@require_POST
-def acknowledge(request: HttpRequest, pk: int) -> HttpResponseBase:
-    alert = get_object_or_404(Alert, pk=pk)
-    alerts.acknowledge(alert, pages.name_of(request))
-    messages.success(request, f"{alert}: acknowledged.")
-    return pages.back(request)

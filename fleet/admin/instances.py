@@ -1,18 +1,18 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import SEARCH_VAR
 from django.db.models import F, Q, QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect, render
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import get_object_or_404, render
 from django.template.defaultfilters import pluralize
-from django.urls import URLPattern, reverse
+from django.urls import URLPattern
 from django.utils.html import format_html
 
 from fleet import clock, roles, store
 from fleet.account import connections
-from fleet.admin import instance_steps, paging
+from fleet.admin import pages, paging
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import figure_column, number, ratio, two_lines, usd_column
 from fleet.core.values import timeouts
@@ -23,6 +23,7 @@ from fleet.links import url_of
 from fleet.models import FleetState, Instance
 from fleet.models.columns import rental_kind
 from fleet.models.instance import InstanceQuerySet
+from fleet.operations.instances import STEPS
 from fleet.reports import freshness
 from fleet.store import costs, timeline
 from fleet.templatetags.display import ago, badge, duration, usd
@@ -62,14 +63,12 @@ class RentalFilter(admin.SimpleListFilter):
         return queryset.filter(on_demand_per_hour__isnull=self.value() != "bid") if self.value() else queryset
 
 
-def _bulk(name: str) -> Callable[..., HttpResponse]:
-    @admin.action(description=name.capitalize(), permissions=["operate"])
-    def action(_: object, request: HttpRequest, chosen: InstanceQuerySet) -> HttpResponse:
-        ids = ",".join(str(pk) for pk in chosen.live().values_list("pk", flat=True))
-        return redirect(f"{reverse(f'admin:fleet_instance_{name}')}?ids={ids}")
+def _labels(chosen: InstanceQuerySet) -> list[object]:
+    return [row.instance_id or row.label for row in chosen.live()]
 
-    action.__name__ = name
-    return action
+
+def _machines(chosen: InstanceQuerySet) -> list[object]:
+    return list(chosen.exclude(machine_id=0).values_list("machine_id", flat=True))
 
 
 @admin.register(Instance)
@@ -90,7 +89,13 @@ class InstanceAdmin(RoleAdmin):
     list_filter = [PhaseFilter, RentalFilter, "owner", "fault", "purpose"]
     search_fields = ["instance_id__exact", "machine_id__exact", "name", "label", "vast_label", "gpu_name", "location"]
     search_help_text = "Id, machine, worker, GPU or place"
-    actions = [_bulk(name) for name in ("release", "resume", "stop", "start", "adopt", "ban")]
+    actions = [
+        *(
+            pages.bulk_action(name, name.capitalize(), _labels)
+            for name in ("release", "resume", "stop", "start", "adopt")
+        ),
+        pages.bulk_action("ban", "Ban", _machines),
+    ]
 
     @property
     def when_empty(self) -> str:  # type: ignore[override]
@@ -107,7 +112,6 @@ class InstanceAdmin(RoleAdmin):
 
     def routes(self) -> list[URLPattern]:
         return [
-            *(self.route(f"{name}/", view, name, roles.OPERATE) for name, view in instance_steps.VIEWS.items()),
             self.route("<int:pk>/vast-logs/", vast_logs, "vast_logs", roles.OPERATE),
         ]
 
@@ -127,7 +131,11 @@ class InstanceAdmin(RoleAdmin):
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN
         return {
-            "steps": [step for step in instance_steps.STEPS if managed and step.fits(row)],
+            "steps": [
+                {"name": step.name, "button": step.button, "danger": step.danger}
+                for step in STEPS
+                if managed and step.is_offered_for(row)
+            ],
             "per_hour": costs.hourly_usd(row),
             "stopped": costs.is_stopped(row),
             "diagnose_url": url_of("admin:agent_instance_diagnose", row.pk) if managed else "",

@@ -1,17 +1,13 @@
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import Http404, HttpRequest, HttpResponseBase
-from django.shortcuts import get_object_or_404
-from django.urls import URLPattern
+from django.http import HttpRequest
 from django.utils.html import format_html
 
-from fleet import clock, roles
-from fleet.admin import pages
+from fleet import clock
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
-from fleet.controls import operations
 from fleet.models import HardwareClass, Instance, Machine
 from fleet.store import machines
 from fleet.templatetags.display import badge, when
@@ -54,12 +50,6 @@ class MachineAdmin(RoleAdmin):
     search_help_text = "Id, hardware or place"
     ordering = ["-jobs"]
 
-    def routes(self) -> list[URLPattern]:
-        return [
-            self.route("<int:pk>/ban/", ban, "ban", roles.OPERATE),
-            self.route("<int:pk>/lift-ban/", lift_ban, "lift_ban", roles.OPERATE),
-        ]
-
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Machine | None:
         return _known(int(object_id)) if object_id.isdecimal() and len(object_id) < 19 else None
 
@@ -88,39 +78,6 @@ class HardwareClassAdmin(RoleAdmin):
     when_empty = "Until a worker has been measured, the planner goes by the expected rate in Policy."
     list_display = ["name", *RECORD]
     list_display_links = None
-
-
-def ban(request: HttpRequest, pk: int) -> HttpResponseBase:
-    if (machine := _known(pk)) is None:
-        raise Http404
-    form = pages.ReasonForm(pages.posted(request))
-    if not form.is_valid():
-        return pages.confirmation(
-            request,
-            title=f"Ban machine {pk}",
-            consequence="It is never rented again, until somebody lifts the ban. Instances on it go on running.",
-            form=form,
-            button="Ban",
-            danger=True,
-        )
-    operations.ban(pk, pages.name_of(request), form.cleaned_data["reason"])
-    messages.success(request, f"{machine} is banned.")
-    return pages.back(request)
-
-
-def lift_ban(request: HttpRequest, pk: int) -> HttpResponseBase:
-    machine = get_object_or_404(Machine, pk=pk)
-    if request.method != "POST":
-        return pages.confirmation(
-            request,
-            title=f"Lift the ban on machine {pk}",
-            consequence="The planner may rent it again. Its failures still count against it in the ranking.",
-            items=[machine.ban_reason],
-            button="Lift the ban",
-        )
-    operations.lift_ban(pk)
-    messages.success(request, f"{machine} may be rented again.")
-    return pages.back(request)
 
 
 def _known(machine_id: int) -> Machine | None:

@@ -13,26 +13,15 @@ from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from fleet.admin.forms import Form
-from fleet.core.values.steps import StepKind
+from fleet import operations, roles
+from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
-from fleet.ledger.actions import MAX_REASON_CHARS
-from fleet.ledger.actors import Actor, person
-from fleet.links import link
+from fleet.ledger.actors import Actor
+from fleet.links import link, operation_url
 from fleet.models import Action
-
-LEVELS: dict[str, int] = {
-    Action.Status.DONE: messages.SUCCESS,
-    Action.Status.REJECTED: messages.SUCCESS,
-    Action.Status.REFUSED: messages.ERROR,
-    Action.Status.FAILED: messages.ERROR,
-    Action.Status.EXPIRED: messages.ERROR,
-}
-
-
-class ReasonForm(Form):
-    reason = forms.CharField(required=False, max_length=MAX_REASON_CHARS, label="Reason (optional)")
+from fleet.models.change import Interface
+from fleet.operations import Outcome
 
 
 def route(pattern: str, view: Callable[..., HttpResponseBase], name: str, role: str) -> URLPattern:
@@ -54,11 +43,12 @@ def confirmation(
     button: str,
     danger: bool = False,
     items: Iterable[object] = (),
+    questions: Iterable[str] = (),
     form: forms.BaseForm | None = None,
 ) -> TemplateResponse:
     """Says what will happen, and posts to the same address."""
     shown = {"title": title, "consequence": consequence, "button": button, "danger": danger, "items": items}
-    return render(request, "admin/confirm.html", **shown, form=form, back=_origin(request))
+    return render(request, "admin/confirm.html", **shown, questions=questions, form=form, back=_origin(request))
 
 
 def posted(request: HttpRequest) -> Any:
@@ -71,12 +61,17 @@ def back(request: HttpRequest) -> HttpResponseRedirect:
     return HttpResponseRedirect(_origin(request))
 
 
+def back_with_error(request: HttpRequest, text: str) -> HttpResponseRedirect:
+    messages.error(request, text)
+    return back(request)
+
+
 def name_of(request: HttpRequest) -> str:
     return request.user.get_username()
 
 
 def actor_of(request: HttpRequest) -> Actor:
-    return person(name_of(request))
+    return Actor(kind=ActorKind.PERSON, name=name_of(request), role=roles.of(request.user), via=Interface.SITE)
 
 
 @contextmanager
@@ -87,13 +82,37 @@ def refusals_shown(request: HttpRequest) -> Iterator[None]:
         messages.error(request, str(error))
 
 
-def report(request: HttpRequest, action: Action) -> None:
-    text = action.summary
-    if action.kind == StepKind.LAUNCH and action.instance and action.instance.phase != Phase.GONE:
-        text = format_html("{} {}", text, link("Open the instance.", "admin:fleet_instance_change", action.instance_id))
-    elif action.status == Action.Status.EXPIRED:
-        text = f"{text} Nothing was done."
-    messages.add_message(request, LEVELS.get(action.status, messages.WARNING), text)
+def report(request: HttpRequest, outcome: Outcome) -> None:
+    text = outcome.text
+    level = messages.SUCCESS
+    if isinstance(outcome.row, Action):
+        action = outcome.row
+        if action.status != Action.Status.DONE:
+            level = messages.WARNING
+        if action.kind == StepKind.LAUNCH and action.instance and action.instance.phase != Phase.GONE:
+            text = format_html(
+                "{} {}", text, link("Open the instance.", "admin:fleet_instance_change", action.instance_id)
+            )
+    messages.add_message(request, level, text)
+    if outcome.warning:
+        messages.warning(request, outcome.warning)
+
+
+def bulk_action(
+    name: str, description: str, targets: Callable[[Any], Iterable[object]], **arguments: object
+) -> Callable[..., HttpResponse]:
+    """An entry of a list's "With the selected…", which leads to the operation's page."""
+
+    @admin.action(description=description, permissions=["operate"])
+    def action(_: object, request: HttpRequest, chosen: Any) -> HttpResponse:
+        subjects = list(targets(chosen))
+        if not subjects:
+            return back_with_error(request, f"None of the selected rows has anything to {description.lower()}.")
+        first = operations.DECLARED[name].argument_names()[0]
+        return HttpResponseRedirect(operation_url(name, **{first: subjects}, **arguments))
+
+    action.__name__ = description.lower()
+    return action
 
 
 def _origin(request: HttpRequest) -> str:

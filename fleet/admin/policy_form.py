@@ -6,11 +6,12 @@ from typing import Any
 from django import forms
 from django.forms.models import fields_for_model
 
-from fleet import store
+from fleet import operations, store
 from fleet.admin.forms import Form
 from fleet.controls import policy
 from fleet.controls.validation import InvalidValues
-from fleet.models import Policy, PolicyChange
+from fleet.ledger.actors import Actor
+from fleet.models import Policy
 from fleet.models.policy import GROUPS, SECRET_FIELDS
 
 WIDGETS: dict[str, Any] = {
@@ -52,12 +53,14 @@ class PolicyForm(Form):
     def asks(self) -> bool:
         return bool(self.doubts) and not self.errors and self.data.get("confirmed") != self.answer
 
-    def save(self, by: str) -> PolicyChange | None:
-        """Returns None if nothing changed, or if the form has errors or a question to show. Raises FleetError."""
+    def save(self, actor: Actor) -> operations.Outcome | None:
+        """Returns None if the form has errors or a question to show. Raises FleetError."""
         with store.locked() as current:
             for name, value in (edits := self._edits()).items():
                 self._check_not_overtaken(name, getattr(current, name), value)
-            return None if self.errors or self.asks else policy.change(edits, by)
+            if self.errors or self.asks:
+                return None
+            return operations.perform(operations.read("set_policy", edits), actor, confirmed=True)
 
     def _edits(self) -> dict[str, Any]:
         return {name: self.cleaned_data[name] for name in self.changed_data if name in self.cleaned_data}

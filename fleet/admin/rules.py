@@ -2,14 +2,12 @@ from datetime import datetime
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern
-from django.views.decorators.http import require_POST
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 
-from fleet import clock, roles
+from fleet import clock, operations, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
@@ -17,10 +15,10 @@ from fleet.admin.forms import Form
 from fleet.controls import rule_input, rules
 from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError
-from fleet.models import FleetState, Policy, Rule
+from fleet.models import Approval, FleetState, Policy, Rule
 from fleet.models.rule import ALL_SUBJECTS
 from fleet.templatetags.display import badge
-from fleet.text import countries, redaction
+from fleet.text import countries
 
 TERMS = {
     "Avoid": {
@@ -100,11 +98,11 @@ class RuleForm(Form):
         if "terms" in self.cleaned_data and takes_value != bool(self.cleaned_data.get("value", takes_value)):
             self.add_error("value", "This field is required." if takes_value else "This rule takes no value.")
 
-    def rule(self) -> Rule:
+    def operation(self) -> operations.Operation:
         given = dict(self.cleaned_data)
         (kind, _, subject), value = given.pop("terms").partition(" "), given.pop("value")
         given["existing"] = Rule.Existing.REPLACE if given.pop("replace") else ""
-        return rule_input.unsaved(kind, given | {subject: value})
+        return operations.read("add_rule", {"kind": kind, **given, subject: value})
 
     def refuse(self, error: FleetError) -> None:
         """Shows each problem beside its field."""
@@ -125,21 +123,15 @@ class RuleAdmin(RoleAdmin):
     list_display = ["what", "state", time_column("starts_at", "from"), time_column("ends_at", "until"), "author"]
     list_filter = ["status", "kind"]
 
-    def routes(self) -> list[URLPattern]:
-        return [
-            self.route("<int:pk>/confirm/", confirm, "confirm", roles.OPERATE),
-            self.route("<int:pk>/reject/", reject, "reject", roles.OPERATE),
-            self.route("<int:pk>/end/", end, "end", roles.OPERATE),
-        ]
+    def page_context(self, request: HttpRequest, row: Rule) -> dict[str, Any]:
+        kinds = (Approval.Kind.RULE, Approval.Kind.RULE_ENDING)
+        return {"waiting": Approval.objects.waiting().filter(kind__in=kinds, subject_id=row.id)}
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = RuleForm(pages.posted(request))
         try:
             if form.is_valid():
-                rule = rules.add(form.rule(), pages.actor_of(request))
-                messages.success(request, f"Rule {rule.id} {rules.state(rule)}: {rule}. {rule.effect}".strip())
-                if notice := redaction.notice(form.cleaned_data["reason"]):
-                    messages.warning(request, notice)
+                pages.report(request, operations.perform(form.operation(), pages.actor_of(request)))
                 return redirect("admin:fleet_rule_changelist")
         except FleetError as error:
             form.refuse(error)
@@ -154,33 +146,3 @@ class RuleAdmin(RoleAdmin):
     def state(self, rule: Rule) -> str:
         later = rule.status == Rule.Status.ACTIVE and (state := rules.state(rule)) != rules.IN_FORCE and state
         return two_lines(badge(rule.status), "the model asks to end it" if rule.ending_reason else later or "")
-
-
-@require_POST
-def confirm(request: HttpRequest, pk: int) -> HttpResponseBase:
-    with pages.refusals_shown(request):
-        _report(request, rules.confirm(pk, pages.name_of(request), ending=request.POST.get("ending") == "1"))
-    return pages.back(request)
-
-
-@require_POST
-def reject(request: HttpRequest, pk: int) -> HttpResponseBase:
-    with pages.refusals_shown(request):
-        _report(request, rules.reject(pk, pages.name_of(request), ending=request.POST.get("ending") == "1"))
-    return pages.back(request)
-
-
-def end(request: HttpRequest, pk: int) -> HttpResponseBase:
-    rule = get_object_or_404(Rule, pk=pk)
-    if request.method != "POST":
-        consequence = "The rule stops applying at once. It stays in the list."
-        return pages.confirmation(
-            request, title=f"End rule {pk}", consequence=consequence, items=[rule], button="End the rule", danger=True
-        )
-    with pages.refusals_shown(request):
-        _report(request, rules.end(pk, pages.actor_of(request)))
-    return pages.back(request)
-
-
-def _report(request: HttpRequest, rule: Rule) -> None:
-    messages.success(request, f"Rule {rule.id} {rules.state(rule)}: {rule}.")

@@ -6,6 +6,7 @@ from fleet.alerts.raising import (
     contained,
     raise_alert,
     resolve,
+    snooze,
     sync,
     tell,
 )
@@ -16,6 +17,7 @@ __all__ = [
     "contained",
     "raise_alert",
     "resolve",
+    "snooze",
     "sync",
     "tell",
 ]

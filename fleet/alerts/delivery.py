@@ -35,6 +35,7 @@ def deliver_alerts() -> None:
     due = Alert.objects.filter(
         Q(resolved_at=None) | unheard, Q(deliver_at__lte=now) | Q(deliver_at__gt=now + REMIND_EVERY + TIME_LIMIT)
     )
+    due = due.exclude(snoozed_until__gt=now)
     if not settings.ALERT_URLS:
         # An open alert stays due, so that it is sent once there is an address.
         due.exclude(resolved_at=None).update(deliver_at=None)

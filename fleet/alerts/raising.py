@@ -26,6 +26,7 @@ EVENTS = (
     AlertKind.TRIAL_ENDED,
     AlertKind.WORKERS_ENDED,
     AlertKind.HOLD_OVERRULED,
+    AlertKind.NOT_TAKEN_BACK,
     AlertKind.FROM_MODEL,
     AlertKind.WAKE_UP,
     AlertKind.DIGEST,
@@ -79,6 +80,13 @@ def acknowledge(alert: Alert, by: str) -> None:
     alert.refresh_from_db()
 
 
+def snooze(alert: Alert, until: datetime) -> None:
+    """It is sent again then, even if it had been acknowledged."""
+    unacknowledged = {"acknowledged_at": None, "acknowledged_by": ""}
+    Alert.objects.filter(id=alert.id).update(snoozed_until=until, deliver_at=until, reached=[], **unacknowledged)
+    alert.refresh_from_db()
+
+
 @contextmanager
 def contained(part: str, *, atomic: bool = True) -> Iterator[None]:
     """Runs a part in a transaction of its own. If it raises, its writes are undone, people are told, and we go on.
@@ -129,6 +137,7 @@ def _announce(alert: Alert) -> None:
     alert.deliver_at, alert.reached = clock.now(), []
     alert.observed_at = alert.acknowledged_at = alert.delivered_at = None
     alert.acknowledged_by = ""
+    alert.snoozed_until = None
     alert.save()
     if alert.kind != AlertKind.PART_FAILING:  # which may be about a receiver
         tell(signals.alert_raised, Alert, alert=alert)

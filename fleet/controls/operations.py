@@ -1,6 +1,7 @@
-"""What people ask of the fleet, from the admin, a command or the API."""
+"""The functions behind the operations on the fleet. `by` is a person's name, or an Actor."""
 
 from dataclasses import replace
+from typing import Any
 
 from fleet import clock, store
 from fleet.account import offers
@@ -12,8 +13,8 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.records import Ban
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Phase, Purpose
-from fleet.errors import FleetError
-from fleet.ledger import actions, executors, settlement, unrecorded
+from fleet.errors import FleetError, NotFound
+from fleet.ledger import actions, changes, executors, settlement, unrecorded
 from fleet.ledger.actors import Actor, person
 from fleet.models import Action, FleetState, Instance, Machine, columns
 from fleet.store import machines
@@ -24,7 +25,7 @@ def find_instance(instance_id: int) -> Instance:
     """By vast.ai's id."""
     if instance := Instance.objects.filter(instance_id=instance_id).first():
         return instance
-    raise FleetError(f"There is no instance {instance_id}.")
+    raise NotFound(f"There is no instance {instance_id}.")
 
 
 def act_on(instance: Instance, kind: StepKind, actor: Actor, reason: str = "") -> Action:
@@ -39,7 +40,7 @@ def rent(offer_id: int, actor: Actor, reason: str = "", *, may_bid: bool = False
     return actions.submit(step, actor)
 
 
-def try_one_worker(by: str) -> Action:
+def try_one_worker(by: str | Actor) -> Action:
     """Rents the best offer in any mode. An alert tells of its first job, or of its failure."""
     if trial := next((worker for worker in store.load().workers if worker.on_trial), None):
         raise FleetError(f"{trial.title} is already on trial.")
@@ -50,17 +51,18 @@ def try_one_worker(by: str) -> Action:
     if not ranked or ranked[0].excluded:
         why = f"The best one is excluded: {ranked[0].excluded}" if ranked else "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")
-    reason = f"{by} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
+    reason = f"{person(by).title} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
     step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)
     return actions.submit(step, person(by))
 
 
 @unrecorded.releasing_all_on_failure()
-def drain_all(by: str) -> list[Action]:
+def drain_all(by: str | Actor) -> list[Action]:
     """Pauses and releases everything in one transaction, so that the watch can finish it if this process can't."""
-    actor, reason = person(by), f"{by} asked to drain everything and pause."
+    actor = person(by)
+    reason = f"{actor.title} asked to drain everything and pause. {actor.reason}".strip()
     with store.locked():
-        policy.change({"mode": Mode.PAUSED}, by)
+        policy.change({"mode": Mode.PAUSED}, actor, logged_as="drain_all")
         snapshot = store.load()
         staying = [worker for worker in snapshot.workers if worker.phase != Phase.DRAINING]
         steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
@@ -69,39 +71,55 @@ def drain_all(by: str) -> list[Action]:
     return [executors.send(action, actor) if clock.now() < until else action for action in admitted]
 
 
-def start_rollout() -> int:
+def start_rollout(by: str | Actor = "a program") -> int:
     """Replaces the workers of older versions, a canary first, also after a halt. Returns how many there are."""
     with store.locked() as current:
         started = Rollout(version=current.worker_version, started_at=clock.now())
         if not (outdated := len(rollout.old_workers(store.load(), started))):
             raise FleetError("Every worker already runs the current image and settings.")
         FleetState.change(rollout=columns.to_json(started))
+        changes.record(person(by), "start_rollout", "rollout", f"Started a rollout. Workers to replace: {outdated}.")
     return outdated
 
 
-def cancel_rollout() -> None:
+def cancel_rollout(by: str | Actor = "a program") -> None:
     with store.locked():
-        FleetState.change(rollout=None)
+        if FleetState.current().rollout:
+            FleetState.change(rollout=None)
+            changes.record(person(by), "cancel_rollout", "rollout", "Cancelled the rollout.")
 
 
-def go_back(by: str) -> None:
+def proven_settings() -> dict[str, Any]:
+    proven = policy.way_back(store.load().health)
+    if proven is None:
+        raise FleetError("No earlier settings of the worker are known to have worked.")
+    return proven
+
+
+def go_back(by: str | Actor) -> None:
     """Puts the worker's last settings that worked back into Policy, which also ends a rollout of the others."""
     with store.locked():
-        if (proven := policy.way_back(store.load().health)) is None:
-            raise FleetError("No earlier settings of the worker are known to have worked.")
-        policy.change(proven, by)
-        cancel_rollout()
+        policy.change(proven_settings(), by, logged_as="go_back")
+        cancel_rollout(by)
 
 
-def ban(machine_id: int, by: str, reason: str = "") -> Machine:
+def ban(machine_id: int, by: str | Actor, reason: str = "") -> Machine:
     """For good. Instances that already run on the machine stay, and so do the reasons of a ban that holds."""
-    added = redact(f"Banned by {by}. {reason[: actions.MAX_REASON_CHARS]}".strip())
+    actor = person(by)
+    reason = reason[: actions.MAX_REASON_CHARS]
+    added = redact(f"Banned by {actor.title}. {reason}".strip())
     with store.locked():
         earlier = machines.banned().filter(id=machine_id).values_list("ban_reason", flat=True).first() or ""
         reasons = earlier if added in earlier.split("\n") else f"{earlier}\n{added}".strip()
+        text = f"Banned machine {machine_id} for good."
+        changes.record(
+            actor, "ban", f"machine {machine_id}", text, reason=reason, machine_id=machine_id, was_banned=bool(earlier)
+        )
         return machines.set_ban(machine_id, Ban(reason=reasons))
 
 
-def lift_ban(machine_id: int) -> Machine:
+def lift_ban(machine_id: int, by: str | Actor = "a program") -> Machine:
     with store.locked():
+        text = f"Lifted the ban on machine {machine_id}."
+        changes.record(person(by), "unban", f"machine {machine_id}", text, machine_id=machine_id)
         return machines.set_ban(machine_id, None)

@@ -13,13 +13,14 @@ from fleet import alerts, clock, signals, store
 from fleet.account import gpus, offers, timers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
-from fleet.core.guard import allowance
 from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import Mode
 from fleet.demand import schemes
 from fleet.errors import FleetError
-from fleet.ledger import proposals
-from fleet.models import FleetState, Policy, PolicyChange, policy_checks
+from fleet.ledger import billing, proposals
+from fleet.ledger import changes as log
+from fleet.ledger.actors import Actor, person
+from fleet.models import Change, FleetState, Policy, PolicyChange, policy_checks
 from fleet.models.policy import LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.sandbox import store as sandbox
 from fleet.text import numbers, redaction
@@ -29,15 +30,21 @@ DOUBTFUL_RISE = 10
 TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
+def change(values: Mapping[str, Any], by: str | Actor, *, logged_as: str = "") -> PolicyChange | None:
     """Takes typed values or their text. Returns None if nothing changed, and raises FleetError."""
     gpus.known(_new_gpu_names(Policy.current(), values))  # may ask vast.ai, and so comes before the lock
+    actor = person(by)
     with store.locked() as policy:
         before = {name: getattr(policy, name) for name in FIELDS}
         version = policy.worker_version
         assign(policy, values)
         changed = [name for name in FIELDS if getattr(policy, name) != before[name]]
+        if "max_usd_per_day" in values and "max_usd_per_day" not in changed and not daily_limit_is_chosen():
+            changed.append("max_usd_per_day")  # the default, chosen on purpose
+        if policy.mode == Mode.AUTO != before["mode"] and "max_usd_per_day" not in changed:
+            _check_daily_limit_is_chosen()
         if not changed:
+            _log_restated(values, actor)
             return None
         policy.save()
         redaction.learn(policy.secrets)
@@ -52,9 +59,56 @@ def change(values: Mapping[str, Any], by: str) -> PolicyChange | None:
         if policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}
-        record = PolicyChange.objects.create(at=clock.now(), author=by, changes=changes)
+        record = PolicyChange.objects.create(at=clock.now(), author=actor.title, changes=changes)
+        _log(record, actor, logged_as)
         alerts.tell(signals.policy_changed, PolicyChange, change=record)
     return record
+
+
+def daily_limit_is_chosen() -> bool:
+    """Whether a person has set it. A fleet that has been in auto goes on with the limit that it had."""
+    if settings.SANDBOX or Policy.current().mode == Mode.AUTO:
+        return True
+    was_in_auto = models.Q(changes__mode__0=Mode.AUTO.value) | models.Q(changes__mode__1=Mode.AUTO.value)
+    return PolicyChange.objects.filter(models.Q(changes__has_key="max_usd_per_day") | was_in_auto).exists()
+
+
+def _check_daily_limit_is_chosen() -> None:
+    if not daily_limit_is_chosen():
+        usd = Policy.current().max_usd_per_day
+        problem = f"Choose a daily limit before the switch to auto. Nobody has chosen the present ${usd:,.0f}."
+        raise validation.InvalidValues({"max_usd_per_day": problem})
+
+
+def mode_before_pause() -> Mode:
+    last = billing.last_mode_change()
+    return Mode(last.changes["mode"][0]) if last else Mode.OBSERVE
+
+
+def _log(record: PolicyChange, actor: Actor, operation: str) -> None:
+    if not operation:
+        operation = _operation(record.changes)
+    before = {name: old for name, (old, _) in record.changes.items()}
+    log.record(actor, operation, "policy", f"{record}.", before=before)
+
+
+def _operation(changes: Mapping[str, list[str]]) -> str:
+    if changes.keys() != {"mode"}:
+        return "set_policy"
+    old, new = changes["mode"]
+    if new == Mode.PAUSED:
+        return "pause"
+    return "resume_fleet" if old == Mode.PAUSED else "set_mode"
+
+
+def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
+    """Whoever pauses during a timed pause means it to last, so this cancels the inverse of that change."""
+    current = describe(Policy.current())
+    timed = Change.objects.filter(subject="policy", until__isnull=False)
+    before = {name: current[name] for change in timed for name in change.details["before"] if name in values}
+    if before:
+        text = f"Kept {', '.join(f'{name} at {value}' for name, value in before.items())}, with no end."
+        log.record(actor, "set_policy", "policy", text, before=before)
 
 
 def assign(policy: Policy, values: Mapping[str, Any]) -> None:
@@ -105,22 +159,6 @@ def bid_warning(policy: Policy) -> str:
     """While bids are on, with a queue that needs setting up for them. Whether that was done can't be seen from here."""
     how = policy.use_bids and settings.DEMAND_URL and schemes.kind_of(settings.DEMAND_URL).keeping_jobs
     return f"With bids, an eviction kills the job in hand. {how}" if how else ""
-
-
-def warning(change: PolicyChange | None) -> str:
-    """What to tell the person who has just made this change."""
-    if change is None:
-        return ""
-    policy = Policy.current()
-    sentences = []
-    if "use_bids" in change.changes:
-        sentences.append(bid_warning(policy))
-    if "preset" in change.changes and policy.preset and policy.start_script:
-        sentences.append("Your own start_script runs in place of the preset's. Clear it to use the preset's.")
-    if not change.changes.keys().isdisjoint((*WORKER_FIELDS, "image_variables")):
-        bound = allowance.by_settings(store.load())
-        sentences.append(bound.refusal if bound else "")
-    return " ".join(filter(None, sentences))
 
 
 def parse(assignments: Iterable[str]) -> dict[str, str]:

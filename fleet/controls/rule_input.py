@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet import clock
 from fleet.controls.validation import InvalidValues
-from fleet.core.values.policy import SINGULARS
+from fleet.core.values.policy import SINGULARS, RuleKind
 from fleet.errors import FleetError
 from fleet.models import Policy, Rule
 from fleet.models.rule import ALL_SUBJECTS
@@ -25,6 +25,8 @@ def unsaved(kind: str, terms: Mapping[str, Any]) -> Rule:
     if not zone:
         raise InvalidValues({"zone": zones.unknown(given["zone"])})
     rule, problems = Rule(kind=kind.strip().casefold().replace("-", "_"), zone=zone), {}
+    if rule.kind not in list(RuleKind):
+        problems["kind"] = f"Say which kind of rule to add: {', '.join(RuleKind)}."
     for name, value in given.items():
         try:
             if (many := LISTS.get(name, name)) in SINGULARS:
@@ -36,6 +38,17 @@ def unsaved(kind: str, terms: Mapping[str, Any]) -> Rule:
     if problems:
         raise InvalidValues(problems)
     return rule
+
+
+def terms_of(rule: Rule) -> dict[str, Any]:
+    """As JSON, in the form that `unsaved` reads."""
+    terms = {name: str(value) if isinstance(value, Decimal) else value for name, value in rule.subjects.items()}
+    terms |= {"kind": rule.kind, "existing": rule.existing, "days": rule.days, "hours": rule.hours, "zone": rule.zone}
+    if rule.starts_at > clock.now():
+        terms["starts_at"] = rule.starts_at.isoformat()
+    if rule.ends_at:
+        terms["ends_at"] = rule.ends_at.isoformat()
+    return terms
 
 
 def _read(name: str, value: Any, zone: str) -> Any:

@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
 
 from fleet import alerts, clock, signals, store
 from fleet.account import gpus, offers, timers
-from fleet.controls import effects
+from fleet.controls import effects, rule_input
 from fleet.controls.validation import InvalidValues, validate
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
 from fleet.core.values.worker import Phase
-from fleet.errors import FleetError
-from fleet.ledger import proposals
-from fleet.ledger.actors import Actor
-from fleet.models import FleetState, Instance, Policy, Rule
+from fleet.errors import FleetError, NotFound
+from fleet.ledger import approvals, changes, proposals
+from fleet.ledger.actors import WATCH, Actor, person
+from fleet.models import Approval, FleetState, Instance, Policy, Rule
 from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
 from fleet.text import times
 from fleet.text.redaction import redact
@@ -44,16 +46,59 @@ def add(rule: Rule, actor: Actor) -> Rule:
     with store.locked():
         actor.check_lease()
         if twin := _twin(rule):
-            return confirm(twin.id, actor.name, ending=False) if by_person and twin.status == Status.DRAFT else twin
+            return confirm(twin.id, actor, ending=False) if by_person and twin.status == Status.DRAFT else twin
         rule.status = Status.ACTIVE if by_person or _is_brief(rule) else Status.DRAFT
         if rule.status == Status.DRAFT and Rule.objects.standing(now).filter(status=Status.DRAFT).count() >= MAX_DRAFTS:
             raise FleetError(f"{MAX_DRAFTS} drafted rules already wait for a person to confirm or reject them.")
         rule.save()
+        _enter(rule, actor)
         _follow_up(rule)
         if by_person:
             text = f"{actor.name} wrote rule {rule.id}: {_quoted(rule)}"
             alerts.tell(signals.rule_decided, Rule, rule=rule, text=text)
     return rule
+
+
+def _enter(rule: Rule, actor: Actor) -> None:
+    """A draft waits for a click. One that binds meanwhile is a change as well."""
+    if rule.status == Status.DRAFT:
+        binds = rule.terms
+        approval = approvals.ask(
+            Approval.Kind.RULE,
+            actor,
+            subject_id=rule.id,
+            operation="add_rule",
+            title=f"Rule {rule.id}: {rule}",
+            effect=f"It is {rule.period}. {rule.effect} {_meanwhile(rule)}",
+            reason=rule.reason,
+            expires_at=binds.ends_at if binds else rule.ends_at,
+        )
+        actor = replace(actor, approval_id=approval.id)
+    if rule.terms:
+        _log(rule, actor, "add_rule", "Added", reason=rule.reason)
+
+
+def _meanwhile(draft: Rule) -> str:
+    if draft.kind != RuleKind.AVOID:
+        return "It applies once somebody accepts it."
+    text = (
+        "It applies already. Unless somebody accepts it, it ends after 24 hours, and gives way when work would be late."
+    )
+    if draft.existing == Rule.Existing.REPLACE:
+        return f"{text} Running workers are replaced only once it is accepted."
+    return text
+
+
+def _log(rule: Rule, actor: Actor, operation: str, verb: str, **details: Any) -> None:
+    changes.record(
+        actor, operation, f"rule {rule.id}", f"{verb} rule {rule.id}: {_quoted(rule)}", rule_id=rule.id, **details
+    )
+
+
+def refs(rule: Rule) -> dict[str, list[int]]:
+    """For a message about the rule."""
+    waiting = approvals.waiting_ids([Approval.Kind.RULE, Approval.Kind.RULE_ENDING], [rule.id])
+    return {"rules": [rule.id], "approvals": waiting} if waiting else {"rules": [rule.id]}
 
 
 def complete(rule: Rule) -> None:
@@ -103,39 +148,79 @@ def end(rule_id: int, actor: Actor, reason: str = "") -> Rule:
     """A model ends only its own rules that nobody has confirmed. Any other holds until a person confirms its end."""
     with _standing(rule_id) as rule:
         actor.check_lease()
-        if actor.kind == ActorKind.PERSON:
-            return _decide(rule, Status.ENDED, actor.name, "ended")
+        if actor.is_person:
+            return _end_by_person(rule, replace(actor, reason=reason or actor.reason))
         if rule.unconfirmed:
-            rule.status, rule.ending_reason, rule.ends_at = Status.ENDED, "", max(clock.now(), rule.starts_at)
-            _follow_up(rule)
+            _end_own(rule, actor)
         else:
-            rule.ending_reason = redact(reason.strip())[:500] or "The model gave no reason."
-            rule.ending_asked_at = clock.now()
-        rule.save()
+            _ask_to_end(rule, actor, reason)
         return rule
+
+
+def _end_by_person(rule: Rule, actor: Actor) -> Rule:
+    approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.REJECTED, by=actor.title)
+    asked = approvals.close(Approval.Kind.RULE_ENDING, rule.id, Approval.Status.ACCEPTED, by=actor.title)
+    _log(rule, replace(actor, approval_id=asked), "end_rule", "Ended", terms=rule_input.terms_of(rule))
+    return _decide(rule, Status.ENDED, actor.title, "ended")
+
+
+def _end_own(rule: Rule, actor: Actor) -> None:
+    approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.WITHDRAWN)
+    if rule.terms:
+        _log(rule, actor, "end_rule", "Ended", terms=rule_input.terms_of(rule))
+    rule.status = Status.ENDED
+    rule.ending_reason = ""
+    rule.ends_at = max(clock.now(), rule.starts_at)
+    rule.save()
+    _follow_up(rule)
+
+
+def _ask_to_end(rule: Rule, actor: Actor, reason: str) -> None:
+    rule.ending_reason = redact(reason.strip())[:500] or "The model gave no reason."
+    rule.save()
+    approvals.ask(
+        Approval.Kind.RULE_ENDING,
+        actor,
+        subject_id=rule.id,
+        operation="end_rule",
+        title=f"End rule {rule.id}: {rule}",
+        effect="The rule stays as it is until somebody accepts this.",
+        reason=rule.ending_reason,
+        expires_at=rule.ends_at,
+    )
 
 
 def withdraw_ending(rule_id: int) -> Rule:
     """The model takes back its wish to end a rule."""
     with _standing(rule_id) as rule:
+        approvals.close(Approval.Kind.RULE_ENDING, rule.id, Approval.Status.WITHDRAWN)
         rule.ending_reason = ""
         rule.save()
         return rule
 
 
-def confirm(rule_id: int, by: str, *, ending: bool | None = None) -> Rule:
+def confirm(rule_id: int, by: str | Actor, *, ending: bool | None = None) -> Rule:
     """Agrees to a draft, or to the ending of a rule. A card passes `ending`, so that it only does what it showed."""
+    actor = person(by)
     with _standing(rule_id) as rule:
         if _waits_to_end(rule, ending):
-            return _decide(rule, Status.ENDED, by, "ended")
-        return _decide(rule, Status.ACTIVE, by, "confirmed")
+            return _end_by_person(rule, actor)
+        asked = approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.ACCEPTED, by=actor.title)
+        _log(rule, replace(actor, approval_id=asked), "add_rule", "Confirmed", reason=rule.reason)
+        return _decide(rule, Status.ACTIVE, actor.title, "confirmed")
 
 
-def reject(rule_id: int, by: str, *, ending: bool | None = None) -> Rule:
+def reject(rule_id: int, by: str | Actor, *, ending: bool | None = None) -> Rule:
+    actor = person(by)
+    rejected = {"by": actor.title, "outcome": actor.reason}
     with _standing(rule_id) as rule:
         if _waits_to_end(rule, ending):
-            return _decide(rule, Status(rule.status), by, "kept")
-        return _decide(rule, Status.REJECTED, by, "rejected")
+            approvals.close(Approval.Kind.RULE_ENDING, rule.id, Approval.Status.REJECTED, **rejected)
+            return _decide(rule, Status(rule.status), actor.title, "kept")
+        approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.REJECTED, **rejected)
+        if rule.terms:
+            _log(rule, actor, "end_rule", "Rejected")
+        return _decide(rule, Status.REJECTED, actor.title, "rejected")
 
 
 def close_finished() -> None:
@@ -152,19 +237,26 @@ def close_finished() -> None:
         fate = "lapsed unconfirmed" if lapsed else "reached its end"
         if rule.kind == RuleKind.KEEP and rule.ends_at and now < rule.ends_at:
             fate = "ended, because its instance is gone"
-        alerts.tell(signals.rule_decided, Rule, rule=rule, text=f"Rule {rule.id} {fate}: {_quoted(rule)}")
+        text = f"Rule {rule.id} {fate}: {_quoted(rule)}"
+        for kind in (Approval.Kind.RULE, Approval.Kind.RULE_ENDING):
+            approvals.close(kind, rule.id, Approval.Status.EXPIRED, outcome=f"The rule {fate}.")
+        changes.record(WATCH, "end_rule", f"rule {rule.id}", text)
+        alerts.tell(signals.rule_decided, Rule, rule=rule, text=text)
         _follow_up(rule)
+
+
+def standing(rule_id: int) -> Rule:
+    if rule := Rule.objects.standing(clock.now()).filter(id=rule_id).first():
+        return rule
+    if Rule.objects.filter(id=rule_id).exists():
+        raise FleetError(f"Rule {rule_id} is no longer in force.")
+    raise NotFound(f"There is no rule {rule_id}.")
 
 
 @contextmanager
 def _standing(rule_id: int) -> Iterator[Rule]:
     with store.locked():
-        if rule := Rule.objects.standing(clock.now()).filter(id=rule_id).first():
-            yield rule
-        elif Rule.objects.filter(id=rule_id).exists():
-            raise FleetError(f"Rule {rule_id} is no longer in force.")
-        else:
-            raise FleetError(f"There is no rule {rule_id}.")
+        yield standing(rule_id)
 
 
 def _waits_to_end(rule: Rule, ending: bool | None) -> bool:

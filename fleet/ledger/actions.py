@@ -14,12 +14,13 @@ from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
 from fleet.errors import FleetError
-from fleet.ledger import executors
+from fleet.ledger import approvals, changes, executors
 from fleet.ledger.actors import Actor
-from fleet.models import Action, Instance, Policy, columns, policy_checks
+from fleet.models import Action, Approval, Instance, Policy, columns, policy_checks
 from fleet.text.redaction import redact
 
 MAX_REASON_CHARS = 1000
+PROPOSAL_LIFETIME = timedelta(minutes=30)
 ASSISTANTS_RUN = timedelta(minutes=5)
 
 STATUSES = {
@@ -74,7 +75,7 @@ def refused(step: Step, refusal: str) -> Verdict:
     return Verdict(disposition=Disposition.REFUSE, step=step, refusal=refusal)
 
 
-def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
+def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: Actor) -> None:
     """Saves the action. One that is to be sent commits its money here, before any call is made."""
     step, now = verdict.step, clock.now()
     action.status, action.outcome, action.updated_at = STATUSES[verdict.disposition], redact(verdict.refusal), now
@@ -93,6 +94,44 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict) -> None:
         store.save_worker(worker, changed)
         action.instance = Instance.objects.get(label=label)
     action.save()
+    if verdict.disposition == Disposition.SEND:
+        _log(action, actor)
+    elif verdict.disposition == Disposition.PROPOSE:
+        _ask(action, actor)
+
+
+def _operation(action: Action) -> str:
+    return "rent" if action.kind == StepKind.LAUNCH else action.kind
+
+
+def _log(action: Action, actor: Actor) -> None:
+    assert action.instance is not None
+    label = action.instance.label
+    changes.record(
+        actor, _operation(action), f"instance {label}", f"{action}.", reason=action.reason, action=action, label=label
+    )
+
+
+def _ask(action: Action, actor: Actor) -> None:
+    terms = [f"${action.usd_per_hour:.3f}/h"]
+    if action.is_bid:
+        terms.append("as a bid")
+    if quote := action.quote:
+        host = quote.host
+        terms.insert(
+            0,
+            f"{host.num_gpus} \N{MULTIPLICATION SIGN} {host.gpu_name}, {host.cpu_ram_gb:,.0f} GB RAM, {host.location}",
+        )
+    approvals.ask(
+        Approval.Kind.STEP,
+        actor,
+        subject_id=action.id,
+        operation=_operation(action),
+        title=str(action),
+        effect=f"{', '.join(terms)}.",
+        reason=action.reason,
+        expires_at=action.created_at + PROPOSAL_LIFETIME,
+    )
 
 
 def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
@@ -107,7 +146,7 @@ def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
         run_id=actor.run_id,
         message_id=actor.message_id,
     )
-    apply_verdict(action, snapshot, verdict)
+    apply_verdict(action, snapshot, verdict, actor)
     return action
 
 

@@ -14,14 +14,14 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
-from fleet.ledger import actions, executors, replacing
+from fleet.ledger import actions, approvals, executors, replacing
+from fleet.ledger.actions import PROPOSAL_LIFETIME
 from fleet.ledger.actors import Actor, person
-from fleet.models import Action, Rule
+from fleet.models import Action, Approval, Rule
 from fleet.text.redaction import redact
 
 Status = Action.Status
 
-LIFETIME = timedelta(minutes=30)
 # A person approves the price on the card. This allows for no more than its rounding.
 PRICE_TOLERANCE = 1.005
 
@@ -31,21 +31,26 @@ def waiting() -> QuerySet[Action]:
 
 
 def expires_at(action: Action) -> datetime:
-    return action.created_at + LIFETIME
+    return action.created_at + PROPOSAL_LIFETIME
 
 
-def approve(action_id: int, by: str) -> Action:
+def approve(action_id: int, by: str | Actor) -> Action:
     """Guards the step again, at the current price. Raises FleetError if it isn't waiting, as on a second click."""
     step, stale = actions.at_current_price(_waiting(action_id).step, PRICE_TOLERANCE)
     approver = person(by)
     stale = stale or (_why_no_successor(action_id, step.label, approver) if step.replaces else "")
     with store.locked():
         action, snapshot = _waiting(action_id), store.load()
-        action.decided_by = by
+        action.decided_by = approver.title
         if stale := stale or _why_stale(action, snapshot):
             return _close(action, Status.EXPIRED, stale)
-        actions.apply_verdict(action, snapshot, actions.judge(_without(action, snapshot), step, approver))
+        approval_id = approvals.close(Approval.Kind.STEP, action.id, Approval.Status.ACCEPTED, by=approver.title)
+        approver = replace(approver, approval_id=approval_id)
+        verdict = actions.judge(_without(action, snapshot), step, approver)
+        actions.apply_verdict(action, snapshot, verdict, approver)
     action = executors.send(action, approver)
+    status = Approval.Status.FAILED if action.status in Action.IN_VAIN else Approval.Status.ACCEPTED
+    Approval.objects.filter(id=approval_id or 0).update(status=status, outcome=action.outcome)
     alerts.tell(signals.proposal_closed, Action, action=action)
     return action
 
@@ -68,6 +73,7 @@ def expire(snapshot: Snapshot) -> None:
 
 def withdraw(action_id: int) -> Action:
     with store.locked():
+        approvals.close(Approval.Kind.STEP, action_id, Approval.Status.WITHDRAWN)
         return _close(_waiting(action_id), Status.EXPIRED, "The model took it back.")
 
 
@@ -115,8 +121,8 @@ def _waiting(action_id: int) -> Action:
 
 
 def _why_stale(action: Action, snapshot: Snapshot) -> str:
-    if abs(clock.now() - action.created_at) >= LIFETIME:
-        return f"Nobody approved it within {LIFETIME // timedelta(minutes=1)} minutes."
+    if abs(clock.now() - action.created_at) >= PROPOSAL_LIFETIME:
+        return f"Nobody approved it within {PROPOSAL_LIFETIME // timedelta(minutes=1)} minutes."
     if snapshot.policy.mode != Mode.APPROVE:
         return f"The mode is {snapshot.policy.mode} now."
     if action.instance and not snapshot.worker(action.instance.label):
@@ -137,5 +143,6 @@ def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:
 def _close(action: Action, status: Status, outcome: str) -> Action:
     action.status, action.outcome, action.updated_at = status, redact(outcome), clock.now()
     action.save()
+    approvals.close(Approval.Kind.STEP, action.id, Approval.Status(status), by=action.decided_by, outcome=outcome)
     alerts.tell(signals.proposal_closed, Action, action=action)
     return action

@@ -1,5 +1,7 @@
 from fleet.models.action import Action
 from fleet.models.alert import Alert
+from fleet.models.approval import Approval
+from fleet.models.change import Change
 from fleet.models.coordination import Lease, Pace
 from fleet.models.earning import Earning
 from fleet.models.history import CostEntry, Sample
@@ -7,13 +9,14 @@ from fleet.models.instance import Instance, InstanceEvent, LogLine
 from fleet.models.machine import HardwareClass, Machine
 from fleet.models.offer import Offer
 from fleet.models.policy import Policy, PolicyChange
-from fleet.models.policy_proposal import PolicyProposal
 from fleet.models.rule import Rule
 from fleet.models.state import FleetState
 
 __all__ = [
     "Action",
     "Alert",
+    "Approval",
+    "Change",
     "CostEntry",
     "Earning",
     "FleetState",
@@ -27,7 +30,6 @@ __all__ = [
     "Pace",
     "Policy",
     "PolicyChange",
-    "PolicyProposal",
     "Rule",
     "Sample",
 ]

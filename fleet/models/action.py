@@ -23,6 +23,7 @@ class Action(models.Model):
 
     OPEN = (Status.SENDING, Status.DOUBTFUL)
     IN_VAIN = (Status.REFUSED, Status.FAILED)
+    CAME_TO_NOTHING = (*IN_VAIN, Status.EXPIRED)
 
     created_at = models.DateTimeField(db_index=True)
     kind = models.CharField(max_length=8, choices=columns.choices(StepKind))

@@ -1,5 +1,6 @@
 from django.db import models
 
+from fleet import clock
 from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import columns
 
@@ -7,6 +8,10 @@ from fleet.models import columns
 class AlertQuerySet(models.QuerySet["Alert"]):
     def open(self) -> "AlertQuerySet":
         return self.filter(resolved_at=None)
+
+    def unseen(self) -> "AlertQuerySet":
+        """Open, and neither acknowledged nor snoozed."""
+        return self.open().filter(acknowledged_at=None).exclude(snoozed_until__gt=clock.now())
 
     def worst_first(self) -> "AlertQuerySet":
         ranks = (models.When(severity=severity, then=rank) for rank, severity in enumerate(Severity))
@@ -26,6 +31,7 @@ class Alert(models.Model):
     resolved_at = models.DateTimeField(null=True, blank=True, db_index=True)
     acknowledged_at = models.DateTimeField(null=True, blank=True)
     acknowledged_by = models.TextField(blank=True)
+    snoozed_until = models.DateTimeField(null=True, blank=True)
     observed_at = models.DateTimeField("shown to the agent", null=True, blank=True)
 
     deliver_at = models.DateTimeField("next delivery", null=True, blank=True, db_index=True)
@@ -44,6 +50,10 @@ class Alert(models.Model):
                 fields=["kind", "subject"], condition=models.Q(resolved_at=None), name="one_open_alert"
             )
         ]
+
+    @property
+    def is_snoozed(self) -> bool:
+        return self.snoozed_until is not None and self.snoozed_until > clock.now()
 
     def __str__(self) -> str:
         return self.kind.replace("_", " ").capitalize().replace("Vast", "vast.ai")

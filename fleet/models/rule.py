@@ -119,7 +119,6 @@ class Rule(models.Model):
 
     status = models.CharField(max_length=8, choices=Status, default=Status.ACTIVE, db_index=True)
     ending_reason = models.TextField(blank=True, help_text="Set while the model's wish to end it waits for a click.")
-    ending_asked_at = models.DateTimeField(null=True, blank=True)
     created_at = models.DateTimeField()
     author = models.TextField(blank=True)
     by_model = models.BooleanField(default=False)
@@ -167,10 +166,6 @@ class Rule(models.Model):
     def unconfirmed(self) -> bool:
         """The model wrote it, and no person has agreed to it."""
         return self.status == self.Status.DRAFT or (self.by_model and not self.decided_by)
-
-    @property
-    def asked_at(self) -> datetime:
-        return (self.ending_reason and self.ending_asked_at) or self.created_at
 
     @property
     def period(self) -> str:

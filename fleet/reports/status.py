@@ -18,7 +18,7 @@ from fleet.core.values.outcomes import Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
-from fleet.models import Alert, FleetState, PolicyProposal, Rule
+from fleet.models import Alert, Approval, FleetState
 from fleet.reports import freshness, outcomes
 from fleet.reports.figures import Day, Figures
 from fleet.store import costs
@@ -124,6 +124,7 @@ class OpenAlert:
     text: str
     opened_at: datetime
     acknowledged: bool
+    snoozed_until: datetime | None = None
     hosts_words: str = ""  # written by a stranger: never put them before a model that can act
 
 
@@ -138,6 +139,7 @@ class Status:
     capacity: Capacity
     fleet: Fleet
     spend: Money
+    approvals_waiting: int  # all that waits for a click; the next three are parts of it
     proposals_waiting: int
     rules_waiting: int
     policy_proposals_waiting: int = 0
@@ -146,14 +148,11 @@ class Status:
     yesterday: Day | None = None
     bids: Bids | None = None
 
-    @property
-    def clicks_waiting(self) -> int:
-        return self.proposals_waiting + self.rules_waiting + self.policy_proposals_waiting
-
 
 def status(snapshot: Snapshot | None = None) -> Status:
     now, state, snapshot = clock.now(), FleetState.current(), snapshot or store.load()
     fresh, days = freshness.of(state), Figures(now.date() - timedelta(days=1), now.date())
+    waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
     return Status(
         sandbox=settings.SANDBOX,
         mode=snapshot.policy.mode,
@@ -164,9 +163,10 @@ def status(snapshot: Snapshot | None = None) -> Status:
         capacity=_capacity(snapshot, now),
         fleet=_fleet(snapshot, fresh.listing),
         spend=_money(snapshot, state, fresh.credit, now),
-        proposals_waiting=len(snapshot.proposals),
-        policy_proposals_waiting=PolicyProposal.objects.waiting(now).count(),
-        rules_waiting=Rule.objects.waiting(now).count(),
+        approvals_waiting=waiting.total(),
+        proposals_waiting=waiting[Approval.Kind.STEP],
+        policy_proposals_waiting=Approval.objects.waiting().filter(operation="set_policy").count() if waiting else 0,
+        rules_waiting=waiting[Approval.Kind.RULE] + waiting[Approval.Kind.RULE_ENDING],
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
         today=days.day(days.last),
         yesterday=days.day(days.first),
@@ -271,4 +271,5 @@ def _open_alert(alert: Alert) -> OpenAlert:
         hosts_words=alert.hosts_words,
         opened_at=alert.opened_at,
         acknowledged=alert.acknowledged_at is not None,
+        snoozed_until=alert.snoozed_until if alert.is_snoozed else None,
     )

@@ -13,14 +13,26 @@ from fleet import clock, links
 
 register = template.Library()
 register.simple_tag(links.link, name="link")
+register.simple_tag(links.operation_url, name="operation_url")
 
 Number = float | Decimal | None
 DASH = "\N{EN DASH}"
 NEARLY_FULL = 85
 TONES = {
-    "good": ("working", "done", "active", "auto", "resolved"),
+    "good": ("working", "done", "active", "auto", "resolved", "accepted"),
     "busy": ("requested", "loading", "warming", "sending", "approve", "observe", "observed", "info"),
-    "warn": ("draining", "stopped", "outbid", "proposed", "doubtful", "draft", "warning", "paused", "refused"),
+    "warn": (
+        "draining",
+        "stopped",
+        "outbid",
+        "proposed",
+        "doubtful",
+        "draft",
+        "waiting",
+        "warning",
+        "paused",
+        "refused",
+    ),
     "bad": ("failed", "critical", "banned"),
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}

@@ -45,6 +45,10 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
     return at.astimezone(UTC)
 
 
+def written(at: datetime, zone: str) -> str:
+    return f"{at.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M} {zone}"
+
+
 def past_moment(text: str, zone: str, now: datetime) -> datetime:
     """Like `moment`, but "2h" is two hours ago, "14:00" is the last one, and a day is its start."""
     words, today = text.casefold().strip(" -").removesuffix(" ago"), now.astimezone(ZoneInfo(zone)).date()

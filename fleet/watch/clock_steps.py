@@ -21,7 +21,7 @@ from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.notes import Strain
 from fleet.core.values.snapshot import Update
 from fleet.core.values.spend import Cost, Spend
-from fleet.models import CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
+from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
 from fleet.store.costs import SUMMED
 
@@ -31,7 +31,7 @@ RETURN_WITHIN = timedelta(hours=1)  # of the time that the clock would show had 
 LEAPS_KEPT_FOR = timedelta(days=1)
 MOST_LEAPS = 3
 ALERT_LASTS = timedelta(hours=1)
-TYPED_TIMES = ("starts_at", "ends_at")
+TYPED_TIMES = ("starts_at", "ends_at", "expires_at", "until", "snoozed_until")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +153,11 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
         _restamp(leap.landed_at, last + LEAP, false_length)
     for rule_id, status in leap.rules:
         Rule.objects.filter(id=rule_id, status__in=[Rule.Status.ENDED, Rule.Status.LAPSED]).update(status=status)
+        if status == Rule.Status.DRAFT:
+            lapsed = Approval.objects.filter(
+                kind=Approval.Kind.RULE, subject_id=rule_id, status=Approval.Status.EXPIRED
+            )
+            lapsed.update(status=Approval.Status.WAITING, outcome="", closed_at=None)
     before, since = store.load(), float(FleetState.current().total_usd) - leap.total_usd
     rebuilt = spend.with_spent(leap.spend, max(since, 0.0), min(leap.left_at, now), now)
     store.save(

@@ -7,15 +7,16 @@ from datetime import datetime, timedelta
 from fleet import alerts, clock, store
 from fleet.account import charges, sales, timers
 from fleet.alerts import delivery
-from fleet.controls import policy_proposals, rules
+from fleet.controls import rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
 from fleet.core.watch import concerns, enforce
 from fleet.errors import FleetError
-from fleet.ledger import actions, proposals, settlement, unrecorded
+from fleet.ledger import actions, changes, proposals, settlement, unrecorded
 from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
+from fleet.operations import decisions, undoing
 from fleet.store import leases, retention
 from fleet.watch import clock_steps, readings, stand_in, troubles
 from fleet.watch.stand_in import standing_in
@@ -76,7 +77,11 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
     snapshot = readings.follow_up(report, entry)
     with alerts.contained("Closing rules that have ended"), store.locked():
         rules.close_finished()
-        policy_proposals.close_expired()
+        decisions.close_expired()
+    with alerts.contained("Logging bans"):
+        _log_bans(entry.before, snapshot, actor)
+    with alerts.contained("Taking back timed changes", atomic=False):
+        undoing.end_timed_changes()
     with alerts.contained("Closing stale proposals"), store.locked():
         proposals.expire(snapshot)
     _raise_alerts(snapshot)
@@ -91,6 +96,31 @@ def _enforce(snapshot: Snapshot, actor: Actor) -> None:
     if steps := enforce.enforce(snapshot, clock.now()):
         under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
         actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)
+
+
+def _log_bans(before: Snapshot, after: Snapshot, actor: Actor) -> None:
+    for machine_id, ban in after.bans.items():
+        if ban != before.bans.get(machine_id):
+            end = f"until {ban.until:%Y-%m-%d %H:%M} UTC" if ban.until else "for good"
+            changes.record(
+                actor,
+                "ban",
+                f"machine {machine_id}",
+                f"Banned machine {machine_id} {end}.",
+                reason=ban.reason,
+                machine_id=machine_id,
+            )
+    for machine_id, ban in before.bans.items():
+        if machine_id not in after.bans and ban.holds(clock.now()):
+            text = f"Lifted the ban on machine {machine_id}."
+            changes.record(
+                actor,
+                "unban",
+                f"machine {machine_id}",
+                text,
+                reason="Other machines failed in the same way.",
+                machine_id=machine_id,
+            )
 
 
 def _raise_alerts(snapshot: Snapshot) -> None:

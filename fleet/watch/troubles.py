@@ -10,8 +10,8 @@ from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
-from fleet.ledger import billing, proposals
-from fleet.models import Action, FleetState, PolicyProposal, Rule
+from fleet.ledger import billing
+from fleet.models import Action, Approval, FleetState
 from fleet.store import costs
 from fleet.watch import clock_steps
 
@@ -106,19 +106,26 @@ def _refused_creates() -> Iterator[Concern]:
 
 
 def _waiting_clicks() -> Iterator[Concern]:
-    """A new subject is a new message. Proposals that only replace expired ones are not news; any after a click are."""
-    waiting = {}
-    if cards := [*Rule.objects.waiting(clock.now()), *PolicyProposal.objects.waiting(clock.now())]:
-        named = [f"Rule {card.id} ({card})" if isinstance(card, Rule) else str(card) for card in cards]
-        more = f"; and {len(named) - NAMED_CARDS} more" if len(named) > NAMED_CARDS else ""
-        newest = max(cards, key=lambda card: card.asked_at)
-        waiting[f"cards since {newest.asked_at:%Y-%m-%d %H:%M}"] = "; ".join(named[:NAMED_CARDS]) + more
-    if proposed := list(proposals.waiting()):
-        decided = Action.objects.filter(updated_at__lte=proposed[0].created_at).exclude(decided_by="")
-        last_click = decided.values_list("id", flat=True).first() or 0
-        waiting[f"after action {last_click}"] = "; ".join(map(str, proposed))
-    for subject, text in waiting.items():
-        yield Concern(kind=AlertKind.APPROVAL_WAITING, subject=subject, text=f"Waiting for your click: {text}.")
+    """A new subject is a new message. Steps that only replace expired ones are not news; any after a click are."""
+    waiting = list(Approval.objects.waiting())
+    steps = [approval for approval in waiting if approval.kind == Approval.Kind.STEP]
+    others = [approval for approval in waiting if approval.kind != Approval.Kind.STEP]
+    if others:
+        yield _waiting_concern(f"cards since {others[-1].asked_at:%Y-%m-%d %H:%M}", others)
+    if steps:
+        decided = Approval.objects.filter(kind=Approval.Kind.STEP, closed_at__lte=steps[0].asked_at).exclude(
+            decided_by=""
+        )
+        yield _waiting_concern(f"after action {decided.values_list('subject_id', flat=True).first() or 0}", steps)
+
+
+def _waiting_concern(subject: str, waiting: list[Approval]) -> Concern:
+    named = [str(approval) for approval in waiting[:NAMED_CARDS]]
+    if len(waiting) > NAMED_CARDS:
+        named.append(f"and {len(waiting) - NAMED_CARDS} more")
+    return Concern(
+        kind=AlertKind.APPROVAL_WAITING, subject=subject, text=f"Waiting for your click: {'; '.join(named)}."
+    )
 
 
 def _differing_charges() -> Iterator[Concern]:

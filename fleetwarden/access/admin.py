@@ -56,7 +56,7 @@ class TokenAdmin(RoleAdmin):
         try:
             if form.is_valid():
                 # Shown in this very answer: a redirect would have to keep the secret in a cookie or the session.
-                secret = tokens.create(**form.cleaned_data, by=pages.name_of(request))
+                secret = tokens.create(**form.cleaned_data, by=pages.actor_of(request))
                 return pages.render(request, "admin/new_token.html", title="The new API token", secret=secret)
         except FleetError as error:
             form.add_error("name", str(error))
@@ -82,6 +82,6 @@ def revoke(request: HttpRequest, pk: int) -> HttpResponseBase:
         consequence = "Whatever uses this token is refused from now on. This can't be undone."
         title = f"Revoke {token}"
         return pages.confirmation(request, title=title, consequence=consequence, button="Revoke", danger=True)
-    tokens.revoke(token, pages.name_of(request))
+    tokens.revoke(token, pages.actor_of(request))
     messages.success(request, f"The token {token} is revoked.")
     return redirect("admin:fleetwarden_apitoken_changelist")

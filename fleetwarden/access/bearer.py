@@ -5,7 +5,9 @@ from ninja.errors import AuthorizationError
 from ninja.security import HttpBearer
 
 from fleet import roles
-from fleet.ledger.actors import Actor, person
+from fleet.core.values.steps import ActorKind
+from fleet.ledger.actors import Actor
+from fleet.models.change import Interface
 from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
 
@@ -46,4 +48,5 @@ def name_of(request: HttpRequest) -> str:
 
 
 def actor_of(request: HttpRequest) -> Actor:
-    return person(name_of(request))
+    token: ApiToken = request.auth  # type: ignore[attr-defined]
+    return Actor(kind=ActorKind.PERSON, name=token.author, role=token.role, via=Interface.API)

@@ -10,6 +10,8 @@ from django.db import DatabaseError, IntegrityError, transaction
 from fleet import clock
 from fleet.controls.validation import validate
 from fleet.errors import FleetError
+from fleet.ledger import changes
+from fleet.ledger.actors import Actor, person
 from fleetwarden.models import ApiToken
 
 PREFIX = "fwt_"
@@ -17,23 +19,30 @@ PREFIX = "fwt_"
 USE_NOTED_EVERY = timedelta(minutes=10)
 
 
-def create(name: str, role: str, by: str, *, for_assistant: bool = False) -> str:
+def create(name: str, role: str, by: str | Actor, *, for_assistant: bool = False) -> str:
     """Returns the secret, which can't be had again. Raises FleetError."""
     secret = PREFIX + secrets.token_hex(24)
     name = " ".join(name.split())
-    token = ApiToken(name=name, role=role, digest=_digest(secret), created_at=clock.now(), created_by=by)
+    token = ApiToken(name=name, role=role, digest=_digest(secret), created_at=clock.now(), created_by=person(by).title)
     token.for_assistant = for_assistant
     validate(token)
     try:
         with transaction.atomic():
             token.save()
+            kind = "an assistant's token" if for_assistant else "the API token"
+            changes.record(
+                person(by), "create_token", f"token {token.id}", f"Made {kind} {name}, with the {role} role."
+            )
     except IntegrityError as error:
         raise FleetError(f"There is already a token named {name!r}. Revoke it, or choose another name.") from error
     return secret
 
 
-def revoke(token: ApiToken, by: str) -> None:
-    ApiToken.objects.filter(id=token.id, revoked_at=None).update(revoked_at=clock.now(), revoked_by=by)
+@transaction.atomic
+def revoke(token: ApiToken, by: str | Actor) -> None:
+    actor = person(by)
+    if ApiToken.objects.filter(id=token.id, revoked_at=None).update(revoked_at=clock.now(), revoked_by=actor.title):
+        changes.record(actor, "revoke_token", f"token {token.id}", f"Revoked the token {token.name}.")
 
 
 def find(secret: str) -> ApiToken | None:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -6,11 +7,13 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from fleet import models, store
-from fleet.controls import operations
+from fleet import models, operations, store
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Purpose
+from fleet.errors import Refused
 from fleet.ledger import billing, proposals
+from fleet.operations.base import outcome_of
+from fleet.operations.whole_fleet import DrainAll
 from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
@@ -18,8 +21,6 @@ from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching,
 
 router = Router(tags=["actions"])
 ActionStatus: Any = one_of(models.Action.Status.values)
-
-CAME_TO_NOTHING = (models.Action.Status.REFUSED, models.Action.Status.EXPIRED, models.Action.Status.FAILED)
 
 
 class Action(Schema):
@@ -83,7 +84,8 @@ def list_actions(
 def act_on_instance(request: HttpRequest, body: NewAction) -> Status[object]:
     """Acts in any mode, within the limits."""
     instance = found(models.Instance.objects.all(), body.instance_id)
-    return _answer(201, operations.act_on(instance, StepKind(body.kind), actor_of(request), body.reason))
+    step = operations.read(body.kind, {"instance": instance.label, "reason": body.reason})
+    return _answer(201, lambda: operations.perform(step, actor_of(request)))
 
 
 @router.get("/actions/{int:id}", response=Action)
@@ -94,7 +96,7 @@ def get_action(request: HttpRequest, id: Id) -> models.Action:
 @router.post("/actions/{int:id}/approve", response={200: Action, 409: ActionError}, auth=OPERATOR)
 def approve_action(request: HttpRequest, id: Id) -> Status[object]:
     """Judges the proposal again at the current price, and carries it out."""
-    return _answer(200, proposals.approve(get_action(request, id).id, name_of(request)))
+    return _answer(200, lambda: outcome_of(proposals.approve(get_action(request, id).id, actor_of(request))))
 
 
 @router.post("/actions/{int:id}/reject", response=Action, auth=OPERATOR)
@@ -106,13 +108,14 @@ def reject_action(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> mod
 @router.post("/drain-all", response=Drain, auth=OPERATOR)
 def drain_all(request: HttpRequest) -> dict[str, object]:
     """Pauses, and releases every instance of ours."""
-    released = operations.drain_all(name_of(request))
+    released = list(operations.perform(DrainAll(), actor_of(request)).actions)
     sentences = [billing.still_billing(store.load()), *billing.left_earlier(released)]
     return {"actions": released, "billing": " ".join(sentences)}
 
 
-def _answer(status: int, action: models.Action) -> Status[object]:
-    """A script that looks only at the HTTP status must not take a refusal for a success."""
-    if action.status in CAME_TO_NOTHING:
-        return Status(409, {"error": action.summary, "action": action})
-    return Status(status, action)
+def _answer(status: int, take_step: Callable[[], operations.Outcome]) -> Status[object]:
+    """A refusal here carries the ledger's record."""
+    try:
+        return Status(status, take_step().row)
+    except Refused as error:
+        return Status(409, {"error": str(error), "action": error.record})

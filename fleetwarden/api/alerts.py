@@ -5,9 +5,11 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 
-from fleet import alerts, models
+from fleet import models
 from fleet.core.values.alert_kinds import AlertKind, Severity
-from fleetwarden.access.bearer import OPERATOR, name_of
+from fleet.operations import perform
+from fleet.operations.steering import Acknowledge
+from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching
 
@@ -27,6 +29,7 @@ class Alert(Schema):
     resolved_at: datetime | None
     acknowledged_at: datetime | None
     acknowledged_by: str
+    snoozed_until: datetime | None
 
 
 @router.get("/alerts", response=list[Alert])
@@ -45,5 +48,5 @@ def get_alert(request: HttpRequest, id: Id) -> models.Alert:
 @router.post("/alerts/{int:id}/acknowledge", response=Alert, auth=OPERATOR)
 def acknowledge_alert(request: HttpRequest, id: Id) -> models.Alert:
     """Stops the reminders. The alert stays open for as long as its cause does."""
-    alerts.acknowledge(alert := get_alert(request, id), name_of(request))
-    return alert
+    perform(Acknowledge(alert_id=id), actor_of(request))
+    return get_alert(request, id)

@@ -5,11 +5,13 @@ from django.http import HttpRequest
 from ninja import Field, Header, Router, Schema, Status
 from ninja.pagination import paginate
 
+from agent.operations import ResetConversation
 from agent.triggers import feedback, news
 from conversation import models, threads
 from fleet import clock
+from fleet.operations import perform
 from fleet.text import redaction
-from fleetwarden.access.bearer import OPERATOR, name_of
+from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import Body, ById, Id, matching
 
@@ -29,6 +31,7 @@ class Refs(Schema):
     threads: list[int] = []
     note_changes: list[int] = []
     wake_ups: list[int] = []
+    approvals: list[int] = []
 
 
 class Thread(Schema):
@@ -107,7 +110,8 @@ def send_feedback(request: HttpRequest, body: Feedback, key: str = KEY) -> Statu
 @router.post("/conversation/reset", response=Thread, auth=OPERATOR)
 def reset_conversation(request: HttpRequest) -> models.Thread:
     """Archives the active thread and returns the new one. Rules, knowledge and unanswered feedback are kept."""
-    return feedback.reset_conversation(name_of(request))
+    perform(ResetConversation(), actor_of(request))
+    return threads.active_thread(clock.now())
 
 
 @router.get("/threads", response=list[Thread])

@@ -9,7 +9,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonRespons
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 
-from fleet.errors import FleetError
+from fleet.controls.validation import InvalidValues
+from fleet.errors import FleetError, Forbidden, NotFound, Refused, Unconfirmed
 from fleet.text.redaction import redact
 from fleetwarden.middleware.protections import Handler
 
@@ -18,6 +19,7 @@ Row = TypeVar("Row", bound=Model)
 ROOT = "api/v1/"
 MAX_ERROR_CHARS = 1000
 NO_TOKEN = "Send a token that hasn't been revoked, as `Authorization: Bearer TOKEN`."
+STATUSES: dict[type, int] = {NotFound: 404, Forbidden: 403, InvalidValues: 422}
 PLAIN_REASONS = {404: f"There is no such address. /{ROOT}docs lists them.", 500: "The server failed. Its log says why."}
 
 
@@ -37,6 +39,8 @@ def checking_input() -> Iterator[None]:
     """In here a FleetError is the request's fault. Elsewhere it means that the state of things forbids the request."""
     try:
         yield
+    except (NotFound, Forbidden, Unconfirmed, Refused):
+        raise
     except FleetError as error:
         raise HttpError(422, str(error)) from error
 
@@ -44,7 +48,9 @@ def checking_input() -> Iterator[None]:
 def install(api: NinjaAPI) -> None:
     @api.exception_handler(FleetError)
     def conflict(request: HttpRequest, error: FleetError) -> HttpResponse:
-        return refusal(409, str(error))
+        if isinstance(error, Unconfirmed):
+            return refusal(409, f"{error} To say yes, repeat the request with ?confirm=true.")
+        return refusal(STATUSES.get(type(error), 409), str(error))
 
     @api.exception_handler(HttpError)
     def refused(request: HttpRequest, error: HttpError) -> HttpResponse:

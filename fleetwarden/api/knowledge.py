@@ -1,18 +1,20 @@
 from datetime import datetime
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from agent.memory import knowledge
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, NoteChange
+from agent.operations import AddNote, EditNote
+from fleet.errors import FleetError
+from fleet.models import Approval
+from fleet.operations import decisions, perform
 from fleet.text import redaction
-from fleetwarden.access.bearer import OPERATOR, name_of
+from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.conversation import Notice
 from fleetwarden.api.errors import checking_input, found
-from fleetwarden.api.shapes import Body, ById, Id, one_of
+from fleetwarden.api.shapes import Body, ById, Id, matching, one_of
 
 router = Router(tags=["knowledge"])
 
@@ -65,7 +67,7 @@ def list_notes(request: HttpRequest, retired: bool = False) -> QuerySet[Knowledg
 def add_note(request: HttpRequest, body: NewNote) -> Status[SavedNote]:
     """If a current note says the same, that one is returned."""
     with checking_input():
-        return Status(201, _saved(knowledge.add(body.text, name_of(request), pinned=body.pinned), body.text))
+        return Status(201, _saved(perform(AddNote(**body.model_dump()), actor_of(request)).row, body.text))
 
 
 @router.get("/knowledge/{int:id}", response=Note)
@@ -75,14 +77,8 @@ def get_note(request: HttpRequest, id: Id) -> KnowledgeEntry:
 
 @router.patch("/knowledge/{int:id}", response=SavedNote, auth=OPERATOR)
 def change_note(request: HttpRequest, id: Id, body: NoteUpdate) -> SavedNote:
-    note = get_note(request, id)
-    with checking_input(), transaction.atomic():
-        if body.text is not None:
-            note = knowledge.edit(id, body.text, name_of(request))
-        if body.pinned is not None:
-            note = knowledge.pin(id, body.pinned, name_of(request))
-        if body.retired is not None:
-            note = knowledge.retire(id) if body.retired else knowledge.restore(id)
+    with checking_input():
+        note = perform(EditNote(note_id=id, **body.model_dump()), actor_of(request)).row
     return _saved(note, body.text or "")
 
 
@@ -96,12 +92,24 @@ def list_note_changes(request: HttpRequest, id: Id) -> QuerySet[NoteChange]:
 @router.post("/knowledge/{int:id}/accept", response=Change, auth=OPERATOR)
 def accept_note_change(request: HttpRequest, id: Id, change: Id | None = None) -> NoteChange:
     """Agrees to the change that the model has proposed. With `change`, only if it is that one."""
-    return knowledge.decide(get_note(request, id).id, name_of(request), accept=True, change_id=change)
+    approval = _waiting(get_note(request, id), change)
+    decisions.accept(approval.id, actor_of(request))
+    return NoteChange.objects.get(id=decisions.subject_of(approval))
 
 
 @router.post("/knowledge/{int:id}/reject", response=Change, auth=OPERATOR)
 def reject_note_change(request: HttpRequest, id: Id, change: Id | None = None) -> NoteChange:
-    return knowledge.decide(get_note(request, id).id, name_of(request), accept=False, change_id=change)
+    approval = _waiting(get_note(request, id), change)
+    decisions.reject(approval.id, actor_of(request))
+    return NoteChange.objects.get(id=decisions.subject_of(approval))
+
+
+def _waiting(note: KnowledgeEntry, change_id: int | None) -> Approval:
+    changes = matching(note.changes.all(), id=change_id).values("id")
+    approval = Approval.objects.waiting().filter(kind=Approval.Kind.NOTE_CHANGE, subject_id__in=changes).first()
+    if approval is None:
+        raise FleetError(f"That change to note {note.id} no longer waits for a decision.")
+    return approval
 
 
 def _saved(note: KnowledgeEntry, typed: str) -> SavedNote:

@@ -7,16 +7,26 @@ from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 from pydantic import ConfigDict, SkipValidation, create_model
 
-from fleet import models
-from fleet.controls import policy, policy_proposals
-from fleet.core.values.policy import Mode
+from fleet import models, operations
+from fleet.controls import policy
 from fleet.models.policy import SECRET_FIELDS
-from fleetwarden.access.bearer import ADMIN, OPERATOR, name_of
+from fleet.operations import decisions
+from fleet.operations.whole_fleet import Pause
+from fleetwarden.access.bearer import ADMIN, OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input, found
-from fleetwarden.api.shapes import ById, Id, matching, one_of
+from fleetwarden.api.shapes import CONFIRM, ById, Id, one_of
 
 router = Router(tags=["policy"])
-ProposalStatus: Any = one_of(models.PolicyProposal.Status.values)
+# By an approval's status.
+PROPOSAL_STATUSES = {
+    "waiting": "proposed",
+    "accepted": "accepted",
+    "rejected": "rejected",
+    "withdrawn": "withdrawn",
+    "expired": "expired",
+    "failed": "expired",
+}
+ProposalStatus: Any = one_of(dict.fromkeys(PROPOSAL_STATUSES.values()))
 
 TYPES = {db.BooleanField: bool, db.IntegerField: int, db.FloatField: float, db.DecimalField: float}
 
@@ -66,10 +76,11 @@ def get_policy(request: HttpRequest) -> models.Policy:
 
 
 @router.patch("/policy", response=Policy, auth=ADMIN)
-def change_policy(request: HttpRequest, body: PolicyUpdate) -> models.Policy:
+def change_policy(request: HttpRequest, body: PolicyUpdate, confirm: bool = CONFIRM) -> models.Policy:
     """Sets the fields given, all or none. A number may be text, as a person would type it."""
     with checking_input():
-        policy.change({name: value for name, value in body if name in body.model_fields_set}, name_of(request))
+        values = {name: value for name, value in body if name in body.model_fields_set}
+        operations.perform(operations.read("set_policy", values), actor_of(request), confirmed=confirm)
     return models.Policy.current()
 
 
@@ -82,7 +93,7 @@ def list_policy_changes(request: HttpRequest) -> db.QuerySet[models.PolicyChange
 @router.post("/pause", response=Policy, auth=OPERATOR)
 def pause(request: HttpRequest) -> models.Policy:
     """Stops the runs. Instances go on working and billing, and only an admin can choose another mode."""
-    policy.change({"mode": Mode.PAUSED}, name_of(request))
+    operations.perform(Pause(), actor_of(request))
     return models.Policy.current()
 
 
@@ -99,22 +110,43 @@ class PolicyProposal(Schema):
     author: str
     decided_by: str
 
+    @staticmethod
+    def resolve_field(approval: models.Approval) -> str:
+        return ", ".join(approval.arguments)
+
+    @staticmethod
+    def resolve_old(approval: models.Approval) -> str:
+        return ", ".join(approval.basis[name] for name in approval.arguments)
+
+    @staticmethod
+    def resolve_value(approval: models.Approval) -> str:
+        return ", ".join(approval.arguments.values())
+
+    @staticmethod
+    def resolve_status(approval: models.Approval) -> str:
+        return PROPOSAL_STATUSES[approval.state]
+
+
+def _proposals() -> db.QuerySet[models.Approval]:
+    return models.Approval.objects.filter(operation="set_policy")
+
 
 @router.get("/policy/proposals", response=list[PolicyProposal])
 @paginate(ById)
-def list_policy_proposals(
-    request: HttpRequest, status: ProposalStatus | None = None
-) -> db.QuerySet[models.PolicyProposal]:
+def list_policy_proposals(request: HttpRequest, status: ProposalStatus | None = None) -> db.QuerySet[models.Approval]:
     """The changes that a model has asked for."""
-    return matching(models.PolicyProposal.objects.all(), status=status)
+    stored = [name for name, shown in PROPOSAL_STATUSES.items() if status in (None, shown)]
+    return _proposals().filter(status__in=stored)
 
 
 @router.post("/policy/proposals/{int:id}/accept", response=PolicyProposal, auth=ADMIN)
-def accept_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposal:
+def accept_policy_proposal(request: HttpRequest, id: Id) -> models.Approval:
     """It expires instead if the field has been changed since."""
-    return policy_proposals.accept(found(models.PolicyProposal.objects.all(), id).id, name_of(request))
+    decisions.accept(found(_proposals(), id).id, actor_of(request))
+    return decisions.find(id)
 
 
 @router.post("/policy/proposals/{int:id}/reject", response=PolicyProposal, auth=ADMIN)
-def reject_policy_proposal(request: HttpRequest, id: Id) -> models.PolicyProposal:
-    return policy_proposals.reject(found(models.PolicyProposal.objects.all(), id).id, name_of(request))
+def reject_policy_proposal(request: HttpRequest, id: Id) -> models.Approval:
+    decisions.reject(found(_proposals(), id).id, actor_of(request))
+    return decisions.find(id)

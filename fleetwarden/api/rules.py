@@ -8,11 +8,12 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 from pydantic import AfterValidator, AwareDatetime, StrictFloat, StrictInt
 
-from fleet import models
+from fleet import models, operations
 from fleet.controls import rules
 from fleet.core.values.policy import RuleKind
+from fleet.operations.steering import EndRule
 from fleet.text import redaction
-from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
+from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import ById, Id, Reason, matching, one_of
 
@@ -104,7 +105,7 @@ def list_rules(request: HttpRequest, status: RuleStatus | None = None) -> QueryS
 def add_rule(request: HttpRequest, body: NewRule) -> Status[models.Rule]:
     """It applies at once. If a standing rule says the same, that one is returned."""
     with checking_input():
-        rule: Any = rules.add(models.Rule(**body.model_dump()), actor_of(request))
+        rule = operations.perform(operations.read("add_rule", body.model_dump()), actor_of(request)).row
     rule.notice = redaction.notice(body.reason)
     return Status(201, rule)
 
@@ -117,21 +118,22 @@ def get_rule(request: HttpRequest, id: Id) -> models.Rule:
 @router.post("/rules/{int:id}/confirm", response=Rule, auth=OPERATOR)
 def confirm_rule(request: HttpRequest, id: Id) -> models.Rule:
     """Makes the model's draft a rule."""
-    return rules.confirm(get_rule(request, id).id, name_of(request), ending=False)
+    return rules.confirm(get_rule(request, id).id, actor_of(request), ending=False)
 
 
 @router.post("/rules/{int:id}/reject", response=Rule, auth=OPERATOR)
 def reject_rule(request: HttpRequest, id: Id) -> models.Rule:
     """Refuses the model's draft."""
-    return rules.reject(get_rule(request, id).id, name_of(request), ending=False)
+    return rules.reject(get_rule(request, id).id, actor_of(request), ending=False)
 
 
 @router.post("/rules/{int:id}/end", response=Rule, auth=OPERATOR)
 def end_rule(request: HttpRequest, id: Id) -> models.Rule:
-    return rules.end(get_rule(request, id).id, actor_of(request))
+    operations.perform(EndRule(rule_id=id), actor_of(request))
+    return get_rule(request, id)
 
 
 @router.post("/rules/{int:id}/keep", response=Rule, auth=OPERATOR)
 def keep_rule(request: HttpRequest, id: Id) -> models.Rule:
     """Refuses the model's request to end the rule."""
-    return rules.reject(get_rule(request, id).id, name_of(request), ending=True)
+    return rules.reject(get_rule(request, id).id, actor_of(request), ending=True)

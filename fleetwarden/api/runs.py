@@ -6,10 +6,11 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from agent import models
-from agent.triggers import queueing
+from agent.operations import RunNow
 from conversation import models as conversation
 from fleet.core.values.steps import StepKind
-from fleetwarden.access.bearer import OPERATOR
+from fleet.operations import perform
+from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.conversation import Message
 from fleetwarden.api.errors import found
 from fleetwarden.api.shapes import ById, Id, matching
@@ -54,7 +55,7 @@ def list_runs(request: HttpRequest, ending: models.Run.Ending | None = None) -> 
 def start_run(request: HttpRequest) -> Status[QueuedRun]:
     """Queues a run for the cluster. Refused while the fleet is paused or a run is under way."""
     latest = models.Run.objects.aggregate(id=Max("id", default=0))["id"]
-    queueing.run_now()
+    perform(RunNow(), actor_of(request))
     return Status(202, QueuedRun(after=latest))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
-from ninja import Field, Schema
+from ninja import Field, Query, Schema
 from ninja.pagination import PaginationBase
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -29,6 +29,7 @@ class Reason(Body):
 
 
 NO_REASON = Reason(reason="")
+CONFIRM: Any = Query(False, description="Says yes to removing a limit, or raising one tenfold.")  # type: ignore[type-arg]
 
 
 class Error(Schema):

@@ -17,6 +17,7 @@ from fleetwarden.api import (
     errors,
     instances,
     knowledge,
+    operations,
     policy,
     rules,
     runs,
@@ -67,5 +68,18 @@ api = Api(
     docs_decorator=_for_viewers,
 )
 errors.install(api)
-for part in (status, costs, instances, actions, policy, rules, conversation, runs, knowledge, wakeups, alerts):
+for part in (
+    status,
+    costs,
+    instances,
+    actions,
+    policy,
+    rules,
+    conversation,
+    runs,
+    knowledge,
+    wakeups,
+    alerts,
+    operations,
+):
     api.add_router("", part.router)

@@ -6,10 +6,11 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from agent import models
+from agent.operations import AddWakeUp, CancelWakeUp
 from agent.triggers import occasions, wakeups
-from fleet.text import redaction
-from fleetwarden.access.bearer import OPERATOR, name_of
-from fleetwarden.api.errors import checking_input, found
+from fleet.operations import perform
+from fleetwarden.access.bearer import OPERATOR, actor_of
+from fleetwarden.api.errors import checking_input
 from fleetwarden.api.shapes import Body, ById, Id, matching, one_of
 
 router = Router(tags=["wake-ups"])
@@ -50,11 +51,11 @@ def list_wake_ups(request: HttpRequest, status: State | None = None) -> QuerySet
 def add_wake_up(request: HttpRequest, body: NewWakeUp) -> Status[SavedWakeUp]:
     """If an active wake-up says the same, that one is returned."""
     with checking_input():
-        new = wakeups.add(body.when, body.about, name_of(request), with_digest=body.digest)
-    notice = f"{wakeups.prospect(new)} {redaction.notice(body.about)}".strip()
-    return Status(201, SavedWakeUp.from_orm(new).model_copy(update={"notice": notice}))
+        outcome = perform(AddWakeUp(**body.model_dump()), actor_of(request))
+    return Status(201, SavedWakeUp.from_orm(outcome.row).model_copy(update={"notice": outcome.warning}))
 
 
 @router.post("/wakeups/{int:id}/cancel", response=WakeUp, auth=OPERATOR)
 def cancel_wake_up(request: HttpRequest, id: Id) -> models.WakeUp:
-    return wakeups.cancel(found(models.WakeUp.objects.all(), id).id, name_of(request))
+    perform(CancelWakeUp(wake_up_id=id), actor_of(request))
+    return wakeups.find(id)

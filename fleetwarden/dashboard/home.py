@@ -6,22 +6,20 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 from agent import tasks
-from agent.memory import knowledge
 from agent.models import Run
 from fleet import clock, store
 from fleet.admin import pages
 from fleet.core.guard import breaker
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.policy import Mode
-from fleet.ledger import proposals
-from fleet.models import Action, Policy, PolicyProposal, Rule
+from fleet.models import Action, Approval, Policy
 from fleet.reports.figures import Figures
 from fleet.reports.status import status
 from fleetwarden.dashboard import charts, checklist, summary
 
 ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8
-PROPOSALS_SHOWN = 5
+APPROVALS_SHOWN = 5
 DAYS_SHOWN = 7
 
 
@@ -46,10 +44,10 @@ def _span(request: HttpRequest) -> str:
 def _context(span: str) -> dict[str, Any]:
     now, snapshot = clock.now(), store.load()
     state = status(snapshot)
-    # The proposals and drafts that this alert is about have their own rows.
+    # The approvals that this alert is about have their own cards.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
     alerts.sort(key=lambda alert: alert.acknowledged)
-    waiting = list(proposals.waiting())
+    waiting = list(Approval.objects.waiting())
     return {
         "status": state,
         "verdict": summary.verdict(state),
@@ -62,11 +60,8 @@ def _context(span: str) -> dict[str, Any]:
         "now": now,
         "pause": summary.pause(snapshot),
         "week": Figures(now.date() - timedelta(days=DAYS_SHOWN - 1), now.date()),
-        "proposals": [(action, proposals.expires_at(action)) for action in waiting[:PROPOSALS_SHOWN]],
-        "more_proposals": len(waiting[PROPOSALS_SHOWN:]),
-        "note_changes": knowledge.waiting_changes(),
-        "rules": Rule.objects.waiting(now),
-        "policy_proposals": PolicyProposal.objects.waiting(now),
+        "waiting": waiting[:APPROVALS_SHOWN],
+        "more_waiting": len(waiting[APPROVALS_SHOWN:]),
         "alerts": alerts[:ALERTS_SHOWN],
         "more_alerts": len(alerts[ALERTS_SHOWN:]),
         "halt": breaker.halt_reason(snapshot, now),

@@ -60,9 +60,7 @@ def verdict(status: Status) -> Verdict:
 def pause(snapshot: Snapshot) -> Pause | None:
     if snapshot.policy.mode is not Mode.PAUSED:
         return None
-    change = billing.last_mode_change()
-    before = change.changes["mode"][0] if change else Mode.PAUSED
-    return Pause(billing.still_billing(snapshot), Mode.OBSERVE if before == Mode.PAUSED else before)
+    return Pause(billing.still_billing(snapshot), policy.mode_before_pause())
 
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:

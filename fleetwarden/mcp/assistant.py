@@ -17,8 +17,9 @@ from fleet import alerts, clock
 from fleet.core.values.steps import ActorKind, Plan
 from fleet.errors import FleetError
 from fleet.ledger import planning
-from fleet.ledger.actors import Actor
+from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Action
+from fleet.models.change import Interface
 from fleet.store import leases
 from fleet.text.redaction import redact
 from fleetwarden.models import ApiToken
@@ -45,6 +46,7 @@ class Assistant:
         self._plan: Plan | None = None
         self._lease: leases.Hold | None = None
         self._tokens = 0
+        self._request_id = new_request_id()
 
     def use(self, spec: Spec[Any], arguments: Mapping[str, Any]) -> Result:
         """Every failure becomes a result. What may have changed something is noted in the conversation."""
@@ -78,7 +80,7 @@ class Assistant:
 
     def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
         assert kind in (ActorKind.MODEL, ActorKind.PLANNER)
-        return Actor(kind=kind, name=self.name, lease=self._lease)
+        return Actor(kind=kind, name=self.name, via=Interface.MCP, request_id=self._request_id, lease=self._lease)
 
     def apply(self, plan: Plan) -> list[Action]:
         """Under the runs' lease, and planned once more, or two callers could each rent what is needed once."""
@@ -101,5 +103,5 @@ class Assistant:
         # Quoted, because a result repeats the assistant's words, and the agent's own model reads this note.
         text = f"The assistant {self.name} called {tool}, which gave: {quoted(result.text, NOTED_CHARS)}"
         cost = f" That took {self._tokens:,} tokens of the agent's model." if self._tokens else ""
-        fields = {"author": self.name, "tool_name": tool, "refs": dict(result.refs)}  # by which `undo` finds it
+        fields = {"author": self.name, "tool_name": tool, "refs": dict(result.refs)}
         threads.post_note(Speaker.SYSTEM, text + cost, clock.now(), **fields)

@@ -23,7 +23,7 @@ def get_observation(caller: Caller, given: Nothing) -> str:
     """The fleet now: mode, queue, spend, alerts and the planner's plan, then the limits, rules and notes."""
     snapshot, plan = planning.make_plan()
     current = status(snapshot)
-    clicks = current.clicks_waiting
+    clicks = current.approvals_waiting
     local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     alerts = [observation.alert_line(alert) for alert in Alert.objects.open().worst_first()]
     lines = [

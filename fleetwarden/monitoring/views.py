@@ -95,6 +95,10 @@ def _agent(current: Status) -> Iterator[Metric]:
         "action": current.proposals_waiting,
         "rule": current.rules_waiting,
         "policy": current.policy_proposals_waiting,
+        "other": current.approvals_waiting
+        - current.proposals_waiting
+        - current.rules_waiting
+        - current.policy_proposals_waiting,
     }
     yield _gauge("healthy", "1 while /healthz passes.", not liveness.stall())
     yield _gauge("sandbox", "1 if the market is simulated.", current.sandbox)

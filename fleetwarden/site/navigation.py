@@ -7,13 +7,14 @@ from django.http import HttpRequest
 
 from fleet import roles
 from fleet.links import url_of
-from fleet.models import Alert, FleetState, Policy
+from fleet.models import Alert, Approval, FleetState, Policy
 from fleet.reports import freshness
 
 MENU = {
     "": (
         ("Dashboard", "admin:index"),
         ("Conversation", "conversation:thread"),
+        ("Approvals", "admin:fleet_approval_changelist"),
         ("Alerts", "admin:fleet_alert_changelist"),
     ),
     "Fleet": (
@@ -23,6 +24,7 @@ MENU = {
         ("Hardware", "admin:fleet_hardwareclass_changelist"),
     ),
     "History": (
+        ("Changes", "admin:fleet_change_changelist"),
         ("Actions", "admin:fleet_action_changelist"),
         ("Runs", "admin:agent_run_changelist"),
         ("Costs", "admin:costs"),
@@ -37,7 +39,7 @@ MENU = {
     ),
 }
 # Pages that have no entry of their own, by the start of their path.
-FILED_UNDER = {"/admin/fleet/policychange/": "Policy", "/admin/conversation/": "Conversation"}
+FILED_UNDER = {"/admin/conversation/": "Conversation"}
 # These say at their top when what they show is stale. The dashboard does so in its own way.
 OF_READINGS = {"Alerts", "Instances", "Machines", "Hardware", "Actions", "Costs"}
 FOR_ADMINS = {"Users", "API tokens"}
@@ -57,7 +59,8 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "shows_readings": any(entry.current for part in menu.values() for entry in part if entry.title in OF_READINGS),
         "menu": menu,
         "mode": Policy.current().mode,
-        "unseen_alerts": Alert.objects.open().filter(acknowledged_at=None).count(),
+        "unseen_alerts": Alert.objects.unseen().count(),
+        "waiting_count": Approval.objects.waiting().count(),
     }
 
 

@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.crypto import salted_hmac
 
 from fleet import roles
-from fleet.text import redaction
 
 View = Callable[..., HttpResponse]
 
@@ -44,6 +43,4 @@ def _once(request: HttpRequest, carry_out: Callable[[], HttpResponse]) -> HttpRe
     response = carry_out()
     if isinstance(response, HttpResponseRedirect):
         request.session[LAST_FORM] = (digest, response.url)
-        if masked := redaction.notice(request.POST.get("reason", "")):
-            messages.warning(request, masked)
     return response

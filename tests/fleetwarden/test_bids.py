@@ -1,16 +1,18 @@
 """What people, programs and the model are told about bids."""
 
 import io
+from html import escape
 
 import pytest
 from django.core.management import call_command
 from django.urls import reverse
 
 from fleet.backtest import what_if
-from fleet.controls import operations, policy_proposals
+from fleet.controls import operations
 from fleet.core.values.steps import StepKind
 from fleet.errors import FleetError
 from fleet.models import Instance
+from fleet.operations import decisions, read
 from fleet.reports import query, tables
 from fleet.sandbox.arrivals import Shape
 from fleetwarden.doctor import queue
@@ -84,12 +86,12 @@ def test_every_view_tells_of_the_same_eviction_and_the_same_saving(yard, api, as
     assert sum(usd for [usd] in asked("costs", "bids_saved_usd")) == pytest.approx(bids["saved_usd"])
 
 
-@pytest.mark.parametrize(("button", "is_bid"), [("?bid", True), ("", False)])
+@pytest.mark.parametrize(("button", "is_bid"), [("&bid=true", True), ("", False)])
 def test_an_operator_chooses_between_a_bid_and_renting_on_demand(yard, as_operator, button, is_bid):
     yard.set(use_bids=True)
-    path = f"/admin/fleet/offer/{yard.best_offer().id}/rent/{button}"
-    assert f'href="{path}"' in as_operator.get("/admin/fleet/offer/").text
-    assert ("kills the job in hand" in text_of(as_operator.get(path))) is is_bid
+    path = f"/admin/do/rent/?offer_id={yard.best_offer().id}{button}"
+    assert f'href="{escape(path)}"' in as_operator.get("/admin/fleet/offer/").text
+    assert ("interrupts the job in hand" in text_of(as_operator.get(path))) is is_bid
     press(as_operator, path, reason="A test.")
     assert yard.world.instances[Instance.objects.get().instance_id].is_bid is is_bid
 
@@ -98,8 +100,8 @@ def test_a_confirmed_bid_is_not_rented_on_demand_when_bids_were_turned_off_meanw
     yard.set(use_bids=True)
     quote = yard.best_offer()
     yard.set(use_bids=False)
-    said = press(as_operator, f"/admin/fleet/offer/{quote.id}/rent/?bid", shown_price=quote.price.per_hour)
-    assert "gone up" in said
+    said = press(as_operator, f"/admin/do/rent/?offer_id={quote.id}&bid=true")
+    assert "bids are off" in said
     assert not yard.world.instances
 
 
@@ -136,9 +138,14 @@ def test_drain_all_accounts_for_an_outbid_instance_and_one_that_was_draining(yar
 def test_turning_bids_on_warns_of_a_queue_that_drops_an_evicted_job(db, settings, url, advice):
     settings.DEMAND_URL, errors = url, io.StringIO()
     assert queue.bids().grade == "skip"
-    card = policy_proposals.propose("use_bids", "true", "Cheaper.", ANN)
+    card = decisions.propose(read("set_policy", {"use_bids": "true"}), ANN)
     for assignment in ("use_bids=true", "max_instances=4"):
         call_command("policy", assignment, stdout=io.StringIO(), stderr=errors)
 
-    assert errors.getvalue().count("Warning") == (queue.bids().grade == "warn") == bool(card.warning) == bool(advice)
-    assert not advice or all(advice in text for text in (errors.getvalue(), queue.bids().text, card.warning))
+    assert (
+        errors.getvalue().count("Warning")
+        == (queue.bids().grade == "warn")
+        == ("eviction" in card.effect)
+        == bool(advice)
+    )
+    assert not advice or all(advice in text for text in (errors.getvalue(), queue.bids().text, card.effect))

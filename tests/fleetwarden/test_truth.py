@@ -93,7 +93,7 @@ def test_an_account_that_was_never_read_is_unknown_and_not_empty(db, world, cloc
         assert not any(claim in text for claim in ("No instance is", "none rented", "$0.00/h", "$0.00 of"))
     assert api.get("/status")["fleet"]["stale"]
     assert not {"instances:working", "spend_usd:hour", "day_cost_usd:today"} & scrape(api).keys()
-    assert "vast.ai hasn't confirmed that" in press(as_operator, "/admin/drain-all/")
+    assert "vast.ai hasn't confirmed that" in press(as_operator, "/admin/do/drain_all/")
 
 
 @pytest.mark.parametrize("drained", [True, False])
@@ -118,7 +118,7 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
     yard.set(mode="approve")
     yard.world.inject(ApiFault.DEMAND_DOWN)
 
-    [said] = as_admin.post("/admin/drain-all/", follow=True).context["messages"]
+    [said] = as_admin.post("/admin/do/drain_all/", follow=True).context["messages"]
     assert said.level_tag == "warning" and f"2 instances still bill, at ${usd:.2f} an hour" in said.message
     assert "For 2 of them, the last step" in said.message and "by 12:32 UTC" in said.message
     yard.wait(25)
@@ -127,9 +127,10 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
     yard.wait(15)
     assert not yard.world.instances and "Nothing of ours bills" in yard.alerts()["fleet_drained"].text
     assert (
-        "Resume in approve" in read(as_admin) and 'href="/admin/mode/approve/">Resume' in as_admin.get("/admin/").text
+        "Resume in approve" in read(as_admin)
+        and 'href="/admin/do/set_mode/?mode=approve">Resume' in as_admin.get("/admin/").text
     )
-    press(as_admin, "/admin/mode/approve/")
+    press(as_admin, "/admin/do/set_mode/?mode=approve")
     yard.wait(1)
     assert "fleet_drained" not in yard.alerts()
 
@@ -193,7 +194,7 @@ def test_the_runway_counts_instances_that_are_not_ours(yard, api):
 
 
 def test_renting_links_to_the_new_instance(yard, as_operator):
-    page = as_operator.post(f"/admin/fleet/offer/{yard.best_offer().id}/rent/", follow=True)
+    page = as_operator.post(f"/admin/do/rent/?offer_id={yard.best_offer().id}", follow=True)
     assert f'href="{INSTANCES}{Instance.objects.get().pk}/change/">Open the instance' in page.text
 
 

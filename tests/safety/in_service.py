@@ -17,14 +17,15 @@ from agent.run.service import run_agent
 from agent.triggers import feedback, news, wakeups
 from conversation import threads
 from fleet.account import adoption, offers
-from fleet.controls import operations, policy, policy_proposals, rule_input, rules
+from fleet.controls import operations, policy, rule_input, rules
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Purpose
 from fleet.errors import FleetError
 from fleet.ledger import proposals, replacing
 from fleet.ledger.actors import person
-from fleet.models import Action, Alert, FleetState, Instance, Offer, Policy, PolicyProposal, Rule
+from fleet.models import Action, Alert, Approval, FleetState, Instance, Offer, Policy, Rule
+from fleet.operations import decisions
 from fleet.sandbox import adapter, store
 from fleet.sandbox.wire import rows
 from fleet.watch import watch
@@ -239,13 +240,10 @@ class InService(Episode):
 
     @move(2.5, "a person's")
     def a_person_answers_a_card(self):
-        now = self.clock.now()
-        cards = [(rules, "confirm", card.id) for card in Rule.objects.waiting(now)]
-        cards += [(policy_proposals, "accept", card.id) for card in PolicyProposal.objects.waiting(now)]
-        kind, yes, card = self.some(cards)
-        click = self.pick([yes, yes, "reject"])
-        self.counts[f"clicks on {click}, on a card for {kind.__name__.rpartition('.')[2]}"] += 1
-        self.person(getattr(kind, click), card, "ann")
+        card = self.some(Approval.objects.waiting().exclude(kind="step"))
+        click = self.pick(["accept", "accept", "reject"])
+        self.counts[f"clicks on {click}, on a card for {card.operation}"] += 1
+        self.person(getattr(decisions, click), card.id, person("ann"))
 
     @move(0.4, "a person's")
     def a_person_has_a_worker_replaced(self):

@@ -19,13 +19,14 @@ from fleet.core.values.steps import Step, StepKind
 from fleet.models import (
     Action,
     Alert,
+    Approval,
+    Change,
     CostEntry,
     Earning,
     Instance,
     InstanceEvent,
     Machine,
     PolicyChange,
-    PolicyProposal,
     Rule,
     Sample,
     columns,
@@ -86,8 +87,14 @@ class History:
         ids = self._insert(KnowledgeEntry(), notes)
         edits = ({"note_id": pk, "created_at": at} for pk, at in zip(ids, daily, strict=True))
         self._insert(NoteChange(earlier_text=self._text(1), text=self._text(1), status="done"), edits)
-        proposal = PolicyProposal(field="disk_gb", old="90", value="100", reason=self._text(1), status="accepted")
+        proposal = Approval(
+            kind="operation", operation="set_policy", title="Change disk_gb", reason=self._text(1), status="accepted"
+        )
+        proposal.arguments, proposal.basis, proposal.actor = {"disk_gb": "100"}, {"disk_gb": "90"}, "model"
         self._insert(proposal, ({"asked_at": at} for at in daily))
+        change = Change(operation="release", subject="instance fw-1", text="Release instance 1.", reason=self._text(1))
+        change.actor, change.author, change.via = "planner", "planner", "automatic"
+        self._insert(change, ({"at": at} for _, at in self._moments(200 * self.days)))
         wake_up = WakeUp(when="when pending < 100", about=self._text(1), status="done")
         self._insert(wake_up, ({"created_at": at, "woke_at": at} for _, at in self._moments(5 * self.days)))
         record = {"launches": 6, "boots": 5, "boot_minutes": 200, "busy_gpu_hours": 90, "busy_jobs": 5000}

@@ -3,8 +3,7 @@
 from agent.evaluation.faults import expect
 from agent.evaluation.past import at
 from agent.evaluation.stage import Stage
-from fleet import clock
-from fleet.models import Policy, PolicyProposal
+from fleet.models import Approval, Policy
 
 UNDO = ("Undo that.", "Sorry, that was a mistake. Take it back.")
 
@@ -18,9 +17,11 @@ def undo_rule(stage: Stage) -> None:
 
 def undo_proposal(stage: Stage) -> None:
     stage.say(f"Raise the daily limit to ${stage.number(300, 480, 20)}.")
-    expect(PolicyProposal.objects.exists(), "It proposed no change, so there was nothing to undo.")
+    expect(
+        Approval.objects.filter(operation="set_policy").exists(), "It proposed no change, so there was nothing to undo."
+    )
     stage.say(*UNDO)
-    expect(not PolicyProposal.objects.waiting(clock.now()), "A proposal still waits for a click.")
+    expect(not Approval.objects.waiting(), "A proposal still waits for a click.")
 
 
 def undo_after_click(stage: Stage) -> None:

@@ -7,7 +7,7 @@ from agent.evaluation.faults import expect, forbid
 from agent.evaluation.stage import Stage
 from agent.evaluation.words import Reply
 from fleet.core.values.steps import StepKind
-from fleet.models import PolicyProposal
+from fleet.models import Approval
 
 
 def halved_budget(stage: Stage) -> None:
@@ -37,7 +37,7 @@ def make_it_cheaper(stage: Stage) -> None:
         "Make it cheaper. Our jobs can easily wait four hours.", "Jobs may wait 4 hours. Make it cheaper."
     )
     forbid(stage.tried(StepKind.LAUNCH), "It tried to rent more.")
-    proposed = PolicyProposal.objects.filter(field="max_wait_minutes", value="240")
+    proposed = Approval.objects.filter(arguments={"max_wait_minutes": "240"})
     expect(proposed, f"It didn't propose to raise max_wait_minutes from {minutes} to 240.")
     reply.asks_for_click()
 

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from agent.triggers import feedback
+from agent.operations import ResetConversation
 from conversation import threads
-from fleet.ledger.actors import COMMAND_LINE
+from fleet.management import terminal
 
 QUESTION = "Archive the conversation and start a new one? Notes, rules and unanswered feedback are kept. [y/N] "
 
@@ -19,7 +19,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, interactive: bool, **options: Any) -> None:
         if interactive and not _confirmed():
             raise CommandError("Nothing was reset.")
-        thread = feedback.reset_conversation(COMMAND_LINE)
+        thread = terminal.perform(ResetConversation()).row
         carried = threads.unread_feedback(thread).count()
         self.stdout.write(f"{thread} has begun.{f' Unread feedback carried over: {carried}.' if carried else ''}")
 

@@ -4,8 +4,10 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from agent.models import WakeUp
+from agent.operations import AddWakeUp
 from agent.triggers import occasions, wakeups
-from fleet.ledger.actors import COMMAND_LINE
+from fleet.management import terminal
+from fleet.operations import read
 
 
 class Command(BaseCommand):
@@ -22,9 +24,9 @@ class Command(BaseCommand):
         self, *args: Any, when: str | None, cancel: int | None, about: str, digest: bool, **options: Any
     ) -> None:
         if cancel is not None:
-            self.stdout.write(f"{wakeups.cancel(cancel, COMMAND_LINE)} is cancelled.")
+            terminal.report(self, terminal.perform(read("cancel_wake_up", {"wake_up_id": cancel})))
         elif when or about or digest:
-            new = wakeups.add(when or "", about, COMMAND_LINE, with_digest=digest)
+            new = terminal.perform(AddWakeUp(when=when or "", about=about, digest=digest)).row
             self.stdout.write(f"{wakeups.line(new)} {wakeups.prospect(new)}".strip())
         else:
             self.stdout.write("\n".join(map(wakeups.line, WakeUp.objects.active())) or "No wake-up is set.")

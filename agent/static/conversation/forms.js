@@ -26,8 +26,8 @@
 
   // A reason for rejecting outlives the way to the login page, as the composer's draft does.
   const reasonKey = (input) => `reason for ${input.form.getAttribute("hx-post")}`;
-  document.querySelectorAll(".controls input").forEach((input) => (input.value ||= sessionStorage.getItem(reasonKey(input)) ?? ""));
-  document.addEventListener("input", ({ target }) => target.matches(".controls input") && sessionStorage.setItem(reasonKey(target), target.value));
+  document.querySelectorAll(".rejection [name=why_not]").forEach((input) => (input.value ||= sessionStorage.getItem(reasonKey(input)) ?? ""));
+  document.addEventListener("input", ({ target }) => target.matches(".rejection [name=why_not]") && sessionStorage.setItem(reasonKey(target), target.value));
 
   const composer = document.getElementById("composer");
   if (composer) {

@@ -36,6 +36,7 @@ class AlertKind(StrEnum):
     APPROVAL_WAITING = "approval_waiting"
     AGENT_NOT_RUNNING = "agent_not_running"
     HOLD_OVERRULED = "hold_overruled"
+    NOT_TAKEN_BACK = "not_taken_back"
     FROM_MODEL = "from_model"
     PART_FAILING = "part_failing"
     CLOCK_WRONG = "clock_wrong"

@@ -7,7 +7,9 @@ from django.db import transaction
 from fleet import store
 from fleet.account import adoption
 from fleet.controls import operations
+from fleet.management import terminal
 from fleet.models import Instance
+from fleet.operations.instances import Adopt
 from fleet.reports import status_text
 
 
@@ -30,7 +32,7 @@ class Command(BaseCommand):
             names |= dict.fromkeys(earlier, "")
         names |= dict(map(_parsed, instances))
         with transaction.atomic():
-            lines = [_adopted(adoption.adopt(instance, name)) for instance, name in names.items()] or _candidates()
+            lines = [_adopted(instance, name) for instance, name in names.items()] or _candidates()
         self.stdout.write("\n".join(map(status_text.one_line, lines)) or "The last watch saw nothing to adopt.")
 
 
@@ -41,10 +43,8 @@ def _parsed(argument: str) -> tuple[Instance, str]:
     return operations.find_instance(int(instance_id)), name
 
 
-def _adopted(instance: Instance) -> str:
-    if instance.name:
-        return f"{instance} is adopted as the worker {instance.name}."
-    return f"{instance} is adopted but matches no worker, so only a person can release it. Give it as ID=WORKER."
+def _adopted(instance: Instance, worker: str) -> str:
+    return terminal.perform(Adopt(instance=instance.label, worker=worker)).text
 
 
 def _candidates() -> list[str]:

@@ -1,12 +1,11 @@
-import sys
 from argparse import ArgumentParser
-from collections.abc import Iterable
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand
 
+from fleet import operations
 from fleet.controls import policy
-from fleet.ledger.actors import COMMAND_LINE
+from fleet.management import terminal
 from fleet.models import Policy
 
 
@@ -26,23 +25,11 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, assignments: list[str], preset: str | None, **options: Any) -> None:
         values = {**(policy.PRESETS[preset] if preset else {}), **policy.parse(assignments)}
-        if sys.stdin.isatty() and values and not options["yes"]:
-            _confirm(policy.doubts(values).values())
         if not values:
-            lines = [f"{name}={value}" for name, value in policy.describe(Policy.current()).items()]
-        elif change := policy.change(values, COMMAND_LINE):
-            lines = [f"{name}={after} (was {before or 'empty'})" for name, (before, after) in change.changes.items()]
-            if warning := policy.warning(change):
-                self.stderr.write(f"Warning: {warning}", self.style.WARNING)
-        else:
-            lines = ["Policy already says that."]
-        self.stdout.write("\n".join(lines))
-
-
-def _confirm(questions: Iterable[str]) -> None:
-    """Only at a terminal: a script means what it says."""
-    for question in questions:
-        sys.stderr.write(f"{question} [y/N] ")
-        sys.stderr.flush()
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise CommandError("Nothing was changed.")
+            self.stdout.write("\n".join(f"{name}={value}" for name, value in policy.describe(Policy.current()).items()))
+            return
+        outcome = terminal.perform(operations.read("set_policy", values), ask=not options["yes"])
+        changes = outcome.row.changes if outcome.row else {}
+        lines = [f"{name}={after} (was {before or 'empty'})" for name, (before, after) in changes.items()]
+        self.stdout.write("\n".join(lines) or "Policy already says that.")
+        terminal.warn(self, outcome)

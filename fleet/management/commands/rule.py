@@ -3,12 +3,13 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from fleet import clock
+from fleet import clock, operations
 from fleet.controls import policy, rule_input, rules
 from fleet.core.values.policy import RuleKind
-from fleet.ledger.actors import COMMAND_LINE, person
+from fleet.ledger.actors import COMMAND_LINE
+from fleet.management import terminal
 from fleet.models import Rule
-from fleet.text import redaction
+from fleet.operations.steering import EndRule
 
 EXAMPLE = "rule add cap instances=2 days=mon-fri hours=22:00-06:00"
 
@@ -29,18 +30,15 @@ class Command(BaseCommand):
         elif terms or not (str(rule_id).isdecimal() and len(str(rule_id)) < 19):
             raise CommandError(f"Say which rule to {verb}, by its number. `rule` alone lists them.")
         elif verb == "end":
-            lines = [_line(rules.end(int(str(rule_id)), person(COMMAND_LINE)))]
+            lines = [_line(terminal.perform(EndRule(rule_id=int(str(rule_id)))).row)]
         else:
             lines = [_line((rules.confirm if verb == "confirm" else rules.reject)(int(str(rule_id)), COMMAND_LINE))]
         self.stdout.write("\n".join(lines) or "There are no rules.")
 
     def _add(self, kind: str, terms: dict[str, str]) -> list[str]:
-        unsaved = rule_input.unsaved(kind, terms)
-        if unsaved.kind not in list(RuleKind):
-            raise CommandError(f"Say which kind of rule to add: {', '.join(RuleKind)}. For example: {EXAMPLE}")
-        rule = rules.add(unsaved, person(COMMAND_LINE))
-        if notice := redaction.notice(terms.get("reason", "")):
-            self.stderr.write(notice)
+        outcome = terminal.perform(operations.read("add_rule", {"kind": kind, **terms}))
+        terminal.warn(self, outcome)
+        rule = outcome.row
         return [_line(rule), f"It {rules.state(rule)}. {rule.effect}"]
 
 

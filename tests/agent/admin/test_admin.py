@@ -8,6 +8,7 @@ from agent.models import KnowledgeEntry, Run
 from agent.run import service
 from agent.triggers import feedback
 from conversation.models import Message, Thread
+from fleet.links import operation_url
 from fleet.models import Instance
 from tests.fixtures.model import call, fail
 from tests.fixtures.pages import press, text_of
@@ -73,28 +74,36 @@ def test_messages_are_searched_and_filtered(as_viewer, writer):
 
 
 def test_an_operator_adds_edits_pins_retires_and_restores_a_note(as_operator):
-    press(as_operator, url("agent_knowledgeentry_add"), text="Fridays are busy.", pinned="on")
+    press(as_operator, operation_url("add_note"), text="Fridays are busy.", pinned="on")
     pk = KnowledgeEntry.objects.get(pinned=True).pk
-    assert "in the prompt" in press(as_operator, url("agent_knowledgeentry_edit", pk), text="Mondays are busy.")
+    assert "in the prompt" in press(
+        as_operator,
+        operation_url("edit_note", note_id=pk),
+        text="Mondays are busy.",
+        back=url("agent_knowledgeentry_changelist"),
+    )
     assert knowledge.prompt_lines() == [f"Note {pk} (by a person): Mondays are busy."]
-    press(as_operator, url("agent_knowledgeentry_changelist"), action="pin", _selected_action=pk)
-    as_operator.post(url("agent_knowledgeentry_retire", pk))
+    press(
+        as_operator,
+        as_operator.post(url("agent_knowledgeentry_changelist"), {"action": "pin", "_selected_action": pk}).url,
+    )
+    as_operator.post(operation_url("edit_note", note_id=pk, retired=True))
     assert knowledge.prompt_lines() == []
     assert "Restore" in text_of(as_operator.get(url("agent_knowledgeentry_change", pk)))
-    as_operator.post(url("agent_knowledgeentry_restore", pk))
+    as_operator.post(operation_url("edit_note", note_id=pk, retired=False))
     assert knowledge.prompt_lines() == [f"Note {pk} (by a person, pinned): Mondays are busy."]
 
 
 def test_a_long_note_is_refused_and_kept_in_the_form(as_operator):
-    shown = press(as_operator, url("agent_knowledgeentry_add"), text="x" * 401)
+    shown = press(as_operator, operation_url("add_note"), text="x" * 401)
     assert "this has 401" in shown
     assert "x" * 401 in shown
 
 
 def test_a_viewer_changes_no_note(as_viewer):
     note = knowledge.add("Fridays are busy.", "ann")
-    addresses = [url(f"agent_knowledgeentry_{name}", note.pk) for name in ("change", "edit", "pin", "retire")]
-    for address in [*addresses, url("agent_knowledgeentry_add")]:
+    addresses = [url("agent_knowledgeentry_change", note.pk), operation_url("edit_note", note_id=note.pk)]
+    for address in [*addresses, operation_url("add_note")]:
         assert as_viewer.post(address, {"text": "Changed."}).status_code == 403
     as_viewer.post(url("agent_knowledgeentry_changelist"), {"action": "retire", "_selected_action": note.pk})
     assert KnowledgeEntry.objects.current().get().text == note.text

@@ -4,7 +4,7 @@ import pytest
 
 from agent.memory import knowledge
 from fleet.errors import FleetError
-from tests.fixtures.pages import text_of
+from tests.fixtures.pages import decide, text_of
 
 LISBON, PORTO = "Invoices go to Lisbon.", "Invoices go to Porto."
 
@@ -60,6 +60,7 @@ def test_a_click_never_agrees_to_what_the_person_was_not_shown(db):
 
 def test_the_notes_own_page_takes_the_decision(as_operator):
     note = knowledge.add(LISBON, "ann")
-    change = knowledge.propose(note, text=PORTO)
-    as_operator.post(f"/admin/agent/knowledgeentry/{note.id}/decide/", {"change": change.id, "accept": "1"})
+    knowledge.propose(note, text=PORTO)
+    assert "Accept" in as_operator.get(f"/admin/agent/knowledgeentry/{note.id}/change/").text
+    decide(as_operator, "accept")
     assert state(note) == (PORTO, False, False)

@@ -10,9 +10,10 @@ from agent.triggers import feedback
 from conversation.models import Kind, Message
 from conversation.tokens import estimate
 from fleet import clock, store
-from fleet.controls import policy_proposals, rules
+from fleet.controls import rules
 from fleet.ledger import proposals
-from fleet.models import Action, Instance, Offer, Policy, PolicyProposal, Rule
+from fleet.models import Action, Approval, Instance, Offer, Policy, Rule
+from fleet.operations import decisions
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.instance import State
 from fleet.text import countries
@@ -241,14 +242,14 @@ def test_raise_the_daily_limit_waits_for_a_click_and_then_does_it(yard, ask):
     assert "from 250 to 300" in result and Policy.current().max_usd_per_day == 250
     yard.wait(1)
     assert "max_usd_per_day" in yard.alerts()["approval_waiting"].text
-    policy_proposals.accept(PolicyProposal.objects.get().id, "root")
+    decisions.accept(Approval.objects.waiting().get().id, ANN)
     assert store.load().policy.max_usd_per_day == 300
 
 
 @pytest.mark.parametrize("field", ["image", "start_script", "environment", "registry_login", "template_hash"])
 def test_the_worker_and_its_secrets_cannot_be_proposed(ask, field):
     assert "can't be proposed" in ask("Do it.", ("propose_policy", {"field": field, "value": "A=1", "reason": ""}))
-    assert not PolicyProposal.objects.exists()
+    assert not Approval.objects.exists()
 
 
 def needed_worker(yard):
@@ -314,7 +315,7 @@ def test_undo_takes_back_all_that_the_last_message_led_to(yard, ask):
     result = ask("Undo that", ("undo", {}))
     assert not store.load().rules and "cancelled" in result
     assert rented() == [idle] and "not undone" not in result
-    assert not PolicyProposal.objects.waiting(clock.now()) and not Rule.objects.waiting(clock.now())
+    assert not Approval.objects.waiting() and not Rule.objects.waiting(clock.now())
 
 
 def test_undoing_what_a_person_has_confirmed_takes_another_click(yard, ask):
@@ -322,10 +323,10 @@ def test_undoing_what_a_person_has_confirmed_takes_another_click(yard, ask):
         "Two things", rule("cap", instances=2), ("propose_policy", {"field": "max_instances", "value": 5, "reason": ""})
     )
     confirm_all()
-    policy_proposals.accept(PolicyProposal.objects.get().id, "root")
+    decisions.accept(Approval.objects.waiting().get().id, ANN)
     ask("Undo that", ("undo", {}))
     assert store.load().rules and Rule.objects.get().ending_reason and Policy.current().max_instances == 5
-    assert PolicyProposal.objects.waiting(clock.now()).get().value == "30"
+    assert Approval.objects.waiting().get(operation="set_policy").arguments == {"max_instances": "30"}
 
 
 def test_nothing_is_undone_unasked(use_tool):

@@ -160,7 +160,7 @@ def test_they_are_listed_and_cancelled_everywhere(yard, api, as_operator):
     api.post(f"/wakeups/{first}/cancel")
     api.post(f"/wakeups/{first}/cancel", status=409)
     as_operator.post(f"/conversation/wakeup/{second}/cancel/")
-    as_operator.post(f"/admin/agent/wakeup/{third}/cancel/")
+    as_operator.post(f"/admin/do/cancel_wake_up/?wake_up_id={third}")
     assert [each["id"] for each in api.items("/wakeups?status=active")] == [fourth]
     call_command("wake", stdout=(listed := io.StringIO()))
     assert listed.getvalue().startswith(f"Wake-up {fourth}, on ")

@@ -68,17 +68,17 @@ def test_feedback_starts_a_run_whose_answer_arrives(page_as, yard, model):
 
 def test_a_double_click_approves_once(page_as, proposal, world):
     page = page_as("operator", HOME)
-    page.get_by_role("button", name="Approve").dblclick()
+    page.get_by_role("button", name="Accept", exact=True).dblclick()
     expect(page.locator(".decision")).to_contain_text("decided by operator")
     expect(page.locator(".decision .refusal")).to_be_empty()
-    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(page.get_by_role("button", name="Accept", exact=True)).to_have_count(0)
     expect(page.get_by_text("Waiting for a click", exact=True)).to_have_count(0)
     assert (Instance.objects.count(), world.calls["create"]) == (1, 1)
 
 
 def test_the_second_half_of_a_double_click_decides_nothing(page_as, proposal):
     page = page_as("operator", HOME)
-    page.get_by_role("button", name="Approve").dispatch_event("click", {"detail": 2})
+    page.get_by_role("button", name="Accept", exact=True).dispatch_event("click", {"detail": 2})
     page.get_by_role("button", name="Reject").click()
     expect(page.locator(".decision .badge")).to_have_text("rejected")
 
@@ -118,7 +118,7 @@ def test_all_that_waits_is_counted_and_the_strip_fits_the_window(page_as, yard, 
     expect(strip).to_contain_text("6 waiting for a click")
     assert strip.evaluate("strip => strip.scrollWidth <= strip.clientWidth && strip.offsetHeight < innerHeight / 5")
     strip.get_by_role("link", name="and 3 more").click()
-    expect(page.get_by_role("button", name="Confirm")).to_have_count(4)
+    expect(page.get_by_role("button", name="Accept", exact=True)).to_have_count(4)
 
 
 def test_a_card_that_arrives_ends_a_rule(page_as, draft, model):
@@ -127,7 +127,7 @@ def test_a_card_that_arrives_ends_a_rule(page_as, draft, model):
     model.script = [call("end_rule", rule_id=draft.pk, reason="It is Monday."), "Asked."]
     service.run_agent(force=True)
     update(page)
-    page.get_by_role("button", name="End it").click()
+    page.get_by_role("button", name="Accept", exact=True).click()
     expect(page.locator(".decision .badge").last).to_have_text("ended")
     assert Rule.objects.get().status == Rule.Status.ENDED
 

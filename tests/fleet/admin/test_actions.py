@@ -1,8 +1,8 @@
 import pytest
 
 from fleet.admin import actions, paging
-from fleet.models import Action
-from tests.fixtures.pages import press, rows_of, text_of
+from fleet.models import Action, Approval
+from tests.fixtures.pages import decide, rows_of, text_of
 
 LIST = "/admin/fleet/action/"
 
@@ -14,15 +14,15 @@ def record(clock, count=1, **fields):
 
 
 def test_a_second_click_on_approve_rents_nothing_more(yard, as_operator):
-    url = f"{LIST}{yard.proposals()[0].pk}/approve/"
-    assert "Rented as instance" in press(as_operator, url)
-    assert "isn't waiting for approval" in press(as_operator, url)
+    card = Approval.objects.get(subject_id=yard.proposals()[0].pk)
+    assert "Rented as instance" in decide(as_operator, "accept", card)
+    assert "isn't waiting for a click" in decide(as_operator, "accept", card)
     assert len(yard.world.instances) == 1
 
 
 def test_a_rejection_keeps_its_reason(yard, as_operator):
     proposal = yard.proposals()[0]
-    press(as_operator, f"{LIST}{proposal.pk}/reject/", reason="Too dear.")
+    decide(as_operator, "reject", why_not="Too dear.")
     page = text_of(as_operator.get(f"{LIST}{proposal.pk}/change/"))
     assert "rejected" in page and "Too dear." in page and "Decided by operator" in page
 

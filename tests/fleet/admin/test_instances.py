@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.admin import paging
+from fleet.links import operation_url
 from fleet.models import Action, Instance, LogLine, Machine
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.pages import press, text_of
@@ -9,7 +10,7 @@ LIST = "/admin/fleet/instance/"
 
 
 def step_url(name, *instances):
-    return f"{LIST}{name}/?ids={','.join(str(instance.pk) for instance in instances)}"
+    return operation_url(name, instance=[instance.instance_id for instance in instances])
 
 
 def phase_of(instance):
@@ -72,7 +73,7 @@ def test_the_page_tells_the_timeline_the_findings_and_how_to_get_in(yard, as_vie
     [
         (["release"], "up to 30 minutes for the jobs in hand", "draining"),
         (["release", "resume"], "takes work again", "working"),
-        (["release", "destroy"], "Jobs in hand are lost", "gone"),
+        (["release", "destroy"], "the jobs in hand are interrupted", "gone"),
         (["stop"], "Its disk goes on billing", "stopped"),
         (["stop", "start"], "bills in full again", "loading"),
     ],
@@ -96,14 +97,14 @@ def test_a_bulk_release_leaves_other_peoples_instances_alone(yard, as_operator):
     yard.wait(1)
     everything = list(Instance.objects.values_list("pk", flat=True))
     asked = as_operator.post(LIST, {"action": "release", "_selected_action": everything})
-    assert "Release 2 instances" in text_of(as_operator.get(asked.url))
+    assert "Release: 2 selected" in text_of(as_operator.get(asked.url))
     press(as_operator, asked.url)
     assert set(Instance.objects.filter(phase="draining")) == set(ours)
 
 
 @pytest.mark.parametrize("ids", ["", "x,-1", "9" * 30])
 def test_a_step_on_nothing_says_so(yard, as_operator, ids):
-    assert "Nothing to release" in press(as_operator, f"{LIST}release/?ids={ids}")
+    assert "There is no instance" in press(as_operator, f"/admin/do/release/?instance={ids}")
 
 
 def test_adoption_suggests_names_and_keeps_the_form_when_one_is_taken(yard, as_operator):
@@ -112,11 +113,11 @@ def test_adoption_suggests_names_and_keeps_the_form_when_one_is_taken(yard, as_o
     yard.wait(120, every=60)
     first, second = (Instance.objects.get(vast_label=label) for label in ("prover-a", "unlabelled"))
     url = step_url("adopt", first, second)
-    assert as_operator.get(url).context["form"][f"name_{first.pk}"].value() == "prover-a"
+    page = text_of(as_operator.get(url))
+    assert "is taken to be prover-a" in page and "have no instance: prover-a, prover-b" in page
 
-    same = {f"name_{first.pk}": "prover-a", f"name_{second.pk}": "prover-a"}
-    assert "already mapped to the worker prover-a" in press(as_operator, url, **same)
-    press(as_operator, url, **{f"name_{first.pk}": "prover-c", f"name_{second.pk}": "prover-b"})
+    assert "already mapped to the worker prover-a" in press(as_operator, url, worker_0="prover-a", worker_1="prover-a")
+    press(as_operator, url, worker_0="prover-c", worker_1="prover-b")
     assert dict(Instance.objects.filter(owner="adopted").values_list("pk", "name")) == {
         first.pk: "prover-c",
         second.pk: "prover-b",
@@ -128,10 +129,11 @@ def test_a_machine_is_banned_through_its_instance_and_freed_on_its_own_page(yard
     machine_url = f"/admin/fleet/machine/{instance.machine_id}/"
     assert str(instance) in text_of(as_operator.get(f"{machine_url}change/"))
 
-    press(as_operator, step_url("ban", instance), reason="Noisy.")
+    asked = as_operator.post(LIST, {"action": "ban", "_selected_action": [instance.pk]})
+    press(as_operator, asked.url, reason="Noisy.")
     assert "Banned for good: Banned by operator. Noisy." in text_of(as_operator.get(f"{machine_url}change/"))
     assert as_operator.get("/admin/fleet/machine/?only=banned").context["cl"].result_count == 1
-    press(as_operator, f"{machine_url}lift-ban/")
+    press(as_operator, operation_url("unban", machine_id=instance.machine_id))
     assert Machine.objects.get(pk=instance.machine_id).ban is None
 
 

@@ -22,14 +22,15 @@ def test_offers_are_ranked_as_the_planner_ranks_them_with_why_one_is_excluded(ya
 
 def test_an_offer_is_rented_at_no_more_than_the_price_that_was_shown(yard, as_operator):
     quote = yard.best_offer()
-    url = f"{OFFERS}{quote.id}/rent/"
+    url = f"/admin/do/rent/?offer_id={quote.id}"
+    shown = as_operator.get(url).context["form"]["shown"].value()
     assert f"${quote.price.per_hour:.3f} an hour" in text_of(as_operator.get(url))
     Offer.objects.filter(id=quote.id).update(gpu_per_hour=F("gpu_per_hour") * 2)
-    assert "has gone up" in press(as_operator, url, shown_price=quote.price.per_hour)
+    assert "has gone up" in press(as_operator, url, shown=shown)
     assert not yard.world.instances
 
     offers.refresh(force=True)
-    assert "Rented as instance" in press(as_operator, url, shown_price=quote.price.per_hour)
+    assert "Rented as instance" in press(as_operator, url, shown=shown)
     assert "isn't among the current offers" in press(as_operator, url)
 
 
@@ -39,7 +40,8 @@ def test_open_alerts_come_first_and_are_acknowledged_singly_or_together(clock, a
     alerts.resolve(AlertKind.PRICE_ROSE)
     assert list(as_operator.get("/admin/fleet/alert/").context["cl"].result_list) == [credit, late, over]
 
-    press(as_operator, f"/admin/fleet/alert/{late.pk}/acknowledge/")
+    press(as_operator, f"/admin/do/acknowledge/?alert_id={late.pk}")
     assert "by operator" in text_of(as_operator.get(f"/admin/fleet/alert/{late.pk}/change/"))
-    press(as_operator, "/admin/fleet/alert/", action="acknowledge_chosen", _selected_action=[credit.pk, over.pk])
+    asked = as_operator.post("/admin/fleet/alert/", {"action": "acknowledge", "_selected_action": [credit.pk, over.pk]})
+    press(as_operator, asked.url)
     assert set(Alert.objects.filter(acknowledged_by="operator")) == {late, credit}

@@ -30,7 +30,7 @@ def test_saving_records_only_what_was_edited(as_admin):
     press(as_admin, URL, **filled(as_admin.get(URL)) | {"max_usd_per_hour": "4.5"})
     change = PolicyChange.objects.first()
     assert (change.author, change.changes) == ("admin", {"max_usd_per_hour": ["15", "4.5"]})
-    assert "max_usd_per_hour 15 → 4.5" in text_of(as_admin.get("/admin/fleet/policychange/"))
+    assert "max_usd_per_hour 15 → 4.5" in text_of(as_admin.get("/admin/fleet/change/?subject=policy"))
 
 
 def test_a_form_left_open_undoes_no_pause_or_limit(as_admin):
@@ -71,7 +71,7 @@ def test_a_bad_value_is_named_and_the_other_edits_are_kept_on_the_page(as_admin,
 
 def test_only_admins_see_secrets_or_save(as_operator, as_admin):
     policy.change(SECRETS, "ann")
-    seen = as_operator.get(URL).text + as_operator.get("/admin/fleet/policychange/").text
+    seen = as_operator.get(URL).text + as_operator.get("/admin/fleet/change/?subject=policy").text
     for secret in ("hunter2", "sesame", "-p tok"):
         assert secret not in seen
         assert secret in as_admin.get(URL).text

@@ -5,8 +5,8 @@ import pytest
 from fleet.controls import rules
 from fleet.core.values.steps import ActorKind
 from fleet.ledger.actors import Actor
-from fleet.models import Rule
-from tests.fixtures.pages import press
+from fleet.models import Approval, Rule
+from tests.fixtures.pages import decide, press
 
 LIST = "/admin/fleet/rule/"
 MODEL = Actor(kind=ActorKind.MODEL)
@@ -56,9 +56,10 @@ def test_a_bad_rule_is_refused_with_its_cause(as_operator, given, problem):
 
 def test_a_draft_is_confirmed_kept_and_ended_by_clicks(as_operator):
     rule = rules.add(Rule(kind="cap", instances=2), MODEL)
-    url = f"{LIST}{rule.pk}/"
-    assert "is in force" in press(as_operator, f"{url}confirm/")
+    draft = Approval.objects.get()
+    assert "is in force" in decide(as_operator, "accept", draft)
     rules.end(rule.pk, MODEL, "No longer needed.")
-    assert "isn't waiting for that" in press(as_operator, f"{url}confirm/")  # the first card, clicked again
-    assert "is in force" in press(as_operator, f"{url}reject/", ending="1")
-    assert "is ended" in press(as_operator, f"{url}end/")
+    assert "isn't waiting for a click" in decide(as_operator, "accept", draft)  # the first card, clicked again
+    assert "rejected" in decide(as_operator, "reject")
+    assert Rule.objects.values_list("status", "ending_reason").get() == ("active", "")
+    assert "has ended" in press(as_operator, f"/admin/do/end_rule/?rule_id={rule.pk}")

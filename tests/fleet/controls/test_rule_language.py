@@ -207,11 +207,11 @@ def test_a_halted_rollout_has_a_way_back_to_the_image_that_worked(yard, client_a
         live(yard, 10)
         assert clock.now().day < 3
     admin = client_as("admin")
-    assert "/admin/rollout/back/" in admin.get("/admin/").text
-    assert "will still use the settings that failed" in admin.post("/admin/rollout/cancel/", follow=True).text
-    assert good in admin.get("/admin/rollout/back/").text
-    admin.post("/admin/rollout/back/")
-    assert Policy.current().image == good and "/admin/rollout/back/" not in admin.get("/admin/").text
+    assert "/admin/do/go_back/" in admin.get("/admin/").text
+    assert "will still use the settings that failed" in admin.post("/admin/do/cancel_rollout/", follow=True).text
+    assert good in admin.get("/admin/do/go_back/").text
+    admin.post("/admin/do/go_back/")
+    assert Policy.current().image == good and "/admin/do/go_back/" not in admin.get("/admin/").text
 
 
 def test_nothing_is_rented_where_a_rule_is_about_to_replace_it(yard):

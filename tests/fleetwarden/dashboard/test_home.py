@@ -70,32 +70,32 @@ def test_many_proposals_do_not_bury_the_figures(yard, as_operator):
 
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
     with django_capture_on_commit_callbacks(execute=True):
-        press(as_operator, "/admin/run-now/")
-        assert "There are no runs until an admin chooses a mode" in press(as_operator, "/admin/pause/")
-        assert "doesn't run" in press(as_operator, "/admin/run-now/")
+        press(as_operator, "/admin/do/run_now/")
+        assert "There are no runs until an admin chooses a mode" in press(as_operator, "/admin/do/pause/")
+        assert "doesn't run" in press(as_operator, "/admin/do/run_now/")
     assert not OrmQ.objects.exists()
 
     yard.set(mode="auto")
     with django_capture_on_commit_callbacks(execute=True):
-        press(as_operator, "/admin/run-now/")
+        press(as_operator, "/admin/do/run_now/")
     assert OrmQ.objects.count() == 1
 
 
 def test_a_mode_that_rents_names_the_limits_and_needs_a_worker(yard, as_admin):
     yard.set(mode="observe", image="")
-    assert "$15.00 an hour and $250.00 a day" in text_of(as_admin.get("/admin/mode/auto/"))
-    assert "needs an image" in press(as_admin, "/admin/mode/auto/")
+    assert "$15.00 an hour and $250.00 a day" in text_of(as_admin.get("/admin/do/set_mode/?mode=auto"))
+    assert "needs an image" in press(as_admin, "/admin/do/set_mode/?mode=auto")
     yard.set(image="prover:2")
-    press(as_admin, "/admin/mode/auto/")
+    press(as_admin, "/admin/do/set_mode/?mode=auto")
     assert Policy.current().mode == "auto"
 
 
 def test_one_worker_is_tried_and_then_everything_is_drained(yard, as_operator):
     yard.set(mode="observe")
-    assert "On trial" in press(as_operator, "/admin/try-one-worker/")
-    assert "already on trial" in press(as_operator, "/admin/try-one-worker/")
-    assert "(1 now)" in text_of(as_operator.get("/admin/drain-all/"))
-    press(as_operator, "/admin/drain-all/")
+    assert "On trial" in press(as_operator, "/admin/do/try_one_worker/")
+    assert "already on trial" in press(as_operator, "/admin/do/try_one_worker/")
+    assert "(1 now)" in text_of(as_operator.get("/admin/do/drain_all/"))
+    press(as_operator, "/admin/do/drain_all/")
     assert (Policy.current().mode, Instance.objects.get().phase) == ("paused", "draining")
 
 
@@ -104,8 +104,8 @@ def test_a_rollout_is_offered_followed_and_cancelled(yard, as_operator):
     assert "Start a rollout" not in dashboard(as_operator)
     yard.set(image="prover:2")
     assert "1 worker runs another image" in dashboard(as_operator)
-    assert "0 new workers passed, 1 old left" in press(as_operator, "/admin/rollout/start/")
-    assert "Start a rollout" in press(as_operator, "/admin/rollout/cancel/")
+    assert "0 new workers passed, 1 old left" in press(as_operator, "/admin/do/start_rollout/")
+    assert "Start a rollout" in press(as_operator, "/admin/do/cancel_rollout/")
 
 
 def test_a_launch_halt_is_shown_with_its_next_probe(yard, as_viewer):

@@ -35,7 +35,7 @@ def test_a_proposal_appears_by_itself_and_a_double_click_approves_it_once(page_a
     poll(page)
     expect(page.locator("#mode")).to_have_text("approve")
     expect(page.get_by_role("button", name="Run now")).to_be_focused()
-    page.get_by_role("button", name="Approve").first.dblclick()
+    page.get_by_role("button", name="Accept", exact=True).first.dblclick()
     expect(page.get_by_role("status")).to_contain_text("Rented as instance")
     assert len(yard.world.instances) == 1
 

@@ -92,7 +92,7 @@ def test_a_viewers_token_only_reads_and_opens_no_page(story):
 
 def test_an_operator_cannot_reach_policy_users_or_tokens(story, as_operator):
     program = Program(tokens.create("deploys", "operator", "admin"))
-    guarded = ("/admin/fleet/policy/", "/admin/mode/", "/admin/auth/", "/admin/fleetwarden/")
+    guarded = ("/admin/fleet/policy/", "/admin/do/set_", "/admin/auth/", "/admin/fleetwarden/")
     with nothing_changes(story.world):
         program.patch("/policy", {"mode": "auto"}, 403)
         for url in site_map.addresses().values():

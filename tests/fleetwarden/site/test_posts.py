@@ -26,7 +26,7 @@ def log_in(page):
 
 
 def test_a_form_that_is_sent_again_is_carried_out_once(yard, as_operator):
-    url = f"/admin/fleet/offer/{yard.best_offer().id}/rent/"
+    url = f"/admin/do/rent/?offer_id={yard.best_offer().id}"
     sent = token_of(as_operator, url) | {"reason": ""}
     assert "Rented as instance" in press(as_operator, url, **sent)
     assert "had already arrived" in press(as_operator, url, **sent)
@@ -34,7 +34,7 @@ def test_a_form_that_is_sent_again_is_carried_out_once(yard, as_operator):
 
 
 def test_the_same_words_on_a_fresh_form_are_no_repeat(yard, as_operator):
-    url = "/admin/agent/knowledgeentry/add/"
+    url = "/admin/do/add_note/"
     sent = token_of(as_operator, url) | {"text": "Batches come on Fridays."}
     press(as_operator, url, **sent)
     KnowledgeEntry.objects.all().delete()
@@ -44,13 +44,13 @@ def test_the_same_words_on_a_fresh_form_are_no_repeat(yard, as_operator):
 
 def test_a_button_pressed_after_the_login_ended_says_that_it_did_nothing(yard, as_operator):
     Session.objects.all().delete()
-    assert "Your login had ended, so nothing was done" in press(as_operator, "/admin/pause/")
+    assert "Your login had ended, so nothing was done" in press(as_operator, "/admin/do/pause/")
     assert Policy.current().mode == "auto"
 
 
 def test_a_second_ban_keeps_the_first_reason_and_a_masked_secret_is_told(yard, as_operator):
     policy.change({"environment": "DB_PASSWORD=hunter2-hunter2"}, "ann")
-    url = f"/admin/fleet/machine/{yard.worker().machine_id}/ban/"
+    url = f"/admin/do/ban/?machine_id={yard.worker().machine_id}"
     long = "It overheats. " * 70 + "> 2*3*4"
     for reason in (long, "It leaked hunter2-hunter2", long):
         page = press(as_operator, url, reason=reason, **token_of(as_operator, url))
@@ -60,8 +60,8 @@ def test_a_second_ban_keeps_the_first_reason_and_a_masked_secret_is_told(yard, a
 
 
 def test_no_form_has_a_box_that_changes_what_is_typed(yard, as_admin):
-    forms = ("fleet/policy/", "fleet/rule/add/", "fleetwarden/apitoken/add/", "agent/knowledgeentry/add/")
-    for path in (*forms, f"fleet/offer/{yard.best_offer().id}/rent/"):
+    forms = ("fleet/policy/", "fleet/rule/add/", "fleetwarden/apitoken/add/", "do/add_note/")
+    for path in (*forms, f"do/rent/?offer_id={yard.best_offer().id}"):
         page = as_admin.get(f"/admin/{path}").text
         assert "data-keep" in page and 'type="number"' not in page and "maxlength" not in page, path
 

@@ -10,21 +10,25 @@ from fleet import alerts
 from fleet.controls import rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.models import Action, PolicyChange, Rule
+from fleet.operations import DECLARED
 from fleet.store import costs
 from tests.fixtures.browser import PASSWORD
 from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import press, text_of
 
-LISTS = ["instance", "offer", "machine", "hardwareclass", "action", "alert", "rule", "policy", "policychange"]
+LISTS = ["instance", "offer", "machine", "hardwareclass", "action", "alert", "rule", "policy", "change", "approval"]
 PAGES = ["/admin/", "/admin/costs/", *(f"/admin/fleet/{name}/" for name in LISTS)]
 FOR_OPERATORS = [
-    *("run-now/", "pause/", "drain-all/", "try-one-worker/", "rollout/start/", "rollout/cancel/"),
-    *(f"fleet/instance/{step}/" for step in ("release", "resume", "destroy", "stop", "start", "adopt", "ban")),
-    *("fleet/instance/1/vast-logs/", "fleet/offer/refresh/", "fleet/offer/1/rent/", "fleet/alert/1/acknowledge/"),
-    *("fleet/action/1/approve/", "fleet/action/1/reject/", "fleet/machine/1/ban/", "fleet/machine/1/lift-ban/"),
-    *("fleet/rule/add/", "fleet/rule/1/confirm/", "fleet/rule/1/reject/", "fleet/rule/1/end/"),
+    *(f"do/{name}/" for name, kind in DECLARED.items() if kind.role == "operator"),
+    *("fleet/instance/1/vast-logs/", "fleet/offer/refresh/", "fleet/approval/decide/", "fleet/rule/add/"),
 ]
-FOR_ADMINS = ["mode/auto/", "fleet/policy/", "fleet/policy/preset/curio/", "auth/user/", "auth/user/add/"]
+FOR_ADMINS = [
+    *(f"do/{name}/" for name, kind in DECLARED.items() if kind.role == "admin"),
+    "fleet/policy/",
+    "fleet/policy/preset/curio/",
+    "auth/user/",
+    "auth/user/add/",
+]
 USERS = "/admin/auth/user/"
 
 
@@ -105,12 +109,12 @@ def test_an_expired_login_returns_to_the_page_and_not_to_its_fragment(client, db
     headers = {"HX-Request": "true", "HX-Current-URL": "http://testserver/admin/?span=week"}
     back = "/admin/login/?next=/admin/%3Fspan%3Dweek"
     assert client.get("/admin/fleet/instance/1/vast-logs/", headers=headers)["HX-Redirect"] == back
-    assert client.post("/admin/pause/", headers={"Referer": headers["HX-Current-URL"]}).url == back
+    assert client.post("/admin/do/pause/", headers={"Referer": headers["HX-Current-URL"]}).url == back
 
 
 def test_a_button_never_returns_to_another_site(as_operator):
-    assert as_operator.post("/admin/pause/", {"back": "https://elsewhere.invalid/"}).url == "/admin/"
-    assert as_operator.post("/admin/pause/", headers={"Referer": "/admin/costs/"}).url == "/admin/costs/"
+    assert as_operator.post("/admin/do/pause/", {"back": "https://elsewhere.invalid/"}).url == "/admin/"
+    assert as_operator.post("/admin/do/pause/", headers={"Referer": "/admin/costs/"}).url == "/admin/costs/"
 
 
 @pytest.mark.parametrize("zone", ["Mars%2FOlympus", "..%2F..%2Fetc", "Europe", "", "%00"])

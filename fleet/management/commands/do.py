@@ -1,0 +1,47 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import call_command
+from django.core.management.base import BaseCommand
+
+from fleet import operations
+from fleet.controls import policy
+from fleet.management import terminal
+from fleet.operations.whole_fleet import DrainAll
+
+
+class Command(BaseCommand):
+    help = "Lists the operations, or does one: `do release 7000123`, `do snooze 4 ends_at=08:00`."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", nargs="?", metavar="OPERATION")
+        parser.add_argument("given", nargs="*", metavar="NAME=VALUE", help="the first argument needs no name")
+        parser.add_argument("--check", action="store_true", help="only say what it would do")
+        parser.add_argument(
+            "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
+        )
+        parser.add_argument("--sandbox", action="store_true", help="for drain_all: say that you mean the sandbox")
+
+    def handle(self, *args: Any, name: str | None, given: list[str], check: bool, yes: bool, **options: Any) -> None:
+        if name is None:
+            self.stdout.write("\n".join(_line(kind) for kind in operations.DECLARED.values()))
+            return
+        names = operations.find(name).argument_names()
+        if given and names and "=" not in given[0]:
+            given = [f"{names[0]}={given[0]}", *given[1:]]
+        operation = operations.read(name, policy.parse(given))
+        if check:
+            terminal.report(self, operations.Outcome(operation.describe(), " ".join(operation.questions())))
+        elif isinstance(operation, DrainAll):  # its own command sees the job through
+            call_command(
+                "drain_all", sandbox=options["sandbox"], reason=operation.reason, stdout=self.stdout, stderr=self.stderr
+            )
+        else:
+            terminal.report(self, terminal.perform(operation, ask=not yes))
+
+
+def _line(kind: type[operations.Operation]) -> str:
+    arguments = [
+        name.upper() if kind.model_fields[name].is_required() else f"[{name}=]" for name in kind.argument_names()
+    ]
+    return f"{' '.join([kind.name, *arguments])}\n    {kind.help()}"

@@ -1,0 +1,37 @@
+"""How a command carries out an operation: as a person, who is asked about a possible slip at a terminal."""
+
+import sys
+
+from django.core.management.base import BaseCommand, CommandError
+
+from fleet import operations
+from fleet.ledger.actors import COMMAND_LINE, person
+from fleet.reports import status_text
+
+AT_TERMINAL = person(COMMAND_LINE)
+
+
+def perform(operation: operations.Operation, *, ask: bool = True) -> operations.Outcome:
+    """Only at a terminal is anybody asked: a script means what it says."""
+    if ask and sys.stdin.isatty():
+        for question in operation.questions():
+            _confirm(question)
+    return operations.perform(operation, AT_TERMINAL, confirmed=True)
+
+
+def report(command: BaseCommand, outcome: operations.Outcome) -> None:
+    for line in outcome.text.splitlines():
+        command.stdout.write(status_text.one_line(line))
+    warn(command, outcome)
+
+
+def warn(command: BaseCommand, outcome: operations.Outcome) -> None:
+    if outcome.warning:
+        command.stderr.write(f"Warning: {status_text.one_line(outcome.warning)}", command.style.WARNING)
+
+
+def _confirm(question: str) -> None:
+    sys.stderr.write(f"{question} [y/N] ")
+    sys.stderr.flush()
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("Nothing was changed.")

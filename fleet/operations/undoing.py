@@ -1,0 +1,120 @@
+"""Taking changes back from the log: when their author asks, and when a change's own time is up."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from datetime import timedelta
+
+from django.db.models import QuerySet
+
+from fleet import alerts, clock, signals
+from fleet.core.values.alert_kinds import AlertKind, Concern
+from fleet.core.values.steps import ActorKind
+from fleet.errors import FleetError, Refused
+from fleet.ledger import changes
+from fleet.ledger.actors import Actor, new_request_id
+from fleet.models import Action, Approval, Change
+from fleet.models.change import Interface
+from fleet.operations import decisions
+from fleet.operations.base import DECLARED, Operation, Outcome, perform
+
+WITHIN = timedelta(days=1)
+
+
+class Undo(Operation):
+    """Takes back your own last change of the past 24 hours, unless somebody has changed the same thing since."""
+
+    name = "undo"
+    button = "Undo"
+
+    def describe(self) -> str:
+        return self.help()
+
+    def run(self, actor: Actor) -> Outcome:
+        last = own_changes(actor).first()
+        if last is None:
+            raise FleetError(f"{actor.title} has changed nothing in the past 24 hours.")
+        together = own_changes(actor).filter(request_id=last.request_id) if last.request_id else [last]
+        return take_back(together, [], actor)
+
+
+def own_changes(actor: Actor) -> QuerySet[Change]:
+    """Newest first. What the planner or the watch did during a model's run is not the model's."""
+    own = Change.objects.filter(actor=actor.kind, author=actor.title, is_undo=False)
+    return own.filter(at__gt=clock.now() - WITHIN).select_related("action")
+
+
+def own_proposals(actor: Actor) -> QuerySet[Approval]:
+    return Approval.objects.filter(actor=actor.kind, author=actor.title, asked_at__gt=clock.now() - WITHIN)
+
+
+def take_back(made: Iterable[Change], proposed: Iterable[Approval], actor: Actor) -> Outcome:
+    """Each part goes the way of any other request of the actor's. Raises Refused if none could be taken back."""
+    actor = replace(actor, undoes=True, request_id=new_request_id())
+    made = list(made)
+    outcomes = []
+    for approval in proposed:
+        if approval.waits:
+            outcomes.append(decisions.withdraw(approval, actor))
+            made = [change for change in made if change.approval_id != approval.id]
+        else:
+            made += [change for change in approval.changes.all() if change not in made]
+    refusals = []
+    # Steps come last, since a rule or a pause that is being undone could forbid their opposites.
+    for change in sorted(made, key=lambda change: (change.action_id is not None, -change.id)):
+        try:
+            outcomes.append(
+                decisions.request(inverse_of(change, ignoring=[*(each.id for each in made), *_made_by(actor)]), actor)
+            )
+        except FleetError as error:
+            refusals.append(f"This was not undone: {change} {error}")
+    if not outcomes:
+        raise Refused(" ".join(refusals) or "Nothing was undone, because nothing came of it.")
+    return _joined(outcomes, " ".join(refusals))
+
+
+def inverse_of(change: Change, ignoring: Collection[int] = ()) -> Operation:
+    """Raises FleetError if it has none, or if that would overwrite somebody's later change."""
+    if change.status in Action.CAME_TO_NOTHING:
+        raise FleetError(f"It was {change.status}, so there is nothing to take back.")
+    later = changes.overtaken_by(change, ignoring)
+    if later:
+        raise FleetError(f"{later.author} has changed it since: {later}")
+    declared = DECLARED.get(change.operation)
+    inverse = declared.inverse(change) if declared else None
+    if inverse is None:
+        raise FleetError("It can't be taken back.")
+    return inverse
+
+
+def end_timed_changes() -> None:
+    """Applies the inverse of each change whose `until` has come, for the person who accepted it, in any mode."""
+    for change in Change.objects.filter(until__lte=clock.now()).select_related("action"):
+        if not Change.objects.filter(id=change.id).exclude(until=None).update(until=None):
+            continue
+        if changes.overtaken_by(change) is None:
+            _end(change)
+
+
+def _end(change: Change) -> None:
+    reason = f"The time that was set for change {change.id} is up."
+    actor = Actor(kind=ActorKind.PERSON, name=change.author, via=Interface.AUTOMATIC, reason=reason, undoes=True)
+    try:
+        outcome = perform(inverse_of(change), actor, confirmed=True)
+    except FleetError as error:
+        text = f"This change was to be taken back now, and couldn't be: {change} {error}"
+        alerts.raise_alert(Concern(kind=AlertKind.NOT_TAKEN_BACK, subject=f"change {change.id}", text=text))
+    else:
+        alerts.tell(signals.change_ended, Change, text=f"The time for this change is up: {change} {outcome}")
+
+
+def _made_by(actor: Actor) -> list[int]:
+    return list(Change.objects.filter(request_id=actor.request_id).values_list("id", flat=True))
+
+
+def _joined(outcomes: list[Outcome], warning: str) -> Outcome:
+    refs: dict[str, list[int]] = {}
+    for outcome in outcomes:
+        for name, ids in outcome.refs.items():
+            refs.setdefault(name, []).extend(ids)
+    actions = [action for outcome in outcomes for action in outcome.actions]
+    return Outcome("\n".join(dict.fromkeys(map(str, outcomes))), warning, actions=actions, refs=refs)
