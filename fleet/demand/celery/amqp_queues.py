@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import amqp
+from amqp.spec import Basic
 
 from fleet.demand.celery.control import json_object
 from fleet.demand.celery.timing import Backlog, backlog
@@ -21,6 +22,8 @@ LOCK_SECONDS = 8
 LOOK_SECONDS = 2.0  # for which waiting tasks are kept from the workers, in all queues together
 MOST_LOOKED_AT = 5000
 MOST_LOOKED_BYTES = 8 * MEGABYTE
+MOST_IN_A_STEP = 250
+STEP_BYTES = MEGABYTE
 LONGEST_UPCOMING_STEP = 1024  # the next step holds tasks that are due in up to four and a half hours
 # Counters are emptied into their total this rarely. Those whose messages are whole tasks are emptied at once.
 FOLDED_AT = {"completed": 1000, "failed": 1000, "run_again": 1, "lost": 1}
@@ -96,12 +99,16 @@ class Queues:
         messages: list[Any] = []
         bytes_left = MOST_LOOKED_BYTES
         stop_at = time.monotonic() + seconds
+        step = 1
         while len(messages) < most and bytes_left > 0 and time.monotonic() < stop_at:
-            message = channel.basic_get(queue)
-            if message is None:
+            asked = min(step, most - len(messages))
+            got = _get_several(channel, queue, asked)
+            messages += got
+            if len(got) < asked:
                 break
-            messages.append(message)
-            bytes_left -= len(message.body) + len(str(message.headers))
+            size = sum(len(message.body) + len(str(message.headers)) for message in got)
+            bytes_left -= size
+            step = min(4 * step, MOST_IN_A_STEP, 1 + STEP_BYTES * asked // size)
         return messages
 
     def _texts(self, queue: str, most: int) -> list[str]:
@@ -183,3 +190,16 @@ class Queues:
                     channel.basic_ack(stored.delivery_tag)
                 channel.tx_commit()
         return {name: counts[name] + lengths[name] for name in COUNTERS}
+
+
+def _get_several(channel: Any, queue: str, count: int) -> list[Any]:
+    """As `basic_get`, in one round trip. A consumer won't do: its end deletes a queue that is `auto_delete`."""
+    for _ in range(count):
+        channel.send_method(Basic.Get, "Bsb", (0, queue, False))
+    answers = [channel.wait([Basic.GetOk, Basic.GetEmpty], returns_tuple=True) for _ in range(count)]
+    messages = []
+    for answer in answers:
+        if len(answer) > 1:
+            answer[-1].delivery_info = {"delivery_tag": answer[0]}
+            messages.append(answer[-1])
+    return messages

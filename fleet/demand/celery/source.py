@@ -114,13 +114,14 @@ class CelerySource:
         plain = [node for node in nodes if node.answered and not node.own]
         reserved = sum(node.count(node.reserved, self._queues) for node in plain)
         active = sum(node.count(node.active, self._queues) for node in plain)
+        ours = sum(node.own.running for node in nodes if node.own and node.queues)
         timed = sum(node.due_within(timedelta(seconds=UPCOMING_SECONDS)) for node in plain)
         # A plain worker doesn't say which of its tasks failed.
         all_counted = not plain and not answers.unreadable
         losses_known = outcomes.recorded or all_counted
         return Demand(
             pending=backlog.due + outcomes.waiting + stranded + reserved,
-            running=outcomes.running + active if all_answered else None,
+            running=max(outcomes.running, ours) + active if all_answered else None,
             completed=outcomes.completed if all_counted else None,
             failed=outcomes.failed if all_counted else None,
             lost=outcomes.lost if losses_known else None,

@@ -28,6 +28,7 @@ from fleet.workers.scripts.slot import BEAT_SECONDS, GRACE_SECONDS, LEASE_SECOND
 RERUNS = "fleetwarden_reruns"
 STEPS = [4**power for power in range(9)]
 COUNTERS = ("completed", "failed", "run_again", "lost")
+MOST_PUT_ASIDE = 20
 WEEK = 7 * 86400
 
 
@@ -97,7 +98,7 @@ class Holds:
                 self.channel.queue_bind(named(queue, part), named(queue, fate))
         self.prepared.add(queue)
 
-    def take(self, lane, queues):
+    def take(self, lane, queues, due_in):
         sources = [(queue, queue) for queue in queues]
         # Each look costs a round trip, so the rare things aren't looked for before every task.
         if time.monotonic() >= self.next_look:
@@ -106,21 +107,46 @@ class Holds:
             sources[:0] = [(queue, named(queue, part)) for queue in queues for part in ("unreported", "back")]
         for queue, source in sources:
             self.prepare(queue)
-            message = self.channel.basic_get(source)
             if source == queue and len(sources) > len(queues):
                 self.next_look = time.monotonic() + BEAT_SECONDS / 4
-            if message:
-                self.channel.basic_ack(message.delivery_tag)
-                kind = "lost" if source == named(queue, "unreported") else "job"
-                hold = kind == "job" and self.hold(lane, queue, message)
-                self.channel.tx_commit()
-                if hold:
-                    self.holds[lane] = hold
-                route = message.delivery_info if source == queue else {"exchange": "", "routing_key": queue}
-                fields = {name: message.properties.get(name) for name in ("content_type", "content_encoding")}
-                fields.update(body=message.body, headers=message.headers, properties=message.properties)
-                return kind, dict(fields, delivery_info=route)
+            kind, fields = self.take_from(lane, queue, source, due_in)
+            if kind:
+                return kind, fields
         return "", None
+
+    def take_from(self, lane, queue, source, due_in):
+        """Tasks that aren't due are put aside in one transaction, since each commit waits for the disk."""
+        for put_aside in range(MOST_PUT_ASIDE):
+            message = self.channel.basic_get(source)
+            if not message:
+                if not put_aside:
+                    return "", None
+                break
+            self.channel.basic_ack(message.delivery_tag)
+            fields = {name: message.properties.get(name) for name in ("content_type", "content_encoding")}
+            route = message.delivery_info if source == queue else {"exchange": "", "routing_key": queue}
+            fields.update(body=message.body, headers=message.headers, properties=message.properties)
+            fields.update(delivery_info=route)
+            if source == named(queue, "unreported"):
+                self.channel.tx_commit()
+                return "lost", fields
+            wait = due_in(fields)
+            if wait <= 0:
+                hold = self.hold(lane, queue, message)
+                self.channel.tx_commit()
+                self.holds[lane] = hold
+                return "job", fields
+            self.put_aside(queue, message, wait)
+        self.channel.tx_commit()
+        return "timed", None
+
+    def put_aside(self, queue, message, wait):
+        step = max(step for step in STEPS if step <= max(wait, 1))
+        name = named(queue, f"timed.{step}")
+        if name not in self.prepared:
+            declare(self.channel, name, ttl=step, then=("", queue))
+            self.prepared.add(name)
+        self.channel.basic_publish(copied(message), routing_key=name)
 
     def hold(self, lane, queue, message):
         reruns = (message.headers or {}).get(RERUNS, 0)
@@ -177,10 +203,6 @@ class Holds:
             self.channel.basic_publish(hold.copy, hold.fate)
         if outcome == "undone":
             self.channel.basic_publish(copied(hold.message), routing_key=named(queue, "back"))
-        if outcome == "timed":
-            step = max(step for step in STEPS if step <= max(detail, 1))
-            declare(self.channel, named(queue, f"timed.{step}"), ttl=step, then=("", queue))
-            self.channel.basic_publish(copied(hold.message), routing_key=named(queue, f"timed.{step}"))
         if outcome == "rejected":
             self.dead_letter(hold)
             outcome = "failed"

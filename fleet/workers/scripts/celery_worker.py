@@ -16,6 +16,7 @@ from celery.bootsteps import StartStopStep
 from celery.exceptions import Ignore, Reject, Retry, Terminated, WorkerLostError
 from celery.utils.time import maybe_iso8601, maybe_make_aware
 from celery.worker.state import task_ready
+from kombu.serialization import prepare_accept_content
 
 from fleet.workers.scripts.slot import BEAT_SECONDS, IDLE_SECONDS, Slot, describe, start_keeper
 
@@ -61,13 +62,21 @@ class Keeper:
     def obey(self, order, lane, detail):
         if order == "take":
             # A large task fills the pipe, and the leases can't wait until the worker reads it.
-            answer = (lane, *self.holds.take(lane, detail))
+            answer = (lane, *self.holds.take(lane, detail, self.due_in))
             threading.Thread(target=self.pipe.send, args=(answer,), daemon=True).start()
         elif order == "begin":
             self.begun.add(lane)
         else:
             self.holds.finish(lane, order, detail)
             self.begun.discard(lane)
+
+    def due_in(self, fields):
+        """In seconds. Celery would keep such a task in the worker's memory, where a released host takes it along."""
+        app = self.holds.app
+        with suppress(Exception):
+            eta = Delivery(accept=prepare_accept_content(app.conf.accept_content), **fields).field("eta")
+            return maybe_make_aware(maybe_iso8601(eta), app.timezone).timestamp() - time.time()
+        return 0
 
     def leave(self):
         self.listen(0)
@@ -143,7 +152,7 @@ class Feeder(StartStopStep):
             self.marked = kind == "drained"
             if kind in ("job", "lost"):
                 self.receive(lane, kind, Delivery(accept=self.consumer.task_consumer.accept, **fields))
-            else:
+            elif kind != "timed":
                 self.next_ask = time.monotonic() + IDLE_SECONDS
         free = [lane for lane in range(self.consumer.pool.num_processes) if lane not in self.lanes]
         queues = self.queues()
@@ -161,10 +170,6 @@ class Feeder(StartStopStep):
                 request.update(delivery.decode()[2])  # its chord and its error callbacks
             error = WorkerLostError("The task's host vanished, and it won't run again.")
             return app.backend.mark_as_failure(delivery.field("id"), error, request=request)
-        with suppress(Exception):
-            wait = maybe_make_aware(maybe_iso8601(delivery.field("eta")), app.timezone).timestamp() - time.time()
-            if wait > 0:
-                return self.tell("timed", lane, wait)
         with self.lock:
             self.lanes[lane] = delivery
             self.slot.write(len(self.lanes))

@@ -10,6 +10,8 @@ import redis
 from fleet.workers.scripts.leases import Leases
 from fleet.workers.scripts.slot import GRACE_SECONDS, MOST_RERUNS, QUIET_SECONDS, Replaced
 
+MOST_PUT_ASIDE = 20
+
 
 class Holds:
     def __init__(self, app, worker):
@@ -31,7 +33,16 @@ class Holds:
         self.leases = Leases(self.redis, prefix=prefix, rq=False, worker=self.worker, **terms)
         self.redis.set(prefix + "fleetwarden:visibility_timeout", int(channel.visibility_timeout))
 
-    def take(self, lane, queues):
+    def take(self, lane, queues, due_in):
+        for _ in range(MOST_PUT_ASIDE):
+            kind, fields = self.take_next(lane, queues)
+            wait = due_in(fields)
+            if kind != "job" or wait <= 0:
+                return kind, fields
+            self.finish(lane, "timed", wait)
+        return "timed", None
+
+    def take_next(self, lane, queues):
         self.queues = queues
         kind, item = self.leases.take(self.holds.setdefault(lane, uuid.uuid4().hex), queues, self.suffixes)
         with suppress(Exception):

@@ -31,7 +31,7 @@ from fleet.workers.scripts.slot import (
     start_keeper,
 )
 
-MAINTENANCE_SECONDS = 3 * BEAT_SECONDS
+MAINTENANCE_SECONDS = 12 * BEAT_SECONDS
 LISTED_SECONDS = int(QUIET_SECONDS) + 1
 YEAR_SECONDS = 365 * 86400
 
@@ -83,6 +83,9 @@ class Worker(SimpleWorker):
             self.connection.set(self.drain_key, 1, ex=7 * 86400)
         else:
             super().handle_payload(message)
+
+    def unsubscribe(self):
+        """RQ's own waits for a minute, and the process is about to end anyway."""
 
     def dequeue_job_and_maintain_ttl(self, *args, **kwargs):
         """RQ's own way loses a job that Redis hands to a host that has just vanished."""

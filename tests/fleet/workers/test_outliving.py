@@ -196,3 +196,17 @@ def test_a_scheduled_job_needs_no_scheduler_to_be_taken_over(application):
     application.rq.enqueue_in(timedelta(seconds=1), "speech.work", "timed")
 
     eventually(lambda: application.jobs("ended"))
+
+
+@on_rq
+def test_sigterm_lets_the_job_in_hand_finish_and_takes_no_other(application):
+    application.add_held("a", "b")
+    host = application.start_instance(NAME)
+    eventually(application.in_hand)
+    host.terminate()
+    eventually(lambda: application.listed(NAME, running=1, cordoned=True))
+    application.let_go("a")
+
+    host.wait(timeout=45)
+
+    assert application.reads(pending=1, running=0, completed=1, run_again=0)
