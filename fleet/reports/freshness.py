@@ -24,7 +24,7 @@ class Freshness:
     listing: Source
     credit: Source
     queue: Source
-    charges_compared_at: datetime | None = None  # which happens hourly, and only while there is something to compare
+    charges_compared_at: datetime | None = None  # which happens only while there is something to compare
 
 
 def of(state: FleetState) -> Freshness:

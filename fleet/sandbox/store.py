@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cache
@@ -72,9 +72,12 @@ def save(world: World) -> None:
 
 
 def set_download(gb: float) -> None:
-    """The installation's simulated workers download what its Policy says. A world put in its place keeps its own."""
-    if _in_memory is None:
-        with opened() as world:
+    """The workers of the installation's world, or of its rehearsal's, download what its Policy says.
+
+    A world put in the file's place keeps its own conditions, and a damaged file must not hold up a change of Policy.
+    """
+    if _in_memory is None and (settings.SANDBOX or path().exists()):
+        with suppress(FleetError), opened() as world:
             world.conditions = replace(world.conditions, download_gb=gb)
 
 

@@ -55,7 +55,7 @@ def _settings(status: Status) -> list[Item]:
         ),
         item(
             "Make sure that alerts reach you",
-            "Set ALERT_URLS and HEARTBEAT_URL. If this server dies, your instances go on billing.",
+            "Set ALERT_URLS and HEARTBEAT_URL. A server that has died can't alert you.",
             is_set=settings.ALERT_URLS,
             problem=_alert_problem(),
         ),

@@ -40,6 +40,9 @@ def _checks(send_alert: bool) -> tuple[Check, ...]:
         Check("Worker", local.worker, needs="Database"),
         Check("vast.ai key", services.vast_key, services.KEY_FIX, needs="Database"),
         Check("Credit", services.credit, "Give the key the permission user_read.", needs="vast.ai key"),
+        Check(
+            "Timers", services.timers, "Try a key with more permissions, but never billing_write.", needs="vast.ai key"
+        ),
         Check("Offers", services.offer_yield, "Give the key the permission misc, or try later.", needs="vast.ai key"),
         Check("Demand", queue.demand, "Check DEMAND_URL against docs/demand.md.", needs="Database"),
         Check("Curio", curio.safety, needs="Demand"),

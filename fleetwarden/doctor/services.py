@@ -24,6 +24,15 @@ def vast_key() -> Finding:
     return ok(f"{account}. Instances on it: {len(rentals)}.")
 
 
+def timers() -> Finding:
+    hours = Policy.current().max_unattended_hours
+    if hours is None:
+        text = "max_unattended_hours is empty, so the workers would go on billing if this server died."
+        return warning(text, f"Run `{settings.PROGRAM} policy max_unattended_hours=3`.")
+    connections.vast().timers()
+    return ok(f"The key can read timers, which end a dead server's workers within {hours} hours.")
+
+
 def credit() -> Finding:
     usd, policy = connections.vast().credit(), Policy.current().values
     day = min(policy.max_usd_per_day, 24 * policy.max_usd_per_hour)
@@ -75,7 +84,7 @@ def alert_urls(*, send: bool) -> Finding:
 
 def heartbeat(*, send: bool) -> Finding:
     if not settings.HEARTBEAT_URL:
-        text = "HEARTBEAT_URL isn't set, so nobody would hear of a dead server while instances go on billing."
+        text = "HEARTBEAT_URL isn't set, so nobody would hear of a dead server before the work stopped."
         return _unset(text, "Set HEARTBEAT_URL to a monitor that expects a request every minute.")
     if send and not delivery.ping_heartbeat():
         return failure("HEARTBEAT_URL didn't take the ping.", "Copy the monitor's ping URL again.")

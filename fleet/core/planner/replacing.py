@@ -63,7 +63,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     for quote in bidding.on_best_terms(snapshot, draft.quotes):
         rate = estimates.useful(snapshot, estimates.host_rate(snapshot, quote.host))
         rent = bidding.full_price(snapshot, quote).per_hour
-        if rent / rate < dearest * (1 - snapshot.tuning.least_discount):
+        traffic = estimates.job_traffic(snapshot).usd_per_job(quote.price)
+        if rent / rate + traffic < dearest * (1 - snapshot.tuning.least_discount):
             saving = _saving(snapshot, stack, quote, rent, rate)
             start = estimates.start_usd(snapshot, quote.host, quote.price)
             if saving > snapshot.tuning.payback * start:
@@ -81,7 +82,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
 
 
 def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: float) -> float:
-    saving = stack.saving(rent / rate, rate, estimates.boot_minutes(snapshot, quote.host) / 60)
+    usd_per_job = rent / rate + estimates.job_traffic(snapshot).usd_per_job(quote.price)
+    saving = stack.saving(usd_per_job, rate, estimates.boot_minutes(snapshot, quote.host) / 60)
     unused = max(rate - stack.tops[-1], 0.0) / rate
     return saving - unused * rent * max(stack.hours)
 
@@ -89,7 +91,7 @@ def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: f
 def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
     rates = ((worker, estimates.useful(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
-    layers = sorted((worker.price.per_hour / rate, rate) for worker, rate in rates)
+    layers = sorted((estimates.usd_per_job(snapshot, worker), rate) for worker, rate in rates)
     tops = list(accumulate(rate for _, rate in layers))
     hours, longest = [], math.inf
     for top, (_, rate) in zip(tops, layers, strict=True):

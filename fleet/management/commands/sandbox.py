@@ -59,6 +59,8 @@ class Command(BaseCommand):
             self.stdout.write(_stage(add_jobs or 0, inject, clear, options["fail_jobs"]))
             return
         with _listen(port) as server, suppress(KeyboardInterrupt):
+            with store.opened():
+                pass  # From now on its file exists, and so follows Policy's download_gb.
             self.stdout.write(INSTRUCTIONS.format(server=server))
             self.stdout.flush()
             server.serve_forever()

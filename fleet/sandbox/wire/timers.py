@@ -23,7 +23,9 @@ MOVE_FAULTS: dict[ApiFault, Outcome] = {ApiFault.TIMER_MOVE_500: BROKEN, ApiFaul
 def listing(world: World, request: Request) -> Outcome:
     if fault := struck(world, {**FAULTS, ApiFault.TIMER_LIST_500: BROKEN}):
         return fault
-    jobs = [{**asdict(job), "day_of_the_week": None, "request_body": {}} for job in world.scheduled.values()]
+    jobs: list[Json] = [
+        {**asdict(job), "day_of_the_week": None, "request_body": {}} for job in world.scheduled.values()
+    ]
     return Reply(200, json.dumps(jobs).encode(), {"Content-Type": "application/json"})
 
 

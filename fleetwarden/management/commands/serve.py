@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 CHECK_EVERY_SECONDS = 5
 
+AFTER_THE_STOP = "Rented instances go on billing. Those that have a timer end within max_unattended_hours."
+
 
 class Command(BaseCommand):
     help = "Sets up what is missing, then serves the site and runs the watch and the agent until it is stopped."
@@ -47,7 +49,7 @@ class Command(BaseCommand):
             with ExitStack() as running:
                 self._serve(running, options)
         except KeyboardInterrupt:
-            self.stdout.write("Stopped." + ("" if settings.SANDBOX else " Rented instances go on billing."))
+            self.stdout.write("Stopped." + ("" if settings.SANDBOX else f" {AFTER_THE_STOP}"))
 
     def _serve(self, running: ExitStack, options: dict[str, Any]) -> None:
         # The port comes first, so that a busy one is found before any work is done.

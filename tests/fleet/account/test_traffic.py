@@ -9,6 +9,7 @@ from fleet import store
 from fleet.account import adoption, charges, offers
 from fleet.controls import operations, policy
 from fleet.core.forecast import estimates
+from fleet.core.planner import replacing
 from fleet.core.values.spend import spent_today
 from fleet.core.values.steps import StepKind
 from fleet.models import Action, FleetState, Instance
@@ -186,3 +187,19 @@ def test_the_installations_sandbox_downloads_what_policy_says(db, clock):
         instance = world.instances[world.create(world.search()[0].id, "")]
         world.advance(clock.now() + timedelta(hours=2))
     assert instance.bill(0, world.time).gpu > 0 == instance.bill(0, world.time).traffic
+
+
+def test_no_worker_is_replaced_by_one_whose_traffic_eats_the_saving(make_yard):
+    yard = make_yard(job_upload_gb=20)
+    yard.set(max_usd_per_hour=200, max_usd_per_day=5000)
+    yard.worker()
+    yard.wait(40, every=10)
+    offers.refresh(force=True)
+    snapshot = store.load()
+    worker = snapshot.workers[0]
+    dear_traffic = replace(worker.price, gpu_per_hour=0.001, upload_per_gb=0.039)
+    bargain = replace(snapshot.quotes[-1], price=dear_traffic, ends_at=None)
+    stack = replacing.Stack([(estimates.usd_per_job(snapshot, worker), 60)], [60], [24])
+    assert replacing._saving(snapshot, stack, bargain, dear_traffic.per_hour, 60) <= 0
+    free_traffic = replace(bargain, price=replace(dear_traffic, upload_per_gb=0))
+    assert replacing._saving(snapshot, stack, free_traffic, dear_traffic.per_hour, 60) > 0
