@@ -57,6 +57,14 @@ def tend_one(label: str) -> None:
             _Round(snapshot, ROUND_FOR_ONE, only=worker.instance_id).make()
 
 
+def left_to_remove() -> str:
+    """For the person who has emptied max_unattended_hours. One round doesn't reach all of a large fleet."""
+    left = sum(worker.tally.timer_id is not None and not worker.adopted for worker in Instance.objects.workers())
+    if not left:
+        return "No worker has a timer now, so they go on billing if this server dies."
+    return f"Timers still to be removed: {left}. Keep the server running until no instance's page shows one."
+
+
 def _lately_gone() -> bool:
     return Instance.objects.managed().filter(phase=Phase.GONE, phase_since__gt=clock.now() - CLEARED_WITHIN).exists()
 

@@ -156,6 +156,7 @@ def test_of_two_offers_that_share_gpus_only_one_is_rented(yard):
 def test_an_instance_stopped_in_the_console_does_not_bill_for_months(yard):
     instance = yard.worker()
     yard.world.stop(instance.instance_id)
+    yard.wait(6)
     yard.wait(6 * 60, every=6 * 60)
     assert AlertKind.INSTANCE_STOPPED in yard.alerts()
     yard.wait(3 * 24 * 60, every=12 * 60)
