@@ -57,9 +57,9 @@ def apply_preset(request: HttpRequest, name: str) -> HttpResponseBase:
         return redirect("admin:fleet_policy_changelist")
     before = policy.describe(Policy.current())
     after = {field: policy.shown(field, value) for field, value in policy.PRESETS[name].items()}
-    items = [f"{field}: {before[field]} → {value}" for field, value in after.items() if before[field] != value]
-    script, own_script = policy.PRESETS[name].get("start_script"), Policy.current().start_script
-    if script and own_script and script.strip() != own_script:
+    changed = [field for field, value in after.items() if before[field] != value]
+    items = [f"{field}: {before[field] or 'empty'} → {after[field]}" for field in changed if field != "start_script"]
+    if "start_script" in changed:
         items.append("The preset replaces your start_script. Copy yours first if you want to keep it.")
     return pages.confirmation(
         request,

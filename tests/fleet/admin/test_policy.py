@@ -128,3 +128,14 @@ def test_a_limit_is_removed_or_raised_tenfold_only_after_a_yes_to_that_very_chan
     assert PolicyChange.objects.count() == 1
     press(as_admin, URL, **yes)
     assert PolicyChange.objects.first().changes.keys() == edit.keys()
+
+
+def test_a_preset_warns_before_it_replaces_a_script_and_then_says_what_it_lacks(client_as, db):
+    client = client_as("admin")
+    Policy.current()
+    Policy.objects.update(start_script="prove")
+    assert "replaces your start_script" in client.get("/admin/fleet/policy/preset/rq/").text
+    assert "replaces your start_script" not in client.get("/admin/fleet/policy/preset/curio/").text
+
+    assert "needs RQ_REDIS_URL" in client.post("/admin/fleet/policy/preset/rq/", follow=True).text
+    assert (Policy.current().preset, Policy.current().start_script) == ("rq", "")
