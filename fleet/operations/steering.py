@@ -1,6 +1,7 @@
 """Operations on Policy, rules and alerts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import ConfigDict, Field
 from fleet import alerts, clock, store
 from fleet.controls import effects, policy, rule_input, rules
 from fleet.controls.validation import InvalidValues
+from fleet.core.guard import allowance
 from fleet.core.values.policy import RuleKind
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import changes
@@ -17,6 +19,7 @@ from fleet.models import Alert, Change, Policy, Rule
 from fleet.models.policy import SECRET_FIELDS, WORKER_FIELDS
 from fleet.operations.base import Id, Operation, Outcome
 from fleet.text import times
+from fleet.workers import flaws
 
 LONGEST_SNOOZE = timedelta(days=7)
 
@@ -80,6 +83,12 @@ def _consequences(fields: dict[str, Any], after: Policy) -> str:
     sentences = []
     if not fields.keys().isdisjoint(WORKER_FIELDS):
         sentences.append("Running workers keep their old settings until you start a rollout.")
+    if "preset" in fields and after.preset and after.start_script:
+        sentences.append("Your own start_script runs in place of the preset's. Clear it to use the preset's.")
+    if not fields.keys().isdisjoint((*WORKER_FIELDS, "image_variables")):
+        bound = allowance.by_settings(replace(store.load(), policy=after.values, worker_flaws=flaws.of(after)))
+        if bound:
+            sentences.append(bound.refusal)
     if "use_bids" in fields:
         sentences.append(policy.bid_warning(after))
     return " ".join(sentences).strip()

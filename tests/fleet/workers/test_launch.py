@@ -57,4 +57,5 @@ def test_the_command_chooses_the_script_and_says_what_stands_in_its_way(db, argu
     call_command("policy", *arguments, stdout=StringIO(), stderr=said)
 
     assert launch.start_script(Policy.current()) == script
-    assert warning in said.getvalue() and bool(warning) == bool(said.getvalue())
+    further = said.getvalue().partition("until you start a rollout.")[2].strip()
+    assert warning in further and bool(warning) == bool(further)
