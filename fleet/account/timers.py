@@ -107,7 +107,7 @@ class _Round:
 
     def _check(self, tried: list[Chore]) -> None:
         """A move that fails silently would destroy a healthy worker, so nothing counts until it has been read back."""
-        self._until = clock.now() + 2 * self._length
+        self._until = clock.now() + min(2 * self._length, PRESSED_ROUND)
         self._snapshot = store.load()  # a person may have stopped or kept a worker meanwhile
         wrong = self._still_wrong(tried)
         right = {chore.instance_id for chore in tried} - {chore.instance_id for chore in wrong}
