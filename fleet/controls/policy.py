@@ -54,7 +54,7 @@ def change(values: Mapping[str, Any], by: str | Actor, *, logged_as: str = "") -
             offers.forget()
         if "max_unattended_hours" in changed:
             transaction.on_commit(timers.tend)
-        if "download_gb" in changed and settings.SANDBOX:
+        if "download_gb" in changed:
             sandbox.set_download(policy.download_gb)
         if policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
