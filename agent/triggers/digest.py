@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from fleet import clock
 from fleet.reports import earnings, status_text
-from fleet.reports.figures import Figures
+from fleet.reports.figures import Day, Figures
 from fleet.reports.status import status
 from fleet.reports.status_text import figure
 
@@ -23,11 +23,17 @@ def yesterday() -> str:
         f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
         f"In the whole queue: {status_text.outcome_counts(last.outcomes)}.",
         "" if last.on_time_share is None else f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).",
-        f"The wait of {last.jobs_untimed:,} more is unknown." if last.jobs_untimed else "",
+        _untimed(last),
         f"The queue wasn't read for {last.unread_minutes:,} minutes of that day." if last.unread_minutes else "",
         str(earnings.total(earnings.by_day(day, day).values())),
     ]
     return " ".join(filter(None, sentences))
+
+
+def _untimed(day: Day) -> str:
+    if not day.jobs_untimed:
+        return ""
+    return f"Waits: {day.jobs_on_time:,} on time, {day.jobs_late:,} late, {day.jobs_untimed:,} unknown."
 
 
 def present(*, leaving_out: tuple[str, ...] = ()) -> Iterator[str]:

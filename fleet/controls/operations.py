@@ -64,7 +64,7 @@ def drain_all(by: str | Actor) -> list[Action]:
     with store.locked():
         policy.change({"mode": Mode.PAUSED}, actor, logged_as="drain_all")
         snapshot = store.load()
-        staying = [worker for worker in snapshot.workers if worker.phase != Phase.DRAINING]
+        staying = [worker for worker in snapshot.workers if worker.phase != Phase.DRAINING or worker.tally.may_finish]
         steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
         admitted = actions.admit(snapshot, steps, actor)
     until = clock.now() + settlement.SENDING_TIME

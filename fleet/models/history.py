@@ -58,7 +58,7 @@ class QueueDay(models.Model):
     started = models.FloatField(default=0)
     late = models.FloatField(default=0, help_text="Those that had waited longer than Policy allowed.")
     read_minutes = models.FloatField(default=0, help_text="How much of the day the readings cover.")
-    # The last reading and the trend's running totals then, from which the next reading is counted.
+    # The last reading, from which the next one's minutes are counted, and the trend's running totals then.
     latest = models.BooleanField(default=False, db_index=True, help_text="A wrong clock can make it any day.")
     read_at = models.DateTimeField()
     total_started = models.FloatField(default=0)

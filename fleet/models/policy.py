@@ -260,7 +260,7 @@ class Policy(models.Model):
         DEFAULTS.max_drain_minutes,
         1,
         1440,
-        "How long a released worker may take to finish the jobs in hand. Set it above your longest job.",
+        "How long a released worker has for the jobs in hand. One that the planner released may take longer.",
         Group.WORK,
     )
     retry_lost_jobs = _declared(

@@ -19,6 +19,8 @@ from fleet.reports.earnings import Earnings
 from fleet.store import costs
 from fleet.store.costs import Totals
 
+MOST_UNTIMED = 0.05  # for each timed job. Beyond it, the share that was on time would flatter.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spending:
@@ -53,7 +55,7 @@ class Results(Spending):
     jobs_untimed: int | None = None  # whose wait is unknown, because the queue couldn't be read
     jobs_on_time: int | None
     jobs_late: int | None
-    on_time_share: float | None  # of the jobs whose wait is known, and None when there are none
+    on_time_share: float | None  # of the jobs whose wait is known. None when there are none, or too many are untimed.
     revenue_usd: float | None
     profit_usd: float | None
     margin_usd_per_job: float | None
@@ -182,11 +184,12 @@ def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
     # A day's sum is negative if a wrong reading of the day before was taken back.
     started = sum(max(round(day.started), 0) for day in days)
     late = sum(max(min(round(day.late), round(day.started)), 0) for day in days)
+    untimed = sum(max(round(day.untimed), 0) for day in days)
     return {
         "jobs_on_time": started - late if days else None,
         "jobs_late": late if days else None,
-        "jobs_untimed": sum(max(round(day.untimed), 0) for day in days) if days else None,
-        "on_time_share": (started - late) / started if started else None,
+        "jobs_untimed": untimed if days else None,
+        "on_time_share": (started - late) / started if started and untimed <= MOST_UNTIMED * started else None,
     }
 
 

@@ -99,7 +99,7 @@ class Money:
 
 @dataclass(frozen=True, kw_only=True)
 class Bids:
-    """The totals are since the installation began. The dollars are estimates, against the same GPUs on demand."""
+    """The totals are since the installation began. The dollars are estimates, against the best on-demand offers."""
 
     enabled: bool  # Policy's use_bids
     instances: int  # that we hold by bid, the outbid ones included

@@ -50,7 +50,7 @@ def verdict(status: Status) -> Verdict:
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
     if status.fleet.listed_at is None:
         return Verdict("bad", "The vast.ai account has never been read", "What runs and bills there is unknown.")
-    if status.jobs.failing:
+    if status.jobs.failing and status.demand.pending is not None:
         return Verdict("bad", "Jobs are failing", f"In the last 24 hours: {outcome_counts(status.jobs.last_day)}.")
     timeliness = status.capacity.timeliness
     tone = "bad" if status.capacity.late else "good" if timeliness is Timeliness.ON_TIME else "warn"

@@ -1,6 +1,7 @@
 """What a bid's work would have cost without bids, which is what its saving is measured against.
 
-That is seldom its own GPUs on demand: the offer with the best bid is not the one with the best full price.
+That is seldom its own GPUs on demand: the offer with the best bid is not the one with the best full price. Every bid is
+compared with the very best offer, since a fleet on demand keeps its bargains for days.
 """
 
 from datetime import datetime
@@ -11,14 +12,12 @@ from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 
 
-def on_demand(snapshot: Snapshot, bid: Quote, now: datetime) -> tuple[float, int]:
-    """The dollars an hour, and the machine of that offer. No offer stands in for two bids at once."""
-    taken = {worker.tally.instead_machine_id for worker in snapshot.workers}
-    offers = [q for q in snapshot.quotes if q.host.machine_id not in taken and not exclusion(snapshot, q, now)]
+def usd_per_hour(snapshot: Snapshot, bid: Quote, now: datetime) -> float:
+    offers = [quote for quote in snapshot.quotes if not exclusion(snapshot, quote, now)]
     wanted = max(estimates.host_rate(snapshot, bid.host), snapshot.trend.most_work or 0.0)
     best = min([bid, *offers], key=lambda quote: _usd_per_job(snapshot, quote, wanted))
     share = _usd_per_job(snapshot, best, wanted) / _usd_per_job(snapshot, bid, wanted)
-    return share * bid.price.on_demand.per_hour, best.host.machine_id
+    return share * bid.price.on_demand.per_hour
 
 
 def _usd_per_job(snapshot: Snapshot, quote: Quote, wanted: float) -> float:

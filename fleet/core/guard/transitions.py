@@ -24,8 +24,7 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
         if traffic := traffic_per_hour(snapshot, worker.host, worker.price):
             worker = noted(worker, traffic_per_hour=traffic)
         if step.quote and step.quote.price.is_bid:
-            usd_per_hour, machine_id = alternative.on_demand(snapshot, step.quote, now)
-            worker = noted(worker, instead_per_hour=usd_per_hour, instead_machine_id=machine_id)
+            worker = noted(worker, instead_per_hour=alternative.usd_per_hour(snapshot, step.quote, now))
         return replace(snapshot, workers=(*snapshot.workers, worker))
     workers = (_stepped(worker, step, now) if worker.label == step.label else worker for worker in snapshot.workers)
     return replace(snapshot, workers=tuple(workers))

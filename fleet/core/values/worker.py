@@ -117,7 +117,6 @@ class Tally:
     booting_usd: float = 0.0  # booked as booting today; moved to "failed" if it never works
     job_usd: float = 0.0  # booked as working today, since its last job ended; moved to "failed" if the next one fails
     instead_per_hour: float | None = None  # for a bid: what its work would have cost on the best on-demand offer
-    instead_machine_id: int | None = None  # of that offer
 
     timer_id: int | None = None  # of its timer at vast.ai, as last read
     timer_at: datetime | None = None

@@ -108,11 +108,13 @@ class _Docket:
         if not self._suspects:
             return
         sound = {worker.label: worker.jobs for worker in fleet if _is_sound(worker)}
+        troubled = {worker.label for worker in fleet if has_failures(worker)}
         unsettled = []
         for suspect in self._suspects:
             failed_jobs = suspect.fault is Fault.FAILING_JOBS
-            if failed_jobs and jobs_are_bad:
-                continue
+            if failed_jobs:
+                left = tuple(each for each in suspect.witnesses if not jobs_are_bad and each[0] not in troubled)
+                suspect = replace(suspect, witnesses=left)
             is_timely = not failed_jobs or abs(self._now - suspect.at) <= SAME_JOBS_WITHIN
             if is_timely and any(sound.get(label, -1) >= jobs for label, jobs in suspect.witnesses):
                 self._charge(suspect)

@@ -109,6 +109,10 @@ class Examination:
             if worker.phase is Phase.WORKING and (output.recent_done or output.recent_failed >= 2):
                 machine_id = worker.host.machine_id
                 troubled[machine_id] = troubled.get(machine_id, False) or has_failures(worker)
+        if troubled and all(troubled.values()):
+            # In a fleet of one, the other machine is the one before it. Replacing it again would only buy boots.
+            suspects = self._snapshot.notes.suspects
+            troubled |= {suspect.machine_id: True for suspect in suspects if suspect.fault is Fault.FAILING_JOBS}
         return _most(list(troubled.values()))
 
     @cached_property
@@ -141,7 +145,7 @@ class Examination:
     def _is_too_slow(self, worker: Worker) -> bool:
         """Workers that run now are the standard, because jobs may have been shorter last week."""
         output, own = worker.tally.output, pace(worker)
-        if own is None or output.stalled_minutes >= STALL_MINUTES / 3:
+        if own is None or output.stalled_minutes >= STALL_MINUTES / 3 or self._excused_by_bad_jobs(worker):
             return False
         standard = self.usual_pace or self._lone_pace(worker)
         if standard is None or own.usd_per_job < standard.usd_per_job:

@@ -62,7 +62,7 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
     busy = counters is not None and worker.phase is Phase.WORKING and full and not cordoned
     in_a_row = 0 if done else before.failures_in_a_row + failures
     # Time in which jobs mostly fail would teach that the hardware is slow.
-    spoiled = in_a_row >= 2 or failures > max(done, 1)
+    spoiled = in_a_row >= 2 or failures > max(done, 1) or before.recent_failed > max(before.recent_done, 1)
     busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not (odd or spoiled) else 0.0
     stalled = 0.0 if done or failures else before.stalled_minutes
     if not (done or failures) and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:

@@ -49,7 +49,7 @@ def test_one_that_came_up_since_the_last_listing_drains_like_any_other(yard):
     assert (phase(instance), yard.world.queue.completed, yard.world.queue.run_again) == ("gone", 1, 0)
 
 
-@pytest.mark.parametrize("how", ["auto", "approved"])
+@pytest.mark.parametrize("how", ["auto", "approved", "drain_all"])
 def test_a_long_job_outlasts_the_planners_release_but_not_an_emergency_stop(make_world, db, clock, how):
     yard = Yard(make_world(gpu_jobs_per_hour=0.5), clock)
     yard.set(expected_jobs_per_hour=0.5, max_drain_minutes=10, mode="approve" if how == "approved" else "auto")

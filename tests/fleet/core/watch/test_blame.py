@@ -78,6 +78,27 @@ def test_a_lone_worker_that_fails_its_jobs_is_replaced_elsewhere_and_not_banned(
     assert not breaker.probe_exclusion(scene.snapshot, offer(1))
 
 
+def test_a_lone_workers_successor_stays_if_its_jobs_fail_alike():
+    scene = Scene()
+    for _ in range(2):
+        [label] = scene.working(1.0)
+        scene.rates[label] = (26, 70)
+        live(scene, 90)
+    assert (len(scene.gone), scene[label].fault, blamed(scene)) == (1, None, set())
+
+
+def test_a_worker_that_met_some_of_the_same_bad_jobs_is_no_witness():
+    scene = Scene()
+    first, second = scene.working(1.0, 1.0)
+    scene.rates = {first: (0, 600), second: (0, 0)}
+    live(scene, 2)
+    scene.rates[second] = FAILING
+    live(scene, 3)
+    scene.rates[second] = HEALTHY
+    live(scene, 30)
+    assert blamed(scene) == set()
+
+
 @pytest.mark.parametrize("version", ["old", "new"])
 @pytest.mark.parametrize("message", ["manifest for speech:1.5 not found: manifest unknown", "pull access denied for x"])
 def test_an_image_that_cannot_be_pulled_bans_nobody_even_after_it_is_pushed(version, message):

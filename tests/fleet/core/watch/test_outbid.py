@@ -237,7 +237,7 @@ def test_the_saving_is_measured_against_the_offers_that_would_have_been_rented()
         scene.put(transitions.created(scene[f"fw-{number}"], scene.list_rental(f"fw-{number}"), scene.now))
         scene.bring_up(f"fw-{number}")
     scene.watch(60)
-    assert scene.snapshot.notes.bids.saved_usd == pytest.approx(0.1 + 0.2 + 0.4)
+    assert scene.snapshot.notes.bids.saved_usd == pytest.approx(3 * (0.7 - 0.6))
 
 
 def test_the_rate_is_learned_and_a_turn_is_noticed_within_a_few_evictions():
