@@ -92,7 +92,7 @@ class InstanceAdmin(RoleAdmin):
     actions = [
         *(
             pages.bulk_action(name, name.capitalize(), _labels)
-            for name in ("release", "resume", "stop", "start", "adopt")
+            for name in ("release", "resume", "restart", "stop", "start", "adopt")
         ),
         pages.bulk_action("ban", "Ban", _machines),
     ]

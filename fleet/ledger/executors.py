@@ -215,6 +215,16 @@ def _start(instance: Instance) -> Outcome:
     return Status.DONE, "It is starting."
 
 
+def _restart(instance: Instance) -> Outcome:
+    assert instance.instance_id is not None
+    try:
+        connections.vast().reboot(instance.instance_id)
+    except VastError as error:
+        return Status.FAILED, str(error)
+    store.change_worker(instance.label, lambda worker: transitions.restarted(worker, clock.now()))
+    return Status.DONE, "Its container is restarting."
+
+
 def _mark_stopped(instance: Instance) -> None:
     """A release that came while vast.ai was answering stands."""
 
@@ -233,4 +243,5 @@ EXECUTORS: dict[StepKind, Callable[[Instance], Outcome]] = {
     StepKind.DESTROY: _destroy,
     StepKind.STOP: _stop,
     StepKind.START: _start,
+    StepKind.RESTART: _restart,
 }

@@ -8,7 +8,7 @@ from pydantic import Field
 from fleet import clock, store
 from fleet.account import adoption, offers
 from fleet.controls import operations
-from fleet.core.guard.checks import _APPLIES_TO as APPLIES_TO
+from fleet.core.guard.checks import APPLIES_TO
 from fleet.core.values.market import Quote
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES
@@ -154,6 +154,15 @@ class Start(TakesStep):
     consequence = "It bills in full again, and has to warm up. That fails if somebody else has rented its GPU."
 
 
+class Restart(TakesStep):
+    """Restarts an instance's container. It keeps its GPU and its disk."""
+
+    name = "restart"
+    button = "Restart"
+    danger = True
+    consequence = "The jobs in hand are interrupted. It keeps its GPU and disk, goes on billing, and warms up again."
+
+
 class Stop(TakesStep):
     """Stops an instance, and keeps its disk."""
 
@@ -198,7 +207,7 @@ class Destroy(TakesStep):
         return instance.phase == Phase.DRAINING  # a release comes first, because it loses no work
 
 
-STEPS = (Resume, Start, Stop, Release, Destroy)
+STEPS = (Resume, Start, Restart, Stop, Release, Destroy)
 
 
 class Adopt(OnInstance):

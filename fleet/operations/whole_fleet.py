@@ -39,10 +39,10 @@ class ChangesMode(Operation):
 
     @classmethod
     def inverse(cls, change: Change) -> Operation | None:
-        mode = change.details.get("before", {}).get("mode")
-        if mode is None:
+        before = change.details.get("before")
+        if before is None:
             return None
-        return Pause() if mode == Mode.PAUSED else SetMode(mode=mode)
+        return Pause() if before == {"mode": Mode.PAUSED} else SetMode(**{"mode": Policy.current().mode, **before})
 
 
 class Pause(ChangesMode):
@@ -95,7 +95,7 @@ class SetMode(ChangesMode):
         return list(policy.doubts(self._values()).values())
 
     def run(self, actor: Actor) -> Outcome:
-        policy.change(self._values(), actor)
+        policy.change(self._values(), actor, logged_as=self.name)
         return Outcome(f"The mode is {self.mode}.")
 
     def _values(self) -> dict[str, str]:
@@ -120,7 +120,9 @@ class ResumeFleet(ChangesMode):
 
     def run(self, actor: Actor) -> Outcome:
         with store.locked():
-            return self._switch().run(actor)
+            mode = self._switch().mode
+            policy.change({"mode": mode}, actor, logged_as=self.name)
+        return Outcome(f"The mode is {mode}.")
 
     def _switch(self) -> SetMode:
         mode = Policy.current().mode

@@ -38,6 +38,9 @@ class OutOfCredit(FleetError):
     pass
 
 
+REBOOT_MINUTES = 3
+
+
 @dataclass
 class Account:
     seed: int
@@ -245,6 +248,11 @@ class Account:
             if not instance.start_queued:
                 self._boot(instance)
         return not instance.start_queued
+
+    def reboot(self, instance_id: int) -> None:
+        """Restarts a running container. Its files stay, so it warms up in a few minutes."""
+        if self.instances[instance_id].state in (State.WARMING, State.WORKING):
+            self.force(instance_id, State.WARMING, minutes=REBOOT_MINUTES)
 
     def force(self, instance_id: int, state: State, *, minutes: float | None = None) -> None:
         """Puts an instance in a state now, for good or for some minutes, after which it works."""

@@ -155,6 +155,10 @@ class VastClient:
     def start(self, instance_id: int) -> None:
         self._set_state("start", instance_id, "running")
 
+    def reboot(self, instance_id: int) -> None:
+        path = f"/api/v0/instances/reboot/{instance_id}/"
+        self._confirmed(Call(f"restart instance {instance_id}", Endpoint.STATE, "PUT", path, body={}))
+
     def destroy(self, instance_id: int) -> bool:
         """Returns False if vast.ai knows no such instance, as when it is already gone."""
         path = _instance_path(instance_id)

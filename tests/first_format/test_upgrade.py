@@ -16,6 +16,7 @@ from django.forms import model_to_dict
 from agent.run import service
 from agent.triggers import feedback
 from conversation import search
+from conversation.models import Message
 from fleet import clock as fleet_clock
 from fleet.core.values.demand import Demand
 from fleet.core.values.launches import LaunchHealth, Rollout
@@ -25,7 +26,9 @@ from fleet.core.values.spend import Spend, spent_today
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Tally
 from fleet.errors import FleetError
-from fleet.models import Action, FleetState, Instance, Policy, Rule, columns, formats
+from fleet.ledger.actors import person
+from fleet.models import Action, Approval, Change, FleetState, Instance, Policy, Rule, columns, formats
+from fleet.operations import decisions
 from fleet.sandbox import store
 from fleet.store import snapshots
 from fleet.watch import watch
@@ -211,6 +214,31 @@ def test_the_fleet_of_release_2_opens_whole_and_carries_on(first, upgraded, sett
         staying = {w.label for w in before.workers if w.phase != "draining"}
         assert {w.label for w in after.workers} == staying and after.rollout is None
         assert not any(w.in_doubt or w.fault for w in after.workers)
+
+
+@pytest.mark.parametrize("first", [second_release.DATABASE], indirect=True, ids=["2"])
+def test_what_waited_at_the_upgrade_can_still_be_accepted(upgraded, settings, sandbox_server, client_as):
+    for name, value in live_settings(sandbox_server).items():
+        setattr(settings, name, value)
+    store.path().write_bytes(gzip.decompress(second_release.WORLD.read_bytes()))
+    with fleet_clock.use(fleet_clock.SimulatedClock(FleetState.current().watched_at)):
+        waiting = list(Approval.objects.waiting())
+        assert sorted(each.kind for each in waiting) == [
+            "note_change",
+            "operation",
+            "rule",
+            "rule",
+            "rule_ending",
+            "step",
+        ]
+        assert Message.objects.filter(refs__has_key="approvals").exists()
+        assert {"rent", "release", "set_policy", "add_rule"} <= set(Change.objects.values_list("operation", flat=True))
+
+        for each in waiting:
+            decisions.accept(each.id, person("ann"))
+
+        assert Policy.current().max_usd_per_day == 450 and not Rule.objects.filter(status="draft").exists()
+        assert not Approval.objects.exclude(status="accepted").exists()
 
 
 def test_a_trend_that_cannot_be_read_stops_no_watch(yard):

@@ -124,7 +124,7 @@ def test_drain_all_accounts_for_an_outbid_instance_and_one_that_was_draining(yar
     operations.act_on(draining, StepKind.RELEASE, ANN, "Too slow.")
     gone = bid.instance_id not in yard.world.instances
 
-    lines = command("drain_all").splitlines()
+    lines = command("drain_all", "--sandbox", "--no-wait").splitlines()
     said = {each: [line for line in lines if str(each.instance_id) in line] for each in (staying, draining, bid)}
     assert [len(each) for each in said.values()] == [1, 1, 1]
     assert "already draining. Too slow." in said[draining][0] and "outbid" in said[bid][0]

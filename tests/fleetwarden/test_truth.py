@@ -12,12 +12,12 @@ from fleet import alerts
 from fleet.controls import operations, rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.steps import StepKind
-from fleet.models import Action, Alert, Instance, Policy, Rule
+from fleet.models import Action, Alert, Approval, Instance, Policy, Rule
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
 from fleet.watch import watch
 from tests.fixtures.fleet import ANN
-from tests.fixtures.pages import press, scrape, text_of
+from tests.fixtures.pages import DECIDE, press, scrape, text_of
 
 INSTANCES = "/admin/fleet/instance/"
 
@@ -33,7 +33,7 @@ def read(client, url="/admin/"):
 
 
 def step(client, kind, instance):
-    return press(client, f"{INSTANCES}{kind}/?ids={instance.pk}")
+    return press(client, f"/admin/do/{kind}/?instance={instance.label}")
 
 
 def test_a_job_that_has_waited_too_long_is_late_everywhere(yard, model, as_viewer, api):
@@ -118,7 +118,7 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
     yard.set(mode="approve")
     yard.world.inject(ApiFault.DEMAND_DOWN)
 
-    [said] = as_admin.post("/admin/do/drain_all/", follow=True).context["messages"]
+    [_, said] = as_admin.post("/admin/do/drain_all/", follow=True).context["messages"]
     assert said.level_tag == "warning" and f"2 instances still bill, at ${usd:.2f} an hour" in said.message
     assert "For 2 of them, the last step" in said.message and "by 12:32 UTC" in said.message
     yard.wait(25)
@@ -128,9 +128,9 @@ def test_drain_everything_says_what_still_bills_and_later_that_nothing_does(yard
     assert not yard.world.instances and "Nothing of ours bills" in yard.alerts()["fleet_drained"].text
     assert (
         "Resume in approve" in read(as_admin)
-        and 'href="/admin/do/set_mode/?mode=approve">Resume' in as_admin.get("/admin/").text
+        and 'href="/admin/do/resume_fleet/">Resume' in as_admin.get("/admin/").text
     )
-    press(as_admin, "/admin/do/set_mode/?mode=approve")
+    press(as_admin, "/admin/do/resume_fleet/")
     yard.wait(1)
     assert "fleet_drained" not in yard.alerts()
 
@@ -169,10 +169,11 @@ def test_a_booting_instance_is_not_back_at_work_either(yard, as_operator):
 @pytest.mark.parametrize("fault", [ApiFault.CREATE_OFFER_GONE, ApiFault.SEARCH_500])
 def test_an_approval_that_comes_to_nothing_says_so_on_the_page_and_in_the_conversation(yard, as_operator, fault):
     proposal = yard.proposals()[0]
+    card = Approval.objects.get(subject_id=proposal.pk)
     yard.wait(11)
     yard.world.inject(fault)
 
-    [said] = as_operator.post(f"/admin/fleet/action/{proposal.pk}/approve/", follow=True).context["messages"]
+    [said] = as_operator.post(DECIDE, {"approval": card.pk, "accept": "1"}, follow=True).context["messages"]
 
     proposal.refresh_from_db()
     assert said.level_tag == "error" and proposal.outcome in said.message and not yard.world.instances

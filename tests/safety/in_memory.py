@@ -115,6 +115,12 @@ class FaultyOutside:
         world.destroy(instance_id)
         self.check([ApiFault.DESTROY_NO_ANSWER])
 
+    def restart_container(self, step):
+        instance_id = self.episode.snapshot.worker(step.label).instance_id
+        if instance_id in self.world.instances:
+            self.world.reboot(instance_id)
+        return instance_id in self.world.instances
+
     def stop_or_start(self, step):
         """Returns whether it is stopped afterwards."""
         worker, kind = self.episode.snapshot.worker(step.label), step.kind
@@ -169,6 +175,8 @@ class AttendedEngine(Engine):
             self.change_worker(step.label, lambda worker: transitions.stopped(worker, self.world.now))
         if step.kind in (StepKind.LAUNCH, StepKind.STOP, StepKind.START):
             self.tend_timers()
+        elif step.kind is StepKind.RESTART and self.world.restart_container(step):
+            self.change_worker(step.label, lambda worker: transitions.restarted(worker, self.world.now))
         if actor is ActorKind.MODEL and (step.replaces or step.purpose is Purpose.EXTRA):
             name = "replacements" if step.replaces else "extra_launches"
             episode._count(name, 1)

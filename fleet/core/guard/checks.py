@@ -23,12 +23,13 @@ _MAY_ASK = {
     ActorKind.MODEL: {StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME},
     ActorKind.WATCH: {StepKind.RELEASE, StepKind.RESUME, StepKind.DESTROY},
 }
-_APPLIES_TO = {
+APPLIES_TO = {
     StepKind.RELEASE: ACTIVE | HALTED,
     StepKind.RESUME: {Phase.DRAINING},
     StepKind.DESTROY: ACTIVE | HALTED | {Phase.DRAINING},
     StepKind.STOP: ACTIVE,
     StepKind.START: {Phase.STOPPED},
+    StepKind.RESTART: {Phase.WARMING, Phase.WORKING},
 }
 
 
@@ -141,7 +142,7 @@ def _fits_phase(case: Case) -> str:
     worker, kind = case.worker, case.step.kind
     if worker is None:
         return ""
-    phases = {Phase.WORKING} if case.uncordons else _APPLIES_TO[kind]
+    phases = {Phase.WORKING} if case.uncordons else APPLIES_TO[kind]
     hurries = case.actor is ActorKind.PERSON and worker.tally.may_finish
     repeats_release = kind is StepKind.RELEASE and (case.actor is ActorKind.WATCH or hurries)
     if worker.phase in phases or repeats_release:

@@ -121,6 +121,14 @@ def started(worker: Worker, now: datetime) -> Worker:
     return noted(worker, boot_unseen=True, restarted_at=now, stop_asked_at=None)
 
 
+def restarted(worker: Worker, now: datetime) -> Worker:
+    """Its container starts again, so it has to warm up again. One that was released meanwhile stays released."""
+    if worker.phase not in (Phase.WARMING, Phase.WORKING):
+        return worker
+    worker = replace(entered(worker, Phase.WARMING, now), ready_at=None, fault=None, running=None, idle_since=None)
+    return noted(worker, boot_unseen=True, restarted_at=now)
+
+
 def adopted(rental: Rental, name: str, now: datetime) -> Worker:
     worker = found(rental, f"vast-{rental.id}", name, now, now)
     if rental.status is RentalStatus.RUNNING:

@@ -14,6 +14,7 @@ class StepKind(StrEnum):
     DESTROY = "destroy"
     STOP = "stop"
     START = "start"
+    RESTART = "restart"  # of its container, which keeps its GPU
 
 
 class ActorKind(StrEnum):

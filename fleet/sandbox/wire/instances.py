@@ -100,6 +100,13 @@ def change(world: World, request: Request, instance_id: int) -> Outcome:
     return SUCCESS
 
 
+def reboot(world: World, request: Request, instance_id: int) -> Outcome:
+    if not _visible(world, instance_id):
+        return NO_SUCH_INSTANCE
+    world.reboot(instance_id)
+    return SUCCESS
+
+
 def destroy(world: World, request: Request, instance_id: int) -> Outcome:
     if fault := struck(world, DESTROY_FAULTS):
         return fault

@@ -29,6 +29,7 @@ ROUTES = (
     Route("show", "GET", f"/api/v0/instances/{ID}/", instances.show),
     Route("state", "PUT", f"/api/v0/instances/{ID}/", instances.change),
     Route("destroy", "DELETE", f"/api/v0/instances/{ID}/", instances.destroy),
+    Route("state", "PUT", f"/api/v0/instances/reboot/{ID}/", instances.reboot),
     Route("logs", "PUT", f"/api/v0/instances/request_logs/{ID}/", instances.request_logs),
     Route("user", "GET", "/api/v0/users/current/?", billing.user),
     Route("inbox", "GET", "/api/v0/notifications/inbox/", inbox.notifications),

@@ -83,7 +83,7 @@ def test_the_digest_needs_no_model(yard, minute, as_operator):
     yard.worker()
     yard.world.add_jobs(20)
     yard.wait(60, every=10)
-    page = as_operator.post("/admin/agent/wakeup/add/", {"when": "daily 08:00", "digest": "on"}, follow=True)
+    page = as_operator.post("/admin/do/add_wake_up/", {"when": "daily 08:00", "digest": "on"}, follow=True)
     assert "No alert channel is set" in text_of(page)
     yard.set(mode="paused")
     minute((WakeUp.objects.get().next_at - yard.clock.now()).total_seconds() / 60)

@@ -118,7 +118,7 @@ def test_all_that_waits_is_counted_and_the_strip_fits_the_window(page_as, yard, 
     expect(strip).to_contain_text("6 waiting for a click")
     assert strip.evaluate("strip => strip.scrollWidth <= strip.clientWidth && strip.offsetHeight < innerHeight / 5")
     strip.get_by_role("link", name="and 3 more").click()
-    expect(page.get_by_role("button", name="Accept", exact=True)).to_have_count(4)
+    expect(page.get_by_role("button", name="Accept", exact=True)).to_have_count(6)
 
 
 def test_a_card_that_arrives_ends_a_rule(page_as, draft, model):
@@ -128,7 +128,7 @@ def test_a_card_that_arrives_ends_a_rule(page_as, draft, model):
     service.run_agent(force=True)
     update(page)
     page.get_by_role("button", name="Accept", exact=True).click()
-    expect(page.locator(".decision .badge").last).to_have_text("ended")
+    expect(page.locator(".decision .badge").last).to_have_text("accepted")
     assert Rule.objects.get().status == Rule.Status.ENDED
 
 
@@ -286,6 +286,6 @@ def test_a_card_changes_a_persons_note(page_as, use_tool):
     use_tool("remember", note_id=note.id, text="Invoices go to Porto.")
     page = page_as("operator", HOME)
     expect(page.locator(".waiting")).to_contain_text(f"Edit note {note.id}")
-    page.get_by_role("button", name="Agree").click()
+    page.get_by_role("button", name="Accept").click()
     expect(page.locator(".decision")).to_contain_text("decided by operator")
     assert knowledge.find(note.id).text == "Invoices go to Porto."

@@ -14,9 +14,9 @@ from conversation import requests, threads
 from conversation.models import Kind, Message, Speaker, Thread
 from fleet.controls import rules
 from fleet.ledger import proposals
-from fleet.models import Action, Instance, Rule
+from fleet.models import Action, Approval, Instance, Rule
 from tests.fixtures.model import call, calls
-from tests.fixtures.pages import press, text_of
+from tests.fixtures.pages import DECIDE, press, text_of
 
 HOME = "/conversation/"
 
@@ -59,8 +59,8 @@ def test_a_viewer_sees_cards_without_buttons_or_a_box(as_viewer, proposal):
 
 
 def test_a_get_decides_nothing(as_operator, proposal):
-    assert as_operator.get(url("approve_action", proposal.pk)).status_code == 405
-    assert as_operator.get(url("reset")).status_code == 200
+    assert as_operator.get(DECIDE).status_code == 405
+    assert as_operator.get("/admin/do/reset_conversation/").status_code == 200
     assert list(proposals.waiting()) == [proposal]
     assert Thread.objects.count() == 1
 
@@ -144,13 +144,17 @@ def test_the_meter_shows_the_latest_request(as_viewer, draft):
 
 def test_a_card_shows_price_reason_and_expiry(as_operator, proposal):
     shown = text_of(as_operator.get(HOME))
-    assert f"expires in 30 min ${proposal.usd_per_hour:.3f}/h" in shown
+    assert "expires in 30 min" in shown and f"${proposal.usd_per_hour:.3f}/h" in shown
     assert proposal.reason in shown
 
 
+def click(client, verb, approval):
+    return client.post(DECIDE, {"approval": approval.pk, verb: "1"}, headers={"HX-Request": "true"})
+
+
 def test_a_second_approval_is_refused(as_operator, proposal):
-    assert is_accepted(as_operator.post(url("approve_action", proposal.pk)))
-    assert "isn't waiting for approval" in text_of(as_operator.post(url("approve_action", proposal.pk)))
+    assert is_accepted(click(as_operator, "accept", Approval.objects.get()))
+    assert "isn't waiting for a click" in text_of(click(as_operator, "accept", Approval.objects.get()))
     assert Instance.objects.count() == 1
 
 
@@ -159,20 +163,22 @@ def test_a_proposal_from_before_a_reset_still_asks_for_its_click(as_operator, pr
     assert f"1 waiting for a click {proposal}" in text_of(as_operator.get(HOME))
 
 
-@pytest.mark.parametrize(("button", "status"), [("confirm_rule", "active"), ("reject_rule", "rejected")])
+@pytest.mark.parametrize(("button", "status"), [("accept", "active"), ("reject", "rejected")])
 def test_a_drafted_rule_is_decided_on_its_card(as_operator, draft, button, status):
-    assert url(button, draft.pk) in as_operator.get(HOME).text
-    assert is_accepted(as_operator.post(url(button, draft.pk)))
-    assert f"Stay within $3.00/h {status} decided by operator" in text_of(as_operator.get(HOME))
+    assert DECIDE in as_operator.get(HOME).text
+    assert is_accepted(click(as_operator, button, Approval.objects.get()))
+    assert f"Stay within $3.00/h {button}ed decided by operator" in text_of(as_operator.get(HOME))
+    assert Rule.objects.get().status == status
 
 
 def test_a_drafts_card_cannot_end_the_rule(as_operator, draft, model):
     rules.confirm(draft.pk, "ann")
     model.script = [call("end_rule", rule_id=draft.pk, reason="It is Monday."), "Asked."]
     service.run_agent(force=True)
-    assert "isn't waiting for that" in text_of(as_operator.post(url("confirm_rule", draft.pk)))
-    assert is_accepted(as_operator.post(url("reject_rule", draft.pk), {"ending": "1"}))
-    assert "End the rule: Stay within $3.00/h kept" in text_of(as_operator.get(HOME))
+    ending, drafted = Approval.objects.all()
+    assert "isn't waiting for a click" in text_of(click(as_operator, "accept", drafted))
+    assert is_accepted(click(as_operator, "reject", ending))
+    assert f"End rule {draft.pk}: Stay within $3.00/h rejected" in text_of(as_operator.get(HOME))
     assert Rule.objects.get().status == Rule.Status.ACTIVE
 
 
@@ -188,7 +194,7 @@ def test_tool_calls_link_to_what_they_touched(as_viewer, yard, model):
 
 def test_a_reset_archives_the_thread_which_stays_readable(as_operator, writer):
     writer.reply("An old answer.")
-    assert "An old answer." not in press(as_operator, url("reset"))
+    assert "An old answer." not in press(as_operator, "/admin/do/reset_conversation/", back=HOME)
     archived = as_operator.get(url("thread", writer.thread.pk))
     assert re.search("An old answer.*archived by operator", text_of(archived))
     assert "<textarea" not in archived.text

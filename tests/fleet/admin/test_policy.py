@@ -30,7 +30,7 @@ def test_saving_records_only_what_was_edited(as_admin):
     press(as_admin, URL, **filled(as_admin.get(URL)) | {"max_usd_per_hour": "4.5"})
     change = PolicyChange.objects.first()
     assert (change.author, change.changes) == ("admin", {"max_usd_per_hour": ["15", "4.5"]})
-    assert "max_usd_per_hour 15 → 4.5" in text_of(as_admin.get("/admin/fleet/change/?subject=policy"))
+    assert "max_usd_per_hour: 15 → 4.5" in text_of(as_admin.get("/admin/fleet/change/?subject=policy"))
 
 
 def test_a_form_left_open_undoes_no_pause_or_limit(as_admin):

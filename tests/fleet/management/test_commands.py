@@ -9,6 +9,7 @@ from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor
 from fleet.models import Instance, Policy, Rule
+from fleet.sandbox.faults import ApiFault
 
 
 def run(*arguments):
@@ -42,11 +43,33 @@ def test_policy_sets_and_shows(db):
         run("policy", "auto")
 
 
-def test_drain_all_reports_each_release(yard):
+def test_drain_all_sees_the_job_through_with_no_server(yard):
     instance = yard.worker()
+    yard.world.add_jobs(500)
+    yard.wait(2)
 
-    assert f"Release instance {instance.instance_id}: done" in run("drain_all")
-    assert Policy.current().mode == "paused"
+    said = run("drain_all", "--sandbox")
+
+    assert f"Release instance {instance.instance_id}: done" in said and "Nothing of ours bills" in said
+    assert (Policy.current().mode, yard.world.instances, yard.world.books.jobs_lost) == ("paused", {}, 0)
+
+
+@pytest.mark.parametrize("fault", [ApiFault.LIST_500, ApiFault.KEY_REVOKED])
+def test_drain_all_fails_if_it_cannot_see_that_nothing_bills(yard, fault):
+    yard.set(max_drain_minutes=1)
+    yard.worker()
+    yard.clock.advance(seconds=5)
+    yard.world.inject(fault)
+    with pytest.raises(CommandError, match="isn't drained"):
+        run("drain_all", "--sandbox")
+
+
+@pytest.mark.parametrize("words", [["drain_all"], ["do", "drain_all"]])
+def test_drain_all_never_passes_off_the_sandbox_for_the_account(yard, words):
+    yard.worker()
+    with pytest.raises(CommandError, match="leave your real instances billing"):
+        run(*words)
+    assert Policy.current().mode == "auto"
 
 
 def test_rule_lists_confirms_and_ends(yard):

@@ -40,7 +40,7 @@ def yard(transactional_db, world, clock, settings, sandbox_server, loopback):
     for name, value in live_settings(sandbox_server, "k" * 32).items():
         setattr(settings, name, value)
     yard = Yard(world, clock)
-    yard.set(mode="auto", image="prover:1")
+    yard.set(mode="auto", image="prover:1", max_usd_per_day=250)
     yard.worker()
     yard.worker()
     yard.stranger = world.create(world.search()[0].id, "somebody-else")
@@ -146,4 +146,4 @@ def test_an_emergency_stop_is_recorded_as_soon_as_it_can_be(yard, monkeypatch):
         call_command("drain_all")
 
     assert Policy.current().mode == "paused"
-    assert {row.phase for row in Instance.objects.managed()} == {"draining"}
+    assert {row.phase for row in Instance.objects.managed()} == {"gone"}

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 def test_the_manual_lists_every_operation(api):
     paths = api.get("/openapi.json")["paths"]
     served = {(method.upper(), path.removeprefix("/api/v1")) for path in paths for method in paths[path]}
+    served = {(method, re.sub(r"(?<=^/operations/).*", "{name}", path)) for method, path in served}
     manual = Path(settings.BASE_DIR, "docs/api.md").read_text()
     assert set(re.findall(r"`(GET|POST|PATCH) (/[^`?]+)`", manual)) == served
 

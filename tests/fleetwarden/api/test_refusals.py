@@ -57,5 +57,5 @@ def test_no_value_of_any_field_breaks_the_server(program_as, clock, method, path
     for name in [*ninja_api.get_openapi_schema()["components"]["schemas"][schema]["properties"], "\ud800"]:
         for value in ODD_VALUES:
             response = admin.send(method, path, json.dumps(valid | {name: value}))
-            assert response.status_code in (200, 201, 404, 422), (name, value)
+            assert response.status_code in (200, 201, 404, 422) or "confirm=true" in response.text, (name, value)
     admin.get("/status")

@@ -65,7 +65,7 @@ def test_many_proposals_do_not_bury_the_figures(yard, as_operator):
     yard.set(max_launches_per_run=8)
     proposed = yard.proposals(jobs=3000)
     page = dashboard(as_operator)
-    assert page.count("Approve Reject") == 5 and f"{len(proposed) - 5} more proposal" in page
+    assert page.count("Accept Reject") == 5 and f"{len(proposed) - 5} more wait" in page
 
 
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):

@@ -85,8 +85,8 @@ def test_hostile_text_in_a_status_and_in_logs_stays_text(page_as, yard):
     for place in ("#vast-logs pre", "section:has-text('Log pushed') pre", "dd code:has-text('img')"):
         expect(page.locator(place)).to_contain_text(HOSTILE)
     assert page.locator("main :is(img, script)").count() == 0
-    for path in ("", f"release/?ids={instance.pk}"):
-        page.goto(f"/admin/fleet/instance/{path}")
+    for path in ("fleet/instance/", f"do/release/?instance={instance.instance_id}"):
+        page.goto(f"/admin/{path}")
         expect(page.locator("main")).to_contain_text(HOSTILE)
         assert page.locator("main :is(img, script)").count() == 0
 

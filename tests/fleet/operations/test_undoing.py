@@ -1,0 +1,151 @@
+"""The log of changes, what is taken back from it, and the one list of what waits for a click."""
+
+from datetime import timedelta
+
+import pytest
+
+from agent.memory import knowledge
+from agent.models import WakeUp
+from fleet.controls import rules
+from fleet.core.values.steps import ActorKind
+from fleet.errors import FleetError
+from fleet.ledger.actors import Actor, person
+from fleet.models import Approval, Change, Instance, Policy, Rule
+from fleet.operations import decisions, perform, read
+from fleetwarden.access import tokens
+from tests.fixtures.fleet import ANN
+from tests.fixtures.pages import scrape, text_of
+
+BOB = person("bob")
+MODEL = Actor(kind=ActorKind.MODEL)
+
+
+def do(actor, name, **arguments):
+    return perform(read(name, arguments), actor, confirmed=True)
+
+
+def test_undo_takes_back_the_callers_own_last_change_and_nothing_else(yard):
+    do(ANN, "set_policy", max_instances=7)
+    do(ANN, "set_policy", max_usd_per_day=90, min_instances=1)
+    do(BOB, "set_policy", max_usd_per_hour=9)
+    do(ANN, "undo")
+    policy = Policy.current()
+    assert (policy.max_instances, policy.max_usd_per_day, policy.min_instances, policy.max_usd_per_hour) == (
+        7,
+        250,
+        0,
+        9,
+    )
+    with pytest.raises(FleetError, match="ann has changed it since"):
+        do(ANN, "undo")
+
+
+def test_undo_never_puts_a_stale_value_back(yard):
+    do(ANN, "set_policy", max_usd_per_day=90)
+    do(BOB, "set_policy", max_usd_per_day=40)
+    with pytest.raises(FleetError, match="bob has changed it since"):
+        do(ANN, "undo")
+    assert Policy.current().max_usd_per_day == 40
+
+
+def test_undo_spares_a_colleagues_identical_wake_up_and_rule(yard):
+    for actor in (BOB, ANN):
+        do(actor, "add_wake_up", when="daily 08:00", about="Look.")
+        do(actor, "add_rule", kind="cap", instances=2)
+    with pytest.raises(FleetError, match="changed nothing"):
+        do(ANN, "undo")
+    assert WakeUp.objects.get().is_active and Rule.objects.get().status == "active"
+
+
+def test_undo_needs_the_role_of_the_inverse(yard, api):
+    api.post("/pause")
+    assert "needs the admin role" in api.post("/operations/undo", status=409)["error"]
+
+
+def test_an_ended_rule_and_an_edited_note_come_back(yard):
+    rule = do(BOB, "add_rule", kind="cap", usd_per_hour="2.5", days="mon-fri", hours="22:00-06:00", ends_at="3d").row
+    do(ANN, "end_rule", rule_id=rule.id)
+    do(ANN, "undo")
+    again = Rule.objects.get(status="active")
+    assert (str(again), again.ends_at) == (str(rule), rule.ends_at)
+
+    note = do(BOB, "add_note", text="Lisbon.").row
+    do(ANN, "edit_note", note_id=note.id, text="Porto.", pinned=True)
+    do(ANN, "undo")
+    assert (knowledge.find(note.id).text, knowledge.find(note.id).pinned) == ("Lisbon.", False)
+
+
+def test_the_log_has_what_nobody_clicked_and_never_a_secret(yard, api):
+    do(ANN, "add_rule", kind="no_launches", ends_at="5m")
+    do(ANN, "set_policy", environment="PASSWORD=hunter2-hunter2")
+    tokens.create("deploys", "viewer", "ann")
+    yard.wait(10)
+    yard.world.add_jobs(300, waited_minutes=30)
+    yard.wait(1)
+    yard.run_planner()
+
+    logged = api.items("/changes")
+    seen = {(each["operation"], each["actor"], each["via"]) for each in logged}
+    assert {
+        ("end_rule", "watch", "automatic"),
+        ("rent", "planner", "automatic"),
+        ("create_token", "person", "python"),
+    } <= seen
+    assert "hunter2" not in str(logged) + str(list(Change.objects.values()))
+
+
+def stop_for_two_hours(yard):
+    card = decisions.propose(read("drain_all", {}), MODEL, until=yard.clock.now() + timedelta(hours=2))
+    assert card.role == "admin"  # resuming needs it
+    decisions.accept(card.id, ANN)
+
+
+def test_a_timed_change_is_taken_back_by_the_watch(yard):
+    yard.worker()
+    stop_for_two_hours(yard)
+    yard.wait(115, every=23)
+    assert Policy.current().mode == "paused" and not Instance.objects.live().exists()
+    yard.wait(10)
+    assert Policy.current().mode == "auto" and "not_taken_back" not in yard.alerts()
+
+
+@pytest.mark.parametrize("later", [("pause", {}), ("drain_all", {}), ("set_mode", {"mode": "observe"})])
+def test_a_later_change_of_the_same_thing_cancels_the_inverse(yard, later):
+    stop_for_two_hours(yard)
+    do(BOB, later[0], **later[1])
+    yard.wait(130, every=65)
+    assert Policy.current().mode != "auto"
+
+
+def test_every_kind_waits_in_one_list_with_one_count(yard, api, as_operator):
+    yard.set(max_launches_per_run=1)
+    yard.proposals()
+    rules.add(Rule(kind="cap", instances=9), MODEL)
+    rules.end(rules.add(Rule(kind="cap", instances=8), ANN).id, MODEL, "Stale.")
+    knowledge.propose(knowledge.add("Lisbon.", "ann"), text="Porto.")
+    decisions.propose(read("ban", {"machine_id": 5}), MODEL)
+
+    waiting = api.items("/approvals")
+    assert sorted(each["kind"] for each in waiting) == sorted(Approval.Kind.values)
+    assert api.get("/status")["approvals_waiting"] == 5
+    assert sum(value for name, value in scrape(api).items() if name.startswith("waiting_approvals")) == 5
+    assert "5 waiting for a click" in text_of(as_operator.get("/conversation/"))
+    for page in ("/admin/", "/admin/fleet/approval/"):
+        assert text_of(as_operator.get(page)).count("Accept Reject") == 5
+
+    for each in waiting:
+        assert api.post(f"/approvals/{each['id']}/accept")["status"] == "accepted"
+        api.post(f"/approvals/{each['id']}/accept", status=409)
+        api.post(f"/approvals/{each['id']}/reject", status=409)
+    assert Change.objects.exclude(approval=None).count() == 5
+
+
+def test_one_that_has_expired_never_answers_200(yard, program_as):
+    admin = program_as("admin")
+    stale = decisions.propose(read("set_policy", {"max_instances": 5}), MODEL)
+    old = decisions.propose(read("pause", {}), MODEL)
+    yard.set(max_instances=6)
+    assert "changed max_instances to 6" in admin.post(f"/policy/proposals/{stale.id}/accept", status=409)["error"]
+    yard.clock.advance(hours=25)
+    assert "expired" in admin.post(f"/approvals/{old.id}/accept", status=409)["error"]
+    assert (Policy.current().max_instances, Policy.current().mode) == (6, "auto")
