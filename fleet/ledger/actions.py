@@ -13,6 +13,7 @@ from fleet.core.guard.repricing import repriced
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.values.worker import Purpose
 from fleet.errors import FleetError
 from fleet.ledger import approvals, changes, executors
 from fleet.ledger.actors import Actor
@@ -101,7 +102,9 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: A
 
 
 def _operation(action: Action) -> str:
-    return "rent" if action.kind == StepKind.LAUNCH else action.kind
+    if action.kind != StepKind.LAUNCH:
+        return action.kind
+    return "try_one_worker" if action.purpose == Purpose.TRIAL else "rent"
 
 
 def _log(action: Action, actor: Actor) -> None:

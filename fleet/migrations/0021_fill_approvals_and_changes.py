@@ -128,7 +128,7 @@ def _link_messages(apps: Any) -> None:
     messages = apps.get_model("conversation", "Message").objects.filter(
         refs__has_any_keys=list({name for name, _ in by_ref})
     )
-    for message in messages.exclude(speaker="system").iterator() if by_ref else ():
+    for message in messages.exclude(kind="note", speaker="system").iterator() if by_ref else ():
         named = [
             each
             for name, ids in message.refs.items()

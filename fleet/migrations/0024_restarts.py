@@ -4,15 +4,25 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('fleet', '0023_drain_help_text'),
+        ("fleet", "0023_drain_help_text"),
     ]
 
     operations = [
         migrations.AlterField(
-            model_name='action',
-            name='kind',
-            field=models.CharField(choices=[('launch', 'launch'), ('release', 'release'), ('resume', 'resume'), ('destroy', 'destroy'), ('stop', 'stop'), ('start', 'start'), ('restart', 'restart')], max_length=8),
+            model_name="action",
+            name="kind",
+            field=models.CharField(
+                choices=[
+                    ("launch", "launch"),
+                    ("release", "release"),
+                    ("resume", "resume"),
+                    ("destroy", "destroy"),
+                    ("stop", "stop"),
+                    ("start", "start"),
+                    ("restart", "restart"),
+                ],
+                max_length=8,
+            ),
         ),
     ]

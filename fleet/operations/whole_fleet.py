@@ -13,6 +13,7 @@ from fleet.ledger import billing
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Change, FleetState, Instance, Policy
 from fleet.operations.base import Operation, Outcome, normal_name, outcome_of
+from fleet.operations.instances import Release
 from fleet.reports import freshness
 
 PAUSED = "Instances go on working and billing, and the limits are still enforced."
@@ -168,6 +169,7 @@ class TryOneWorker(Operation):
 
     name = "try_one_worker"
     button = "Rent one"
+    inverse_role = "operator"
 
     def describe(self) -> str:
         return (
@@ -177,6 +179,10 @@ class TryOneWorker(Operation):
 
     def run(self, actor: Actor) -> Outcome:
         return outcome_of(operations.try_one_worker(actor))
+
+    @classmethod
+    def inverse(cls, change: Change) -> Operation:
+        return Release(instance=change.details["label"])
 
 
 class StartRollout(Operation):

@@ -37,7 +37,7 @@ def test_status_shows_fleet_demand_spend_and_alerts(yard):
 
 
 def test_policy_sets_and_shows(db):
-    assert run("policy", "--preset", "generic", "min_ram_gb=32").count("(was ") == 7
+    assert run("policy", "--preset", "generic", "min_ram_gb=32").count("(was ") == 8
     assert "min_ram_gb=32\n" in run("policy")
     with pytest.raises(FleetError, match="not NAME=VALUE"):
         run("policy", "auto")
