@@ -51,7 +51,7 @@ class AlertAdmin(RoleAdmin):
         return {
             "instance": Instance.objects.filter(label=row.subject).first(),
             "delivers": bool(settings.ALERT_URLS),
-            "to_adopt": ",".join(str(instance.pk) for instance in earlier),
+            "to_adopt": [instance.instance_id for instance in earlier],
         }
 
     @admin.display(description="alert")

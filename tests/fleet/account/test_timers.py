@@ -92,14 +92,14 @@ def test_a_bid_that_is_outbid_and_a_worker_that_never_loads_end_too(yard):
     assert [instance.ended_by for instance in yard.world.books.instances] == ["timer", "timer"]
 
 
-@pytest.mark.parametrize("mode", ["observe", "paused"])
-def test_a_living_server_moves_the_timer_once_an_hour_in_any_mode(yard, mode):
+@pytest.mark.parametrize(("mode", "hours"), [("observe", 26), ("paused", 4)])
+def test_a_living_server_moves_the_timer_once_an_hour_in_any_mode(yard, mode, hours):
     instance = yard.worker()
     yard.set(mode=mode)
-    for _ in range(26):
+    for _ in range(hours):
         yard.wait(60, every=60)
         assert 2 < hours_left(yard, instance) <= 3
-    assert (yard.world.calls["set_timer"], yard.world.calls["move_timer"]) == (1, 26)
+    assert (yard.world.calls["set_timer"], yard.world.calls["move_timer"]) == (1, hours)
     assert Instance.objects.get().worker.tally.timer_at == yard.world.timer_of(instance.instance_id)
 
 

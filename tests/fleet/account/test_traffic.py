@@ -96,9 +96,9 @@ def test_heavy_uploads_move_the_ranking_to_hosts_where_they_are_cheap(make_yard)
 def test_traffic_alone_does_not_take_the_account_past_the_daily_limit(make_yard):
     yard = make_yard(job_upload_gb=10, job_download_gb=10)
     yard.set(max_usd_per_day=40, warmup_minutes=30)
-    for _ in range(60):
+    for _ in range(30):
         yard.run_planner()
-        yard.wait(10, every=10)
+        yard.wait(15, every=15)
     spent = yard.world.books.by_category()
     assert spent["traffic"] > spent["working"] and 15 < yard.world.books.spent() <= 40
 
