@@ -15,6 +15,7 @@ from fleet.core.values.steps import StepKind
 from fleet.models import Action, Alert, Approval, Instance, Policy, Rule
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
+from fleet.sandbox.instance import State
 from fleet.watch import watch
 from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import DECIDE, press, scrape, text_of
@@ -162,8 +163,10 @@ def test_a_stopped_instance_shows_its_disks_price_and_is_never_back_at_work(yard
 
 def test_a_booting_instance_is_not_back_at_work_either(yard, as_operator):
     instance = yard.rent().instance
+    yard.world.force(instance.instance_id, State.WARMING)
+    yard.wait(1)
     step(as_operator, "release", instance)
-    assert "It was resumed, and is loading." in step(as_operator, "resume", instance)
+    assert "It was resumed, and is warming." in step(as_operator, "resume", instance)
 
 
 @pytest.mark.parametrize("fault", [ApiFault.CREATE_OFFER_GONE, ApiFault.SEARCH_500])
@@ -245,9 +248,9 @@ def test_the_difference_from_charges_is_unknown_until_compared_and_then_says_its
     yard.worker()
     assert "Difference from charges unknown" in read(as_viewer, "/admin/costs/")
     yard.wait(60, every=60)
+    yard.world.inject(ApiFault.LIST_500)
     yard.wait(20, every=20)
     assert "as compared 20 min ago" in read(as_viewer, "/admin/costs/")
-    yard.world.inject(ApiFault.LIST_500)
     yard.wait(60, every=60)
     assert "as compared 1 h 20 min ago" in read(as_viewer, "/admin/costs/")
 
