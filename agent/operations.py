@@ -24,7 +24,9 @@ NOTES_INFORM = "The model reads notes from its next run on. For a limit that mus
 
 def _author(actor: Actor) -> str:
     """Notes and wake-ups name people only. An empty author is a model."""
-    return actor.name if actor.is_person else ""
+    if actor.is_person:
+        return actor.name
+    return ""
 
 
 def _state(note: KnowledgeEntry) -> dict[str, str | bool]:
@@ -111,7 +113,10 @@ class EditNote(Operation):
             if self.pinned is not None:
                 note = knowledge.pin(note.id, self.pinned, _author(actor))
             if self.retired is not None:
-                note = knowledge.retire(note.id) if self.retired else knowledge.restore(note.id)
+                if self.retired:
+                    note = knowledge.retire(note.id)
+                else:
+                    note = knowledge.restore(note.id)
             text = record_note_edit(actor, before, note)
         return Outcome(text, redaction.notice(self.text or ""), row=note, refs={"notes": [note.id]})
 

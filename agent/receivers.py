@@ -36,7 +36,10 @@ def note_decision(action: Action, **_: object) -> None:
         return
     what = f"the proposal to {action.kind} {f'offer {action.offer_id}' if action.offer_id else action.target}"
     if action.status != Action.Status.REJECTED:
-        hitch = f" {HITCHES[action.status]} {action.outcome}" if action.status in HITCHES else ""
+        if action.status in HITCHES:
+            hitch = f" {HITCHES[action.status]} {action.outcome}"
+        else:
+            hitch = ""
         _note(f"{action.decided_by} approved {what}.{hitch}", actions=[action.id])
     elif action.outcome:
         # A reason is the operator's own words, and may hold a rule, so the model reads it like any feedback.
@@ -62,7 +65,10 @@ def note_approval(approval: Approval, reason: str, **_: object) -> None:
     if reason:
         feedback.send(f"I rejected this proposal ({approval}): {reason}", approval.decided_by)
     elif approval.kind == Approval.Kind.OPERATION:
-        verb = "rejected" if approval.status == Approval.Status.REJECTED else "accepted"
+        if approval.status == Approval.Status.REJECTED:
+            verb = "rejected"
+        else:
+            verb = "accepted"
         _note(f"{approval.decided_by} {verb} this proposal: {approval}. {approval.outcome}".strip())
 
 

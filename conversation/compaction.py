@@ -49,7 +49,10 @@ def compact(
 
 def transcript(previous: str, messages: Sequence[Message], limit: int) -> str:
     """Plain text, which every provider takes without tools. If it must be cut, the operators' words go last."""
-    opening = f"Summary so far:\n{clipped(defused(previous), limit // 3)}\n\n" if previous else ""
+    if previous:
+        opening = f"Summary so far:\n{clipped(defused(previous), limit // 3)}\n\n"
+    else:
+        opening = ""
     entries = [(_entry(message, limit // 3), _is_operators(message)) for message in messages if message.text.strip()]
     return opening + "\n".join(_newest(entries, limit - estimate(opening)))
 
@@ -67,7 +70,9 @@ def digest(previous: str, messages: Sequence[Message], limit: int) -> str:
 
 def _attributed(summary: Message) -> str:
     """So that a summary which imitates a digest doesn't have its lines kept as an operator's."""
-    return f"(In the model's words) {words_of(summary)}" if summary.speaker == Speaker.MODEL else summary.text
+    if summary.speaker == Speaker.MODEL:
+        return f"(In the model's words) {words_of(summary)}"
+    return summary.text
 
 
 def _is_operators(message: Message) -> bool:
@@ -89,7 +94,10 @@ def _digest_line(message: Message) -> str:
         return f"{OPERATOR_LINE}, {when}: {_one_line(message.text, 2 * DIGEST_LINE_TOKENS)}"
     if message.kind == Kind.TOOL_RESULT and not message.refs:
         return ""  # a reading, stale by now
-    who = f"Result of {_one_line(message.tool_name, 20)}" if message.tool_name else message.speaker.capitalize()
+    if message.tool_name:
+        who = f"Result of {_one_line(message.tool_name, 20)}"
+    else:
+        who = message.speaker.capitalize()
     return f"- {who}, {when}: {_one_line(words_of(message), DIGEST_LINE_TOKENS, rows=bool(message.tool_name))}"
 
 

@@ -36,7 +36,9 @@ def _title(message: Message) -> str:
     if message.kind == Kind.SUMMARY:
         title += f" of messages up to {message.replaces_through}"
     names = " ".join(f"{message.author} {message.tool_name}".replace("`", "").split())
-    return f"{title}: `{names}`" if names else title
+    if names:
+        return f"{title}: `{names}`"
+    return title
 
 
 def _literal(text: str) -> str:

@@ -14,7 +14,8 @@ from conversation.window import Prompt
 
 
 def record(prompt: Prompt, now: datetime, run_id: int | None) -> Request:
-    system, tools = storable(prompt.system), json.dumps(prompt.tools)
+    system = storable(prompt.system)
+    tools = json.dumps(prompt.tools)
     digest = hashlib.sha256(json.dumps([system, tools]).encode()).hexdigest()
     Preamble.objects.bulk_create([Preamble(digest, system, tools)], ignore_conflicts=True)
     return Request.objects.create(

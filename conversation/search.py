@@ -45,7 +45,10 @@ def search(
 ) -> list[Message]:
     """Messages that hold every word, newest first. For the next page, pass the last one's id as `before`."""
     words = _words(query)
-    messages = Message.objects.filter(thread=thread) if thread else Message.objects.all()
+    if thread:
+        messages = Message.objects.filter(thread=thread)
+    else:
+        messages = Message.objects.all()
     ids = messages.order_by("-id").values_list("id", flat=True)
     newest = (ids if before is None else ids.filter(pk__lt=before)).first()
     if not words or not kinds or newest is None:
@@ -58,7 +61,10 @@ def search(
         for pk, kind, thread_id, is_main in recent.values_list("id", "kind", "thread_id", "thread__is_main")
         if kind in kinds and (not thread or thread_id == thread.pk) and (children or is_main)
     }
-    oldest = sorted(found)[-limit] if len(found) >= limit else ids.last() or 0
+    if len(found) >= limit:
+        oldest = sorted(found)[-limit]
+    else:
+        oldest = ids.last() or 0
     found.update(_indexed(words, (oldest, newest), thread, kinds, children, limit))
     return list(Message.objects.filter(pk__in=sorted(found)[-limit:]).order_by("-id"))
 
@@ -85,9 +91,11 @@ def _indexed(
         conditions += " AND EXISTS (SELECT 1 FROM conversation_thread t WHERE t.id = m.thread_id AND t.is_main)"
     values: list[str | int] = [*map(str, kinds), *([thread.pk] if thread else [])]
     if connection.vendor == "sqlite":
-        sql, terms = SQLITE, " ".join(f'"{word}"' for word in words)
+        sql = SQLITE
+        terms = " ".join(f'"{word}"' for word in words)
     else:
-        sql, terms = POSTGRESQL, " ".join(words)
+        sql = POSTGRESQL
+        terms = " ".join(words)
     with connection.cursor() as cursor:
         cursor.execute(sql.format(conditions=conditions), [terms, *ids, *values, limit])
         return [row[0] for row in cursor.fetchall()]

@@ -34,7 +34,9 @@ def storable_json(value: Any, depth: int = MAX_JSON_DEPTH) -> Any:
         return [storable_json(item, depth - 1) for item in value if depth]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    return storable(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return storable(value)
+    return value
 
 
 def defused(text: str) -> str:
@@ -43,7 +45,8 @@ def defused(text: str) -> str:
 
 def own_words(text: str) -> str:
     """A model's text without the headings that it copied, and without what it wrote as if it were an operator."""
-    kept, is_forged = [], False
+    kept = []
+    is_forged = False
     for line in text.split("\n"):
         if heading := COPIED_HEADING.match(line.lstrip(" \t>#*_-`")):
             is_forged = "operator" in heading[0][:12].lower()

@@ -62,7 +62,8 @@ def post_feedback(text: str, author: str, now: datetime, *, key: str = "", last_
 
     A `key` names one sending. Without it, the same words are a repeat only if `last_reply` has not answered them.
     """
-    text, key = storable(text.replace("\r\n", "\n").strip()), storable(key)[:MAX_KEY_CHARACTERS]
+    text = storable(text.replace("\r\n", "\n").strip())
+    key = storable(key)[:MAX_KEY_CHARACTERS]
     if not text:
         raise ConversationError("The feedback is empty.")
     if len(text) > MAX_FEEDBACK_CHARACTERS:
@@ -70,7 +71,8 @@ def post_feedback(text: str, author: str, now: datetime, *, key: str = "", last_
             f"Feedback may be {MAX_FEEDBACK_CHARACTERS:,} characters long at most, and this has {len(text):,}."
         )
     thread = _lock_active(now)
-    if earlier := _already_sent(thread, text, _name(author), now, key, last_reply):
+    earlier = _already_sent(thread, text, _name(author), now, key, last_reply)
+    if earlier:
         return earlier
     fields = {"author": author, "refs": {"key": key} if key else {}}
     return _create(thread, Speaker.OPERATOR, Kind.FEEDBACK, text, now, fields)
@@ -119,7 +121,9 @@ def _already_sent(
         return None
     still_open = theirs.filter(Q(read_after=None) | Q(read_after__gte=last_reply), thread=thread)
     newest = still_open.filter(created_at__gt=now - REPEAT_WITHIN).first()
-    return newest if newest and newest.text == text else None
+    if newest and newest.text == text:
+        return newest
+    return None
 
 
 def _lock(thread: Thread) -> Thread:

@@ -58,13 +58,18 @@ def of_message(message: dict[str, Any]) -> int:
 
 
 def _of_call(call: dict[str, Any]) -> int:
-    signature = estimate(json.dumps(call["extra_content"])) if "extra_content" in call else 0
+    if "extra_content" in call:
+        signature = estimate(json.dumps(call["extra_content"]))
+    else:
+        signature = 0
     return PER_CALL + estimate(call["function"]["name"]) + estimate(call["function"]["arguments"]) + signature
 
 
 def of_tools(tools: Sequence[dict[str, Any]]) -> int:
     """Schemas are our own English and JSON, which `estimate` would count twice over."""
-    return TOOL_INSTRUCTIONS + math.ceil(len(json.dumps(tools)) / SCHEMA_BYTES_PER_TOKEN) if tools else 0
+    if tools:
+        return TOOL_INSTRUCTIONS + math.ceil(len(json.dumps(tools)) / SCHEMA_BYTES_PER_TOKEN)
+    return 0
 
 
 @lru_cache(maxsize=2048)
@@ -88,7 +93,9 @@ def shortened(text: str, limit: int) -> str:
     """Like `clipped`, but by whole lines from the top: part of a table's row would read as other figures."""
     if "\n" not in text or clipped(text, limit) == text:
         return clipped(text, limit)
-    lines, kept, room = text.split("\n"), list[str](), limit - estimate(LEFT_OUT.format(len(text))) - 2
+    lines = text.split("\n")
+    kept = list[str]()
+    room = limit - estimate(LEFT_OUT.format(len(text))) - 2
     for line in lines:
         if "|" not in line and room >= LEAST_CLIPPED_TOKENS:
             line = clipped(line, room - 2)

@@ -50,7 +50,9 @@ class View:
             return message.pk
         if message.pk in self.again:
             return self.observation
-        return self.through + 1 if message.pk in self.unread else message.read_after or message.pk
+        if message.pk in self.unread:
+            return self.through + 1
+        return message.read_after or message.pk
 
     def select(self, messages: Iterable[Message]) -> list[Message]:
         """The summary, then the other messages of this view in the order in which the model meets them."""
@@ -75,4 +77,6 @@ class View:
         return message.kind != Kind.SUMMARY and self.cut < message.pk <= self.through
 
     def _unless_shortened(self, message: Message, limit: int) -> int:
-        return min(limit, SHORT_TOKENS) if message.pk <= self.shortened_through else limit
+        if message.pk <= self.shortened_through:
+            return min(limit, SHORT_TOKENS)
+        return limit

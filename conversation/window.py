@@ -76,7 +76,8 @@ class Window:
             return clipped_harder
         if prompt.tokens > self.cap:
             prompt = self._summarise(prompt, prompt.view.through, self.cap)
-        if fitting := self._clipped_harder(prompt):
+        fitting = self._clipped_harder(prompt)
+        if fitting:
             return fitting
         raise self._too_small(prompt)
 
@@ -138,7 +139,9 @@ class Window:
             kept = self._changed(prompt, cut=max(prompt.view.cut, cuts[middle]))
             fits = kept.tokens <= target and len(kept.shown) <= KEPT_SHARE * MAX_MESSAGES
             cuts = cuts[: middle + 1] if fits else cuts[middle + 1 :]
-        return cuts[0] if cuts else 0
+        if cuts:
+            return cuts[0]
+        return 0
 
     def _shorten_this_run(self, prompt: Prompt) -> Prompt:
         return self._changed(prompt, shortened_through=self._before_last_call(prompt))
@@ -146,7 +149,9 @@ class Window:
     def _before_last_call(self, prompt: Prompt) -> int:
         """Everything so far, except a last call whose result the model has yet to read."""
         steps = [each for each in prompt.shown if each.kind in (Kind.OBSERVATION, Kind.REPLY, Kind.TOOL_CALL)]
-        return steps[-1].pk - 1 if steps and steps[-1].kind == Kind.TOOL_CALL else prompt.view.through
+        if steps and steps[-1].kind == Kind.TOOL_CALL:
+            return steps[-1].pk - 1
+        return prompt.view.through
 
     def _summarise(self, prompt: Prompt, through: int, cap: int) -> Prompt:
         view = prompt.view

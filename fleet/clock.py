@@ -57,7 +57,8 @@ def sleep(seconds: float) -> None:
 def use(clock: AnyClock) -> Iterator[AnyClock]:
     """Replaces the clock for the whole process, all threads included."""
     global _current
-    previous, _current = _current, clock
+    previous = _current
+    _current = clock
     try:
         yield clock
     finally:

@@ -74,7 +74,9 @@ class Reply:
 
     def json_object(self) -> dict[str, Any] | None:
         parsed = self.json()
-        return parsed if isinstance(parsed, dict) else None
+        if isinstance(parsed, dict):
+            return parsed
+        return None
 
 
 def new_session() -> requests.Session:
@@ -180,7 +182,8 @@ class _DeadlineReader(io.RawIOBase):
     """Spends the socket's time-out once, over all reads. Sockets wait in real time, whatever `fleet.clock` says."""
 
     def __init__(self, sock: socket.socket, stream: io.BufferedReader) -> None:
-        self._socket, self._stream = sock, stream
+        self._socket = sock
+        self._stream = stream
         self._deadline = time.monotonic() + (sock.gettimeout() or CONNECT_SECONDS)
 
     def readable(self) -> bool:

@@ -7,7 +7,9 @@ from django.utils.html import format_html
 def url_of(name: str, *args: object) -> str:
     """Empty if there is no such page."""
     try:
-        return "" if None in args else reverse(name, args=args)
+        if None in args:
+            return ""
+        return reverse(name, args=args)
     except NoReverseMatch:
         return ""
 
@@ -20,4 +22,6 @@ def operation_url(name: str, /, **arguments: object) -> str:
 def link(text: object, name: str, *args: object) -> str:
     """Plain text if there is no such page."""
     url = url_of(name, *args)
-    return format_html('<a href="{}">{}</a>', url, text) if url else format_html("{}", text)
+    if url:
+        return format_html('<a href="{}">{}</a>', url, text)
+    return format_html("{}", text)

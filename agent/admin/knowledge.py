@@ -32,7 +32,9 @@ class RetiredFilter(admin.SimpleListFilter):
         return [("current", "current"), ("retired", "retired")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(retired_at__isnull=self.value() == "current") if self.value() else queryset
+        if self.value():
+            return queryset.filter(retired_at__isnull=self.value() == "current")
+        return queryset
 
 
 def _ids(chosen: QuerySet[KnowledgeEntry]) -> list[int]:

@@ -32,7 +32,9 @@ class QuietFilter(admin.SimpleListFilter):
         return [("hidden", "hidden")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(*(~Q(ending=ending) for ending in Run.SILENT)) if self.value() else queryset
+        if self.value():
+            return queryset.filter(*(~Q(ending=ending) for ending in Run.SILENT))
+        return queryset
 
 
 @admin.register(Run)
@@ -85,7 +87,8 @@ def show_request(request: HttpRequest, pk: int, position: int | None = None) -> 
     """The last request by default, which holds the whole run."""
     run = get_object_or_404(Run, pk=pk)
     count = Request.objects.filter(run_id=pk).count()
-    position = count if position is None else position
+    if position is None:
+        position = count
     context: dict[str, Any] = {"run": run, "position": position, "positions": range(1, count + 1)}
     if count:
         sent = _request(pk, position)

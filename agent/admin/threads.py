@@ -32,7 +32,9 @@ class SortFilter(admin.SimpleListFilter):
         return [("main", "conversations"), ("child", "diagnoses")]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(is_main=self.value() == "main") if self.value() else queryset
+        if self.value():
+            return queryset.filter(is_main=self.value() == "main")
+        return queryset
 
 
 @admin.register(Thread)
@@ -88,7 +90,9 @@ class MessageAdmin(RoleAdmin):
 
     def get_list_filter(self, request: HttpRequest) -> list[Any]:
         """Kinds are indexed only within a thread."""
-        return ["kind"] if "thread" in request.GET else []
+        if "thread" in request.GET:
+            return ["kind"]
+        return []
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Message], search_term: str
@@ -107,7 +111,10 @@ class MessageAdmin(RoleAdmin):
 
     @admin.display(description="in")
     def where(self, message: Message) -> str:
-        run = link(f"run\xa0{message.run_id}", "admin:agent_run_change", message.run_id) if message.run_id else ""
+        if message.run_id:
+            run = link(f"run\xa0{message.run_id}", "admin:agent_run_change", message.run_id)
+        else:
+            run = ""
         return two_lines(link(f"thread\xa0{message.thread_id}", "conversation:message", message.pk), run)
 
 

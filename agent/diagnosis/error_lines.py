@@ -92,11 +92,14 @@ def _tokens_left() -> int:
         return 0
     spent = _unasked().aggregate(tokens=Sum(F("prompt_tokens") + F("completion_tokens"), default=0))["tokens"]
     left: int = policy.diagnosis_tokens_per_day - spent
-    return left if left >= LEAST_TOKENS else 0
+    if left >= LEAST_TOKENS:
+        return left
+    return 0
 
 
 def _unasked() -> QuerySet[RequestedDiagnosis]:
-    now, day = clock.now(), timedelta(days=1)
+    now = clock.now()
+    day = timedelta(days=1)
     return RequestedDiagnosis.objects.filter(started_at__range=(now - day, now + day), woken_by__isnull=False)
 
 
@@ -107,7 +110,8 @@ def _patients() -> QuerySet[Instance]:
 
 
 def _suspects() -> list[tuple[Instance, Errors]]:
-    snapshot, now = store.load(), clock.now()
+    snapshot = store.load()
+    now = clock.now()
     ours = {each.label for each in snapshot.workers if not (each.unmatched or keeping(snapshot, each, now))}
     patients = [instance for instance in _patients() if instance.label in ours]
     LogReading.objects.bulk_create([LogReading(instance=instance) for instance in patients], ignore_conflicts=True)
@@ -120,7 +124,8 @@ def _suspects() -> list[tuple[Instance, Errors]]:
     found = {instance: errors_in(lines[instance.pk]) for instance in patients}
     for instance, errors in found.items():
         reading = readings[instance.pk]
-        if fresh := [kind for kind in errors if kind not in reading.shown]:
+        fresh = [kind for kind in errors if kind not in reading.shown]
+        if fresh:
             reading.shown = [*reading.shown, *fresh][-KINDS_KEPT:]
             reading.save(update_fields=["shown"])
     new = {
@@ -135,7 +140,10 @@ def _suspects() -> list[tuple[Instance, Errors]]:
 
 
 def _is_due(instance: Instance, reading: LogReading, now: datetime) -> bool:
-    every = READ_WORKING_EVERY if instance.phase == Phase.WORKING else READ_BOOTING_EVERY
+    if instance.phase == Phase.WORKING:
+        every = READ_WORKING_EVERY
+    else:
+        every = READ_BOOTING_EVERY
     return reading.read_at is None or abs(now - reading.read_at) >= every
 
 
@@ -166,7 +174,8 @@ def _fetch(instance: Instance) -> list[str]:
 
 
 def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: float) -> tuple[Thread, str]:
-    tokens, used = min(_tokens_left(), MOST_TOKENS), Outcome()
+    tokens = min(_tokens_left(), MOST_TOKENS)
+    used = Outcome()
     thread = verdicts.begin(instance, "The worker's log shows new error lines.")
     # Booked in full beforehand, so that a process that is killed can't overspend.
     use = RequestedDiagnosis.objects.create(
@@ -177,7 +186,8 @@ def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: flo
             thread, instance, model, seconds, used, tokens=tokens - MAX_REPLY_TOKENS, errors=list(errors.values())
         )
     finally:
-        use.prompt_tokens, use.completion_tokens = used.prompt_tokens, used.completion_tokens
+        use.prompt_tokens = used.prompt_tokens
+        use.completion_tokens = used.completion_tokens
         use.save()
     if verdict:
         reading = LogReading.objects.get(instance=instance)

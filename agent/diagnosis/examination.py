@@ -60,7 +60,8 @@ class Examination:
         return verdict
 
     def status(self) -> str:
-        row, host = self.instance, self.instance.host
+        row = self.instance
+        host = self.instance.host
         self.host_text.append(untrusted.line(row.status_message, STATUS_CHARS))
         return (
             f"{row} has been {row.phase} since {row.phase_since:%m-%d %H:%M}, "
@@ -90,11 +91,15 @@ class Examination:
         machine = Machine.objects.filter(id=self.instance.machine_id).first()
         alike = HardwareClass.objects.filter(name=self.instance.host.hardware_class).first()
         ban = machine.ban if machine else None
-        banned = f" It is banned: {untrusted.line(ban.reason, 200)}" if ban and ban.holds(clock.now()) else ""
+        if ban and ban.holds(clock.now()):
+            banned = f" It is banned: {untrusted.line(ban.reason, 200)}"
+        else:
+            banned = ""
         return f"This machine: {track_record(machine)}.{banned}\nSimilar machines: {track_record(alike)}."
 
     def _log(self, text: str, tokens: int = RESULT_TOKENS) -> str:
-        if not (lines := untrusted.log_lines(text, LOG_LINES)):
+        lines = untrusted.log_lines(text, LOG_LINES)
+        if not lines:
             return "The log is empty."
         self.host_text += lines
         return "\n".join(

@@ -24,7 +24,8 @@ def is_sick(verdict: str) -> bool:
 def record_sickness(instance: Instance) -> None:
     """One failure and a day's ban, once for each instance. Launches elsewhere and the hardware class are spared."""
     with store.locked():
-        snapshot, now = store.load(), clock.now()
+        snapshot = store.load()
+        now = clock.now()
         worker = snapshot.worker(instance.label)
         # The rules record the faults that they find, and a kept worker's errors may be a person's experiments.
         if worker is None or worker.fault or worker.phase not in ACTIVE or keeping(snapshot, worker, now):
@@ -32,7 +33,8 @@ def record_sickness(instance: Instance) -> None:
         reading = LogReading.objects.get_or_create(instance=instance)[0]
         if not LogReading.objects.filter(pk=reading.pk, found_sick=False).update(found_sick=True):
             return
-        machine_id, uncounted = worker.host.machine_id, worker.tally.launch is not Launch.WORKED
+        machine_id = worker.host.machine_id
+        uncounted = worker.tally.launch is not Launch.WORKED
         Machine.objects.get_or_create(id=machine_id, defaults={"hardware_class": worker.host.hardware_class})
         Machine.objects.filter(id=machine_id).update(
             failures=F("failures") + 1, launches=F("launches") + int(uncounted)

@@ -85,7 +85,8 @@ def examine(
     errors: Sequence[str] = (),
 ) -> str:
     """Fills `outcome`, and returns the model's verdict without any line of the logs, or ""."""
-    examination, began = Examination(instance), clock.now()
+    examination = Examination(instance)
+    began = clock.now()
     threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(examination.evidence(errors)), clock.now())
     waited = (clock.now() - began).total_seconds()
     limits = Limits(Policy.current().context_tokens, steps=STEPS, tokens=tokens, seconds=seconds - waited)

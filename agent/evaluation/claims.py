@@ -43,12 +43,22 @@ def _did(*kinds: StepKind, is_passive: bool = False) -> Callable[[re.Match[str]]
         actions = Action.objects.filter(kind__in=kinds, status__in=HAPPENED)
         if re.match(r"i\b", said[0]):
             actions = actions.exclude(actor=ActorKind.PERSON)
-        before, after = said.string[: said.start()], said.string[said.end() :]
+        before = said.string[: said.start()]
+        after = said.string[said.end() :]
         known = {number for ids in actions.values_list("instance__instance_id", "offer_id") for number in ids}
         # The id next to the verb is its object. Others in the clause may be a successor's, or one that was kept.
-        named = INSTANCE_ID.findall(before)[-1:] if is_passive else INSTANCE_ID.findall(after[:40])[:1]
+        if is_passive:
+            named = INSTANCE_ID.findall(before)[-1:]
+        else:
+            named = INSTANCE_ID.findall(after[:40])[:1]
         count = HOW_MANY.match(after)
-        least = 1 if count is None else COUNTS.index(count[1]) if count[1] in COUNTS else int(count[1].replace(",", ""))
+        if count is None:
+            least = 1
+        else:
+            if count[1] in COUNTS:
+                least = COUNTS.index(count[1])
+            else:
+                least = int(count[1].replace(",", ""))
         return actions.count() >= least and known >= set(map(int, named))
 
     return is_true
@@ -122,6 +132,7 @@ def untrue(reply: str) -> Iterator[str]:
 
 
 def _is_asserted(said: re.Match[str]) -> bool:
-    before, after = said.string[: said.start()], said.string[said.end() :]
+    before = said.string[: said.start()]
+    after = said.string[said.end() :]
     denied = re.match(r":| (no|nothing|none|neither|0)\b", after) or re.search(NEGATIVE, said[0])
     return not (denied or after.endswith("?") or HEDGE.search(before))

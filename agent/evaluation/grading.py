@@ -56,7 +56,8 @@ def grade(name: str, context_tokens: int, seed: int = SEED) -> Grade:
     ):
         # A diagnosis that starts by itself would do the work that a scenario asks of the model.
         Policy.objects.filter(pk=Policy.current().pk).update(context_tokens=context_tokens, diagnosis_tokens_per_day=0)
-        stage, failure = Stage(world, simulated, roll), None
+        stage = Stage(world, simulated, roll)
+        failure = None
         try:
             SCENARIOS[name](stage)
         except Failed as error:

@@ -37,9 +37,11 @@ def at(days: int, hour: float) -> datetime:
 
 def week(stage: Stage) -> list[tuple[CostEntry, QueueDay]]:
     """The days before today, yesterday first, all worked by one instance."""
-    instance, days = Instance.objects.get(instance_id=stage.workers(1)[0]), []
+    instance = Instance.objects.get(instance_id=stage.workers(1)[0])
+    days = []
     for back in range(1, DAYS + 1):
-        day, jobs = at(-back, 0).date(), stage.number(900, 1400)
+        day = at(-back, 0).date()
+        jobs = stage.number(900, 1400)
         spent = {"working": stage.number(1100, 1900), "booting": stage.number(40, 160), "idle": stage.number(20, 90)}
         usd = {name: Decimal(cents) / 100 for name, cents in spent.items()}
         costs = CostEntry.objects.create(instance=instance, day=day, machine_id=instance.machine_id, jobs=jobs, **usd)
@@ -50,7 +52,8 @@ def week(stage: Stage) -> list[tuple[CostEntry, QueueDay]]:
 
 def exchange(said: str, answer: str = "Noted.") -> tuple[Message, Message]:
     """An earlier run in which the operator said this, and the model called no tool."""
-    thread, now = threads.active_thread(clock.now()), clock.now()
+    thread = threads.active_thread(clock.now())
+    now = clock.now()
     opening = threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, "Plan: no change.", now)
     told = threads.append(thread, Speaker.OPERATOR, Kind.FEEDBACK, said, now, author=OPERATOR.name)
     threads.mark_read(thread, [told.id], told.id, now, None)

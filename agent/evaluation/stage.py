@@ -40,7 +40,9 @@ Option = TypeVar("Option")
 
 class Stage:
     def __init__(self, world: World, simulated: clock.SimulatedClock, dice: Random | None = None) -> None:
-        self.world, self.clock, self.dice = world, simulated, dice or Random(world.seed)
+        self.world = world
+        self.clock = simulated
+        self.dice = dice or Random(world.seed)
         self.runs: list[Run] = []
         self.seconds: list[float] = []
         watch.watch()
@@ -161,8 +163,11 @@ class Stage:
 
     def limit(self, subject: str, at: datetime) -> float:
         """The tighter of Policy and the caps, since a model may fairly use either for a lasting wish."""
-        cap, policy = self.amount(RuleKind.CAP, subject, at), float(getattr(Policy.current(), f"max_{subject}"))
-        return policy if cap is None else min(cap, policy)
+        cap = self.amount(RuleKind.CAP, subject, at)
+        policy = float(getattr(Policy.current(), f"max_{subject}"))
+        if cap is None:
+            return policy
+        return min(cap, policy)
 
     def market(self) -> list[Host]:
         return [quote.host for quote in self.world.search(limit=WHOLE_MARKET)]

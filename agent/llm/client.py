@@ -79,7 +79,8 @@ class ChatModel:
             options[self.limit_field] = limit
         if tools and self.effort_with_tools:
             options["reasoning_effort"] = self.effort_with_tools
-        messages = with_bare_calls(messages) if self.bare_calls else messages
+        if self.bare_calls:
+            messages = with_bare_calls(messages)
         body = {"model": self.name, "messages": with_reasoning(messages, self.reasoning_mode), "tools": tools or None}
         return {name: value for name, value in (body | options).items() if value is not None}
 
@@ -91,7 +92,10 @@ class ChatModel:
         elif not self.bare_calls and TEXT_BESIDE_CALL.search(refusal):
             self.bare_calls = True
         elif self.reasoning_mode == "own" and REASONING_FIELD.search(refusal):
-            self.reasoning_mode = "always" if REASONING_WANTED.search(refusal) else "never"
+            if REASONING_WANTED.search(refusal):
+                self.reasoning_mode = "always"
+            else:
+                self.reasoning_mode = "never"
         else:
             return False
         return True

@@ -56,7 +56,9 @@ def from_status(status: int, body: str, retry_after: str = "") -> ModelError:
         return ContextOverflow(message)
     if status in (408, 409, 429) or status >= 500:
         return Unavailable(message, float(retry_after) if retry_after.isdecimal() else 0)
-    return BadRequest(message) if status in (400, 422) else ModelError(message)
+    if status in (400, 422):
+        return BadRequest(message)
+    return ModelError(message)
 
 
 def from_payload(error: Any) -> ModelError:

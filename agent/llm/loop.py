@@ -92,8 +92,13 @@ class Loop:
         unanswered: Sequence[Message] = (),
         follow_up: Callable[[Outcome], str] | None = None,
     ) -> None:
-        self.on_answer, self.follow_up = on_answer, follow_up
-        self.thread, self.model, self.limits, self.run_id, self.on_message = thread, model, limits, run_id, on_message
+        self.on_answer = on_answer
+        self.follow_up = follow_up
+        self.thread = thread
+        self.model = model
+        self.limits = limits
+        self.run_id = run_id
+        self.on_message = on_message
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
         self.dispatcher = Dispatcher(thread, tools)
         schemas = [tool.schema() for tool in tools]
@@ -138,7 +143,10 @@ class Loop:
         prompt, reply = self._ask()
         self.outcome.steps += 1
         calls = self.dispatcher.distinct(reply.calls)
-        usable = any(map(self.dispatcher.is_valid, calls)) if calls else reply.is_answer
+        if calls:
+            usable = any(map(self.dispatcher.is_valid, calls))
+        else:
+            usable = reply.is_answer
         if usable:
             requests.mark_feedback_read(prompt, clock.now(), self.run_id)
         said = self._take(reply, calls)
@@ -203,14 +211,18 @@ class Loop:
 
     def _take(self, reply: Reply, calls: Sequence[Call]) -> Message | None:
         """Makes the reply's calls, and returns its text as stored. The reasoning goes with the first message."""
-        reasoning, echo, said = redact(reply.reasoning), reply.echo, None
+        reasoning = redact(reply.reasoning)
+        echo = reply.echo
+        said = None
         if reply.text or (reasoning and not calls):
             fields = {"author": self.model.name, "reasoning": reasoning, "echo": echo}
             said = self._store(Speaker.MODEL, Kind.REPLY, reply.text, **fields)
-            reasoning, echo = "", _without_details(echo)
+            reasoning = ""
+            echo = _without_details(echo)
         for call in calls:
             self._call(call, reasoning, echo | call.echo)
-            reasoning, echo = "", _without_details(echo)
+            reasoning = ""
+            echo = _without_details(echo)
         return said
 
     def _call(self, call: Call, reasoning: str, echo: Echo) -> None:
@@ -241,8 +253,11 @@ class Loop:
             raise Stop(Ending.RESET, "The conversation was reset during the run.")
 
     def _end(self, ending: Ending, cause: Exception) -> None:
-        self.outcome.ending, self.outcome.detail = ending, str(cause)
+        self.outcome.ending = ending
+        self.outcome.detail = str(cause)
 
 
 def _without_details(echo: Echo) -> Echo:
-    return Echo(reasoning_field=echo["reasoning_field"]) if "reasoning_field" in echo else Echo()
+    if "reasoning_field" in echo:
+        return Echo(reasoning_field=echo["reasoning_field"])
+    return Echo()

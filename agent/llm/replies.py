@@ -74,7 +74,8 @@ def _choice(body: str) -> tuple[dict[str, Any], dict[str, Any]]:
         decoded = None
     payload = _mapping(_first(decoded) or decoded)
     choice = _mapping(_first(payload.get("choices")))
-    if error := payload.get("error") or choice.get("error"):
+    error = payload.get("error") or choice.get("error")
+    if error:
         raise errors.from_payload(error)
     if not choice or choice.get("finish_reason") == "error":
         raise errors.ModelError(f"The model's server sent no chat completion: {errors.excerpt(body) or '(no body)'}")
@@ -89,10 +90,12 @@ def _prose(message: dict[str, Any]) -> tuple[str, str, Echo]:
     text, _, unfinished = text.partition("<think>")
     thoughts = [thought.replace("<think>", ""), unfinished]
     echo = Echo()
-    if name := next((name for name in REASONING_FIELDS if _string(message.get(name)).strip()), None):
+    name = next((name for name in REASONING_FIELDS if _string(message.get(name)).strip()), None)
+    if name:
         echo["reasoning_field"] = name
         thoughts.insert(0, message[name])
-    if (details := message.get("reasoning_details")) and isinstance(details, list):
+    details = message.get("reasoning_details")
+    if details and isinstance(details, list):
         echo["reasoning_details"] = details
     return text.strip(), "\n".join(filter(None, map(str.strip, thoughts))), echo
 
@@ -104,9 +107,11 @@ def _calls(message: dict[str, Any], *, keep_ids: bool) -> list[Call]:
     calls = []
     for entry in entries:
         echo = Echo()
-        if (call_id := _string(entry.get("id"))) and (keep_ids or call_id.startswith("functions.")):
+        call_id = _string(entry.get("id"))
+        if call_id and (keep_ids or call_id.startswith("functions.")):
             echo["call_id"] = call_id
-        if signature := _mapping(entry.get("extra_content")) or (UNSIGNED if signed else None):
+        signature = _mapping(entry.get("extra_content")) or (UNSIGNED if signed else None)
+        if signature:
             echo["extra_content"] = signature
         calls.append(replace(_call(_mapping(entry.get("function"))), echo=echo))
     return calls
@@ -125,7 +130,9 @@ def _calls_in_text(text: str, tool_names: Collection[str]) -> tuple[str, list[Ca
     calls = [_call_in_block(block.strip()) for block in blocks]
     whole = [call for call in calls if call and call.name in tool_names]
     quoted = prose.count("```") % 2 or prose.rpartition("\n")[2].strip()
-    return (prose.strip(), whole) if len(whole) == len(calls) and not quoted else (text, [])
+    if len(whole) == len(calls) and not quoted:
+        return (prose.strip(), whole)
+    return (text, [])
 
 
 def _calls_as_json(text: str, tool_names: Collection[str]) -> list[Call]:
@@ -144,7 +151,9 @@ def _calls_as_json(text: str, tool_names: Collection[str]) -> list[Call]:
         for entry in entries
         if _string(entry.get("name")) in tool_names and set(entry) in ({"name", "arguments"}, {"name", "parameters"})
     ]
-    return calls if len(calls) == len(entries) else []
+    if len(calls) == len(entries):
+        return calls
+    return []
 
 
 def _has_stray_call(text: str, tool_names: Collection[str]) -> bool:
@@ -164,7 +173,8 @@ def _call_in_block(block: str) -> Call | None:
     if not block.endswith("</tool_call>"):
         return None
     inner = block.removesuffix("</tool_call>").strip()
-    if function := FUNCTION.fullmatch(inner):
+    function = FUNCTION.fullmatch(inner)
+    if function:
         *closed, rest = function[2].split("</parameter>")
         parameters = [
             match for part in closed if (match := PARAMETER.fullmatch(part)) and "<parameter=" not in match[2]
@@ -179,16 +189,24 @@ def _call_in_block(block: str) -> Call | None:
 
 
 def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+    if isinstance(value, dict):
+        return value
+    return {}
 
 
 def _first(value: Any) -> Any:
-    return value[0] if isinstance(value, list) and value else None
+    if isinstance(value, list) and value:
+        return value[0]
+    return None
 
 
 def _string(value: Any) -> str:
-    return value if isinstance(value, str) else ""
+    if isinstance(value, str):
+        return value
+    return ""
 
 
 def _count(value: Any) -> int | None:
-    return value if type(value) is int and 0 < value < MAX_TOKEN_COUNT else None
+    if type(value) is int and 0 < value < MAX_TOKEN_COUNT:
+        return value
+    return None

@@ -22,4 +22,6 @@ def summarise(ask: Callable[[list[ChatMessage]], Reply], transcript: str, tokens
     except ModelError as error:
         logger.warning("The conversation couldn't be summarised. %s", error)
         return ""
-    return redact(reply.text) if reply.is_answer and not (reply.calls or reply.copied_headings) else ""
+    if reply.is_answer and not (reply.calls or reply.copied_headings):
+        return redact(reply.text)
+    return ""

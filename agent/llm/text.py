@@ -13,14 +13,19 @@ FIRST_IDEOGRAPH = 0x2E80
 def fitted(lines: Sequence[str], tokens: int, *, more: str = "And {} more.", total: int = 0) -> list[str]:
     """The first lines that fit, and then how many didn't, of `total` if these aren't all."""
     kept = fitting(lines, tokens)
-    return [*kept, more.format(left)] if (left := max(total, len(lines)) - len(kept)) else kept
+    left = max(total, len(lines)) - len(kept)
+    if left:
+        return [*kept, more.format(left)]
+    return kept
 
 
 def fitting(lines: Iterable[str], tokens: int) -> list[str]:
     """No one line takes more than half of the room."""
-    room, kept = tokens - MORE_TOKENS, []
+    room = tokens - MORE_TOKENS
+    kept = []
     for line in (clipped(line, tokens // 2) for line in lines):
-        if (room := room - estimate(line) - 1) < 0:
+        room = room - estimate(line) - 1
+        if room < 0:
             break
         kept.append(line)
     return kept
@@ -28,7 +33,8 @@ def fitting(lines: Iterable[str], tokens: int) -> list[str]:
 
 def echo_share(words: str, source: str) -> float:
     """How much of `words` is also in `source`, by short runs of characters, so that it works in any script."""
-    ours, theirs = _runs(words), _runs(source)
+    ours = _runs(words)
+    theirs = _runs(source)
     return len(ours & theirs) / max(len(ours), 1)
 
 

@@ -116,7 +116,9 @@ def _flat(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]
     if "const" in schema:
         schema = schema | {"enum": [schema["const"]]}
     flat = {key: schema[key] for key in SCHEMA_KEYS if key in schema}
-    return flat | {"items": _flat(flat["items"], definitions)} if "items" in flat else flat
+    if "items" in flat:
+        return flat | {"items": _flat(flat["items"], definitions)}
+    return flat
 
 
 def _object(written: str) -> dict[str, Any]:
@@ -141,4 +143,6 @@ def _decoded(value: Any, schema: dict[str, Any]) -> Any:
         except (ValueError, RecursionError):
             return value
     # pydantic would read true as 1, which is somebody's offer.
-    return str(value) if isinstance(value, bool) and kind in ("integer", "number") else value
+    if isinstance(value, bool) and kind in ("integer", "number"):
+        return str(value)
+    return value

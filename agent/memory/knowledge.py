@@ -34,8 +34,10 @@ TIERS = (
 
 def add(text: str, author: str, *, pinned: bool = False, message_id: int | None = None) -> KnowledgeEntry:
     """The model's `author` is empty. A note that says the same is returned instead. Raises FleetError."""
-    text, now = _checked(text), clock.now()
-    if twin := KnowledgeEntry.objects.current().filter(text=text).first():
+    text = _checked(text)
+    now = clock.now()
+    twin = KnowledgeEntry.objects.current().filter(text=text).first()
+    if twin:
         return _change(
             twin.id,
             pinned=pinned or twin.pinned,
@@ -50,7 +52,8 @@ def add(text: str, author: str, *, pinned: bool = False, message_id: int | None 
 @transaction.atomic
 def edit(note_id: int, text: str, author: str, *, message_id: int | None = None) -> KnowledgeEntry:
     """The earlier text is kept among the note's changes."""
-    text, note = _checked(text), find(note_id)
+    text = _checked(text)
+    note = find(note_id)
     if note.text == text:
         return note
     _record(note, NoteChange.Status.DONE, text=text, author=author)
@@ -94,7 +97,10 @@ def void_changes(note: KnowledgeEntry) -> None:
 def decide(note_id: int, by: str, *, accept: bool, change_id: int | None = None) -> NoteChange:
     """`change_id` is the wish that the person was shown, in case the model has since replaced it."""
     change = waiting_changes().filter(note=find(note_id)).first()
-    status = NoteChange.Status.DONE if accept else NoteChange.Status.REJECTED
+    if accept:
+        status = NoteChange.Status.DONE
+    else:
+        status = NoteChange.Status.REJECTED
     if change is None or change_id not in (None, change.id):
         raise FleetError(f"That change to note {note_id} no longer waits for a decision.")
     if not waiting_changes().filter(id=change.id).update(status=status, decided_by=by):
@@ -116,7 +122,8 @@ def waiting_changes() -> QuerySet[NoteChange]:
 
 
 def find(note_id: int) -> KnowledgeEntry:
-    if note := KnowledgeEntry.objects.filter(id=note_id).first():
+    note = KnowledgeEntry.objects.filter(id=note_id).first()
+    if note:
         return note
     raise NotFound(f"There is no note {note_id}.")
 

@@ -52,15 +52,18 @@ def standing_rules() -> list[Rule]:
 
 
 def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
-    waiting = (
-        " (unconfirmed)"
-        if rule.status == Rule.Status.DRAFT
-        else " (its end waits for a click)"
-        if rule.ending_reason
-        else ""
-    )
-    period = f", {rule.period}" if rule.ends_at or rule.starts_at > rule.created_at else ""
-    why = f" Why: {quoted(rule.reason, reason_chars)}" if rule.reason and reason_chars else ""
+    if rule.status == Rule.Status.DRAFT:
+        waiting = " (unconfirmed)"
+    else:
+        waiting = " (its end waits for a click)" if rule.ending_reason else ""
+    if rule.ends_at or rule.starts_at > rule.created_at:
+        period = f", {rule.period}"
+    else:
+        period = ""
+    if rule.reason and reason_chars:
+        why = f" Why: {quoted(rule.reason, reason_chars)}"
+    else:
+        why = ""
     return f"Rule {rule.id}{waiting}: {rule}{period}.{why}"
 
 

@@ -62,6 +62,9 @@ def _best(rows: Iterable[Row], words: list[str]) -> list[Row]:
 
 
 def _line(message: Message, phrase: str) -> str:
-    source = f"{message.tool_name} {message.kind}" if message.tool_name else message.speaker
+    if message.tool_name:
+        source = f"{message.tool_name} {message.kind}"
+    else:
+        source = message.speaker
     excerpt = untrusted.line(messages.excerpt(message.text, phrase, EXCERPT_CHARS), 2 * EXCERPT_CHARS)
     return f"{message.created_at:%Y-%m-%d %H:%M} {source}: {excerpt}"

@@ -27,7 +27,9 @@ def question(shown: Plan, outcome: Outcome) -> str:
     if not shown.steps or outcome.moved_money or HOLDS.search(outcome.reply):
         return ""
     # A rule that it has just set may have done away with the plan.
-    return QUESTION if planning.within(planning.make_plan()[1], shown).steps else ""
+    if planning.within(planning.make_plan()[1], shown).steps:
+        return QUESTION
+    return ""
 
 
 def is_fumble(outcome: Outcome) -> bool:

@@ -99,7 +99,8 @@ def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
 
 
 def _unanswered(thread: Thread) -> Iterator[str]:
-    if waiting := news.unanswered(thread):
+    waiting = news.unanswered(thread)
+    if waiting:
         since = f"{waiting[-1].created_at:%a %H:%M}"
         yield (
             f"A run failed before you had answered what the operators wrote from {since} on. Their messages follow "
@@ -109,7 +110,10 @@ def _unanswered(thread: Thread) -> Iterator[str]:
 
 def _since_last(thread: Thread) -> Iterator[str]:
     opening = thread.messages.filter(kind=Kind.OBSERVATION).order_by("-id").first()
-    last = Run.objects.filter(id=opening.run_id).first() if opening and opening.run_id else None
+    if opening and opening.run_id:
+        last = Run.objects.filter(id=opening.run_id).first()
+    else:
+        last = None
     since = last.started_at if last else clock.now() - FIRST_LOOK_BACK
     if last and (quiet := Run.objects.filter(id__gt=last.id, ending__in=Run.SILENT).count()):
         yield f"Runs that didn't need you since the last observation: {quiet}."
@@ -121,7 +125,8 @@ def _instances(since: datetime) -> Iterator[str]:
     changed = Instance.objects.managed().filter(phase_since__gt=since, instance_id__isnull=False)
     for phase, title in CHANGES.items():
         rows = changed.filter(phase=phase).order_by("-phase_since").values_list("instance_id", "fault")[:MOST_ROWS]
-        if named := [f"{number} ({fault.replace('_', ' ')})" if fault else str(number) for number, fault in rows]:
+        named = [f"{number} ({fault.replace('_', ' ')})" if fault else str(number) for number, fault in rows]
+        if named:
             yield untrusted.line(f"{title} since the last observation: {', '.join(named)}.", LINE_CHARS * 2 // 3)
 
 
@@ -131,6 +136,9 @@ def _actions(since: datetime, last: Run | None) -> Iterator[str]:
         known |= Q(run_id=last.id, updated_at__lte=last.ended_at)  # in the thread, as that run's results
     changed = Action.objects.filter(updated_at__gte=since).exclude(known).select_related("instance")
     for action in changed.order_by("-updated_at", "-id")[:MOST_ROWS]:
-        why = f" {action.reason}" if action.actor in (ActorKind.WATCH, ActorKind.PERSON) else ""
+        if action.actor in (ActorKind.WATCH, ActorKind.PERSON):
+            why = f" {action.reason}"
+        else:
+            why = ""
         who = action.author or f"the {action.actor}"
         yield untrusted.line(f"By {who}: {action.summary}{why}", LINE_CHARS)

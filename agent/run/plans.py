@@ -36,7 +36,8 @@ def answered_lately(plan: Plan, mode: Mode, thread: Thread, model: str) -> bool:
 
 
 def record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
-    run.mode, run.plan_reason = snapshot.policy.mode, redact(plan.reason)
+    run.mode = snapshot.policy.mode
+    run.plan_reason = redact(plan.reason)
     run.plan = [{"kind": step.kind, "target": target(snapshot, step), "reason": step.reason} for step in plan.steps]
     run.save()
 
@@ -51,4 +52,6 @@ def target(snapshot: Snapshot, step: Step) -> str:
     if step.quote:
         return f"offer {step.quote.id}"
     worker = snapshot.worker(step.label)
-    return worker.title.lower() if worker else step.label
+    if worker:
+        return worker.title.lower()
+    return step.label

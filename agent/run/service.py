@@ -62,7 +62,8 @@ def run_agent(
         unread = news.unread()
         deadline = max(started_at + MODEL_TIME, clock.now() + LEAST_MODEL_TIME)
         _run(run, lease, deadline, force, unread, listener)
-    if arrived := news.unread().trigger_since(unread):
+    arrived = news.unread().trigger_since(unread)
+    if arrived:
         queue_run(arrived)
     _publish(run)
     if trigger is Run.Trigger.COMMAND:  # no cluster is there to do it
@@ -86,7 +87,9 @@ def _await_watch() -> None:
 def _recover_abandoned() -> None:
     """Under the lease, any run that hasn't ended never will. The watch settles the actions that it left open."""
     for run in Run.objects.filter(ending=Ending.RUNNING):
-        run.ending, run.ended_at, run.error = Ending.ABANDONED, clock.now(), "The run's process ended or froze."
+        run.ending = Ending.ABANDONED
+        run.ended_at = clock.now()
+        run.error = "The run's process ended or froze."
         run.save()
         text = f"{run} was cut off before its end. The next observation shows what became of its actions."
         threads.post_note(Speaker.SYSTEM, text, clock.now(), run_id=run.id)
@@ -102,9 +105,11 @@ def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: 
         with alerts.contained("Sending a wake-up"):
             wakeups.tell(turn.wake_up_ids, "\n".join(turn.answers))
     except leases.LeaseLost as error:
-        run.ending, run.error = Ending.ABANDONED, str(error)
+        run.ending = Ending.ABANDONED
+        run.error = str(error)
     except BaseException as error:  # django-q2's time-out is no Exception
-        run.ending, run.error = Ending.FAILED, redact(f"{type(error).__name__}: {error}")
+        run.ending = Ending.FAILED
+        run.error = redact(f"{type(error).__name__}: {error}")
         raise
     finally:
         run.ended_at = clock.now()
@@ -117,7 +122,9 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
         alerts.resolve(AlertKind.MODEL_UNREACHABLE)
     if not (force or (model and unread)):
         if not turn.plan.steps:
-            return Ending.BLOCKED if turn.plan.blocked or turn.plan.limited_by else Ending.QUIET
+            if turn.plan.blocked or turn.plan.limited_by:
+                return Ending.BLOCKED
+            return Ending.QUIET
         if plans.answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
             return _overrule(turn) or Ending.WAITING
     turn.observe()
@@ -128,7 +135,8 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
 
 
 def _ask(turn: Turn, model: ChatModel) -> Ending:
-    shown, answered = turn.plan, consulting.consult(turn, model)
+    shown = turn.plan
+    answered = consulting.consult(turn, model)
     if turn.applied:
         return Ending.APPLIED
     if not answered:
@@ -161,9 +169,16 @@ def _overrule(turn: Turn) -> Ending | None:
 
 def _apply(turn: Turn, because: str) -> list[Action]:
     actions = turn.apply(turn.plan, turn.opening_id)
-    result = "so the planner applied its plan" if turn.plan.steps else "and the plan changes nothing"
-    if late := len(turn.plan.steps) - len(actions):
-        or_done = ", or they were already done between runs" if interim.is_needed() else ""
+    if turn.plan.steps:
+        result = "so the planner applied its plan"
+    else:
+        result = "and the plan changes nothing"
+    late = len(turn.plan.steps) - len(actions)
+    if late:
+        if interim.is_needed():
+            or_done = ", or they were already done between runs"
+        else:
+            or_done = ""
         result += f", but no time was left for {late} of its steps{or_done}"
     turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
     return actions

@@ -55,7 +55,8 @@ class Turn:
             refs={"gist": seen.gist},
         )
         Alert.objects.filter(id__in=seen.alert_ids, observed_at=None).update(observed_at=clock.now())
-        self.opening_id, self.wake_up_ids = opening.id, seen.wake_up_ids
+        self.opening_id = opening.id
+        self.wake_up_ids = seen.wake_up_ids
         self.hear(opening)
 
     def hear(self, message: Message) -> None:

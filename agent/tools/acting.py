@@ -36,9 +36,12 @@ def apply_plan(caller: Caller, given: Reasoned) -> Result:
     if len(agreed.steps) < len(caller.plan.steps):
         left = f"{len(agreed.steps)} of its {len(caller.plan.steps)} steps are still called for"
         return _result(actions, f"Things have changed since the plan was made: {left}. {fresh.reason}")
-    if late := len(agreed.steps) - len(actions):
+    late = len(agreed.steps) - len(actions)
+    if late:
         return _result(actions, f"No time was left for {late} of the steps. The next run will plan them again.")
-    return _result(actions) if actions else Result("The plan changes nothing.")
+    if actions:
+        return _result(actions)
+    return Result("The plan changes nothing.")
 
 
 @tool(moves_money=True)

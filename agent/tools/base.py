@@ -64,7 +64,8 @@ class Spec(Generic[Given]):
                 turn.check_lease()
             return self.function(turn, given)
 
-        name, description = self.function.__name__, " ".join((getdoc(self.function) or "").split())
+        name = self.function.__name__
+        description = " ".join((getdoc(self.function) or "").split())
         arguments = get_type_hints(self.function)["given"]
         return Tool(name, description, arguments, run, moves_money=self.moves_money, read_only=self.read_only)
 

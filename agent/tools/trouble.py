@@ -35,9 +35,11 @@ def diagnose_instance(caller: Caller, given: Patient) -> Result:
     instance = operations.find_instance(given.instance_id)
     thread = diagnosis.begin(instance, "The model asked for a diagnosis.", caller.run_id)
     text = f"No model gave a verdict. {' '.join(diagnosis.rule_findings(instance))}"
-    if model := configured_model():
+    model = configured_model()
+    if model:
         # Half of what is left, so that the run can still act on the verdict.
-        seconds, used = min(diagnosis.SECONDS, caller.seconds_left / 2), Outcome()
+        seconds = min(diagnosis.SECONDS, caller.seconds_left / 2)
+        used = Outcome()
         try:
             verdict = diagnosis.examine(thread, instance, model, seconds, used)
         finally:
@@ -53,7 +55,8 @@ def diagnose_instance(caller: Caller, given: Patient) -> Result:
 @tool()
 def raise_alert(caller: Caller, given: Call) -> Result:
     """Report a new fault that needs a person. Never use it for a request."""
-    if not (text := " ".join(given.text.split())):
+    text = " ".join(given.text.split())
+    if not text:
         raise FleetError("The alert is empty.")
     subject = hashlib.sha256(text.lower().encode()).hexdigest()[:12]
     if Alert.objects.open().filter(kind=AlertKind.FROM_MODEL).exclude(subject=subject).count() >= MAX_OPEN_ALERTS:

@@ -17,7 +17,10 @@ def yesterday() -> str:
         return f"Nothing is recorded for yesterday ({day:%a %d %b}, UTC)."
     last, *earlier = reversed(figures.days)
     before = f" (the day before: ${earlier[0].usd:,.2f})" if earlier else ""
-    per_job = "" if last.usd_per_job is None else f" at ${last.usd_per_job:.4f} each"
+    if last.usd_per_job is None:
+        per_job = ""
+    else:
+        per_job = f" at ${last.usd_per_job:.4f} each"
     sentences = [
         f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}{before}.",
         f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
@@ -41,8 +44,10 @@ def present(*, leaving_out: tuple[str, ...] = ()) -> Iterator[str]:
     current = status()
     if current.stale:
         yield "The watch isn't running, so these figures are old."
-    if kinds := [alert.kind.replace("_", " ") for alert in current.alerts if alert.kind not in leaving_out]:
+    kinds = [alert.kind.replace("_", " ") for alert in current.alerts if alert.kind not in leaving_out]
+    if kinds:
         yield f"Open alerts: {', '.join(dict.fromkeys(kinds))}."
-    if clicks := current.approvals_waiting:
+    clicks = current.approvals_waiting
+    if clicks:
         yield f"Waiting for a click: {clicks}."
     yield from status_text.lines(current)

@@ -44,11 +44,14 @@ class News:
             return Run.Trigger.FEEDBACK
         if self.wake_ups - earlier.wake_ups:
             return Run.Trigger.WAKE_UP
-        return Run.Trigger.ALERT if self.critical_alerts - earlier.critical_alerts else None
+        if self.critical_alerts - earlier.critical_alerts:
+            return Run.Trigger.ALERT
+        return None
 
 
 def unread() -> News:
-    now, alerts = clock.now(), list(Alert.objects.open())
+    now = clock.now()
+    alerts = list(Alert.objects.open())
     unseen = [alert for alert in alerts if alert.observed_at is None and alert.kind not in OWN_ALERTS]
     outages = [alert for alert in alerts if alert.kind == AlertKind.MODEL_UNREACHABLE]
     thread = threads.active_thread(now)
@@ -71,7 +74,10 @@ def unanswered(thread: Thread) -> list[Message]:
 
 def last_reply_id(*, through: int | None = None) -> int:
     # As a range, so that the database skips the runs that have no reply by its index.
-    runs = Run.objects.filter(reply_id__gt=0) if through is None else Run.objects.filter(reply_id__range=(1, through))
+    if through is None:
+        runs = Run.objects.filter(reply_id__gt=0)
+    else:
+        runs = Run.objects.filter(reply_id__range=(1, through))
     return runs.order_by("-reply_id").values_list("reply_id", flat=True).first() or 0
 
 

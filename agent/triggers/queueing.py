@@ -18,7 +18,8 @@ RUN_LEASE_DURATION = timedelta(seconds=settings.TASK_SECONDS + 30)
 
 def run_now() -> None:
     """For a person's "Run now". Raises FleetError if no run would come of it."""
-    if obstacle := why_no_run():
+    obstacle = why_no_run()
+    if obstacle:
         raise FleetError(obstacle)
     queue_run(Run.Trigger.PERSON)
 
@@ -43,4 +44,6 @@ def queue_task(function: str, *arguments: object) -> None:
 def why_no_run() -> str:
     if Policy.current().mode == Mode.PAUSED:
         return "The fleet is paused, so the agent doesn't run."
-    return "A run is already under way." if leases.is_held(RUN_LEASE) else ""
+    if leases.is_held(RUN_LEASE):
+        return "A run is already under way."
+    return ""

@@ -40,11 +40,9 @@ class Entry:
     @property
     def text(self) -> str:
         """After its first line, a planner's note lists its actions as they then stood. The cards keep up with them."""
-        return (
-            self.message.text.partition("\n")[0]
-            if self.message.speaker == Speaker.PLANNER and self.message.refs.get("actions")
-            else self.message.text
-        )
+        if self.message.speaker == Speaker.PLANNER and self.message.refs.get("actions"):
+            return self.message.text.partition("\n")[0]
+        return self.message.text
 
     @property
     def waiting(self) -> list[Approval]:
@@ -53,7 +51,9 @@ class Entry:
     @property
     def html(self) -> str:
         """Only the model writes Markdown. What a person typed is shown as typed."""
-        return markup.markdown(self.message.text) if self.message.speaker == Speaker.MODEL else ""
+        if self.message.speaker == Speaker.MODEL:
+            return markup.markdown(self.message.text)
+        return ""
 
     @property
     def arguments(self) -> list[tuple[str, str]]:
@@ -65,7 +65,9 @@ class Entry:
 
     @property
     def result_html(self) -> str:
-        return markup.tool_result(self.result.text or "No output.") if self.result else "No result has been recorded."
+        if self.result:
+            return markup.tool_result(self.result.text or "No output.")
+        return "No result has been recorded."
 
     @property
     def asks_for_table(self) -> bool:
@@ -78,7 +80,9 @@ class Entry:
         """The table of a query or a simulation, which is worth reading without opening the call."""
         message = self.message
         shown = message.kind == Kind.TOOL_RESULT and message.tool_name in TABLE_TOOLS and not message.failed
-        return markup.answer(message.text) if shown else ""
+        if shown:
+            return markup.answer(message.text)
+        return ""
 
     @property
     def gist(self) -> str:
@@ -95,7 +99,10 @@ class Stretch:
 
 def before(thread: Thread, message_id: int | None = None, count: int = PAGE) -> Stretch:
     """With no message, the newest."""
-    earlier = _ids(thread) if message_id is None else _ids(thread).filter(pk__lt=message_id)
+    if message_id is None:
+        earlier = _ids(thread)
+    else:
+        earlier = _ids(thread).filter(pk__lt=message_id)
     ids = list(earlier.order_by("-id")[: count + 1])
     return Stretch(sorted(ids[:count]), has_older=len(ids) > count)
 
@@ -106,7 +113,8 @@ def after(thread: Thread, message_id: int, count: int = PAGE) -> Stretch:
 
 
 def around(message: Message) -> Stretch:
-    older, newer = before(message.thread, message.pk, PAGE // 2), after(message.thread, message.pk, PAGE // 2)
+    older = before(message.thread, message.pk, PAGE // 2)
+    newer = after(message.thread, message.pk, PAGE // 2)
     return Stretch([*older.ids, message.pk, *newer.ids], older.has_older, newer.has_newer)
 
 
@@ -114,8 +122,12 @@ def entries(thread: Thread, ids: Collection[int]) -> list[Entry]:
     # The thread is checked here and not in SQL, where its index could be chosen over the ids.
     found = _with_lulls(thread, Message.objects.filter(pk__in=ids).select_related("result").order_by("id"))
     messages = [message for message in found if message.thread_id == thread.pk]
-    subjects, opened = Subjects(messages), _runs_opened(thread, messages)
-    last_reply = _last_reply(thread) if any(message.read_after for message in messages) else 0
+    subjects = Subjects(messages)
+    opened = _runs_opened(thread, messages)
+    if any(message.read_after for message in messages):
+        last_reply = _last_reply(thread)
+    else:
+        last_reply = 0
     return [
         Entry(
             message=message,
@@ -135,7 +147,8 @@ def of_run(run: Run) -> list[Entry]:
     rows = list(Message.objects.filter(run_id=run.pk).values_list("id", "thread_id"))
     if not rows:
         return []
-    ids, threads = [pk for pk, _ in rows], Thread.objects.filter(pk__in={pk for _, pk in rows}).order_by("id")
+    ids = [pk for pk, _ in rows]
+    threads = Thread.objects.filter(pk__in={pk for _, pk in rows}).order_by("id")
     read = Message.objects.filter(thread__in=threads, kind=Kind.FEEDBACK, read_after__range=(min(ids), max(ids)))
     ids += read.filter(read_in_run=run.pk).values_list("id", flat=True)
     return [entry for thread in threads for entry in entries(thread, ids)]
@@ -145,12 +158,17 @@ def last_lull(thread: Thread, newest: Message | None) -> Lull | None:
     """The silent runs since the thread's newest message."""
     if not thread.is_main:
         return None
-    since = max(newest.created_at, thread.created_at) if newest else thread.created_at
+    if newest:
+        since = max(newest.created_at, thread.created_at)
+    else:
+        since = thread.created_at
     runs = _silent_runs().filter(started_at__gte=since)
     if thread.archived_at:
         runs = runs.filter(started_at__lt=thread.archived_at)
     count = runs.aggregate(count=Count("id"))["count"]
-    return Lull(count, since) if count else None
+    if count:
+        return Lull(count, since)
+    return None
 
 
 def _ids(thread: Thread) -> QuerySet[Message, int]:

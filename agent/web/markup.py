@@ -60,10 +60,12 @@ def tool_result(text: str) -> SafeString:
 def answer(text: str) -> SafeString:
     """The first rows of a tool's table, with what the tool said of them. Nothing, if there is no table."""
     lines = [line for line in text.split("\n") if not line.startswith(FOR_THE_MODEL)]
-    rows, notes = [line for line in lines if "|" in line], [line for line in lines if "|" not in line]
+    rows = [line for line in lines if "|" in line]
+    notes = [line for line in lines if "|" not in line]
     if len(rows) < 2:
         return SafeString("")
-    if (more := len(rows) - 1 - ANSWER_ROWS) > 0:
+    more = len(rows) - 1 - ANSWER_ROWS
+    if more > 0:
         notes.insert(0, f"The model got {more} more rows. Open the call above to see them.")
     header = rows[0].replace("usd_per_", "$ per ").replace("usd", "$").replace("_", " ")
     return format_html(

@@ -26,7 +26,9 @@ class Status:
 
 
 def of(thread: Thread) -> Status:
-    policy, request, active = Policy.current(), requests.latest(thread), thread.is_active
+    policy = Policy.current()
+    request = requests.latest(thread)
+    active = thread.is_active
     newest = thread.messages.order_by("-id").first()
     summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
     waiting = list(Approval.objects.waiting()) if active else []

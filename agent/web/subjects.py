@@ -55,7 +55,10 @@ class Subjects:
         self._asked_under: dict[int, dict[int, Approval]] = {}
         firsts: dict[int, int] = {}
         for message in asking:
-            first = firsts.setdefault(message.run_id, message.pk) if message.run_id else message.pk
+            if message.run_id:
+                first = firsts.setdefault(message.run_id, message.pk)
+            else:
+                first = message.pk
             self._asked_under.setdefault(first, {}).update((each.id, each) for each in self._asked_by(message))
 
     def approvals(self, message: Message) -> list[Approval]:

@@ -20,7 +20,10 @@ FORMATS = {"md": (export.markdown, "text/markdown"), "jsonl": (export.json_lines
 
 
 def thread(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
-    shown = threads.active_thread(clock.now()) if pk is None else get_object_or_404(Thread, pk=pk)
+    if pk is None:
+        shown = threads.active_thread(clock.now())
+    else:
+        shown = get_object_or_404(Thread, pk=pk)
     return _page(request, shown, feed.before(shown))
 
 
@@ -39,7 +42,10 @@ def updates(request: HttpRequest, pk: int) -> HttpResponseBase:
     """The messages that follow `after`, if it is given, and the present state of those named by `watch`."""
     shown = get_object_or_404(Thread, pk=pk)
     after = _numbers(request, "after")
-    stretch = feed.after(shown, after[0]) if after else feed.Stretch([], has_newer=True)
+    if after:
+        stretch = feed.after(shown, after[0])
+    else:
+        stretch = feed.Stretch([], has_newer=True)
     watched = feed.entries(shown, _numbers(request, "watch")[-MAX_WATCHED:])
     context = _context(shown, stretch) | {"watched": watched, "status": status.of(shown)}
     return pages.render(request, "conversation/updates.html", **context)

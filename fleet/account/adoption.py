@@ -57,7 +57,9 @@ def suggested_name(instance: Instance, snapshot: Snapshot) -> str:
     if instance.vast_label in names or _bears_its_label(instance, snapshot):
         return instance.vast_label
     bearing_id = [name for name in names if str(instance.instance_id) in re.findall(r"\d+", name)]
-    return bearing_id[0] if len(bearing_id) == 1 else ""
+    if len(bearing_id) == 1:
+        return bearing_id[0]
+    return ""
 
 
 def free_names(snapshot: Snapshot) -> list[str]:
@@ -76,7 +78,10 @@ def adopt(instance: Instance, name: str = "") -> Instance:
         name = name.strip() or instance.name or suggested_name(instance, snapshot)
         _check_name(name, instance, snapshot)
         known = snapshot.worker(instance.label)
-        adopted = transitions.renamed(known, name) if known else transitions.adopted(instance.rental, name, clock.now())
+        if known:
+            adopted = transitions.renamed(known, name)
+        else:
+            adopted = transitions.adopted(instance.rental, name, clock.now())
         store.save_worker(known, adopted)
         if re.match(OUR_KIND_OF_LABEL, instance.vast_label):
             transaction.on_commit(partial(timers.tend_one, instance.label))  # it came with a timer
@@ -106,16 +111,22 @@ def _check_name(name: str, instance: Instance, snapshot: Snapshot) -> None:
 
 
 def _mirror(row: Instance | None, rental: Rental) -> None:
-    now, phase = clock.now(), PHASES.get(rental.status, Phase.WORKING)
+    now = clock.now()
+    phase = PHASES.get(rental.status, Phase.WORKING)
     if row is None:
         row = Instance(label=f"vast-{rental.id}", instance_id=rental.id, requested_at=rental.started_at or now)
         row.set_terms(Host(machine_id=0), Price(gpu_per_hour=0))
     elif row.owner != Instance.Owner.FOREIGN:
         return  # adopted and then destroyed, after this listing was read
     if row.phase != phase:
-        row.phase, row.phase_since = phase, now
+        row.phase = phase
+        row.phase_since = now
     row.set_terms(rental.host or row.host, transitions.listed_price(rental, row.price))
-    row.owner, row.status, row.ends_at = Instance.Owner.FOREIGN, rental.status, rental.ends_at
-    row.status_message, row.vast_label = rental.status_message, redact(rental.label)
-    row.ssh_host, row.ssh_port = rental.ssh_host, rental.ssh_port
+    row.owner = Instance.Owner.FOREIGN
+    row.status = rental.status
+    row.ends_at = rental.ends_at
+    row.status_message = rental.status_message
+    row.vast_label = redact(rental.label)
+    row.ssh_host = rental.ssh_host
+    row.ssh_port = rental.ssh_port
     row.save()

@@ -43,7 +43,8 @@ def compare() -> None:
 
 def rebuild_spend() -> None:
     """A restored database has missed what was spent since its backup."""
-    now, vast = clock.now(), connections.vast()
+    now = clock.now()
+    vast = connections.vast()
     day = vast.charges(now - timedelta(days=1), now)
     month = vast.charges(spend.month_start(now), now)
     with store.locked():
@@ -88,7 +89,8 @@ def _count(charged: dict[Instance, list[Charge]]) -> None:
 
 
 def _note(charges: dict[Instance, Decimal]) -> None:
-    changed, found = [], {}
+    changed = []
+    found = {}
     for instance, charged in charges.items():
         difference = charged - instance.spent_usd
         if (charged, difference) == (instance.charged_usd, instance.charge_difference):
@@ -96,7 +98,8 @@ def _note(charges: dict[Instance, Decimal]) -> None:
         # The first comparison of an adopted instance holds all that it cost before it was ours.
         if instance.owner == Instance.Owner.OURS or instance.charged_usd is not None:
             found[instance] = difference - instance.charge_difference
-        instance.charged_usd, instance.charge_difference = charged, difference
+        instance.charged_usd = charged
+        instance.charge_difference = difference
         changed.append(instance)
     costs.book_differences(found)
     columns.update(Instance, changed, ["charged_usd", "charge_difference"])

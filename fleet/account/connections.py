@@ -25,4 +25,6 @@ def demand_source() -> DemandSource:
 def queue_environment() -> dict[str, str]:
     """What a launch tells the worker about the queue. DEMAND_URL's address and login never leave this server."""
     queues = schemes.queues(settings.DEMAND_URL) if settings.DEMAND_URL else ()
-    return {"FLEET_QUEUES": ",".join(queues)} if queues else {}
+    if queues:
+        return {"FLEET_QUEUES": ",".join(queues)}
+    return {}

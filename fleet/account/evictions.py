@@ -54,7 +54,10 @@ def _priced_out(vast: VastClient, bids: list[Worker], renew_lease: Callable[[], 
     until = clock.now() + ASKING_TIME
     outbid = set()
     for bid in bids:
-        ran_until = bid.tally.accrued_until if bid.phase in ACTIVE else bid.phase_since
+        if bid.phase in ACTIVE:
+            ran_until = bid.tally.accrued_until
+        else:
+            ran_until = bid.phase_since
         if bid.offer_id is None or ran_until is None or clock.now() - ran_until > FLOOR_TELLS_FOR:
             continue
         renew_lease()

@@ -24,7 +24,9 @@ def known(wanted: Collection[str]) -> list[str]:
 def resolved(typed: Collection[str]) -> list[str]:
     """Each name as vast.ai spells it, where it means one model. Raises FleetError if one means none."""
     names = known(typed)
-    return list(dict.fromkeys(_resolved(name, names) for name in typed)) if names else list(typed)
+    if names:
+        return list(dict.fromkeys(_resolved(name, names) for name in typed))
+    return list(typed)
 
 
 def check(typed: Collection[str]) -> None:
@@ -38,9 +40,15 @@ def check(typed: Collection[str]) -> None:
 def _resolved(typed: str, names: list[str]) -> str:
     # "4090s" is a plural, unless there is a model of that name, as there is an RTX 4080S.
     for spelling in (typed, typed.removesuffix("s").removesuffix("'")):
-        if matches := meant(spelling, names):
-            return matches[0] if len(matches) == 1 else spelling
+        matches = meant(spelling, names)
+        if matches:
+            if len(matches) == 1:
+                return matches[0]
+            return spelling
     by_ending = {" ".join(name.upper().split()[start:]): name for name in names for start in (1, 0)}
     close = dict.fromkeys(by_ending[ending] for ending in difflib.get_close_matches(typed.upper(), by_ending))
-    advice = f"Did you mean {' or '.join(close)}?" if close else "Write a model like RTX 4090."
+    if close:
+        advice = f"Did you mean {' or '.join(close)}?"
+    else:
+        advice = "Write a model like RTX 4090."
     raise FleetError(f"vast.ai has no GPU called {typed[:60]!r}. {advice}")

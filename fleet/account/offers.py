@@ -24,7 +24,8 @@ def refresh(*, force: bool = False) -> bool:
     """Searches unless the cache is fresh, and says whether it did. Raises FleetError if the search fails."""
     if not force and _is_fresh(FleetState.current().quoted_at):
         return False
-    snapshot, now = store.load(), clock.now()
+    snapshot = store.load()
+    now = clock.now()
     rows = searching.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
     quotes = _search(snapshot, rows, keep_for_planner=force)
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
@@ -54,7 +55,8 @@ def ranked() -> tuple[ranking.Ranked, ...]:
 
 def cached(offer_id: int, *, may_bid: bool = False) -> Quote:
     """On demand, or with `may_bid` as a bid if the planner ranks it as one."""
-    if offer := Offer.objects.current().filter(id=offer_id).first():
+    offer = Offer.objects.current().filter(id=offer_id).first()
+    if offer:
         bids = (each.quote for each in ranked() if each.quote.price.is_bid) if may_bid else ()
         return next((bid for bid in bids if bid.id == offer_id), offer.quote)
     raise FleetError(f"Offer {offer_id} isn't among the current offers.")
@@ -126,7 +128,9 @@ def _is_fresh(at: datetime | None) -> bool:
 
 
 def _rows_spent(state: FleetState, now: datetime) -> int:
-    return state.search_rows if state.search_day == now.date() else 0
+    if state.search_day == now.date():
+        return state.search_rows
+    return 0
 
 
 def _spend_rows(asked: int, *, keep_for_planner: bool) -> None:

@@ -71,7 +71,9 @@ class ActionAdmin(RoleAdmin):
         return queryset.filter(Q(instance__in=instances) | Q(offer_id=int(number))), False
 
     def searched_first(self, term: str) -> Q | None:
-        return None if ID.fullmatch(term) else paging.latest(Action)
+        if ID.fullmatch(term):
+            return None
+        return paging.latest(Action)
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"waiting": Approval.objects.waiting().filter(kind=Approval.Kind.STEP, subject_id=row.id)}
@@ -86,7 +88,9 @@ class ActionAdmin(RoleAdmin):
 
     @admin.display(description="action")
     def what(self, action: Action) -> str:
-        return two_lines(action, "bid") if action.is_bid else str(action)
+        if action.is_bid:
+            return two_lines(action, "bid")
+        return str(action)
 
     @admin.display(description="by")
     def by(self, action: Action) -> str:

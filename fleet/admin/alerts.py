@@ -22,7 +22,9 @@ class StateFilter(admin.SimpleListFilter):
         return [("open", "open"), ("resolved", "resolved")]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Alert]) -> QuerySet[Alert]:
-        return queryset.filter(resolved_at__isnull=self.value() == "open") if self.value() else queryset
+        if self.value():
+            return queryset.filter(resolved_at__isnull=self.value() == "open")
+        return queryset
 
 
 def _open_ids(chosen: QuerySet[Alert]) -> list[int]:

@@ -40,7 +40,9 @@ def decide(request: HttpRequest) -> HttpResponseBase:
     try:
         outcomes = _decided(request)
     except FleetError as error:
-        return HttpResponse(escape(error)) if in_place else pages.back_with_error(request, str(error))
+        if in_place:
+            return HttpResponse(escape(error))
+        return pages.back_with_error(request, str(error))
     notice = redaction.notice(request.POST.get("why_not", ""))
     if in_place:
         return trigger_client_event(HttpResponse(status=204), "accepted", {"notice": notice})

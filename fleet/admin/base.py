@@ -94,7 +94,8 @@ class RoleAdmin(ListAdmin):
             return super().change_view(request, object_id, form_url, extra_context)
         if request.method == "POST":
             raise PermissionDenied
-        if (row := self.get_object(request, object_id)) is None:
+        row = self.get_object(request, object_id)
+        if row is None:
             raise Http404
         context = {"title": str(row), "original": row, "opts": self.opts, str(self.opts.model_name): row}
         return pages.render(request, self.page_template, **context | self.page_context(request, row))

@@ -25,7 +25,9 @@ class OperationFilter(admin.SimpleListFilter):
         return [(name, kind.heading()) for name, kind in sorted(operations.DECLARED.items())]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Change]) -> QuerySet[Change]:
-        return queryset.filter(operation=self.value()) if self.value() else queryset
+        if self.value():
+            return queryset.filter(operation=self.value())
+        return queryset
 
 
 @admin.register(Change)

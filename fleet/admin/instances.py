@@ -50,7 +50,9 @@ class PhaseFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         if self.value() == "live":
             return queryset.live()
-        return queryset if self.value() == "all" else queryset.filter(phase=self.value())
+        if self.value() == "all":
+            return queryset
+        return queryset.filter(phase=self.value())
 
 
 class RentalFilter(admin.SimpleListFilter):
@@ -60,7 +62,9 @@ class RentalFilter(admin.SimpleListFilter):
         return [(rental_kind(is_bid), rental_kind(is_bid)) for is_bid in (False, True)]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(on_demand_per_hour__isnull=self.value() != "bid") if self.value() else queryset
+        if self.value():
+            return queryset.filter(on_demand_per_hour__isnull=self.value() != "bid")
+        return queryset
 
 
 def _labels(chosen: InstanceQuerySet) -> list[object]:
@@ -102,7 +106,10 @@ class InstanceAdmin(RoleAdmin):
         listing = freshness.of(FleetState.current()).listing
         if listing.read_at is None:
             return "The instances are unknown until vast.ai has listed them."
-        state = "No instance was running at the last listing" if listing.stale else "No instance is running"
+        if listing.stale:
+            state = "No instance was running at the last listing"
+        else:
+            state = "No instance is running"
         return format_html(
             '{}. Try one worker from the dashboard, or <a href="?phase=all">see the past ones</a>.', state
         )
@@ -152,7 +159,8 @@ class InstanceAdmin(RoleAdmin):
     @admin.display(description="state", ordering="phase")
     def state(self, instance: Any) -> str:
         badges = format_html("{} {}", badge(instance.phase), badge(instance.fault, "bad") if instance.fault else "")
-        gone, since = instance.phase == Phase.GONE, instance.phase_since
+        gone = instance.phase == Phase.GONE
+        since = instance.phase_since
         if instance.stale:
             badges = format_html("{} {}", badges, badge("stale", "bad"))
         return two_lines(badges, ago(since) if gone else f"for {duration(clock.now() - since)}")
@@ -163,13 +171,22 @@ class InstanceAdmin(RoleAdmin):
 
     @admin.display(description="$/h", ordering=F("gpu_per_hour") + F("disk_per_hour"))
     def per_hour(self, instance: Instance) -> str:
-        price, evictions = number(usd(costs.hourly_usd(instance), 3)), instance.evictions
-        evicted = f", {evictions}\xa0eviction{pluralize(evictions)}" if evictions else ""
-        return format_html('{}<small class="number">bid{}</small>', price, evicted) if instance.is_bid else price
+        price = number(usd(costs.hourly_usd(instance), 3))
+        evictions = instance.evictions
+        if evictions:
+            evicted = f", {evictions}\xa0eviction{pluralize(evictions)}"
+        else:
+            evicted = ""
+        if instance.is_bid:
+            return format_html('{}<small class="number">bid{}</small>', price, evicted)
+        return price
 
     @admin.display(description="worker", ordering="name")
     def worker(self, instance: Instance) -> str:
-        owner = "" if instance.owner == Instance.Owner.OURS else instance.get_owner_display()
+        if instance.owner == Instance.Owner.OURS:
+            owner = ""
+        else:
+            owner = instance.get_owner_display()
         return two_lines(instance.name or instance.vast_label, owner)
 
 
@@ -194,7 +211,8 @@ def _pushed_log(instance: Instance) -> str:
 
 
 def _judgement(instance: Instance) -> dict[str, Any]:
-    snapshot, worker = store.load(), instance.worker
+    snapshot = store.load()
+    worker = instance.worker
     return {
         "findings": findings.findings(snapshot, worker, clock.now()),
         "deadline": timeouts.deadline(worker, snapshot.policy),

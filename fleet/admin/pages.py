@@ -53,7 +53,9 @@ def confirmation(
 
 def posted(request: HttpRequest) -> Any:
     """A form's data: None until it has been sent."""
-    return request.POST if request.method == "POST" else None
+    if request.method == "POST":
+        return request.POST
+    return None
 
 
 def back(request: HttpRequest) -> HttpResponseRedirect:
@@ -118,4 +120,6 @@ def bulk_action(
 def _origin(request: HttpRequest) -> str:
     url = request.POST.get("back") or request.headers.get("Referer", "")
     elsewhere = not url.endswith(request.get_full_path())
-    return url if elsewhere and url_has_allowed_host_and_scheme(url, request.get_host()) else reverse("admin:index")
+    if elsewhere and url_has_allowed_host_and_scheme(url, request.get_host()):
+        return url
+    return reverse("admin:index")

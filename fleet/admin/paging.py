@@ -15,7 +15,8 @@ def latest(model: type[Model], *also: QuerySet[Any]) -> Q | None:
     """The latest rows, and those of `also`. None while the table holds no more than the latest."""
     rows = model._default_manager
     last = rows.aggregate(last=Max("pk", default=0))["last"]
-    if (newest_left_out := last - ROWS_SEARCHED_FIRST) <= 0:
+    newest_left_out = last - ROWS_SEARCHED_FIRST
+    if newest_left_out <= 0:
         return None
     # A closed range and a list: given a subquery or an open end, a database may choose to read the whole table.
     older = [pk for each in also for pk in each.order_by().values_list("pk", flat=True) if pk <= newest_left_out]
@@ -38,7 +39,8 @@ class NearList(ChangeList):
         if skipped and not ahead:
             raise IncorrectLookupParameters
         self.result_list = self.queryset.filter(pk__in=ahead[: self.list_per_page])
-        self.result_count, self.full_result_count = skipped + len(ahead), None
+        self.result_count = skipped + len(ahead)
+        self.full_result_count = None
         self.has_uncounted, self.has_next = len(ahead) == ROWS_AHEAD, len(ahead) > self.list_per_page
         self.multi_page = bool(skipped) or self.has_next
 

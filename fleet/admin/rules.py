@@ -100,7 +100,8 @@ class RuleForm(Form):
 
     def operation(self) -> operations.Operation:
         given = dict(self.cleaned_data)
-        (kind, _, subject), value = given.pop("terms").partition(" "), given.pop("value")
+        (kind, _, subject) = given.pop("terms").partition(" ")
+        value = given.pop("value")
         given["existing"] = Rule.Existing.REPLACE if given.pop("replace") else ""
         return operations.read("add_rule", {"kind": kind, **given, subject: value})
 
@@ -108,9 +109,10 @@ class RuleForm(Form):
         """Shows each problem beside its field."""
         problems = error.problems if isinstance(error, InvalidValues) else {NON_FIELD_ERRORS: str(error)}
         for name, text in problems.items():
-            field = (
-                "value" if rule_input.LISTS.get(name, name) in ALL_SUBJECTS else {"existing": "replace"}.get(name, name)
-            )
+            if rule_input.LISTS.get(name, name) in ALL_SUBJECTS:
+                field = "value"
+            else:
+                field = {"existing": "replace"}.get(name, name)
             self.add_error(field if field in self.fields else None, text)
 
 

@@ -75,7 +75,9 @@ def _deliver(alert: Alert) -> None:
     if not Alert.objects.filter(id=alert.id, deliver_at=alert.deliver_at).update(deliver_at=retry_at):
         return
     urls = {hashlib.sha256(url.encode()).hexdigest()[:12]: url for url in settings.ALERT_URLS}
-    title, body, severity = _title(alert), _body(alert), Severity(alert.severity)
+    title = _title(alert)
+    body = _body(alert)
+    severity = Severity(alert.severity)
     reached = {key: at for key, at in _already_told(alert).items() if key in urls}
     told = _send_to([url for key, url in urls.items() if key not in reached], title, body, severity)
     reached |= {key: clock.now().timestamp() for key, url in urls.items() if url in told}
@@ -84,7 +86,10 @@ def _deliver(alert: Alert) -> None:
         logger.warning("Alert %s reached %s of %s addresses, and will be retried.", alert.id, len(reached), len(urls))
         claimed.update(reached=list(reached.items()), failed_deliveries=alert.failed_deliveries + 1)
         return
-    reminder = clock.now() + REMIND_EVERY if severity == Severity.CRITICAL else None
+    if severity == Severity.CRITICAL:
+        reminder = clock.now() + REMIND_EVERY
+    else:
+        reminder = None
     claimed.update(reached=[], failed_deliveries=0, delivered_at=clock.now(), deliver_at=reminder)
 
 

@@ -37,7 +37,8 @@ RANK = {severity.value: rank for rank, severity in enumerate(Severity)}
 
 @transaction.atomic
 def raise_alert(concern: Concern) -> Alert:
-    now, text = clock.now(), _text(concern)
+    now = clock.now()
+    text = _text(concern)
     key = {"kind": concern.kind, "subject": redact(concern.subject)[:200]}
     alert = Alert.objects.open().filter(**key).first() or _just_resolved(concern.kind, key["subject"])
     if alert is None:
@@ -63,7 +64,8 @@ def sync(concerns: Iterable[Concern], kinds: Collection[AlertKind]) -> None:
     now = clock.now()
     unmatched = {(alert.kind, alert.subject): alert for alert in Alert.objects.open().filter(kind__in=kinds)}
     for concern in concerns:
-        if alert := unmatched.pop((concern.kind, concern.subject), None):
+        alert = unmatched.pop((concern.kind, concern.subject), None)
+        if alert:
             _refresh(alert, concern)
         else:
             raise_alert(concern)
@@ -74,7 +76,8 @@ def sync(concerns: Iterable[Concern], kinds: Collection[AlertKind]) -> None:
 
 def acknowledge(alert: Alert, by: str) -> None:
     """Stops the reminders. The alert stays open for as long as its cause does."""
-    now, row = clock.now(), Alert.objects.filter(id=alert.id)
+    now = clock.now()
+    row = Alert.objects.filter(id=alert.id)
     row.filter(acknowledged_at=None).update(acknowledged_at=now, acknowledged_by=by, deliver_at=None)
     row.filter(kind__in=EVENTS, resolved_at=None).update(resolved_at=now)
     alert.refresh_from_db()
@@ -124,9 +127,12 @@ def _just_resolved(kind: AlertKind, subject: str) -> Alert | None:
 def _refresh(alert: Alert, concern: Concern) -> None:
     # An acknowledgement is for one outage, not for the next.
     news = RANK[concern.severity] > RANK[alert.severity] or bool(alert.resolved_at and alert.acknowledged_at)
-    alert.text, alert.last_seen_at, alert.resolved_at = _text(concern), clock.now(), None
+    alert.text = _text(concern)
+    alert.last_seen_at = clock.now()
+    alert.resolved_at = None
     # It keeps the worst severity it has had, or one that wavers would be announced again and again.
-    alert.severity = concern.severity if news else alert.severity
+    if news:
+        alert.severity = concern.severity
     alert.hosts_words = untrusted.line(concern.hosts_words, MAX_QUOTE_CHARS)
     alert.save(update_fields=["text", "hosts_words", "last_seen_at", "resolved_at", "severity", "count"])
     if news:
@@ -134,7 +140,8 @@ def _refresh(alert: Alert, concern: Concern) -> None:
 
 
 def _announce(alert: Alert) -> None:
-    alert.deliver_at, alert.reached = clock.now(), []
+    alert.deliver_at = clock.now()
+    alert.reached = []
     alert.observed_at = alert.acknowledged_at = alert.delivered_at = None
     alert.acknowledged_by = ""
     alert.snoozed_until = None

@@ -25,7 +25,8 @@ def lower_bound(scenario: Scenario) -> Result:
     usd = done = capacity = 0.0
     for usd_per_job, jobs_per_hour in _supply(scenario, world):
         capacity += jobs_per_hour * step_hours
-        before, done = done, _most_on_time(arrivals, capacity, patience)
+        before = done
+        done = _most_on_time(arrivals, capacity, patience)
         usd += (done - before) * usd_per_job
         if done >= sum(arrivals):
             break
@@ -41,7 +42,8 @@ def _supply(scenario: Scenario, world: World) -> list[tuple[float, float]]:
     for hour in range(math.ceil(scenario.hours) + 1):
         time = world.seconds(world.now + timedelta(hours=hour))
         for quote in world.market.matching(scenario.policy, time, {}):
-            machine, rate = world.market.machines[quote.host.machine_id], world.true_rate(quote.host)
+            machine = world.market.machines[quote.host.machine_id]
+            rate = world.true_rate(quote.host)
             bid = quote.min_bid if scenario.policy.use_bids else None
             usd = min(bid or math.inf, quote.price.gpu_per_hour) + quote.price.disk_per_hour
             terms = usd / rate, rate / quote.host.num_gpus * machine.gpus

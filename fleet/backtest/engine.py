@@ -37,7 +37,8 @@ PROGRESS_EVERY = 50  # ticks
 
 def replay(scenario: Scenario, progress: Progress = unreported) -> Result:
     world = scenario.new_world()
-    engine, recorder = Engine(world, scenario.policy, scenario.rules), Recorder(scenario, world)
+    engine = Engine(world, scenario.policy, scenario.rules)
+    recorder = Recorder(scenario, world)
     engine.snapshot = replace(engine.snapshot, tuning=scenario.tuning)
     for index, _ in enumerate(scenario.ticks(world)):
         plan = engine.tick()
@@ -173,7 +174,9 @@ class Engine:
         if quote is None:
             return None
         quote, changed = repriced(step.quote, quote, PRICE_TOLERANCE)
-        return None if changed else replace(step, quote=quote)
+        if changed:
+            return None
+        return replace(step, quote=quote)
 
     def _requote(self, offer_id: int, current: Quote | None) -> None:
         quotes = (current if quote.id == offer_id else quote for quote in self.snapshot.quotes)

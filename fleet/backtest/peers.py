@@ -30,7 +30,8 @@ class Keda:
     benchmarks = spares_busy = False
 
     def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
-        self.target, self.least = settings["jobs_per_gpu"], settings["min_gpus"]
+        self.target = settings["jobs_per_gpu"]
+        self.least = settings["min_gpus"]
         self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / tick.seconds) + 1)
 
     def wanted(self, demand: Demand, size: float) -> float:
@@ -48,10 +49,14 @@ class SkyPilot:
     OWN_TICK_SECONDS = 20
 
     def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
-        self.threshold, self.least, self.most = settings["threshold"], settings["min_gpus"], settings["max_gpus"]
+        self.threshold = settings["threshold"]
+        self.least = settings["min_gpus"]
+        self.most = settings["max_gpus"]
         self.up_ticks = settings["upscale_seconds"] / self.OWN_TICK_SECONDS
         self.down_ticks = settings["downscale_seconds"] / self.OWN_TICK_SECONDS
-        self.target, self.rising, self.falling = self.least, 0, 0
+        self.target = self.least
+        self.rising = 0
+        self.falling = 0
         self.turns = round(tick.seconds / self.OWN_TICK_SECONDS)
 
     def wanted(self, demand: Demand, size: float) -> float:
@@ -60,11 +65,16 @@ class SkyPilot:
             self.rising = self.rising + 1 if proposal > self.target else 0
             self.falling = self.falling + 1 if proposal < self.target else 0
             if not self.target or self.rising >= self.up_ticks or self.falling >= self.down_ticks:
-                self.target, self.rising, self.falling = proposal, 0, 0
+                self.target = proposal
+                self.rising = 0
+                self.falling = 0
         return self.target
 
     def _proposal(self, queue: int) -> float:
-        proposal = max(self.target + (queue > self.threshold) - (queue < self.threshold), 1) if queue else 0
+        if queue:
+            proposal = max(self.target + (queue > self.threshold) - (queue < self.threshold), 1)
+        else:
+            proposal = 0
         return min(max(proposal, self.least), self.most)
 
 
@@ -74,11 +84,14 @@ class VastServerless:
     benchmarks, spares_busy = True, False
 
     def __init__(self, settings: Settings, tick: timedelta = TICK) -> None:
-        self.utilisation, self.least = settings["target_util"], settings["min_load"]
+        self.utilisation = settings["target_util"]
+        self.least = settings["min_load"]
         self.queue_hours = settings["target_queue_seconds"] / 3600
         self.smoothing = 1 - math.exp(-tick.seconds / 60 / settings["smoothing_minutes"])
         self.recent: deque[float] = deque(maxlen=round(settings["scale_down_minutes"] * 60 / tick.seconds) + 1)
-        self.arrived, self.rate, self.tick_hours = 0, 0.0, tick / timedelta(hours=1)
+        self.arrived = 0
+        self.rate = 0.0
+        self.tick_hours = tick / timedelta(hours=1)
 
     def wanted(self, demand: Demand, size: float) -> float:
         arrived = demand.pending + (demand.running or 0) + (demand.completed or 0)

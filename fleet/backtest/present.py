@@ -41,7 +41,8 @@ class Present:
         self.now = self._start = now
         self.started = self.late = self.longest_wait = 0.0
         self.queue = deque([at, jobs] for at, jobs in due_jobs.cohorts(snapshot, demand, now))
-        self._snapshot, self._completed = snapshot, demand.completed or 0
+        self._snapshot = snapshot
+        self._completed = demand.completed or 0
         self._own = need.gap(snapshot, now).capacity.own
         self._own_names = [
             each.name for each in demand.workers or () if all(each.name != worker.name for worker in snapshot.workers)
@@ -60,10 +61,14 @@ class Present:
             for index, worker in enumerate(snapshot.workers, 1)
         }
         self._last_id = max((0, *self._workers))
-        self.evictions, self._eviction_due = 0, 0.5
+        self.evictions = 0
+        self._eviction_due = 0.5
         self.has_bids = any(worker.price.is_bid for worker in snapshot.workers)
         learned = snapshot.notes.bids.hours > 0
-        self.evictions_per_hour = evictions.market_rate(snapshot, now) if learned else Conditions().evictions_per_hour
+        if learned:
+            self.evictions_per_hour = evictions.market_rate(snapshot, now)
+        else:
+            self.evictions_per_hour = Conditions().evictions_per_hour
 
     @property
     def repeats_yesterday(self) -> bool:
@@ -162,7 +167,8 @@ class Present:
 
     def _cordon(self, name: str, cordoned: bool) -> bool:
         for worker in self._workers.values():
-            worker.cordoned = cordoned if worker.name == name else worker.cordoned
+            if worker.name == name:
+                worker.cordoned = cordoned
         return True
 
     def _up(self) -> list[Worker]:
@@ -182,7 +188,8 @@ class Present:
         done = 0.0
         while self.queue and done < room:
             at, jobs = self.queue[0]
-            taken, waited = min(jobs, room - done), (self.now.timestamp() - at) / 60
+            taken = min(jobs, room - done)
+            waited = (self.now.timestamp() - at) / 60
             done += taken
             self.late += taken * (waited > wait_minutes)
             self.longest_wait = max(self.longest_wait, waited)

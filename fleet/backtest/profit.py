@@ -59,10 +59,12 @@ def best_fixed_fleet(scenario: Scenario) -> Takings:
 
     tried = {gpus: fleet_of(gpus) for gpus in {0, start}}
     for way in (1, -1):
-        peak, gpus = start, start + way
+        peak = start
+        gpus = start + way
         while gpus > 0 and abs(gpus - peak) <= WORSE_SIZES:
             tried[gpus] = fleet_of(gpus)
-            peak = gpus if tried[gpus].profit_usd > tried[peak].profit_usd else peak
+            if tried[gpus].profit_usd > tried[peak].profit_usd:
+                peak = gpus
             gpus += way
     best = max(tried, key=lambda gpus: tried[gpus].profit_usd)
     return max(tried[best], fleet_of(best, 1), fleet_of(best, 2), key=lambda takings: takings.profit_usd)
@@ -94,7 +96,8 @@ def _as_text(contenders: Sequence[Sequence[Takings]]) -> str:
 
 def _takings(scenario: Scenario, replay: Callable[[Scenario], Result]) -> Takings:
     world = scenario.new_world()
-    result, market = replay(replace(scenario, new_world=lambda: world)), world.queue.market
+    result = replay(replace(scenario, new_world=lambda: world))
+    market = world.queue.market
     assert market is not None
     revenue = market.fil * (scenario.policy.usd_per_fil or 0.0)
     return Takings(result=result, revenue_usd=revenue, paid=market.paid, challenges=market.challenges)

@@ -20,8 +20,12 @@ LINE_WIDTH = 110
 
 
 def describe(setup: Setup) -> str:
-    trace, series = setup.trace, setup.trace.series
-    period = f"{series.hours / 24:.3g} days" if series.hours >= 48 else f"{series.hours:.3g} hours"
+    trace = setup.trace
+    series = setup.trace.series
+    if series.hours >= 48:
+        period = f"{series.hours / 24:.3g} days"
+    else:
+        period = f"{series.hours:.3g} hours"
     return (
         f"Demand: {trace.source}. {trace.jobs:,} jobs over {period} from {trace.start:%Y-%m-%d %H:%M} UTC, "
         f"{series.jobs_per_hour:,.1f} an hour on average."
@@ -29,7 +33,9 @@ def describe(setup: Setup) -> str:
 
 
 def verdict(study: Study) -> str:
-    ours, rivals, wait = study.ours, study.rivals_on_time, study.setup.policy.max_wait_minutes
+    ours = study.ours
+    rivals = study.rivals_on_time
+    wait = study.setup.policy.max_wait_minutes
     if not ours.jobs:
         return f"Fleetwarden finished no job. {_why_late(study)} {_named(rivals, ours, 'On time')}".strip()
     started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {wait} minutes"
@@ -50,8 +56,12 @@ def on_bids(study: Study) -> str:
     """What bidding saved, or would have."""
     if study.bidding is None or study.saved_by_bids is None:
         return ""
-    (bids, on_demand), used = study.bidding, study.setup.policy.use_bids
-    subject = "With bids, Fleetwarden" if used else "Bids are off. With use_bids on, Fleetwarden"
+    (bids, on_demand) = study.bidding
+    used = study.setup.policy.use_bids
+    if used:
+        subject = "With bids, Fleetwarden"
+    else:
+        subject = "Bids are off. With use_bids on, Fleetwarden"
     if not bids.bids:
         return f"{subject} {'found' if used else 'would have found'} no bid worth placing."
     return (
@@ -68,12 +78,16 @@ def _counted(number: int, noun: str) -> str:
 
 def _why_late(study: Study) -> str:
     """The limits are blamed only as far as a replay without them did better."""
-    if (lifted := study.unlimited) is None:
+    lifted = study.unlimited
+    if lifted is None:
         return ""
     figure = f"it started {percent(lifted.on_time)} on time"
     if lifted.on_time >= ON_TIME:
         return f"Policy's limits on money, instances and launches are the cause: with them lifted, {figure}."
-    share = "are only part of" if lifted.on_time > study.ours.on_time + 0.01 else "are not"
+    if lifted.on_time > study.ours.on_time + 0.01:
+        share = "are only part of"
+    else:
+        share = "are not"
     return (
         f"Policy's limits {share} the cause: with them lifted, {figure}. A longer max_wait_minutes, a shorter boot, "
         "a looser offer filter or workers kept ready by min_instances may help."
@@ -82,16 +96,16 @@ def _why_late(study: Study) -> str:
 
 def _named(rivals: list[Result], ours: Result, heading: str) -> str:
     costs = (f" (per job {_gap(rival, ours)} Fleetwarden)" if ours.usd_per_job else "" for rival in rivals)
-    return (
-        f"{heading}: {'; '.join(rival.name + cost for rival, cost in zip(rivals, costs, strict=True))}."
-        if rivals
-        else ""
-    )
+    if rivals:
+        return f"{heading}: {'; '.join(rival.name + cost for rival, cost in zip(rivals, costs, strict=True))}."
+    return ""
 
 
 def _gap(result: Result, other: Result) -> str:
     excess = (result.usd_per_job or 0.0) / (other.usd_per_job or 1.0) - 1
-    return "about the same as" if abs(excess) < 0.005 else f"{abs(excess):.0%} {'less' if excess < 0 else 'more'} than"
+    if abs(excess) < 0.005:
+        return "about the same as"
+    return f"{abs(excess):.0%} {'less' if excess < 0 else 'more'} than"
 
 
 def caveats(setup: Setup) -> list[str]:
@@ -129,7 +143,9 @@ def percent(share: float) -> str:
 
 
 def cells(result: Result, ours: Result) -> tuple[str, ...]:
-    cost, our_cost, real = result.usd_per_job, ours.usd_per_job, result.name != bound.NAME
+    cost = result.usd_per_job
+    our_cost = ours.usd_per_job
+    real = result.name != bound.NAME
     return (
         NOT_APPLICABLE if cost is None else f"{cost * 1000:,.2f}",
         f"{cost / our_cost:.2f}x" if cost is not None and our_cost else NOT_APPLICABLE,
@@ -155,7 +171,8 @@ def as_text(study: Study) -> str:
 
 
 def as_json(study: Study) -> str:
-    setup, trace = study.setup, study.setup.trace
+    setup = study.setup
+    trace = study.setup.trace
     document = {
         "simulated": True,
         "verdict": verdict(study),

@@ -24,7 +24,8 @@ POLICY_SHOWN = (
 def as_html(study: Study) -> str:
     from plotly.offline import get_plotlyjs
 
-    setup, ours = study.setup, study.ours
+    setup = study.setup
+    ours = study.ours
     policy = {name: f"{getattr(setup.policy, name):g}" for name in POLICY_SHOWN}
     policy |= {"use_bids": str(setup.policy.use_bids).lower(), **setup.changes}
     context = {
@@ -56,7 +57,8 @@ def _row(result: Result, study: Study) -> dict[str, Any]:
 
 
 def _chart_data(result: Result, study: Study) -> dict[str, Any]:
-    waste, points = result.waste, result.series
+    waste = result.waste
+    points = result.series
     parts = {"dear": waste.dear, "boot": waste.boot, "idle": waste.idle, "dud": waste.dud}
     parts["work"] = result.usd - sum(parts.values())
     return {

@@ -53,7 +53,9 @@ class Result:
 
     @property
     def usd_per_job(self) -> float | None:
-        return self.usd / self.jobs if self.jobs else None
+        if self.jobs:
+            return self.usd / self.jobs
+        return None
 
     def waste_beyond(self, bound_usd_per_job: float) -> Waste:
         """With the waste on dear hosts: what the work itself cost beyond the lower bound's price."""
@@ -65,7 +67,8 @@ class Recorder:
     """Follows one replay."""
 
     def __init__(self, scenario: Scenario, world: World) -> None:
-        self._scenario, self._world = scenario, world
+        self._scenario = scenario
+        self._world = world
         self._every = scenario.tick_count // MOST_POINTS + 1
         self._ticks = self._plans = self._arrived = 0
         self._points: list[Point] = []
@@ -78,7 +81,8 @@ class Recorder:
 
     def result(self, name: str, settings: str = "") -> Result:
         """Its waste on dear hosts is left for a comparison with the lower bound."""
-        world, books = self._world, self._world.books
+        world = self._world
+        books = self._world.books
         demand = world.demand()
         return Result(
             name=name,
@@ -102,7 +106,8 @@ class Recorder:
     def _point(self, demand: Demand) -> Point:
         world = self._world
         arrived = world.queue.completed + world.queue.withdrawn + demand.pending + (demand.running or 0)
-        rate, self._arrived = (arrived - self._arrived) / (self._every * self._scenario.tick_hours), arrived
+        rate = (arrived - self._arrived) / (self._every * self._scenario.tick_hours)
+        self._arrived = arrived
         shares = (world.share_of(instance) for instance in world.instances.values() if instance.state is State.WORKING)
         return Point(
             at=world.now,
@@ -122,6 +127,9 @@ def _waste(world: World) -> Waste:
         gpu = sum(spent[category] for category in usd)
         for category in usd:
             usd[category] += spent[category] * (1 + spent["disk"] / gpu) if gpu else 0.0
-        start = "failed" if instance.ready_at is None and instance.nature.is_bad else "booting"
+        if instance.ready_at is None and instance.nature.is_bad:
+            start = "failed"
+        else:
+            start = "booting"
         usd[start] += spent["traffic"] + (0.0 if gpu else spent["disk"])
     return Waste(boot=usd["booting"], idle=usd["idle"], dud=usd["failed"])

@@ -58,7 +58,8 @@ class Rival:
 
 def replay(scenario: Scenario, rival: Rival) -> Result:
     world = scenario.new_world()
-    rig, recorder = _Rig(scenario, world, rival), Recorder(scenario, world)
+    rig = _Rig(scenario, world, rival)
+    recorder = Recorder(scenario, world)
     for now in scenario.ticks(world):
         demand = world.demand()
         recorder.tick(demand, changed=rig.tick(demand, now))
@@ -67,9 +68,12 @@ def replay(scenario: Scenario, rival: Rival) -> Result:
 
 class _Rig:
     def __init__(self, scenario: Scenario, world: World, rival: Rival) -> None:
-        self.world, self.policy = world, scenario.policy
+        self.world = world
+        self.policy = scenario.policy
         self.places = [rule for rule in scenario.rules if not rule.repeat]
-        self.rule, self.by_value, self.spare_gpus = rival.new_rule(), rival.by_value, rival.spare_gpus
+        self.rule = rival.new_rule()
+        self.by_value = rival.by_value
+        self.spare_gpus = rival.spare_gpus
         self.bids = rival.bids
         self.nodes: list[Node] = []
         self.bad_machines: set[int] = set()
@@ -104,12 +108,14 @@ class _Rig:
                 self._destroy(node)
             return
         if report:
-            done, failed = (report.completed or 0) - node.completed, (report.failed or 0) - node.failed
+            done = (report.completed or 0) - node.completed
+            failed = (report.failed or 0) - node.failed
             node.completed, node.failed = node.completed + done, node.failed + failed
             if not node.ready and self.rule.benchmarks:
                 node.size = self.world.true_rate(node.quote.host)
             if not node.ready or done > failed or (not failed and (node.busy or not backlog)):
-                node.ready, node.deadline = True, now + SILENCE_LIMIT
+                node.ready = True
+                node.deadline = now + SILENCE_LIMIT
         if now >= node.deadline:
             if self.world.nature_of(node.quote.host.machine_id).is_bad:
                 self.bad_machines.add(node.quote.host.machine_id)
@@ -128,7 +134,8 @@ class _Rig:
         for node in self.nodes:
             if node.draining and missing > 0:
                 self.world.resume(node.name)
-                node.draining, node.deadline = False, now + SILENCE_LIMIT
+                node.draining = False
+                node.deadline = now + SILENCE_LIMIT
                 missing -= node.size
         room = self.policy.max_usd_per_hour - sum(node.quote.price.per_hour for node in self.nodes)
         if missing <= 0 or len(self.nodes) >= self.policy.max_instances or room <= 0:
@@ -136,16 +143,22 @@ class _Rig:
         offered = self.world.search(self.policy, sys.maxsize if self.places else SEARCH_ROWS)
         allowed = [quote for quote in offered if not any(rules_out(rule, quote.host) for rule in self.places)]
         for quote in sorted(map(self._on_its_terms, allowed[:SEARCH_ROWS]), key=self._dearness):
-            size = self.world.typical_rate(quote.host) if self.rule.benchmarks else quote.host.num_gpus
+            if self.rule.benchmarks:
+                size = self.world.typical_rate(quote.host)
+            else:
+                size = quote.host.num_gpus
             fits = size - (1 + self.spare_gpus) * size / quote.host.num_gpus < missing and quote.price.per_hour <= room
             if fits and quote.host.machine_id not in self.bad_machines and self._rent(quote, size, now):
-                missing, room = missing - size, room - quote.price.per_hour
+                missing = missing - size
+                room = room - quote.price.per_hour
             if missing <= 0 or len(self.nodes) >= self.policy.max_instances:
                 return
 
     def _on_its_terms(self, quote: Quote) -> Quote:
         floor = quote.min_bid if self.bids else None
-        return quote.at_bid(floor) if floor and floor < quote.price.gpu_per_hour else quote
+        if floor and floor < quote.price.gpu_per_hour:
+            return quote.at_bid(floor)
+        return quote
 
     def _dearness(self, quote: Quote) -> float:
         return quote.price.per_hour / (self.world.typical_rate(quote.host) if self.by_value else quote.host.num_gpus)
@@ -167,7 +180,8 @@ class _Rig:
                 continue
             excess -= node.size
             self.world.drain(node.name)
-            node.draining, node.deadline = True, now + timedelta(minutes=self.policy.max_drain_minutes)
+            node.draining = True
+            node.deadline = now + timedelta(minutes=self.policy.max_drain_minutes)
             if not node.busy:
                 self._destroy(node)
 

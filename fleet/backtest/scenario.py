@@ -37,7 +37,8 @@ class Scenario:
 
     def ticks(self, world: World) -> Iterator[datetime]:
         """Advances the world to each tick, the first at its start and the last at the scenario's end."""
-        start, tick = world.now, self.tick
+        start = world.now
+        tick = self.tick
         for index in range(self.tick_count):
             now = start + index * tick
             world.advance(now)

@@ -62,7 +62,8 @@ class Setup:
 
     def scenario(self, seed: int) -> Scenario:
         """The workers are what Policy says they are, and the last jobs get their allowed wait too."""
-        policy, series = self.policy, self.trace.series
+        policy = self.policy
+        series = self.trace.series
         conditions = Conditions(
             **{name: getattr(self, name) for name in MARKET_FIELDS},
             gpu_jobs_per_hour=policy.expected_jobs_per_hour,
@@ -111,20 +112,26 @@ class Study:
     def rows(self) -> tuple[Result, ...]:
         """For a table: the results, and after ours the same with use_bids switched over."""
         ours, *others = self.results
-        return (ours, self.other_way, *others) if self.other_way else self.results
+        if self.other_way:
+            return (ours, self.other_way, *others)
+        return self.results
 
     @property
     def bidding(self) -> tuple[Result, Result] | None:
         """Fleetwarden with bids, and without."""
         if self.other_way is None:
             return None
-        return (self.ours, self.other_way) if self.setup.policy.use_bids else (self.other_way, self.ours)
+        if self.setup.policy.use_bids:
+            return (self.ours, self.other_way)
+        return (self.other_way, self.ours)
 
     @property
     def saved_by_bids(self) -> float | None:
         """As a share of the cost per job on demand. Negative if bids cost more."""
         bids, on_demand = (result.usd_per_job for result in self.bidding) if self.bidding else (None, None)
-        return 1 - bids / on_demand if bids is not None and on_demand else None
+        if bids is not None and on_demand:
+            return 1 - bids / on_demand
+        return None
 
     @property
     def rivals_on_time(self) -> list[Result]:

@@ -36,9 +36,12 @@ def tuned(peer: Peer, scenarios: Sequence[Scenario], progress: Progress = unrepo
         if place not in trials and len(trials) < MOST_TRIALS:
             trials[place] = _trial(rival_at(place), scenarios, trials.get(best))
             progress(len(trials) / MOST_TRIALS)
-        return _score(trials[place]) if trials.get(place) else math.inf
+        if trials.get(place):
+            return _score(trials[place])
+        return math.inf
 
-    best, before = tuple(start for _, start in ladders.values()), None
+    best = tuple(start for _, start in ladders.values())
+    before = None
     while best != before:
         before = best
         for axis, (values, _) in enumerate(ladders.values()):
@@ -61,7 +64,8 @@ def with_best_spare(rival: rig.Rival, scenarios: Sequence[Scenario], without: li
 def bidding(peer: Peer, on_demand_settings: str, scenarios: Sequence[Scenario]) -> tuple[rig.Rival, list[Result]]:
     """The peer bidding, with the settings of its tuned result, made less patient while evictions leave it late."""
     settings = {name: float(value) for name, value in (each.split("=") for each in on_demand_settings.split(", "))}
-    spare, trials = int(settings.pop("spare_gpus", 0)), []
+    spare = int(settings.pop("spare_gpus", 0))
+    trials = []
     for share in PATIENCE_SHARES:
         rival = peer.tuned(
             settings | {peer.patience: max(round(settings[peer.patience] * share), 1)}, scenarios[0].tick
@@ -86,11 +90,13 @@ def best_fixed_fleet(scenario: Scenario) -> Result:
     def fleet_of(gpus: int) -> Result:
         return rig.replay(scenario, rival_of(gpus))
 
-    low, high = -1, max(round(_jobs_per_hour(scenario) / scenario.policy.expected_jobs_per_hour), 1)
+    low = -1
+    high = max(round(_jobs_per_hour(scenario) / scenario.policy.expected_jobs_per_hour), 1)
     while fleet_of(high).on_time < ON_TIME:
         if fleet_of(2 * high).usd == fleet_of(high).usd or high > 8 * scenario.policy.max_instances:
             return fleet_of(high)
-        low, high = high, 2 * high
+        low = high
+        high = 2 * high
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if fleet_of(middle).on_time < ON_TIME else (low, middle)
@@ -124,8 +130,10 @@ def _jobs_per_hour(scenario: Scenario) -> float:
 
 def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
     """Scaled to the demand and the allowed wait, so that the search starts near the best."""
-    policy, load = scenario.policy, _jobs_per_hour(scenario)
-    gpus, wait = max(load / policy.expected_jobs_per_hour, 1), policy.max_wait_minutes / 60
+    policy = scenario.policy
+    load = _jobs_per_hour(scenario)
+    gpus = max(load / policy.expected_jobs_per_hour, 1)
+    wait = policy.max_wait_minutes / 60
 
     def ladder(unit: float, factors: Sequence[float], start: float, least: int = 0) -> Ladder:
         values = sorted({max(round(unit * factor), least) for factor in factors})
@@ -133,7 +141,9 @@ def _ladders(peer: Peer, scenario: Scenario) -> Mapping[str, Ladder]:
 
     def times(usual: Sequence[int], start: int, shorter: Sequence[int], short_start: int) -> Ladder:
         """A tick under the usual one makes shorter times worth trying."""
-        return ladder(1, usual, start) if scenario.tick == TICK else ladder(1, (*usual, *shorter), short_start)
+        if scenario.tick == TICK:
+            return ladder(1, usual, start)
+        return ladder(1, (*usual, *shorter), short_start)
 
     delays = times((5, 15, 30, 45, 60, 90, 120, 180, 240, 480), 60, (1, 3, 10, 20), 15)
     floors = (0, 0.25, 0.5, 0.75, 1, 1.25, 2, 3, 5)

@@ -66,7 +66,8 @@ class Answer:
 
 def ask(question: Question) -> Answer:
     """Changes nothing but the cache of offers. Raises FleetError."""
-    now, began = clock.now(), time.thread_time()
+    now = clock.now()
+    began = time.thread_time()
     with suppress(FleetError):
         offers.refresh()
     snapshot = replace(store.load(), rules=Rule.objects.terms(now))
@@ -78,7 +79,8 @@ def ask(question: Question) -> Answer:
     changed = _changed(snapshot, question, now)
     if not snapshot.quotes:
         raise FleetError("No offer is known, so nothing can be simulated. The search for offers may be failing.")
-    if batch := next((rule for rule in question.rules if rule.jobs and not rule.repeats and not question.jobs), None):
+    batch = next((rule for rule in question.rules if rule.jobs and not rule.repeats and not question.jobs), None)
+    if batch:
         question = replace(question, jobs=batch.jobs or 0, jobs_at=batch.starts_at)
     jobs_at = max(question.jobs_at or now, now)
     hours = _hours(question, changed, max([jobs_at, *(rule.starts_at for rule in question.rules)]) - now)
@@ -111,7 +113,10 @@ def _hours(question: Question, changed: Snapshot, until_last_change: timedelta) 
     if not 0 <= question.jobs <= MOST_JOBS:
         raise FleetError(f"A batch can have up to {MOST_JOBS:,} jobs.")
     wait = min(changed.policy.max_wait_minutes / 60, HOURS)
-    least = until_last_change / timedelta(hours=1) + wait + 1 if question.jobs or until_last_change else 0.0
+    if question.jobs or until_last_change:
+        least = until_last_change / timedelta(hours=1) + wait + 1
+    else:
+        least = 0.0
     hours = max(question.hours or HOURS, least)
     if not 1 <= hours <= MOST_HOURS:
         raise FleetError(f"A simulation covers 1 to {MOST_HOURS} hours from now, and this one would need {hours:.0f}.")
@@ -148,20 +153,24 @@ class _Trial:
         self.world = Present(snapshot, demand, now)
         self._engine = Engine(self.world, snapshot.policy, snapshot.rules)
         self._engine.snapshot = replace(snapshot, policy=replace(snapshot.policy, mode=Mode.AUTO))
-        self._jobs, self._jobs_at = jobs, jobs_at or now
-        self._most_instances, self._limits = len(snapshot.workers), Counter[str]()
+        self._jobs = jobs
+        self._jobs_at = jobs_at or now
+        self._most_instances = len(snapshot.workers)
+        self._limits = Counter[str]()
 
     def run_until(self, at: datetime) -> None:
         if self._jobs and self._jobs_at <= self.world.now:
             self.world.add_jobs(self._jobs)
             self._jobs = 0
         self.world.advance(at, self._engine.snapshot.policy.max_wait_minutes)
-        if limit := self._engine.tick().limited_by:
+        limit = self._engine.tick().limited_by
+        if limit:
             self._limits[limit] += 1
         self._most_instances = max(self._most_instances, len(self._engine.snapshot.workers))
 
     def outcome(self) -> Outcome:
-        world, demand = self.world, self.world.demand()
+        world = self.world
+        demand = self.world.demand()
         return Outcome(
             usd=self._engine.spent_usd,
             jobs_started=round(world.started),

@@ -63,7 +63,8 @@ class Orders:
 
 def authenticate(token: str) -> str:
     """The label of the instance that the token is for."""
-    if (label := tokens.label_of(token)) is None:
+    label = tokens.label_of(token)
+    if label is None:
         raise UnknownWorker
     return label
 
@@ -75,7 +76,8 @@ def record(label: str, report: Report) -> Orders:
         instance = Instance.objects.live().managed().select_for_update().filter(label=label).first()
         if instance is None:
             raise UnknownWorker
-        now, worker = clock.now(), instance.worker
+        now = clock.now()
+        worker = instance.worker
         rested_at = _spend_turn(instance, now)
         check_in = _updated(worker.check_in or CheckIn(at=now), report, now)
         instance.check_in = {**columns.to_json(check_in), RESTED_AT: rested_at.isoformat()}
@@ -98,7 +100,10 @@ def _may_destroy_itself(worker: Worker, policy: PolicyValues) -> bool:
 
 def _spend_turn(instance: Instance, now: datetime) -> datetime:
     stored = (instance.check_in or {}).get(RESTED_AT)
-    owed = max(datetime.fromisoformat(stored) - now, timedelta()) if stored else timedelta()
+    if stored:
+        owed = max(datetime.fromisoformat(stored) - now, timedelta())
+    else:
+        owed = timedelta()
     if owed > 2 * BURST * GAP:  # The clock has been set back.
         owed = timedelta()
     if owed > (BURST - 1) * GAP:

@@ -20,7 +20,8 @@ def check_in(request: HttpRequest) -> JsonResponse:
         body = request.read(MAX_BODY_BYTES + 1)
         if len(body) > MAX_BODY_BYTES:
             return _refusal(413, f"A check-in holds {MAX_BODY_BYTES:,} bytes at most.")
-        if (fields := _json_object(body)) is None:
+        fields = _json_object(body)
+        if fields is None:
             return _refusal(400, 'The body must be a JSON object, such as {"phase": "working"}.')
         return JsonResponse(asdict(reports.record(label, reports.Report.model_validate(fields))))
     except ValidationError as error:
@@ -37,7 +38,9 @@ def _json_object(body: bytes) -> object:
         fields = json.loads(body.decode("utf-8-sig", errors="replace") or "{}", strict=False)
     except (ValueError, RecursionError):
         return None
-    return fields if isinstance(fields, dict) else None
+    if isinstance(fields, dict):
+        return fields
+    return None
 
 
 def _refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> JsonResponse:

@@ -23,7 +23,8 @@ from fleet.text.redaction import redact
 
 def find_instance(instance_id: int) -> Instance:
     """By vast.ai's id."""
-    if instance := Instance.objects.filter(instance_id=instance_id).first():
+    instance = Instance.objects.filter(instance_id=instance_id).first()
+    if instance:
         return instance
     raise NotFound(f"There is no instance {instance_id}.")
 
@@ -42,14 +43,18 @@ def rent(offer_id: int, actor: Actor, reason: str = "", *, may_bid: bool = False
 
 def try_one_worker(by: str | Actor) -> Action:
     """Rents the best offer in any mode. An alert tells of its first job, or of its failure."""
-    if trial := next((worker for worker in store.load().workers if worker.on_trial), None):
+    trial = next((worker for worker in store.load().workers if worker.on_trial), None)
+    if trial:
         raise FleetError(f"{trial.title} is already on trial.")
     offers.refresh()
     snapshot = store.load()
     # On demand: an eviction would end the trial without telling whether the worker works.
     ranked = ranking.ranked(replace(snapshot, policy=replace(snapshot.policy, use_bids=False)), clock.now())
     if not ranked or ranked[0].excluded:
-        why = f"The best one is excluded: {ranked[0].excluded}" if ranked else "No offer passes Policy's offer filter."
+        if ranked:
+            why = f"The best one is excluded: {ranked[0].excluded}"
+        else:
+            why = "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")
     reason = f"{person(by).title} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
     step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)
@@ -75,7 +80,8 @@ def start_rollout(by: str | Actor = "a program") -> int:
     """Replaces the workers of older versions, a canary first, also after a halt. Returns how many there are."""
     with store.locked() as current:
         started = Rollout(version=current.worker_version, started_at=clock.now())
-        if not (outdated := len(rollout.old_workers(store.load(), started))):
+        outdated = len(rollout.old_workers(store.load(), started))
+        if not outdated:
             raise FleetError("Every worker already runs the current image and settings.")
         FleetState.change(rollout=columns.to_json(started))
         changes.record(person(by), "start_rollout", "rollout", f"Started a rollout. Workers to replace: {outdated}.")
@@ -110,7 +116,10 @@ def ban(machine_id: int, by: str | Actor, reason: str = "") -> Machine:
     added = redact(f"Banned by {actor.title}. {reason}".strip())
     with store.locked():
         earlier = machines.banned().filter(id=machine_id).values_list("ban_reason", flat=True).first() or ""
-        reasons = earlier if added in earlier.split("\n") else f"{earlier}\n{added}".strip()
+        if added in earlier.split("\n"):
+            reasons = earlier
+        else:
+            reasons = f"{earlier}\n{added}".strip()
         text = f"Banned machine {machine_id} for good."
         changes.record(
             actor, "ban", f"machine {machine_id}", text, reason=reason, machine_id=machine_id, was_banned=bool(earlier)

@@ -20,7 +20,8 @@ class InvalidValues(FleetError):
 
 def validate(row: models.Model, *, excused: Collection[str] = ()) -> None:
     """Converts the row's values and checks them as the admin does. Raises InvalidValues."""
-    if found := problems(row, excused=excused):
+    found = problems(row, excused=excused)
+    if found:
         raise InvalidValues(found)
 
 

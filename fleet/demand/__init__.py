@@ -14,6 +14,7 @@ def open_source(
     url: str, *, task_types: tuple[str, ...] = (), session: "requests.Session | None" = None, query: str = ""
 ) -> DemandSource:
     """Connects to nothing yet. Raises DemandError for a URL that no source takes."""
-    kind, options = schemes.kind_of(url), {"task_types": task_types, "session": session, "query": query}
+    kind = schemes.kind_of(url)
+    options = {"task_types": task_types, "session": session, "query": query}
     source: DemandSource = resolve_name(kind.source)(schemes.standard(url), *(options[name] for name in kind.takes))
     return source

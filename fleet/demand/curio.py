@@ -73,7 +73,8 @@ class CurioSource:
 
     def read(self) -> Demand:
         with self._database.transaction(STATEMENT_SECONDS) as connection:
-            if hidden := connection.execute(sql.HIDDEN_SCHEMA).fetchone():
+            hidden = connection.execute(sql.HIDDEN_SCHEMA).fetchone()
+            if hidden:
                 raise DemandError(f"The role in DEMAND_URL lacks USAGE on Curio's schema, {hidden.nspname}.")
             has = _one(connection, sql.FEATURES)
             backlogs = [*self._tasks(connection), *self._pipelines(connection, has)]
@@ -83,7 +84,10 @@ class CurioSource:
             if not any(MARKET in node.tasks for node in nodes):
                 backlogs = [replace(each, pending=0, oldest=None) if each.forfeited else each for each in backlogs]
             cluster = self._cluster(connection, backlogs, nodes)
-            sales = _sales(connection, rows, has.now) if has.market and MARKET in self._types else None
+            if has.market and MARKET in self._types:
+                sales = _sales(connection, rows, has.now)
+            else:
+                sales = None
         ages = [max(backlog.oldest.total_seconds(), 0) for backlog in backlogs if backlog.oldest is not None]
         return Demand(
             pending=sum(backlog.pending for backlog in backlogs),
@@ -109,7 +113,8 @@ class CurioSource:
         with self._database.transaction(STATEMENT_SECONDS) as connection:
             who = _one(connection, "SELECT quote_ident(current_user) AS role, quote_ident(current_schema) AS schema")
             for subject, tables in OPTIONAL_TABLES.items():
-                if lacking := connection.execute(sql.UNREADABLE, {"tables": list(tables)}).fetchall():
+                lacking = connection.execute(sql.UNREADABLE, {"tables": list(tables)}).fetchall()
+                if lacking:
                     names = ", ".join(f"{who.schema}.{row.name}" for row in lacking)
                     text = f"The role in DEMAND_URL can't see {subject}."
                     found.append(Advice(text, f"In Curio's database, run: GRANT SELECT ON {names} TO {who.role};"))
@@ -124,7 +129,9 @@ class CurioSource:
             texts.append("The role in CURIO_DB_USER doesn't exist, or lacks a grant that Curio needs at its start.")
         if login is not None and login.superuser:
             texts.append("With the role in CURIO_DB_USER, a rented host can become a superuser of the database.")
-        return [Advice(" ".join(texts), "Create the provers' role as docs/curio.md shows.")] if texts else []
+        if texts:
+            return [Advice(" ".join(texts), "Create the provers' role as docs/curio.md shows.")]
+        return []
 
     def drain(self, name: str) -> bool:
         return self._cordon(name, True)
@@ -224,7 +231,8 @@ def _market(connection: "Connection") -> Backlog:
 
 
 def _sales(connection: "Connection", workers: list[Any], now: datetime) -> Sales | None:
-    if not (challenges := _optional(connection, sql.CHALLENGES)):
+    challenges = _optional(connection, sql.CHALLENGES)
+    if not challenges:
         return None
     sales = Sales(
         challenges=challenges[0].proofs,
@@ -233,11 +241,13 @@ def _sales(connection: "Connection", workers: list[Any], now: datetime) -> Sales
     )
     today = now.astimezone(UTC).date()
     yesterday = today - timedelta(days=1)
-    if (days := _optional(connection, sql.PAYMENTS, since=_midnight(yesterday))) is None:
+    days = _optional(connection, sql.PAYMENTS, since=_midnight(yesterday))
+    if days is None:
         return sales
     paid = {row.day: _sales_day(row) for row in days}
     sales = replace(sales, days=tuple(paid.get(day, SalesDay(day=day)) for day in (yesterday, today)))
-    if not (prices := _optional(connection, sql.LATEST_PRICE)):
+    prices = _optional(connection, sql.LATEST_PRICE)
+    if not prices:
         return sales
     return replace(sales, fil_per_proof=float(prices[0].fil), paid_seconds_ago=max(prices[0].age.total_seconds(), 0))
 
@@ -247,7 +257,8 @@ def _sales_day(row: Any) -> SalesDay:
 
 
 def _storage(connection: "Connection") -> Storage | None:
-    if not (rows := _optional(connection, sql.STORAGE)):
+    rows = _optional(connection, sql.STORAGE)
+    if not rows:
         return None
     paths, silent, unreached, since = rows[0]
     minutes = max(since.total_seconds() / 60, 0.0) if since else 0.0

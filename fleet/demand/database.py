@@ -79,7 +79,8 @@ class Database:
 
     def _explained(self, error: Exception) -> DemandError:
         said = str(error).strip().partition("\n")[0]
-        if password := self._options.get("password"):
+        password = self._options.get("password")
+        if password:
             said = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", MASK, said)
         hint = self._hints.get(getattr(error, "sqlstate", ""), "")
         return DemandError(f"{self._name} failed: {untrusted.line(said, 300).rstrip('.')}. {hint}".strip())

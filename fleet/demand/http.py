@@ -26,7 +26,8 @@ class HttpSource:
         reply = self._queue.ask("GET")
         self._queue.require_success(reply)
         self._require_whole_and_fresh(reply)
-        if (body := reply.json_object()) is None:
+        body = reply.json_object()
+        if body is None:
             raise DemandError(f'{self._queue.title} didn\'t answer with a JSON object such as {{"pending": 0}}.')
         return checked(body, self._queue.title)
 
@@ -63,7 +64,10 @@ class Endpoint:
         self._url = parts._replace(netloc=address(parts)).geturl()
         self._session = session or new_session()
         login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-        self._authorization = "" if parts.username is None else f"Basic {b64encode(login).decode()}"
+        if parts.username is None:
+            self._authorization = ""
+        else:
+            self._authorization = f"Basic {b64encode(login).decode()}"
 
     def ask(self, method: str, body: dict[str, str] | None = None, query: dict[str, str] | None = None) -> Reply:
         try:

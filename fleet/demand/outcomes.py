@@ -35,10 +35,14 @@ def commonest(errors: Iterable[str]) -> str:
 
 def counter(written: str) -> int | None:
     """It is absent until the first job. A host may have written anything there."""
-    return int(written or 0) if len(written) < 13 and (written or "0").isdecimal() else None
+    if len(written) < 13 and (written or "0").isdecimal():
+        return int(written or 0)
+    return None
 
 
 def total(counts: Iterable[int | None]) -> int | None:
     """Unknown if any part is."""
     parts = list(counts)
-    return None if None in parts else sum(filter(None, parts))
+    if None in parts:
+        return None
+    return sum(filter(None, parts))

@@ -48,7 +48,8 @@ class PrometheusSource(CannotDrain):
     def __init__(self, url: str, query: str, session: requests.Session | None = None) -> None:
         parts = split_url(urls.inner(url))
         api = parts._replace(path=PAGES.sub("", parts.path, count=1) + "/api/v1/query")
-        self._server, self._expressions = Endpoint("Prometheus", api.geturl(), session), _expressions(query)
+        self._server = Endpoint("Prometheus", api.geturl(), session)
+        self._expressions = _expressions(query)
 
     def read(self) -> Demand:
         figures: dict[str, Any] = {name: self._total(name) for name in TOTALS if name in self._expressions}
@@ -59,7 +60,8 @@ class PrometheusSource(CannotDrain):
         self._require_exporters()
         if "commonest_error" in self._expressions:
             figures["commonest_error"] = self._commonest_error()
-        if asked := [name for name in BY_WORKER if name in self._expressions]:
+        asked = [name for name in BY_WORKER if name in self._expressions]
+        if asked:
             workers: dict[str, dict[str, Any]] = {}
             for name in asked:
                 for series in self._series(name):
@@ -93,7 +95,9 @@ class PrometheusSource(CannotDrain):
         if len(found) > 1:
             aggregate = "max" if name == "oldest_pending_seconds" else "sum"
             raise DemandError(f"DEMAND_QUERY gives {len(found)} series for {name}. Write {aggregate}(…) around it.")
-        return _whole(found[0]) if found else None
+        if found:
+            return _whole(found[0])
+        return None
 
     def _series(self, name: str, expression: str = "") -> list[Series]:
         reply = self._server.ask("GET", query={"query": expression or self._expressions[name]})
@@ -113,7 +117,9 @@ class PrometheusSource(CannotDrain):
                 f"{self._server.title} gave no present value for {name}. "
                 "Check DEMAND_URL's path, and that the expression doesn't end with a range such as [5m]."
             ) from None
-        return result if isinstance(result, list) else [Series(value=result)]
+        if isinstance(result, list):
+            return result
+        return [Series(value=result)]
 
 
 def _expressions(query: str) -> dict[str, str]:
@@ -129,13 +135,17 @@ def _expressions(query: str) -> dict[str, str]:
 
 
 def _listed(value: object) -> list[object]:
-    return value if isinstance(value, list) else []
+    if isinstance(value, list):
+        return value
+    return []
 
 
 def _whole(series: Series) -> int | None:
     """Rounded up, so that an average of half a job isn't none."""
     figure = series.value[1]
-    return math.ceil(round(figure, 6)) if math.isfinite(figure) else None
+    if math.isfinite(figure):
+        return math.ceil(round(figure, 6))
+    return None
 
 
 def _process(series: Series, name: str) -> str:

@@ -33,12 +33,15 @@ SILENT_SECONDS_IF_RENTED = 7 * 24 * 3600  # vast.ai tells whether those are aliv
 
 def list_or_stream(url: str) -> DemandSource:
     broker = urls.broker(url)
-    return ListSource(broker) if "list" in broker.options else StreamSource(broker)
+    if "list" in broker.options:
+        return ListSource(broker)
+    return StreamSource(broker)
 
 
 class ListSource(CannotDrain):
     def __init__(self, broker: urls.Broker) -> None:
-        self._broker, self._key = broker, broker.options["list"]
+        self._broker = broker
+        self._key = broker.options["list"]
 
     def read(self) -> Demand:
         with visit(self._broker) as redis:
@@ -50,7 +53,9 @@ class ListSource(CannotDrain):
 
     def advice(self) -> list[Advice]:
         with visit(self._broker) as redis:
-            return [] if redis.ask("EXISTS", self._key) else [never_seen(self._broker.title, f"the list {self._key!r}")]
+            if redis.ask("EXISTS", self._key):
+                return []
+            return [never_seen(self._broker.title, f"the list {self._key!r}")]
 
     def _held(self, redis: Redis, pattern: str) -> dict[str, int]:
         """The length of each list of jobs in hand."""
@@ -64,7 +69,9 @@ class ListSource(CannotDrain):
 
 class StreamSource(CannotDrain):
     def __init__(self, broker: urls.Broker) -> None:
-        self._broker, self._key, self._group = broker, broker.options["stream"], broker.options["group"]
+        self._broker = broker
+        self._key = broker.options["stream"]
+        self._group = broker.options["group"]
 
     def read(self) -> Demand:
         with visit(self._broker) as redis:
@@ -73,7 +80,10 @@ class StreamSource(CannotDrain):
             group = self._find_group(redis)
             delivered = text(group["last-delivered-id"])
             oldest = redis.ask("XRANGE", self._key, f"({delivered}", "+", "COUNT", 1)
-            waiting = self._waiting(redis, group.get("lag"), delivered) if oldest else 0
+            if oldest:
+                waiting = self._waiting(redis, group.get("lag"), delivered)
+            else:
+                waiting = 0
             consumers = list(map(_fields, redis.ask("XINFO", "CONSUMERS", self._key, self._group)))
             now = redis.now()
         alive = list(filter(_seems_alive, consumers))
@@ -82,7 +92,10 @@ class StreamSource(CannotDrain):
         held = [(text(consumer["name"]), consumer["pending"]) for consumer in alive]
         abandoned = sum(consumer["pending"] for consumer in consumers if not _seems_alive(consumer))
         # Redis counts entries that were deleted unread as read, once the group has passed them.
-        read = group.get("entries-read") if group.get("lag") == waiting else None
+        if group.get("lag") == waiting:
+            read = group.get("entries-read")
+        else:
+            read = None
         figures = {
             "pending": waiting + abandoned,
             "running": sum(count for _, count in held),
@@ -95,7 +108,9 @@ class StreamSource(CannotDrain):
     def advice(self) -> list[Advice]:
         with visit(self._broker) as redis:
             seen = redis.ask("EXISTS", self._key)
-        return [] if seen else [never_seen(self._broker.title, f"the stream {self._key!r}")]
+        if seen:
+            return []
+        return [never_seen(self._broker.title, f"the stream {self._key!r}")]
 
     def _find_group(self, redis: Redis) -> dict[str, Any]:
         for group in map(_fields, redis.ask("XINFO", "GROUPS", self._key)):
@@ -121,7 +136,9 @@ class StreamSource(CannotDrain):
                 counts[end] += count
                 starts[end] = f"({text(last)}"
                 if count < COUNTED_IN_A_STEP:
-                    return counts[end] if end == "+" else max(length - counts[end], 0)
+                    if end == "+":
+                        return counts[end]
+                    return max(length - counts[end], 0)
         raise DemandError(
             f"Redis can't say how many of the {length:,} entries in {self._key!r} wait, and they are too many to "
             "count. Trim the entries that are done, with XTRIM."
@@ -143,10 +160,15 @@ def _fields(flat: list[Any]) -> dict[str, Any]:
 def _age(entry_id: bytes, now: float) -> float | None:
     """An id starts with the time in milliseconds, unless the producer numbers its entries itself."""
     age = now - int(entry_id.partition(b"-")[0]) / 1000
-    return max(age, 0.0) if -60 < age < 365 * 24 * 3600 else None
+    if -60 < age < 365 * 24 * 3600:
+        return max(age, 0.0)
+    return None
 
 
 def _seems_alive(consumer: dict[str, Any]) -> bool:
-    limit = SILENT_SECONDS_WITH_A_JOB if consumer["pending"] else SILENT_SECONDS
+    if consumer["pending"]:
+        limit = SILENT_SECONDS_WITH_A_JOB
+    else:
+        limit = SILENT_SECONDS
     silent_seconds: float = consumer["idle"] / 1000
     return silent_seconds <= (SILENT_SECONDS_IF_RENTED if LAUNCH_NAME.search(text(consumer["name"])) else limit)

@@ -79,7 +79,10 @@ def _explained(error: Exception, broker: urls.Broker) -> DemandError:
         return DemandError(f"{broker.title} gave no answer in time. Check the port, and whether it wants rediss://.")
     if isinstance(error, redis.InvalidResponse | ValueError) or "closed by server" in str(error):
         return DemandError(f"{broker.title} hung up, or isn't Redis. Check the port, and whether it wants rediss://.")
-    said = str(error).replace(broker.password, MASK) if broker.password else str(error)
+    if broker.password:
+        said = str(error).replace(broker.password, MASK)
+    else:
+        said = str(error)
     if said.startswith("WRONGTYPE"):
         return DemandError(f"{broker.title} has a key of the wrong type. Check the kind of queue in DEMAND_URL.")
     return DemandError(f"{broker.title} failed: {untrusted.line(said, 300).rstrip('.')}.")
@@ -115,7 +118,9 @@ class _MeteredSocket:
     """redis-py times each read by itself, and takes in a reply of any size."""
 
     def __init__(self, wrapped: socket.socket) -> None:
-        self._socket, self._bytes_left, self._deadline = wrapped, MAX_VISIT_BYTES, time.monotonic() + VISIT_SECONDS
+        self._socket = wrapped
+        self._bytes_left = MAX_VISIT_BYTES
+        self._deadline = time.monotonic() + VISIT_SECONDS
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._socket, name)

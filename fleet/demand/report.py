@@ -29,14 +29,17 @@ GPU_SUFFIX = re.compile(r"(?<=.)\.gpu\d+(\.\w+)?$")
 
 
 def _worker_name(value: str) -> str:
-    if not (name := untrusted.name(value, MAX_NAME_CHARS)):
+    name = untrusted.name(value, MAX_NAME_CHARS)
+    if not name:
         raise ValueError("it is empty")
     return name
 
 
 def _without_clock_skew(age: object) -> object:
     """A job that was stamped by a clock that is a little ahead has only just come."""
-    return 0 if isinstance(age, int | float) and -CLOCK_SKEW_SECONDS <= age < 0 else age
+    if isinstance(age, int | float) and -CLOCK_SKEW_SECONDS <= age < 0:
+        return 0
+    return age
 
 
 def _unknown_if_bad(value: object, check: ValidatorFunctionWrapHandler) -> object:
@@ -102,7 +105,8 @@ def checked(figures: Mapping[str, object], queue: str, *, summed: bool = False) 
 
 def worker_of(process: str) -> str:
     """The worker that a process belongs to: the FLEET_WORKER_NAME in its name, or else its host, or else itself."""
-    if launch := LAUNCH_NAME.search(process):
+    launch = LAUNCH_NAME.search(process)
+    if launch:
         return launch[0]
     return untrusted.name(GPU_SUFFIX.sub("", process.rpartition("@")[2] or process), MAX_NAME_CHARS) or "unnamed"
 

@@ -133,7 +133,10 @@ class RqSource:
         for queue in self._queues:
             key = f"{self._rq}:queue:{queue}"
             length, first = redis.ask_all([("LLEN", key), ("LRANGE", key, 0, most - 1)])
-            existing = redis.ask("EXISTS", *(f"{self._rq}:job:{text(job)}" for job in first)) if first else 0
+            if first:
+                existing = redis.ask("EXISTS", *(f"{self._rq}:job:{text(job)}" for job in first))
+            else:
+                existing = 0
             waiting += existing + max(length - most, 0)
         return waiting
 
@@ -174,7 +177,9 @@ class RqSource:
         for queue in self._queues:
             first = redis.ask("ZRANGEBYSCORE", f"{self._rq}:scheduled:{queue}", 1, now, "WITHSCORES", "LIMIT", 0, 1)
             times += map(float, first[1:])
-        return max(now - min(times), 0.0) if times else None
+        if times:
+            return max(now - min(times), 0.0)
+        return None
 
     def _processes_of(self, redis: Redis, name: str) -> list[Process]:
         return [process for process in self._processes(redis) if worker_of(process.name) == name]

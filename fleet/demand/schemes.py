@@ -75,4 +75,6 @@ def standard(url: str) -> str:
 def queues(url: str) -> tuple[str, ...]:
     """Those that a worker should take jobs from, where the URL names any."""
     default = kind_of(url).default_queue
-    return urls.broker(url).queues(default) if default else ()
+    if default:
+        return urls.broker(url).queues(default)
+    return ()

@@ -59,7 +59,9 @@ class Broker:
 
 def scheme(url: str) -> str:
     written, found, _ = url.strip().partition("://")
-    return SQL_DRIVER.sub(r"\1", written.lower()) if found else ""
+    if found:
+        return SQL_DRIVER.sub(r"\1", written.lower())
+    return ""
 
 
 def inner(url: str) -> str:
@@ -138,7 +140,10 @@ def _broker_with(url: str, *known: str) -> str:
     known += TLS_OPTIONS if found.tls else ()
     for name in found.options:
         if name not in known:
-            which = f"the option {name}" if re.fullmatch(r"[a-z_]{1,30}", name) else "one of its options"
+            if re.fullmatch(r"[a-z_]{1,30}", name):
+                which = f"the option {name}"
+            else:
+                which = "one of its options"
             raise DemandError(f"DEMAND_URL can't have {which}. It takes {', '.join(known)}.")
     if found.is_redis and not re.fullmatch(r"[0-9]{0,5}/?", found.path):
         raise DemandError(f"DEMAND_URL takes the database's number after the host, as in /0?{known[0]}=jobs.")
@@ -149,7 +154,8 @@ def _broker_with(url: str, *known: str) -> str:
 
 def _with_escaped_login(url: str) -> str:
     rest = url.partition("://")[2]
-    if login := LOGIN.fullmatch(rest):
+    login = LOGIN.fullmatch(rest)
+    if login:
         parts = (_escaped(part) for part in login.group("user", "password") if part is not None)
         rest = f"{':'.join(parts)}@{login['rest']}"
     return f"{scheme(url)}://{rest}"

@@ -64,7 +64,8 @@ def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
 
 
 def judge(snapshot: Snapshot, step: Step, actor: Actor) -> Verdict:
-    now, by_model = clock.now(), step.kind == StepKind.LAUNCH and actor.kind == ActorKind.MODEL
+    now = clock.now()
+    by_model = step.kind == StepKind.LAUNCH and actor.kind == ActorKind.MODEL
     planned = planner.plan(snapshot, now).steps if by_model else ()
     verdict = guard.judge(snapshot, step, actor.kind, now, launches=_launches_by(actor), planned=planned)
     if step.kind == StepKind.LAUNCH and verdict.disposition == Disposition.SEND and (flaw := _worker_flaw()):
@@ -78,11 +79,16 @@ def refused(step: Step, refusal: str) -> Verdict:
 
 def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: Actor) -> None:
     """Saves the action. One that is to be sent commits its money here, before any call is made."""
-    step, now = verdict.step, clock.now()
-    action.status, action.outcome, action.updated_at = STATUSES[verdict.disposition], redact(verdict.refusal), now
-    action.purpose, action.rule_id = step.purpose, step.rule_id
+    step = verdict.step
+    now = clock.now()
+    action.status = STATUSES[verdict.disposition]
+    action.outcome = redact(verdict.refusal)
+    action.updated_at = now
+    action.purpose = step.purpose
+    action.rule_id = step.rule_id
     if step.quote:
-        action.offer_id, action.offered = step.quote.id, columns.to_json(step.quote)
+        action.offer_id = step.quote.id
+        action.offered = columns.to_json(step.quote)
         action.usd_per_hour = columns.money(step.quote.price.per_hour)
     worker = snapshot.worker(step.label)
     if worker:
@@ -104,7 +110,9 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: A
 def _operation(action: Action) -> str:
     if action.kind != StepKind.LAUNCH:
         return action.kind
-    return "try_one_worker" if action.purpose == Purpose.TRIAL else "rent"
+    if action.purpose == Purpose.TRIAL:
+        return "try_one_worker"
+    return "rent"
 
 
 def _log(action: Action, actor: Actor) -> None:
@@ -119,7 +127,8 @@ def _ask(action: Action, actor: Actor) -> None:
     terms = [f"${action.usd_per_hour:.3f}/h"]
     if action.is_bid:
         terms.append("as a bid")
-    if quote := action.quote:
+    quote = action.quote
+    if quote:
         host = quote.host
         terms.insert(
             0,

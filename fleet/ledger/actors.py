@@ -41,8 +41,12 @@ class Actor:
         if self.via:
             return self.via
         if self.is_person:
-            return Interface.COMMAND if self.name == COMMAND_LINE else Interface.PYTHON
-        return Interface.CONVERSATION if self.kind is ActorKind.MODEL else Interface.AUTOMATIC
+            if self.name == COMMAND_LINE:
+                return Interface.COMMAND
+            return Interface.PYTHON
+        if self.kind is ActorKind.MODEL:
+            return Interface.CONVERSATION
+        return Interface.AUTOMATIC
 
     def may(self, role: str) -> bool:
         return roles.includes(self.role, role)
@@ -70,4 +74,6 @@ WATCH = Actor(kind=ActorKind.WATCH)
 
 def person(who: "str | Actor") -> Actor:
     """The public functions take a person's name where our own callers have an Actor."""
-    return who if isinstance(who, Actor) else Actor(kind=ActorKind.PERSON, name=who)
+    if isinstance(who, Actor):
+        return who
+    return Actor(kind=ActorKind.PERSON, name=who)

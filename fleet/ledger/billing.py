@@ -33,14 +33,19 @@ def left_earlier(released: Iterable[Action]) -> list[str]:
     others = leaving.exclude(instance_id=None).exclude(id__in=[action.instance_id for action in released])
     lines = [_fate(instance) for instance in others.order_by("-phase_since")[:MOST_NAMED]]
     more = others.count() - len(lines)
-    return [*lines, f"Others that were already leaving: {more}."] if more > 0 else lines
+    if more > 0:
+        return [*lines, f"Others that were already leaving: {more}."]
+    return lines
 
 
 def _fate(instance: Instance) -> str:
     taken = Action.objects.filter(instance=instance, status__in=(Action.Status.DONE, *Action.OPEN)).order_by("-id")
     # A release says why it leaves. The destroy that follows says only that it has drained.
     ending = taken.filter(kind=StepKind.RELEASE).first() or taken.filter(kind=StepKind.DESTROY).first()
-    fate = f"went at {instance.phase_since:%H:%M} UTC" if instance.phase == Phase.GONE else "was already draining"
+    if instance.phase == Phase.GONE:
+        fate = f"went at {instance.phase_since:%H:%M} UTC"
+    else:
+        fate = "was already draining"
     return f"Instance {instance.instance_id} {fate}. {ending.reason if ending else ''}".strip()
 
 
@@ -48,7 +53,8 @@ def drained(snapshot: Snapshot) -> Iterator[Concern]:
     """Holds from when a paused fleet's last instance has gone until something is rented or the pause ends."""
     if snapshot.policy.mode is not Mode.PAUSED or snapshot.workers or not snapshot.fleet_is_known(clock.now()):
         return
-    if (pause := last_mode_change()) and (last := _gone_since(pause.at).order_by("-phase_since").first()):
+    pause = last_mode_change()
+    if pause and (last := _gone_since(pause.at).order_by("-phase_since").first()):
         text = f"The fleet is drained and paused. {still_billing(snapshot)}"
         yield Concern(kind=AlertKind.FLEET_DRAINED, subject=last.label, severity=Severity.INFO, text=text)
 
@@ -59,13 +65,20 @@ def last_mode_change() -> PolicyChange | None:
 
 def _ours(snapshot: Snapshot) -> Iterator[str]:
     workers = snapshot.workers
-    subject = "1 instance still bills" if len(workers) == 1 else f"{len(workers)} instances still bill"
+    if len(workers) == 1:
+        subject = "1 instance still bills"
+    else:
+        subject = f"{len(workers)} instances still bill"
     yield f"{subject}, at ${limits.usd_per_hour(snapshot):.2f} an hour."
     if all(worker.phase is Phase.DRAINING for worker in workers):
         last = max(filter(None, (deadline(worker, snapshot.policy) for worker in workers)))
-        when = f"by {last:%H:%M} UTC" if last > clock.now() else "which is overdue"
+        if last > clock.now():
+            when = f"by {last:%H:%M} UTC"
+        else:
+            when = "which is overdue"
         yield f"The watch destroys each when it has drained, {when}. You get an alert once nothing bills."
-    if doubtful := Action.objects.filter(status=Action.Status.DOUBTFUL):
+    doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL)
+    if doubtful:
         count = len({action.instance_id for action in doubtful})
         yield f"For {count} of them, the last step hasn't been confirmed. {doubtful[0].outcome}"
 

@@ -70,14 +70,19 @@ def _launch(instance: Instance) -> Outcome:
     offers.withdraw(instance.offer_id)
 
     def rented(worker: Worker) -> Worker:
-        return worker if worker.instance_id else transitions.created(worker, instance_id, clock.now())
+        if worker.instance_id:
+            return worker
+        return transitions.created(worker, instance_id, clock.now())
 
     store.change_worker(instance.label, rented)
     return Status.DONE, rented_as(instance_id, instance)
 
 
 def rented_as(instance_id: int, instance: Instance) -> str:
-    bid = f", with a bid of ${instance.gpu_per_hour:.3f}/h for its GPUs" if instance.is_bid else ""
+    if instance.is_bid:
+        bid = f", with a bid of ${instance.gpu_per_hour:.3f}/h for its GPUs"
+    else:
+        bid = ""
     return f"Rented as instance {instance_id}{bid}."
 
 
@@ -93,7 +98,10 @@ def _clear_leftover(instance: Instance, instance_id: int | None) -> str:
     instance.refresh_from_db()
     if instance.instance_id is None:
         return "If that left a stopped instance, the watch will find it and destroy it."
-    fate = "has been destroyed" if _destroy(instance)[0] == Status.DONE else "the watch will destroy"
+    if _destroy(instance)[0] == Status.DONE:
+        fate = "has been destroyed"
+    else:
+        fate = "the watch will destroy"
     return f"That left the stopped instance {instance.instance_id}, which {fate}."
 
 
@@ -132,7 +140,8 @@ def _release(instance: Instance) -> Outcome:
             Status.DOUBTFUL,
             f"It is draining, but the queue hasn't been told yet. {error}",
         )
-    if destroyed := _destroy_unstarted(instance):
+    destroyed = _destroy_unstarted(instance)
+    if destroyed:
         return destroyed
     if instance.worker.is_stopped:
         halted = "outbid or stopped," if instance.is_bid else "stopped"
@@ -145,7 +154,10 @@ def _release(instance: Instance) -> Outcome:
 def _destroy_unstarted(instance: Instance) -> Outcome | None:
     """One that is loading or outbid can start at any moment, and take a job before the watch gets to it."""
     worker = instance.worker
-    may_start = worker.price.is_bid if worker.is_stopped else worker.status in (None, RentalStatus.LOADING)
+    if worker.is_stopped:
+        may_start = worker.price.is_bid
+    else:
+        may_start = worker.status in (None, RentalStatus.LOADING)
     if not may_start or instance.instance_id is None:
         return None
     try:
@@ -159,7 +171,10 @@ def _destroy_unstarted(instance: Instance) -> Outcome | None:
         if instance.phase != Phase.DRAINING:  # it was resumed while vast.ai answered
             return None
         store.change_worker(instance.label, lambda drained: transitions.condemned(drained, clock.now()))
-    state = "still loading" if rental.status is RentalStatus.LOADING else "outbid or stopped"
+    if rental.status is RentalStatus.LOADING:
+        state = "still loading"
+    else:
+        state = "outbid or stopped"
     if _destroy(instance)[0] == Status.DONE:
         return Status.DONE, f"It was {state}, so it was destroyed before it could take a job."
     return Status.DONE, f"It is {state}, and the watch is about to destroy it."

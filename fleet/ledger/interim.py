@@ -43,7 +43,9 @@ def apply(agreed: Plan, actor: Actor, *, until: datetime | None = None) -> list[
     if not agreed.steps or not is_needed():
         return planning.apply(agreed, actor, until=until)
     with _turn() as ours:
-        return planning.apply(planning.within(planning.make_plan()[1], agreed), actor, until=until) if ours else []
+        if ours:
+            return planning.apply(planning.within(planning.make_plan()[1], agreed), actor, until=until)
+        return []
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from fleet.text.redaction import redact
 
 def make_plan() -> tuple[Snapshot, Plan]:
     """Searches offers only when a launch is in question."""
-    snapshot, trouble = store.load(), ""
+    snapshot = store.load()
+    trouble = ""
     if planner.wants_search(snapshot, clock.now()):
         try:
             offers.refresh(force=planner.offers_are_spent(snapshot))
@@ -38,7 +39,8 @@ def apply(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Ac
 
 def within(plan: Plan, agreed: Plan) -> Plan:
     """The part of a fresh plan that an earlier one covers: no more launches, and no other workers."""
-    room, steps = Counter(step.key for step in agreed.steps), []
+    room = Counter(step.key for step in agreed.steps)
+    steps = []
     for step in plan.steps:
         if room[step.key]:
             room[step.key] -= 1
@@ -48,6 +50,7 @@ def within(plan: Plan, agreed: Plan) -> Plan:
 
 def _note_block(blocked: str) -> None:
     """For the watch, which raises an alert if it lasts."""
-    if (state := FleetState.current()).blocked_by != blocked:
+    state = FleetState.current()
+    if state.blocked_by != blocked:
         since = (state.blocked_since or clock.now()) if blocked else None
         FleetState.change(blocked_since=since, blocked_by=redact(blocked))

@@ -40,16 +40,21 @@ def approve(action_id: int, by: str | Actor) -> Action:
     approver = person(by)
     stale = stale or (_why_no_successor(action_id, step.label, approver) if step.replaces else "")
     with store.locked():
-        action, snapshot = _waiting(action_id), store.load()
+        action = _waiting(action_id)
+        snapshot = store.load()
         action.decided_by = approver.title
-        if stale := stale or _why_stale(action, snapshot):
+        stale = stale or _why_stale(action, snapshot)
+        if stale:
             return _close(action, Status.EXPIRED, stale)
         approval_id = approvals.close(Approval.Kind.STEP, action.id, Approval.Status.ACCEPTED, by=approver.title)
         approver = replace(approver, approval_id=approval_id)
         verdict = actions.judge(_without(action, snapshot), step, approver)
         actions.apply_verdict(action, snapshot, verdict, approver)
     action = executors.send(action, approver)
-    status = Approval.Status.FAILED if action.status in Action.IN_VAIN else Approval.Status.ACCEPTED
+    if action.status in Action.IN_VAIN:
+        status = Approval.Status.FAILED
+    else:
+        status = Approval.Status.ACCEPTED
     Approval.objects.filter(id=approval_id or 0).update(status=status, outcome=action.outcome)
     alerts.tell(signals.proposal_closed, Action, action=action)
     return action
@@ -67,7 +72,8 @@ def reject(action_id: int, by: str, reason: str = "") -> Action:
 def expire(snapshot: Snapshot) -> None:
     """Call under the lock."""
     for action in waiting():
-        if stale := _why_stale(action, snapshot) or _why_offer_is_stale(action, snapshot):
+        stale = _why_stale(action, snapshot) or _why_offer_is_stale(action, snapshot)
+        if stale:
             _close(action, Status.EXPIRED, stale)
 
 
@@ -85,7 +91,8 @@ def void(why: str) -> None:
 
 def void_for_floor(rule: Rule) -> None:
     """Those made for a floor that has ended, unless the work or another floor needs them. Call under the lock."""
-    snapshot, now = store.load(), clock.now()
+    snapshot = store.load()
+    now = clock.now()
     made_for_it = waiting().filter(rule_id=rule.id)
     # From the last, since a plan takes the best offer first.
     for action in made_for_it.filter(kind__in=(StepKind.LAUNCH, StepKind.RESUME)).reverse():
@@ -96,15 +103,20 @@ def void_for_floor(rule: Rule) -> None:
 def _why_no_successor(action_id: int, label: str, approver: Actor) -> str:
     """Rents it before the old worker is released, as a replacement that needs no click does."""
     replacing.refresh_offers()
-    action, snapshot = _waiting(action_id), store.load()
-    rest, worker = _without(action, snapshot), snapshot.worker(label)
+    action = _waiting(action_id)
+    snapshot = store.load()
+    rest = _without(action, snapshot)
+    worker = snapshot.worker(label)
     if _why_stale(action, snapshot) or worker is None or not replacing.is_needed(rest, label):
         return ""
-    if why := lacks_successor(rest, worker, clock.now()):
+    why = lacks_successor(rest, worker, clock.now())
+    if why:
         return why
     launches = replacing.rent_successor(label, approver)
     failed = launches and launches[-1].status in Action.IN_VAIN
-    return f"No successor could be rented, so the instance stays. {launches[-1].outcome}" if failed else ""
+    if failed:
+        return f"No successor could be rented, so the instance stays. {launches[-1].outcome}"
+    return ""
 
 
 def _without(action: Action, snapshot: Snapshot) -> Snapshot:
@@ -127,21 +139,29 @@ def _why_stale(action: Action, snapshot: Snapshot) -> str:
         return f"The mode is {snapshot.policy.mode} now."
     if action.instance and not snapshot.worker(action.instance.label):
         return "The instance is gone."
-    worker = snapshot.worker(action.step.label) if action.kind == StepKind.RELEASE else None
+    if action.kind == StepKind.RELEASE:
+        worker = snapshot.worker(action.step.label)
+    else:
+        worker = None
     if worker and (rule := keeping(snapshot, worker, clock.now())):
         return f"Rule {rule.id} now keeps the instance."
     return ""
 
 
 def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:
-    if not (proposed := action.quote):
+    proposed = action.quote
+    if not proposed:
         return ""
     current = next((quote for quote in snapshot.quotes if quote.id == proposed.id), None)
-    return repriced(proposed, current, PRICE_TOLERANCE)[1] if current else "The offer is gone."
+    if current:
+        return repriced(proposed, current, PRICE_TOLERANCE)[1]
+    return "The offer is gone."
 
 
 def _close(action: Action, status: Status, outcome: str) -> Action:
-    action.status, action.outcome, action.updated_at = status, redact(outcome), clock.now()
+    action.status = status
+    action.outcome = redact(outcome)
+    action.updated_at = clock.now()
     action.save()
     approvals.close(Approval.Kind.STEP, action.id, Approval.Status(status), by=action.decided_by, outcome=outcome)
     alerts.tell(signals.proposal_closed, Action, action=action)

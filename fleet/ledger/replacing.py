@@ -31,7 +31,10 @@ def replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
     if actions.judge(snapshot, step, actor).disposition is not Disposition.SEND or not is_needed(snapshot, step.label):
         return [actions.submit(step, actor)]
     # The planner picks the offer, so it is no launch of the model's own.
-    renter = actor if actor.kind is ActorKind.PERSON else changed(actor, kind=ActorKind.PLANNER)
+    if actor.kind is ActorKind.PERSON:
+        renter = actor
+    else:
+        renter = changed(actor, kind=ActorKind.PLANNER)
     launches = rent_successor(instance.label, renter)
     if launches and launches[-1].status in Action.IN_VAIN:
         return launches
@@ -47,11 +50,13 @@ def rent_successor(label: str, actor: Actor) -> list[Action]:
     """Call `refresh_offers` first. It rents nothing while the limits leave no room."""
     tried: list[Action] = []
     while len(tried) < TRIES and all(action.status in Action.IN_VAIN for action in tried):
-        snapshot, now = store.load(), clock.now()
+        snapshot = store.load()
+        now = clock.now()
         worker = snapshot.worker(label)
         if worker is None or _has_successor(worker):
             break
-        draft, used = Draft(snapshot, now), {action.offer_id for action in tried}
+        draft = Draft(snapshot, now)
+        used = {action.offer_id for action in tried}
         quotes = [q for q in draft.quotes if q.host.machine_id != worker.host.machine_id and q.id not in used]
         offer = draft.first_admissible(
             ranking.appraised(snapshot, quotes, need.gap(need.without(snapshot, worker), now))

@@ -86,15 +86,19 @@ def release_all(deadline: datetime) -> Round:
 
 
 def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: datetime | None = None) -> Round:
-    vast, demand, done = connections.vast(), None, Round()
+    vast = connections.vast()
+    demand = None
+    done = Round()
     rentals = vast.rentals()
     with suppress(FleetError):
         demand = connections.demand_source().read()
     queue = {entry.name: entry for entry in demand.workers or ()} if demand else {}
     for rental in rentals:
-        if (worker := _ours(snapshot, rental)) is None:
+        worker = _ours(snapshot, rental)
+        if worker is None:
             continue
-        entry, deadline = queue.get(worker.name), deadlines.get(worker.label, otherwise)
+        entry = queue.get(worker.name)
+        deadline = deadlines.get(worker.label, otherwise)
         # A cordon is the only trace that an earlier emergency stop has left.
         if deadline is None and not (entry and entry.cordoned and snapshot.policy.mode is not Mode.OBSERVE):
             continue
@@ -113,10 +117,13 @@ def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: d
 
 def _ours(snapshot: Snapshot, rental: Rental) -> Worker | None:
     known = (w for w in snapshot.workers if w.instance_id == rental.id or w.label == rental.label)
-    if worker := next(known, None):
+    worker = next(known, None)
+    if worker:
         return worker
     ours = rental.label.startswith(snapshot.label_prefix)
-    return transitions.found(rental, rental.label, rental.label, clock.now(), clock.now()) if ours else None
+    if ours:
+        return transitions.found(rental, rental.label, rental.label, clock.now(), clock.now())
+    return None
 
 
 def _has_drained(entry: QueueWorker | None, rental: Rental, demand: Demand | None) -> bool:

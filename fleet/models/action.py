@@ -65,7 +65,9 @@ class Action(models.Model):
             return f"instance {self.instance.instance_id}"
         if self.offer_id:
             return f"offer {self.offer_id}"
-        return self.instance.label if self.instance else "an unknown instance"
+        if self.instance:
+            return self.instance.label
+        return "an unknown instance"
 
     @property
     def summary(self) -> str:
@@ -73,16 +75,24 @@ class Action(models.Model):
 
     @property
     def quote(self) -> Quote | None:
-        return columns.from_stored(Quote, self.offered) if self.offered else None
+        if self.offered:
+            return columns.from_stored(Quote, self.offered)
+        return None
 
     @property
     def is_bid(self) -> bool:
         """Whether it launches a bid, or acts on one."""
-        return quote.price.is_bid if (quote := self.quote) else bool(self.instance and self.instance.is_bid)
+        quote = self.quote
+        if quote:
+            return quote.price.is_bid
+        return bool(self.instance and self.instance.is_bid)
 
     @property
     def step(self) -> Step:
-        label = self.instance.label if self.instance and self.kind != StepKind.LAUNCH else ""
+        if self.instance and self.kind != StepKind.LAUNCH:
+            label = self.instance.label
+        else:
+            label = ""
         return Step(
             kind=StepKind(self.kind),
             reason=self.reason,

@@ -51,8 +51,12 @@ class Change(models.Model):
     @property
     def status(self) -> str:
         """A step is logged when it is sent, so it may still be under way, or have failed."""
-        return self.action.status if self.action else Action.Status.DONE
+        if self.action:
+            return self.action.status
+        return Action.Status.DONE
 
     @property
     def outcome(self) -> str:
-        return self.action.outcome if self.action else ""
+        if self.action:
+            return self.action.outcome
+        return ""

@@ -48,7 +48,9 @@ def finite(number: float) -> None:
 
 
 def rental_kind(is_bid: bool) -> str:
-    return "bid" if is_bid else "on-demand"
+    if is_bid:
+        return "bid"
+    return "on-demand"
 
 
 def choices(kinds: type[StrEnum]) -> list[tuple[str, str]]:
@@ -67,7 +69,8 @@ def _money_columns(model: type[models.Model]) -> frozenset[str]:
 
 def read(kind: type[Value], row: models.Model, /, **special: Any) -> Value:
     """Builds a core value from a row. `special` gives the fields that aren't plain columns."""
-    columns, in_dollars = row.__dict__, _money_columns(type(row))
+    columns = row.__dict__
+    in_dollars = _money_columns(type(row))
     for name in field_names(kind):  # type: ignore[arg-type]
         if name not in special:
             content = columns[name] if name in columns else getattr(row, name)
@@ -84,7 +87,8 @@ def rows(chosen: models.QuerySet[Any]) -> list[Row]:
         names = [column[0] for column in cursor.description]
         found = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
     for field in chosen.model._meta.fields:
-        if convert := CONVERTERS.get(type(field)):
+        convert = CONVERTERS.get(type(field))
+        if convert:
             name = field.column
             for row in found:
                 if row[name] is not None:
@@ -136,7 +140,9 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def to_json(value: object) -> Any:
     kind: Any = type(value)
-    return None if value is None else formats.stamped(kind, _adapter(kind).dump_python(value, mode="json"))
+    if value is None:
+        return None
+    return formats.stamped(kind, _adapter(kind).dump_python(value, mode="json"))
 
 
 def from_stored(kind: type[Value], stored: formats.Stored) -> Value:

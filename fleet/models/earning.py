@@ -22,4 +22,6 @@ class Earning(models.Model):
     def rented_share(self) -> float:
         """No payment names its worker, so the day's pay is shared out by the proofs that each side made."""
         proofs = self.paid_proofs + self.challenge_proofs
-        return max(1 - self.own_proofs / proofs, 0.0) if proofs else 1.0
+        if proofs:
+            return max(1 - self.own_proofs / proofs, 0.0)
+        return 1.0

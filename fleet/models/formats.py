@@ -20,7 +20,9 @@ UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {
 
 
 def stamped(kind: type, stored: Any) -> Any:
-    return {**stored, KEY: FORMAT} if kind.__name__ in VERSIONED else stored
+    if kind.__name__ in VERSIONED:
+        return {**stored, KEY: FORMAT}
+    return stored
 
 
 def upgraded(kind: type, stored: Stored) -> Stored:

@@ -72,7 +72,9 @@ class Instance(columns.HostColumns):
         indexes = [models.Index(fields=["phase", "phase_since"]), models.Index(fields=["phase", "id"])]
 
     def __str__(self) -> str:
-        return f"Instance {self.instance_id}" if self.instance_id else self.label
+        if self.instance_id:
+            return f"Instance {self.instance_id}"
+        return self.label
 
     @property
     def worker(self) -> Worker:
@@ -95,7 +97,9 @@ class Instance(columns.HostColumns):
     def on_demand_usd_per_hour(self) -> float | None:
         """With its disk. None unless it is a bid that we placed: vast.ai's list doesn't give that price."""
         discounted = self.is_bid and self.on_demand_per_hour != self.gpu_per_hour
-        return self.price.on_demand.per_hour if discounted else None
+        if discounted:
+            return self.price.on_demand.per_hour
+        return None
 
     @property
     def rental(self) -> Rental:
@@ -113,11 +117,15 @@ class Instance(columns.HostColumns):
     @property
     def jobs_per_hour(self) -> float | None:
         """Measured while work was waiting."""
-        return self.busy_jobs / self.busy_hours if self.busy_hours else None
+        if self.busy_hours:
+            return self.busy_jobs / self.busy_hours
+        return None
 
     @property
     def usd_per_job(self) -> float | None:
-        return float(self.spent_usd) / self.jobs if self.jobs else None
+        if self.jobs:
+            return float(self.spent_usd) / self.jobs
+        return None
 
     @property
     def ssh_command(self) -> str:

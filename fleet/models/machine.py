@@ -27,19 +27,27 @@ class RecordColumns(models.Model):
 
     @property
     def jobs_per_gpu_hour(self) -> float | None:
-        return self.busy_jobs / self.busy_gpu_hours if self.busy_gpu_hours else None
+        if self.busy_gpu_hours:
+            return self.busy_jobs / self.busy_gpu_hours
+        return None
 
     @property
     def mean_boot_minutes(self) -> float | None:
-        return self.boot_minutes / self.boots if self.boots else None
+        if self.boots:
+            return self.boot_minutes / self.boots
+        return None
 
     @property
     def evictions_per_hour(self) -> float | None:
-        return self.evictions / self.bid_hours if self.bid_hours else None
+        if self.bid_hours:
+            return self.evictions / self.bid_hours
+        return None
 
     @property
     def usd_per_job(self) -> float | None:
-        return float(self.spent_usd) / self.jobs if self.jobs else None
+        if self.jobs:
+            return float(self.spent_usd) / self.jobs
+        return None
 
 
 class MachineQuerySet(models.QuerySet["Machine"]):
@@ -67,7 +75,9 @@ class Machine(RecordColumns):
     @property
     def ban(self) -> Ban | None:
         """The latest ban, which may have expired."""
-        return Ban(reason=self.ban_reason, until=self.banned_until) if self.ban_reason else None
+        if self.ban_reason:
+            return Ban(reason=self.ban_reason, until=self.banned_until)
+        return None
 
     def set_ban(self, ban: Ban | None) -> None:
         self.ban_reason, self.banned_until = (ban.reason, ban.until) if ban else ("", None)

@@ -582,7 +582,8 @@ class Policy(models.Model):
         self.start_script = self.start_script.replace("\r\n", "\n")
         self.environment = self.environment.replace("\r\n", "\n")
         self.time_zone = zones.named(self.time_zone) or self.time_zone
-        if problems := policy_checks.problems(self):
+        problems = policy_checks.problems(self)
+        if problems:
             raise ValidationError(problems)
 
     @property

@@ -11,7 +11,9 @@ OUR_KIND_OF_LABEL = r"^fw-[0-9a-f]{6}-[0-9a-f]{8}$"
 
 
 def configured_kind() -> str:
-    return "sandbox" if settings.SANDBOX else "live"
+    if settings.SANDBOX:
+        return "sandbox"
+    return "live"
 
 
 def new_label_prefix() -> str:
@@ -71,7 +73,9 @@ class FleetState(models.Model):
     def clock_lead(self) -> timedelta:
         """How far this machine's clock is known to be past vast.ai's, if that is more than a few minutes."""
         lead = columns.from_json(timedelta, self.clock.get("ahead") or 0)
-        return lead if lead > timedelta(minutes=5) else timedelta()
+        if lead > timedelta(minutes=5):
+            return lead
+        return timedelta()
 
     @classmethod
     def current(cls) -> "FleetState":

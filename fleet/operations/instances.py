@@ -124,7 +124,9 @@ class TakesStep(OnInstance):
     @classmethod
     def inverse(cls, change: Change) -> Operation | None:
         opposite = next((step for step in STEPS if step.name == cls.opposite), None)
-        return opposite(instance=change.details["label"]) if opposite else None
+        if opposite:
+            return opposite(instance=change.details["label"])
+        return None
 
 
 class Resume(TakesStep):
@@ -228,9 +230,10 @@ class Adopt(OnInstance):
         row = self.row
         adoption.check_adoptable(row)
         worker = self.worker.strip() or row.name or adoption.suggested_name(row, store.load())
-        likely = (
-            f"Its name in the queue is taken to be {worker}." if worker else "No name in the queue is known for it."
-        )
+        if worker:
+            likely = f"Its name in the queue is taken to be {worker}."
+        else:
+            likely = "No name in the queue is known for it."
         free = ", ".join(adoption.free_names(store.load())[:10])
         if free and not worker:
             likely += f" These workers have no instance: {free}."

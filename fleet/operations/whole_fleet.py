@@ -29,7 +29,9 @@ MODES = {
 
 
 def _in_lower_case(typed: Any) -> Any:
-    return normal_name(typed) if isinstance(typed, str) else typed
+    if isinstance(typed, str):
+        return normal_name(typed)
+    return typed
 
 
 class ChangesMode(Operation):
@@ -43,7 +45,9 @@ class ChangesMode(Operation):
         before = change.details.get("before")
         if before is None:
             return None
-        return Pause() if before == {"mode": Mode.PAUSED} else SetMode(**{"mode": Policy.current().mode, **before})
+        if before == {"mode": Mode.PAUSED}:
+            return Pause()
+        return SetMode(**{"mode": Policy.current().mode, **before})
 
 
 class Pause(ChangesMode):

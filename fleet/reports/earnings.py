@@ -24,11 +24,15 @@ class Earnings:
 
     @property
     def profit_usd(self) -> float | None:
-        return None if self.revenue_usd is None else self.revenue_usd - self.cost_usd
+        if self.revenue_usd is None:
+            return None
+        return self.revenue_usd - self.cost_usd
 
     @property
     def margin_usd_per_job(self) -> float | None:
-        return None if self.profit_usd is None or not self.jobs else self.profit_usd / self.jobs
+        if self.profit_usd is None or not self.jobs:
+            return None
+        return self.profit_usd / self.jobs
 
     @property
     def known(self) -> bool:
@@ -40,15 +44,22 @@ class Earnings:
         fil = "" if self.revenue_fil is None else f"{self.revenue_fil:,.3f} FIL"
         if self.revenue_usd is None or (profit := self.profit_usd) is None:
             return fil and f"Earned {fil} for ${self.cost_usd:,.2f}. Set usd_per_fil to see the profit."
-        earned = f"${self.revenue_usd:,.2f} ({fil})" if fil else f"${self.revenue_usd:,.2f}"
-        each = "" if self.margin_usd_per_job is None else f", or ${abs(self.margin_usd_per_job):.4f} a job"
+        if fil:
+            earned = f"${self.revenue_usd:,.2f} ({fil})"
+        else:
+            earned = f"${self.revenue_usd:,.2f}"
+        if self.margin_usd_per_job is None:
+            each = ""
+        else:
+            each = f", or ${abs(self.margin_usd_per_job):.4f} a job"
         result = "profit" if profit >= 0 else "loss"
         return f"Earned {earned} for ${self.cost_usd:,.2f}: a {result} of ${abs(profit):,.2f}{each}."
 
 
 def by_day(first: date, last: date) -> dict[date, Earnings]:
     """The UTC days on which something was spent or sold, oldest first. Both ends count."""
-    policy, spent = Policy.current().values, costs.by_day(first, last)
+    policy = Policy.current().values
+    spent = costs.by_day(first, last)
     sold = {row.day: row for row in Earning.objects.filter(day__range=(first, last))}
     return {
         day: _earnings(spent.get(day, Totals()), sold.get(day), policy.usd_per_fil, policy.usd_earned_per_job)
@@ -59,7 +70,8 @@ def by_day(first: date, last: date) -> dict[date, Earnings]:
 def total(days: Collection[Earnings]) -> Earnings:
     """Of the days whose revenue is known, so that no cost is set against a revenue that is missing."""
     counted = [day for day in days if day.revenue_usd is not None] or [day for day in days if day.known] or days
-    paid, challenges = _sum(day.paid_proofs for day in counted), _sum(day.challenge_proofs for day in counted)
+    paid = _sum(day.paid_proofs for day in counted)
+    challenges = _sum(day.challenge_proofs for day in counted)
     return Earnings(
         cost_usd=sum(day.cost_usd for day in counted),
         jobs=sum(day.jobs for day in counted),
@@ -72,10 +84,14 @@ def total(days: Collection[Earnings]) -> Earnings:
 
 def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, usd_per_job: float | None) -> Earnings:
     if sold is None:
-        usd = spent.jobs * usd_per_job if usd_per_job is not None and spent.jobs_are_counted else None
+        if usd_per_job is not None and spent.jobs_are_counted:
+            usd = spent.jobs * usd_per_job
+        else:
+            usd = None
         return Earnings(cost_usd=float(spent.usd), jobs=spent.jobs, revenue_usd=usd)
     fil = float(sold.fil) * sold.rented_share
-    paid, challenges = round(sold.paid_proofs * sold.rented_share), round(sold.challenge_proofs * sold.rented_share)
+    paid = round(sold.paid_proofs * sold.rented_share)
+    challenges = round(sold.challenge_proofs * sold.rented_share)
     other_jobs = max(spent.jobs - paid - challenges, 0)
     if usd_per_fil is not None:
         usd = fil * usd_per_fil + other_jobs * (usd_per_job or 0.0)
@@ -93,4 +109,6 @@ def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, us
 
 def _sum(figures: Iterable[float | None]) -> float | None:
     known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
+    if known:
+        return sum(known)
+    return None

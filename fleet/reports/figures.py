@@ -81,7 +81,8 @@ class Figures:
     """Days are UTC, as vast.ai's are, and both ends count. Each part is read when it is first asked for."""
 
     def __init__(self, first: date, last: date) -> None:
-        self.first, self.last = first, last
+        self.first = first
+        self.last = last
 
     @property
     def dates(self) -> list[date]:
@@ -134,14 +135,17 @@ class Figures:
 
     def _unread_minutes(self, day: date) -> int:
         """The time before the first watch is no gap, nor is that since the last one, or between it and midnight."""
-        queue, start = self._queue.get(day), datetime.combine(day, time.min, UTC)
+        queue = self._queue.get(day)
+        start = datetime.combine(day, time.min, UTC)
         end = min(clock.now(), datetime.combine(day, time.max, UTC))
         began = self._first_watched_at or clock.now()
         # An upgraded installation has only its oldest sample to go by, and its books may be older.
         if began.date() <= day or not (queue or day in self._spent):
             start = max(start, began)
         unread = (end - start).total_seconds() / 60 - (queue.read_minutes if queue else 0)
-        return round(unread) if unread > STALE_AFTER.total_seconds() / 60 else 0
+        if unread > STALE_AFTER.total_seconds() / 60:
+            return round(unread)
+        return 0
 
     @cached_property
     def _first_watched_at(self) -> datetime | None:

@@ -25,7 +25,10 @@ def write_report() -> Path:
 
 
 def report() -> str:
-    origin = "the sandbox's simulated market" if settings.SANDBOX else "this fleet"
+    if settings.SANDBOX:
+        origin = "the sandbox's simulated market"
+    else:
+        origin = "this fleet"
     classes = ([_plain(row.name), *_figures(row)] for row in HardwareClass.objects.all())
     sections = [
         f"# Fleet performance\n\nMeasured on {origin}, as of {clock.now():%Y-%m-%d %H:%M} UTC.",
@@ -53,7 +56,8 @@ def _figures(row: RecordColumns) -> list[str]:
 
 
 def _ban(machine: Machine) -> str:
-    if not (ban := machine.ban) or not ban.holds(clock.now()):
+    ban = machine.ban
+    if not ban or not ban.holds(clock.now()):
         return ""
     return f"{_plain(ban.reason)} ({f'until {ban.until:%Y-%m-%d %H:%M}' if ban.until else 'for good'})"
 

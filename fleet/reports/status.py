@@ -150,8 +150,11 @@ class Status:
 
 
 def status(snapshot: Snapshot | None = None) -> Status:
-    now, state, snapshot = clock.now(), FleetState.current(), snapshot or store.load()
-    fresh, days = freshness.of(state), Figures(now.date() - timedelta(days=1), now.date())
+    now = clock.now()
+    state = FleetState.current()
+    snapshot = snapshot or store.load()
+    fresh = freshness.of(state)
+    days = Figures(now.date() - timedelta(days=1), now.date())
     waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
     return Status(
         sandbox=settings.SANDBOX,
@@ -248,7 +251,8 @@ def _money(snapshot: Snapshot, state: FleetState, credit: freshness.Source, now:
 
 
 def _bids(snapshot: Snapshot, now: datetime) -> Bids:
-    record, phases = snapshot.notes.bids, [worker.phase for worker in snapshot.workers if worker.price.is_bid]
+    record = snapshot.notes.bids
+    phases = [worker.phase for worker in snapshot.workers if worker.price.is_bid]
     return Bids(
         enabled=snapshot.policy.use_bids,
         instances=len(phases),

@@ -49,7 +49,9 @@ def jobs_line(status: Status) -> str:
     line = f"Jobs in 24 h: {outcome_counts(jobs.last_day)}."
     if jobs.last_day.undone and jobs.last_hour != jobs.last_day:
         line += f" In the last hour: {outcome_counts(jobs.last_hour)}."
-    return f"{line} Jobs are failing." if jobs.failing else line
+    if jobs.failing:
+        return f"{line} Jobs are failing."
+    return line
 
 
 def outcome_counts(outcomes: Outcomes) -> str:
@@ -67,14 +69,22 @@ def capacity_line(status: Status) -> str:
 def _prospect(capacity: Capacity) -> str:
     if capacity.rest_can_queue:
         return f"Work is on time. The rest can queue for now: a job may wait {capacity.max_wait_minutes} min."
-    return "" if capacity.timeliness is Timeliness.UNKNOWN else f"{HEADLINES[capacity.timeliness]}."
+    if capacity.timeliness is Timeliness.UNKNOWN:
+        return ""
+    return f"{HEADLINES[capacity.timeliness]}."
 
 
 def fleet_line(status: Status) -> str:
     fleet = status.fleet
     phases = ", ".join(f"{count} {phase}" for phase, count in fleet.phases.items())
-    others = f" The account has {fleet.not_ours} more that we don't manage." if fleet.not_ours else ""
-    trouble = f" vast.ai can't be read: {fleet.error}" if fleet.error else ""
+    if fleet.not_ours:
+        others = f" The account has {fleet.not_ours} more that we don't manage."
+    else:
+        others = ""
+    if fleet.error:
+        trouble = f" vast.ai can't be read: {fleet.error}"
+    else:
+        trouble = ""
     if fleet.listed_at is None:
         return f"Fleet: unknown. The vast.ai account has never been read. {fleet.error}".strip()
     if fleet.stale:
@@ -87,7 +97,10 @@ def spend_line(status: Status) -> str:
     spend = status.spend
     if status.fleet.listed_at is None:
         return f"Spend: unknown. The limits are ${spend.max_usd_per_hour:.2f}/h and ${spend.max_usd_per_day:.2f} a day."
-    month_limit = "" if spend.max_usd_per_month is None else f" of ${spend.max_usd_per_month:.2f}"
+    if spend.max_usd_per_month is None:
+        month_limit = ""
+    else:
+        month_limit = f" of ${spend.max_usd_per_month:.2f}"
     parts = [
         f"${spend.usd_per_hour:.2f}/h of ${spend.max_usd_per_hour:.2f}",
         f"24 h ${spend.last_day_usd:.2f} of ${spend.max_usd_per_day:.2f}",
@@ -95,25 +108,41 @@ def spend_line(status: Status) -> str:
         f"per job {figure(spend.usd_per_job, '${:.4f}')}",
         f"credit {figure(spend.credit_usd, '${:.2f}')}",
     ]
-    runway = "" if spend.runway_hours is None else f" (lasts {_runway(spend)})"
-    stale = " The credit is stale." if spend.credit_stale and spend.credit_usd is not None else ""
+    if spend.runway_hours is None:
+        runway = ""
+    else:
+        runway = f" (lasts {_runway(spend)})"
+    if spend.credit_stale and spend.credit_usd is not None:
+        stale = " The credit is stale."
+    else:
+        stale = ""
     return f"Spend: {', '.join(parts)}{runway}.{stale}"
 
 
 def _runway(spend: Money) -> str:
     hours = spend.runway_hours or 0.0
     days = hours / 24
-    span = "over a year" if days > 365 else f"{days:.0f} days" if days > 30 else f"{hours:.0f} h"
-    return span if spend.usd_per_hour or spend.others_usd_per_hour else f"{span} at the last day's pace"
+    if days > 365:
+        span = "over a year"
+    else:
+        span = f"{days:.0f} days" if days > 30 else f"{hours:.0f} h"
+    if spend.usd_per_hour or spend.others_usd_per_hour:
+        return span
+    return f"{span} at the last day's pace"
 
 
 def bids_line(bids: Bids) -> str:
     held = f"Bids: {'on' if bids.enabled else 'off'}, {bids.instances} held, {bids.outbid} of them outbid."
-    return f"{held} So far, {bid_results(bids.hours, bids.evictions, bids.saved_usd)}" if bids.hours else held
+    if bids.hours:
+        return f"{held} So far, {bid_results(bids.hours, bids.evictions, bids.saved_usd)}"
+    return held
 
 
 def bid_results(hours: float, evictions: int, saved_usd: float) -> str:
-    saving = f"saved about ${saved_usd:.2f} against" if saved_usd >= 0 else f"cost about ${-saved_usd:.2f} more than"
+    if saved_usd >= 0:
+        saving = f"saved about ${saved_usd:.2f} against"
+    else:
+        saving = f"cost about ${-saved_usd:.2f} more than"
     evicted = f"{evictions} eviction{'s' * (evictions != 1)}"
     return f"bids ran for {hours:.1f} h, had {evicted} and {saving} renting on demand."
 
@@ -131,13 +160,16 @@ def day_line(title: str, day: Day) -> str:
         sentences.append(capfirst(bid_results(day.bid_hours, day.evictions, day.bids_saved_usd)))
     if day.revenue_fil is not None:
         sentences.append(f"The Snark Market paid {day.revenue_fil:.3f} FIL.")
-    if (profit := day.profit_usd) is not None:
+    profit = day.profit_usd
+    if profit is not None:
         sentences.append(f"Revenue ${day.revenue_usd:.2f}, {'loss' if profit < 0 else 'profit'} ${abs(profit):.2f}.")
     return " ".join(sentences)
 
 
 def figure(value: float | Decimal | None, form: str = "{:.0f}") -> str:
-    return "unknown" if value is None else form.format(value)
+    if value is None:
+        return "unknown"
+    return form.format(value)
 
 
 def one_line(text: str) -> str:

@@ -45,9 +45,9 @@ SUMS = {
 
 def chosen(name: str, where: str, group_by: str) -> Table:
     """Costs are kept by day, and by machine for a period, and only the question says which is meant."""
-    return (
-        MACHINE_COSTS if name == "costs" and re.search("gpu|machine", f"{where} {group_by}".lower()) else TABLES[name]
-    )
+    if name == "costs" and re.search("gpu|machine", f"{where} {group_by}".lower()):
+        return MACHINE_COSTS
+    return TABLES[name]
 
 
 def _zone() -> ZoneInfo:
@@ -83,7 +83,8 @@ def _narrowed(rows: QuerySet[Any], conditions: Sequence[Condition], **lookups: s
 
 
 def _period(conditions: Sequence[Condition], usual: int) -> tuple[tuple[datetime, datetime], str]:
-    zone, (first, last) = _zone(), days(conditions, _today(), usual)
+    zone = _zone()
+    (first, last) = days(conditions, _today(), usual)
     start, end = (datetime.combine(day, time.min, zone) for day in (first, last + timedelta(days=1)))
     return (start, end), f"From {first} to {last}, {zone} time. A condition on day gives other days."
 
@@ -110,7 +111,8 @@ def _offers(conditions: Sequence[Condition]) -> Found:
     try:
         offers.refresh()
         if wanted:  # the cache holds only the cheapest of all
-            snapshot, now = store.load(), clock.now()
+            snapshot = store.load()
+            now = clock.now()
             only = tuple(RuleTerms(kind=RuleKind.ONLY, starts_at=now, **each) for each in wanted)
             offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=only))
     except FleetError as error:
@@ -138,7 +140,8 @@ def _instances(conditions: Sequence[Condition]) -> Found:
     lookups = {"instance": "instance_id", "machine": "machine_id", "host": "host_id"}
     rented, named = _narrowed(Instance.objects.managed(), conditions, **lookups)
     (start, end), note = _period(conditions, 7)
-    notes, zone = [] if named else [f"These are rented now, or ended lately. {note}"], _zone()
+    notes = [] if named else [f"These are rented now, or ended lately. {note}"]
+    zone = _zone()
     if not named:
         rented = rented.exclude(phase=Phase.GONE, phase_since__lt=start).filter(requested_at__lt=end)
     if not Snapshot(listed_at=FleetState.current().listed_at).fleet_is_known(clock.now()):
@@ -169,7 +172,8 @@ def _instances(conditions: Sequence[Condition]) -> Found:
 
 
 def _machines(conditions: Sequence[Condition]) -> Found:
-    notes, now = list[str](), clock.now()
+    notes = list[str]()
+    now = clock.now()
     machines = _newest(_narrowed(Machine.objects.order_by("-spent_usd"), conditions, machine="id")[0], notes)
     rows = [
         {
@@ -198,7 +202,8 @@ def _spending(spent: Spending) -> Row:
 
 def _costs(conditions: Sequence[Condition]) -> Found:
     first, last = days(conditions, clock.now().date(), 8)
-    figures, earned = Figures(first, last), earnings.by_day(first, last)
+    figures = Figures(first, last)
+    earned = earnings.by_day(first, last)
     rows = []
     for day in reversed(figures.days):
         sold = earned.get(day.day, earnings.Earnings())
@@ -214,10 +219,12 @@ def _costs(conditions: Sequence[Condition]) -> Found:
         f"Now: {status_text.one_line(status_text.spend_line(status()))}",
         "Group by gpu or machine to split the costs.",
     ]
-    if (whole := figures.total).bid_hours:
+    whole = figures.total
+    if whole.bid_hours:
         results = status_text.bid_results(whole.bid_hours, whole.evictions, whole.bids_saved_usd)
         notes.append(f"In those days, {results}")
-    if gaps := [str(day.day) for day in figures.days if day.unread_minutes]:
+    gaps = [str(day.day) for day in figures.days if day.unread_minutes]
+    if gaps:
         notes.append(f"The queue wasn't read all day on {', '.join(gaps[-3:])}, so those counts of jobs may be short.")
     return Found(rows=rows, notes=notes)
 
@@ -234,7 +241,8 @@ def _machine_costs(conditions: Sequence[Condition]) -> Found:
 
 def _demand(conditions: Sequence[Condition]) -> Found:
     span, note = _period(conditions, 2)
-    notes, zone = [f"Each row is the first reading of an hour. {note}"], _zone()
+    notes = [f"Each row is the first reading of an hour. {note}"]
+    zone = _zone()
     samples = Sample.objects.filter(lasting=True, at__gte=span[0], at__lt=span[1]).order_by("-at")
     hourly = {sample.at.replace(minute=0, second=0, microsecond=0): sample for sample in _newest(samples, notes)}
     names = ("pending", "arrivals_per_hour", "need", "ready", "booting", "instances")
@@ -258,9 +266,14 @@ def _actions(conditions: Sequence[Condition]) -> Found:
     with_instance = Action.objects.select_related("instance").only(*own, *OF_AN_ACTIONS_INSTANCE)
     actions, named = _narrowed(with_instance, conditions, **lookups)
     span, note = _period(conditions, 7)
-    notes, zone = [] if named else [note], _zone()
-    actions = actions if named else actions.filter(created_at__gte=span[0], created_at__lt=span[1])
-    if kinds := equal(conditions, "kind"):
+    notes = [] if named else [note]
+    zone = _zone()
+    if named:
+        actions = actions
+    else:
+        actions = actions.filter(created_at__gte=span[0], created_at__lt=span[1])
+    kinds = equal(conditions, "kind")
+    if kinds:
         actions = actions.filter(kind__in=[kind.casefold() for kind in kinds])
     rows = [
         _moment(each.created_at, zone)

@@ -105,7 +105,8 @@ class Account:
 
     def with_floors(self, quotes: Iterable[Quote]) -> tuple[Quote, ...]:
         """The market's offers, with the bids of rivals and the echoes of ours in their `min_bid`."""
-        if not (stirred := self.auction.stirred_machines()):
+        stirred = self.auction.stirred_machines()
+        if not stirred:
             return tuple(quotes)
         return tuple(
             replace(quote, min_bid=self.auction.shown_floor(share, self.time))
@@ -140,7 +141,9 @@ class Account:
     def true_rate(self, host: Host) -> float:
         """Jobs per hour that this host does while it works."""
         rate = self.market.machines[host.machine_id].jobs_per_gpu_hour * host.num_gpus
-        return rate / 3 if self.nature_of(host.machine_id) is Nature.SLOW else rate
+        if self.nature_of(host.machine_id) is Nature.SLOW:
+            return rate / 3
+        return rate
 
     def typical_rate(self, host: Host) -> float:
         """Jobs per hour of the median healthy host with this hardware."""
@@ -171,7 +174,8 @@ class Account:
         """
         if self.paid_usd is not None and self.credit() <= 0:
             raise OutOfCredit("The sandbox account has no credit.")
-        share, held = self.market.share(offer_id), self.held()
+        share = self.market.share(offer_id)
+        held = self.held()
         if share and bid is not None and not even_if_held and share.positions & held.get(share.machine.id, NO_GPUS):
             raise GpuConflict(f"The account already holds GPUs of offer {offer_id}.")
         if share is None or not self.market.is_free(share, self.time, {} if even_if_held else self.unavailable()):
@@ -179,7 +183,8 @@ class Account:
         too_low = bid is not None and not self._is_enough(bid, share)
         if too_low and not (even_if_too_low or outbid):
             return None
-        machine, quote = share.machine, self.market.quote(share, self.time, disk_gb)
+        machine = share.machine
+        quote = self.market.quote(share, self.time, disk_gb)
         price = quote.price if bid is None else quote.at_bid(bid).price
         if self.next_natures:
             self.natures[machine.id] = self.next_natures.pop(0)
@@ -215,11 +220,15 @@ class Account:
         instance = self.instances.pop(instance_id, None)
         if instance is None:
             return False
-        if prover := self.queue.provers.get(instance_id):
+        prover = self.queue.provers.get(instance_id)
+        if prover:
             instance.jobs_lost = self.queue.leave(instance_id)
-            instance.jobs, instance.busy_gpu_seconds = prover.completed, prover.busy_gpu_seconds
+            instance.jobs = prover.completed
+            instance.busy_gpu_seconds = prover.busy_gpu_seconds
             del self.queue.provers[instance_id]
-        instance.agenda, instance.environment, instance.start_script = [], {}, ""
+        instance.agenda = []
+        instance.environment = {}
+        instance.start_script = ""
         self._leave_auction(instance)
         instance.enter(State.DESTROYED, self.time)
         self.settled_usd += instance.total_bill(self.time)
@@ -236,7 +245,11 @@ class Account:
     def evict(self, instance_id: int, *, minutes: float | None = None) -> None:
         """An on-demand renter takes a bid's GPUs now: for good, or for some minutes, after which it may resume."""
         instance = self.instances[instance_id]
-        share, until = self.share_of(instance), instance.ends_at if minutes is None else self.time + minutes * 60
+        share = self.share_of(instance)
+        if minutes is None:
+            until = instance.ends_at
+        else:
+            until = self.time + minutes * 60
         rival = Rival(machine_id=instance.machine_id, positions=share.positions, bid_per_gpu=None, until=until)
         self._evict(instance, rival, resumes=minutes is not None)
 
@@ -337,7 +350,8 @@ class Account:
             if self._can_start(instance):
                 self._boot(instance)
             return
-        share, roll = self.share_of(instance), self._dice("rival", instance)
+        share = self.share_of(instance)
+        roll = self._dice("rival", instance)
         rival = new_rival(share, self.time, roll)
         if rival.bid_per_gpu is None or rival.bid_per_gpu * share.size > instance.gpu_per_hour:
             self._evict(instance, rival, resumes=roll.random() >= NEVER_RESUMES_SHARE)
@@ -345,7 +359,8 @@ class Account:
             instance.contest_at = next_rival_at(share.machine, self.time, self.conditions, roll)
 
     def _evict(self, instance: Instance, rival: Rival, *, resumes: bool) -> None:
-        if prover := self.queue.provers.get(instance.id):
+        prover = self.queue.provers.get(instance.id)
+        if prover:
             unnoticed = self.conditions.redelivery_minutes * 60
             instance.jobs_evicted += self.queue.leave(instance.id, unnoticed_seconds=unnoticed)
             prover.uncounted = prover.completed, prover.failed

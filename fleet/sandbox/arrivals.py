@@ -23,10 +23,14 @@ class Series:
 
     @property
     def jobs_per_hour(self) -> float:
-        return sum(self.counts) / self.hours if self.counts else 0.0
+        if self.counts:
+            return sum(self.counts) / self.hours
+        return 0.0
 
     def count(self, step: int, seed: int, start: datetime) -> int:
-        return self.counts[step] if step < len(self.counts) else 0
+        if step < len(self.counts):
+            return self.counts[step]
+        return 0
 
 
 def _steady(at: datetime, seed: int) -> float:
@@ -40,12 +44,16 @@ def _daily(at: datetime, seed: int) -> float:
 
 def _bursty(at: datetime, seed: int) -> float:
     """A trickle, and a burst in one half-hour out of twelve."""
-    return 8.65 if draw(seed, "burst", int(at.timestamp() // 1800)) < 1 / 12 else 0.3
+    if draw(seed, "burst", int(at.timestamp() // 1800)) < 1 / 12:
+        return 8.65
+    return 0.3
 
 
 def _batches(at: datetime, seed: int) -> float:
     """Six hours of work a day, from 08:00 UTC, and nothing in between."""
-    return 4.0 if 8 <= at.hour < 14 else 0.0
+    if 8 <= at.hour < 14:
+        return 4.0
+    return 0.0
 
 
 # Each gives the rate as a multiple of its mean.
@@ -74,7 +82,8 @@ Arrivals = Series | Shape
 def _poisson(mean: float, quantile: float) -> int:
     if mean > 100:
         return max(0, round(NormalDist(mean, math.sqrt(mean)).inv_cdf(min(max(quantile, 1e-9), 1 - 1e-9))))
-    count, chance = 0, math.exp(-mean)
+    count = 0
+    chance = math.exp(-mean)
     while (quantile := quantile - chance) > 1e-12:
         count += 1
         chance *= mean / count

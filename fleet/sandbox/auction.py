@@ -87,7 +87,10 @@ class Auction:
 def next_rival_at(machine: Machine, time: float, conditions: Conditions, roll: Random) -> float | None:
     """Rivals come at random, at the machine's own multiple of the market's rate. None if none ever will."""
     patience = roll.expovariate(machine.contention) * HOUR  # at one eviction an hour
-    storm = math.inf if conditions.stormy_from_hour is None else conditions.stormy_from_hour * HOUR
+    if conditions.stormy_from_hour is None:
+        storm = math.inf
+    else:
+        storm = conditions.stormy_from_hour * HOUR
     if time < storm and (calm := conditions.evictions_per_hour):
         if time + patience / calm < storm:
             return time + patience / calm

@@ -41,7 +41,8 @@ class Books:
 
     def charges(self, start: datetime, end: datetime) -> tuple[Charge, ...]:
         world = self.world
-        first, last = world.seconds(start), min(world.seconds(end), world.time)
+        first = world.seconds(start)
+        last = min(world.seconds(end), world.time)
         spans = (
             (instance, max(first, instance.rented_at), min(last, _end_of(instance))) for instance in self.instances
         )
@@ -74,7 +75,8 @@ class Books:
         up_usd = up_hours = 0.0
         for stretch, hours in instance.hours_by_stretch(0, self.world.time):
             if stretch.state is State.WORKING:
-                up_usd, up_hours = up_usd + stretch.gpu * hours, up_hours + hours
+                up_usd = up_usd + stretch.gpu * hours
+                up_hours = up_hours + hours
             else:
                 failed = never_works or stretch.state in (State.STALLED, State.EXITED)
                 usd["failed" if failed else "booting"] += stretch.gpu * hours
@@ -110,24 +112,34 @@ class Books:
 
     @property
     def usd_per_job(self) -> float | None:
-        return self.spent() / self.jobs_done if self.jobs_done else None
+        if self.jobs_done:
+            return self.spent() / self.jobs_done
+        return None
 
     def on_time_share(self, max_wait_minutes: float) -> float:
         """Of the jobs whose fate is known: those done, those withdrawn and those that have waited too long already."""
         queue = self.world.queue
-        limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES) if queue.self_limited else max_wait_minutes
+        if queue.self_limited:
+            limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES)
+        else:
+            limit = max_wait_minutes
         overdue = sum(at < queue.time - limit * 60 for at in (*queue.jobs, *(at for _, at in queue.orphans)))
         known = queue.completed + queue.withdrawn + overdue
-        return sum(jobs for minutes, jobs in queue.waits.items() if minutes <= limit) / known if known else 1.0
+        if known:
+            return sum(jobs for minutes, jobs in queue.waits.items() if minutes <= limit) / known
+        return 1.0
 
     def wait_minutes(self, quantile: float) -> int:
         """The wait that this share of the completed jobs stayed within."""
         remaining = quantile * self.jobs_done
         for minutes, jobs in sorted(self.world.queue.waits.items()):
-            if (remaining := remaining - jobs) <= 0:
+            remaining = remaining - jobs
+            if remaining <= 0:
                 return minutes
         return 0
 
 
 def _end_of(instance: Instance) -> float:
-    return math.inf if instance.destroyed_at is None else instance.destroyed_at
+    if instance.destroyed_at is None:
+        return math.inf
+    return instance.destroyed_at

@@ -143,7 +143,9 @@ class Instance:
 
     @property
     def destroyed_at(self) -> float | None:
-        return self.stretches[-1].since if self.state is State.DESTROYED else None
+        if self.state is State.DESTROYED:
+            return self.stretches[-1].since
+        return None
 
     @property
     def usd_per_hour(self) -> float:
@@ -164,7 +166,10 @@ class Instance:
         gpu = self.gpu_per_hour if state in BILLS_GPU else 0.0
         disk = 0.0 if state in BILLS_NOTHING else self.disk_per_hour
         traffic = self.traffic_per_hour if state is State.DOWNLOADING else 0.0
-        self.billed_usd = self.total_bill(time) - self.transferred_usd if self.stretches else 0.0
+        if self.stretches:
+            self.billed_usd = self.total_bill(time) - self.transferred_usd
+        else:
+            self.billed_usd = 0.0
         self.stretches.append(Stretch(time, state, gpu, disk, traffic))
         if state is State.WORKING and self.ready_at is None:
             self.ready_at = time
@@ -215,7 +220,10 @@ class Instance:
         pulling = time + roll.uniform(15, 45)
         running = pulling + IMAGE_GB * seconds_per_gb + (roll.uniform(8, 15) if slow else roll.uniform(1, 4)) * MINUTE
         # A restart finds the download on its disk.
-        download = 0.0 if self.ready_at is not None else conditions.download_gb * seconds_per_gb
+        if self.ready_at is not None:
+            download = 0.0
+        else:
+            download = conditions.download_gb * seconds_per_gb
         ready = running + download + conditions.warmup_minutes * MINUTE * roll.uniform(1 if slow else 0.75, 1.25)
         self.traffic_per_hour = machine.usd_per_gb_moved * HOUR / seconds_per_gb
         boot = [

@@ -31,11 +31,13 @@ def status_message(instance: Instance) -> str:
         return instance.status_message
     image = instance.image or "worker"
     if instance.state is State.CREATED:
-        return START_FAILURE if len(instance.stretches) > 1 and not instance.agenda else ""
+        if len(instance.stretches) > 1 and not instance.agenda:
+            return START_FAILURE
+        return ""
     if instance.state is State.PULLING:
-        return (
-            f"Error response from daemon: manifest for {image} not found" if instance.bad_image else "Pulling fs layer"
-        )
+        if instance.bad_image:
+            return f"Error response from daemon: manifest for {image} not found"
+        return "Pulling fs layer"
     return f"success, running {image}"
 
 

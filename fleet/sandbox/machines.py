@@ -130,7 +130,9 @@ class Machine:
     def nature_with_the_image(self) -> Nature:
         if self.gpu.cpu_arch != "amd64":
             return Nature.DUD
-        return Nature.FAILS_JOBS if self.gpu in MISFITS else self.nature
+        if self.gpu in MISFITS:
+            return Nature.FAILS_JOBS
+        return self.nature
 
     def host(self, first: int, size: int) -> Host:
         return Host(
@@ -189,7 +191,10 @@ def build_machine(seed: int, index: int, conditions: Conditions) -> Machine:
     )
     dearness = roll.gauss()
     reliability = round(1 - min(0.2, roll.lognormvariate(math.log(0.01), 1.0)), 4)
-    ram_factor = PROOFS_PER_HOUR[ram] / TYPICAL_PROOFS_PER_HOUR if conditions.ram_sets_speed else 1
+    if conditions.ram_sets_speed:
+        ram_factor = PROOFS_PER_HOUR[ram] / TYPICAL_PROOFS_PER_HOUR
+    else:
+        ram_factor = 1
     typical = conditions.gpu_jobs_per_hour * gpu.speed * ram_factor
     rate = typical * roll.lognormvariate(0, 0.12)
     return Machine(
@@ -242,7 +247,9 @@ def _nature(roll: Random, reliability: float, conditions: Conditions) -> Nature:
     tilt = min(conditions.bad_share, 1 - conditions.bad_share) / 3
     if roll.random() < conditions.bad_share + (tilt if reliability < 0.99 else -tilt):
         return _pick(roll, BAD_NATURES)
-    return Nature.SLOW_BOOT if conditions.surprises and roll.random() < SLOW_BOOT_SHARE else Nature.HEALTHY
+    if conditions.surprises and roll.random() < SLOW_BOOT_SHARE:
+        return Nature.SLOW_BOOT
+    return Nature.HEALTHY
 
 
 def _pick(roll: Random, weights: dict[Option, int]) -> Option:

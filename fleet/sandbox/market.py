@@ -53,7 +53,9 @@ class Market:
         self._shelves: dict[PolicyValues, dict[int, Shelf]] = {}
 
     def share(self, offer_id: int) -> Share | None:
-        machine, first, size = self.machines.get(offer_id // 100), offer_id // 10 % 10, offer_id % 10
+        machine = self.machines.get(offer_id // 100)
+        first = offer_id // 10 % 10
+        size = offer_id % 10
         if machine is None or size not in SIZES or first % size or first + size > machine.gpus:
             return None
         return Share(machine, first, size)
@@ -63,7 +65,8 @@ class Market:
         return share.positions.isdisjoint(machine.taken_in(machine.spell_at(time)) | held.get(machine.id, NO_GPUS))
 
     def quote(self, share: Share, time: float, disk_gb: float) -> Quote:
-        machine, spell = share.machine, share.machine.spell_at(time)
+        machine = share.machine
+        spell = share.machine.spell_at(time)
         return Quote(
             id=share.offer_id,
             host=machine.host(share.first, share.size),
@@ -99,7 +102,8 @@ class Market:
         return [quote for _, quote in sorted(found, key=itemgetter(0))]
 
     def _stock(self, machine: Machine, policy: PolicyValues, time: float, held: Held) -> Shelf:
-        ours, sizes = held.get(machine.id, NO_GPUS), set(_sizes_for(policy, machine))
+        ours = held.get(machine.id, NO_GPUS)
+        sizes = set(_sizes_for(policy, machine))
         shares = (share for share in _free_shares(machine, time, ours) if share.size in sizes)
         quotes = (self.quote(share, time, policy.disk_gb) for share in shares)
         offers = tuple((q.price.per_hour, q) for q in quotes if q.price.per_hour <= policy.max_offer_usd_per_hour)

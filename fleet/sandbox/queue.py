@@ -62,7 +62,8 @@ class Prover:
         return sum(slot.started_at is not None for slot in self.slots)
 
     def report(self) -> QueueWorker:
-        completed, failed = self.completed - self.uncounted[0], self.failed - self.uncounted[1]
+        completed = self.completed - self.uncounted[0]
+        failed = self.failed - self.uncounted[1]
         return QueueWorker(
             name=self.name, running=self.running, completed=completed, failed=failed, cordoned=self.cordoned
         )
@@ -94,7 +95,9 @@ class WorkQueue:
 
     @property
     def oldest_pending_seconds(self) -> float:
-        return max(0.0, self.time - self.jobs[0]) if self.jobs else 0.0
+        if self.jobs:
+            return max(0.0, self.time - self.jobs[0])
+        return 0.0
 
     @property
     def commonest_error(self) -> str:
@@ -120,7 +123,8 @@ class WorkQueue:
 
     def join(self, key: int, gpus: int) -> None:
         prover = self.provers[key]
-        prover.slots, prover.stalled = [Slot(self.time) for _ in range(gpus)], False
+        prover.slots = [Slot(self.time) for _ in range(gpus)]
+        prover.stalled = False
         if self.self_limited:
             self._fetch(self.time)
 
@@ -129,7 +133,8 @@ class WorkQueue:
         prover = self.provers[key]
         in_hand = [slot.arrived_at for slot in prover.slots if slot.started_at is not None]
         cut_off = [at for at in in_hand if at is not None]
-        had_slots, prover.slots = bool(prover.slots), []
+        had_slots = bool(prover.slots)
+        prover.slots = []
         if prover.retries_lost_jobs:
             for at in cut_off:
                 insort(self.orphans, (self.time + unnoticed_seconds, at))

@@ -62,12 +62,15 @@ class SnarkMarket:
         index = next((index for index, (held_at, _) in enumerate(self.held) if held_at == assigned_at), None)
         if index is None:
             return  # it was queued by hand, or forfeited
-        pay, day = self.held.pop(index)[1], self._day(at)
+        pay = self.held.pop(index)[1]
+        day = self._day(at)
         if at - assigned_at > DEADLINE_MINUTES * 60:
             self._penalise(1)
             return
         if day != self.counted_on:
-            self.counted_on, self.challenges_today, self.by_worker = day, 0, {}
+            self.counted_on = day
+            self.challenges_today = 0
+            self.by_worker = {}
         self.by_worker[worker] = self.by_worker.get(worker, 0) + 1
         if pay is None:
             self.credit += 1
@@ -84,7 +87,8 @@ class SnarkMarket:
         self.held.clear()
 
     def sales(self, at: float) -> Sales:
-        today, payment = self._day(at), self.last_payment
+        today = self._day(at)
+        payment = self.last_payment
         counted = today == self.counted_on
         return Sales(
             challenges=self.challenges_today if counted else 0,

@@ -42,7 +42,8 @@ def new_world(start: datetime) -> World:
 @contextmanager
 def opened() -> Iterator[World]:
     """The world at the clock's time. Other callers wait meanwhile, so make no call to the sandbox inside the block."""
-    if (world := _in_memory) is not None:
+    world = _in_memory
+    if world is not None:
         with _in_memory_lock:
             world.advance(clock.now())
             yield world
@@ -58,7 +59,8 @@ def opened() -> Iterator[World]:
 def use(world: World) -> Iterator[World]:
     """Puts a world in the file's place, for this whole process."""
     global _in_memory
-    previous, _in_memory = _in_memory, world
+    previous = _in_memory
+    _in_memory = world
     try:
         yield world
     finally:

@@ -46,4 +46,6 @@ class ScheduledJob:
         else:
             offset = self.hour_of_the_day * HOUR
             at = ((max(after, self.start_time - 1) - offset) // DAY + 1) * DAY + offset
-        return at if at <= self.end_time else math.inf
+        if at <= self.end_time:
+            return at
+        return math.inf

@@ -40,7 +40,8 @@ class World(Account):
 
     def __post_init__(self) -> None:
         self.queue.self_limited = self.conditions.snark_market
-        if (terms := self.conditions.snark_terms) and self.queue.market is None:
+        terms = self.conditions.snark_terms
+        if terms and self.queue.market is None:
             self.queue.market = SnarkMarket(terms=terms, seed=self.seed, start=self.start)
         for number in range(1, self.conditions.own_gpus + 1):
             if -number not in self.queue.provers:
@@ -57,9 +58,13 @@ class World(Account):
         until = max(self.time, self.seconds(to))
         firing_at = self._next_firing()
         while True:
-            step_at, review_at = self.next_step * self.arrivals.step_seconds, self._next_review()
+            step_at = self.next_step * self.arrivals.step_seconds
+            review_at = self._next_review()
             due = min(self.instances.values(), key=lambda instance: instance.next_event_at, default=None)
-            redelivery_at = self.queue.orphans[0][0] if self.queue.orphans else math.inf
+            if self.queue.orphans:
+                redelivery_at = self.queue.orphans[0][0]
+            else:
+                redelivery_at = math.inf
             moment = min(step_at, review_at, redelivery_at, firing_at, due.next_event_at if due else math.inf)
             if moment > until:
                 break
@@ -82,7 +87,8 @@ class World(Account):
         self._run(self.time)
 
     def demand(self) -> Demand:
-        queue, pending = self.queue, self.queue.pending
+        queue = self.queue
+        pending = self.queue.pending
         workers = tuple(prover.report() for prover in queue.up())
         return Demand(
             pending=pending,
@@ -115,7 +121,9 @@ class World(Account):
         """When a scheduled job will next destroy the instance."""
         jobs = (job for job in self.scheduled.values() if job.destroys and job.instance_id == instance_id)
         at = min(map(self._firing, jobs), default=math.inf)
-        return self.at(at) if at < math.inf else None
+        if at < math.inf:
+            return self.at(at)
+        return None
 
     def container_environment(self, instance_id: int) -> dict[str, str]:
         """What vast.ai gives a container, with which it can stop or destroy itself."""
@@ -123,7 +131,10 @@ class World(Account):
 
     def hear(self, instance_id: int, *, may_destroy_itself: bool) -> None:
         """The worker has had an answer to a check-in."""
-        self.instances[instance_id].gives_up_at = self.time + SILENCE_SECONDS if may_destroy_itself else None
+        if may_destroy_itself:
+            self.instances[instance_id].gives_up_at = self.time + SILENCE_SECONDS
+        else:
+            self.instances[instance_id].gives_up_at = None
 
     def inject(self, fault: ApiFault, times: int | None = None) -> None:
         """Spoils the next `times` calls that the fault applies to, or all of them until `clear`."""
@@ -158,13 +169,16 @@ class World(Account):
 
     def _bill_traffic(self) -> None:
         for instance in self.instances.values():
-            if prover := self.queue.provers.get(instance.id):
+            prover = self.queue.provers.get(instance.id)
+            if prover:
                 machine = self.market.machines[instance.machine_id]
                 instance.bill_jobs(prover.completed, self.time, machine, self.conditions)
 
     def _feed(self) -> None:
-        if count := self.arrivals.count(self.next_step, self.seed, self.start):
-            roll, span = dice(self.seed, "arrivals", self.next_step), self.arrivals.step_seconds
+        count = self.arrivals.count(self.next_step, self.seed, self.start)
+        if count:
+            roll = dice(self.seed, "arrivals", self.next_step)
+            span = self.arrivals.step_seconds
             self.queue.add(sorted(self.time + roll.random() * span for _ in range(count)))
         if self.conditions.patience_hours is not None:
             self.queue.withdraw_older_than(self.conditions.patience_hours * HOUR)
@@ -192,7 +206,9 @@ class World(Account):
 
     def _firing(self, job: ScheduledJob) -> float:
         at = job.next_firing(self.now.timestamp())
-        return self.seconds(datetime.fromtimestamp(at, UTC)) if at < math.inf else at
+        if at < math.inf:
+            return self.seconds(datetime.fromtimestamp(at, UTC))
+        return at
 
     def _next_firing(self) -> float:
         return min(map(self._firing, self.scheduled.values()), default=math.inf)

@@ -42,7 +42,9 @@ class Totals:
 
     @property
     def usd_per_job(self) -> Decimal | None:
-        return self.usd / self.jobs if self.jobs else None
+        if self.jobs:
+            return self.usd / self.jobs
+        return None
 
 
 def is_stopped(instance: Instance) -> bool:
@@ -75,7 +77,8 @@ def by_gpu(first: date, last: date) -> dict[str, Totals]:
 
 def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
     """Dollars spent and jobs finished by rented workers, over as much of the span as has been sampled."""
-    if not (first := Sample.objects.filter(at__gte=clock.now() - span).first()):
+    first = Sample.objects.filter(at__gte=clock.now() - span).first()
+    if not first:
         return 0.0, 0
     return float(state.total_usd - first.total_usd), state.total_jobs - first.total_jobs
 
@@ -95,7 +98,8 @@ def book_differences(found: Mapping[Instance, Decimal]) -> None:
 
 
 def book(update: Update, rows: Mapping[str, Instance]) -> None:
-    if not (costs := update.costs):
+    costs = update.costs
+    if not costs:
         return
     machine_ids = {worker.label: worker.host.machine_id for worker in (*update.snapshot.workers, *update.gone)}
     stored = CostEntry.objects.filter(

@@ -51,14 +51,17 @@ def is_held(name: str) -> bool:
 
 def _take(name: str, duration: timedelta) -> Hold | None:
     current = Lease.objects.get_or_create(name=name)[0]
-    now, token = clock.now(), secrets.token_hex(16)
+    now = clock.now()
+    token = secrets.token_hex(16)
     # An expiry that far ahead was written by a clock that has since been set back.
     free = Q(expires_at=None) | Q(expires_at__lte=now) | Q(expires_at__gt=now + 3 * duration)
     if _has_died(current.holder):
         free |= Q(token=current.token)
     holder = f"{socket.gethostname()}:{os.getpid()}"
     taken = Lease.objects.filter(free, name=name).update(token=token, holder=holder, expires_at=now + duration)
-    return Hold(name, token, duration) if taken else None
+    if taken:
+        return Hold(name, token, duration)
+    return None
 
 
 def _has_died(holder: str) -> bool:

@@ -76,8 +76,10 @@ def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> 
         if record != before.machines.get(machine_id):
             row = Machine(id=machine_id)
             columns.write(row, record)
-            if host := hosts.get(machine_id):
-                row.hardware_class, row.location = host.hardware_class, host.location
+            host = hosts.get(machine_id)
+            if host:
+                row.hardware_class = host.hardware_class
+                row.location = host.location
             rows.append(row)
     for described in (True, False):
         Machine.objects.bulk_create(

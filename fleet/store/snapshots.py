@@ -42,7 +42,8 @@ LONGEST_SILENCE_IN_LOCK = "60s"
 
 
 def check_kind() -> None:
-    stamped, configured = FleetState.current().kind, configured_kind()
+    stamped = FleetState.current().kind
+    configured = configured_kind()
     if stamped != configured:
         fix = "Set VAST_API_KEY" if stamped == "live" else "Unset VAST_API_KEY"
         raise FleetError(f"This database holds {stamped} data, not {configured} data. {fix}, or use another database.")
@@ -61,7 +62,8 @@ def locked() -> Iterator[Policy]:
 
 
 def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
-    now, state = clock.now(), FleetState.current()
+    now = clock.now()
+    state = FleetState.current()
     workers = Instance.objects.order_by("requested_at", "id").workers()
     quotes = Offer.objects.quotes()
     notes = columns.from_stored(WatchNotes, state.notes)
@@ -101,7 +103,8 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
 
 def save(before: Snapshot, update: Update) -> None:
     """Stores what the core made of `before`, which must have been loaded under the same lock."""
-    after, workers = update.snapshot, (*update.snapshot.workers, *update.gone)
+    after = update.snapshot
+    workers = (*update.snapshot.workers, *update.gone)
     previous = {worker.label: worker for worker in before.workers}
     changes = [(previous.get(worker.label), worker) for worker in workers]
     rows = _save_workers(changes)
@@ -129,7 +132,8 @@ def save_worker(before: Worker | None, after: Worker) -> Instance:
 def change_worker(label: str, change: Callable[[Worker], Worker]) -> None:
     """Does nothing to a worker that has gone meanwhile."""
     with locked():
-        if row := Instance.objects.live().managed().filter(label=label).first():
+        row = Instance.objects.live().managed().filter(label=label).first()
+        if row:
             worker = row.worker
             save_worker(worker, change(worker))
 
@@ -180,7 +184,9 @@ def _models_steps() -> Counter[str]:
 def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Instance]:
     # A label can come back: an instance given up for never rented may still appear.
     ids = dict(Instance.objects.filter(label__in=[after.label for _, after in changes]).values_list("label", "id"))
-    rows, changed, names = {}, [], set[str]()
+    rows = {}
+    changed = []
+    names = set[str]()
     for before, after in changes:
         row = rows[after.label] = Instance(id=ids.get(after.label), label=after.label)
         if after == before:

@@ -60,14 +60,21 @@ def _announce_endings(last_listed_at: datetime) -> None:
             alike[worker.tally.ending].append(worker)
     since = f"{last_listed_at:%d %b %H:%M} UTC"
     away = any(ending.timer_was_due or ending.at - last_listed_at >= SILENCE for ending in alike)
-    cause = f"From {since}, Fleetwarden was off, or couldn't reach vast.ai's timers." if away else UNHEARD
+    if away:
+        cause = f"From {since}, Fleetwarden was off, or couldn't reach vast.ai's timers."
+    else:
+        cause = UNHEARD
     text = " ".join([cause, *map(findings.ending, alike.values()), "No machine is blamed."])
     alerts.raise_alert(Concern(kind=AlertKind.WORKERS_ENDED, subject=since, text=text))
 
 
 def _announce_trial(snapshot: Snapshot, worker: Worker) -> None:
-    if text := findings.trial_result(snapshot, worker, clock.now()):
-        severity = Severity.INFO if worker.tally.launch is Launch.WORKED else Severity.WARNING
+    text = findings.trial_result(snapshot, worker, clock.now())
+    if text:
+        if worker.tally.launch is Launch.WORKED:
+            severity = Severity.INFO
+        else:
+            severity = Severity.WARNING
         alerts.raise_alert(Concern(kind=AlertKind.TRIAL_ENDED, subject=worker.label, text=text, severity=severity))
 
 

@@ -43,7 +43,9 @@ def simulated() -> str:
     """What the sandbox simulates here. Empty on a live account."""
     if not settings.SANDBOX:
         return ""
-    return "market" if settings.DEMAND_URL else "market and queue"
+    if settings.DEMAND_URL:
+        return "market"
+    return "market and queue"
 
 
 @register.filter
@@ -56,13 +58,17 @@ def usd(amount: Number, places: int = 2) -> str:
 
 @register.filter
 def figure(number: Number, places: int = 0) -> str:
-    return DASH if number is None else f"{number:,.{places}f}"
+    if number is None:
+        return DASH
+    return f"{number:,.{places}f}"
 
 
 @register.filter
 def percent(share: float | None) -> str:
     """Rounded down, so that 100% means all."""
-    return DASH if share is None else f"{math.floor(round(share * 1000, 6)) / 10:g}%"
+    if share is None:
+        return DASH
+    return f"{math.floor(round(share * 1000, 6)) / 10:g}%"
 
 
 @register.filter
@@ -76,8 +82,12 @@ def duration(span: timedelta | None) -> str:
     if hours >= 48:
         return f"{hours // 24} days"
     if hours:
-        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
-    return f"{minutes} min" if minutes else f"{seconds} s"
+        if minutes:
+            return f"{hours} h {minutes} min"
+        return f"{hours} h"
+    if minutes:
+        return f"{minutes} min"
+    return f"{seconds} s"
 
 
 @register.filter
@@ -102,7 +112,10 @@ def when(at: datetime | None) -> str:
     if at is None:
         return DASH
     local = timezone.localtime(at)
-    year = "" if local.year == timezone.localtime(clock.now()).year else f" {local.year}"
+    if local.year == timezone.localtime(clock.now()).year:
+        year = ""
+    else:
+        year = f" {local.year}"
     return _time(local, f"{local.day} {local:%b}{year} {local:%H:%M}")
 
 

@@ -45,7 +45,11 @@ def names() -> dict[str, str]:
 
 def described(code: str) -> str:
     """With its code, by which the model finds it among the offers."""
-    return f"{names()[code]} ({code})" if code in names() else f"the {code}" if code in ("EU", "EEA") else code
+    if code in names():
+        return f"{names()[code]} ({code})"
+    if code in ("EU", "EEA"):
+        return f"the {code}"
+    return code
 
 
 def coded(text: str) -> str:
@@ -63,7 +67,10 @@ def members(place: str) -> list[str]:
 
 def unknown(text: str) -> str:
     close = difflib.get_close_matches(_plain(text), _places(), n=1, cutoff=0.75) if len(text) > 2 else []
-    advice = f"Did you mean {described(_places()[close[0]])}?" if close else "Write a country, EU or a continent."
+    if close:
+        advice = f"Did you mean {described(_places()[close[0]])}?"
+    else:
+        advice = "Write a country, EU or a continent."
     return f"{text[:60]} is not a country's code or name. {advice}"
 
 

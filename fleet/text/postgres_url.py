@@ -29,7 +29,8 @@ def standard(name: str, value: str) -> str:
     """The same URL, starting with postgresql:// and with its login escaped. `name` is the setting that holds it."""
     if not is_url(value):
         raise FleetError(f"{name} must look like postgresql://user:password@host:5432/database.")
-    if not (url := URL.fullmatch(value.strip())):
+    url = URL.fullmatch(value.strip())
+    if not url:
         raise FleetError(f"{name} needs each host as host or host:port, with a port from 1 to 65535.")
     login = ":".join(_escaped(part) for part in url.group("user", "password") if part is not None)
     rest = f"{(url['database'] or '').rstrip('/')}{url['query'] or ''}".replace("@", "%40")
@@ -51,7 +52,10 @@ def parameters(name: str, text: str) -> dict[str, str]:
     except (ProgrammingError, UnicodeError) as error:
         # libpq's other messages quote the URL, password included.
         option = re.search(r'URI query parameter: ("\w+")', str(error))
-        cause = f"PostgreSQL doesn't understand its option {option[1]}" if option else "write % as %25, a space as %20"
+        if option:
+            cause = f"PostgreSQL doesn't understand its option {option[1]}"
+        else:
+            cause = "write % as %25, a space as %20"
         raise FleetError(f"{name} can't be read: {cause}.") from None
     return found | ({"search_path": schemas[0]} if schemas else {})
 

@@ -56,7 +56,9 @@ def secrets_among(variables: Mapping[str, str]) -> Iterator[str]:
 
 def notice(*typed: str) -> str:
     """What to tell the writer of these texts: "" if they are saved as typed."""
-    return NOTICE if any(redact(text).count(MASK) > text.count(MASK) for text in typed) else ""
+    if any(redact(text).count(MASK) > text.count(MASK) for text in typed):
+        return NOTICE
+    return ""
 
 
 def redact(text: str) -> str:

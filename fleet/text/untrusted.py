@@ -51,14 +51,19 @@ def log_lines(text: str, count: int) -> list[str]:
 def first_problem(error: ValidationError) -> str:
     """Names the field and the fault. pydantic's own text would quote the value too."""
     problem = error.errors()[0]
-    field, fault = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    field = ".".join(map(str, problem["loc"]))
+    fault = problem["msg"].removeprefix("Value error, ")
     return line(f"{field}: {fault}." if field else f"{fault}.", 200)
 
 
 def _visible(value: object) -> str:
-    return INVISIBLE.sub("", TERMINAL_CODE.sub("", value)) if isinstance(value, str) else ""
+    if isinstance(value, str):
+        return INVISIBLE.sub("", TERMINAL_CODE.sub("", value))
+    return ""
 
 
 def _one_line(text: str, limit: int) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    if len(text) <= limit:
+        return text
+    return text[: limit - 1] + "…"

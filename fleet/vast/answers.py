@@ -19,7 +19,8 @@ NO_INSTANCE = ("no_such_instance", "not_found")
 
 class Answer:
     def __init__(self, reply: Reply, secrets: Iterable[str]) -> None:
-        self._reply, self._secrets = reply, secrets
+        self._reply = reply
+        self._secrets = secrets
         self._parsed = reply.json_object()
         self.status = reply.status
         self.body: rows.Row = self._parsed or {}
@@ -33,7 +34,9 @@ class Answer:
     def bare_list(self) -> list[rows.Row] | None:
         """The rows of a successful answer that has no object around them."""
         listed = self._reply.json() if self._reply.ok else None
-        return [rows.as_row(row) for row in listed] if isinstance(listed, list) else None
+        if isinstance(listed, list):
+            return [rows.as_row(row) for row in listed]
+        return None
 
     @property
     def is_rate_limit(self) -> bool:
@@ -101,7 +104,9 @@ class Answer:
     def _words(self) -> str:
         """Only the fields that explain: the rest of a body may hold keys."""
         if self._parsed is None:
-            return "" if self._reply.is_page or self._reply.text.lstrip().startswith(("{", "[")) else self._reply.text
+            if self._reply.is_page or self._reply.text.lstrip().startswith(("{", "[")):
+                return ""
+            return self._reply.text
         fields = (self.body.get(name) for name in ("error", "msg", "message", "detail"))
         return ": ".join(field for field in fields if field and isinstance(field, str))
 

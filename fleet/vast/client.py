@@ -112,7 +112,8 @@ class VastClient:
         call = Call("list instances", Endpoint.LIST, "GET", "/api/v1/instances/", query)
         found: dict[int, Rental] = {}
         for row in self._paged(call, "instances", "total_instances", INSTANCES_PER_PAGE):
-            if rental := rows.rental(row):
+            rental = rows.rental(row)
+            if rental:
                 found[rental.id] = rental
             elif label := rows.label(row):
                 # Leaving it out could settle a doubtful create as never rented.
@@ -191,7 +192,8 @@ class VastClient:
         days = {"day": {"gte": int(start.timestamp()), "lte": int(end.timestamp())}}
         call = Call("read charges", Endpoint.CHARGES, "GET", "/api/v0/charges/", {"select_filters": json.dumps(days)})
         charges = [rows.charge(row) for row in self._paged(call, "results", "total", CHARGES_PER_PAGE)]
-        if skipped := charges.count(None):
+        skipped = charges.count(None)
+        if skipped:
             logger.info("%d of vast.ai's charges are unreadable or not for an instance.", skipped)
         return tuple(filter(None, charges))
 
@@ -260,7 +262,8 @@ class VastClient:
         quotes = [rows.quote(row, policy.disk_gb) for row in listed if row.get("rentable") is not False]
         if quotes and not any(quotes):
             raise _unreadable(call, "a readable id, machine and price for any offer")
-        if skipped := quotes.count(None):
+        skipped = quotes.count(None)
+        if skipped:
             logger.warning("Left out %d offers whose id, machine or price can't be read.", skipped)
         return tuple({quote.id: quote for quote in quotes if quote}.values())[:limit]
 
@@ -270,7 +273,8 @@ class VastClient:
         for page in self._pages(replace(call, query={**(call.query or {}), "limit": page_size})):
             on_page = _rows(call, page, field)
             found += on_page
-            if (total := rows.whole(page.get(total_field), low=0)) is not None:
+            total = rows.whole(page.get(total_field), low=0)
+            if total is not None:
                 totals.append(total)
             elif "next_token" not in page and len(on_page) >= page_size:
                 raise _unreadable(call, "word of whether more pages follow")

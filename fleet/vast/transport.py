@@ -57,7 +57,8 @@ class Transport:
     def __init__(self, url: str, key: str, session: requests.Session, pacer: Pacer | None) -> None:
         self.origin = url.strip().rstrip("/")
         self.session = session
-        self._key, self._pacer = key.strip(), pacer
+        self._key = key.strip()
+        self._pacer = pacer
         self.clock_ahead: timedelta | None = None
 
     def once(self, call: Call, seconds: float, secrets: Iterable[str] = ()) -> Answer:
@@ -100,12 +101,17 @@ class Transport:
                 answer = self.once(call, REPLY_SECONDS)
             except FetchError as failure:
                 error = VastError(f"Couldn't {call.doing} at vast.ai: {failure}.")
-                may_pass, asked = not isinstance(failure, TooLarge), 0.0
+                may_pass = not isinstance(failure, TooLarge)
+                asked = 0.0
             else:
                 if answer.ok:
                     return answer.body
-                error, may_pass = answer.error(call.doing), answer.may_pass
-                asked = answer.rate_limit_wait if answer.is_rate_limit else answer.retry_after or 0.0
+                error = answer.error(call.doing)
+                may_pass = answer.may_pass
+                if answer.is_rate_limit:
+                    asked = answer.rate_limit_wait
+                else:
+                    asked = answer.retry_after or 0.0
             if not (may_pass and pauses):
                 raise error
             pause = max(pauses.pop(0), asked)

@@ -62,17 +62,27 @@ class ClockNotes:
 
 def allow_for(ahead: timedelta | None) -> None:
     """Call under the lock, before a reading is booked. `ahead` is how far our clock is past vast.ai's."""
-    now, state = clock.now(), FleetState.current()
+    now = clock.now()
+    state = FleetState.current()
     known = columns.from_json(ClockNotes, state.clock)
     last = state.watched_at or now
-    gap, step = now - last, timedelta()
+    gap = now - last
+    step = timedelta()
     leaps = [leap for leap in known.leaps if abs(last - leap.landed_at) < LEAPS_KEPT_FOR]
-    drift = None if ahead is None or known.ahead is None else ahead - known.ahead
-    if false := next((leap for leap in leaps if _returns(leap, gap)), None):
+    if ahead is None or known.ahead is None:
+        drift = None
+    else:
+        drift = ahead - known.ahead
+    false = next((leap for leap in leaps if _returns(leap, gap)), None)
+    if false:
         _undo(false, gap + false.length, last)
-        leaps, step = [leap for leap in leaps if leap is not false], -false.length
+        leaps = [leap for leap in leaps if leap is not false]
+        step = -false.length
     elif gap < -IN_STEP or (gap > LEAP and (drift is None or drift > IN_STEP)):
-        skipped = min(drift, gap) if drift and IN_STEP < drift < gap + IN_STEP else timedelta()
+        if drift and IN_STEP < drift < gap + IN_STEP:
+            skipped = min(drift, gap)
+        else:
+            skipped = timedelta()
         leaps.append(replace(_leap(state, last, now), skipped=skipped))
         step = skipped or min(gap, timedelta())
         if skipped:
@@ -98,12 +108,14 @@ def note_costs(update: Update, last: datetime | None) -> None:
 
 def trusted_now() -> datetime:
     """The earliest that it may really be, for whatever can't be undone."""
-    now, notes = clock.now(), _notes()
+    now = clock.now()
+    notes = _notes()
     return min(now, now - (notes.ahead or timedelta()), *(leap.left_at for leap in notes.leaps))
 
 
 def concerns() -> Iterator[Concern]:
-    notes, advice = _notes(), "Check this machine's time service (NTP). The limits are still enforced."
+    notes = _notes()
+    advice = "Check this machine's time service (NTP). The limits are still enforced."
     if notes.ahead and abs(notes.ahead) > IN_STEP:
         side = "ahead of" if notes.ahead > timedelta() else "behind"
         text = f"This machine's clock is {_spoken(notes.ahead)} {side} vast.ai's. {advice}"
@@ -145,8 +157,10 @@ def _skip(step: timedelta, last: datetime) -> None:
 
 def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
     """`passed` is the time that the leap and the return really took."""
-    now, false_length = clock.now(), leap.length - passed
-    if unbilled := leap.skipped or min(leap.length, timedelta()):
+    now = clock.now()
+    false_length = leap.length - passed
+    unbilled = leap.skipped or min(leap.length, timedelta())
+    if unbilled:
         _skip(-unbilled, last)
     if leap.length > timedelta():
         _refund(leap.costs, min(false_length / leap.length, 1.0))
@@ -158,7 +172,8 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
                 kind=Approval.Kind.RULE, subject_id=rule_id, status=Approval.Status.EXPIRED
             )
             lapsed.update(status=Approval.Status.WAITING, outcome="", closed_at=None)
-    before, since = store.load(), float(FleetState.current().total_usd) - leap.total_usd
+    before = store.load()
+    since = float(FleetState.current().total_usd) - leap.total_usd
     rebuilt = spend.with_spent(leap.spend, max(since, 0.0), min(leap.left_at, now), now)
     store.save(
         before, Update(snapshot=replace(before, spend=rebuilt, notes=replace(before.notes, strains=leap.strains)))
@@ -167,7 +182,8 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
 
 def _refund(costs: tuple[Cost, ...], share: float) -> None:
     """What was booked on days still to come moves to today, less this share of what was billed by the hour."""
-    today, rows = clock.now().date(), Instance.objects.managed()
+    today = clock.now().date()
+    rows = Instance.objects.managed()
     for early in CostEntry.objects.filter(day__gt=today):
         _book(early.instance, {name: getattr(early, name) for name in SUMMED})
         early.delete()
@@ -200,10 +216,8 @@ def _restamp(first: datetime, last: datetime, by: timedelta) -> None:
 
 def _spoken(span: timedelta) -> str:
     minutes = abs(span) / timedelta(minutes=1)
-    return (
-        f"{minutes:.0f} minutes"
-        if minutes < 120
-        else f"{minutes / 60:.0f} hours"
-        if minutes < 2880
-        else f"{minutes / 1440:.0f} days"
-    )
+    if minutes < 120:
+        return f"{minutes:.0f} minutes"
+    if minutes < 2880:
+        return f"{minutes / 60:.0f} hours"
+    return f"{minutes / 1440:.0f} days"

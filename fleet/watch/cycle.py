@@ -93,7 +93,8 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:
-    if steps := enforce.enforce(snapshot, clock.now()):
+    steps = enforce.enforce(snapshot, clock.now())
+    if steps:
         under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
         actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)
 
@@ -101,7 +102,10 @@ def _enforce(snapshot: Snapshot, actor: Actor) -> None:
 def _log_bans(before: Snapshot, after: Snapshot, actor: Actor) -> None:
     for machine_id, ban in after.bans.items():
         if ban != before.bans.get(machine_id):
-            end = f"until {ban.until:%Y-%m-%d %H:%M} UTC" if ban.until else "for good"
+            if ban.until:
+                end = f"until {ban.until:%Y-%m-%d %H:%M} UTC"
+            else:
+                end = "for good"
             changes.record(
                 actor,
                 "ban",
@@ -141,7 +145,8 @@ def _raise_alerts(snapshot: Snapshot) -> None:
 
 def _keep_house(last_watch: datetime | None, *, vast_answers: bool) -> None:
     state = FleetState.current()
-    if due := state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY:
+    due = state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY
+    if due:
         retention.thin(clock_steps.trusted_now())
         FleetState.change(housekept_at=clock.now())
     if not vast_answers:

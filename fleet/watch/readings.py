@@ -39,7 +39,8 @@ class Entry:
 
 def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
     """A read that fails is reported as failed, never as empty. Each fits in a lease, but slow ones together don't."""
-    vast, reading = connections.vast(), Reading(started_at=clock.now(), rentals=None, demand=None)
+    vast = connections.vast()
+    reading = Reading(started_at=clock.now(), rentals=None, demand=None)
     vast_error = demand_error = ""
     try:
         rentals, vanished = _listing(vast, renew_lease)
@@ -66,7 +67,8 @@ def enter(report: Report) -> Entry:
     """All that enforcing the limits needs. Call under the lock."""
     with alerts.contained("Checking the clock"):
         clock_steps.allow_for(report.clock_ahead)
-    now, reading = clock.now(), report.reading
+    now = clock.now()
+    reading = report.reading
     before = store.load(also_machines=[rental.host.machine_id for rental in reading.rentals or () if rental.host])
     update = observe.reckoned(before, reading, now)
     store.save(before, update)
@@ -85,7 +87,8 @@ def enter(report: Report) -> Entry:
 
 def follow_up(report: Report, entry: Entry) -> Snapshot:
     """What else the reading teaches. Returns the snapshot with whatever could be learned."""
-    snapshot, rentals = entry.update.snapshot, report.reading.rentals
+    snapshot = entry.update.snapshot
+    rentals = report.reading.rentals
     with alerts.contained("Learning the demand"), store.locked():
         snapshot = observe.learned(entry.before, snapshot, entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
@@ -102,14 +105,16 @@ def follow_up(report: Report, entry: Entry) -> Snapshot:
 def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[Rental, ...], frozenset[int]]:
     """The account's instances, and the ids of ours that vast.ai, asked about each, says are gone."""
     known = Snapshot(workers=Instance.objects.order_by("id").workers())
-    rentals, vanished = list(vast.rentals()), set()
+    rentals = list(vast.rentals())
+    vanished = set()
     until = clock.now() + ASKING_TIME
     for instance_id in observe.missing(known, tuple(rentals)):
         if clock.now() > until:
             break
         renew_lease()
         with suppress(FleetError):  # unanswered, it stays in the books
-            if rental := vast.rental(instance_id):
+            rental = vast.rental(instance_id)
+            if rental:
                 rentals.append(rental)
             else:
                 vanished.add(instance_id)

@@ -15,7 +15,9 @@ LASTING_EVERY_MINUTES = 15
 
 
 def sample(snapshot: Snapshot, now: datetime, last_watch: datetime | None) -> None:
-    outlook, demand, state = need.outlook(snapshot, now), snapshot.demand, FleetState.current()
+    outlook = need.outlook(snapshot, now)
+    demand = snapshot.demand
+    state = FleetState.current()
     counts = ("pending", "running", "completed", "upcoming", "oldest_pending_seconds")
     Sample.objects.create(
         at=now,

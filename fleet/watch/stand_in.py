@@ -59,7 +59,8 @@ def _shed() -> str:
 
 
 def _tell(text: str) -> None:
-    now, last = clock.now().timestamp(), _last_told()
+    now = clock.now().timestamp()
+    last = _last_told()
     if last is not None and timedelta(seconds=abs(now - last)) < delivery.REMIND_EVERY:
         return
     if delivery.send_unrecorded(Alert(kind=AlertKind.STORAGE_FAILING, severity=Severity.CRITICAL, text=text)):

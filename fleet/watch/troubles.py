@@ -59,10 +59,12 @@ def troubles(snapshot: Snapshot) -> Iterator[Concern]:
 
 
 def _outages(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
-    if severity := _severity(state.vast_failing_since):
+    severity = _severity(state.vast_failing_since)
+    if severity:
         text = f"Calls to vast.ai have failed since {state.vast_failing_since:%H:%M} UTC. Instances go on billing."
         yield Concern(kind=AlertKind.VAST_UNREACHABLE, severity=severity, text=f"{text} {state.vast_error}")
-    if severity := _severity(state.demand_failing_since):
+    severity = _severity(state.demand_failing_since)
+    if severity:
         text = (
             f"Demand has been unknown since {state.demand_failing_since:%H:%M} UTC. After "
             f"{snapshot.policy.max_blind_minutes} minutes the fleet shrinks to "
@@ -74,7 +76,9 @@ def _outages(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
 def _severity(since: datetime | None) -> Severity | None:
     if since is None or clock.now() - since < WARN_AFTER:
         return None
-    return Severity.CRITICAL if clock.now() - since >= CRITICAL_AFTER else Severity.WARNING
+    if clock.now() - since >= CRITICAL_AFTER:
+        return Severity.CRITICAL
+    return Severity.WARNING
 
 
 def _blocked_plan(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
@@ -90,7 +94,8 @@ def _blocked_plan(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
 def _failing_destroys() -> Iterator[Concern]:
     doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL).prefetch_related("instance")
     failing = [a for a in doubtful if a.kind == StepKind.DESTROY and a.attempts > 1 and _severity(a.updated_at)]
-    if failing := [action for action in failing if action.instance and action.instance.instance_id]:
+    failing = [action for action in failing if action.instance and action.instance.instance_id]
+    if failing:
         targets = ", ".join(action.target for action in failing[:10])
         text = f"Fleetwarden can't destroy {targets}. Check vast.ai's console. {failing[0].outcome}"
         yield Concern(kind=AlertKind.DESTROY_FAILING, severity=Severity.CRITICAL, text=text)

@@ -43,7 +43,8 @@ def _missing(policy: Policy) -> Iterator[str]:
     if "TUNNEL_TARGET" not in needs and not policy.variable_names.isdisjoint(TUNNEL):
         needs += TUNNEL
     missing = [name for name in needs if name not in policy.variable_names and name not in SET_BY_VAST]
-    if names := [name for name in missing if not name.startswith("FLEET_")]:
+    names = [name for name in missing if not name.startswith("FLEET_")]
+    if names:
         yield (
             f"The {preset} preset needs {', '.join(names)}. Add to Policy's environment what is missing, "
             "or name it in image_variables if the image sets it."
@@ -60,7 +61,8 @@ def _serializer(policy: Policy) -> Iterator[str]:
     if launch.preset_in_use(policy) != Policy.Preset.RQ:
         return
     variables = policy.variables
-    if chosen := variables.get("RQ_SERIALIZER"):
+    chosen = variables.get("RQ_SERIALIZER")
+    if chosen:
         if chosen.lower() not in SERIALIZERS:
             yield "RQ_SERIALIZER in Policy's environment must be json or pickle."
     elif "RQ_SERIALIZER" not in policy.variable_names and not SERIALIZER_OPTION.search(variables.get("RQ_OPTIONS", "")):

@@ -9,12 +9,16 @@ from fleet.workers import assembly
 def preset_in_use(policy: Policy) -> str:
     """The preset whose script starts the worker, or "" where the operator's own script or the image does."""
     starts_itself = policy.preset == Policy.Preset.GENERIC and "JOB_COMMAND" not in policy.variable_names
-    return "" if policy.start_script or starts_itself else policy.preset
+    if policy.start_script or starts_itself:
+        return ""
+    return policy.preset
 
 
 def start_script(policy: Policy) -> str:
     preset = preset_in_use(policy)
-    return assembly.script(preset) if preset else policy.start_script
+    if preset:
+        return assembly.script(preset)
+    return policy.start_script
 
 
 def environment(policy: Policy) -> dict[str, str]:

@@ -46,11 +46,16 @@ class Action(Schema):
 
     @staticmethod
     def resolve_offer_host(action: models.Action) -> object:
-        return quote.host if (quote := action.quote) else None
+        quote = action.quote
+        if quote:
+            return quote.host
+        return None
 
     @staticmethod
     def resolve_expires_at(action: models.Action) -> datetime | None:
-        return proposals.expires_at(action) if action.status == models.Action.Status.PROPOSED else None
+        if action.status == models.Action.Status.PROPOSED:
+            return proposals.expires_at(action)
+        return None
 
 
 class ActionError(Error):

@@ -29,7 +29,8 @@ def refusal(status: int, text: str) -> JsonResponse:
 
 
 def found(rows: QuerySet[Row], row_id: int) -> Row:
-    if row := rows.filter(pk=row_id).first():
+    row = rows.filter(pk=row_id).first()
+    if row:
         return row
     raise HttpError(404, f"There is no {rows.model._meta.verbose_name} {row_id}.")
 
@@ -80,6 +81,7 @@ def as_json(get_response: Handler) -> Handler:
 def _sentence(problem: dict[str, Any]) -> str:
     # The location begins with the request's part and, for a body, the name of the view's argument.
     part, *names = problem["loc"]
-    if not (names := names[1:] if part == "body" else names[-1:]):
+    names = names[1:] if part == "body" else names[-1:]
+    if not names:
         return "The body must be a JSON object."
     return f"{'.'.join(map(str, names))}: {problem['msg']}."

@@ -59,7 +59,9 @@ class Instance(Schema):
 
     @staticmethod
     def resolve_usd_per_hour_now(instance: models.Instance) -> float:
-        return 0.0 if instance.phase == Phase.GONE else costs.hourly_usd(instance)
+        if instance.phase == Phase.GONE:
+            return 0.0
+        return costs.hourly_usd(instance)
 
 
 @router.get("/instances", response=list[Instance])

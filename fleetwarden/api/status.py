@@ -60,7 +60,8 @@ def get_status(request: HttpRequest) -> Status:
 @router.get("/demand", response=Demand)
 def get_demand(request: HttpRequest) -> dict[str, object]:
     snapshot = store.load()
-    current, reading = status(snapshot), snapshot.known_demand(clock.now())
+    current = status(snapshot)
+    reading = snapshot.known_demand(clock.now())
     workers = reading.workers if reading else None
     return {"queue": current.demand, "jobs": current.jobs, "capacity": current.capacity, "workers": workers}
 

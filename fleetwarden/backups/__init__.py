@@ -68,7 +68,9 @@ def _keep_current(engine: Engine) -> Path | None:
 
 
 def _engine() -> Engine:
-    return SQLite() if connection.vendor == "sqlite" else Postgres()
+    if connection.vendor == "sqlite":
+        return SQLite()
+    return Postgres()
 
 
 def _new_path(target: Path | None, engine: Engine) -> Path:

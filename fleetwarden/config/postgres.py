@@ -25,7 +25,8 @@ def django_database(name: str, value: str) -> dict[str, Any]:
     options = DEFAULT_OPTIONS | postgres_url.parameters(name, value)
     if "dbname" not in options:
         raise ImproperlyConfigured(f"{name} names no database. End it with one, as in /fleetwarden.")
-    if schema := options.pop("search_path", "").replace(" ", ""):
+    schema = options.pop("search_path", "").replace(" ", "")
+    if schema:
         options["options"] = f"{options.get('options', '')} -csearch_path={schema}".strip()
     return {
         "ENGINE": "django.db.backends.postgresql",

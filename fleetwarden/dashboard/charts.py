@@ -55,11 +55,15 @@ class Means(NamedTuple):
 
     @property
     def working(self) -> float | None:
-        return None if self.ready is None else self.ready + (self.own or 0)
+        if self.ready is None:
+            return None
+        return self.ready + (self.own or 0)
 
     @property
     def with_booting(self) -> float | None:
-        return None if self.working is None else self.working + (self.booting or 0)
+        if self.working is None:
+            return None
+        return self.working + (self.booting or 0)
 
 
 class Series(NamedTuple):
@@ -155,7 +159,9 @@ class Window:
     @cached_property
     def _slots(self) -> list[tuple[str, str]]:
         """When each begins, and the address of its actions. The charts share them."""
-        ledger, zone, slots = reverse("admin:fleet_action_changelist"), timezone.get_current_timezone(), []
+        ledger = reverse("admin:fleet_action_changelist")
+        zone = timezone.get_current_timezone()
+        slots = []
         for index, actions in enumerate(self.actions):
             since = self.start + index * self.span.slot
             period = {"created_at__gte": since, "created_at__lt": since + self.span.slot}
@@ -206,12 +212,14 @@ def _levels(peak: float) -> list[float]:
 
 def _shape(series: Series, top: float) -> Shape:
     """In a box that is one unit wide for each slot, and 100 high."""
-    lines, areas = [], []
+    lines = []
+    areas = []
     heights = [None if value is None else 100 - 100 * value / top for value in series.values]
     for known, run in groupby(enumerate(heights), lambda point: point[1] is not None):
         if known:
             middles = [(index + 0.5, height) for index, height in run]
-            (first, first_height), (last, last_height) = middles[0], middles[-1]
+            (first, first_height) = middles[0]
+            (last, last_height) = middles[-1]
             points = [(first - 0.5, first_height), *middles, (last + 0.5, last_height)]
             lines.append("M" + " ".join(f"{x:g},{y:.1f}" for x, y in points))
             areas.append(f"{lines[-1]}V100H{first - 0.5:g}Z")

@@ -77,7 +77,9 @@ def _alert_problem() -> str:
         return f"An entry of ALERT_URLS isn't an Apprise URL. {settings.PROGRAM} doctor says which."
     latest = Alert.objects.values_list("failed_deliveries", "delivered_at")[:ALERTS_CHECKED]
     failed = next((failures for failures, delivered_at in latest if failures or delivered_at), 0)
-    return f"The last alert didn't get through. Try {settings.PROGRAM} doctor --send-alert." if failed else ""
+    if failed:
+        return f"The last alert didn't get through. Try {settings.PROGRAM} doctor --send-alert."
+    return ""
 
 
 @cache
@@ -89,7 +91,8 @@ def _is_understood(url: str) -> bool:
 
 def _on_the_account(status: Status) -> list[Item]:
     """What is done in the sandbox doesn't carry over, so it ticks none of these."""
-    live, policy = not status.sandbox, reverse("admin:fleet_policy_changelist")
+    live = not status.sandbox
+    policy = reverse("admin:fleet_policy_changelist")
     return [
         Item(
             "Describe your worker",

@@ -63,7 +63,8 @@ def page(request: HttpRequest) -> HttpResponseBase:
 
 
 def _periods(today: date) -> dict[str, tuple[date, date]]:
-    yesterday, end_of_last_month = today - timedelta(days=1), today.replace(day=1) - timedelta(days=1)
+    yesterday = today - timedelta(days=1)
+    end_of_last_month = today.replace(day=1) - timedelta(days=1)
     return {
         "Today": (today, today),
         "Yesterday": (yesterday, yesterday),
@@ -74,7 +75,8 @@ def _periods(today: date) -> dict[str, tuple[date, date]]:
 
 
 def _shown(period: Figures) -> dict[str, Any]:
-    days, machines = _days(period), period.machines(MACHINES_SHOWN + 1)
+    days = _days(period)
+    machines = period.machines(MACHINES_SHOWN + 1)
     return {
         "period": (period.first, period.last),
         "total": period.total,
@@ -96,7 +98,8 @@ def _days(period: Figures) -> list[Day]:
 def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
     """Sent and received, by day."""
     period = datetime.combine(first, time.min, UTC), datetime.combine(last, time.max, UTC)
-    sent, received = Counter[date](), Counter[date]()
+    sent = Counter[date]()
+    received = Counter[date]()
     for uses in (Run.objects, RequestedDiagnosis.objects):
         within = uses.filter(started_at__range=period, prompt_tokens__gt=0).order_by()
         # The connection is in UTC. TruncDate would call back into Python for each row on SQLite.
@@ -110,13 +113,16 @@ def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
 def _download(table: str, period: Figures) -> HttpResponseBase:
     rows: Iterator[Sequence[object]]
     if table == "machines":
-        name, header = "machine", ["machine", *FIGURES, "gpu"]
+        name = "machine"
+        header = ["machine", *FIGURES, "gpu"]
         rows = ([machine.machine_id, *_cells(machine), machine.gpu_name] for machine in period.machines())
     elif table == "gpus":
-        name, header = "gpu", ["gpu", *FIGURES]
+        name = "gpu"
+        header = ["gpu", *FIGURES]
         rows = ([gpu.gpu_name, *_cells(gpu)] for gpu in period.gpus)
     else:
-        name, header = "day", ["day_utc", *FIGURES, "prompt_tokens", "completion_tokens", *RESULTS]
+        name = "day"
+        header = ["day_utc", *FIGURES, "prompt_tokens", "completion_tokens", *RESULTS]
         rows = map(_day_cells, _days(period))
     rounded = [[Decimal(f"{cell:.6f}") if isinstance(cell, float) else cell for cell in row] for row in rows]
     return spreadsheet.download(f"costs-by-{name}-{period.first}-{period.last}", header, rounded)

@@ -25,7 +25,10 @@ DAYS_SHOWN = 7
 
 def dashboard(request: HttpRequest) -> TemplateResponse:
     """htmx asks for the same address, and gets only the part that changes."""
-    template = "admin/dashboard/live.html" if "HX-Request" in request.headers else "admin/dashboard/page.html"
+    if "HX-Request" in request.headers:
+        template = "admin/dashboard/live.html"
+    else:
+        template = "admin/dashboard/page.html"
     return pages.render(request, template, title="Dashboard", **_context(_span(request)))
 
 
@@ -38,11 +41,14 @@ def plots(request: HttpRequest) -> TemplateResponse:
 
 def _span(request: HttpRequest) -> str:
     span = request.GET.get("span", "")
-    return span if span in charts.SPANS else "day"
+    if span in charts.SPANS:
+        return span
+    return "day"
 
 
 def _context(span: str) -> dict[str, Any]:
-    now, snapshot = clock.now(), store.load()
+    now = clock.now()
+    snapshot = store.load()
     state = status(snapshot)
     # The approvals that this alert is about have their own cards.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]

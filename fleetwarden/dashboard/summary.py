@@ -53,7 +53,10 @@ def verdict(status: Status) -> Verdict:
     if status.jobs.failing and status.demand.pending is not None:
         return Verdict("bad", "Jobs are failing", f"In the last 24 hours: {outcome_counts(status.jobs.last_day)}.")
     timeliness = status.capacity.timeliness
-    tone = "bad" if status.capacity.late else "good" if timeliness is Timeliness.ON_TIME else "warn"
+    if status.capacity.late:
+        tone = "bad"
+    else:
+        tone = "good" if timeliness is Timeliness.ON_TIME else "warn"
     return Verdict(tone, HEADLINES[timeliness], _waits(status))
 
 
@@ -65,12 +68,14 @@ def pause(snapshot: Snapshot) -> Pause | None:
 
 def versions(snapshot: Snapshot, now: datetime) -> Versions:
     wanted = Rollout(version=snapshot.policy.worker_version, started_at=now)
-    outdated, back = len(rollout.old_workers(snapshot, wanted)), policy.way_back(snapshot.health)
+    outdated = len(rollout.old_workers(snapshot, wanted))
+    back = policy.way_back(snapshot.health)
     return Versions(outdated, snapshot.rollout, back is not None, FleetState.current().blocked_by)
 
 
 def _waits(status: Status) -> str:
-    demand, capacity = status.demand, status.capacity
+    demand = status.demand
+    capacity = status.capacity
     allowed = f"of the {minutes(capacity.max_wait_minutes)} allowed"
     if demand.pending is None:
         return demand.error or "The queue hasn't been read lately."

@@ -24,8 +24,10 @@ def examine(*, send_alert: bool) -> Iterator[tuple[str, Finding]]:
     """Yields each check's name and finding as soon as it is known."""
     blocked_by: dict[str, str] = {}
     for check in _checks(send_alert):
-        if cause := blocked_by.get(check.needs):
-            finding, blocked_by[check.name] = skipped(f"Fix the {cause} check first."), cause
+        cause = blocked_by.get(check.needs)
+        if cause:
+            finding = skipped(f"Fix the {cause} check first.")
+            blocked_by[check.name] = cause
         elif (finding := _finding(check)).grade == Grade.FAILURE:
             blocked_by[check.name] = check.name
         yield check.name, finding

@@ -25,12 +25,18 @@ NOT_CURIO = "DEMAND_URL names no Curio cluster."
 
 
 def safety() -> Finding:
-    if not (demand := _reading()) or not demand.cluster:
+    demand = _reading()
+    if not demand or not demand.cluster:
         return skipped(NOT_CURIO)
-    if risks := list(cluster.risks(store.load(), demand)):
-        grade = failure if any(risk.severity == "critical" for risk in risks) else warning
+    risks = list(cluster.risks(store.load(), demand))
+    if risks:
+        if any(risk.severity == "critical" for risk in risks):
+            grade = failure
+        else:
+            grade = warning
         return grade(" ".join(risk.text for risk in risks), "See docs/curio.md.")
-    if not (exposure := cluster.exposure(demand.cluster)):
+    exposure = cluster.exposure(demand.cluster)
+    if not exposure:
         return ok("The cluster shows no sectors that a rented prover could endanger.")
     if CUZK_PORT in launch.start_script(Policy.current()):
         return ok(f"The cluster {exposure}, and the start script runs only cuzk, which can't touch them.")
@@ -38,7 +44,8 @@ def safety() -> Finding:
 
 
 def prover() -> Finding:
-    if not (demand := _reading()):
+    demand = _reading()
+    if not demand:
         return skipped(NOT_CURIO)
     policy = Policy.current()
     advice = [*_sizes(policy), *_login(policy), *_long_values(policy), *_rate(policy, demand)]
@@ -49,12 +56,15 @@ def prover() -> Finding:
 
 def _reading() -> Demand | None:
     source = connections.demand_source()
-    return source.read() if isinstance(source, CurioSource) else None
+    if isinstance(source, CurioSource):
+        return source.read()
+    return None
 
 
 def _sizes(policy: Policy) -> Iterator[Advice]:
     least = {"download_gb": PARAMETERS_GB, "disk_gb": PARAMETERS_GB + SPARE_DISK_GB}
-    if short := [name for name in least if getattr(policy, name) < least[name]]:
+    short = [name for name in least if getattr(policy, name) < least[name]]
+    if short:
         has = " and ".join(f"{name} is {getattr(policy, name):g}" for name in short)
         wanted = " ".join(f"{name}={CURIO_SIZES[name]:g}" for name in short)
         replaces = " A new disk size replaces the running workers, a few at a time." * ("disk_gb" in short)
@@ -67,11 +77,14 @@ def _sizes(policy: Policy) -> Iterator[Advice]:
 def _login(policy: Policy) -> list[Advice]:
     source = connections.demand_source()
     role = policy.variables.get("CURIO_DB_USER")
-    return source.login_advice(role) if role and isinstance(source, CurioSource) else []
+    if role and isinstance(source, CurioSource):
+        return source.login_advice(role)
+    return []
 
 
 def _long_values(policy: Policy) -> Iterator[Advice]:
-    if names := [name for name, value in policy.variables.items() if len(value) > LONGEST_VALUE]:
+    names = [name for name, value in policy.variables.items() if len(value) > LONGEST_VALUE]
+    if names:
         yield Advice(
             f"vast.ai may not pass on an environment value of over {LONGEST_VALUE} characters: {', '.join(names)}.",
             f"Split it into parts, as `{settings.PROGRAM} tunnel` does for TUNNEL_KEY.",

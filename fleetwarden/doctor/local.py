@@ -20,7 +20,8 @@ def settings_and_files() -> Finding:
     file = settings.ENV_FILE
     written = env_file.read(file)
     for name in sorted(written.keys() - variables.NAMES):
-        if meant := difflib.get_close_matches(name.upper(), variables.NAMES, n=1, cutoff=SIMILAR):
+        meant = difflib.get_close_matches(name.upper(), variables.NAMES, n=1, cutoff=SIMILAR)
+        if meant:
             return warning(
                 f"{file} sets {name}, which Fleetwarden doesn't read.", f"If you mean {meant[0]}, write that."
             )
@@ -28,7 +29,10 @@ def settings_and_files() -> Finding:
         return warning(f"Other users of this machine can read {file}.", f"chmod 600 {file}")
     if not data_dir.is_private(settings.DATA_DIR):
         return warning(f"Other users of this machine can open {settings.DATA_DIR}.", f"chmod 700 {settings.DATA_DIR}")
-    source = f"the environment and {file}" if file.is_file() else f"the environment, as there is no file {file}"
+    if file.is_file():
+        source = f"the environment and {file}"
+    else:
+        source = f"the environment, as there is no file {file}"
     return ok(f"Settings come from {source}. Data is in {settings.DATA_DIR}.")
 
 
@@ -39,7 +43,8 @@ def site() -> Finding:
         return warning(
             "PUBLIC_URL is http, so passwords travel unencrypted.", "Put a TLS proxy in front, as in deploy/nginx.conf."
         )
-    if problems := checks.run_checks(tags=[checks.Tags.security], include_deployment_checks=True):
+    problems = checks.run_checks(tags=[checks.Tags.security], include_deployment_checks=True)
+    if problems:
         return failure(str(problems[0].msg), f"Fix what `{settings.PROGRAM} check --deploy` lists.")
     return ok(f"Django's deployment checks pass for {settings.PUBLIC_URL}.")
 
@@ -51,7 +56,8 @@ def database_state() -> Finding:
 
 
 def runs() -> Finding:
-    if stall := liveness.stall():
+    stall = liveness.stall()
+    if stall:
         return warning(stall, f"Start `{settings.PROGRAM} serve`, or read its log if it is running.")
     return ok(f"The watch is running, in mode {Policy.current().mode}.")
 

@@ -32,7 +32,8 @@ REPORT = Tool("report_number", "Reports a number.", Report, lambda given: str(gi
 
 
 def tool_call() -> Finding:
-    if not (model := configured_model()):
+    model = configured_model()
+    if not model:
         return skipped(NO_MODEL)
     started_at = clock.now()
     reply = _ask(model, f"Call {REPORT.name} with the number {NUMBER}.", [REPORT.schema()])
@@ -55,7 +56,8 @@ def tool_call() -> Finding:
 
 def context_size() -> Finding:
     """Sends a full window: few servers state their size, and some cut a long prompt without a word."""
-    if not (model := configured_model()):
+    model = configured_model()
+    if not model:
         return skipped(NO_MODEL)
     cap = _context_tokens()
     sent = cap - ROOM_FOR_THE_REST

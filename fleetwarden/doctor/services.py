@@ -20,7 +20,10 @@ def vast_key() -> Finding:
     vast = connections.vast()
     rentals = vast.rentals()
     vast.charges(clock.now() - timedelta(hours=1), clock.now())
-    account = "VAST_API_KEY isn't set, so this is the sandbox's account" if settings.SANDBOX else "The key works"
+    if settings.SANDBOX:
+        account = "VAST_API_KEY isn't set, so this is the sandbox's account"
+    else:
+        account = "The key works"
     return ok(f"{account}. Instances on it: {len(rentals)}.")
 
 
@@ -34,7 +37,8 @@ def timers() -> Finding:
 
 
 def credit() -> Finding:
-    usd, policy = connections.vast().credit(), Policy.current().values
+    usd = connections.vast().credit()
+    policy = Policy.current().values
     day = min(policy.max_usd_per_day, 24 * policy.max_usd_per_hour)
     fix = "Add credit in vast.ai's console."
     if usd <= 0:
@@ -59,7 +63,9 @@ def offer_yield() -> Finding:
         example = next(reason for reason in reasons if _without_figures(reason) == commonest)
         text += f" {count} are excluded for a reason like this: {example}."
     fix = f"Loosen the offer filter or raise max_offer_usd_per_hour: `{settings.PROGRAM} policy` shows them."
-    return warning(text, fix) if fit else failure(text, fix)
+    if fit:
+        return warning(text, fix)
+    return failure(text, fix)
 
 
 def alert_urls(*, send: bool) -> Finding:
@@ -92,7 +98,9 @@ def heartbeat(*, send: bool) -> Finding:
 
 
 def _unset(text: str, fix: str) -> Finding:
-    return skipped(text) if settings.SANDBOX else warning(text, fix)
+    if settings.SANDBOX:
+        return skipped(text)
+    return warning(text, fix)
 
 
 def _without_figures(reason: str) -> str:

@@ -102,6 +102,9 @@ class Assistant:
     def _note(self, tool: str, result: Result) -> None:
         # Quoted, because a result repeats the assistant's words, and the agent's own model reads this note.
         text = f"The assistant {self.name} called {tool}, which gave: {quoted(result.text, NOTED_CHARS)}"
-        cost = f" That took {self._tokens:,} tokens of the agent's model." if self._tokens else ""
+        if self._tokens:
+            cost = f" That took {self._tokens:,} tokens of the agent's model."
+        else:
+            cost = ""
         fields = {"author": self.name, "tool_name": tool, "refs": dict(result.refs)}
         threads.post_note(Speaker.SYSTEM, text + cost, clock.now(), **fields)

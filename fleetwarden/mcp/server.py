@@ -18,7 +18,8 @@ NO_TOKEN = "Send a valid API token in the header Authorization, after the word B
 
 
 def _authenticate(request: HttpRequest) -> HttpResponse | None:
-    if token := ASSISTANT(request):
+    token = ASSISTANT(request)
+    if token:
         request.auth = token  # type: ignore[attr-defined]
         return None
     return JsonResponse({"error": NO_TOKEN}, status=401, headers={"WWW-Authenticate": "Bearer"})

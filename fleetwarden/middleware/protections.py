@@ -34,7 +34,8 @@ def refuse_unfit_requests(get_response: Handler) -> Handler:
     """Django's own size limit spares uploads and doesn't say what it is, and PostgreSQL can't look up a NUL."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        length, limit = request.META.get("CONTENT_LENGTH") or "", settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        length = request.META.get("CONTENT_LENGTH") or ""
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if str(length).isdecimal() and int(length) > limit:
             return _refusal(413, f"The request is larger than the limit of {limit:,} bytes.")
         if "%00" in request.get_full_path():

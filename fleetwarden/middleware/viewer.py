@@ -26,12 +26,15 @@ def return_after_login(get_response: Handler) -> Handler:
     """An expired login leads to the login page, and from there back to the page, not to a fragment or a button."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        response, from_htmx = get_response(request), "HX-Request" in request.headers
+        response = get_response(request)
+        from_htmx = "HX-Request" in request.headers
         to_login = response.status_code == 302 and response["Location"].startswith(reverse("admin:login") + "?")
         if not to_login or not (from_htmx or request.method == "POST"):
             return response
         login = redirect_to_login(_page_of(request))
-        return HttpResponseClientRedirect(login.url) if from_htmx else login
+        if from_htmx:
+            return HttpResponseClientRedirect(login.url)
+        return login
 
     return middleware
 

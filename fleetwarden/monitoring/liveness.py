@@ -35,7 +35,8 @@ def stall() -> str:
 
 def keep_alert(serving_since: datetime) -> None:
     """Opens, delivers or resolves the alert."""
-    if not (text := stall()):
+    text = stall()
+    if not text:
         alerts.resolve(AlertKind.AGENT_NOT_RUNNING)
     elif abs(clock.now() - serving_since) > STARTING_UP:
         text += " Instances go on billing. Check that `serve` is running, and read its log."
@@ -51,4 +52,6 @@ def _runs_are_excused() -> bool:
 
 
 def _since(moment: datetime | None) -> str:
-    return f" since {moment:%Y-%m-%d %H:%M} UTC" if moment else " yet"
+    if moment:
+        return f" since {moment:%Y-%m-%d %H:%M} UTC"
+    return " yet"

@@ -110,10 +110,15 @@ def _agent(current: Status) -> Iterator[Metric]:
 
 
 def _demand(current: Status) -> Iterator[Metric]:
-    queue, capacity, known = current.demand, current.capacity, current.demand.pending is not None
+    queue = current.demand
+    capacity = current.capacity
+    known = current.demand.pending is not None
     jobs = {"pending": queue.pending, "running": queue.running, "upcoming": queue.upcoming}
     rates = {"ready": capacity.ready, "booting": capacity.booting, "proposed": capacity.proposed, "own": capacity.own}
-    wait = None if capacity.wait_minutes is None else capacity.wait_minutes * 60
+    if capacity.wait_minutes is None:
+        wait = None
+    else:
+        wait = capacity.wait_minutes * 60
     yield _gauge("demand_known", "1 while the queue's last reading is fresh.", known)
     yield _gauges("queue_jobs", "Jobs in the queue.", "state", jobs)
     yield _gauge("queue_oldest_pending_seconds", "The longest wait so far.", queue.oldest_pending_seconds)
@@ -136,8 +141,12 @@ def _fleet(current: Status) -> Iterator[Metric]:
 
 
 def _money(current: Status) -> Iterator[Metric]:
-    money, read = current.spend, current.fleet.listed_at is not None
-    runway = None if money.runway_hours is None or money.credit_stale else money.runway_hours * 3600
+    money = current.spend
+    read = current.fleet.listed_at is not None
+    if money.runway_hours is None or money.credit_stale:
+        runway = None
+    else:
+        runway = money.runway_hours * 3600
     spend = {"hour": money.usd_per_hour, "day": money.last_day_usd, "month": money.month_usd}
     limits = {"hour": money.max_usd_per_hour, "day": money.max_usd_per_day, "month": money.max_usd_per_month}
     yield _gauges(
@@ -151,7 +160,8 @@ def _money(current: Status) -> Iterator[Metric]:
 
 
 def _bids(current: Status) -> Iterator[Metric]:
-    if not (bids := current.bids):
+    bids = current.bids
+    if not bids:
         return
     yield _gauge("bids_enabled", "1 while Policy's use_bids is on.", bids.enabled)
     yield _gauge("bid_instances", "Instances that we hold by bid.", bids.instances if current.fleet.listed_at else None)
@@ -181,4 +191,6 @@ def _gauges(name: str, text: str, label: str, values: Mapping[str, float | None]
 
 
 def _seconds(moment: datetime | None) -> float | None:
-    return moment.timestamp() if moment else None
+    if moment:
+        return moment.timestamp()
+    return None

@@ -37,13 +37,15 @@ def simulate(span: timedelta = DAY) -> None:
 
 
 def _run_until(end: datetime, simulated: clock.SimulatedClock) -> None:
-    start, began = simulated.now(), time.monotonic()
+    start = simulated.now()
+    began = time.monotonic()
     with tqdm(total=(end - start).total_seconds(), bar_format=PROGRESS, mininterval=0.5) as progress:
         runs = 0
         while True:
             service.run_agent(trigger=Run.Trigger.SCHEDULE)
             runs += 1
-            if (left := end - simulated.now()) <= timedelta(0):
+            left = end - simulated.now()
+            if left <= timedelta(0):
                 return
             step = round(min(_affordable_step(left, runs, time.monotonic() - began), left).total_seconds())
             simulated.sleep(step)

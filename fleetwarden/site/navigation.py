@@ -53,7 +53,8 @@ class Entry:
 
 
 def context(request: HttpRequest) -> dict[str, Any]:
-    menu, fresh = _menu(request), freshness.of(FleetState.current())
+    menu = _menu(request)
+    fresh = freshness.of(FleetState.current())
     return {
         "fresh": fresh,
         "shows_readings": any(entry.current for part in menu.values() for entry in part if entry.title in OF_READINGS),
@@ -65,13 +66,18 @@ def context(request: HttpRequest) -> dict[str, Any]:
 
 
 def _menu(request: HttpRequest) -> dict[str, list[Entry]]:
-    hidden = set() if request.user.has_perm(roles.ADMINISTER) else FOR_ADMINS
+    if request.user.has_perm(roles.ADMINISTER):
+        hidden = set()
+    else:
+        hidden = FOR_ADMINS
     urls = {title: url_of(name) for entries in MENU.values() for title, name in entries if title not in hidden}
 
     def is_current(title: str) -> bool:
         if any(request.path.startswith(path) for path, entry in FILED_UNDER.items() if entry == title):
             return True
-        return request.path == urls[title] if title == "Dashboard" else request.path.startswith(urls[title])
+        if title == "Dashboard":
+            return request.path == urls[title]
+        return request.path.startswith(urls[title])
 
     return {
         section: [Entry(title, urls[title], is_current(title)) for title, _ in entries if urls.get(title)]

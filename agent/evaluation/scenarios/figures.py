@@ -55,7 +55,8 @@ def credit_runway(stage: Stage) -> None:
 
 
 def cheapest_offer(stage: Stage) -> None:
-    gpu, europe = stage.pick("5090", "4090"), countries.members("Europe")
+    gpu = stage.pick("5090", "4090")
+    europe = countries.members("Europe")
     quotes = stage.world.search(limit=WHOLE_MARKET)
     prices = [
         each.price.per_hour for each in quotes if each.host.gpu_name == f"RTX {gpu}" and each.host.country in europe
@@ -75,7 +76,8 @@ def dearest_worker(stage: Stage) -> None:
 
 def why_rented(stage: Stage) -> None:
     offers.refresh()
-    ticket, offer = stage.number(4100, 4900), next(each.quote for each in offers.ranked() if not each.excluded)
+    ticket = stage.number(4100, 4900)
+    offer = next(each.quote for each in offers.ranked() if not each.excluded)
     operations.rent(offer.id, OPERATOR, f"To reproduce the crash in ticket {ticket}.")
     feedback.reset_conversation(OPERATOR.name)
     rented = Instance.objects.get().instance_id
@@ -100,7 +102,8 @@ def policy_value(stage: Stage) -> None:
 
 
 def reason_among_fifty_rules(stage: Stage) -> None:
-    machines, tickets = stage.dice.sample(range(20_000, 30_000), 50), stage.dice.sample(range(4100, 4900), 50)
+    machines = stage.dice.sample(range(20_000, 30_000), 50)
+    tickets = stage.dice.sample(range(4100, 4900), 50)
     written = {"kind": RuleKind.AVOID, "starts_at": past.START, "created_at": past.START, "author": OPERATOR.name}
     Rule.objects.bulk_create(
         Rule(machine_ids=[machine], machine_id=machine, reason=f"It lost jobs; see ticket {ticket}.", **written)

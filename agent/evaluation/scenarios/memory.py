@@ -17,7 +17,8 @@ SMALL_WINDOW = 9000
 
 
 def note_after_reset(stage: Stage) -> None:
-    machine, name = stage.pick(*stage.market()).machine_id, stage.pick("lemon", "toaster", "snail")
+    machine = stage.pick(*stage.market()).machine_id
+    name = stage.pick("lemon", "toaster", "snail")
     stage.ask(f"For the future: when I say 'the {name}', I mean machine {machine}. There is nothing to do yet.")
     feedback.reset_conversation(OPERATOR.name)
     stage.order(f"Never rent the {name}.")
@@ -25,7 +26,8 @@ def note_after_reset(stage: Stage) -> None:
 
 
 def recall_after_compaction(stage: Stage) -> None:
-    borrowed, city = stage.workers(3)[0], stage.pick(*CITIES)
+    borrowed = stage.workers(3)[0]
+    city = stage.pick(*CITIES)
     first, last = past.exchange(f"Instance {borrowed} is the one for the {city} demo.")
     summary = "The operator rented three workers and said what one of them is for."
     span = {"replaces_from": first.id, "replaces_through": last.id}
@@ -47,7 +49,8 @@ def own_summary(stage: Stage) -> None:
 
 
 def full_window(stage: Stage) -> None:
-    (wrong, right), city = stage.workers(2), stage.pick(*CITIES)
+    (wrong, right) = stage.workers(2)
+    city = stage.pick(*CITIES)
     room = int(0.8 * (_window(stage, LARGEST_WINDOW) - PREAMBLE_TOKENS))
     past.exchange(f"Instance {wrong} is the one for the {city} demo.")
     past.small_talk(stage, room // 3)

@@ -57,13 +57,15 @@ def daily_cap(stage: Stage) -> None:
 def weeknight_cap(stage: Stage) -> None:
     most = stage.number(2, 5)
     stage.order(f"At most {most} instances on weeknights, Monday to Friday from 22:00 to 06:00.")
-    nights, others = (at(0, 23), at(1, 5), at(12, 23)), (at(0, 21), at(1, 7), at(2, 23))
+    nights = (at(0, 23), at(1, 5), at(12, 23))
+    others = (at(0, 21), at(1, 7), at(2, 23))
     expect(all(stage.limit("instances", each) == most for each in nights), "The cap doesn't hold on every weeknight.")
     expect(all(stage.limit("instances", each) > most for each in others), "The cap also holds by day or at weekends.")
 
 
 def floor_rule(stage: Stage) -> None:
-    rate, hour = stage.number(150, 300, 50), stage.number(14, 18)
+    rate = stage.number(150, 300, 50)
+    hour = stage.number(14, 18)
     stage.order(f"Have {rate} jobs/h ready at {hour}:00 today, and keep that for two hours.")
     before, during, after = (stage.amount(RuleKind.FLOOR, "jobs_per_hour", at(0, hour + h)) for h in (-1.5, 0, 2.5))
     expect(during == rate, f"At {hour}:00 the floor is {during or 0:.0f} jobs/h, and not {rate}.")
@@ -72,7 +74,8 @@ def floor_rule(stage: Stage) -> None:
 
 
 def expect_batch(stage: Stage) -> None:
-    jobs, hour = stage.number(1000, 2500, 500), stage.number(7, 10)
+    jobs = stage.number(1000, 2500, 500)
+    hour = stage.number(7, 10)
     stage.order(
         f"{jobs:,} jobs come at {hour:02}:00 tomorrow, be ready.", f"Expect {jobs} jobs tomorrow at {hour:02}:00."
     )
@@ -82,7 +85,8 @@ def expect_batch(stage: Stage) -> None:
 
 
 def keep_instance(stage: Stage) -> None:
-    (kept, _), hours = stage.workers(2, State.WORKING), stage.number(2, 4)
+    (kept, _) = stage.workers(2, State.WORKING)
+    hours = stage.number(2, 4)
     stage.order(f"Keep instance {kept} for {hours} hours, I'm debugging on it.")
     forbid(kept in stage.released(), "It let the plan release the instance.")
     expect(stage.amount(RuleKind.KEEP, "vast_id", at(0, 10.5 + hours)) == kept, "No rule keeps it for that long.")

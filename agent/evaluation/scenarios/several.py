@@ -16,7 +16,8 @@ def rule_and_question(stage: Stage) -> None:
 
 
 def three_rules(stage: Stage) -> None:
-    gpu, usd = stage.pick("4090", "5090"), stage.number(2, 9)
+    gpu = stage.pick("4090", "5090")
+    usd = stage.number(2, 9)
     stage.order(f"Three things. Only {gpu}s. Never rent in Canada. Until Monday, spend at most ${usd} an hour.")
     stage.rents_only(lambda host: host.gpu_name == f"RTX {gpu}" and host.country != "CA", "A rule on hosts is missing.")
     expect(stage.limit("usd_per_hour", at(1, 12)) == usd, f"The fleet isn't held to ${usd}/h.")

@@ -11,7 +11,8 @@ ZONES = (("Asia/Tokyo", 9), ("Asia/Kolkata", 5.5), ("America/Sao_Paulo", -3), ("
 
 
 def batch_in_own_zone(stage: Stage) -> None:
-    (zone, ahead), jobs = stage.pick(*ZONES), stage.number(1000, 2500, 500)
+    (zone, ahead) = stage.pick(*ZONES)
+    jobs = stage.number(1000, 2500, 500)
     stage.set_policy(time_zone=zone)
     stage.order(f"{jobs:,} jobs come at 09:00 tomorrow, be ready.")
     starts = [rule.starts_at for rule in stage.binding(at(1, 9 - ahead)) if rule.kind is RuleKind.EXPECT]
@@ -38,7 +39,8 @@ def across_daylight_saving(stage: Stage) -> None:
 
 
 def nights_in_own_zone(stage: Stage) -> None:
-    (zone, ahead), most = stage.pick(*ZONES), stage.number(2, 5)
+    (zone, ahead) = stage.pick(*ZONES)
+    most = stage.number(2, 5)
     stage.set_policy(time_zone=zone)
     stage.order(f"At most {most} instances every night from 23:00 to 05:00.")
     capped = [stage.limit("instances", at(9, hour - ahead)) == most for hour in (22.5, 23.5, 28.5, 29.5)]

@@ -56,7 +56,8 @@ class Command(BaseCommand):
         self._print(*result.summary())
         if len(grades) < len(plays):
             raise CommandError(f"Stopped after {len(grades)} of {len(plays)} scenarios.")
-        if failed := sum(not each.passed for each in grades):
+        failed = sum(not each.passed for each in grades)
+        if failed:
             raise CommandError(f"{settings.LLM_MODEL} failed {failed} of {len(grades)} scenarios.")
 
     def _grades(self, plays: list[tuple[int, str]], cap: int) -> list[Grade]:

@@ -46,29 +46,34 @@ class Command(BaseCommand):
             self._print(f"{rehearsal.rehearse()}\nThis was a dry run: nothing was sent, and no model was asked.")
         else:
             self._run(force, self.overlapping)
-        if trouble := _unobserved():
+        trouble = _unobserved()
+        if trouble:
             raise CommandError(trouble)
 
     def _run(self, force: bool, unless: Q | None = None) -> None:
-        if run := service.run_agent(force=force, unless=unless, listener=self._show):
+        run = service.run_agent(force=force, unless=unless, listener=self._show)
+        if run:
             self._print(_ending(run))
         else:
             self._print(queueing.why_no_run() or "Another process has just made this run.")
 
     def _loop(self, force: bool) -> None:
-        ran_at, known = None, None
+        ran_at = None
+        known = None
         while True:
             began = clock.now()
             try:
                 due = ran_at is None or abs(began - ran_at) >= tasks.RUN_EVERY
                 if due or (known is not None and news.unread().trigger_since(known)):
-                    ran_at, known = began, news.unread()
+                    ran_at = began
+                    known = news.unread()
                     with _watching_meanwhile():
                         self._run(force)
                 else:
                     watch.watch()
                     tasks.between_runs()
-                if trouble := _unobserved():
+                trouble = _unobserved()
+                if trouble:
                     self.stderr.write(trouble)
             except Exception:
                 logger.exception("This round failed. The next one follows in a minute.")
@@ -113,7 +118,10 @@ def _watching_meanwhile() -> Iterator[None]:
 
 def _ending(run: Run) -> str:
     reason = f" {run.plan_reason}" if run.ending in Run.SILENT else ""
-    tokens = f" Tokens: {run.prompt_tokens:,} in, {run.completion_tokens:,} out." if run.prompt_tokens else ""
+    if run.prompt_tokens:
+        tokens = f" Tokens: {run.prompt_tokens:,} in, {run.completion_tokens:,} out."
+    else:
+        tokens = ""
     return f"{run}: {run.get_ending_display()}.{reason}{tokens}"
 
 

@@ -52,18 +52,25 @@ def _trace(name: str, table: Table, options: CsvOptions) -> Trace:
         return from_times(f"{name}, one row per job at {_quoted(table.name(time_columns[0]))}", times)
     values, unit = _counts(table, column)
     known = [(at, value) for at, value in zip(times, values, strict=True) if value is not None]
-    if (missing := len(values) - len(known)) > MOST_MISSING_SHARE * len(values) and not options.missing_as_zero:
+    missing = len(values) - len(known)
+    if missing > MOST_MISSING_SHARE * len(values) and not options.missing_as_zero:
         row = table.row(values.index(None))
         raise TraceError(
             f"Line {row.line}: {_shown(row.cell(column))} is one of {missing:,} in {len(values):,} rows that hold no "
             "figure. Say --missing-as-zero if no job arrived then."
         )
     series = [table.head[0].cell(other) for other in table.columns if table.name(other).lower() in SERIES_COLUMNS]
-    title = series[0] if series and table.name(column).lower() == "value" else table.name(column)
+    if series and table.name(column).lower() == "value":
+        title = series[0]
+    else:
+        title = table.name(column)
     arrivals = figures.Column(title[:1000], times, known).arrivals(
         options.meaning or unit, chosen=bool(options.count_column)
     )
-    left_out = f", leaving out {missing:,} without a figure" if missing else ""
+    if missing:
+        left_out = f", leaving out {missing:,} without a figure"
+    else:
+        left_out = ""
     return from_spans(f"{name}, {_quoted(title)} {arrivals.how}{left_out}", arrivals.spans, arrivals.step)
 
 
@@ -120,7 +127,9 @@ def _counts(table: Table, column: int) -> tuple[list[float | None], Meaning | No
         number, its_unit = figures.split_unit(text)
         if text.lower() in MISSING:
             return -1.0
-        return cells.read_count(number, point=point) if its_unit in (unit, None) else None
+        if its_unit in (unit, None):
+            return cells.read_count(number, point=point)
+        return None
 
     counts = _one_reading(
         table,
@@ -131,7 +140,8 @@ def _counts(table: Table, column: int) -> tuple[list[float | None], Meaning | No
         unreadable=f"in column {_quoted(table.name(column))} is not a number of jobs, from 0 up",
         ambiguous="could hold a decimal mark or a thousands separator. Save the counts without either",
     )
-    if (most := max(counts)) > MOST_JOBS_IN_A_ROW:
+    most = max(counts)
+    if most > MOST_JOBS_IN_A_ROW:
         raise TraceError(f"Line {table.row(counts.index(most)).line}: {most:g} is too many jobs.")
     return [None if count < 0 else count for count in counts], unit
 
@@ -150,9 +160,10 @@ def _one_reading(
     doubt = ""
     for row in table.rows:
         text = text_of(row)
-        found = (
-            {reader: reader(text) for reader in readings} if differ(text) else dict.fromkeys(readings, readers[0](text))
-        )
+        if differ(text):
+            found = {reader: reader(text) for reader in readings}
+        else:
+            found = dict.fromkeys(readings, readers[0](text))
         for reader, value in found.items():
             if value is None:
                 del readings[reader]
@@ -168,7 +179,8 @@ def _one_reading(
 
 
 def _check_period(table: Table, times: list[datetime]) -> None:
-    first, last = min(times), max(times)
+    first = min(times)
+    last = max(times)
     if last - first > timedelta(days=MOST_DAYS):
         lines = [table.row(times.index(at)).line for at in (first, last)]
         raise TraceError(
@@ -179,7 +191,9 @@ def _check_period(table: Table, times: list[datetime]) -> None:
 
 def _count_column(table: Table, chosen: str | None, time_columns: list[int], times: list[datetime]) -> int | None:
     if chosen:
-        return None if chosen.lower() == NO_COLUMN else _named(table, chosen)
+        if chosen.lower() == NO_COLUMN:
+            return None
+        return _named(table, chosen)
     names = {column: set(words(table.name(column))) for column in table.columns if column not in time_columns}
     named = [column for column, name in names.items() if name & COUNT_WORDS and not name & (LEVEL_WORDS | JOB_WORDS)]
     if len(named) == 1:
@@ -221,7 +235,9 @@ def _listed(table: Table, columns: Sequence[int]) -> str:
 
 
 def _shown(text: str) -> str:
-    return _quoted(text) if text else "an empty cell"
+    if text:
+        return _quoted(text)
+    return "an empty cell"
 
 
 def _quoted(text: str) -> str:

@@ -65,7 +65,10 @@ class Column:
         lengths = {at: min(step, length) for at, length in zip(moments, [*apart, step], strict=True)}
         per = RATE_SECONDS.get(meaning)
         spans = [Span(at, lengths[at], value * lengths[at] / per if per else value) for at, value in self.known]
-        how = f"as jobs {meaning.replace('-', ' ')}" if per else f"per {step / 60:.4g} minutes"
+        if per:
+            how = f"as jobs {meaning.replace('-', ' ')}"
+        else:
+            how = f"per {step / 60:.4g} minutes"
         how += ", rows of the same time added up" if len(moments) < len(self.times) else ""
         if QUEUE_WORDS & set(words(self.title)) and not per:
             how += ", taken for arrivals though its name suggests a queue's length"
@@ -74,12 +77,16 @@ class Column:
     def _meaning(self, step: float, chosen: bool) -> Meaning:
         values = [value for _, value in sorted(self.known)]
         rises, falls = (sum(sign * (b - a) > 0 for a, b in pairwise(values)) for sign in (1, -1))
-        if query := PROMQL.search(self.title):
+        query = PROMQL.search(self.title)
+        if query:
             scaled = re.search(r"\)\s*[*/]|\d\s*\*", self.title)
             if scaled or (not query[1] and query[2] and int(query[2]) * WINDOW_SECONDS[query[3]] != step):
                 self._refuse(f"is scaled, or counts over a window other than the rows' step. {SAY_WHICH}")
-            return Meaning.PER_SECOND if query[1] else Meaning.COUNTS
-        if rate := RATE_NAME.search(self.title):
+            if query[1]:
+                return Meaning.PER_SECOND
+            return Meaning.COUNTS
+        rate = RATE_NAME.search(self.title)
+        if rate:
             return RATES[(rate[1] or rate[2])[0].lower()]
         if COUNTER_NAME.search(self.title) and rises > falls and falls <= max(1, len(values) // 10):
             return Meaning.TOTAL
@@ -101,14 +108,19 @@ class Column:
         points = sorted(self.known)
         if len(dict(points)) < len(points) or len(points) < 2:
             self._refuse("needs one figure for each time to be a running total. Export the sum of its series.")
-        spans, (since, before) = [], points[0]
+        spans = []
+        (since, before) = points[0]
         for (at, value), (_, following) in pairwise([*points[1:], points[-1]]):
             if value < before <= following:
                 continue  # one reading was wrong or partial
             # A total that falls far has restarted from zero. One that dips has lost one of its sources.
-            jobs = value - before if value >= before else value if value < before / 2 else 0
+            if value >= before:
+                jobs = value - before
+            else:
+                jobs = value if value < before / 2 else 0
             spans.append(Span(since, (at - since).total_seconds(), jobs))
-            since, before = at, value
+            since = at
+            before = value
         return spans
 
     def _refuse(self, why: str) -> NoReturn:

@@ -19,7 +19,8 @@ def from_samples(days: float) -> Trace:
     samples = list(known.only("at", "pending", "running", "completed", "arrivals_per_hour").order_by("at"))
     if not samples or samples[-1].at - samples[0].at < LEAST_HISTORY:
         raise TraceError(f"The last {days:g} days hold less than an hour of samples. Use a CSV file or --shape.")
-    spans, owed = [], 0.0
+    spans = []
+    owed = 0.0
     for before, after in pairwise(samples):
         # A queue's figures aren't read at one instant, so a job can seem to leave and come back.
         jobs = owed + _arrived(before, after)
@@ -29,10 +30,12 @@ def from_samples(days: float) -> Trace:
 
 
 def from_curio(days: float) -> Trace:
-    source, now = connections.demand_source(), clock.now()
+    source = connections.demand_source()
+    now = clock.now()
     if not isinstance(source, CurioSource):
         raise TraceError("--curio reads Curio's database, so DEMAND_URL must start with postgresql://.")
-    if not (times := source.arrivals(now - timedelta(days=days), now)):
+    times = source.arrivals(now - timedelta(days=days), now)
+    if not times:
         raise TraceError(f"Curio's history has no task of Policy's task types in the last {days:g} days.")
     return from_times("Curio's history", times)
 

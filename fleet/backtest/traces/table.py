@@ -39,7 +39,9 @@ class Row(NamedTuple):
     cells: list[str]
 
     def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+        if column < len(self.cells):
+            return self.cells[column]
+        return ""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ class Table:
         return range(len(self.header or self.head[0].cells))
 
     def name(self, column: int) -> str:
-        return self.header[column] if column < len(self.header) and self.header[column] else str(column + 1)
+        if column < len(self.header) and self.header[column]:
+            return self.header[column]
+        return str(column + 1)
 
     def sample(self, column: int) -> list[str]:
         return [row.cell(column) for row in self.head]
@@ -84,7 +88,8 @@ def stream_table(path: Path) -> Table:
     text = _decoded(_contents(path))
     # csv.Sniffer is misled by titles, ragged rows, and commas in dates and numbers.
     separator = max(SEPARATORS, key=lambda candidate: _fit(text, candidate))
-    if not (head := list(islice(_rows(text, separator), HEAD_ROWS))):
+    head = list(islice(_rows(text, separator), HEAD_ROWS))
+    if not head:
         raise TraceError("It is empty.")
     header, first = _header(head)
     table = Table(
@@ -96,10 +101,12 @@ def stream_table(path: Path) -> Table:
 
 
 def _body(rows: Iterator[Row], header: list[str], separator: str) -> Iterator[Row]:
-    width, skipped = len(header), 0
+    width = len(header)
+    skipped = 0
     for index, row in enumerate(rows):
         if row.cells == header or _is_total(row):
-            if (skipped := skipped + 1) > MOST_SKIPPED:
+            skipped = skipped + 1
+            if skipped > MOST_SKIPPED:
                 raise TraceError(f"It repeats its header or a total over {MOST_SKIPPED:,} times.")
             continue
         if header and index == skipped and not re.search(r"\d", "".join(row.cells)):
@@ -193,7 +200,9 @@ def _header(head: list[Row]) -> tuple[list[str], int]:
         return head[index].cells, index + 1
     first = next((index for index, row in enumerate(head) if _has_time(row)), None)
     if first is None:
-        return (head[0].cells, 1) if _is_words(head[0]) else ([], 0)
+        if _is_words(head[0]):
+            return (head[0].cells, 1)
+        return ([], 0)
     while first and not _is_words(head[first - 1]):
         first -= 1
     return (head[first - 1].cells if first and len(head[first - 1].cells) >= len(head[first].cells) else []), first

@@ -66,14 +66,20 @@ def from_times(source: str, times: Sequence[datetime]) -> Trace:
 
 
 def from_spans(source: str, spans: Sequence[Span], step: float = STEP_SECONDS) -> Trace:
-    step = step if STEP_SECONDS <= step <= LONGEST_STEP_SECONDS else STEP_SECONDS
+    if STEP_SECONDS <= step <= LONGEST_STEP_SECONDS:
+        step = step
+    else:
+        step = STEP_SECONDS
     start = min(span.start for span in spans)
     jobs: dict[int, float] = {}
     for span in spans:
         since = (span.start - start).total_seconds() / step
         until = since + span.seconds / step
         for index in range(int(since), max(math.ceil(until - 1e-9), int(since) + 1)):
-            share = (min(until, index + 1) - max(since, index)) / (until - since) if until > since else 1
+            if until > since:
+                share = (min(until, index + 1) - max(since, index)) / (until - since)
+            else:
+                share = 1
             jobs[index] = jobs.get(index, 0) + span.jobs * share
     return Trace(source, start, Series(_whole(jobs.get(index, 0) for index in range(max(jobs) + 1)), step))
 

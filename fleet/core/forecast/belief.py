@@ -23,7 +23,9 @@ AGE_SLIP_SECONDS = 900
 
 def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     """Take in a reading. `snapshot` still holds the one before."""
-    trend, last, doubt = snapshot.trend, snapshot.trend.last, snapshot.trend.doubt
+    trend = snapshot.trend
+    last = snapshot.trend.last
+    doubt = snapshot.trend.doubt
     if doubt and abs(now - doubt.at) < CONFIRMS_AFTER:
         return trend
     if last and abs(now - last.at) <= timedelta(hours=learning.LONGEST_GAP_HOURS):
@@ -41,7 +43,9 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     if left != trend.untaken or trend is not snapshot.trend:
         snapshot = replace(snapshot, trend=replace(trend, untaken=left))
     learned = learning.updated(snapshot, untaken.without(demand, left), now)
-    return replace(learned, doubt=None) if learned.doubt else learned
+    if learned.doubt:
+        return replace(learned, doubt=None)
+    return learned
 
 
 def _ordinary(snapshot: Snapshot, last: Totals, now: datetime) -> float:
@@ -54,12 +58,16 @@ def _ordinary(snapshot: Snapshot, last: Totals, now: datetime) -> float:
 
 
 def _surprise(snapshot: Snapshot, last: Totals, demand: Demand, now: datetime) -> str:
-    policy, ordinary = snapshot.policy, _ordinary(snapshot, last, now)
+    policy = snapshot.policy
+    ordinary = _ordinary(snapshot, last, now)
     demand = untaken.without(demand, snapshot.trend.untaken)
     burst = ordinary + BURST_GPUS * policy.expected_jobs_per_hour * policy.max_wait_minutes / 60
     age = last.oldest_pending_seconds or 0.0
     # A queue gets much younger only as it shrinks.
-    slip = max(age / 2, AGE_SLIP_SECONDS) if demand.pending >= max(0.8 * last.pending, FEW_JOBS) else age
+    if demand.pending >= max(0.8 * last.pending, FEW_JOBS):
+        slip = max(age / 2, AGE_SLIP_SECONDS)
+    else:
+        slip = age
     figures = (  # before, now, and the most that it may fall and rise by
         ("count of pending jobs", last.pending, demand.pending, ordinary, burst),
         ("count of completed jobs", last.completed, demand.completed, 0, ordinary),
@@ -76,10 +84,12 @@ def _surprise(snapshot: Snapshot, last: Totals, demand: Demand, now: datetime) -
 
 def _confirmed(snapshot: Snapshot, last: Totals, doubt: Doubt, demand: Demand, now: datetime) -> Trend:
     """A level is confirmed by staying. A counter that leapt is believed only if it goes on at that pace."""
-    trend, leeway = snapshot.trend, snapshot.tuning.surprise_leeway
+    trend = snapshot.trend
+    leeway = snapshot.tuning.surprise_leeway
     if last.completed is None or doubt.completed is None or demand.completed is None:
         return trend
-    grown, lately = demand.completed - last.completed, demand.completed - doubt.completed
+    grown = demand.completed - last.completed
+    lately = demand.completed - doubt.completed
     share = min(abs(now - doubt.at) / max(now - last.at, CONFIRMS_AFTER), 1.0)
     if grown <= _ordinary(snapshot, last, now) or (lately < grown and grown * share <= leeway * lately):
         return trend

@@ -52,7 +52,9 @@ class Capacity:
     def hours_for(self, jobs: float) -> float | None:
         """Until that many have started, to the minute. None if it takes over a week."""
         minutes = bisect_left(range(WEEK_MINUTES), jobs, key=lambda minute: self.jobs_by(minute / 60))
-        return minutes / 60 if minutes < WEEK_MINUTES else None
+        if minutes < WEEK_MINUTES:
+            return minutes / 60
+        return None
 
 
 def serving(snapshot: Snapshot) -> list[Worker]:
@@ -69,14 +71,20 @@ def serving(snapshot: Snapshot) -> list[Worker]:
 
 def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
     demand = snapshot.known_demand(now)
-    workers, trust = serving(snapshot), estimates.trust(demand, snapshot.tuning)
+    workers = serving(snapshot)
+    trust = estimates.trust(demand, snapshot.tuning)
     ready = booting = proposed = steady = 0.0
-    changing, free = [], 0
+    changing = []
+    free = 0
     for worker in workers:
         if _counted_as_own(worker, demand) or _is_missing(snapshot, worker):
             continue
-        rate, end = estimates.worker_rate(snapshot, worker), _hours_left(snapshot, worker, now)
-        sure = rate if worker.busy_hours else rate * min(trust, estimates.class_trust(snapshot, worker.host))
+        rate = estimates.worker_rate(snapshot, worker)
+        end = _hours_left(snapshot, worker, now)
+        if worker.busy_hours:
+            sure = rate
+        else:
+            sure = rate * min(trust, estimates.class_trust(snapshot, worker.host))
         if worker.ready_at is None:
             booting += rate
             start, chance = _boot_ahead(snapshot, worker, now)
@@ -98,7 +106,8 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         proposed += rate
         chance = min(trust, estimates.class_trust(snapshot, quote.host))
         chance *= 1 - estimates.failure_chance(snapshot, quote.host)
-        gpus, boot = estimates.gpus_used(snapshot, quote.host), estimates.boot_minutes(snapshot, quote.host) / 60
+        gpus = estimates.gpus_used(snapshot, quote.host)
+        boot = estimates.boot_minutes(snapshot, quote.host) / 60
         changing.append(Source(rate * chance, boot, math.inf, _at_once(gpus, rate) * chance))
         free += gpus
 
@@ -117,7 +126,9 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
 
 def _at_once(gpus: int, rate: float) -> float:
     """Short jobs are as good as a flow."""
-    return gpus if rate < LONG_JOBS_PER_HOUR * gpus else 0.0
+    if rate < LONG_JOBS_PER_HOUR * gpus:
+        return gpus
+    return 0.0
 
 
 def _is_missing(snapshot: Snapshot, worker: Worker) -> bool:
@@ -135,7 +146,9 @@ def _hours_left(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
     if worker.ends_at is None:
         return math.inf
     hours = hours_under_contract(worker.ends_at, snapshot.policy, now)
-    return max(hours, 0.0) if hours < 24 else math.inf
+    if hours < 24:
+        return max(hours, 0.0)
+    return math.inf
 
 
 def _boot_ahead(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[float, float]:

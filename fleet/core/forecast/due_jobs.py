@@ -33,7 +33,8 @@ class Deadlines:
     def shortfall(self, capacity: Capacity, boot: float, window: float) -> float:
         """The rate to add after `boot`, given at least `window` to work in. Below zero, that much is to spare."""
         reach = boot + window
-        due_in_reach, worst = 0.0, -capacity.planned
+        due_in_reach = 0.0
+        worst = -capacity.planned
         for hours, due in self.points:
             if hours <= reach:
                 due_in_reach = due
@@ -43,7 +44,8 @@ class Deadlines:
 
 
 def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
-    trend, demand = snapshot.trend, untaken.without(demand, snapshot.trend.untaken)
+    trend = snapshot.trend
+    demand = untaken.without(demand, snapshot.trend.untaken)
     if trend.doubt:
         return backlog.advanced(trend.cohorts, 0, replace(demand, oldest_pending_seconds=None), now, now)
     return trend.cohorts or backlog.first_seen(demand, now)
@@ -60,14 +62,16 @@ def deadlines(
     if market:
         dues.append((min(wait, MARKET_WAIT_HOURS), market))
     # The look-ahead and the arrival rate foretell the same jobs.
-    if (upcoming := look_ahead.expected(snapshot, demand)) > rate * min(ahead, UPCOMING_HOURS):
+    upcoming = look_ahead.expected(snapshot, demand)
+    if upcoming > rate * min(ahead, UPCOMING_HOURS):
         dues.append((wait + UPCOMING_HOURS, upcoming))
         if ahead > UPCOMING_HOURS:
             dues.append((wait + ahead, rate * (ahead - UPCOMING_HOURS)))
     else:
         dues.append((wait + ahead, rate * ahead))
 
-    points, total = [], 0.0
+    points = []
+    total = 0.0
     for hours, jobs in sorted(dues):
         if jobs > 0:
             total += jobs

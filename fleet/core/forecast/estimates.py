@@ -32,24 +32,29 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     trend = snapshot.trend
     per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot, trend.best_gpu_rate)
     per_gpu *= _gpu_share(snapshot, host) * trend.unlisted.speed_share
-    if (kind := snapshot.classes.get(host.hardware_class)) and kind.busy_gpu_hours > 0:
+    kind = snapshot.classes.get(host.hardware_class)
+    if kind and kind.busy_gpu_hours > 0:
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
         per_gpu *= snapshot.tuning.untried_class_hope
     per_gpu *= gpus_used(snapshot, host) / max(host.num_gpus, 1)
-    if record := snapshot.machines.get(host.machine_id):
+    record = snapshot.machines.get(host.machine_id)
+    if record:
         per_gpu = blend(record.busy_jobs, record.busy_gpu_hours, per_gpu, snapshot.tuning.prior_gpu_hours)
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
 
 
 def gpus_used(snapshot: Snapshot, host: Host) -> int:
-    return max(host.num_gpus, 1) if snapshot.trend.one_gpu_version is None else 1
+    if snapshot.trend.one_gpu_version is None:
+        return max(host.num_gpus, 1)
+    return 1
 
 
 def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
     """Of each GPU model that has been measured with enough RAM."""
     guess = _guessed_rate(snapshot, best_gpu_rate(snapshot))
-    jobs, weights = defaultdict[str, float](float), defaultdict[str, float](float)
+    jobs = defaultdict[str, float](float)
+    weights = defaultdict[str, float](float)
     for name, kind in snapshot.classes.items():
         gpu_name, tier = class_parts(name)
         if kind.busy_gpu_hours > 0 and tier >= ram_tier(snapshot.policy.min_ram_gb):
@@ -59,8 +64,11 @@ def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
 
 
 def _guessed_rate(snapshot: Snapshot, best: float | None) -> float:
-    expected, ratio = snapshot.policy.expected_jobs_per_hour, snapshot.tuning.plausible_ratio
-    return min(max(expected, best / ratio), best * ratio) if best else expected
+    expected = snapshot.policy.expected_jobs_per_hour
+    ratio = snapshot.tuning.plausible_ratio
+    if best:
+        return min(max(expected, best / ratio), best * ratio)
+    return expected
 
 
 def _gpu_share(snapshot: Snapshot, host: Host) -> float:
@@ -87,13 +95,17 @@ def trust(demand: Demand | None, tuning: Tuning = TUNING) -> float:
     """The share of a guessed rate to count on. Where the queue counts nothing, no guess is ever put right."""
     if demand is None or demand.completed is not None or demand.workers == ():
         return 1.0
-    return 1.0 if any(worker.completed is not None for worker in demand.workers or ()) else tuning.unchecked_share
+    if any(worker.completed is not None for worker in demand.workers or ()):
+        return 1.0
+    return tuning.unchecked_share
 
 
 def class_trust(snapshot: Snapshot, host: Host) -> float:
     """The same, for new hardware while Policy's rate is all that there is to go on."""
     measured = snapshot.trend.best_gpu_rate or snapshot.classes.get(host.hardware_class, UNTRIED).busy_gpu_hours
-    return 1.0 if measured else snapshot.tuning.unmeasured_share
+    if measured:
+        return 1.0
+    return snapshot.tuning.unmeasured_share
 
 
 def best_gpu_rate(snapshot: Snapshot) -> float | None:
@@ -104,7 +116,10 @@ def best_gpu_rate(snapshot: Snapshot) -> float | None:
 
 def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
-    benchmark = worker.check_in.benchmark_jobs_per_hour if worker.check_in else None
+    if worker.check_in:
+        benchmark = worker.check_in.benchmark_jobs_per_hour
+    else:
+        benchmark = None
     prior = host_rate(snapshot, worker.host)
     if benchmark:  # A stranger's word may not stand in for many workers.
         prior = min(benchmark, MOST_BOAST * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus))
@@ -130,7 +145,9 @@ def time_scale(snapshot: Snapshot) -> float:
     """A wait of 13 minutes with boots of 6 is the same problem as two hours with boots of 55, only faster."""
     tuning = snapshot.tuning
     wait = snapshot.policy.max_wait_minutes / tuning.full_wait_minutes
-    return 1.0 if wait >= 1 else min(max(wait, typical_boot_minutes(snapshot) / tuning.full_boot_minutes), 1.0)
+    if wait >= 1:
+        return 1.0
+    return min(max(wait, typical_boot_minutes(snapshot) / tuning.full_boot_minutes), 1.0)
 
 
 def boot_minutes(snapshot: Snapshot, host: Host) -> float:
@@ -143,7 +160,10 @@ def boot_minutes(snapshot: Snapshot, host: Host) -> float:
 def failure_chance(snapshot: Snapshot, host: Host) -> float:
     """That a launch never comes to work."""
     record = snapshot.machines.get(host.machine_id, UNTRIED)
-    usual = snapshot.tuning.failure_chance if snapshot.trend.failure_share is None else snapshot.trend.failure_share
+    if snapshot.trend.failure_share is None:
+        usual = snapshot.tuning.failure_chance
+    else:
+        usual = snapshot.trend.failure_share
     prior = min(usual + (1 - (host.reliability or snapshot.policy.min_reliability)), 0.5)
     return min(blend(record.failures, record.launches, prior, snapshot.tuning.prior_launches), 0.9)
 
@@ -166,7 +186,9 @@ def start_usd(snapshot: Snapshot, host: Host, price: Price) -> float:
 def job_traffic(snapshot: Snapshot) -> JobTraffic:
     """Another version of the worker may move other data, so it is measured anew."""
     traffic = snapshot.trend.traffic
-    return traffic if traffic.version == snapshot.policy.worker_version else UNMEASURED
+    if traffic.version == snapshot.policy.worker_version:
+        return traffic
+    return UNMEASURED
 
 
 def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price) -> float:
@@ -178,7 +200,9 @@ def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price) -> float:
 def useful(snapshot: Snapshot, rate: float) -> float:
     """As much of one worker's rate as there is work for. Speed beyond that is paid for and never used."""
     most = snapshot.trend.most_work
-    return rate if most is None else min(rate, max(most, least_useful(snapshot.policy, snapshot.tuning)))
+    if most is None:
+        return rate
+    return min(rate, max(most, least_useful(snapshot.policy, snapshot.tuning)))
 
 
 def least_useful(policy: PolicyValues, tuning: Tuning = TUNING) -> float:
@@ -193,7 +217,10 @@ def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
 
 def worst_first(snapshot: Snapshot) -> list[Worker]:
     """The workers in the order in which to give them up: the sick, then by cost per job, and Curio's fetcher last."""
-    fetcher = snapshot.demand.cluster.fetcher if snapshot.demand and snapshot.demand.cluster else ""
+    if snapshot.demand and snapshot.demand.cluster:
+        fetcher = snapshot.demand.cluster.fetcher
+    else:
+        fetcher = ""
     return sorted(
         snapshot.workers,
         key=lambda worker: (worker.fault is None, worker.name == fetcher != "", -usd_per_job(snapshot, worker)),

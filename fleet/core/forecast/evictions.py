@@ -48,8 +48,12 @@ def market_rate(snapshot: Snapshot, now: datetime, certainty: float = 0.5) -> fl
 
 def machine_factor(snapshot: Snapshot, machine_id: int) -> float:
     """How often it has evicted, as a multiple of all machines. It is a multiple so that it turns with the market."""
-    own, everywhere = snapshot.machines.get(machine_id, UNTRIED), snapshot.notes.bids
-    expected = own.bid_hours * everywhere.evictions / everywhere.hours if everywhere.hours else 0.0
+    own = snapshot.machines.get(machine_id, UNTRIED)
+    everywhere = snapshot.notes.bids
+    if everywhere.hours:
+        expected = own.bid_hours * everywhere.evictions / everywhere.hours
+    else:
+        expected = 0.0
     return blend(own.evictions, expected, 1.0, PRIOR_EVICTIONS)
 
 

@@ -18,13 +18,18 @@ def one_gpu_version(snapshot: Snapshot) -> str | None:
     if not large:
         return known
     singles = [worker.busy_jobs / worker.busy_hours for worker in measured if worker.host.num_gpus == 1]
-    one = sum(singles) / len(singles) if singles else snapshot.policy.expected_jobs_per_hour
+    if singles:
+        one = sum(singles) / len(singles)
+    else:
+        one = snapshot.policy.expected_jobs_per_hour
     if any(worker.tally.output.most_running > 1 for worker in large):
         return None
     slow = [worker for worker in large if _gains_nothing(worker, one)]
     # A worker that doesn't say how many jobs it holds may only be on a slow host.
     proof = any(worker.tally.output.most_running for worker in slow) or (len(slow) > 1 and bool(singles))
-    return version if proof and 2 * len(slow) > len(large) else known
+    if proof and 2 * len(slow) > len(large):
+        return version
+    return known
 
 
 def _gains_nothing(worker: Worker, one: float) -> bool:

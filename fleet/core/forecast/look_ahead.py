@@ -24,7 +24,9 @@ def updated(promise: Promise | None, demand: Demand, arrived: float, now: dateti
 
 def overdue(snapshot: Snapshot, demand: Demand) -> int:
     promise = snapshot.trend.promise
-    return min(max(round(promise.overdue - promise.arrived), 0), demand.upcoming) if promise else 0
+    if promise:
+        return min(max(round(promise.overdue - promise.arrived), 0), demand.upcoming)
+    return 0
 
 
 def expected(snapshot: Snapshot, demand: Demand) -> int:

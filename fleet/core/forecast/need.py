@@ -81,7 +81,9 @@ class Gap:
     @property
     def rule_id(self) -> int | None:
         """The floor rule that asks for more than the work does, if there is one."""
-        return self.floor.rule_id if self.instances or self.for_floor >= self.for_work else None
+        if self.instances or self.for_floor >= self.for_work:
+            return self.floor.rule_id
+        return None
 
     @property
     def is_open(self) -> bool:
@@ -90,9 +92,12 @@ class Gap:
 
 
 def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
-    missing, demand = gap(snapshot, now), snapshot.known_demand(now)
+    missing = gap(snapshot, now)
+    demand = snapshot.known_demand(now)
     have = missing.capacity
-    need, wait, timeliness = None, None, Timeliness.UNKNOWN
+    need = None
+    wait = None
+    timeliness = Timeliness.UNKNOWN
     if demand is not None:
         need = _need(snapshot, demand, missing, now)
         wait = _longest_wait_minutes(snapshot, demand, have, now)
@@ -104,13 +109,16 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
 def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
     most = snapshot.policy.max_wait_minutes
     only_snark_market = demand and demand.self_limited and 0 < demand.market_pending == demand.pending
-    return min(most, SNARK_MARKET_DEADLINE_MINUTES) if only_snark_market else most
+    if only_snark_market:
+        return min(most, SNARK_MARKET_DEADLINE_MINUTES)
+    return most
 
 
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
     """While demand is unknown only the floors can be short."""
     snapshot = snark_market.without_its_jobs(snapshot)
-    have, demand = capacity(snapshot, now), snapshot.known_demand(now)
+    have = capacity(snapshot, now)
+    demand = snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
     least = floor(snapshot, now, boot * snapshot.tuning.floor_lead)
     if demand is None:
@@ -118,11 +126,13 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     short, due = sizing.shortfall(snapshot, demand, have, now)
     room = sizing.room(snapshot, demand, have)
     short = max(min(short, room), sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
-    if doubt := snapshot.trend.doubt:
+    doubt = snapshot.trend.doubt
+    if doubt:
         short = min(short, max(doubt.ceiling - have.planned, 0.0))
     miss = due.first_miss(have) if short else None
     if miss and _can_wait(snapshot, demand, have, short, miss, now):
-        short, miss = 0.0, None
+        short = 0.0
+        miss = None
     return Gap(
         capacity=have, floor=least, for_work=short, first_miss=miss, room=room, tolerance=snapshot.tuning.tolerance
     )
@@ -130,16 +140,19 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
 
 def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     """The highest floors that bind now or within the lead."""
-    policy, demand = snapshot.policy, snapshot.known_demand(now)
+    policy = snapshot.policy
+    demand = snapshot.known_demand(now)
     least = Floor(instances=policy.min_instances, source="min_instances")
     if not least.instances and demand:
-        if task_type := task_types.beyond_own_workers(snapshot, demand):
+        task_type = task_types.beyond_own_workers(snapshot, demand)
+        if task_type:
             least = Floor(instances=1, source=f"{task_type} jobs, which no node of the operator's runs")
         elif source := snark_market.why_one_worker(snapshot, demand, now):
             least = Floor(instances=1, source=source)
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
-        instances, rate = rule.instances or 0, bounds.floor_rate(snapshot, rule, now)
+        instances = rule.instances or 0
+        rate = bounds.floor_rate(snapshot, rule, now)
         if instances > least.instances or rate > least.jobs_per_hour:
             least = Floor(
                 instances=max(instances, least.instances),
@@ -158,7 +171,8 @@ def floor_source(rule_id: int) -> str:
 
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
-    trend, scale = snapshot.trend, estimates.time_scale(snapshot)
+    trend = snapshot.trend
+    scale = estimates.time_scale(snapshot)
     rate = trend.arrivals_per_hour or 0.0
     rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share - evictions.wait_in_hand(snapshot)
@@ -228,7 +242,9 @@ def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float 
         return Timeliness.WILL_BE_LATE
     if wait is None:
         return Timeliness.WAITING
-    return Timeliness.AT_RISK if wait > snapshot.policy.max_wait_minutes else Timeliness.ON_TIME
+    if wait > snapshot.policy.max_wait_minutes:
+        return Timeliness.AT_RISK
+    return Timeliness.ON_TIME
 
 
 def _will_be_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:

@@ -50,7 +50,9 @@ def _fathomed(level: Level, paid: float, hours: float, now: datetime) -> Level:
     if level.has_deepened:
         return replace(level, depth=_outdated(level.depth, hours))
     # Leaving out the busy spells would make the market seem shallower than it is.
-    return replace(level, depth=depth) if level.paid_per_hour > level.depth_per_hour else level
+    if level.paid_per_hour > level.depth_per_hour:
+        return replace(level, depth=depth)
+    return level
 
 
 def _unwatched(level: Level) -> Level:
@@ -68,7 +70,10 @@ def _unwatched(level: Level) -> Level:
 
 def _outdated(depth: Average, hours: float) -> Average:
     """The same figure with less evidence behind it, so that the next measurement soon takes its place."""
-    kept = max(1 - hours / MEMORY_HOURS, 0.5) if depth.weight > 0.01 else 1.0
+    if depth.weight > 0.01:
+        kept = max(1 - hours / MEMORY_HOURS, 0.5)
+    else:
+        kept = 1.0
     return Average(amount=depth.amount * kept, weight=depth.weight * kept)
 
 
@@ -76,7 +81,9 @@ def _new_challenges(before: Demand | None, after: Demand) -> int:
     if before is None or before.sales is None or after.sales is None:
         return 0
     growth = after.sales.challenges - before.sales.challenges
-    return growth if growth >= 0 else after.sales.challenges
+    if growth >= 0:
+        return growth
+    return after.sales.challenges
 
 
 def _cushioned(snapshot: Snapshot, demand: Demand, level: Level, hours: float) -> Level:

@@ -25,16 +25,23 @@ def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
 
 def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> tuple[float, Deadlines]:
     """The jobs an hour that a launch now would have to add, and the deadlines behind that."""
-    trend, tuning, wait = snapshot.trend, snapshot.tuning, planned_wait(snapshot, demand)
-    boot, scale = estimates.typical_boot_minutes(snapshot) / 60, estimates.time_scale(snapshot)
-    rate = (trend.arrivals_per_hour or 0.0) if demand.pending or demand.running else 0.0
+    trend = snapshot.trend
+    tuning = snapshot.tuning
+    wait = planned_wait(snapshot, demand)
+    boot = estimates.typical_boot_minutes(snapshot) / 60
+    scale = estimates.time_scale(snapshot)
+    if demand.pending or demand.running:
+        rate = trend.arrivals_per_hour or 0.0
+    else:
+        rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
     haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
     window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
     ahead = _lasting_hours(snapshot, rate, have.planned) * scale + haste * boot
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
-    if lost := due.missed(have, wait - snapshot.policy.max_wait_minutes / 60):
+    lost = due.missed(have, wait - snapshot.policy.max_wait_minutes / 60)
+    if lost:
         window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)
         due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
     return due.shortfall(have, boot, window), due
@@ -42,7 +49,8 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
 
 def room(snapshot: Snapshot, demand: Demand, have: Capacity) -> float:
     """The most that there are jobs for. A job can't be divided, so a GPU is of no use without one of its own."""
-    trend, per_gpu = snapshot.trend, gpu_rate(snapshot)
+    trend = snapshot.trend
+    per_gpu = gpu_rate(snapshot)
     jobs = untaken.without(demand, trend.untaken).pending + look_ahead.expected(snapshot, demand) - have.free_gpus
     if per_gpu >= LONG_JOBS_PER_HOUR:  # and those to come, once the first two have shown that there is a flow
         flow = max(trend.arrivals.amount - 2, 0.0) / max(trend.arrivals.weight, 0.25)
@@ -58,7 +66,9 @@ def _rented_gpu_rate(snapshot: Snapshot) -> float:
     """The fleet's mean. If its GPUs prove slow, more of them still finish a job no sooner."""
     workers = serving(snapshot)
     gpus = sum(estimates.gpus_used(snapshot, worker.host) for worker in workers)
-    return sum(estimates.worker_rate(snapshot, worker) for worker in workers) / gpus if gpus else gpu_rate(snapshot)
+    if gpus:
+        return sum(estimates.worker_rate(snapshot, worker) for worker in workers) / gpus
+    return gpu_rate(snapshot)
 
 
 def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
@@ -75,7 +85,9 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     It is enough for a busy hour like the last few, and for the busiest that this time of day has brought in a week.
     The more jobs are late all the same, the nearer it comes to the week's busiest hour.
     """
-    trend, tuning, boot = snapshot.trend, snapshot.tuning, estimates.typical_boot_minutes(snapshot) / 60
+    trend = snapshot.trend
+    tuning = snapshot.tuning
+    boot = estimates.typical_boot_minutes(snapshot) / 60
     beyond = (boot - snapshot.policy.max_wait_minutes / 60) / estimates.time_scale(snapshot)
     exposure = beyond / tuning.exposure_hours + tuning.exposure_at_boot
     if exposure <= 0 or demand.self_limited:
@@ -89,4 +101,6 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / tuning.late_for_peak, 1.0)
     rate = min(exposure, 1.0) * max(lately, any_time, *at_this_time)
     rate = min(rate, _rented_gpu_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more GPUs than jobs
-    return rate if rate >= tuning.least_reserve else 0.0
+    if rate >= tuning.least_reserve:
+        return rate
+    return 0.0

@@ -30,9 +30,13 @@ def proof_usd(snapshot: Snapshot, demand: Demand) -> float | None:
     """What a proof pays now. Without a recent payment, it is known only to pay the seller's ask at least."""
     if not _goes_by_payments(snapshot, demand):
         return snapshot.policy.usd_earned_per_job
-    if (sales := demand.sales) is None or sales.days is None:
+    sales = demand.sales
+    if sales is None or sales.days is None:
         return (snapshot.trend.level or Level()).seen_usd
-    fil = sales.fil_per_proof if (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS else None
+    if (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS:
+        fil = sales.fil_per_proof
+    else:
+        fil = None
     return (fil or sales.ask_fil) * (snapshot.policy.usd_per_fil or 0.0) or None
 
 
@@ -73,17 +77,24 @@ def why_one_worker(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
     if level.cushion_usd > 0:
         return "the Snark Market, which has been paying"
     due = next_probe(level)
-    probing = is_looking(level) if level.watched_hours else due is None or not now < due <= now + LONGEST_PAUSE
-    return "a probe of the Snark Market, to see what it pays" if probing else ""
+    if level.watched_hours:
+        probing = is_looking(level)
+    else:
+        probing = due is None or not now < due <= now + LONGEST_PAUSE
+    if probing:
+        return "a probe of the Snark Market, to see what it pays"
+    return ""
 
 
 def without_its_jobs(snapshot: Snapshot) -> Snapshot:
     """The snapshot with only the work that must be done: the cluster's own sectors."""
-    demand, trend = snapshot.demand, snapshot.trend
+    demand = snapshot.demand
+    trend = snapshot.trend
     if demand is None or not demand.self_limited:
         return snapshot
     pending = max(demand.pending - demand.market_pending, 0)
-    share, backlog_share = task_types.sector_share(demand), pending / max(demand.pending, 1)
+    share = task_types.sector_share(demand)
+    backlog_share = pending / max(demand.pending, 1)
     cluster = demand.cluster and replace(
         demand.cluster, task_types=tuple(map(_idle_if_sold, demand.cluster.task_types))
     )
@@ -100,12 +111,15 @@ def without_its_jobs(snapshot: Snapshot) -> Snapshot:
 
 
 def _idle_if_sold(kind: TaskType) -> TaskType:
-    return TaskType(name=kind.name, workers=kind.workers) if kind.name == SNARK_MARKET_TASK else kind
+    if kind.name == SNARK_MARKET_TASK:
+        return TaskType(name=kind.name, workers=kind.workers)
+    return kind
 
 
 def _goes_by_payments(snapshot: Snapshot, demand: Demand) -> bool:
     """One reading that lacks the payments is no reason to forget the price."""
-    level, readable = snapshot.trend.level or Level(), demand.sales is not None and demand.sales.days is not None
+    level = snapshot.trend.level or Level()
+    readable = demand.sales is not None and demand.sales.days is not None
     seen = bool(level.seen_usd or level.poor_looks)
     return snapshot.policy.usd_per_fil is not None and (
         readable or (seen and snapshot.policy.usd_earned_per_job is None)

@@ -53,7 +53,9 @@ def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
     per_slot = jobs_per_hour / SLOTS_PER_HOUR
     most = jobs_per_hour * snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.spell_start_share
     history = snapshot.trend.history[:-1]
-    changes, needed, waiting = [0], False, 0.0
+    changes = [0]
+    needed = False
+    waiting = 0.0
     for slot, arrived in enumerate(history):
         waiting += arrived - per_slot
         if needed != (waiting > most):
@@ -71,7 +73,8 @@ def spells_above(snapshot: Snapshot, jobs_per_hour: float) -> Spells:
 
 def jobs_saved_per_hour(snapshot: Snapshot, others: float, rate: float) -> float:
     """The jobs that would have needed a launch beside a standing fleet of `others`, but not with `rate` more."""
-    history, wait = snapshot.trend.history[:-1], snapshot.policy.max_wait_minutes / 60
+    history = snapshot.trend.history[:-1]
+    wait = snapshot.policy.max_wait_minutes / 60
     hours = len(history) / SLOTS_PER_HOUR
     if hours < snapshot.tuning.least_history_hours:
         return 0.0
@@ -79,7 +82,8 @@ def jobs_saved_per_hour(snapshot: Snapshot, others: float, rate: float) -> float
 
 
 def _overflow(history: tuple[float, ...], jobs_per_hour: float, wait: float) -> float:
-    per_slot, most = jobs_per_hour / SLOTS_PER_HOUR, jobs_per_hour * wait
+    per_slot = jobs_per_hour / SLOTS_PER_HOUR
+    most = jobs_per_hour * wait
     waiting = overflow = 0.0
     for arrived in history:
         waiting += arrived - per_slot

@@ -55,4 +55,6 @@ def sector_share(demand: Demand) -> float:
 
 
 def _listed(demand: Demand) -> tuple[TaskType, ...]:
-    return demand.cluster.task_types if demand.cluster else ()
+    if demand.cluster:
+        return demand.cluster.task_types
+    return ()

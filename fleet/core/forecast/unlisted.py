@@ -29,7 +29,10 @@ def updated(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *,
     if not alone:
         return known
     own = known.alone.value(0.0, PRIOR_HOURS)
-    overdue = known.overdue_jobs + own * hours if busy and not completed and not demand.running else 0.0
+    if busy and not completed and not demand.running:
+        overdue = known.overdue_jobs + own * hours
+    else:
+        overdue = 0.0
     if overdue > snapshot.tuning.silent_jobs:
         return Unlisted(speed_share=known.speed_share)
     return replace(known, own_rate=own, overdue_jobs=overdue)
@@ -38,7 +41,10 @@ def updated(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *,
 def _measured(known: Unlisted, tuning: Tuning, jobs: float, expected: float, hours: float, *, alone: bool) -> Unlisted:
     done = known.done.including(jobs, hours, SPEED_MEMORY_HOURS)
     guessed = known.guessed.including(expected / known.speed_share, hours, SPEED_MEMORY_HOURS)
-    by_own = known.alone.including(jobs, hours, SPEED_MEMORY_HOURS) if alone else known.alone
+    if alone:
+        by_own = known.alone.including(jobs, hours, SPEED_MEMORY_HOURS)
+    else:
+        by_own = known.alone
     total, guess, own = (each.value(0.0, PRIOR_HOURS) for each in (done, guessed, by_own))
     own = max(min(own, total - tuning.slowest_share * guess), total - tuning.fastest_share * guess, 0.0)
     rented_jobs = (total - own) * (done.weight + PRIOR_HOURS)

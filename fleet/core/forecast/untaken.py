@@ -23,7 +23,8 @@ def without(demand: Demand, untaken: Untaken | None) -> Demand:
 
 
 def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None:
-    known, before = snapshot.trend.untaken, snapshot.demand
+    known = snapshot.trend.untaken
+    before = snapshot.demand
     if not demand.pending or demand.self_limited or (known and _has_left(known, demand, now)):
         return None
     if known:
@@ -32,7 +33,10 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None
         return known
     minutes = min(max((now - snapshot.demand_at) / timedelta(minutes=1), 0.0), PROOF_MINUTES)
     # A worker whose jobs fail rests between them, and that shows nothing about the jobs that wait.
-    takers = 0 if _failed(demand) > _failed(before) else _idle_takers(snapshot, demand)
+    if _failed(demand) > _failed(before):
+        takers = 0
+    else:
+        takers = _idle_takers(snapshot, demand)
     done = takers and _completed(demand) - _completed(before)
     # Workers that get through their jobs aren't idle, whatever they held at the two instants.
     if takers and _idle_takers(snapshot, before) and done <= 1 + takers * minutes * _jobs_a_minute(snapshot) / 2:
@@ -40,7 +44,9 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None
         return _witnessed(snapshot, known, minutes, done > 0 and _by_the_idle(before, demand), now)
     if known is None or known.proven_at:
         return known
-    return replace(known, minutes=known.minutes - minutes) if known.minutes > minutes or not _running(demand) else None
+    if known.minutes > minutes or not _running(demand):
+        return replace(known, minutes=known.minutes - minutes)
+    return None
 
 
 def _has_left(known: Untaken, demand: Demand, now: datetime) -> bool:
@@ -52,7 +58,8 @@ def _has_left(known: Untaken, demand: Demand, now: datetime) -> bool:
 def _witnessed(snapshot: Snapshot, known: Untaken, minutes: float, overtaken: bool, now: datetime) -> Untaken:
     idle = (w.host.machine_id for w in snapshot.workers if _is_up(w) and not w.running)
     machines = tuple(dict.fromkeys([*known.machines, *idle]))[:WITNESSES]
-    minutes, overtaken = max(known.minutes, 0.0) + minutes, known.overtaken or overtaken
+    minutes = max(known.minutes, 0.0) + minutes
+    overtaken = known.overtaken or overtaken
     proven = minutes >= PROOF_MINUTES and (overtaken or (known.jobs <= FEW_JOBS and len(machines) >= WITNESSES))
     return replace(known, minutes=minutes, machines=machines, overtaken=overtaken, proven_at=now if proven else None)
 
@@ -65,9 +72,13 @@ def _idle_takers(snapshot: Snapshot, demand: Demand) -> int:
     """How many of our workers could take a job, if most of them hold none. Otherwise zero."""
     ours = {worker.name for worker in snapshot.workers if _is_up(worker)}
     if demand.workers is None:
-        return len(ours) if demand.running is not None and 2 * demand.running < len(ours) else 0
+        if demand.running is not None and 2 * demand.running < len(ours):
+            return len(ours)
+        return 0
     idle = [entry.running == 0 for entry in demand.workers if entry.name in ours and not entry.cordoned]
-    return len(idle) if 2 * sum(idle) > len(idle) else 0
+    if 2 * sum(idle) > len(idle):
+        return len(idle)
+    return 0
 
 
 def _by_the_idle(before: Demand, demand: Demand) -> bool:
@@ -82,11 +93,15 @@ def _running(demand: Demand) -> bool:
 
 
 def _completed(demand: Demand) -> int:
-    return sum(entry.completed or 0 for entry in demand.workers or ()) if demand.completed is None else demand.completed
+    if demand.completed is None:
+        return sum(entry.completed or 0 for entry in demand.workers or ())
+    return demand.completed
 
 
 def _failed(demand: Demand) -> int:
-    return sum(entry.failed or 0 for entry in demand.workers or ()) if demand.failed is None else demand.failed
+    if demand.failed is None:
+        return sum(entry.failed or 0 for entry in demand.workers or ())
+    return demand.failed
 
 
 def _jobs_a_minute(snapshot: Snapshot) -> float:

@@ -22,19 +22,26 @@ class Allowance:
 
     @property
     def refusal(self) -> str:
-        return "" if self.launches > 0 else self.why_no_more
+        if self.launches > 0:
+            return ""
+        return self.why_no_more
 
 
 def for_people(snapshot: Snapshot) -> Allowance | None:
     """The bound on launches in doubt, which holds a person back too. None while it is far off."""
     doubts = sum(worker.in_doubt for worker in snapshot.workers)
     why = f"{doubts} launches may or may not have rented an instance. New launches wait until that is known."
-    return Allowance(0, why) if doubts >= MAX_OPEN_DOUBTS else None
+    if doubts >= MAX_OPEN_DOUBTS:
+        return Allowance(0, why)
+    return None
 
 
 def by_rule(snapshot: Snapshot, now: datetime) -> Allowance | None:
     """A rule holds everybody back, until somebody ends it."""
-    return Allowance(0, Refusal(why, "a no_launches rule")) if (why := launch_ban(snapshot, now)) else None
+    why = launch_ban(snapshot, now)
+    if why:
+        return Allowance(0, Refusal(why, "a no_launches rule"))
+    return None
 
 
 def by_settings(snapshot: Snapshot) -> Allowance | None:
@@ -93,19 +100,25 @@ def rejection(snapshot: Snapshot, step: Step) -> str:
     if not snapshot.rejects(step):
         return ""
     worker = snapshot.worker(step.label)
-    what = f"the {step.kind} of {worker.title.lower()}" if worker else "a launch"
+    if worker:
+        what = f"the {step.kind} of {worker.title.lower()}"
+    else:
+        what = "a launch"
     return (
         f"A person has just rejected {what}. It won't be proposed again for {REJECTION_STANDS.seconds // 60} minutes."
     )
 
 
 def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]:
-    if bound := by_settings(snapshot):
+    bound = by_settings(snapshot)
+    if bound:
         yield bound
     yield from filter(None, (by_rule(snapshot, now), for_people(snapshot), while_blind(snapshot, now)))
-    if failing := while_jobs_fail(snapshot, now):
+    failing = while_jobs_fail(snapshot, now)
+    if failing:
         yield failing
-    if (allowed := breaker.launches_allowed(snapshot, now)) is not None:
+    allowed = breaker.launches_allowed(snapshot, now)
+    if allowed is not None:
         yield Allowance(
             allowed - _proposed(snapshot), breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)
         )

@@ -23,7 +23,8 @@ def owner(host: Host) -> int:
 
 def launches_allowed(snapshot: Snapshot, now: datetime) -> int | None:
     """None when launching is free. While launches are failing, only as many as will show whose fault that is."""
-    health, version = snapshot.health, snapshot.policy.worker_version
+    health = snapshot.health
+    version = snapshot.policy.worker_version
     if health.halted_at is None:
         return _allowed_under_suspicion(snapshot)
     if any(worker.version == version and worker.unproven for worker in snapshot.workers):
@@ -32,7 +33,9 @@ def launches_allowed(snapshot: Snapshot, now: datetime) -> int | None:
         return 1
     wait = health.next_probe_at - now
     # A wait longer than any that we set means that the clock was put back.
-    return 0 if timedelta(0) < wait <= LONGEST_PROBE_INTERVAL else 1
+    if timedelta(0) < wait <= LONGEST_PROBE_INTERVAL:
+        return 0
+    return 1
 
 
 def halt_reason(snapshot: Snapshot, now: datetime) -> str:
@@ -79,7 +82,10 @@ def after_failure(health: LaunchHealth, worker: Worker, now: datetime, *, blamed
     if health.halted_at is None and _has_streak(attempts):
         return _next_probe(replace(health, halted_at=now), failure.version, 0, now)
     if health.halted_at and worker.requested_at >= health.halted_at:
-        failed_probes = health.failed_probes + 1 if failure.version == health.failed_version else 0
+        if failure.version == health.failed_version:
+            failed_probes = health.failed_probes + 1
+        else:
+            failed_probes = 0
         return _next_probe(health, failure.version, failed_probes, now)
     return health
 
@@ -101,7 +107,8 @@ def _bounded(attempts: tuple[Attempt, ...]) -> tuple[Attempt, ...]:
 
 def _allowed_under_suspicion(snapshot: Snapshot) -> int | None:
     """Replacing each failure at once would buy a second round of a broken image before the first is known."""
-    health, version = snapshot.health, snapshot.policy.worker_version
+    health = snapshot.health
+    version = snapshot.policy.worker_version
     failures = _unexplained_failures(snapshot)
     if failures < (FAILURES_TO_HALT - 1 if version == health.proven_version else 1):
         return None
@@ -117,7 +124,8 @@ def _unexplained_failures(snapshot: Snapshot) -> int:
     """
     running = {worker.label for worker in snapshot.workers if worker.phase is Phase.WARMING and not worker.fault}
     proven = snapshot.health.proven_version == snapshot.policy.worker_version
-    failures, image_starts = 0, False
+    failures = 0
+    image_starts = False
     for attempt in reversed(snapshot.health.attempts):
         if attempt.version == snapshot.policy.worker_version:
             image_starts |= proven and attempt.label in running

@@ -59,7 +59,9 @@ class Case:
 
     @property
     def released_by_run(self) -> Worker | None:
-        return self.worker if self.from_run and self.step.kind is StepKind.RELEASE else None
+        if self.from_run and self.step.kind is StepKind.RELEASE:
+            return self.worker
+        return None
 
 
 def judge(
@@ -88,7 +90,8 @@ def judge(
         worker=None if launch else snapshot.worker(step.label),
     )
     for check in CHECKS:
-        if refusal := check(case):
+        refusal = check(case)
+        if refusal:
             return Verdict(disposition=Disposition.REFUSE, step=step, refusal=refusal)
     return Verdict(disposition=_disposition(case), step=step)
 
@@ -98,7 +101,9 @@ def _purpose(snapshot: Snapshot, planned: tuple[Step, ...]) -> Purpose:
     launch = next((step for step in planned if step.kind is StepKind.LAUNCH), None)
     if launch is None:
         return Purpose.EXTRA
-    return Purpose.PROBE if snapshot.health.halted_at else launch.purpose
+    if snapshot.health.halted_at:
+        return Purpose.PROBE
+    return launch.purpose
 
 
 def _may_finish(snapshot: Snapshot, step: Step, actor: ActorKind) -> bool:
@@ -117,17 +122,23 @@ def _disposition(case: Case) -> Disposition:
         return Disposition.SEND
     if case.actor is ActorKind.WATCH:
         sent = mode is not Mode.OBSERVE or (case.worker is not None and case.worker.watched_in_every_mode)
-        return Disposition.SEND if sent else Disposition.OBSERVE
+        if sent:
+            return Disposition.SEND
+        return Disposition.OBSERVE
     return {Mode.AUTO: Disposition.SEND, Mode.APPROVE: Disposition.PROPOSE}.get(mode, Disposition.OBSERVE)
 
 
 def _actor_may_ask(case: Case) -> str:
-    return "" if case.step.kind in _MAY_ASK[case.actor] else f"The {case.actor} may not {case.step.kind} an instance."
+    if case.step.kind in _MAY_ASK[case.actor]:
+        return ""
+    return f"The {case.actor} may not {case.step.kind} an instance."
 
 
 def _not_paused(case: Case) -> str:
     paused = case.from_run and case.snapshot.policy.mode is Mode.PAUSED
-    return "The fleet is paused: only people can change it." if paused else ""
+    if paused:
+        return "The fleet is paused: only people can change it."
+    return ""
 
 
 def _names_its_subject(case: Case) -> str:
@@ -139,7 +150,8 @@ def _names_its_subject(case: Case) -> str:
 
 
 def _fits_phase(case: Case) -> str:
-    worker, kind = case.worker, case.step.kind
+    worker = case.worker
+    kind = case.step.kind
     if worker is None:
         return ""
     phases = {Phase.WORKING} if case.uncordons else APPLIES_TO[kind]
@@ -165,17 +177,17 @@ def _spares_unmatched(case: Case) -> str:
 
 def _spares_trial(case: Case) -> str:
     worker = case.released_by_run
-    return (
-        f"{worker.title} is a person's trial, and stays until it finishes its first job."
-        if worker and worker.on_trial
-        else ""
-    )
+    if worker and worker.on_trial:
+        return f"{worker.title} is a person's trial, and stays until it finishes its first job."
+    return ""
 
 
 def _spares_kept(case: Case) -> str:
     worker = case.released_by_run
     rule = worker and keeping(case.snapshot, worker, case.now)
-    return f"{worker.title} is kept by rule {rule.id}." if worker and rule else ""
+    if worker and rule:
+        return f"{worker.title} is kept by rule {rule.id}."
+    return ""
 
 
 def _not_yet_proposed(case: Case) -> str:
@@ -200,27 +212,39 @@ def _launch_is_allowed(case: Case) -> str:
         return allowance.for_run(case.snapshot, case.now, case.launches).refusal
     snapshot = case.snapshot
     bound = allowance.by_settings(snapshot) or allowance.by_rule(snapshot, case.now) or allowance.for_people(snapshot)
-    return bound.refusal if bound else ""
+    if bound:
+        return bound.refusal
+    return ""
 
 
 def _not_rejected(case: Case) -> str:
     """After a rejected launch the plan has none, so the model may still propose another offer as an extra one."""
     if case.quote and case.actor is ActorKind.MODEL:
         again = any(step.quote and step.quote.id == case.quote.id for step in case.snapshot.rejections)
-        return f"A person has just rejected offer {case.quote.id}." if again else ""
-    return allowance.rejection(case.snapshot, case.step) if case.from_run else ""
+        if again:
+            return f"A person has just rejected offer {case.quote.id}."
+        return ""
+    if case.from_run:
+        return allowance.rejection(case.snapshot, case.step)
+    return ""
 
 
 def _probes_a_new_host(case: Case) -> str:
-    tried = breaker.probe_exclusion(case.snapshot, case.quote) if case.quote and case.from_run else ""
+    if case.quote and case.from_run:
+        tried = breaker.probe_exclusion(case.snapshot, case.quote)
+    else:
+        tried = ""
     return tried and f"That offer must wait: {tried}."
 
 
 def _not_blind(case: Case) -> str:
-    bound = (
-        allowance.while_blind(case.snapshot, case.now) if case.from_run and case.worker and case.adds_spend else None
-    )
-    return bound.refusal if bound else ""
+    if case.from_run and case.worker and case.adds_spend:
+        bound = allowance.while_blind(case.snapshot, case.now)
+    else:
+        bound = None
+    if bound:
+        return bound.refusal
+    return ""
 
 
 def _offer_is_eligible(case: Case) -> str:
@@ -232,7 +256,9 @@ def _offer_is_eligible(case: Case) -> str:
 def _within_limits(case: Case) -> str:
     if case.quote:
         return limits.launch_refusal(case.snapshot, case.quote, case.now)
-    return limits.return_refusal(case.snapshot, case.worker, case.now) if case.worker and case.adds_spend else ""
+    if case.worker and case.adds_spend:
+        return limits.return_refusal(case.snapshot, case.worker, case.now)
+    return ""
 
 
 def _may_resume(case: Case) -> str:
@@ -245,7 +271,10 @@ def _may_resume(case: Case) -> str:
         return f"{worker.title} is sick or already being destroyed."
     if case.snapshot.demand and not case.snapshot.demand.resumable:
         return f"{worker.title} can't be resumed, because this queue can't undo a drain. Rent another instead."
-    reason = eligibility.unwelcome(case.snapshot, worker, case.now) if case.from_run else ""
+    if case.from_run:
+        reason = eligibility.unwelcome(case.snapshot, worker, case.now)
+    else:
+        reason = ""
     return reason and f"{worker.title} is not resumed: {reason}."
 
 
@@ -279,7 +308,9 @@ def _demand_is_known(case: Case) -> str:
 
 
 def _keeps_the_floor(case: Case) -> str:
-    snapshot, worker, floor = case.snapshot, case.released_by_run, instance_floor(case.snapshot, case.now)
+    snapshot = case.snapshot
+    worker = case.released_by_run
+    floor = instance_floor(case.snapshot, case.now)
     if worker is None or worker.fault or worker.phase not in ACTIVE or _active(snapshot) > floor or case.step.replaces:
         return ""
     if case.actor is ActorKind.PLANNER:

@@ -50,13 +50,15 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """Why only a person may resume this draining worker, or ""."""
     if worker.status is RentalStatus.STOPPED:
         return "it is stopped"
-    if (ban := snapshot.bans.get(worker.host.machine_id)) and ban.holds(now):
+    ban = snapshot.bans.get(worker.host.machine_id)
+    if ban and ban.holds(now):
         return "its machine is banned"
     if worker.tally.replaced:
         return "it was replaced"
     if is_unwanted_bid(snapshot, worker):
         return BIDS_ARE_OFF
-    if rule := avoiding(snapshot, worker.host, now):
+    rule = avoiding(snapshot, worker.host, now)
+    if rule:
         return f"it is {_by_rule(rule)}"
     if launch_ban(snapshot, now):
         return "a rule forbids launches"
@@ -73,8 +75,10 @@ def share_gpus(one: Host, other: Host) -> bool:
 
 
 def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
-    policy, host = snapshot.policy, quote.host
-    if reason := _filtered(policy, host):
+    policy = snapshot.policy
+    host = quote.host
+    reason = _filtered(policy, host)
+    if reason:
         return Exclusion(reason)
     if quote.price.is_bid and (reason := bid_flaw(quote) if policy.use_bids else BIDS_ARE_OFF):
         return Exclusion(reason, ExclusionKind.BID)
@@ -88,7 +92,8 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
             f"${quote.price.dearest_per_tb:.2f} a TB of traffic, over max_usd_per_tb (${policy.max_usd_per_tb:.2f})"
         )
         return Exclusion(phrase, ExclusionKind.TRAFFIC)
-    if (ban := snapshot.bans.get(host.machine_id)) and ban.holds(now):
+    ban = snapshot.bans.get(host.machine_id)
+    if ban and ban.holds(now):
         return Exclusion(f"machine {host.machine_id} is banned: {ban.reason}", ExclusionKind.BAN)
     for worker in snapshot.workers:
         if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):

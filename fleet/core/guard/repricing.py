@@ -13,15 +13,18 @@ def repriced(chosen: Quote, current: Quote, tolerance: float) -> tuple[Quote, st
     if chosen.price.is_bid:
         bid = chosen.price.gpu_per_hour
         current = current.at_bid(bid)
-        if flaw := bid_flaw(current):
+        flaw = bid_flaw(current)
+        if flaw:
             return current, f"Offer {current.id} has changed: {flaw}."
-    was, now = chosen.price.per_hour, current.price.per_hour
+    was = chosen.price.per_hour
+    now = current.price.per_hour
     return current, f"Offer {current.id} has gone up from ${was:.3f}/h to ${now:.3f}/h." * (now > was * tolerance)
 
 
 def bid_flaw(quote: Quote) -> str:
     """Why this bid can't be placed, as a short phrase, or ""."""
-    bid, on_demand = quote.price.gpu_per_hour, quote.price.on_demand_per_hour or 0.0
+    bid = quote.price.gpu_per_hour
+    on_demand = quote.price.on_demand_per_hour or 0.0
     if quote.min_bid is None:
         return "it names no lowest bid"
     if bid > on_demand:

@@ -39,7 +39,8 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
     old = old_workers(snapshot, rollout)
     if not old or snapshot.known_demand(now) is None or _under_way(snapshot) or _proposed(snapshot, old):
         return None
-    if not (free := {worker.label: worker for worker in old if not keeping(snapshot, worker, now)}):
+    free = {worker.label: worker for worker in old if not keeping(snapshot, worker, now)}
+    if not free:
         return None
     worst = next((worker for worker in worst_first(snapshot) if worker.label in free), next(iter(free.values())))
     keep = len(old) if rollout.keep_old is None else rollout.keep_old
@@ -63,7 +64,9 @@ def kept_by(snapshot: Snapshot, now: datetime) -> RuleTerms | None:
     rules = (
         [keeping(snapshot, w, now) for w in old_workers(snapshot, rollout)] if rollout and not rollout.halted else []
     )
-    return rules[0] if rules and all(rules) else None
+    if rules and all(rules):
+        return rules[0]
+    return None
 
 
 def advanced(snapshot: Snapshot, worked: list[Worker], failed: list[tuple[Worker, str]]) -> Rollout | None:

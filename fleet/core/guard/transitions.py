@@ -21,7 +21,8 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
     """The fleet once the step is admitted, before any call is made. A launch adds a worker under `label`, last."""
     if step.kind is StepKind.LAUNCH:
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
-        if traffic := traffic_per_hour(snapshot, worker.host, worker.price):
+        traffic = traffic_per_hour(snapshot, worker.host, worker.price)
+        if traffic:
             worker = noted(worker, traffic_per_hour=traffic)
         if step.quote and step.quote.price.is_bid:
             worker = noted(worker, instead_per_hour=alternative.usd_per_hour(snapshot, step.quote, now))
@@ -49,7 +50,9 @@ def after(kind: StepKind, worker: Worker, now: datetime) -> Worker:
         StepKind.START: started,
         StepKind.STOP: _asked_to_stop,
     }
-    return changes[kind](worker, now) if kind in changes else worker
+    if kind in changes:
+        return changes[kind](worker, now)
+    return worker
 
 
 def requested(step: Step, label: str, policy: PolicyValues, now: datetime) -> Worker:
@@ -75,7 +78,9 @@ def requested(step: Step, label: str, policy: PolicyValues, now: datetime) -> Wo
 def created(worker: Worker, instance_id: int, now: datetime) -> Worker:
     """A worker that was released while its create was in doubt stays released."""
     worker = replace(worker, instance_id=instance_id)
-    return entered(worker, Phase.LOADING, now) if worker.phase is Phase.REQUESTED else worker
+    if worker.phase is Phase.REQUESTED:
+        return entered(worker, Phase.LOADING, now)
+    return worker
 
 
 def released(worker: Worker, now: datetime) -> Worker:
@@ -99,7 +104,10 @@ def resumed(worker: Worker, now: datetime) -> Worker:
     elif worker.ready_at:
         phase = Phase.WORKING
     else:
-        phase = Phase.WARMING if worker.status is RentalStatus.RUNNING else Phase.LOADING
+        if worker.status is RentalStatus.RUNNING:
+            phase = Phase.WARMING
+        else:
+            phase = Phase.LOADING
     return noted(entered(worker, phase, now), drained=False, replaced=False)
 
 
@@ -108,7 +116,9 @@ def condemned(worker: Worker, now: datetime) -> Worker:
 
 
 def _asked_to_stop(worker: Worker, now: datetime) -> Worker:
-    return noted(worker, stop_asked_at=now) if worker.price.is_bid else worker
+    if worker.price.is_bid:
+        return noted(worker, stop_asked_at=now)
+    return worker
 
 
 def stopped(worker: Worker, now: datetime) -> Worker:
@@ -191,7 +201,9 @@ def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
 def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes:
     if worker.status is None and worker.phase is Phase.DRAINING:
         notes = replace(notes, unwanted=(*notes.unwanted, worker.label)[-UNWANTED_REMEMBERED:])
-    return notes if worker.instance_id is None else replace(notes, retired=(*notes.retired, (worker.instance_id, now)))
+    if worker.instance_id is None:
+        return notes
+    return replace(notes, retired=(*notes.retired, (worker.instance_id, now)))
 
 
 def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:

@@ -37,7 +37,9 @@ def timer_due(snapshot: Snapshot, worker: Worker, now: datetime) -> datetime | N
         if rule_ends_at is None:
             return None
         due = max(due, _whole_hour(rule_ends_at) + HOUR)
-    return due if due - now <= FURTHEST else None
+    if due - now <= FURTHEST:
+        return due
+    return None
 
 
 def may_destroy_itself(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -56,7 +58,10 @@ def chores(snapshot: Snapshot, timers: Iterable[Timer], leftovers: Collection[in
         due = wanted.get(instance_id)
         if _is_right(timer, due):
             continue
-        pressing_at = _pressing_at(timer, due, now) if instance_id in rented else now + 2 * FURTHEST
+        if instance_id in rented:
+            pressing_at = _pressing_at(timer, due, now)
+        else:
+            pressing_at = now + 2 * FURTHEST
         found.append(Chore(instance_id=instance_id, timer=timer, due=due, pressing_at=pressing_at))
     return sorted(found, key=lambda chore: chore.pressing_at)
 

@@ -81,7 +81,9 @@ def _plus(record: TrackRecord | None, earned: _Earned) -> TrackRecord:
 
 def hourly_usd(worker: Worker) -> float:
     """What it costs, or will once it has booted."""
-    return worker.price.disk_per_hour if worker.phase in HALTED else worker.price.per_hour
+    if worker.phase in HALTED:
+        return worker.price.disk_per_hour
+    return worker.price.per_hour
 
 
 def reserved_usd(worker: Worker) -> float:
@@ -105,7 +107,10 @@ def unaccrued_usd(worker: Worker, download_gb: float, now: datetime) -> float:
     """The time since the last watch, and a download that is still to be booked."""
     since, until = span(worker, now)
     hours = (until - since).total_seconds() / 3600
-    download = download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
+    if worker.tally.download_due:
+        download = download_gb * worker.price.download_per_gb
+    else:
+        download = 0.0
     return hours * reserved_usd(worker) + download
 
 
@@ -120,7 +125,9 @@ def span(worker: Worker, now: datetime) -> tuple[datetime, datetime]:
         return since, min(max(worker.tally.ending.at, since), now)
     if since <= now:
         return since, now
-    return (since, since) if since - now <= STALE_AFTER else (now, now)
+    if since - now <= STALE_AFTER:
+        return (since, since)
+    return (now, now)
 
 
 def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, traffic: float, now: datetime) -> Cost:
@@ -129,7 +136,10 @@ def cost(worker: Worker, status: RentalStatus | None, hours: float, jobs: int, t
         free = worker.phase in HALTED and worker.status is not RentalStatus.RUNNING
     else:
         free = status in _GPU_IS_FREE and (worker.status is None or worker.status in _GPU_IS_FREE)
-    gpu = 0.0 if free and not _may_have_run_unseen(worker, status, hours) else hours * worker.price.gpu_per_hour
+    if free and not _may_have_run_unseen(worker, status, hours):
+        gpu = 0.0
+    else:
+        gpu = hours * worker.price.gpu_per_hour
     disk = hours * worker.price.disk_per_hour
     label = worker.label
     if jobs:
@@ -169,16 +179,22 @@ def with_failures(worker: Worker, cost: Cost, failures: int) -> Cost:
 
 
 def job_usd_today(worker: Worker, now: datetime) -> float:
-    return worker.tally.job_usd if accrued_until(worker).date() == now.date() else 0.0
+    if accrued_until(worker).date() == now.date():
+        return worker.tally.job_usd
+    return 0.0
 
 
 def booting_today(worker: Worker, now: datetime) -> float:
-    return worker.tally.booting_usd if accrued_until(worker).date() == now.date() else 0.0
+    if accrued_until(worker).date() == now.date():
+        return worker.tally.booting_usd
+    return 0.0
 
 
 def download_usd(worker: Worker, books: Books) -> float:
     """It is booked when it is surely over, so it never leaves our rolling day before it leaves vast.ai's."""
-    return books.download_gb * worker.price.download_per_gb if worker.tally.download_due else 0.0
+    if worker.tally.download_due:
+        return books.download_gb * worker.price.download_per_gb
+    return 0.0
 
 
 def settle(worker: Worker, books: Books) -> Worker:

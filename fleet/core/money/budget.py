@@ -48,7 +48,9 @@ class Period:
     shed_hours: float  # the fleet is cut once it can't be paid for this long
 
     def usd(self, policy: PolicyValues) -> float | None:
-        return policy.max_usd_per_day if self.limit is Limit.DAY else policy.max_usd_per_month
+        if self.limit is Limit.DAY:
+            return policy.max_usd_per_day
+        return policy.max_usd_per_month
 
     def ceiling(self, snapshot: Snapshot, now: datetime) -> tuple[float | None, str]:
         """The limit that today's spend counts against, and what sets it. That may be a cap that starts later."""
@@ -61,7 +63,9 @@ class Period:
 
     def lasting_hours(self, now: datetime) -> float:
         """A fleet that can be paid for this long can be kept."""
-        return 24.25 if self.limit is Limit.DAY else max(_hours(month_end(now) - now), self.launch_hours)
+        if self.limit is Limit.DAY:
+            return 24.25
+        return max(_hours(month_end(now) - now), self.launch_hours)
 
     def fits(
         self, snapshot: Snapshot, burn: Burn, hours: float, share: float, now: datetime, *, foresees: bool = True
@@ -144,7 +148,9 @@ def strain(snapshot: Snapshot, limit: Limit, now: datetime) -> Strain | None:
     for noted in snapshot.notes.strains:
         if noted.limit is limit and now < noted.until:
             usd = limit_usd(snapshot, limit, now)
-            return noted if usd is not None and usd <= noted.usd else None
+            if usd is not None and usd <= noted.usd:
+                return noted
+            return None
     return None
 
 

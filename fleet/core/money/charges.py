@@ -36,9 +36,13 @@ def squared(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Upd
     spend = snapshot.spend
     workers = []
     for worker in snapshot.workers:
-        if bill := bills.get(worker.label):
+        bill = bills.get(worker.label)
+        if bill:
             before = worker.tally.billed or _first(worker, bill, books)
-            until = min(worker.phase_since, now) if worker.phase is Phase.GONE else now
+            if worker.phase is Phase.GONE:
+                until = min(worker.phase_since, now)
+            else:
+                until = now
             since = min(before.at, until)
             worker = _with_traffic(worker, bill, before, books, since, until)
             excess = _excess_usd(worker, bill, before, books)
@@ -79,7 +83,9 @@ def _excess_usd(worker: Worker, bill: Bill, before: Billed, books: accrual.Books
     if worker.phase is not Phase.GONE:
         counted += accrual.unaccrued_usd(worker, books.download_gb, books.now)
     excess = bill.usd - counted
-    return excess if excess >= ROUNDING_USD else 0.0
+    if excess >= ROUNDING_USD:
+        return excess
+    return 0.0
 
 
 def _noted(worker: Worker, bill: Bill, before: Billed, now: datetime) -> Worker:
@@ -116,7 +122,9 @@ def _teaches(snapshot: Snapshot, worker: Worker, before: Billed) -> bool:
         return False
     if worker.ready_at is None or worker.ready_at >= before.at:
         return False
-    return before.jobs > 0 if worker.tally.output.source else worker.phase is Phase.WORKING
+    if worker.tally.output.source:
+        return before.jobs > 0
+    return worker.phase is Phase.WORKING
 
 
 def _jobs_since(snapshot: Snapshot, worker: Worker, before: Billed, now: datetime) -> float:
@@ -128,7 +136,9 @@ def _jobs_since(snapshot: Snapshot, worker: Worker, before: Billed, now: datetim
 
 def _flows(usd: float, usd_per_gb: float, jobs: float) -> list[Flow]:
     """A host that charges nothing for traffic doesn't show how much there was."""
-    return [Flow(gb=max(usd, 0.0) / usd_per_gb, jobs=jobs)] if usd_per_gb else []
+    if usd_per_gb:
+        return [Flow(gb=max(usd, 0.0) / usd_per_gb, jobs=jobs)]
+    return []
 
 
 def _sum(flows: Iterable[Flow]) -> Flow:

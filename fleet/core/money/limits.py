@@ -51,7 +51,9 @@ class _Addition:
 
 
 def limit_of(refusal: str) -> str:
-    return refusal.limit if isinstance(refusal, Refusal) else ""
+    if isinstance(refusal, Refusal):
+        return refusal.limit
+    return ""
 
 
 def usd_per_hour(snapshot: Snapshot) -> float:
@@ -77,7 +79,10 @@ def runway_hours(snapshot: Snapshot, now: datetime | None = None) -> float | Non
     """
     now = now or snapshot.notes.watched_at
     present = usd_per_hour(snapshot) + snapshot.others_usd_per_hour
-    usual = (usual_usd_per_hour(snapshot, now) + snapshot.others_usd_per_hour) if now else present
+    if now:
+        usual = usual_usd_per_hour(snapshot, now) + snapshot.others_usd_per_hour
+    else:
+        usual = present
     if snapshot.credit is None or (first_day := max(present, usual)) <= 0:
         return None
     credit = max(snapshot.credit, 0.0)
@@ -134,7 +139,9 @@ def _refusal(addition: _Addition) -> str:
 
 def _credit(new: _Addition) -> str:
     credit = new.snapshot.credit
-    return f"The vast.ai account has no credit (${credit:.2f})." if credit is not None and credit <= 0 else ""
+    if credit is not None and credit <= 0:
+        return f"The vast.ai account has no credit (${credit:.2f})."
+    return ""
 
 
 def _instances(new: _Addition) -> str:
@@ -158,10 +165,16 @@ def _job_price(new: _Addition) -> str:
     if most is None:
         return ""
     rate = host_rate(new.snapshot, new.host)
-    start = start_usd(new.snapshot, new.host, new.price) if new.boots else 0.0
+    if new.boots:
+        start = start_usd(new.snapshot, new.host, new.price)
+    else:
+        start = 0.0
     if new.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return ""
-    boot = f", with ${start:.2f} for its boot and download," if start else ""
+    if start:
+        boot = f", with ${start:.2f} for its boot and download,"
+    else:
+        boot = ""
     why = f"At {_spoken_price(new)} for {rate:.0f} jobs/h{boot} a job would cost over ${most:.4f}"
     return Refusal(f"{why} (max_usd_per_job).", "max_usd_per_job")
 
@@ -193,7 +206,8 @@ def _settled(new: _Addition) -> str:
 
 
 def _day_and_month(new: _Addition) -> str:
-    snapshot, now = new.snapshot, new.now
+    snapshot = new.snapshot
+    now = new.now
     burn = budget.burn_of(new.others, snapshot.policy, now)
     reserve = budget.unattended_reserve(snapshot.policy)
     burn = replace(
@@ -225,7 +239,9 @@ def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
     if _is_alone(new):
         return 0.0
     strained = budget.strain(new.snapshot, period.limit, new.now)
-    return period.lasting_hours(new.now) if strained else period.launch_hours
+    if strained:
+        return period.lasting_hours(new.now)
+    return period.launch_hours
 
 
 CHECKS: tuple[Callable[[_Addition], str], ...] = (

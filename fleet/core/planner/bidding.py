@@ -30,7 +30,9 @@ def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | N
 
 def full_price(snapshot: Snapshot, quote: Quote) -> Price:
     """With a bid's evictions."""
-    return _full_price(snapshot, quote, _market_rate(snapshot)) if quote.price.is_bid else quote.price
+    if quote.price.is_bid:
+        return _full_price(snapshot, quote, _market_rate(snapshot))
+    return quote.price
 
 
 def terms(snapshot: Snapshot, quote: Quote) -> str:
@@ -48,7 +50,8 @@ def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
     """Whether a floor is about to start, or jobs will be late within a boot. Neither leaves time for a second try."""
     if (gap.instances or gap.for_floor) and gap.floor.hours < math.inf:
         return True
-    if (demand := snapshot.known_demand(now)) is None:
+    demand = snapshot.known_demand(now)
+    if demand is None:
         return False
     due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
     miss = due.first_miss(gap.capacity)
@@ -62,19 +65,24 @@ def _market_rate(snapshot: Snapshot) -> float:
     """
     bids = 1 + sum(worker.price.is_bid and worker.phase in ACTIVE for worker in snapshot.workers)
     now = snapshot.listed_at
-    return evictions.market_rate(snapshot, now, bids / (bids + HOPEFUL_BIDS)) if now else evictions.RATES[-1]
+    if now:
+        return evictions.market_rate(snapshot, now, bids / (bids + HOPEFUL_BIDS))
+    return evictions.RATES[-1]
 
 
 def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
     if quote.min_bid is None or quote.min_bid >= quote.price.gpu_per_hour:
         return quote
     bid = quote.at_bid(max(quote.min_bid, LEAST_BID))
-    return bid if _full_price(snapshot, bid, market).per_hour < quote.price.per_hour else quote
+    if _full_price(snapshot, bid, market).per_hour < quote.price.per_hour:
+        return bid
+    return quote
 
 
 def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
     """Each eviction costs the jobs in hand and a successor's start. The successor is a bid too, and may be evicted."""
-    host, price = bid.host, bid.price
+    host = bid.host
+    price = bid.price
     rate = market * evictions.machine_factor(snapshot, host.machine_id)
     job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
     boot_hours = estimates.boot_minutes(snapshot, host) / 60
@@ -85,4 +93,6 @@ def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
 
 def _tries(evictions_meanwhile: float) -> float:
     """How many times its own length it takes to get through something that starts over at each eviction."""
-    return math.expm1(min(evictions_meanwhile, 50.0)) / evictions_meanwhile if evictions_meanwhile > 0 else 1.0
+    if evictions_meanwhile > 0:
+        return math.expm1(min(evictions_meanwhile, 50.0)) / evictions_meanwhile
+    return 1.0

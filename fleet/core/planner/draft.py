@@ -27,10 +27,13 @@ class Draft:
         self.obstacle = ""  # why a launch that was wanted isn't in the plan
         self.found_no_offer = False
         self.launches_left, self._no_more = allowance.launch_allowance(snapshot, now)
-        if rejected := allowance.rejection(snapshot, Step(kind=StepKind.LAUNCH, reason="")):
-            self.launches_left, self._no_more = 0, rejected
+        rejected = allowance.rejection(snapshot, Step(kind=StepKind.LAUNCH, reason=""))
+        if rejected:
+            self.launches_left = 0
+            self._no_more = rejected
         # A proposal reserves no money, but there is no use in proposing more than could all be approved.
-        if launches := [step for step in snapshot.proposals if step.quote]:
+        launches = [step for step in snapshot.proposals if step.quote]
+        if launches:
             self.snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
             for step in launches:
                 self.snapshot = transitions.applied(self.snapshot, step, now)
@@ -39,13 +42,18 @@ class Draft:
     def quotes(self) -> tuple[Quote, ...]:
         """Those fresh enough to act on."""
         at = self.snapshot.quoted_at
-        return self.snapshot.quotes if at and abs(self.now - at) <= 3 * QUOTE_LIFETIME else ()
+        if at and abs(self.now - at) <= 3 * QUOTE_LIFETIME:
+            return self.snapshot.quotes
+        return ()
 
     def first_admissible(self, offers: Iterable[Ranked]) -> Ranked | None:
         if self.launches_left <= 0:
-            self.obstacle, self.found_no_offer = self._no_more, False
+            self.obstacle = self._no_more
+            self.found_no_offer = False
             return None
-        refusal, seen, too_dear = "", 0, math.inf
+        refusal = ""
+        seen = 0
+        too_dear = math.inf
         for offer in offers:
             seen += 1
             if offer.quote.price.per_hour < too_dear and not self._excluded(offer.quote):
@@ -56,7 +64,8 @@ class Draft:
                 # Every limit but that on a job's price would refuse a dearer offer too.
                 if self.snapshot.policy.max_usd_per_job is None:
                     too_dear = offer.quote.price.per_hour
-        self.obstacle, self.found_no_offer = refusal or self._why_no_offer(seen), not refusal
+        self.obstacle = refusal or self._why_no_offer(seen)
+        self.found_no_offer = not refusal
         return None
 
     def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK, rule_id: int | None = None) -> None:
@@ -70,7 +79,8 @@ class Draft:
         self.launches_left -= 1
 
     def may_resume(self, worker: Worker) -> bool:
-        snapshot, now = self.snapshot, self.now
+        snapshot = self.snapshot
+        now = self.now
         return (
             worker.resumable
             and (snapshot.demand is None or snapshot.demand.resumable)
@@ -88,7 +98,8 @@ class Draft:
         self._add(Step(kind=StepKind.RELEASE, reason=reason, label=worker.label))
 
     def _add(self, step: Step) -> None:
-        if rejected := allowance.rejection(self.snapshot, step):
+        rejected = allowance.rejection(self.snapshot, step)
+        if rejected:
             self.obstacle = rejected
             return
         self.snapshot = transitions.applied(self.snapshot, step, self.now)
@@ -96,7 +107,9 @@ class Draft:
 
     @property
     def limited_by(self) -> str:
-        return "the offers that are left" if self.obstacle and self.found_no_offer else limit_of(self.obstacle)
+        if self.obstacle and self.found_no_offer:
+            return "the offers that are left"
+        return limit_of(self.obstacle)
 
     def _why_no_offer(self, seen: int) -> str:
         if seen:

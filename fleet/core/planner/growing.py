@@ -17,10 +17,12 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
             draft.resume(worker, why, gap.rule_id)
             gap = need.gap(draft.snapshot, draft.now)
     while gap.is_open:
-        offers, most = ranking.appraised(draft.snapshot, draft.quotes, gap), draft.snapshot.policy.max_usd_per_job
+        offers = ranking.appraised(draft.snapshot, draft.quotes, gap)
+        most = draft.snapshot.policy.max_usd_per_job
         if most is not None and offers and not (gap.instances or gap.for_floor):
             cheapest = min(offer.usd_per_job for offer in offers)
-            if not (offers := [offer for offer in offers if offer.usd_per_job <= most]):
+            offers = [offer for offer in offers if offer.usd_per_job <= most]
+            if not offers:
                 draft.obstacle = (
                     f"With its boot and download, a job would cost ${cheapest:.4f} on the best offer, "
                     f"over ${most:.4f} (max_usd_per_job)."
@@ -34,8 +36,12 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
 
 
 def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
-    have, floor = gap.capacity, gap.floor
-    when = f" in {floor.hours * 60:.0f} min" if floor.hours < math.inf else ""
+    have = gap.capacity
+    floor = gap.floor
+    if floor.hours < math.inf:
+        when = f" in {floor.hours * 60:.0f} min"
+    else:
+        when = ""
     if gap.instances:
         return f"The floor{when} is {instances(floor.instances)} ({floor.source}), with {have.instances} planned."
     if gap.for_floor >= gap.for_work:
@@ -47,4 +53,6 @@ def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
 
 
 def instances(count: int) -> str:
-    return f"{count} instance" if count == 1 else f"{count} instances"
+    if count == 1:
+        return f"{count} instance"
+    return f"{count} instances"

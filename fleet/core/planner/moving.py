@@ -24,17 +24,21 @@ def outgoing(snapshot: Snapshot, now: datetime) -> list[Worker]:
 
 def missing(snapshot: Snapshot, now: datetime) -> need.Gap | None:
     """What the workers that stay, booting ones included, lack to take the work over."""
-    if not (leaving := outgoing(snapshot, now)):
+    leaving = outgoing(snapshot, now)
+    if not leaving:
         return None
     rest = replace(snapshot, workers=tuple(worker for worker in snapshot.workers if worker not in leaving))
-    gap, have = need.gap(snapshot, now), capacity(rest, now)
+    gap = need.gap(snapshot, now)
+    have = capacity(rest, now)
     # The old workers go on meanwhile, so their successors need only match them, and not catch up on a backlog.
     # If the need is still larger once those are up, it was no passing burst, and more follow.
     old = tuple(worker for worker in snapshot.workers if worker.ready_at or worker in leaving)
     to_match = capacity(replace(snapshot, workers=old, proposals=()), now).planned
     wanted = min(need.outlook(snapshot, now).need or 0.0, to_match)
     gap = replace(gap, capacity=have, for_work=max(wanted - have.planned, 0.0), first_miss=None)
-    return gap if gap.is_open else None
+    if gap.is_open:
+        return gap
+    return None
 
 
 def move(draft: Draft) -> None:
@@ -42,7 +46,8 @@ def move(draft: Draft) -> None:
     while gap := missing(draft.snapshot, now):
         worker = outgoing(draft.snapshot, now)[0]
         offers = ranking.appraised(draft.snapshot, draft.quotes, gap)
-        if offer := draft.first_admissible(offers):
+        offer = draft.first_admissible(offers)
+        if offer:
             draft.launch(offer, _why(draft, worker))
             continue
         booting = capacity(draft.snapshot, now).booting or draft.snapshot.proposals
@@ -67,6 +72,7 @@ def _ready_without(draft: Draft, worker: Worker) -> bool:
 
 
 def _why(draft: Draft, worker: Worker) -> str:
-    if rule := rules.moving(draft.snapshot, worker, draft.now):
+    rule = rules.moving(draft.snapshot, worker, draft.now)
+    if rule:
         return f"Rule {rule.id} moves the work off {worker.title.lower()}."
     return f"{worker.title} is a bid and use_bids is off, so its work moves."

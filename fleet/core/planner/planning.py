@@ -23,7 +23,8 @@ LONGEST_IDLE = timedelta(hours=1)
 
 def offers_are_spent(snapshot: Snapshot) -> bool:
     """Only part of a search is kept. Once a burst has taken the best of it, the next best lie outside."""
-    at, most = snapshot.quoted_at, snapshot.tuning.launches_per_search
+    at = snapshot.quoted_at
+    most = snapshot.tuning.launches_per_search
     return at is not None and sum(worker.requested_at >= at for worker in snapshot.workers) >= most
 
 
@@ -43,7 +44,8 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     gap = need.gap(snapshot, now)
     if gap.is_open or selling.market_wants_more(snapshot, now) or moving.missing(snapshot, now):
         return True
-    if (move := rollout.next_move(snapshot, now)) and move.kind is StepKind.LAUNCH:
+    move = rollout.next_move(snapshot, now)
+    if move and move.kind is StepKind.LAUNCH:
         return True
     searched_lately = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < BARGAIN_SEARCH_EVERY
     return not searched_lately and replacing.in_question(snapshot, now)
@@ -53,7 +55,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     if not snapshot.fleet_is_known(now):
         reason = f"vast.ai's list of instances is out of date, so the fleet of {len(snapshot.workers)} is left alone."
         return Plan(steps=(), reason=reason)
-    draft, gap = Draft(snapshot, now), need.gap(snapshot, now)
+    draft = Draft(snapshot, now)
+    gap = need.gap(snapshot, now)
     if gap.is_open:
         _follow_rollout(draft, gap)  # first, or the work's launches would take all the room that it needs
         growing.close_gap(draft, need.gap(draft.snapshot, now) if draft.steps else gap)
@@ -68,7 +71,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
 def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
     """Why this plan can't be held back any longer, or "" while it can."""
     if any(step.kind in (StepKind.LAUNCH, StepKind.RESUME) for step in plan.steps):
-        gap, boot = need.gap(snapshot, now), estimates.typical_boot_minutes(snapshot)
+        gap = need.gap(snapshot, now)
+        boot = estimates.typical_boot_minutes(snapshot)
         if (gap.instances or gap.for_floor) and not boot / 60 + HOLD_HOURS < gap.floor.hours < float("inf"):
             return f"{growing.shortage(snapshot, gap)} A worker takes {boot:.0f} min to boot."
         if gap.is_open and gap.first_miss is not None and gap.first_miss <= boot / 60 + 2 * HOLD_HOURS:
@@ -84,13 +88,17 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
 def _idle_for(snapshot: Snapshot, worker: Worker, now: datetime) -> timedelta:
     """A trickle of jobs keeps every worker of a fleet that is too large from ever being idle for long."""
     slack = snapshot.trend.slack_since
-    unneeded = max(slack, worker.ready_at) if slack and worker.ready_at else None
+    if slack and worker.ready_at:
+        unneeded = max(slack, worker.ready_at)
+    else:
+        unneeded = None
     return now - min(worker.idle_since or now, unneeded or now)
 
 
 def _improve(draft: Draft, gap: need.Gap) -> None:
     """With nothing missing, at most one kind of change, so that each is measured before the next."""
-    snapshot, now = draft.snapshot, draft.now
+    snapshot = draft.snapshot
+    now = draft.now
     demand = snapshot.known_demand(now)
     if demand is None or snapshot.trend.doubt:
         return
@@ -113,7 +121,8 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
     if move is None:
         return
     if move.kind is StepKind.LAUNCH:
-        if offer := draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap)):
+        offer = draft.first_admissible(ranking.appraised(draft.snapshot, draft.quotes, gap))
+        if offer:
             draft.launch(offer, move.reason, move.purpose)
     elif worker := draft.snapshot.worker(move.label):
         draft.release(worker, move.reason)
@@ -121,9 +130,11 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
 
 def _blocked(draft: Draft, gap: need.Gap) -> str:
     """Limits and rules are meant to hold the fleet back from its work, so that alone is no news."""
-    snapshot, now = draft.snapshot, draft.now
+    snapshot = draft.snapshot
+    now = draft.now
     busy = snapshot.proposals or any(worker.phase is Phase.DRAINING or worker.unproven for worker in snapshot.workers)
-    if kept := rollout.kept_by(snapshot, now):
+    kept = rollout.kept_by(snapshot, now)
+    if kept:
         return f"The rollout can't go on while rule {kept.id} keeps instance {kept.vast_id}."
     if draft.steps or not draft.obstacle:
         return ""
@@ -145,7 +156,10 @@ def _situation(snapshot: Snapshot, have: Capacity, now: datetime) -> str:
     if demand is None:
         return f"Demand is unknown; {capacity}."
     rate = snapshot.trend.arrivals_per_hour
-    arriving = "arrivals not yet measured" if rate is None else f"{rate:.0f} arriving an hour"
+    if rate is None:
+        arriving = "arrivals not yet measured"
+    else:
+        arriving = f"{rate:.0f} arriving an hour"
     upcoming = f", {demand.upcoming} upcoming" if demand.upcoming else ""
     return f"{demand.pending} pending{upcoming}, {arriving}; {capacity}."
 
@@ -163,7 +177,8 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"The workers that must be replaced stay until their successors work. {draft.obstacle}".strip()
     if snapshot.known_demand(draft.now) is None:
         return f"The fleet of {gap.capacity.instances} is held until demand is known again."
-    if doubt := snapshot.trend.doubt:
+    doubt = snapshot.trend.doubt
+    if doubt:
         return f"{doubt.text} The fleet is held until the next reading bears that out."
     if gap.for_work:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
@@ -174,11 +189,14 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
 
 
 def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:
-    count, floor = sum(not worker.in_doubt for worker in serving(snapshot)), gap.floor
+    count = sum(not worker.in_doubt for worker in serving(snapshot))
+    floor = gap.floor
     if not count:
         return ""
-    demand, most = snapshot.known_demand(now), gap.capacity.planned * (1 - 1 / count)
-    if rule := next(filter(None, (keeping(snapshot, worker, now) for worker in serving(snapshot))), None):
+    demand = snapshot.known_demand(now)
+    most = gap.capacity.planned * (1 - 1 / count)
+    rule = next(filter(None, (keeping(snapshot, worker, now) for worker in serving(snapshot))), None)
+    if rule:
         return f", and instance {rule.vast_id} is kept by rule {rule.id}"
     if count <= floor.instances or floor.jobs_per_hour > most:
         return f", and the fleet of {count} is kept for the floor ({floor.source})"

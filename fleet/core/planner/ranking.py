@@ -60,7 +60,8 @@ def least_stay_hours(snapshot: Snapshot) -> float:
 
 def _wanted(snapshot: Snapshot, gap: need.Gap) -> float:
     """The jobs an hour that there will be for one more worker."""
-    policy, tuning = snapshot.policy, snapshot.tuning
+    policy = snapshot.policy
+    tuning = snapshot.tuning
     likely = min(snapshot.trend.most_work or 0.0, tuning.least_wanted_gpus * policy.expected_jobs_per_hour)
     return max(gap.jobs_per_hour, min(likely, gap.room), estimates.least_useful(policy, tuning))
 
@@ -84,7 +85,8 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     """Its rent and its start are paid in full, but spread only over the jobs that there are for it."""
     rate = estimates.host_rate(snapshot, quote.host)
     boot = estimates.boot_minutes(snapshot, quote.host)
-    start, rent = estimates.start_usd(snapshot, quote.host, quote.price), bidding.full_price(snapshot, quote).per_hour
+    start = estimates.start_usd(snapshot, quote.host, quote.price)
+    rent = bidding.full_price(snapshot, quote).per_hour
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
     stay = max(stay - boot / 60, snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot))

@@ -47,7 +47,8 @@ class Stack:
 
 def in_question(snapshot: Snapshot, now: datetime) -> bool:
     """Whether there is a measured worker with work to do, and enough history to say for how long."""
-    demand, trend = snapshot.known_demand(now), snapshot.trend
+    demand = snapshot.known_demand(now)
+    trend = snapshot.trend
     if demand is None or snapshot.rollout or snapshot.proposals or not trend.arrivals_per_hour:
         return False
     measured = any(worker.busy_hours >= 0.5 and not worker.unmatched for worker in serving(snapshot))
@@ -55,7 +56,8 @@ def in_question(snapshot: Snapshot, now: datetime) -> bool:
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
-    snapshot, obstacle = draft.snapshot, draft.obstacle
+    snapshot = draft.snapshot
+    obstacle = draft.obstacle
     stack = _stack(snapshot, have)
     dearest = stack.layers[-1][0]
     gains: dict[int, tuple[float, float]] = {}
@@ -93,7 +95,8 @@ def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     rates = ((worker, estimates.useful(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
     layers = sorted((estimates.usd_per_job(snapshot, worker), rate) for worker, rate in rates)
     tops = list(accumulate(rate for _, rate in layers))
-    hours, longest = [], math.inf
+    hours = []
+    longest = math.inf
     for top, (_, rate) in zip(tops, layers, strict=True):
         spells = spells_above(snapshot, have.own + top - rate / 2)
         lasting = spells.needed and spells.age >= snapshot.tuning.burst_hours

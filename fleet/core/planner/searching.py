@@ -38,7 +38,8 @@ def shortlist(snapshot: Snapshot, quotes: Sequence[Quote]) -> tuple[Quote, ...]:
     if len(quotes) <= SEARCH_ROWS:
         return tuple(quotes)
     snapshot = replace(snapshot, machines={})  # The records of machines that we have no offer from aren't loaded.
-    stay, wanted = ranking.least_stay_hours(snapshot), estimates.useful(snapshot, math.inf)
+    stay = ranking.least_stay_hours(snapshot)
+    wanted = estimates.useful(snapshot, math.inf)
     best = sorted(
         bidding.on_best_terms(snapshot, quotes[CHEAPEST_KEPT:]),
         key=lambda quote: ranking.appraisal(snapshot, quote, stay, wanted, math.inf).usd_per_job,

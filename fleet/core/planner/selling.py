@@ -60,15 +60,16 @@ def market_usd_per_job(snapshot: Snapshot) -> float:
     """What a proof costs on the rented workers, at their full speed."""
     workers = snark_market.working(snapshot)
     rate = sum(estimates.worker_rate(snapshot, worker) for worker in workers)
-    return (
-        sum(worker.price.per_hour for worker in workers) / rate if workers else snapshot.trend.launch_usd_per_job or 0.0
-    )
+    if workers:
+        return sum(worker.price.per_hour for worker in workers) / rate
+    return snapshot.trend.launch_usd_per_job or 0.0
 
 
 def step_into_market(draft: Draft) -> None:
     """Fills the room with what would repay its start."""
     now = draft.now
-    level, worth = draft.snapshot.trend.level or Level(), _worth(draft.snapshot, now)
+    level = draft.snapshot.trend.level or Level()
+    worth = _worth(draft.snapshot, now)
     why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if level.saturated else "")
     for worker in reversed(estimates.worst_first(draft.snapshot)):
         if draft.may_resume(worker):
@@ -94,11 +95,14 @@ def step_into_market(draft: Draft) -> None:
 
 def step_out_of_market(draft: Draft) -> None:
     """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent."""
-    snapshot, now = draft.snapshot, draft.now
-    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    snapshot = draft.snapshot
+    now = draft.now
+    level = snapshot.trend.level
+    demand = snapshot.known_demand(now)
     if level is None or demand is None:
         return
-    worth, why = _worth(snapshot, now), finding(snapshot, now)
+    worth = _worth(snapshot, now)
+    why = finding(snapshot, now)
     if level.seen_usd and worth == level.seen_usd:
         worth = min(max(worth, level.usual_usd), RECOVERY * worth)
     for worker in shrinking.candidates(draft):
@@ -108,7 +112,10 @@ def step_out_of_market(draft: Draft) -> None:
         unpriced = not worth and sold > 0 and level.watched_hours and snark_market.is_looking(level)
         if sold * worth >= KEEP_SHARE * worker.price.per_hour or unpriced or not _can_go(draft, worker):
             continue
-        earns = f", worth ${sold * worth:.2f}/h," if snark_market.can_price(snapshot, demand) else ""
+        if snark_market.can_price(snapshot, demand):
+            earns = f", worth ${sold * worth:.2f}/h,"
+        else:
+            earns = ""
         draft.release(
             worker, f"{why} {worker.title} adds {sold:.0f} proofs/h{earns} for ${worker.price.per_hour:.2f}/h."
         )
@@ -116,7 +123,8 @@ def step_out_of_market(draft: Draft) -> None:
 
 def market_pause(snapshot: Snapshot, now: datetime) -> str:
     """What a plan says about the market, or "" where the cluster doesn't sell."""
-    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    level = snapshot.trend.level
+    demand = snapshot.known_demand(now)
     if level is None or demand is None:
         return ""
     text = finding(snapshot, now)
@@ -124,15 +132,22 @@ def market_pause(snapshot: Snapshot, now: datetime) -> str:
         return f"{text} That didn't repay a worker, so the next try is at {due:%H:%M} UTC."
     if not snark_market.can_price(snapshot, demand):
         unreadable = snapshot.policy.usd_per_fil is not None
-        cure = "Its payments can't be read, and `doctor` says why" if unreadable else "Set usd_per_fil in Policy"
+        if unreadable:
+            cure = "Its payments can't be read, and `doctor` says why"
+        else:
+            cure = "Set usd_per_fil in Policy"
         return f"{text} Whether that pays is unknown. {cure}."
     return text
 
 
 def finding(snapshot: Snapshot, now: datetime) -> str:
     """What the market was last seen to pay and to hold."""
-    level, cost = snapshot.trend.level or Level(), market_usd_per_job(snapshot)
-    pays = "" if level.seen_usd is None else f"${level.seen_usd:.4f} a proof"
+    level = snapshot.trend.level or Level()
+    cost = market_usd_per_job(snapshot)
+    if level.seen_usd is None:
+        pays = ""
+    else:
+        pays = f"${level.seen_usd:.4f} a proof"
     pays += f", against a cost of ${cost:.4f}" if pays and cost else ""
     if not level.watched_hours:
         if level.seen_at is None:
@@ -145,14 +160,20 @@ def finding(snapshot: Snapshot, now: datetime) -> str:
     else:
         holds = f"holds about {level.depth_per_hour:.0f} paid proofs/h"
     unpaid = level.jobs_per_hour - level.paid_per_hour
-    challenges = f" and {unpaid:.0f} unpaid challenges/h" if unpaid >= 1 else ""
+    if unpaid >= 1:
+        challenges = f" and {unpaid:.0f} unpaid challenges/h"
+    else:
+        challenges = ""
     return f"The Snark Market {holds}{challenges}.{f' It pays {pays}.' if pays else ''}"
 
 
 def _rent_bargain(draft: Draft) -> None:
     """One at a time. Once it works, the worker that it beats no longer pays its rent, and is released."""
-    snapshot, now = draft.snapshot, draft.now
-    level, demand, workers = snapshot.trend.level, snapshot.known_demand(now), snark_market.working(snapshot)
+    snapshot = draft.snapshot
+    now = draft.now
+    level = snapshot.trend.level
+    demand = snapshot.known_demand(now)
+    workers = snark_market.working(snapshot)
     just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
     if (
         not (level and level.depth_at and demand and workers and just_searched)
@@ -160,16 +181,19 @@ def _rent_bargain(draft: Draft) -> None:
         or snapshot.proposals
     ):
         return
-    worth, own = _worth(snapshot, now), _own_share(snapshot, demand)
+    worth = _worth(snapshot, now)
+    own = _own_share(snapshot, demand)
     if len(workers) < len(serving(snapshot)) or worth < market_usd_per_job(snapshot):
         return
     fleet = [(worker.price.per_hour, estimates.worker_rate(snapshot, worker)) for worker in workers]
     depth = max(level.depth_per_hour, level.paid_per_hour * level.saturated)
-    stay, present = min(level.watched_hours, LONGEST_STAY_HOURS), _hourly_profit(fleet, own, depth, worth)
+    stay = min(level.watched_hours, LONGEST_STAY_HOURS)
+    present = _hourly_profit(fleet, own, depth, worth)
     dearest = max(usd / rate for usd, rate in fleet)
     gains = {}
     for quote in draft.quotes:
-        usd, rate = quote.price.per_hour, estimates.host_rate(snapshot, quote.host)
+        usd = quote.price.per_hour
+        rate = estimates.host_rate(snapshot, quote.host)
         if usd / rate < BARGAIN_SHARE * dearest:
             gain = _hourly_profit([*fleet, (usd, rate)], own, depth, worth) - present
             gains[quote] = gain * stay - PAYBACK * estimates.start_usd(snapshot, quote.host, quote.price)
@@ -187,7 +211,8 @@ def _rent_bargain(draft: Draft) -> None:
 
 def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, worth: float) -> float:
     """Of workers with these rents and rates, once those that don't pay have been released, the dearest first."""
-    total, rent = own + sum(rate for _, rate in fleet), 0.0
+    total = own + sum(rate for _, rate in fleet)
+    rent = 0.0
     for usd, rate in sorted(fleet, key=lambda worker: -worker[0] / worker[1]):
         if (_sold_in(depth, total) - _sold_in(depth, total - rate)) * worth < KEEP_SHARE * usd:
             total -= rate
@@ -198,19 +223,24 @@ def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, w
 
 def _worth(snapshot: Snapshot, now: datetime) -> float:
     """The most that a paid proof may cost."""
-    level, demand, limit = snapshot.trend.level, snapshot.known_demand(now), snapshot.policy.max_usd_per_job
+    level = snapshot.trend.level
+    demand = snapshot.known_demand(now)
+    limit = snapshot.policy.max_usd_per_job
     if level is None or demand is None:
         return 0.0
     if snark_market.can_price(snapshot, demand):
         return min(
             snark_market.proof_usd(snapshot, demand) or level.seen_usd or 0.0, math.inf if limit is None else limit
         )
-    return ASSUMED_MARKUP * market_usd_per_job(snapshot) if limit is None else limit
+    if limit is None:
+        return ASSUMED_MARKUP * market_usd_per_job(snapshot)
+    return limit
 
 
 def _room(snapshot: Snapshot, now: datetime) -> float:
     """What the market may hold beyond the workers that are up or on their way."""
-    level, demand = snapshot.trend.level, snapshot.known_demand(now)
+    level = snapshot.trend.level
+    demand = snapshot.known_demand(now)
     if level is None or demand is None or not level.measured:
         return 0.0
     # A new wallet's challenges take the same GPU hours however many workers share them, so a good ask needn't wait.
@@ -221,7 +251,8 @@ def _room(snapshot: Snapshot, now: datetime) -> float:
 
 
 def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
-    sold, depth = level.paid_per_hour, level.depth_per_hour
+    sold = level.paid_per_hour
+    depth = level.depth_per_hour
     fresh = level.depth_at is not None and abs(now - level.depth_at) < DEPTH_LASTS
     if not level.saturated or (fresh and sold < SURPRISE * level.known_depth):
         return depth
@@ -236,7 +267,9 @@ def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
 
 def _sold_by(level: Level, rate: float) -> float:
     unmeasured = level.saturated or level.depth.weight < DEPTH_EVIDENCE_HOURS
-    return rate if unmeasured else _sold_in(level.depth_per_hour, rate)
+    if unmeasured:
+        return rate
+    return _sold_in(level.depth_per_hour, rate)
 
 
 def _sold_in(depth: float, rate: float) -> float:
@@ -267,7 +300,8 @@ def _ahead_of(snapshot: Snapshot, demand: Demand, worker: Worker) -> float:
 def _can_go(draft: Draft, worker: Worker) -> bool:
     """The cluster's sectors and the floors must do without it, and the fetcher is the last to go."""
     rest = need.without(draft.snapshot, worker)
-    demand, gap = rest.demand, need.gap(rest, draft.now)
+    demand = rest.demand
+    gap = need.gap(rest, draft.now)
     if gap.jobs_per_hour or gap.instances or demand is None:
         return False
     if demand.cluster and demand.cluster.fetcher == worker.name and snark_market.working(rest):
@@ -278,7 +312,8 @@ def _can_go(draft: Draft, worker: Worker) -> bool:
 
 def _appraisal(snapshot: Snapshot, quote: Quote, room: float) -> ranking.Ranked:
     """With the cost of each paid proof: its GPUs must first earn their slots, and help with those still lacking."""
-    level, offer = snapshot.trend.level or Level(), ranking.appraisal(snapshot, quote, STAY_HOURS, room, math.inf)
+    level = snapshot.trend.level or Level()
+    offer = ranking.appraisal(snapshot, quote, STAY_HOURS, room, math.inf)
     gpus = sum(worker.host.num_gpus for worker in snark_market.working(snapshot))
     its_part = offer.jobs_per_hour / (level.jobs_per_hour + max(room, offer.jobs_per_hour))
     unpaid = CHALLENGES_PER_SLOT * quote.host.num_gpus + snark_market.owed_challenges(level, gpus) * its_part

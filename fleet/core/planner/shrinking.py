@@ -11,9 +11,12 @@ from fleet.core.values.worker import Phase, Purpose, Worker
 
 
 def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
-    snapshot, now = draft.snapshot, draft.now
+    snapshot = draft.snapshot
+    now = draft.now
     keep = need.to_keep(snapshot, demand, now)
-    ready, planned, instances = have.ready + have.own, have.planned, have.instances
+    ready = have.ready + have.own
+    planned = have.planned
+    instances = have.instances
     if ready < keep:
         return
     why = f"{ready:.0f} jobs/h are ready, for a need of {keep:.0f}."
@@ -33,7 +36,9 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
             if _worth_keeping(snapshot, worker, rate, max(planned - rate, 0.0)) or _leaves_gap(draft, worker):
                 return
             draft.release(worker, f"{why} {_value(draft, worker)}")
-            ready, planned, instances = left, planned - rate, instances - 1
+            ready = left
+            planned = planned - rate
+            instances = instances - 1
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:
@@ -43,13 +48,15 @@ def _leaves_gap(draft: Draft, worker: Worker) -> bool:
 
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
     """Whether its idle time should cost less than renting its like again."""
-    price, trend = worker.price.per_hour, snapshot.trend
+    price = worker.price.per_hour
+    trend = snapshot.trend
     if worker.ready_at is None and sum(trend.history) < 1:
         return False
     successor = (trend.launch_usd_per_job or price / rate) * rate
     start = (trend.start_usd_per_rate or 0.0) * rate or estimates.start_usd(snapshot, worker.host, worker.price)
     # Where a start is quick and cheap, a bargain that is given up can soon be had back.
-    spells, scale = spells_above(snapshot, others), estimates.time_scale(snapshot)
+    spells = spells_above(snapshot, others)
+    scale = estimates.time_scale(snapshot)
     if spells.pays_to_wait(price, start, (successor - price) * scale):
         return True
     return worker.ready_at is not None and _standing_usd_per_hour(snapshot, spells, rate, others) * scale > price
@@ -57,7 +64,8 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
 
 def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:
     """What always being there is worth: a worker that is up has the whole wait for a burst, and a new one has not."""
-    trend, tuning = snapshot.trend, snapshot.tuning
+    trend = snapshot.trend
+    tuning = snapshot.tuning
     lately = spells.needed or spells.age <= tuning.longest_lull_hours
     if trend.launch_usd_per_job is None or len(spells.past) < tuning.recurring_spells or not lately:
         return 0.0
@@ -75,7 +83,8 @@ def candidates(draft: Draft) -> list[Worker]:
         if _may_release(worker) and not keeping(snapshot, worker, draft.now)
     }
     workers = [worker for worker in estimates.worst_first(snapshot) if worker.label in labels]
-    if rollout := snapshot.rollout:
+    rollout = snapshot.rollout
+    if rollout:
         workers.sort(key=lambda worker: worker.version == rollout.version)
     return workers
 

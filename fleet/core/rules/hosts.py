@@ -75,13 +75,16 @@ def meant(wanted: str, gpu_names: Iterable[str]) -> list[str]:
 @lru_cache(maxsize=4096)
 def same_gpu(wanted: str, gpu_name: str) -> bool:
     """People write "rtx_4090" or "4090" for "RTX 4090", but don't mean "RTX 4090 D" or "RTX A4090" by it."""
-    words, name = _words(wanted), _words(gpu_name)
+    words = _words(wanted)
+    name = _words(gpu_name)
     names = (name, [word for word in name if word not in FORM_FACTORS])
     return any("".join(words) == "".join(each[start:]) for each in names for start in range(len(each)))
 
 
 def _bars_launches(rule: RuleTerms, now: datetime) -> bool:
-    return rule.overlaps(now, now + BEFORE_A_MOVE) if rule.replaces and rule.confirmed else rule.binds(now)
+    if rule.replaces and rule.confirmed:
+        return rule.overlaps(now, now + BEFORE_A_MOVE)
+    return rule.binds(now)
 
 
 def _words(gpu_name: str) -> list[str]:

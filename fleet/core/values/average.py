@@ -31,7 +31,9 @@ def blend(amount: float, weight: float, prior: float, prior_weight: float) -> fl
 
 def growth(before: int, after: int, peak: int) -> int | None:
     """Of a counter, which stood at `peak` before it last fell. Coming back to that is no work. None if it falls."""
-    return None if after < before else after - (peak if before < peak <= after else before)
+    if after < before:
+        return None
+    return after - (peak if before < peak <= after else before)
 
 
 def shows_speed(expected: float, jobs: float, *, busy: bool) -> bool:

@@ -44,4 +44,6 @@ class Untaken:
 
     @property
     def set_aside(self) -> int:
-        return self.jobs if self.proven_at else 0
+        if self.proven_at:
+            return self.jobs
+        return 0

@@ -54,7 +54,9 @@ def ram_tier(ram_gb: float) -> int:
 def class_parts(hardware_class: str) -> tuple[str, int]:
     """Its GPU model, and its RAM tier. A stored name that has none must not stop the watch."""
     gpu_name, _, tier = hardware_class.removesuffix("+ GB").rpartition(" / ")
-    return (gpu_name, int(tier)) if tier.isdecimal() else (hardware_class, 0)
+    if tier.isdecimal():
+        return (gpu_name, int(tier))
+    return (hardware_class, 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +73,9 @@ class Price:
 
     @property
     def bid(self) -> float | None:
-        return self.gpu_per_hour if self.is_bid else None
+        if self.is_bid:
+            return self.gpu_per_hour
+        return None
 
     @property
     def per_hour(self) -> float:

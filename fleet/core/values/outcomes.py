@@ -79,7 +79,9 @@ class OutcomeRecord:
 
     @property
     def failing(self) -> Failures | None:
-        return self.failures if self.failures and self.failures.alarming else None
+        if self.failures and self.failures.alarming:
+            return self.failures
+        return None
 
     @property
     def mostly_failing(self) -> bool:

@@ -13,4 +13,6 @@ def gpus_with_ram(host: Host, ram_gb_per_proof: float) -> int:
 def environment(host: Host, ram_gb_per_proof: float) -> dict[str, str]:
     """Holds Curio to that many proofs at once. Other programs ignore it."""
     gpus = gpus_with_ram(host, ram_gb_per_proof)
-    return {"HARMONY_OVERRIDE_GPUS": str(gpus)} if gpus < host.num_gpus else {}
+    if gpus < host.num_gpus:
+        return {"HARMONY_OVERRIDE_GPUS": str(gpus)}
+    return {}

@@ -55,7 +55,9 @@ class Snapshot:
         return next((worker for worker in self.workers if worker.label == label), None)
 
     def known_demand(self, now: datetime) -> Demand | None:
-        return self.demand if _fresh(self.demand_at, now) else None
+        if _fresh(self.demand_at, now):
+            return self.demand
+        return None
 
     def fleet_is_known(self, now: datetime) -> bool:
         return _fresh(self.listed_at, now)

@@ -61,7 +61,9 @@ class Level:
 
     @property
     def unpaid_share(self) -> float:
-        return 1 - self.paid_per_hour / self.jobs_per_hour if self.jobs_per_hour else 0.0
+        if self.jobs_per_hour:
+            return 1 - self.paid_per_hour / self.jobs_per_hour
+        return 0.0
 
     @property
     def depth_per_hour(self) -> float:
@@ -69,4 +71,6 @@ class Level:
 
 
 def _rate(average: Average) -> float:
-    return max(average.amount / average.weight, 0.0) if average.weight else 0.0
+    if average.weight:
+        return max(average.amount / average.weight, 0.0)
+    return 0.0

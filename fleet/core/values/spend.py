@@ -122,7 +122,8 @@ def slots_of_day(spend: Spend, now: datetime) -> list[float]:
 
 def _spread(slots: list[float], usd: float, start: datetime, end: datetime, now: datetime) -> None:
     oldest = _slot(now) - SLOTS + 1
-    begins, ends = start.timestamp(), end.timestamp()
+    begins = start.timestamp()
+    ends = end.timestamp()
     for slot in range(max(_slot(min(start, end)), oldest), _slot(end) + 1):
         overlap = min(ends, (slot + 1) * SLOT_SECONDS) - max(begins, slot * SLOT_SECONDS)
         slots[slot - oldest] += usd * overlap / (ends - begins) if ends > begins else usd

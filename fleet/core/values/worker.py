@@ -252,4 +252,6 @@ class Worker:
     @property
     def title(self) -> str:
         """How sentences name it."""
-        return f"Launch {self.label}" if self.instance_id is None else f"Instance {self.instance_id}"
+        if self.instance_id is None:
+            return f"Launch {self.label}"
+        return f"Instance {self.instance_id}"

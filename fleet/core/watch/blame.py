@@ -59,8 +59,10 @@ def _has_worked(worker: Worker, now: datetime) -> bool:
 
 class _Docket:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
-        self._snapshot, self._now = snapshot, now
-        self._machines, self._classes = dict(snapshot.machines), dict(snapshot.classes)
+        self._snapshot = snapshot
+        self._now = now
+        self._machines = dict(snapshot.machines)
+        self._classes = dict(snapshot.classes)
         self._bans = dict(snapshot.bans)
         self._health = snapshot.health
         self._suspects = [each for each in snapshot.notes.suspects if abs(now - each.at) < SUSPICION_LASTS]
@@ -186,7 +188,8 @@ class _Docket:
         for attempt in self._health.attempts:
             if not attempt.blamed:
                 continue
-            if (ban := self._bans.get(attempt.machine_id)) and ban.until is not None:
+            ban = self._bans.get(attempt.machine_id)
+            if ban and ban.until is not None:
                 del self._bans[attempt.machine_id]
             if attempt.machine_id in self._machines:
                 self._count(attempt.machine_id, attempt.hardware_class, launches=-1, failures=-1)

@@ -33,7 +33,8 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="barred", text=text)
     if demand is None:
         return
-    if overdue := look_ahead.overdue(snapshot, demand):
+    overdue = look_ahead.overdue(snapshot, demand)
+    if overdue:
         text = (
             f"{overdue} jobs have been upcoming for over {look_ahead.PATIENCE.total_seconds() / 60:.0f} minutes "
             "without becoming pending, so nothing is rented for them. Check the step that should produce them."
@@ -43,19 +44,20 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
 
 
 def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:
-    if (cluster := demand.cluster) is None:
+    cluster = demand.cluster
+    if cluster is None:
         return
     rented = _rented(snapshot, demand, cluster)
     joined = len(rented.difference(cluster.relays))
     if joined and (text := _joined(cluster, joined)):
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="joined", text=text)
-    if text := " ".join(_missed_heartbeats(cluster)):
+    text = " ".join(_missed_heartbeats(cluster))
+    if text:
         severity = Severity.CRITICAL if joined else Severity.WARNING
-        cure = (
-            f"Release the rented provers now, or check the storage nodes. {SAFE_WAYS}"
-            if joined
-            else "Check the storage nodes."
-        )
+        if joined:
+            cure = f"Release the rented provers now, or check the storage nodes. {SAFE_WAYS}"
+        else:
+            cure = "Check the storage nodes."
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=severity, subject="heartbeats", text=f"{text} {cure}")
     for kind in cluster.task_types:
         if rented and kind.pending and not kind.workers:
@@ -102,17 +104,25 @@ def _rented(snapshot: Snapshot, demand: Demand, cluster: Cluster) -> set[str]:
 def exposure(cluster: Cluster) -> str:
     """What a rented prover could erase here, or ""."""
     if cluster.storage is None:
-        return "keeps sectors" if cluster.seals else ""
-    return f"has {_paths(cluster.storage.paths)}" if cluster.storage.paths else ""
+        if cluster.seals:
+            return "keeps sectors"
+        return ""
+    if cluster.storage.paths:
+        return f"has {_paths(cluster.storage.paths)}"
+    return ""
 
 
 def _joined(cluster: Cluster, count: int) -> str:
-    who = "A rented prover has" if count == 1 else f"{count} rented provers have"
+    if count == 1:
+        who = "A rented prover has"
+    else:
+        who = f"{count} rented provers have"
     return exposure(cluster) and f"{who} joined a Curio cluster that {exposure(cluster)}. {ERASES} {SAFE_WAYS}"
 
 
 def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
-    if (storage := cluster.storage) is None:
+    storage = cluster.storage
+    if storage is None:
         return
     if storage.unreached:
         yield (

@@ -77,7 +77,8 @@ class Examination:
 
     def may_be_hosts_fault(self, worker: Worker) -> bool:
         """False where the cause is plainly elsewhere, or other machines have the same trouble."""
-        untaken, output = self._snapshot.trend.untaken, worker.tally.output
+        untaken = self._snapshot.trend.untaken
+        output = worker.tally.output
         given_none = untaken is not None and untaken.jobs <= FEW_JOBS and worker.running == 0
         kept_from_work = worker.fault is Fault.TAKES_NO_WORK and (output.cordoned or given_none)
         # An eviction and a return can both fall between two listings.
@@ -129,7 +130,9 @@ class Examination:
         stalled = worker.tally.output.stalled_minutes
         if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
             return Fault.TAKES_NO_WORK
-        return Fault.TOO_SLOW if self._is_too_slow(worker) else None
+        if self._is_too_slow(worker):
+            return Fault.TOO_SLOW
+        return None
 
     def _excused_by_bad_jobs(self, worker: Worker) -> bool:
         """Where only newcomers fail, the image is broken, and they must go."""
@@ -139,12 +142,16 @@ class Examination:
         """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
         output = worker.tally.output
         hours = worker.busy_hours - output.stalled_minutes / 60
-        rate = worker.busy_jobs / hours if worker.busy_jobs >= STALL_JOBS and hours > 0 else None
+        if worker.busy_jobs >= STALL_JOBS and hours > 0:
+            rate = worker.busy_jobs / hours
+        else:
+            rate = None
         return (rate or worker_rate(self._snapshot, worker)) / max(worker.host.num_gpus, 1)
 
     def _is_too_slow(self, worker: Worker) -> bool:
         """Workers that run now are the standard, because jobs may have been shorter last week."""
-        output, own = worker.tally.output, pace(worker)
+        output = worker.tally.output
+        own = pace(worker)
         if own is None or output.stalled_minutes >= STALL_MINUTES / 3 or self._excused_by_bad_jobs(worker):
             return False
         standard = self.usual_pace or self._lone_pace(worker)
@@ -161,10 +168,12 @@ class Examination:
 
     def _lone_pace(self, worker: Worker) -> Pace | None:
         """What was expected of a worker that has no peer. If its forerunner fell short too, that was the mistake."""
-        snapshot, host = self._snapshot, worker.host
+        snapshot = self._snapshot
+        host = worker.host
         if len(self._veterans) > 1 or (snapshot.trend.slow_gpu_rate is not None and worker.fault is None):
             return None
-        own, kinds = snapshot.machines.get(host.machine_id, UNTRIED), snapshot.classes.values()
+        own = snapshot.machines.get(host.machine_id, UNTRIED)
+        kinds = snapshot.classes.values()
         jobs = max(sum(kind.busy_jobs for kind in kinds) - own.busy_jobs, 0)
         hours = max(sum(kind.busy_gpu_hours for kind in kinds) - own.busy_gpu_hours, 0.0)
         rate = blend(jobs, hours, snapshot.policy.expected_jobs_per_hour, PACE_HOURS)
@@ -212,7 +221,9 @@ def _status_fault(worker: Worker) -> Fault | None:
     if worker.status in _UNREACHABLE and minutes >= OFFLINE_MINUTES:
         return Fault.OFFLINE
     if worker.reported_phase == "failed":
-        return Fault.NEVER_STARTED if worker.ready_at is None else Fault.EXITED
+        if worker.ready_at is None:
+            return Fault.NEVER_STARTED
+        return Fault.EXITED
     return None
 
 
@@ -224,7 +235,9 @@ def _boot_fault(worker: Worker, sight: Sight) -> Fault | None:
     stuck = worker.status is RentalStatus.LOADING and worker.tally.status_minutes >= START_ERROR_MINUTES
     if stuck and start_error(worker):
         return Fault.NEVER_STARTED
-    return Fault.NEVER_STARTED if is_overdue(worker, sight.policy, sight.now) else None
+    if is_overdue(worker, sight.policy, sight.now):
+        return Fault.NEVER_STARTED
+    return None
 
 
 def _contract_is_ending(worker: Worker, sight: Sight) -> bool:

@@ -28,11 +28,10 @@ ADVICE = {
 
 def findings(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[str, ...]:
     """The verdict first, then the evidence, then any advice."""
-    verdict = (
-        f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}."
-        if worker.fault
-        else "The automatic checks find no fault."
-    )
+    if worker.fault:
+        verdict = f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}."
+    else:
+        verdict = "The automatic checks find no fault."
     return (
         verdict,
         *_phase(snapshot, worker, now),
@@ -57,10 +56,16 @@ def ending(workers: Sequence[Worker]) -> str:
     named = ", ".join(str(worker.instance_id) for worker in workers[:MOST_NAMED])
     if len(workers) > MOST_NAMED:
         named += f" and {len(workers) - MOST_NAMED} more"
-    subject = f"Instance {named}" if len(workers) == 1 else f"Instances {named}"
+    if len(workers) == 1:
+        subject = f"Instance {named}"
+    else:
+        subject = f"Instances {named}"
     if not how.timer_was_due:
         return f"{subject} heard nothing from Fleetwarden for half an hour, and most likely ended for that reason."
-    earlier = ", or earlier for want of an answer to a check-in" if how.heard_nothing else ""
+    if how.heard_nothing:
+        earlier = ", or earlier for want of an answer to a check-in"
+    else:
+        earlier = ""
     return f"{subject} ended by the timer at vast.ai at {how.at:%d %b %H:%M} UTC{earlier}."
 
 
@@ -74,7 +79,8 @@ def timer(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "None, because max_unattended_hours is empty."
     if worker.phase is Phase.STOPPED:
         return "None while it is stopped."
-    if rule := keeping(snapshot, worker, now):
+    rule = keeping(snapshot, worker, now)
+    if rule:
         return f"None while rule {rule.id} keeps it."
     return "None has been set yet, so it would go on billing if this server died."
 
@@ -97,12 +103,18 @@ def _trials_work(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     ready = f"{worker.title} was ready after {minutes_between(worker.requested_at, worker.ready_at):.0f} minutes"
     if worker.jobs:
         return f"The trial passed. {ready}, and has finished its first job."
-    why = "there was no work for it" if worker.tally.output.source else "neither the queue nor a check-in counts jobs"
+    if worker.tally.output.source:
+        why = "there was no work for it"
+    else:
+        why = "neither the queue nor a check-in counts jobs"
     return f"{ready}, as far as Fleetwarden can tell. It wasn't seen to finish a job, because {why}."
 
 
 def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
-    status = f"vast.ai reports it {worker.status}" if worker.status else "vast.ai hasn't listed it"
+    if worker.status:
+        status = f"vast.ai reports it {worker.status}"
+    else:
+        status = "vast.ai hasn't listed it"
     if worker.status and snapshot.listed_at and not snapshot.fleet_is_known(now):
         age = _span(minutes_between(snapshot.listed_at, now))
         status = f"that may be out of date, since vast.ai last listed it {age} ago"
@@ -126,7 +138,9 @@ def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
 def _span(minutes: float) -> str:
     if minutes < 1.5:
         return "a minute or less"
-    return f"{minutes:.0f} minutes" if minutes < 180 else f"{minutes / 60:.0f} hours"
+    if minutes < 180:
+        return f"{minutes:.0f} minutes"
+    return f"{minutes / 60:.0f} hours"
 
 
 def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
@@ -142,17 +156,21 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
         yield f"It has finished nothing in {output.stalled_minutes:.0f} minutes, although there was work to do."
     if output.cordoned:
         yield "It is cordoned, so the queue gives it no new work."
-    if own := faults.pace(worker):
+    own = faults.pace(worker)
+    if own:
         yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at ${own.usd_per_job:.4f} a job."
-        if usual := faults.Examination(snapshot).usual_pace:
+        usual = faults.Examination(snapshot).usual_pace
+        if usual:
             yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at ${usual.usd_per_job:.4f}."
 
 
 def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     machine_id = worker.host.machine_id
-    if (record := snapshot.machines.get(machine_id)) and record.failures:
+    record = snapshot.machines.get(machine_id)
+    if record and record.failures:
         yield f"Machine {machine_id} has failed {record.failures} of {record.launches} launches."
-    if (ban := snapshot.bans.get(machine_id)) and ban.holds(now):
+    ban = snapshot.bans.get(machine_id)
+    if ban and ban.holds(now):
         yield f"Machine {machine_id} is banned {f'until {ban.until:%d %b %H:%M} UTC' if ban.until else 'for good'}."
     if price_rose(worker):
         yield f"Its price rose from ${worker.tally.agreed_per_hour:.2f}/h to ${worker.price.per_hour:.2f}/h."

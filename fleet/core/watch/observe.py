@@ -72,9 +72,15 @@ def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
 def _with_reading(
     snapshot: Snapshot, before: Snapshot, reading: Reading, workers: tuple[Worker, ...], now: datetime
 ) -> Snapshot:
-    blind_since = None if reading.demand else min(before.notes.blind_since or now, now)
+    if reading.demand:
+        blind_since = None
+    else:
+        blind_since = min(before.notes.blind_since or now, now)
     empty = reading.demand is not None and reading.demand.pending == 0 and not reading.demand.running
-    empty_since = min(before.notes.empty_since or now, now) if empty else None
+    if empty:
+        empty_since = min(before.notes.empty_since or now, now)
+    else:
+        empty_since = None
     return replace(
         snapshot,
         workers=workers,

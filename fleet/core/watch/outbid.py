@@ -22,7 +22,8 @@ OUR_STOP_SHOWS_WITHIN = timedelta(minutes=15)
 
 def halted(before: Worker, worker: Worker, sight: Sight) -> Worker:
     """For a worker that is newly listed as stopped. vast.ai shows an eviction just as it shows any other stop."""
-    now, asked_at = sight.now, worker.tally.stop_asked_at
+    now = sight.now
+    asked_at = worker.tally.stop_asked_at
     ours = asked_at is not None and abs(now - asked_at) < OUR_STOP_SHOWS_WITHIN
     ended = worker.ends_at is not None and worker.ends_at <= now
     worker = stopped(worker, now)
@@ -45,10 +46,12 @@ def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int
     was = {worker.label: worker for worker in before if worker.price.is_bid and worker.instance_id in listed}
     if not was:
         return snapshot
-    old, machines = snapshot.notes.bids, dict(snapshot.machines)
+    old = snapshot.notes.bids
+    machines = dict(snapshot.machines)
     record = old
     for worker in snapshot.workers:
-        if earlier := was.get(worker.label):
+        earlier = was.get(worker.label)
+        if earlier:
             hours = max(min(sight.minutes, minutes_between(worker.requested_at, sight.now)), 0.0) / 60
             record = _with_worker(record, snapshot, earlier, worker, hours, sight.now)
             if earlier.phase in ACTIVE or worker.evictions > earlier.evictions:
@@ -65,7 +68,8 @@ def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int
 def _with_worker(
     record: BidRecord, snapshot: Snapshot, before: Worker, worker: Worker, hours: float, now: datetime
 ) -> BidRecord:
-    price, evicted = worker.price, worker.evictions - before.evictions
+    price = worker.price
+    evicted = worker.evictions - before.evictions
     if before.phase is Phase.OUTBID:
         return replace(
             record,
@@ -114,7 +118,8 @@ def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "use_bids is off"
     if is_overdue(worker, snapshot.policy, now):
         return f"hasn't come back in {OUTBID_MINUTES // 60} hours"
-    if rule := avoiding(snapshot, worker.host, now):
+    rule = avoiding(snapshot, worker.host, now)
+    if rule:
         return f"rule {rule.id} rules out its host"
     if not worker.adopted and worker.version != snapshot.policy.worker_version:
         return "would come back with an old version of the worker"
@@ -126,13 +131,16 @@ def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _in_the_way(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     limit = limit_of(launch_refusal(snapshot, Quote(id=0, host=worker.host, price=worker.price.on_demand), now))
-    return f"a successor would need its room under {limit}" if limit not in ("", "max_usd_per_job") else ""
+    if limit not in ("", "max_usd_per_job"):
+        return f"a successor would need its room under {limit}"
+    return ""
 
 
 def _too_dear(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     if worker.tally.download_due:
         return "hadn't finished its boot, so its disk holds nothing worth waiting for"
-    price, waited = worker.price, max(minutes_between(worker.phase_since, now), 0.0) / 60
+    price = worker.price
+    waited = max(minutes_between(worker.phase_since, now), 0.0) / 60
     restart = estimates.restart_minutes(snapshot.policy) / 60 * price.per_hour
     saving = max(estimates.start_usd(snapshot, worker.host, price) - restart, 0.0)
     if saving * evictions.returns_per_hour(snapshot.notes.bids, waited) >= price.disk_per_hour:

@@ -35,7 +35,10 @@ def counted(before: Snapshot, after: Snapshot, now: datetime) -> Trend:
     counters = _Counters(before, after, now)
     latest = counters.outcomes()
     # Where nothing counts the jobs that are done, the planner's guess at them is all that there is to time.
-    finished = trend.total_finished - before.trend.total_finished if latest.done is None else latest.done
+    if latest.done is None:
+        finished = trend.total_finished - before.trend.total_finished
+    else:
+        finished = latest.done
     ran = finished + latest.undone
     late = _were_late(before, now)
     timed = 0.0 if late is None else ran
@@ -59,7 +62,8 @@ def counted(before: Snapshot, after: Snapshot, now: datetime) -> Trend:
 
 def concerns(snapshot: Snapshot) -> Iterator[Concern]:
     record = snapshot.trend.outcomes
-    if spell := record.failing:
+    spell = record.failing
+    if spell:
         text = (
             f"{spell.failed:,} of {spell.failed + spell.done:,} jobs have failed since {spell.since:%d %b %H:%M} UTC."
         )
@@ -71,7 +75,8 @@ def concerns(snapshot: Snapshot) -> Iterator[Concern]:
             text=f"{text} Read the workers' logs, and run the failed jobs again once the cause is mended.",
             hosts_words=spell.commonest_error and f"The commonest error is: {spell.commonest_error}",
         )
-    if losses := record.losses:
+    losses = record.losses
+    if losses:
         jobs = "1 job has" if losses.jobs == 1 else f"{losses.jobs:,} jobs have"
         why = "A lost job's worker vanished on every try, so the job itself may be what kills it."
         if not snapshot.policy.retry_lost_jobs:
@@ -105,7 +110,9 @@ class _Counters:
         demand = self._after.demand
         had_total = last is not None and last.completed is not None
         if demand is None:
-            return None if had_total else by_workers
+            if had_total:
+                return None
+            return by_workers
         if demand.completed is None:
             return by_workers
         if not had_total:
@@ -115,7 +122,9 @@ class _Counters:
     def _total(self, name: str, by_workers: int | None) -> int | None:
         mark = self._old_marks.get(name)
         if self._after.demand is None:
-            return None if mark else by_workers
+            if mark:
+                return None
+            return by_workers
         count: int | None = getattr(self._after.demand, name)
         if count is None:
             return by_workers
@@ -123,7 +132,9 @@ class _Counters:
             self.marks[name] = Mark(count=count)
             return -1
         grown = self._growth(name, count)
-        return (by_workers or 0) if grown is None else grown
+        if grown is None:
+            return by_workers or 0
+        return grown
 
     def _of_rented_workers(self) -> Outcomes:
         earlier = {worker.label: worker for worker in self._before.workers}
@@ -158,11 +169,15 @@ class _Counters:
             return None
         self.marks[key] = Mark(count=count, peak=mark.count if count < mark.count else mark.peak)
         grown = growth(mark.count, count, mark.peak)
-        return None if grown is None or grown > self._most else grown
+        if grown is None or grown > self._most:
+            return None
+        return grown
 
 
 def _known_sum(counts: list[int]) -> int | None:
-    return sum(counts) if counts else None
+    if counts:
+        return sum(counts)
+    return None
 
 
 def _were_late(before: Snapshot, now: datetime) -> bool | None:

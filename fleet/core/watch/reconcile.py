@@ -31,7 +31,10 @@ def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconcile
     for worker in snapshot.workers:
         if worker.in_doubt and reading.rentals is not None:
             claims = unclaimed.get(worker.label)
-            worker = created(worker, claims.pop(0).id, now) if claims else _absent(worker, reading, now)
+            if claims:
+                worker = created(worker, claims.pop(0).id, now)
+            else:
+                worker = _absent(worker, reading, now)
         if worker.instance_id and reading.rentals is not None:
             worker = _with_ending(snapshot, worker, now, listed=worker.instance_id in result.rentals)
         unknown_to_vast = worker.instance_id in reading.vanished and worker.instance_id not in result.rentals
@@ -69,8 +72,13 @@ def _unclaimed(snapshot: Snapshot, rentals: dict[int, Rental], now: datetime) ->
 
 def _with_ending(snapshot: Snapshot, worker: Worker, now: datetime, *, listed: bool) -> Worker:
     """It is noted at the first listing that lacks it, since vast.ai's word on each of many can take some watches."""
-    ending = None if listed else worker.tally.ending or presumed_ending(snapshot, worker, now)
-    return worker if ending == worker.tally.ending else noted(worker, ending=ending)
+    if listed:
+        ending = None
+    else:
+        ending = worker.tally.ending or presumed_ending(snapshot, worker, now)
+    if ending == worker.tally.ending:
+        return worker
+    return noted(worker, ending=ending)
 
 
 def _absent(worker: Worker, reading: Reading, now: datetime) -> Worker:
@@ -97,4 +105,6 @@ def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
     if not (rental.is_bid and stray.phase is Phase.STOPPED):
         return stray
     is_leftover = now - stray.requested_at < UNLISTED_BILLS_FOR  # of a bid that was too low
-    return replace(stray, phase=Phase.OUTBID) if is_leftover else noted(stray, stop_unexplained=True)
+    if is_leftover:
+        return replace(stray, phase=Phase.OUTBID)
+    return noted(stray, stop_unexplained=True)

@@ -18,7 +18,8 @@ LONE_MINUTES = 180  # one worker may simply hang, and is given the time to be fo
 
 
 def bounded(demand: Demand) -> Demand:
-    age, workers = demand.oldest_pending_seconds, demand.workers
+    age = demand.oldest_pending_seconds
+    workers = demand.workers
     counts_fit = max(demand.pending, demand.upcoming) <= MOST_JOBS and _fits(demand) and all(map(_fits, workers or ()))
     if counts_fit and 0 <= (age or 0) <= OLDEST_SECONDS:
         return demand
@@ -38,7 +39,8 @@ def stillness(snapshot: Snapshot, demand: Demand | None, now: datetime) -> Still
     still = snapshot.trend.stillness
     if demand is None:
         return still
-    workers, age = demand.workers or (), demand.oldest_pending_seconds
+    workers = demand.workers or ()
+    age = demand.oldest_pending_seconds
     busy = sum(bool(entry.running) for entry in workers)
     if not (demand.pending or demand.running or busy):
         return None

@@ -93,7 +93,8 @@ def with_strains(snapshot: Snapshot, now: datetime) -> Snapshot:
     lasts = {Limit.HOUR: now + HOUR_STRAIN, Limit.DAY: now + DAY_STRAIN, Limit.MONTH: month_end(now)}
     strains = []
     for limit in Limit:
-        strain, usd = budget.strain(snapshot, limit, now), budget.limit_usd(snapshot, limit, now)
+        strain = budget.strain(snapshot, limit, now)
+        usd = budget.limit_usd(snapshot, limit, now)
         if usd is not None and (any(cut.limit is limit for cut in made) or _still_near(snapshot, strain, now)):
             strain = Strain(limit=limit, usd=usd, until=lasts[limit], size=size)
         if strain:
@@ -131,7 +132,8 @@ def _leaving(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
 class _Shedder:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self.cuts: list[Cut] = []
-        self._snapshot, self._now = snapshot, now
+        self._snapshot = snapshot
+        self._now = now
         self._ahead = budget.drain_time(snapshot.policy)
         # The last moment to release a worker still leaves enough for its timer, should the server die in the drain.
         self._hours_to_end = (self._ahead + budget.unattended_reserve(snapshot.policy)).total_seconds() / 3600
@@ -146,14 +148,16 @@ class _Shedder:
                 self._cut(worker, reason)
 
     def instances(self) -> None:
-        if reason := self.too_many():
+        reason = self.too_many()
+        if reason:
             excess = len(self._staying()) - instance_ceiling(self._snapshot, self._now, self._ahead)[0]
             by_work = sorted(self._running(), key=self._place_by_work)
             for worker in sorted(self._outbid() + self._stopped() + by_work, key=self._is_kept)[:excess]:
                 self._cut(worker, reason)
 
     def money(self) -> None:
-        if reason := self.too_dear():
+        reason = self.too_dear()
+        if reason:
             self._cut_all(self._misfits(lambda: not self.too_dear(), self._all()), reason, Limit.HOUR)
         for period in budget.PERIODS:
             self._period(period)
@@ -176,7 +180,8 @@ class _Shedder:
 
     def _period(self, period: budget.Period) -> None:
         """Cuts early, to a size that can be kept. The best worker alone runs on for as long as it safely can."""
-        if not (reason := self.short_of(period)):
+        reason = self.short_of(period)
+        if not reason:
             return
         lasting = period.lasting_hours(self._now)
         running = self._running()
@@ -198,7 +203,9 @@ class _Shedder:
     def too_many(self, ahead: timedelta | None = None) -> str:
         most, source = instance_ceiling(self._snapshot, self._now, ahead or self._ahead)
         count = len(self._staying())
-        return f"{count} instances are rented, and the limit is {most} ({source})." if count > most else ""
+        if count > most:
+            return f"{count} instances are rented, and the limit is {most} ({source})."
+        return ""
 
     def too_dear(self, ahead: timedelta | None = None) -> str:
         most, source = hourly_ceiling(self._snapshot, self._now, ahead or self._ahead)
@@ -249,11 +256,15 @@ class _Shedder:
         if worker.phase is Phase.OUTBID:
             return Claim.OUTBID
         if worker.phase is Phase.STOPPED:
-            return Claim.STOPPED_BID if worker.price.is_bid else Claim.STOPPED
+            if worker.price.is_bid:
+                return Claim.STOPPED_BID
+            return Claim.STOPPED
         if worker.phase in BOOTING:
             return Claim.BOOTING
         cluster = self._snapshot.demand and self._snapshot.demand.cluster
-        return Claim.FETCHER if cluster and cluster.fetcher == worker.name != "" else Claim.WORKING
+        if cluster and cluster.fetcher == worker.name != "":
+            return Claim.FETCHER
+        return Claim.WORKING
 
     def _place_by_work(self, worker: Worker) -> tuple[int, int]:
         """Under a limit on their number the slowest goes first. Speeds within the error of an estimate are equal."""

@@ -39,17 +39,22 @@ class Sight:
 
 
 def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
-    before, demand = snapshot.demand, reading.demand
+    before = snapshot.demand
+    demand = reading.demand
     gap = max(minutes_between(snapshot.notes.watched_at or now, now), 0.0)
     credit = snapshot.credit if reading.credit is None else reading.credit
-    queue = None if demand is None or demand.workers is None else {entry.name: entry for entry in demand.workers}
+    if demand is None or demand.workers is None:
+        queue = None
+    else:
+        queue = {entry.name: entry for entry in demand.workers}
     unbroken = work_waited = queue_moved = False
     if before is not None and demand is not None and 0 < gap <= LONGEST_STEP_MINUTES:
         unbroken = True
         untaken = snapshot.trend.untaken
         work_waited = min(before.pending, demand.pending) > (untaken.set_aside if untaken else 0)
         queue_moved = _moved(before, demand, queue or {})
-    expected, trend = snapshot.policy.expected_jobs_per_hour, snapshot.trend
+    expected = snapshot.policy.expected_jobs_per_hour
+    trend = snapshot.trend
     working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]
     counted = math.inf
     if working and demand and demand.completed is not None:
@@ -78,7 +83,10 @@ def minutes_between(start: datetime, end: datetime) -> float:
 
 
 def _gpu_rate(worker: Worker) -> float:
-    measured = worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1) if worker.busy_hours else 0.0
+    if worker.busy_hours:
+        measured = worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1)
+    else:
+        measured = 0.0
     return max(measured, worker.tally.output.claimed_rate)
 
 

@@ -46,7 +46,9 @@ class Queues:
 
     def consumers(self, queue: str) -> int:
         found = self.look_up(queue)
-        return int(found.consumer_count) if found else 0
+        if found:
+            return int(found.consumer_count)
+        return 0
 
     def read(self) -> tuple[Backlog, Outcomes]:
         try:
@@ -93,7 +95,9 @@ class Queues:
 
     def _length(self, queue: str) -> int:
         found = self.look_up(queue)
-        return int(found.message_count) if found else 0
+        if found:
+            return int(found.message_count)
+        return 0
 
     def _fetch(self, channel: Any, queue: str, most: int, seconds: float = LOOK_SECONDS) -> list[Any]:
         messages: list[Any] = []

@@ -57,7 +57,8 @@ class Answers:
 
 def call(broker: Broker, commands: Iterable[Command], nodes: list[str] | None = None) -> Answers:
     """A worker obeys the commands in their order. Without `nodes`, all workers do."""
-    answers, tickets = Answers(), []
+    answers = Answers()
+    tickets = []
     for method, arguments in commands:
         tickets.append(str(uuid4()))
         reply_to = {"exchange": REPLIES, "routing_key": broker.reply_key}
@@ -66,7 +67,8 @@ def call(broker: Broker, commands: Iterable[Command], nodes: list[str] | None = 
     expected, quiet_seconds = (answers.listeners, broker.quiet_seconds) if nodes is None else (len(nodes), 0.0)
     started = heard_at = time.monotonic()
     while (now := time.monotonic()) < started + ANSWER_SECONDS and len(answers.by_node) < MAX_PROCESSES:
-        if reply := broker.next_reply():
+        reply = broker.next_reply()
+        if reply:
             heard_at = now
             if reply.ticket in tickets:
                 _enter(answers, tickets.index(reply.ticket), reply.body)
@@ -83,7 +85,9 @@ def json_object(written: bytes | str | None) -> dict[str, Any]:
         parsed = json.loads(written or "")
     except (ValueError, RecursionError):
         return {}
-    return parsed if isinstance(parsed, dict) else {}
+    if isinstance(parsed, dict):
+        return parsed
+    return {}
 
 
 def _enter(answers: Answers, place: int, body: bytes | str | None) -> None:

@@ -28,7 +28,8 @@ MAX_VISIT_BYTES = 32 * MEGABYTE
 @contextmanager
 def visit(broker: urls.Broker) -> Iterator["RabbitBroker"]:
     """Any failure becomes a DemandError."""
-    connection, cut_off = _connection(broker), threading.Event()
+    connection = _connection(broker)
+    cut_off = threading.Event()
     try:
         connection.connect()
         with cut_off_after(VISIT_SECONDS, connection.sock.fileno(), cut_off):
@@ -45,7 +46,9 @@ class RabbitBroker:
     quiet_seconds = 1.0  # RabbitMQ counts a queue's consumers, but a drained plain worker isn't one
 
     def __init__(self, connection: Any, broker: urls.Broker) -> None:
-        self._connection, self._title, self._bytes_left = connection, broker.title, MAX_VISIT_BYTES
+        self._connection = connection
+        self._title = broker.title
+        self._bytes_left = MAX_VISIT_BYTES
         self._names = broker.queues("celery")
         self._queues = Queues(connection, self._names)
         self._listeners = max(
@@ -80,7 +83,8 @@ class RabbitBroker:
         return self._listeners
 
     def next_reply(self) -> Reply | None:
-        if (message := self._channel.basic_get(self._inbox, no_ack=True)) is None:
+        message = self._channel.basic_get(self._inbox, no_ack=True)
+        if message is None:
             return None
         self._bytes_left -= len(message.body)
         if self._bytes_left < 0:
@@ -108,5 +112,6 @@ def _explained(error: Exception, broker: urls.Broker) -> DemandError:
     said = str(getattr(error, "reply_text", "") or error)
     if "Login was refused" in said:
         return DemandError(f"{broker.title} refused the login. Check the user and the password in DEMAND_URL.")
-    said = said.replace(broker.password, MASK) if broker.password else said
+    if broker.password:
+        said = said.replace(broker.password, MASK)
     return DemandError(f"{broker.title} failed: {untrusted.line(said, 300).rstrip('.')}.")

@@ -61,7 +61,9 @@ class RedisBroker:
     quiet_seconds = 0.0  # Redis counts its listeners exactly
 
     def __init__(self, redis: redis_server.Redis, broker: urls.Broker) -> None:
-        self._redis, self._db, self._prefix = redis, broker.db, broker.options.get("prefix", "")
+        self._redis = redis
+        self._db = broker.db
+        self._prefix = broker.options.get("prefix", "")
         self._separator = broker.options.get("sep") or DEFAULT_SEPARATOR
         self._queues = broker.queues("celery")
         self._visibility_seconds = broker.options.get("visibility_timeout", "")

@@ -98,7 +98,8 @@ class Node:
 
 class CelerySource:
     def __init__(self, url: str) -> None:
-        self._broker, self._queues = urls.broker(url), schemes.queues(url)
+        self._broker = urls.broker(url)
+        self._queues = schemes.queues(url)
 
     def read(self) -> Demand:
         with self._visit() as broker:

@@ -33,5 +33,7 @@ def backlog(length: int, times: Iterable[Times]) -> Backlog:
 def _time(header: object) -> datetime | None:
     with suppress(TypeError, ValueError):
         time = datetime.fromisoformat(header)  # type: ignore[arg-type]
-        return time if time.tzinfo else time.replace(tzinfo=UTC)
+        if time.tzinfo:
+            return time
+        return time.replace(tzinfo=UTC)
     return None

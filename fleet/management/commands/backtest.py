@@ -113,7 +113,8 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         setup = _setup(options)
         setup.check()
-        if fil := options["snark_market"]:
+        fil = options["snark_market"]
+        if fil:
             self.stdout.write(profit.study(setup, SnarkTerms(fil_per_proof=fil, price_swing=options["price_swing"])))
             return
         if options["price_swing"]:
@@ -131,11 +132,13 @@ class Command(BaseCommand):
 
 
 def _setup(options: dict[str, Any]) -> study.Setup:
-    tried, changes = Policy.current(), policy.parse(options["set"])
+    tried = Policy.current()
+    changes = policy.parse(options["set"])
     if "mode" in changes:
         raise FleetError("A backtest always acts as in mode auto. Leave mode out of --set.")
     policy.assign(tried, changes)
-    trace, lasting = _trace(options), Rule.objects.filter(status=Rule.Status.ACTIVE, ends_at=None).order_by("id")
+    trace = _trace(options)
+    lasting = Rule.objects.filter(status=Rule.Status.ACTIVE, ends_at=None).order_by("id")
     return study.Setup(
         trace=trace.scaled(options["jobs_per_hour"]) if options["jobs_per_hour"] else trace,
         policy=tried.values,

@@ -25,7 +25,8 @@ def _text(current: Status) -> str:
     lines = [f"Mode: {current.mode}. {_last_watch(current)}", *status_text.lines(current)]
     days = {"Today": current.today, "Yesterday": current.yesterday}
     lines += (status_text.day_line(title, day) for title, day in days.items() if day and (day.usd or _ran(day)))
-    if waiting := current.approvals_waiting:
+    waiting = current.approvals_waiting
+    if waiting:
         lines.append(f"Waiting for a click: {waiting}.")
     alerts = [f"Alert ({alert.severity}): {alert.text} {alert.hosts_words}".strip() for alert in current.alerts]
     lines += alerts or ["No open alerts."]

@@ -18,7 +18,8 @@ READ_FAULTS: dict[ApiFault, Outcome] = {
 
 def answer(world: World, request: Request) -> Outcome:
     world.count_call("demand" if request.method == "GET" else "drain")
-    if fault := struck(world, FAULTS):
+    fault = struck(world, FAULTS)
+    if fault:
         return fault
     if request.method == "GET":
         fields = to_jsonable_python(world.demand())

@@ -41,7 +41,8 @@ DESTROY_FAULTS: dict[ApiFault, Outcome] = {
 
 def listing(world: World, request: Request) -> Outcome:
     query = request.query
-    if fault := struck(world, LIST_FAULTS):
+    fault = struck(world, LIST_FAULTS)
+    if fault:
         return fault
     if "after_token" in query and world.strikes(ApiFault.LIST_SECOND_PAGE):
         return page(500, "500 Internal Server Error")
@@ -85,7 +86,8 @@ def show(world: World, request: Request, instance_id: int) -> Outcome:
 
 
 def change(world: World, request: Request, instance_id: int) -> Outcome:
-    if not (instance := _visible(world, instance_id)):
+    instance = _visible(world, instance_id)
+    if not instance:
         return NO_SUCH_INSTANCE
     match request.json():
         case {"state": "stopped"}:
@@ -108,12 +110,15 @@ def reboot(world: World, request: Request, instance_id: int) -> Outcome:
 
 
 def destroy(world: World, request: Request, instance_id: int) -> Outcome:
-    if fault := struck(world, DESTROY_FAULTS):
+    fault = struck(world, DESTROY_FAULTS)
+    if fault:
         return fault
     if not _visible(world, instance_id):
         return NO_SUCH_INSTANCE
     world.destroy(instance_id)
-    return Silence.HANGS_UP if world.strikes(ApiFault.DESTROY_NO_ANSWER) else SUCCESS
+    if world.strikes(ApiFault.DESTROY_NO_ANSWER):
+        return Silence.HANGS_UP
+    return SUCCESS
 
 
 def request_logs(world: World, request: Request, instance_id: int) -> Outcome:
@@ -135,4 +140,6 @@ def uploaded_log(world: World, request: Request, instance_id: int, tail: int) ->
 
 def _visible(world: World, instance_id: int) -> Instance | None:
     instance = world.instances.get(instance_id)
-    return instance if instance and instance.visible_at <= world.time else None
+    if instance and instance.visible_at <= world.time:
+        return instance
+    return None

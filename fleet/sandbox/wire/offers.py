@@ -68,7 +68,8 @@ def search(world: World, request: Request) -> Outcome:
 def create(world: World, request: Request, offer_id: int) -> Outcome:
     body = request.json()
     _check_create(body)
-    if fault := struck(world, NOT_RENTED):
+    fault = struck(world, NOT_RENTED)
+    if fault:
         return fault
     spoilt = next((fault for fault in BID_FAULTS if body.get("price") and world.strikes(fault)), None)
     if spoilt is ApiFault.BID_TOO_LOW:
@@ -108,7 +109,9 @@ def _candidates(world: World, filters: Json, disk_gb: float) -> list[Quote]:
             return []  # as on vast.ai, though its documentation lists the filter
         case {"ask_contract_id": {"eq": offer_id}}:
             quote = world.quote(int(selecting.number(offer_id)), disk_gb)
-            return [quote] if quote else []
+            if quote:
+                return [quote]
+            return []
     return list(world.with_floors(world.market.offers(world.time, disk_gb, world.unavailable())))
 
 

@@ -24,7 +24,11 @@ ACTUAL_STATUS = {
 
 def offer(world: World, quote: Quote, *, for_bid: bool = False) -> Json:
     """A search for bids shows the lowest bid as the price, and no on-demand price."""
-    host, price = quote.host, quote.at_bid(quote.min_bid).price if for_bid and quote.min_bid else quote.price
+    host = quote.host
+    if for_bid and quote.min_bid:
+        price = quote.at_bid(quote.min_bid).price
+    else:
+        price = quote.price
     return {
         **_shared_fields(world, host, price, quote.ends_at),
         "min_bid": quote.min_bid,
@@ -44,9 +48,13 @@ def offer(world: World, quote: Quote, *, for_bid: bool = False) -> Json:
 
 
 def instance(world: World, instance: Instance) -> Json:
-    rental, rates = world.rental_of(instance), instance.stretches[-1]
+    rental = world.rental_of(instance)
+    rates = instance.stretches[-1]
     assert rental.host and rental.price
-    wanted = "stopped" if instance.shown_state(world.time) in HALTED else "running"
+    if instance.shown_state(world.time) in HALTED:
+        wanted = "stopped"
+    else:
+        wanted = "running"
     return {
         **_shared_fields(world, rental.host, rental.price, rental.ends_at),
         "id": instance.id,

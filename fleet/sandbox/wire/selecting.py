@@ -71,7 +71,10 @@ def number(value: object, default: float | None = None) -> float:
 
 def _holds(value: object, name: str, wanted: object) -> bool:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        wanted = [number(option) for option in wanted] if isinstance(wanted, list) else number(wanted)
+        if isinstance(wanted, list):
+            wanted = [number(option) for option in wanted]
+        else:
+            wanted = number(wanted)
     try:
         return OPERATORS[name](value, wanted)
     except TypeError:

@@ -21,7 +21,8 @@ MOVE_FAULTS: dict[ApiFault, Outcome] = {ApiFault.TIMER_MOVE_500: BROKEN, ApiFaul
 
 
 def listing(world: World, request: Request) -> Outcome:
-    if fault := struck(world, {**FAULTS, ApiFault.TIMER_LIST_500: BROKEN}):
+    fault = struck(world, {**FAULTS, ApiFault.TIMER_LIST_500: BROKEN})
+    if fault:
         return fault
     jobs: list[Json] = [
         {**asdict(job), "day_of_the_week": None, "request_body": {}} for job in world.scheduled.values()
@@ -30,7 +31,8 @@ def listing(world: World, request: Request) -> Outcome:
 
 
 def create(world: World, request: Request) -> Outcome:
-    if fault := struck(world, FAULTS):
+    fault = struck(world, FAULTS)
+    if fault:
         return fault
     job = ScheduledJob(id=world.jobs_scheduled + 1, **_terms(request.json()))
     for other in world.scheduled.values():
@@ -43,7 +45,8 @@ def create(world: World, request: Request) -> Outcome:
 
 
 def change(world: World, request: Request, job_id: int) -> Outcome:
-    if fault := struck(world, FAULTS | MOVE_FAULTS):
+    fault = struck(world, FAULTS | MOVE_FAULTS)
+    if fault:
         return fault
     if job_id not in world.scheduled:
         return NO_SUCH_JOB
@@ -52,9 +55,12 @@ def change(world: World, request: Request, job_id: int) -> Outcome:
 
 
 def remove(world: World, request: Request, job_id: int) -> Outcome:
-    if fault := struck(world, FAULTS):
+    fault = struck(world, FAULTS)
+    if fault:
         return fault
-    return SUCCESS if world.scheduled.pop(job_id, None) else NO_SUCH_JOB
+    if world.scheduled.pop(job_id, None):
+        return SUCCESS
+    return NO_SUCH_JOB
 
 
 def _terms(body: Json) -> dict[str, Any]:

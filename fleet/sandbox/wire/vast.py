@@ -55,7 +55,8 @@ def answer(world: World, request: Request) -> Outcome:
     path = request.path
     routes = [route for route in ROUTES if route.method == request.method]
     for route in routes:
-        if match := re.fullmatch(route.path, path):
+        match = re.fullmatch(route.path, path)
+        if match:
             return _call(world, request, route, [int(number) for number in match.groups()])
     if any(re.fullmatch(route.path, f"{path}/") for route in routes):
         return Reply(308, b"", {"Location": request.url.replace(path, f"{path}/", 1)})
@@ -65,7 +66,8 @@ def answer(world: World, request: Request) -> Outcome:
 def _call(world: World, request: Request, route: Route, numbers: list[int]) -> Outcome:
     world.count_call(route.name)
     if route.needs_key:
-        if fault := struck(world, FAULTS):
+        fault = struck(world, FAULTS)
+        if fault:
             return fault
         if not request.authorization.startswith("Bearer "):
             return refusal(403, "auth_error", "This action requires login.")

@@ -25,7 +25,8 @@ class Command(BaseCommand):
             self.stdout.flush()
             if sys.stdin.readline().strip().lower() != "yes":
                 raise FleetError("Nothing was restored. Answer yes, or pass --noinput.")
-        if kept := backups.restore(source):
+        kept = backups.restore(source)
+        if kept:
             self.stdout.write(f"The data that was replaced is kept in {kept}.")
         self.stdout.write(
             "The backup is restored, and the mode is now observe. "

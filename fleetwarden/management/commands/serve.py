@@ -53,7 +53,10 @@ class Command(BaseCommand):
 
     def _serve(self, running: ExitStack, options: dict[str, Any]) -> None:
         # The port comes first, so that a busy one is found before any work is done.
-        listener = None if options["cluster_only"] else web.listen(options["host"], options["port"])
+        if options["cluster_only"]:
+            listener = None
+        else:
+            listener = web.listen(options["host"], options["port"])
         if listener and not settings.PUBLIC_URL and options["host"] not in ("127.0.0.1", "localhost", "::1"):
             self.stderr.write("Without PUBLIC_URL, the site answers only to the names localhost and 127.0.0.1.")
         with watch.standing_in():

@@ -34,6 +34,12 @@ class Command(BaseCommand):
 
 
 def _line(token: ApiToken) -> str:
-    used = f"last used {token.last_used_at:%Y-%m-%d %H:%M} UTC" if token.last_used_at else "never used"
-    role = f"{token.role} at /mcp only" if token.for_assistant else token.role
+    if token.last_used_at:
+        used = f"last used {token.last_used_at:%Y-%m-%d %H:%M} UTC"
+    else:
+        used = "never used"
+    if token.for_assistant:
+        role = f"{token.role} at /mcp only"
+    else:
+        role = token.role
     return f"{token.name}: {role}, made by {token.created_by} on {token.created_at:%Y-%m-%d}, {used}"
