@@ -61,7 +61,7 @@ def left_to_remove() -> str:
     """For the person who has emptied max_unattended_hours. One round doesn't reach all of a large fleet."""
     left = sum(worker.tally.timer_id is not None and not worker.adopted for worker in Instance.objects.workers())
     if not left:
-        return "No worker has a timer now, so they go on billing if this server dies."
+        return "No worker has a timer now."
     return f"Timers still to be removed: {left}. Keep the server running until no instance's page shows one."
 
 

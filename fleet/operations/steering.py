@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from fleet import alerts, clock, store
+from fleet.account import timers
 from fleet.controls import effects, policy, rule_input, rules
 from fleet.controls.validation import InvalidValues
 from fleet.core.guard import allowance
@@ -69,7 +70,11 @@ class SetPolicy(Operation):
         change = policy.change(self.values, actor)
         if change is None:
             return Outcome("Policy already says that, so nothing was changed.")
-        return Outcome(f"Saved. {change}.", _consequences(change.changes, Policy.current()), row=change)
+        after = Policy.current()
+        consequences = _consequences(change.changes, after)
+        if _ends_the_timers(change.changes, after):
+            consequences += f" {timers.left_to_remove()}"
+        return Outcome(f"Saved. {change}.", consequences, row=change)
 
     @classmethod
     def inverse(cls, change: Change) -> Operation | None:
@@ -77,6 +82,10 @@ class SetPolicy(Operation):
         if not before or not before.keys().isdisjoint(SECRET_FIELDS):
             return None  # the log doesn't hold a secret's earlier value
         return SetPolicy(**before)
+
+
+def _ends_the_timers(fields: dict[str, Any], after: Policy) -> bool:
+    return "max_unattended_hours" in fields and after.max_unattended_hours is None
 
 
 def _consequences(fields: dict[str, Any], after: Policy) -> str:
@@ -89,6 +98,8 @@ def _consequences(fields: dict[str, Any], after: Policy) -> str:
         bound = allowance.by_settings(replace(store.load(), policy=after.values, worker_flaws=flaws.of(after)))
         if bound:
             sentences.append(bound.refusal)
+    if _ends_the_timers(fields, after):
+        sentences.append("Without timers, the workers go on billing if this server dies.")
     if "use_bids" in fields:
         sentences.append(policy.bid_warning(after))
     return " ".join(sentences).strip()

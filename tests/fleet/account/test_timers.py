@@ -1,8 +1,10 @@
 """A dead server's workers end by their timers at vast.ai, and no other worker does."""
 
 from datetime import timedelta
+from io import StringIO
 
 import pytest
+from django.core.management import call_command
 from django.urls import reverse
 
 from fleet import store
@@ -283,6 +285,16 @@ def test_emptying_the_setting_removes_our_timers_and_nobody_elses(yard, client, 
         yard.set(max_unattended_hours=None)
 
     assert set(yard.world.scheduled) == {theirs, adopted} and not check_in(client, instance)
+
+
+@pytest.mark.parametrize(("fault", "told"), [(None, "No worker has a timer"), ("vast_down", "still to be removed: 1")])
+def test_whoever_empties_the_setting_is_told_whether_timers_are_left(transactional_db, world, clock, fault, told):
+    Yard(world, clock).worker()
+    if fault:
+        world.inject(ApiFault(fault))
+    said = StringIO()
+    call_command("policy", "max_unattended_hours=", stdout=said, stderr=said)
+    assert told in said.getvalue() and bool(world.scheduled) == bool(fault)
 
 
 def test_the_timer_of_a_destroyed_worker_is_removed_and_an_idle_account_is_not_asked(yard):
