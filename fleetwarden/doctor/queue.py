@@ -99,6 +99,10 @@ def bids() -> Finding:
         return warning(text, "Make sure of that, since doctor can't see it, or turn use_bids off. See docs/bids.md.")
     if not policy.use_bids:
         return skipped("Policy's use_bids is off.")
+    if policy.preset in ("rq", "celery") and not policy.start_script:
+        if policy.retry_lost_jobs:
+            return ok("Bids are on, and an evicted job runs again.")
+        return warning("With bids, an eviction loses the job in hand.", "Turn retry_lost_jobs on, or use_bids off.")
     return skipped("Bids are on. doctor can't see whether this queue runs an evicted job again.")
 
 

@@ -149,3 +149,12 @@ def test_turning_bids_on_warns_of_a_queue_that_drops_an_evicted_job(db, settings
         == bool(advice)
     )
     assert not advice or all(advice in text for text in (errors.getvalue(), queue.bids().text, card.effect))
+
+
+@pytest.mark.parametrize(("retry", "grade"), [("true", "ok"), ("false", "warn")])
+def test_doctor_knows_whether_a_preset_runs_an_evicted_job_again(db, settings, retry, grade):
+    settings.DEMAND_URL = "rq+redis://127.0.0.1"
+    assignments = ("preset=rq", "use_bids=true", f"retry_lost_jobs={retry}")
+    call_command("policy", *assignments, stdout=io.StringIO(), stderr=io.StringIO())
+
+    assert queue.bids().grade == grade

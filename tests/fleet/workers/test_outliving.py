@@ -6,9 +6,12 @@ import signal
 import time
 from datetime import timedelta
 
+import kombu
 import pytest
+import rq
 
 from tests.fixtures.installation import eventually, only_on_sqlite
+from tests.fixtures.jobs import CELERY_APP
 from tests.fixtures.relay import relay_to
 from tests.fixtures.storm import Storm
 
@@ -210,3 +213,48 @@ def test_sigterm_lets_the_job_in_hand_finish_and_takes_no_other(application):
     host.wait(timeout=45)
 
     assert application.reads(pending=1, running=0, completed=1, run_again=0)
+
+
+@on_rq
+def test_rqs_own_features_keep_working(application):
+    first = rq.Queue(application.queue, connection=application.rq.connection, serializer="json")
+    second = rq.Queue("second", connection=application.rq.connection, serializer="json")
+    dependent = second.enqueue("speech.work", "b", depends_on=first.enqueue("speech.work", "a"))
+    retried = first.enqueue("speech.work", "bad", retry=rq.Retry(max=1))
+    too_slow = first.enqueue("speech.work", "slow", 600, job_timeout=1)
+    application.demand_url += ",second"
+    application.start_instance(NAME, RQ_SERIALIZER="json", FLEET_QUEUES=f"{application.queue},second")
+
+    eventually(lambda: application.reads(pending=0, running=0, completed=2, failed=3, run_again=0))
+
+    assert [job.get_status() for job in (dependent, retried, too_slow)] == ["finished", "failed", "failed"]
+
+
+DEAD_LETTERS = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+ODD_TASKS = f"""
+import kombu
+from celery.exceptions import Ignore, Reject
+
+app.conf.task_queues = [kombu.Queue(os.environ["FLEET_QUEUES"], queue_arguments={DEAD_LETTERS})]
+
+@app.task(name="end", acks_late=True, autoretry_for=(ValueError,), max_retries=1, default_retry_delay=0)
+def end(how):
+    raise eval(how)
+"""
+
+
+@pytest.mark.parametrize("application", ["celery on rabbitmq"], indirect=True)
+def test_every_way_in_which_a_task_ends_frees_the_worker(application):
+    (application.folder / "tasks.py").write_text(CELERY_APP + ODD_TASKS)
+    application.celery.conf.task_queues = [kombu.Queue(application.queue, queue_arguments=DEAD_LETTERS)]
+    with application.celery.connection_for_write() as connection:
+        dead = kombu.Queue("dead", channel=connection.default_channel)
+        dead.declare()
+        for how in ("ValueError()", "SystemExit()", "MemoryError()", "Reject('no')", "Ignore()"):
+            application.celery.send_task("end", (how,), queue=application.queue)
+        application.add("a", compression="gzip")
+        application.start_instance(NAME)
+
+        eventually(lambda: application.reads(pending=0, running=0, completed=1, failed=5, run_again=0))
+
+        eventually(lambda: dead.queue_declare(passive=True).message_count == 1)
