@@ -203,3 +203,15 @@ def test_no_worker_is_replaced_by_one_whose_traffic_eats_the_saving(make_yard):
     assert replacing._saving(snapshot, stack, bargain, dear_traffic.per_hour, 60) <= 0
     free_traffic = replace(bargain, price=replace(dear_traffic, upload_per_gb=0))
     assert replacing._saving(snapshot, stack, free_traffic, dear_traffic.per_hour, 60) > 0
+
+
+def test_a_rehearsals_market_follows_policy_too_and_a_live_account_gets_no_sandbox(db, clock, settings):
+    settings.SANDBOX = False
+    policy.change({"download_gb": 1}, ANN)
+    assert not sandbox.path().exists()
+
+    sandbox.save(sandbox.new_world(clock.now()))
+    policy.change({"download_gb": 0}, ANN)
+
+    with sandbox.opened() as world:
+        assert world.conditions.download_gb == 0
