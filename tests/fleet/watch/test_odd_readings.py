@@ -8,7 +8,6 @@ from agent.run.service import run_agent
 from fleet import store
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.demand import QueueWorker
-from fleet.core.values.worker import Phase
 from fleet.models import Instance
 
 
@@ -30,7 +29,7 @@ def test_a_spike_is_shown_as_read_then_ignored_reported_and_forgotten(yard, lie)
     lie()
     yard.wait(1)
     yard.run_planner()
-    assert {worker.phase for worker in store.load().workers} == {Phase.DRAINING}
+    assert store.load().workers == () and yard.world.instances == {}
     assert "pending jobs went from 0 to 1,000,000,000" in yard.alerts()[AlertKind.ODD_READING].text
     assert store.load().trend.arrivals_per_hour == 0
 

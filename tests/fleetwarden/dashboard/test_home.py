@@ -96,7 +96,7 @@ def test_one_worker_is_tried_and_then_everything_is_drained(yard, as_operator):
     assert "already on trial" in press(as_operator, "/admin/do/try_one_worker/")
     assert "(1 now)" in text_of(as_operator.get("/admin/do/drain_all/"))
     press(as_operator, "/admin/do/drain_all/")
-    assert (Policy.current().mode, Instance.objects.get().phase) == ("paused", "draining")
+    assert (Policy.current().mode, Instance.objects.get().phase) == ("paused", "gone")  # it was still loading
 
 
 def test_a_rollout_is_offered_followed_and_cancelled(yard, as_operator):
