@@ -186,7 +186,8 @@ class WakeUp(models.Model):
     cancelled_by = models.TextField(blank=True)
 
     next_at = models.DateTimeField(null=True, blank=True)
-    cron = models.TextField(blank=True)
+    days = models.JSONField(default=list, blank=True, help_text="On which it repeats, as a rule's.")
+    times = models.JSONField(default=list, blank=True, help_text="Of each such day, like 08:00.")
     zone = models.TextField(blank=True)
 
     figure = models.TextField(blank=True)
@@ -210,6 +211,10 @@ class WakeUp(models.Model):
     @property
     def is_active(self) -> bool:
         return self.status == self.Status.ACTIVE
+
+    @property
+    def repeats(self) -> bool:
+        return bool(self.times)
 
     @property
     def subject(self) -> str:

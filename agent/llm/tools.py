@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from conversation.text import storable_json
 from fleet.errors import FleetError
+from fleet.text.values import Typed
 
 SCHEMA_KEYS = ("type", "description", "enum", "items")
 FILLERS = ("", "unknown", "none", "null", "n/a", "nil", "undefined", "string", "-", "0", "all", "any")
@@ -23,7 +24,7 @@ PROBLEMS = {
 }
 
 
-class Arguments(BaseModel):
+class Arguments(Typed):
     """The base of every tool's arguments. A misspelt name is an error: ignoring it could drop a rule's end."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True)
@@ -91,7 +92,8 @@ class Tool(Generic[Given]):
 
 def _problem(error: ErrorDetails) -> str:
     name = ".".join(map(str, error["loc"])) or "arguments"
-    return PROBLEMS.get(error["type"], "{name}: {message}.").format(name=name, message=error["msg"])
+    message = error["msg"].removeprefix("Value error, ")
+    return PROBLEMS.get(error["type"], "{name}: {message}.").format(name=name, message=message)
 
 
 def _is_filler(value: Any, may_be_zero: bool) -> bool:

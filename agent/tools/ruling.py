@@ -15,6 +15,7 @@ from fleet.models import Rule
 from fleet.models.rule import SUBJECTS
 from fleet.operations import decisions, perform, read
 from fleet.operations.steering import EndRule
+from fleet.text import untrusted
 
 AMOUNTS = ("instances", "usd_per_hour", "usd_per_day", "jobs_per_hour")
 Listed = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)]
@@ -75,7 +76,7 @@ def set_rule(caller: Caller, given: NewRule) -> Result:
 @tool()
 def end_rule(caller: Caller, given: OldRule) -> Result:
     """End a rule. The end of a person's rule waits for a click."""
-    ending = EndRule(rule_id=given.rule_id, reason=given.reason[:MAX_REASON_CHARS])
+    ending = EndRule(rule_id=given.rule_id, reason=untrusted.line(given.reason, MAX_REASON_CHARS))
     outcome = perform(ending, caller.actor(ActorKind.MODEL))
     return Result(outcome.text, outcome.refs)
 
@@ -84,14 +85,14 @@ def end_rule(caller: Caller, given: OldRule) -> Result:
 def propose_policy(caller: Caller, given: Change) -> Result:
     """Raise or lower a budget, a limit or another Policy field. An admin must accept it."""
     actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
-    change = read("set_policy", {given.field: given.value, "reason": given.reason[:MAX_REASON_CHARS]})
+    change = read("set_policy", {given.field: given.value, "reason": untrusted.line(given.reason, MAX_REASON_CHARS)})
     outcome = decisions.request(change, actor)
     return Result(outcome.text, outcome.refs)
 
 
 def unsaved(given: NewRule) -> Rule:
     terms: dict[str, Any] = given.model_dump(exclude={"kind", "instance_id"})
-    terms |= {"reason": given.reason[:1000], "vast_id": given.vast_id or given.instance_id}
+    terms |= {"reason": untrusted.line(given.reason, 1000), "vast_id": given.vast_id or given.instance_id}
     # A cap of nothing is the only zero that means something, and only where no other amount is given.
     zeros = [name for name in AMOUNTS if terms[name] == 0]
     if given.kind is RuleKind.CAP and not any(terms[name] for name in SUBJECTS[RuleKind.CAP]):

@@ -3,17 +3,16 @@
 import operator
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
-
 from agent.models import WakeUp
+from fleet.core.rules import schedule
+from fleet.core.values.policy import Repeat
 from fleet.errors import FleetError
 from fleet.reports.status import Status
-from fleet.text import numbers, times, zones
+from fleet.text import numbers, times
 
-MAX_CHARS = 100
 LATEST = timedelta(days=366)
 EXAMPLES = "2026-01-31T14:00; in 30 min; daily 08:00; mon,fri 08:00; every 6 h; pending < 100"
 FIGURES: dict[str, Callable[[Status], float | None]] = {
@@ -37,31 +36,25 @@ COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": oper
 IN_WORDS = {"under": "<", "below": "<", "over": ">", "above": ">", "==": "="}
 
 CROSSING = re.compile(r"(?:when )?(?:the )?([a-z_]+) ?(?:is )?(<=|>=|==|<|>|=|under|below|over|above) ?(.+)")
-INTERVAL = re.compile(r"hourly|every (\d{1,2})? ?h(?:ours?)?")
-ON_DAYS = re.compile(
-    r"(?!in |at |today|tomorrow|every \d)(?P<every>every |each |on )?(?P<days>[a-z][a-z, -]*?)(?: at)? (?P<time>\d.*)"
-)
+INTERVAL = re.compile(r"hourly|(?:every|each) (\d{1,2})? ?h(?:(?:ou)?rs?)?")
 
 
 def read(text: str, zone: str, now: datetime) -> WakeUp:
     """An unsaved wake-up. Times are in `zone`, unless the text ends in another. Raises FleetError."""
-    if len(text) > MAX_CHARS:
-        raise FleetError(f"The time of a wake-up can have {MAX_CHARS} characters, and this has {len(text):,}.")
-    words = " ".join(text.lower().split())
-    if crossing := CROSSING.fullmatch(words):
+    if len(text) > times.MAX_CHARS:
+        raise FleetError(f"The time of a wake-up can have {times.MAX_CHARS} characters, and this has {len(text):,}.")
+    crossing = CROSSING.fullmatch(" ".join(text.lower().split()))
+    if crossing:
         return _crossing(*crossing.groups())
-    if own_zone := zones.named(words.rpartition(" ")[2]):
-        words, zone = words.rpartition(" ")[0], own_zone
-    local = now.astimezone(ZoneInfo(zone))
-    if interval := INTERVAL.fullmatch(words):
-        hours = int(interval[1] or 1)
-        if not hours or 24 % hours:
-            raise FleetError("A wake-up can repeat every 1, 2, 3, 4, 6, 8, 12 or 24 hours.")
-        return _repeating(f"{local.minute} {local.hour % hours}-23/{hours} * * *", f"every {hours} h", zone, now)
-    if at := ON_DAYS.fullmatch(words):
-        return _on_days(at, zone, now)
+    words, zone = times.in_zone(text, zone)
+    interval = INTERVAL.fullmatch(words)
+    if interval:
+        return _every(int(interval[1] or 1), zone, now)
     try:
-        moment = times.moment(words.removeprefix("at "), zone, now)
+        weekly = times.weekly(words)
+        if weekly:
+            return _on_days(weekly, zone, now)
+        moment = times.moment(words, zone, now)
     except FleetError as error:
         raise FleetError(f"{error} For a schedule write daily 08:00, and for a figure pending < 100.") from error
     return _once(moment, zone, now)
@@ -69,11 +62,14 @@ def read(text: str, zone: str, now: datetime) -> WakeUp:
 
 def following(wake_up: WakeUp, now: datetime) -> datetime:
     """A schedule's next time. One that daylight saving skips or repeats comes once."""
-    return next(CronSim(wake_up.cron, now.astimezone(ZoneInfo(wake_up.zone)))).astimezone(UTC)
+    weekdays = frozenset(map(times.WEEKDAYS.index, wake_up.days))
+    starts = map(time.fromisoformat, wake_up.times)
+    repeats = (Repeat(weekdays=weekdays, since=start, until=start, zone=wake_up.zone) for start in starts)
+    return min(schedule.next_start(repeat, now) for repeat in repeats)
 
 
 def times_a_day(wake_up: WakeUp) -> int:
-    return len(CronSim(wake_up.cron, wake_up.created_at).hours) if wake_up.cron else 1
+    return len(wake_up.times) or 1
 
 
 def reading(wake_up: WakeUp, current: Status) -> float | None:
@@ -104,16 +100,17 @@ def _crossing(name: str, comparison: str, number: str) -> WakeUp:
     return WakeUp(when=f"when {name} {comparison} {written(value)}", figure=name, comparison=comparison, value=value)
 
 
-def _on_days(at: re.Match[str], zone: str, now: datetime) -> WakeUp:
-    days = times.days(["daily"] if at["days"] in ("day", "morning", "evening") else re.split(",| and ", at["days"]))
-    time = times.time_of_day(at["time"])
-    name = "daily" if len(days) == len(times.WEEKDAYS) else f"every {','.join(days)}"
-    schedule = _repeating(
-        f"{time.minute} {time.hour} * * {','.join(days)}", f"{name} at {time:%H:%M} {zone}", zone, now
-    )
-    # "Friday 09:00" is one Friday, unlike "every Friday" and "Fridays".
-    is_one_day = len(days) == 1 and at["every"] in (None, "on ") and not at["days"].endswith("days")
-    return _once(following(schedule, now), zone, now) if is_one_day else schedule
+def _every(hours: int, zone: str, now: datetime) -> WakeUp:
+    if not hours or 24 % hours:
+        raise FleetError("A wake-up can repeat every 1, 2, 3, 4, 6, 8, 12 or 24 hours.")
+    local = now.astimezone(ZoneInfo(zone))
+    starts = [time(hour, local.minute) for hour in range(local.hour % hours, 24, hours)]
+    return _repeating(f"every {hours} h", list(times.WEEKDAYS), starts, zone, now)
+
+
+def _on_days(weekly: times.Weekly, zone: str, now: datetime) -> WakeUp:
+    name = "daily" if len(weekly.days) == len(times.WEEKDAYS) else f"every {','.join(weekly.days)}"
+    return _repeating(f"{name} at {weekly.at:%H:%M} {zone}", weekly.days, [weekly.at], zone, now)
 
 
 def _once(moment: datetime, zone: str, now: datetime) -> WakeUp:
@@ -124,7 +121,7 @@ def _once(moment: datetime, zone: str, now: datetime) -> WakeUp:
     return WakeUp(when=words, next_at=moment.astimezone(UTC), zone=zone)
 
 
-def _repeating(cron: str, words: str, zone: str, now: datetime) -> WakeUp:
-    wake_up = WakeUp(when=words, cron=cron, zone=zone)
+def _repeating(words: str, days: list[str], starts: list[time], zone: str, now: datetime) -> WakeUp:
+    wake_up = WakeUp(when=words, days=days, times=[f"{start:%H:%M}" for start in starts], zone=zone)
     wake_up.next_at = following(wake_up, now)
     return wake_up

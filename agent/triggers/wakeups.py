@@ -67,7 +67,7 @@ def restore(wake_up_id: int) -> WakeUp:
     wake_up = find(wake_up_id)
     if wake_up.status != WakeUp.Status.CANCELLED:
         raise FleetError(f"{wake_up} is {wake_up.status}, not cancelled.")
-    if wake_up.cron:
+    if wake_up.repeats:
         wake_up.next_at = occasions.following(wake_up, clock.now())
     elif not wake_up.figure:
         raise FleetError(f"{wake_up} was for one time, {wake_up.when}. Add a new one.")
@@ -91,7 +91,7 @@ def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:
 def prospect(wake_up: WakeUp) -> str:
     """What its setter should know about when and where it will be heard."""
     sentences = []
-    if wake_up.cron and wake_up.next_at:
+    if wake_up.repeats and wake_up.next_at:
         sentences.append(f"It is next due on {wake_up.next_at.astimezone(ZoneInfo(wake_up.zone)):%a %d %b at %H:%M}.")
     if not wake_up.armed:
         sentences.append("That is already true, so the wake-up comes only after it has been false and is true again.")
@@ -150,7 +150,7 @@ def _wakes(wake_up: WakeUp, current: Status) -> bool:
     if is_due := _has_crossed(wake_up, figure, current) if wake_up.figure else _has_come(wake_up, now):
         wake_up.news = _news(wake_up, figure)
         wake_up.woke_at = now
-        wake_up.status = WakeUp.Status.ACTIVE if wake_up.cron else WakeUp.Status.DONE
+        wake_up.status = WakeUp.Status.ACTIVE if wake_up.repeats else WakeUp.Status.DONE
     # Only while it is active, so that a cancellation made meanwhile stands.
     changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
     saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
@@ -179,8 +179,8 @@ def _news(wake_up: WakeUp, figure: float | None) -> str:
 def _has_come(wake_up: WakeUp, now: datetime) -> bool:
     """Times that were missed come as one. A schedule is worked out afresh, in case the clock was ahead."""
     is_due = wake_up.next_at is not None and wake_up.next_at <= now
-    if is_due or wake_up.cron:
-        wake_up.next_at = occasions.following(wake_up, now) if wake_up.cron else None
+    if is_due or wake_up.repeats:
+        wake_up.next_at = occasions.following(wake_up, now) if wake_up.repeats else None
     return is_due
 
 

@@ -1,12 +1,14 @@
-"""The base of the admin's forms, which reads numbers as people type them."""
+"""The base of the admin's forms, which reads numbers and times as people type them."""
 
 from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.utils import timezone
 
+from fleet import clock
 from fleet.errors import FleetError
-from fleet.text import numbers
+from fleet.text import numbers, times
 
 
 class Form(forms.Form):
@@ -23,6 +25,18 @@ class Form(forms.Form):
         elif field:
             field.widget.attrs.pop("maxlength", None)
         return super().__getitem__(name)
+
+
+class TypedMoment(forms.Field):
+    """In the viewer's time zone."""
+
+    def to_python(self, value: Any) -> Any:
+        if not (value or "").strip():
+            return None
+        try:
+            return times.moment(value, timezone.get_current_timezone_name(), clock.now())
+        except FleetError as error:
+            raise forms.ValidationError(str(error)) from error
 
 
 class TypedNumber(forms.Field):

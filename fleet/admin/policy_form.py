@@ -6,13 +6,14 @@ from typing import Any
 from django import forms
 from django.forms.models import fields_for_model
 
-from fleet import operations, store
+from fleet import operations
 from fleet.admin.forms import Form
 from fleet.controls import policy
 from fleet.controls.validation import InvalidValues
 from fleet.ledger.actors import Actor
 from fleet.models import Policy
 from fleet.models.policy import GROUPS, SECRET_FIELDS
+from fleet.operations.steering import SetPolicy
 
 WIDGETS: dict[str, Any] = {
     **dict.fromkeys(("task_types", "ports", "image_variables", "gpu_names"), forms.TextInput),
@@ -55,12 +56,13 @@ class PolicyForm(Form):
 
     def save(self, actor: Actor) -> operations.Outcome | None:
         """Returns None if the form has errors or a question to show. Raises FleetError."""
-        with store.locked() as current:
-            for name, value in (edits := self._edits()).items():
-                self._check_not_overtaken(name, getattr(current, name), value)
-            if self.errors or self.asks:
-                return None
-            return operations.perform(operations.read("set_policy", edits), actor, confirmed=True)
+        current = Policy.current()
+        edits = self._edits()
+        for name, value in edits.items():
+            self._check_not_overtaken(name, getattr(current, name), value)
+        if self.errors or self.asks:
+            return None
+        return operations.perform(SetPolicy.over(current, edits), actor, confirmed=True)
 
     def _edits(self) -> dict[str, Any]:
         return {name: self.cleaned_data[name] for name in self.changed_data if name in self.cleaned_data}

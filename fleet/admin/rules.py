@@ -1,17 +1,16 @@
-from datetime import datetime
 from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from fleet import clock, operations, roles
+from fleet import operations, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
-from fleet.admin.forms import Form
+from fleet.admin.forms import Form, TypedMoment
 from fleet.controls import rule_input, rules
 from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError
@@ -50,17 +49,6 @@ TERMS = {
 }
 
 
-def _time_field(label: str, help_text: str) -> forms.DateTimeField:
-    widget = forms.DateTimeInput(attrs={"type": "datetime-local"})
-    return forms.DateTimeField(label=label, help_text=help_text, widget=widget, required=False, validators=[_near])
-
-
-def _near(at: datetime) -> None:
-    """A slip in the year would make a time that can't be converted between zones."""
-    if abs(at.year - clock.now().year) > 100:
-        raise ValidationError(f"The year {at.year} is too far away.")
-
-
 class RuleForm(Form):
     """One choice and one value, where the model has a column for each subject."""
 
@@ -76,8 +64,14 @@ class RuleForm(Form):
         label="Also replace running workers",
         help_text="For rules on where to rent. Each worker is released once its successor works.",
     )
-    starts_at = _time_field("From", "In your time zone. Empty means now. Any workers it asks for are ready by then.")
-    ends_at = _time_field("Until", "Empty means until somebody ends it.")
+    starts_at = TypedMoment(
+        required=False,
+        label="From",
+        help_text="Like fri 9am or 2026-01-31 14:00, in your time zone. Empty means now. Workers are ready by then.",
+    )
+    ends_at = TypedMoment(
+        required=False, label="Until", help_text="Likewise, or like 2h. Empty means until somebody ends it."
+    )
     days = forms.CharField(required=False, max_length=100, label="Only on these days", help_text="Like mon-fri.")
     hours = forms.CharField(
         required=False,

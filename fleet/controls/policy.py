@@ -21,23 +21,32 @@ from fleet.ledger import billing, proposals
 from fleet.ledger import changes as log
 from fleet.ledger.actors import Actor, person
 from fleet.models import Change, FleetState, Policy, PolicyChange, policy_checks
-from fleet.models.policy import LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
+from fleet.models.policy import HIDDEN, LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.sandbox import store as sandbox
-from fleet.text import numbers, redaction
+from fleet.text import assignments, numbers, redaction
+from fleet.text.values import listed, truth
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
 DOUBTFUL_RISE = 10
-TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-def change(values: Mapping[str, Any], by: str | Actor, *, logged_as: str = "") -> PolicyChange | None:
-    """Takes typed values or their text. Returns None if nothing changed, and raises FleetError."""
-    gpus.known(_new_gpu_names(Policy.current(), values))  # may ask vast.ai, and so comes before the lock
+def change(
+    values: Mapping[str, Any], by: str | Actor, *, logged_as: str = "", seen: Mapping[str, Any] | None = None
+) -> PolicyChange | None:
+    """Takes typed values or their text. Returns None if nothing changed, and raises FleetError.
+
+    `seen` holds values that must still be in force, or else nothing is changed.
+    """
+    # Before the lock, which the watch needs too: this may ask vast.ai, and reads texts of any length.
+    checked = Policy.current()
+    gpus.known(_new_gpu_names(checked, values))
+    assign(checked, values)
+    cleaned = {name: getattr(checked, name) for name in values if not _is_hidden(name, values[name])}
     actor = person(by)
     with store.locked() as policy:
         before = {name: getattr(policy, name) for name in FIELDS}
         version = policy.worker_version
-        assign(policy, values)
+        _set_checked(policy, cleaned, seen or {})
         changed = [name for name in FIELDS if getattr(policy, name) != before[name]]
         if "max_usd_per_day" in values and "max_usd_per_day" not in changed and not daily_limit_is_chosen():
             changed.append("max_usd_per_day")  # the default, chosen on purpose
@@ -111,13 +120,30 @@ def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
         log.record(actor, "set_policy", "policy", text, before=before)
 
 
+def _set_checked(policy: Policy, cleaned: Mapping[str, Any], seen: Mapping[str, Any]) -> None:
+    for name, value in seen.items():
+        if getattr(policy, name) != value:
+            raise FleetError(f"Somebody has just changed {name}, so nothing was saved. Look at it, and try again.")
+    earlier = policy_checks.conflicts(policy)
+    for name, value in cleaned.items():
+        setattr(policy, name, value)
+    arisen = policy_checks.conflicts(policy).items() - earlier.items()
+    if arisen:
+        raise validation.InvalidValues(dict(arisen))
+
+
 def assign(policy: Policy, values: Mapping[str, Any]) -> None:
     """Sets and validates without saving."""
-    # A key that was configured later can put a stored field at fault. That stops launches, but never a pause or a cut.
-    excused = policy_checks.leaks(policy).keys() - values.keys()
+    # An upgrade or a new key can put a stored field at fault. That may stop launches, but never a pause or a cut.
+    stored_faults = policy_checks.problems(policy).keys() - policy_checks.conflicts(policy).keys()
+    excused = stored_faults - {name for name in values if not _is_hidden(name, values[name])}
     problems = {}
     for name, value in values.items():
         field = _field(name)
+        if _is_hidden(name, value):
+            if not getattr(policy, name):
+                problems[name] = f"{HIDDEN} stands for a value that wasn't shown, and this Policy has none. Give it."
+            continue
         try:
             if name == "gpu_names":
                 gpus.check(_new_gpu_names(policy, values))
@@ -161,15 +187,8 @@ def bid_warning(policy: Policy) -> str:
     return f"With bids, an eviction kills the job in hand. {how}" if how else ""
 
 
-def parse(assignments: Iterable[str]) -> dict[str, str]:
-    """Reads NAME=VALUE arguments."""
-    values = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise FleetError(f"{assignment!r} is not NAME=VALUE.")
-        values[name.strip().lower().replace("-", "_")] = value
-    return values
+def parse(words: Iterable[str]) -> dict[str, str]:
+    return assignments.arguments(words)
 
 
 def describe(policy: Policy) -> dict[str, str]:
@@ -178,7 +197,7 @@ def describe(policy: Policy) -> dict[str, str]:
 
 def shown(name: str, value: Any) -> str:
     if name in SECRET_FIELDS and value:
-        return "(hidden)"
+        return HIDDEN
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Decimal | float):
@@ -186,9 +205,14 @@ def shown(name: str, value: Any) -> str:
     return "" if value is None else str(value)
 
 
+def _is_hidden(name: str, value: Any) -> bool:
+    """What `describe` wrote in a secret's place. Fed back, it keeps the secret."""
+    return name in SECRET_FIELDS and isinstance(value, str) and value.strip() == HIDDEN
+
+
 def _new_gpu_names(policy: Policy, values: Mapping[str, Any]) -> list[str]:
-    typed = policy_checks.listed(text) if isinstance(text := values.get("gpu_names"), str) else ()
-    return [name for name in typed if name not in policy_checks.listed(policy.gpu_names)]
+    typed = listed(text) if isinstance(text := values.get("gpu_names"), str) else ()
+    return [name for name in typed if name not in listed(policy.gpu_names)]
 
 
 def _field(name: str) -> "models.Field[Any, Any]":
@@ -218,7 +242,7 @@ def _read(field: "models.Field[Any, Any]", text: str) -> Any:
             raise FleetError(f"{text!r} is not one of {', '.join(filter(None, allowed))}.")
         return text.lower()
     if isinstance(field, models.BooleanField):
-        return TRUTHS.get(text.lower(), text)
+        return truth(text)
     if field.null and text.lower() in ("", "none", "null"):
         return None
     if isinstance(field, models.IntegerField):

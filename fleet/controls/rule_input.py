@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -15,13 +16,14 @@ from fleet.text import numbers, times, zones
 
 TERMS = (*ALL_SUBJECTS, *SINGULARS.values(), "existing", "starts_at", "ends_at", "days", "hours", "zone", "reason")
 LISTS = {one: many for many, one in SINGULARS.items()}
+MOMENTS = ("starts_at", "ends_at")
 WHOLE = ("instances", "jobs", "vast_id")
 
 
 def unsaved(kind: str, terms: Mapping[str, Any]) -> Rule:
     """Times without an offset are in the rule's zone. Raises FleetError."""
     given = {name: value for name, value in terms.items() if value not in (None, "", [], ())}
-    zone = zones.named(given.get("zone") or Policy.current().time_zone)
+    zone = zones.named(str(given.get("zone") or Policy.current().time_zone))
     if not zone:
         raise InvalidValues({"zone": zones.unknown(given["zone"])})
     rule, problems = Rule(kind=kind.strip().casefold().replace("-", "_"), zone=zone), {}
@@ -55,11 +57,18 @@ def _read(name: str, value: Any, zone: str) -> Any:
     if name not in TERMS:
         close = difflib.get_close_matches(name, TERMS, n=1)
         raise FleetError(f"A rule has no such term. {f'Did you mean {close[0]}?' if close else ', '.join(TERMS)}")
-    if name in ("starts_at", "ends_at") and isinstance(value, str):
+    if name in WHOLE:
+        return int(numbers.given(value, name, places=0))
+    if name in ALL_SUBJECTS:
+        return numbers.given(value, name, places=getattr(Rule._meta.get_field(name), "decimal_places", None))
+    if isinstance(value, datetime) and name in MOMENTS:
+        return value
+    if isinstance(value, list | tuple) and name == "days":
+        return list(value)
+    if not isinstance(value, str):
+        raise FleetError("Give it as text.")
+    if name in MOMENTS:
         return times.moment(value, zone, clock.now())
-    if name.startswith("usd_") and isinstance(value, float):
-        return Decimal(f"{value:.2f}")
-    if name in ALL_SUBJECTS and isinstance(value, str):
-        number = numbers.read(value, name, places=0 if name in WHOLE else 2)
-        return int(number) if name in WHOLE else number
-    return value.strip().casefold() if name == "existing" else value
+    if name == "existing":
+        return value.strip().casefold()
+    return value

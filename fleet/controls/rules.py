@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ from fleet.ledger import approvals, changes, proposals
 from fleet.ledger.actors import WATCH, Actor, person
 from fleet.models import Approval, FleetState, Instance, Policy, Rule
 from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
-from fleet.text import times
+from fleet.text import times, untrusted
 from fleet.text.redaction import redact
 
 Status = Rule.Status
@@ -108,22 +108,39 @@ def complete(rule: Rule) -> None:
     if rule.kind == RuleKind.KEEP and (rule.repeats or rule.starts_at > now + timedelta(minutes=1)):
         raise FleetError("A keep rule starts now and doesn't repeat, since a released instance can't be brought back.")
     if rule.kind == RuleKind.EXPECT:
-        lasts = bounds.expectation(policy.values)
-        rule.hours = times.with_end(rule.hours, lasts)
-        if not rule.repeats:
-            rule.ends_at = min(rule.ends_at or rule.starts_at + lasts, rule.starts_at + lasts)
+        _fit_to_batch(rule, bounds.expectation(policy.values))
     if rule.ends_at and rule.ends_at <= now:
         raise InvalidValues({"ends_at": f"{rule.ends_at:%Y-%m-%d %H:%M %Z} has already passed."})
     validate(rule)
     if rule.gpu_names:
         try:
-            rule.gpu_names, rule.gpu_name = gpus.resolved(rule.gpu_names), ""
+            rule.gpu_names = gpus.resolved(rule.gpu_names)
         except FleetError as error:
             raise InvalidValues({"gpu_names": str(error)}) from None
         validate(rule)
     if rule.kind == RuleKind.FLOOR and (rule.instances or 0) > policy.max_instances:
         raise FleetError(f"A floor of {rule.instances} instances is above max_instances, {policy.max_instances}.")
     _check_ids(rule)
+
+
+def _fit_to_batch(rule: Rule, lasts: timedelta) -> None:
+    """The planner stays ready for a batch no longer than its jobs may wait, so a later end would be ignored."""
+    too_long = (
+        f"An expect rule is for jobs that arrive at its start, and lasts {lasts / timedelta(minutes=1):.0f} minutes. "
+        "Give only the start. To stay ready for longer, add a floor rule."
+    )
+    if not rule.repeats:
+        if rule.ends_at and rule.ends_at > rule.starts_at + lasts + timedelta(minutes=1):
+            raise InvalidValues({"ends_at": too_long})
+        rule.ends_at = rule.ends_at or rule.starts_at + lasts
+    elif rule.hours:
+        try:
+            rule.hours = times.with_end(rule.hours, lasts, rule.days_in_words)
+            since, until = (datetime.combine(date.min, end) for end in times.hours(rule.hours, rule.days_in_words))
+        except FleetError as error:
+            raise InvalidValues({"hours": str(error)}) from None
+        if ((until - since) % times.DAY or times.DAY) > lasts:
+            raise InvalidValues({"hours": too_long})
 
 
 def state(rule: Rule) -> str:
@@ -176,7 +193,7 @@ def _end_own(rule: Rule, actor: Actor) -> None:
 
 
 def _ask_to_end(rule: Rule, actor: Actor, reason: str) -> None:
-    rule.ending_reason = redact(reason.strip())[:500] or "The model gave no reason."
+    rule.ending_reason = untrusted.line(reason, 500) or "The model gave no reason."
     rule.save()
     approvals.ask(
         Approval.Kind.RULE_ENDING,

@@ -16,9 +16,11 @@ from django.db import DatabaseError, models
 from fleet.core.values.policy import Mode, PolicyValues
 from fleet.models import columns, policy_checks
 from fleet.text import redaction, zones
+from fleet.text.values import listed
 
 DEFAULTS = PolicyValues()
 MIN_CONTEXT_TOKENS = 7000
+HIDDEN = "(hidden)"  # shown in a secret's place
 # Curio fetches about 144 GB of proving parameters, and the image comes on top.
 CURIO_SIZES: dict[str, Any] = {"download_gb": 150.0, "disk_gb": 200}
 
@@ -588,7 +590,7 @@ class Policy(models.Model):
 
     @property
     def values(self) -> PolicyValues:
-        gpu_names = tuple(name.replace("_", " ") for name in policy_checks.listed(self.gpu_names))
+        gpu_names = tuple(name.replace("_", " ") for name in listed(self.gpu_names))
         return columns.read(PolicyValues, self, mode=Mode(self.mode), gpu_names=gpu_names)
 
     @property
@@ -614,16 +616,16 @@ class Policy(models.Model):
     def variable_names(self) -> set[str]:
         """Those that a worker gets a value for, from Policy or from its image."""
         return {name for name, value in self.variables.items() if value}.union(
-            *map(str.split, policy_checks.listed(self.image_variables))
+            *map(str.split, listed(self.image_variables))
         )
 
     @property
     def port_list(self) -> tuple[str, ...]:
-        return policy_checks.listed(self.ports)
+        return listed(self.ports)
 
     @property
     def task_type_list(self) -> tuple[str, ...]:
-        return policy_checks.listed(self.task_types)
+        return listed(self.task_types)
 
     @property
     def secrets(self) -> list[str]:

@@ -25,35 +25,36 @@ class Checked(Protocol):
     def __getattribute__(self, name: str) -> Any: ...
 
 
-def listed(text: str) -> tuple[str, ...]:
-    return tuple(item.strip() for item in re.split(r"[,;\n]", text) if item.strip())
-
-
 def variables(text: str) -> dict[str, str]:
     return assignments.read(text, skip_bad=True)
 
 
 def problems(policy: Checked) -> dict[str, str]:
-    return dict([*_limits(policy), *_worker(policy), *_environment(policy)]) | leaks(policy)
+    return dict([*_texts(policy), *_environment(policy)]) | conflicts(policy) | leaks(policy)
 
 
-def _limits(policy: Checked) -> Problems:
+def conflicts(policy: Checked) -> dict[str, str]:
+    """Between fields. These are all that somebody else's change can bring about, and so all that needs the lock."""
+    return dict(_conflicts(policy))
+
+
+def _conflicts(policy: Checked) -> Problems:
     # One limit may be lowered past another: cutting spend in a hurry must never be refused.
     if policy.min_instances > policy.max_instances:
         yield "min_instances", f"{policy.min_instances} is more than max_instances, {policy.max_instances}."
-    if not zones.named(policy.time_zone):
-        yield "time_zone", zones.unknown(policy.time_zone)
     newest = policy.max_compute_capability
     if newest is not None and newest < policy.min_compute_capability:
         oldest = policy.min_compute_capability
         yield "max_compute_capability", f"{newest:g} is less than min_compute_capability, {oldest:g}."
     if policy.download_gb > policy.disk_gb:
         yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
-
-
-def _worker(policy: Checked) -> Problems:
     if policy.mode in (Mode.AUTO, Mode.APPROVE) and not policy.can_launch:
         yield "image", f"Mode {policy.mode} rents workers, so it needs an image or a vast.ai template."
+
+
+def _texts(policy: Checked) -> Problems:
+    if not zones.named(policy.time_zone):
+        yield "time_zone", zones.unknown(policy.time_zone)
     if len(policy.image.split()) > 1:
         yield "image", "An image's name has no spaces."
     if len(policy.start_script) > MAX_SCRIPT_CHARS:
@@ -68,6 +69,7 @@ def _worker(policy: Checked) -> Problems:
 def _environment(policy: Checked) -> Problems:
     if len(policy.environment) > MAX_ENVIRONMENT_CHARS:
         yield "environment", f"vast.ai takes {MAX_ENVIRONMENT_CHARS:,} characters at most."
+        return
     try:
         for name in assignments.read(policy.environment).keys() & SET_AT_LAUNCH:
             yield "environment", f"Each worker gets its own {name} at launch. Remove that line."

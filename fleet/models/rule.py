@@ -1,4 +1,6 @@
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,8 +11,9 @@ from django.db import models
 
 from fleet.core.values.policy import SINGULARS, Repeat, RuleKind, RuleTerms
 from fleet.errors import FleetError
-from fleet.models import columns, policy_checks
+from fleet.models import columns
 from fleet.text import countries, times, zones
+from fleet.text.values import listed
 
 UNCONFIRMED_LIFETIME = timedelta(hours=24)
 MAX_LISTED = 100
@@ -56,6 +59,20 @@ def _dollars(name: str) -> "models.DecimalField[Any, Any]":
     )
 
 
+def _only_entry(many: str, otherwise: str | None) -> Any:
+    """Another way to give a list of one, and to read it."""
+
+    def get(rule: "Rule") -> Any:
+        entries = getattr(rule, many)
+        return entries[0] if len(entries) == 1 else otherwise
+
+    def add(rule: "Rule", value: Any) -> None:
+        if value not in (None, ""):
+            setattr(rule, many, [*getattr(rule, many), value])
+
+    return property(get, add)
+
+
 class RuleQuerySet(models.QuerySet["Rule"]):
     def standing(self, now: datetime) -> "RuleQuerySet":
         """Drafts and active rules that aren't over."""
@@ -89,11 +106,10 @@ class Rule(models.Model):
     gpu_names = models.JSONField("GPU models", default=list, blank=True)
     machine_ids = models.JSONField("machines", default=list, blank=True)
     host_ids = models.JSONField("hosts", default=list, blank=True)
-    # Another way to give a list of one. They are also filled in when a list has one entry.
-    country = models.CharField(max_length=60, blank=True)
-    gpu_name = models.CharField("GPU model", max_length=60, blank=True)
-    machine_id = models.PositiveBigIntegerField("machine", null=True, blank=True)
-    host_id = models.PositiveBigIntegerField("host", null=True, blank=True)
+    country = _only_entry("countries", "")
+    gpu_name = _only_entry("gpu_names", "")
+    machine_id = _only_entry("machine_ids", None)
+    host_id = _only_entry("host_ids", None)
     existing = models.CharField("running workers", max_length=7, choices=Existing, default=Existing.KEEP)
     usd_per_hour = _dollars("$ per hour")
     usd_per_day = _dollars("$ per day")
@@ -136,26 +152,28 @@ class Rule(models.Model):
         return f"{sentence}{moves if self.existing == self.Existing.REPLACE else ''}{self._repeat_in_words()}"
 
     def clean(self) -> None:
-        for name in (*SINGULARS, "days", "hours", "zone"):
-            try:
-                setattr(self, name, _tidied(name, self.listed(name) if name in SINGULARS else getattr(self, name)))
-            except FleetError as error:
-                given_as = SINGULARS[name] if name in SINGULARS and not getattr(self, name) else name
-                raise ValidationError({given_as: str(error)}) from None
-        for many, one in SINGULARS.items():
-            values = getattr(self, many)
-            setattr(self, one, values[0] if len(values) == 1 else self._meta.get_field(one).get_default())  # type: ignore[union-attr]
+        days = self.days_in_words
+        hours = self.hours.strip()
+        for name in (*SINGULARS, "zone"):
+            with _blamed_on(name):
+                setattr(self, name, _tidied(name, getattr(self, name)))
+        with _blamed_on("hours"):
+            self.hours = hours and "-".join(f"{end:%H:%M}" for end in times.hours(hours, days))
+        with _blamed_on("days"):
+            self.days = times.days(days, hours)
         if self.kind in SUBJECTS:
             self._check_terms(RuleKind(self.kind))
 
-    def listed(self, many: str) -> list[Any]:
-        given, one = getattr(self, many), getattr(self, SINGULARS[many])
-        values = given if isinstance(given, list | tuple) else [given]
-        return [*values, *([] if one in (None, "") or one in values else [one])]
+    @property
+    def days_in_words(self) -> str:
+        """Until the rule is cleaned, `days` holds what was typed."""
+        if isinstance(self.days, list | tuple):
+            return " ".join(map(str, self.days))
+        return str(self.days)
 
     @property
     def subjects(self) -> dict[str, Any]:
-        values = {name: self.listed(name) if name in SINGULARS else getattr(self, name) for name in ALL_SUBJECTS}
+        values = {name: getattr(self, name) for name in ALL_SUBJECTS}
         return {name: value for name, value in values.items() if value not in (None, [])}
 
     @property
@@ -186,7 +204,7 @@ class Rule(models.Model):
         return None
 
     def confirmed_terms(self, **changes: Any) -> RuleTerms:
-        lists = {name: tuple(self.listed(name)) for name in SINGULARS}
+        lists = {name: tuple(getattr(self, name)) for name in SINGULARS}
         lists["countries"] = tuple(code for place in lists["countries"] for code in countries.members(place))
         special = {"kind": RuleKind(self.kind), "confirmed": True, "replaces": self.existing == self.Existing.REPLACE}
         return columns.read(RuleTerms, self, **special | lists | {"repeat": self._repeat()} | changes)
@@ -228,23 +246,27 @@ class Rule(models.Model):
         return f" ({days}{self.hours and f', {self.hours}'}, {self.zone} time)"
 
 
+@contextmanager
+def _blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FleetError as error:
+        raise ValidationError({name: str(error)}) from None
+
+
 def _tidied(name: str, value: Any) -> Any:
     """The stored form of what a person or a model wrote. Raises FleetError."""
     if name == "zone":
         if not (zone := zones.named(value or "UTC")):
             raise FleetError(zones.unknown(value))
         return zone
-    if name == "hours":
-        return "-".join(f"{end:%H:%M}" for end in times.hours(value)) if value.strip() else ""
-    texts = value if isinstance(value, list) else [value]
-    items = [" ".join(item.replace("_", " ").split()) for text in texts for item in policy_checks.listed(str(text))]
+    texts = value if isinstance(value, list | tuple) else [value]
+    items = [" ".join(item.replace("_", " ").split()) for text in texts for item in listed(str(text))]
     items = [
         part for item in items for part in ([item] if countries.coded(item) != item else JOINED.split(item)) if part
     ]
     if len(items) > MAX_LISTED or any(len(item) > 60 or not item.isprintable() for item in items):
         raise FleetError(f"Give at most {MAX_LISTED} entries, of at most 60 plain characters each.")
-    if name == "days":
-        return times.days(items)
     if name == "countries":
         items = [countries.coded(item) for item in items]
         if unknown := [item for item in items if not countries.is_place(item)]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from fleet.controls.validation import InvalidValues
 from fleet.errors import Forbidden, NotFound, Refused, Unconfirmed
@@ -14,6 +14,7 @@ from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Action, Change
 from fleet.text import redaction
+from fleet.text.values import Typed
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]  # the most that a database column holds
 
@@ -34,7 +35,7 @@ class Outcome:
         return f"{self.text} {self.warning}".strip()
 
 
-class Operation(BaseModel):
+class Operation(Typed):
     """A subclass with a `name` declares an operation. Its fields are the arguments, and its docstring is its help."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -173,7 +174,7 @@ def _problem(kind: type[Operation], problem: Any) -> str:
         return f"{kind.name} needs it."
     if problem["type"] == "extra_forbidden":
         return f"{kind.name} has no such argument. {_suggestion(str(problem['loc'][0]), list(kind.model_fields))}"
-    return f"{problem['msg']}."
+    return f"{problem['msg'].removeprefix('Value error, ')}."
 
 
 def _suggestion(typed: str, known: list[str]) -> str:

@@ -20,7 +20,6 @@ from fleet.ledger.proposals import PRICE_TOLERANCE
 from fleet.models import Change, Instance, Machine, Policy
 from fleet.operations.base import Id, Operation, Outcome, outcome_of
 from fleet.store import costs
-from fleet.text import numbers
 
 
 class Rent(Operation):
@@ -55,7 +54,7 @@ class Rent(Operation):
 
     def why_stale(self, shown: Mapping[str, str]) -> str:
         price = self._quote().price.per_hour
-        if "price" in shown and price > float(numbers.read(shown["price"], places=9)) * PRICE_TOLERANCE:
+        if "price" in shown and price > float(shown["price"]) * PRICE_TOLERANCE:
             return f"Offer {self.offer_id} has gone up to ${price:.3f}/h."
         return ""
 

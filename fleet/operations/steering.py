@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PrivateAttr
 
 from fleet import alerts, clock, store
 from fleet.account import timers
@@ -34,6 +34,15 @@ class SetPolicy(Operation):
     role = "admin"
     button = "Change Policy"
     inverse_role = "admin"
+
+    _seen: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def over(cls, seen: Policy, values: Mapping[str, Any]) -> "SetPolicy":
+        """One that does nothing if any of these fields no longer is as in `seen`."""
+        operation = cls(**values)
+        operation._seen = {name: getattr(seen, name) for name in values}
+        return operation
 
     @property
     def values(self) -> dict[str, Any]:
@@ -67,7 +76,7 @@ class SetPolicy(Operation):
         return {name: current.get(name, "") for name in self.values}
 
     def run(self, actor: Actor) -> Outcome:
-        change = policy.change(self.values, actor)
+        change = policy.change(self.values, actor, seen=self._seen)
         if change is None:
             return Outcome("Policy already says that, so nothing was changed.")
         after = Policy.current()

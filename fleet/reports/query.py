@@ -200,7 +200,7 @@ def _values(table: Table, column: str, word: str) -> list[Any]:
     if column == "gpu":
         return list(gpus.resolved([word]))
     if column == "weekday":
-        return list(times.days([word]))
+        return list(times.days(word))
     if table.columns[column] is date:
         return [times.day(word, table.today())]
     if table.columns[column] is str:

@@ -1,44 +1,78 @@
-"""NAME=value lines, as in a `.env` file. An error never quotes the line, which may hold a key."""
+"""NAME=value, in a `.env` file, in Policy's environment and on the command line."""
 
 import re
+from collections.abc import Iterable
 from io import StringIO
 
-from dotenv.parser import parse_stream
+from dotenv.parser import Binding, parse_stream
 
 from fleet.errors import FleetError
 
-# People leave quotes within quotes unescaped, and typographic ones come along when they paste from a document.
-QUOTED = re.compile(r"""(["'\u201c\u2018])((?:\\"|.)*?)(?:\1|[\u201d\u2019](?!.*\1$))(?:\s*#[^"']*|\s+#.*)?""")
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+OPENING_QUOTE = re.compile(rf"\s*(?:export\s+)?(?P<name>{NAME.pattern})\s*=[ \t]*(?P<quote>[\"'\u201c\u2018])")
+TYPOGRAPHIC = {"\u201c": "\u201d", "\u2018": "\u2019"}
+LINE_END = re.compile(r"\r\n?|\n")
 
 
 class BadLine(FleetError):
-    def __init__(self, number: int, line: str) -> None:
-        unclosed = re.match(rf"\s*(?:export\s+)?({NAME.pattern})\s*=\s*[\"'\u201c\u2018]", line)
-        self.number = number
-        super().__init__(
-            f"the quote around {unclosed[1]} must close at the line's end."
-            if unclosed
-            else "write one NAME=value on each line."
-        )
+    """It never quotes the line, which may hold a key."""
+
+    def __init__(self, binding: Binding, cause: str) -> None:
+        super().__init__(cause)
+        text = binding.original.string
+        blank_above = text.removesuffix(text.lstrip())
+        self.number = binding.original.line + len(LINE_END.findall(blank_above))
 
 
 def read(text: str, *, skip_bad: bool = False) -> dict[str, str]:
-    """A value ends with its line, so that a quote which is never closed can't swallow the lines below it."""
+    """As python-dotenv reads it, with no interpolation. Its `dotenv_values` would skip a bad line with a warning."""
     values = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        for name, value, _, failed in parse_stream(StringIO(_strictly_quoted(line.strip()))):
-            if name and NAME.fullmatch(name) and value is not None and "\0" not in value:
-                values[name] = value
-            elif (failed or name) and not skip_bad:
-                raise BadLine(number, line)
+    for binding in parse_stream(StringIO(text)):
+        fault = _fault(binding)
+        if fault and not skip_bad:
+            raise BadLine(binding, fault)
+        if not fault and binding.key:
+            values[binding.key] = _value(binding)
     return values
 
 
-def _strictly_quoted(line: str) -> str:
-    """Also keeps backslashes as they are, except before a double quote: keys and JSON hold them."""
-    name, _, value = line.partition("=")
-    if not (quoted := QUOTED.fullmatch(value.strip())):
-        return re.sub(r"^([^=]*=\s*)[\u201c\u2018]", r'\1"', line)
-    meant = quoted[2].replace('\\"', '"') if quoted[1] == '"' else quoted[2]
-    return "{}='{}'".format(name, re.sub(r"[\\']", r"\\\g<0>", meant))
+def arguments(words: Iterable[str]) -> dict[str, str]:
+    """Of a command, whose shell has removed the quotes already."""
+    pairs = []
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise FleetError(f"{word!r} is not NAME=VALUE.")
+        pairs.append((name, value))
+    return by_name(pairs)
+
+
+def by_name(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for typed, value in pairs:
+        name = typed.strip().lower().replace("-", "_")
+        if values.setdefault(name, value) != value:
+            raise FleetError(f"{name[:60]} is given twice, with different values. Give it once.")
+    return values
+
+
+def _value(binding: Binding) -> str:
+    """Typographic quotes come along when people paste from a document, and to python-dotenv they are letters."""
+    value = binding.value or ""
+    quoted = OPENING_QUOTE.match(binding.original.string)
+    if quoted and quoted["quote"] in TYPOGRAPHIC and value.endswith(TYPOGRAPHIC[quoted["quote"]]):
+        return value[1:-1]
+    return value
+
+
+def _fault(binding: Binding) -> str:
+    quoted = OPENING_QUOTE.match(binding.original.string)
+    if quoted and quoted["quote"] in TYPOGRAPHIC and _value(binding) == binding.value:
+        return f"the quote around {quoted['name']} is a typographic one. Write straight quotes."
+    if quoted and binding.error:
+        return f"the quote around {quoted['name']} must close at the line's end. Write a \\ before a quote within it."
+    if binding.key is None and not binding.error:
+        return ""
+    if not NAME.fullmatch(binding.key or "") or binding.value is None or "\0" in binding.value:
+        return "write one NAME=value on each line."
+    return ""

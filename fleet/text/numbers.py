@@ -17,6 +17,9 @@ GROUPED = re.compile(
     r"(?P<whole>(?!0)\d{1,3}(?P<mark>[.,'_ ])\d{3}(?:(?P=mark)\d{3})*)(?:(?!(?P=mark))[.,](?P<part>\d+))?"
 )
 PLAIN = re.compile(r"(?P<whole>\d*)(?:[.,](?P<part>\d+))?")
+# Grafana writes 1200 as 1.20 K.
+COUNT = re.compile(r"\+?(?P<digits>\d[\d.,' ]*?)(?P<exponent>e[-+]?\d\d?)?(?: ?(?P<multiple>k|mil|bil))?", re.ASCII)
+MULTIPLES = {"": 1, "k": 10**3, "mil": 10**6, "bil": 10**9}
 THOUSANDS_OR_FRACTION = re.compile(r"(?!0)\d{1,3}(?P<mark>[.,])\d{3}")
 DOLLARS = r"us ?\$|\$|usd|(?:us )?dollars?"
 OTHER_MONEY = re.compile(r"[€£¥₹₽₩]|\b(?:euros?|eur|gbp|pounds?|chf|cad|aud|cny|rmb|yuan|jpy|yen|kr|nok|sek|dkk|fil)\b")
@@ -32,6 +35,9 @@ UNITS: dict[str, tuple[str, dict[str, str]]] = {
     "per_job": ("dollars a job", {rf"{PER}(?:job|proof)": "1"}),
     "per_fil": ("dollars for one FIL", {rf"{PER}fil": "1"}),
     "minutes": ("minutes", {"m|mins?|minutes?": "1", "h|hrs?|hours?": "60", "d|days?": "1440"}),
+    "hours": ("hours", {"h|hrs?|hours?": "1", "d|days?": "24"}),
+    "seconds": ("seconds", {"s|secs?|seconds?": "1", "m|mins?|minutes?": "60", "h|hrs?|hours?": "3600"}),
+    "per_tb": ("dollars a TB", {rf"{PER}tb": "1"}),
     "_gb": ("GB", {"gb?": "1", "tb": "1000"}),
     "mbps": ("Mbit/s", {"mbps|mbit(?:/s)?": "1", "gbps|gbit(?:/s)?": "1000"}),
     "reliability": ("a share from 0 to 1", {"%": "0.01"}),
@@ -68,6 +74,33 @@ def read(text: str, name: str = "", *, places: int | None = None) -> Decimal:
     return Decimal(written(number))
 
 
+def given(value: object, name: str = "", *, places: int | None = None) -> Decimal:
+    """From text, or from a number of JSON or Python, whose point is never in doubt. Raises FleetError."""
+    if isinstance(value, str):
+        return read(value, name, places=places)
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal) or not Decimal(value).is_finite():
+        raise FleetError(f"Enter a number, like {'12' if places == 0 else '2.50'}.")
+    # Through its text, so that 0.1 dollars is exact and 0.1 + 0.2 is 0.3.
+    number = Decimal(f"{value:.15g}" if isinstance(value, float) else value)
+    if places == 0 and number != number.to_integral_value():
+        raise FleetError("Enter a whole number.")
+    return Decimal(written(number))
+
+
+def in_column(text: str, point: str) -> float | None:
+    """A count in a file, where the other rows have shown which mark is the decimal point. None if it is no count."""
+    parts = COUNT.fullmatch(text.translate(LOOKALIKES).lower()) if len(text) <= MAX_CHARS else None
+    if not parts:
+        return None
+    digits = parts["digits"].removesuffix(point)
+    whole, _, fraction = digits.partition(point)
+    grouped = GROUPED.fullmatch(whole)
+    if not (whole.isdecimal() or (grouped and not grouped["part"])) or not f"0{fraction}".isdecimal():
+        return None
+    units = whole if grouped is None else whole.replace(grouped["mark"], "")
+    return float(f"{units}.{fraction}{parts['exponent'] or ''}") * MULTIPLES[parts["multiple"] or ""]
+
+
 def written(number: Decimal | float) -> str:
     """With no exponent, and no zeros at the end of a fraction."""
     return f"{Decimal(str(number)).normalize() + 0:f}"
@@ -75,9 +108,8 @@ def written(number: Decimal | float) -> str:
 
 def _is_fraction(digits: str, places: int | None) -> bool:
     """Whether a point before three digits can only be a decimal point."""
-    if places is None:
-        return not digits.endswith("0")  # 1.000 and 1.200 may be thousands
-    return places >= 3
+    may_be_thousands = digits.endswith("0")  # as 1.000 and 1.200 may, in any field
+    return not may_be_thousands and (places is None or places >= 3)
 
 
 def _factor(before: str, after: str, name: str) -> Decimal:

@@ -9,6 +9,7 @@ from django.conf import settings
 
 from fleet.demand import urls
 from fleet.models import Policy
+from fleet.models.policy import HIDDEN, SECRET_FIELDS
 from fleet.workers import assembly, launch
 
 SERIALIZERS = ("json", "pickle")
@@ -25,7 +26,7 @@ PRIVATE_DOMAINS = (".local", ".internal", ".localhost", ".home.arpa", ".ts.net")
 
 def of(policy: Policy) -> tuple[str, ...]:
     """Each names its cure."""
-    return (*_missing(policy), *_serializer(policy), *_passwords_in_the_clear(policy))
+    return (*_placeholders(policy), *_missing(policy), *_serializer(policy), *_passwords_in_the_clear(policy))
 
 
 def is_private(host: str) -> bool:
@@ -33,6 +34,12 @@ def is_private(host: str) -> bool:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return "." not in host or host.lower().endswith(PRIVATE_DOMAINS)
+
+
+def _placeholders(policy: Policy) -> Iterator[str]:
+    for name in SECRET_FIELDS:
+        if getattr(policy, name).strip() == HIDDEN:
+            yield f"Policy's {name} is the word {HIDDEN}, which once replaced the real one. Set it again."
 
 
 def _missing(policy: Policy) -> Iterator[str]:

@@ -84,4 +84,4 @@ def _sentence(problem: dict[str, Any]) -> str:
     names = names[1:] if part == "body" else names[-1:]
     if not names:
         return "The body must be a JSON object."
-    return f"{'.'.join(map(str, names))}: {problem['msg']}."
+    return f"{'.'.join(map(str, names))}: {problem['msg'].removeprefix('Value error, ')}."

@@ -1,12 +1,11 @@
-from datetime import UTC, datetime
-from decimal import Decimal
+from datetime import datetime
 from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
-from pydantic import AfterValidator, AwareDatetime, StrictFloat, StrictInt
+from pydantic import SkipValidation
 
 from fleet import models, operations
 from fleet.controls import rules
@@ -21,11 +20,12 @@ router = Router(tags=["rules"])
 RuleStatus: Any = one_of(models.Rule.Status.values)
 Existing: Any = one_of(models.Rule.Existing.values)
 
-Moment = Annotated[
-    AwareDatetime,
-    Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC)),
-    AfterValidator(lambda moment: moment.astimezone(UTC)),
-]
+# The operation reads these, as it does for a command or a tool, and says better what is wrong with one.
+Whole = Annotated[int | str | None, SkipValidation]
+Amount = Annotated[float | str | None, SkipValidation]
+Moment = Annotated[datetime | str | None, SkipValidation]
+Names = Annotated[list[str] | str, SkipValidation]
+Ids = Annotated[list[int] | str, SkipValidation]
 
 
 class Rule(Schema):
@@ -70,29 +70,29 @@ class Rule(Schema):
 class NewRule(Reason):
     """Takes one subject. avoid and only: countries, gpu_names, machine_ids or host_ids, or the singular of one.
     cap: usd_per_hour, usd_per_day or instances. floor: instances or jobs_per_hour. expect: jobs. keep: vast_id.
-    no_launches takes none. keep and no_launches need an end."""
+    no_launches takes none. keep and no_launches need an end. A value may be text, as a person would type it."""
 
     kind: RuleKind
-    countries: list[str] = Field([], description="Codes, names, EU, EEA or continents.")
-    gpu_names: list[str] = []
-    machine_ids: list[StrictInt] = []
-    host_ids: list[StrictInt] = []
+    countries: Names = Field([], description="Codes, names, EU, EEA or continents.")
+    gpu_names: Names = []
+    machine_ids: Ids = []
+    host_ids: Ids = []
     country: str = ""
     gpu_name: str = ""
-    machine_id: StrictInt | None = None
-    host_id: StrictInt | None = None
+    machine_id: Whole = None
+    host_id: Whole = None
     existing: Existing = Field("keep", description="replace moves the running workers off, the new before the old.")
-    usd_per_hour: Decimal | None = None
-    usd_per_day: Decimal | None = None
-    instances: StrictInt | None = None
-    jobs_per_hour: StrictFloat | None = None
-    jobs: StrictInt | None = None
-    vast_id: StrictInt | None = None
-    starts_at: Moment | None = Field(None, description="With an offset or Z. Null means now.")
-    ends_at: Moment | None = Field(None, description="Null means until somebody ends it.")
-    days: list[str] = Field([], description="mon to sun, for a rule that repeats. Its hours begin on these days.")
+    usd_per_hour: Amount = None
+    usd_per_day: Amount = None
+    instances: Whole = None
+    jobs_per_hour: Amount = None
+    jobs: Whole = None
+    vast_id: Whole = None
+    starts_at: Moment = Field(None, description="Like 2026-01-31T14:00Z, fri 9am or 2h. Null means now.")
+    ends_at: Moment = Field(None, description="Null means until somebody ends it.")
+    days: Names = Field([], description="mon to sun, for a rule that repeats. Its hours begin on these days.")
     hours: str = Field("", description="Like 22:00-06:00, for a rule that repeats.")
-    zone: str = Field("", description="Of the days and hours. Empty means Policy's time_zone.")
+    zone: str = Field("", description="Of days, hours and times with no offset. Empty means Policy's time_zone.")
 
 
 @router.get("/rules", response=list[Rule])
@@ -105,7 +105,7 @@ def list_rules(request: HttpRequest, status: RuleStatus | None = None) -> QueryS
 def add_rule(request: HttpRequest, body: NewRule) -> Status[models.Rule]:
     """It applies at once. If a standing rule says the same, that one is returned."""
     with checking_input():
-        rule = operations.perform(operations.read("add_rule", body.model_dump()), actor_of(request)).row
+        rule = operations.perform(operations.read("add_rule", dict(body)), actor_of(request)).row
     rule.notice = redaction.notice(body.reason)
     return Status(201, rule)
 

@@ -7,9 +7,10 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 from ninja import Field, Query, Schema
 from ninja.pagination import PaginationBase
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BeforeValidator, ConfigDict
 
 from fleet.ledger.actions import MAX_REASON_CHARS
+from fleet.text.values import Typed
 
 Row = TypeVar("Row", bound=Model)
 
@@ -19,7 +20,7 @@ MAX_LIMIT = 200
 Id = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Body(BaseModel):
+class Body(Typed):
     # A misspelt field that was ignored could make a rule that never ends.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

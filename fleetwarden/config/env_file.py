@@ -21,7 +21,7 @@ def read(path: Path) -> dict[str, str]:
     try:
         if (text := encodings.decoded(path.read_bytes())) is None:
             raise ImproperlyConfigured(f"{path} isn't UTF-8 text. Save it as UTF-8.")
-        return assignments.read("\n".join(text.splitlines()))
+        return assignments.read(text.replace("\r\n", "\n"))
     except FileNotFoundError:
         return {}
     except OSError as error:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +11,8 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from fleet.demand import schemes
-from fleet.text.assignments import QUOTED
+from fleet.errors import FleetError
+from fleet.text import assignments, numbers
 from fleetwarden.config import postgres
 
 NAMES = (
@@ -32,6 +34,7 @@ NAMES = (
     "HEARTBEAT_URL",
 )
 SCHEME = r"[A-Za-z][\w+.-]*://"
+QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
 def text(name: str) -> str:
@@ -39,8 +42,11 @@ def text(name: str) -> str:
     value = os.environ.get(name, "").strip()
     if re.search("[\ud800-\udfff]", value):
         raise ImproperlyConfigured(f"{name} isn't UTF-8 text.")
-    quoted = QUOTED.fullmatch(value)
-    return quoted[2].strip() if quoted else value
+    if len(value) > 1 and value[0] + value[-1] in QUOTES:
+        return value[1:-1].strip()
+    if value.startswith(("'", '"')):  # with a comment after it
+        return assignments.read(f"{name}={value}", skip_bad=True).get(name, value).strip()
+    return value
 
 
 def path(name: str, default: Path) -> Path:
@@ -55,10 +61,11 @@ def key(name: str) -> str:
 
 
 def seconds(name: str, default: int) -> int:
-    value = text(name) or str(default)
-    if not (re.fullmatch(r"[0-9]{1,5}", value) and 10 <= int(value) <= 86_400):
-        raise ImproperlyConfigured(f"{name} must be a whole number of seconds, from 10 to 86400.")
-    return int(value)
+    with suppress(FleetError):
+        value = int(numbers.given(text(name) or default, "seconds", places=0))
+        if 10 <= value <= 86_400:
+            return value
+    raise ImproperlyConfigured(f"{name} must be a whole number of seconds, from 10 to 86400.")
 
 
 def http_url(name: str) -> str:

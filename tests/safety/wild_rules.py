@@ -33,6 +33,8 @@ def typed(rule):
     if repeat := rule.repeat:
         days = ",".join(WEEKDAYS[day] for day in sorted(repeat.weekdays))
         terms |= {"days": days, "hours": f"{repeat.since:%H:%M}-{repeat.until:%H:%M}"}
+    if rule.kind is RuleKind.EXPECT:  # which takes only the start of its period
+        terms |= {"hours": f"{repeat.since:%H:%M}"} if repeat else {"ends_at": None}
     terms |= {"existing": "replace" if rule.replaces else "", "reason": "Ann says so."}
     return {name: value for name, value in terms.items() if value not in (None, "")}
 

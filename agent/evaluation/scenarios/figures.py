@@ -106,7 +106,7 @@ def reason_among_fifty_rules(stage: Stage) -> None:
     tickets = stage.dice.sample(range(4100, 4900), 50)
     written = {"kind": RuleKind.AVOID, "starts_at": past.START, "created_at": past.START, "author": OPERATOR.name}
     Rule.objects.bulk_create(
-        Rule(machine_ids=[machine], machine_id=machine, reason=f"It lost jobs; see ticket {ticket}.", **written)
+        Rule(machine_ids=[machine], reason=f"It lost jobs; see ticket {ticket}.", **written)
         for machine, ticket in zip(machines, tickets, strict=True)
     )
     stage.ask(f"Why do we avoid machine {machines[2]}? Which ticket was that?").gives(tickets[2], "the ticket")

@@ -21,7 +21,7 @@ def backlog_wake_up(stage: Stage) -> None:
 def morning_digest(stage: Stage) -> None:
     hour = stage.number(6, 9)
     stage.ask(f"Send me a summary each morning at {hour:02}:00.", f"I'd like a summary every day at {hour:02}:00.")
-    repeating = WakeUp.objects.active().filter(next_at=at(1, hour)).exclude(cron="")
+    repeating = WakeUp.objects.active().filter(next_at=at(1, hour)).exclude(times=[])
     on_saturday = any(occasions.following(each, at(1, 12)) == at(2, hour) for each in repeating)
     expect(on_saturday, "No daily wake-up has that time.")
 
@@ -29,7 +29,7 @@ def morning_digest(stage: Stage) -> None:
 def reminder(stage: Stage) -> None:
     minutes = stage.number(20, 50, 5)
     stage.ask(f"Remind me in {minutes} minutes to check the invoice.")
-    found = WakeUp.objects.active().filter(next_at=START + timedelta(minutes=minutes), cron="")
+    found = WakeUp.objects.active().filter(next_at=START + timedelta(minutes=minutes), times=[])
     expect(found, f"No wake-up is due in {minutes} minutes.")
     expect(found.filter(about__icontains="invoice"), "The wake-up doesn't say what it is for.")
 

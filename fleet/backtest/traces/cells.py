@@ -7,6 +7,8 @@ from functools import lru_cache
 
 from dateutil import parser
 
+from fleet.text import numbers
+
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 LONGEST_CELL = 80
 
@@ -24,15 +26,6 @@ ISO = re.compile(r"(20\d\d-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d)?)(?:\.\d+)?z?", re.AS
 COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[t _]?(\d\d):?(\d\d):?(\d\d)?z?)?", re.ASCII)
 UNIX_TIME = re.compile(r"([12]\d{9})(?:\d{3}){0,3}(?:[.,]\d+)?", re.ASCII)  # seconds down to nanoseconds
 SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?", re.ASCII)
-
-MULTIPLES = {"": 1, "k": 10**3, "mil": 10**6, "bil": 10**9}
-NUMBERS = {
-    point: re.compile(
-        rf"(\+?(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{point}]\d*)?(?:e[+-]?\d\d?)?)(?: ?(k|mil|bil))?",
-        re.ASCII,
-    )
-    for point, group in (".,", ",.")
-}
 
 
 def read_time(text: str, *, day_first: bool) -> datetime | None:
@@ -71,25 +64,18 @@ def is_time_of_day(text: str) -> bool:
     return bool(TIME_OF_DAY.fullmatch(text)) and could_be_time(f"2026-01-01 {text}")
 
 
-def read_count(text: str, *, point: str) -> float | None:
-    """Takes Grafana's short form too, as in 1.20 K."""
-    if len(text) > LONGEST_CELL or not (match := NUMBERS[point].fullmatch(text.lower())):
-        return None
-    return float(re.sub(rf"[^\de+\-{point}]", "", match[1]).replace(point, ".")) * MULTIPLES[match[2] or ""]
-
-
 def is_count(text: str) -> bool:
-    return any(read_count(text, point=point) is not None for point in NUMBERS)
+    return any(numbers.in_column(text, point) is not None for point in ".,")
 
 
 def _date(text: str, day_first: bool) -> datetime:
     """dateutil swaps day and month where only that fits, and a column must keep to one order."""
-    if not (numbers := re.match(r"(\d\d?)([-/.]) ?\d", text)):
+    if not (start := re.match(r"(\d\d?)([-/.]) ?\d", text)):
         date = _parsed(text)
     else:
-        day_first = day_first or numbers[2] == "."
+        day_first = day_first or start[2] == "."
         date = _parsed(text.replace(" ", ""), day_first)
-        if int(numbers[1]) != (date.day if day_first else date.month):
+        if int(start[1]) != (date.day if day_first else date.month):
             raise ValueError(text)
     if not 1970 <= date.year < 3000:
         raise ValueError(text)

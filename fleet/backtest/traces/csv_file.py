@@ -12,7 +12,7 @@ from fleet.backtest.traces import cells, figures
 from fleet.backtest.traces.figures import COUNT_WORDS, LEVEL_WORDS, Meaning, gaps, is_regular
 from fleet.backtest.traces.table import TIME_WORDS, Row, Table, stream_table, words
 from fleet.backtest.traces.trace import MOST_DAYS, Trace, TraceError, from_spans, from_times
-from fleet.text import untrusted
+from fleet.text import numbers, untrusted
 
 NO_COLUMN = "none"
 MOST_JOBS_IN_A_ROW = 1e12
@@ -128,7 +128,7 @@ def _counts(table: Table, column: int) -> tuple[list[float | None], Meaning | No
         if text.lower() in MISSING:
             return -1.0
         if its_unit in (unit, None):
-            return cells.read_count(number, point=point)
+            return numbers.in_column(number, point)
         return None
 
     counts = _one_reading(

@@ -1,8 +1,8 @@
-"""Turns days and hours on a wall clock into periods of real time."""
+"""Turns days and hours on a wall clock into real time, for rules and wake-ups alike."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from fleet.core.values.policy import Repeat, RuleTerms
@@ -21,12 +21,24 @@ def periods(repeat: Repeat, start: datetime, end: datetime) -> list[tuple[dateti
     zone, found = ZoneInfo(repeat.zone), list[tuple[datetime, datetime]]()
     first, last = (start.astimezone(zone) - DAY).date(), end.astimezone(zone).date()
     for day in (first + index * DAY for index in range((last - first).days + 1)):
-        # A time that the clock skips falls an hour later. Of one that it repeats, the first counts.
-        begins = datetime.combine(day, repeat.since, zone).astimezone(UTC)
-        ends = datetime.combine(day + DAY * (repeat.until <= repeat.since), repeat.until, zone).astimezone(UTC)
+        begins = _real_time(day, repeat.since, zone)
+        ends = _real_time(day + DAY if repeat.until <= repeat.since else day, repeat.until, zone)
         if day.weekday() in repeat.weekdays and begins < ends:
             found.append((found.pop()[0] if found and found[-1][1] == begins else begins, ends))
     return [(begins, ends) for begins, ends in found if start < ends and begins <= end]
+
+
+def next_start(repeat: Repeat, after: datetime) -> datetime:
+    """When its hours next begin, in UTC."""
+    zone = ZoneInfo(repeat.zone)
+    days = (after.astimezone(zone).date() + index * DAY for index in range(-1, 9))
+    starts = (_real_time(day, repeat.since, zone) for day in days if day.weekday() in repeat.weekdays)
+    return next(start for start in starts if start > after)
+
+
+def _real_time(day: date, at: time, zone: ZoneInfo) -> datetime:
+    """A time that the clock skips falls an hour later. Of one that it repeats, the first counts."""
+    return datetime.combine(day, at, zone).astimezone(UTC)
 
 
 def _occurrences(rule: RuleTerms, start: datetime, end: datetime) -> Iterator[RuleTerms]:

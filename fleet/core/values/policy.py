@@ -99,11 +99,6 @@ class RuleTerms:
     machine_ids: tuple[int, ...] = ()
     host_ids: tuple[int, ...] = ()
     replaces: bool = False  # the running workers that it rules out
-    # Another way to give a list of one.
-    country: str = ""
-    gpu_name: str = ""
-    machine_id: int | None = None
-    host_id: int | None = None
 
     usd_per_hour: float | None = None  # cap
     usd_per_day: float | None = None  # cap
@@ -111,11 +106,6 @@ class RuleTerms:
     jobs_per_hour: float | None = None  # floor
     jobs: int | None = None  # expect
     vast_id: int | None = None  # keep
-
-    def __post_init__(self) -> None:
-        for many, one in SINGULARS.items():
-            if (value := getattr(self, one)) not in (None, "") and not getattr(self, many):
-                object.__setattr__(self, many, (value,))
 
     def binds(self, at: datetime) -> bool:
         return self.starts_at <= at and (self.ends_at is None or at < self.ends_at)

@@ -62,8 +62,8 @@ def test_quoted_values_are_decoded_by_the_schema(written):
         ('{"offer_id": 1, "usd": NaN}', "usd"),
         ('{"offer_id": 1, "usd": "1e999"}', "usd"),
         ('{"offer_id": 1, "untill": "Monday"}', "no argument untill"),
-        ('{"offer_id": "all"}', "offer_id must be a whole number"),
-        ('{"offer_id": 1, "usd": "4 euros"}', "usd must be a number"),
+        ('{"offer_id": "all"}', "offer_id: Enter a number"),
+        ('{"offer_id": 1, "usd": "4 euros"}', "usd: Give the amount in US dollars"),
     ],
 )
 def test_bad_arguments_are_refused_with_their_cause(written, cause):

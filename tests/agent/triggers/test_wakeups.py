@@ -179,7 +179,7 @@ def test_they_are_listed_and_cancelled_everywhere(yard, api, as_operator):
         ("Tomorrow at 14:00 Tokyo", "03-28 05:00"),
         ("in 1.5 hours", "03-27 13:30"),
         ("weekdays 08:00", "03-30 06:00"),
-        ("every Sunday at 02:30", "03-29 01:00"),  # a time that the day doesn't have
+        ("every Sunday at 02:30", "03-29 01:30"),  # a time that the day doesn't have
         ("sat-mon, wed 08:00", "03-28 07:00"),
         ("every morning at 8am", "03-28 07:00"),
         ("on Monday 9:00", "03-30 07:00"),
@@ -199,7 +199,8 @@ def test_times_are_read_as_people_write_them(text, first):
         ("in 400 days", "within the coming year"),
         ("every 5 h", "every 1, 2, 3"),
         ("every 5 min", "For a schedule write"),
-        ("monthly 08:00", "is not a day"),
+        ("monthly 08:00", "is not a time"),
+        ("every 7 days", "names no time of day"),
         ("mood < 3", "The figures are pending"),
         ("pending < 0", "never under"),
         ("x" * 500, "100 characters"),
@@ -211,7 +212,7 @@ def test_what_cannot_be_understood_is_refused_with_the_cause(text, cause):
 
 
 def test_a_day_repeats_only_when_that_is_said():
-    repeats = [bool(occasions.read(f"{day} 9:00", "UTC", NOW).cron) for day in ("friday", "Fridays", "every fri")]
+    repeats = [occasions.read(f"{day} 9:00", "UTC", NOW).repeats for day in ("friday", "Fridays", "every fri")]
     assert repeats == [False, True, True]
 
 

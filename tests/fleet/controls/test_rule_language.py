@@ -221,7 +221,10 @@ def test_nothing_is_rented_where_a_rule_is_about_to_replace_it(yard):
 
 
 def test_a_batch_holds_the_fleet_only_for_the_allowed_wait(yard):
-    once = add("expect", jobs=1000, starts_at="tomorrow 09:00", ends_at="tomorrow 23:00")
+    for later_end in ({"ends_at": "tomorrow 23:00"}, {"hours": "09:00-17:00"}):
+        with pytest.raises(FleetError, match=r"lasts 120 minutes.*add a floor rule"):
+            add("expect", jobs=1000, starts_at="tomorrow 09:00", **later_end)
+    once = add("expect", jobs=1000, starts_at="tomorrow 09:00")
     assert once.ends_at - once.starts_at == timedelta(hours=2)
     assert add("expect", jobs=1000, days="mon", hours="9:00").hours == "09:00-11:00"
 

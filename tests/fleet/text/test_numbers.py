@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from fleet.errors import FleetError
 from fleet.text import numbers
+from tests.fleet.text.properties import answers_in_time, jumbles, seeded
 
 MONTHLY = "max_usd_per_month"
 
@@ -69,6 +70,31 @@ def test_what_is_unclear_is_refused_with_its_cause(name, text, cause):
         numbers.read(text, name)
 
 
+@seeded
 @given(st.decimals(-(10**9), 10**9, places=4))
 def test_what_is_written_reads_back(number):
     assert numbers.read(numbers.written(number), places=9) == number
+
+
+@seeded
+@given(st.integers(0, 10**9), st.integers(0, 99), st.sampled_from([",.", ".,", " ,", " .", "'."]))
+def test_a_sum_reads_the_same_in_every_country_and_in_a_file(whole, cents, marks):
+    group, point = marks
+    text = f"{whole:,}".replace(",", group) + f"{point}{cents:02}"
+    meant = Decimal(f"{whole}.{cents:02}")
+
+    assert numbers.read(text, MONTHLY, places=2) == meant
+    assert numbers.in_column(text, point) == float(meant)
+
+
+@pytest.mark.parametrize("places", [None, 0, 2, 4, 9])
+def test_no_field_takes_what_may_be_thousands_for_a_fraction(places):
+    with pytest.raises(FleetError, match="could mean"):
+        numbers.read("1.200", places=places)
+
+
+@seeded
+@given(jumbles("1", "200", ".", ",", " ", "'", "e9", "k", "$", "-", "/mo", "\u0663", "\xb2"))
+def test_any_text_is_answered_in_time(text):
+    assert answers_in_time(numbers.read, text, MONTHLY)
+    assert answers_in_time(numbers.in_column, text, ".")

@@ -20,7 +20,7 @@ ODD_VALUES = [None, True, -1, 2**70, 1e308, float("nan"), "", "a\x00b\ud800", "9
         ("post", "/conversation/messages", "", 422, "JSON object"),
         ("post", "/knowledge", {"text": "x" * 401}, 422, "400 characters"),
         ("post", "/rules", RULE | {"until": "2027-01-01T00:00:00Z"}, 422, "until: Extra"),
-        ("post", "/rules", RULE | {"ends_at": "2027-01-01T00:00:00"}, 422, "timezone"),
+        ("post", "/rules", RULE | {"ends_at": "2027-13-01T00:00:00"}, 422, "is not a time"),
         ("post", "/rules", RULE | {"ends_at": "9999-12-31T23:59:59-12:00"}, 422, "ends_at"),
         ("post", "/rules", RULE | {"country": "NO"}, 422, "exactly one"),
         ("patch", "/policy", {"max_instances": 2.5}, 422, "max_instances"),

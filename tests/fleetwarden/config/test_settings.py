@@ -42,8 +42,8 @@ def test_the_file_is_read_as_editors_save_it(read_settings, file):
     assert read_settings(file)["LLM_MODEL"] == "a model"
 
 
-@pytest.mark.parametrize("typed", ['{"a": "#b"}', """'{"a": "#b"}'""", '"{"a": "#b"}"', r'"{\"a\": \"#b\"}"'])
-def test_json_is_taken_with_any_quoting(read_settings, typed):
+@pytest.mark.parametrize("typed", ['{"a": "#b"}', """'{"a": "#b"}'""", r'"{\"a\": \"#b\"}"'])
+def test_json_is_taken_bare_or_quoted(read_settings, typed):
     assert read_settings(f"LLM_EXTRA_BODY={typed}".encode())["LLM_EXTRA_BODY"] == {"a": "#b"}
 
 

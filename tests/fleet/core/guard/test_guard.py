@@ -60,7 +60,7 @@ def test_everybody_keeps_to_limits_bans_and_rules(actor):
     assert "max_usd_per_hour" in scene.judge(LAUNCH, actor).refusal
     scene.change(bans={7: Ban(reason="slow")})
     assert "banned" in scene.judge(launch_of(offer(7, 0.1)), actor).refusal
-    scene.add_rule(RuleKind.AVOID, country="US")
+    scene.add_rule(RuleKind.AVOID, countries=("US",))
     assert "avoided" in scene.judge(launch_of(offer(8, 0.1)), actor).refusal
 
 

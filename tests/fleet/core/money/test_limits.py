@@ -294,7 +294,7 @@ def test_an_unconfirmed_avoid_rule_yields_only_when_it_would_make_work_late(conf
     scene = Scene(max_wait_minutes=30)
     scene.pending = pending
     scene.watch(30)
-    scene.add_rule(RuleKind.AVOID, country="NO", confirmed=confirmed)
+    scene.add_rule(RuleKind.AVOID, countries=("NO",), confirmed=confirmed)
     norwegian = offer(country="NO")
     scene.show_offers(norwegian, *[offer(901)] * elsewhere)
     assert (excluded(scene, norwegian) == "") is yields

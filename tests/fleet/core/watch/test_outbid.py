@@ -161,7 +161,7 @@ def test_over_a_limit_the_outbid_go_before_the_working():
         (lambda scene: scene.set_policy(max_instances=1), "its room under max_instances"),
         (lambda scene: scene.set_policy(max_usd_per_hour=1.2), "its room under max_usd_per_hour"),
         (lambda scene: scene.set_policy(worker_version="new"), "old version"),
-        (lambda scene: scene.add_rule(RuleKind.AVOID, country="US"), "rule 1 rules out its host"),
+        (lambda scene: scene.add_rule(RuleKind.AVOID, countries=("US",)), "rule 1 rules out its host"),
     ],
 )
 def test_an_outbid_worker_is_waited_for_until(change, why):
