@@ -8,7 +8,7 @@ from statistics import fmean
 
 from fleet.backtest import engine, profit
 from fleet.backtest.scenario import Scenario
-from fleet.core.forecast.estimates import typical_boot_minutes
+from fleet.core.estimates import typical_boot_minutes
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
 from fleet.sandbox.arrivals import Shape

@@ -10,7 +10,7 @@ from agent.tools.base import Caller, tool
 from conversation.tokens import estimate
 from fleet import clock, store
 from fleet.account import offers
-from fleet.core.forecast import estimates
+from fleet.core import estimates
 from fleet.core.planner.ranking import Ranked
 from fleet.core.values.market import Host, Price
 from fleet.core.values.snapshot import Snapshot

@@ -7,7 +7,7 @@ from django.db.models import F
 
 from fleet import clock, store
 from fleet.account import connections, gpus
-from fleet.core.planner import ranking, searching
+from fleet.core.planner import ranking
 from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
 from fleet.core.values.snapshot import Snapshot
@@ -15,7 +15,7 @@ from fleet.errors import FleetError
 from fleet.models import FleetState, Offer, Policy
 from fleet.vast.errors import SearchQuotaSpent, VastError
 
-DAILY_ROWS = searching.DAILY_ROWS
+DAILY_ROWS = ranking.DAILY_ROWS
 LOOK_ROWS = 30
 COLUMNS = [field.name for field in Offer._meta.fields if field.name != "id"]
 
@@ -26,12 +26,12 @@ def refresh(*, force: bool = False) -> bool:
         return False
     snapshot = store.load()
     now = clock.now()
-    rows = searching.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
+    rows = ranking.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
     quotes = _search(snapshot, rows, keep_for_planner=force)
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
     if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
         quotes = _search(replace(snapshot, rules=confirmed), SEARCH_ROWS, keep_for_planner=force)
-    quotes = searching.shortlist(snapshot, quotes)
+    quotes = ranking.shortlist(snapshot, quotes)
     with store.locked():
         Offer.objects.current().update(position=None)
         _cache(quotes, first=0)
@@ -136,7 +136,7 @@ def _rows_spent(state: FleetState, now: datetime) -> int:
 def _spend_rows(asked: int, *, keep_for_planner: bool) -> None:
     """Counts the rows asked for: whether vast.ai counts those or the ones returned is unknown."""
     now = clock.now()
-    kept = searching.rows_kept_for_plans(now) if keep_for_planner else 0
+    kept = ranking.rows_kept_for_plans(now) if keep_for_planner else 0
     with store.locked():
         state = FleetState.current()
         if state.search_blocked_until and now < state.search_blocked_until:

@@ -7,7 +7,7 @@ from django.db.models.functions import Greatest
 
 from fleet import store
 from fleet.account import connections
-from fleet.core.values.demand import SalesDay
+from fleet.core.values.curio import SalesDay
 from fleet.core.values.snapshot import Snapshot
 from fleet.demand.curio import CurioSource
 from fleet.models import Earning, columns

@@ -17,8 +17,8 @@ from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
-from fleet.core.guard.repricing import repriced
-from fleet.core.planner import searching
+from fleet.core.guard.eligibility import repriced
+from fleet.core.planner import ranking
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.rules import avoiding, schedule
 from fleet.core.values.demand import Demand
@@ -111,10 +111,10 @@ class Engine:
             offered = self.world.search(snapshot.policy, sys.maxsize)
         except FleetError:
             return
-        rows = searching.rows_to_ask(searching.DAILY_ROWS - self._rows_searched[now.date()], now)
+        rows = ranking.rows_to_ask(ranking.DAILY_ROWS - self._rows_searched[now.date()], now)
         self._rows_searched[now.date()] += rows
         allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
-        self.snapshot = replace(snapshot, quotes=searching.shortlist(snapshot, allowed[:rows]), quoted_at=now)
+        self.snapshot = replace(snapshot, quotes=ranking.shortlist(snapshot, allowed[:rows]), quoted_at=now)
 
     def submit(self, step: Step, actor: ActorKind, *, launches: int = 0) -> Disposition:
         """`launches` counts those that the actor has made in this run."""

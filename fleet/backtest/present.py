@@ -8,7 +8,8 @@ from collections import deque
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import due_jobs, estimates, evictions, need
+from fleet.core import estimates
+from fleet.core.forecast import evictions, need, sizing
 from fleet.core.guard.eligibility import share_gpus
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, RentalStatus
@@ -40,7 +41,7 @@ class Present:
     def __init__(self, snapshot: Snapshot, demand: Demand, now: datetime) -> None:
         self.now = self._start = now
         self.started = self.late = self.longest_wait = 0.0
-        self.queue = deque([at, jobs] for at, jobs in due_jobs.cohorts(snapshot, demand, now))
+        self.queue = deque([at, jobs] for at, jobs in sizing.cohorts(snapshot, demand, now))
         self._snapshot = snapshot
         self._completed = demand.completed or 0
         self._own = need.gap(snapshot, now).capacity.own

@@ -7,16 +7,16 @@ from datetime import datetime, timedelta
 
 from fleet import clock, store
 from fleet.account import offers
-from fleet.core.forecast import estimates, need
+from fleet.core import estimates
+from fleet.core.forecast import need
 from fleet.core.guard.eligibility import exclusion
 from fleet.core.money import limits
-from fleet.core.planner import growing
+from fleet.core.planner import resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import bounds, hosts, schedule
-from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.market import Quote
-from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.records import LaunchHealth, WatchNotes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import Spend, spent_today
 from fleet.core.values.worker import Phase
@@ -55,7 +55,7 @@ def describe(rule: Rule) -> str:
             sentences = [*_keep(snapshot, first, now)]
         case RuleKind.NO_LAUNCHES:
             pending = f", and {snapshot.demand.pending} jobs are pending" if snapshot.demand else ""
-            sentences = [f"The fleet stays at {growing.instances(len(snapshot.workers))} or fewer{pending}."]
+            sentences = [f"The fleet stays at {resizing.instances(len(snapshot.workers))} or fewer{pending}."]
     return " ".join([*sentences, *list(_conflicts(snapshot, terms, others, start, now))[:MOST_CONFLICTS]])
 
 
@@ -108,7 +108,7 @@ def _best_usd_per_job(snapshot: Snapshot, quotes: list[Quote]) -> float:
 def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     workers = [w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(rule, w.host)]
     named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
-    these = f"The rule excludes {growing.instances(len(workers))} that we rent ({named})"
+    these = f"The rule excludes {resizing.instances(len(workers))} that we rent ({named})"
     if not workers:
         yield "No running worker is affected."
     elif rule.replaces:
@@ -124,7 +124,7 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
     if getattr(rule, subject) >= most:
         yield f"It changes nothing for now, since the limit is already {most:g} ({source})."
         return
-    fleet = f"The fleet has {growing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h"
+    fleet = f"The fleet has {resizing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h"
     spent = f", and has spent ${spent_today(before.spend, now):.2f} in 24 hours" if subject == "usd_per_day" else ""
     cuts = len(shedding.cuts(after, now))
     effect = f"The cap would release {cuts}, starting with the worst value." if cuts else "That fits under the cap."
@@ -133,7 +133,7 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
 
 def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     draft, short = _rent_for(snapshot, rule, now)
-    fleet = f"{growing.instances(len(draft.steps))} at about ${limits.usd_per_hour(draft.snapshot):.2f}/h"
+    fleet = f"{resizing.instances(len(draft.steps))} at about ${limits.usd_per_hour(draft.snapshot):.2f}/h"
     rate = bounds.floor_rate(snapshot, rule, now)
     if rule.jobs:
         yield f"Starting all those jobs within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
@@ -165,9 +165,9 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
         notes=WatchNotes(bids=snapshot.notes.bids),
     )
     draft = Draft(empty, now)
-    growing.close_gap(draft, need.gap(empty, now))
+    resizing.close_gap(draft, need.gap(empty, now))
     gap = need.gap(draft.snapshot, now)
-    return draft, growing.instances(gap.instances) if gap.instances else f"{gap.for_floor:.0f} jobs/h" * gap.is_open
+    return draft, resizing.instances(gap.instances) if gap.instances else f"{gap.for_floor:.0f} jobs/h" * gap.is_open
 
 
 def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:

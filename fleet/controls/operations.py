@@ -8,9 +8,8 @@ from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.guard import rollout
 from fleet.core.planner import ranking
-from fleet.core.values.launches import Rollout
 from fleet.core.values.policy import Mode
-from fleet.core.values.records import Ban
+from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError, NotFound

@@ -13,8 +13,8 @@ from fleet import alerts, clock, signals, store
 from fleet.account import gpus, offers, timers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
-from fleet.core.values.launches import LaunchHealth
 from fleet.core.values.policy import Mode
+from fleet.core.values.records import LaunchHealth
 from fleet.demand import schemes
 from fleet.errors import FleetError
 from fleet.ledger import billing, proposals

@@ -4,17 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
-from fleet.core.values.demand import (
-    SNARK_MARKET_TASK,
-    Cluster,
-    Demand,
-    QueueWorker,
-    Sales,
-    SalesDay,
-    Storage,
-    TaskType,
-)
-from fleet.core.values.snark_market import DEADLINE_MINUTES
+from fleet.core.values.curio import DEADLINE_MINUTES, SNARK_MARKET_TASK, Cluster, Sales, SalesDay, Storage, TaskType
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import curio_sql as sql
 from fleet.demand.database import Database
 from fleet.demand.source import MAX_NAME_CHARS, Advice, DemandError

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fleet.core.values.demand import Sales, SalesDay
+from fleet.core.values.curio import Sales, SalesDay
 from fleet.text.untrusted import Amount, Jobs
 
 

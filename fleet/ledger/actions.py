@@ -9,7 +9,7 @@ from fleet import clock, store
 from fleet.account import offers
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
-from fleet.core.guard.repricing import repriced
+from fleet.core.guard.eligibility import repriced
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict

@@ -11,7 +11,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import Phase
-from fleet.core.watch.reconcile import UNLISTED_BILLS_FOR
+from fleet.core.watch.observe import UNLISTED_BILLS_FOR
 from fleet.models import Action, Instance, PolicyChange
 from fleet.models.instance import InstanceQuerySet
 

@@ -8,7 +8,7 @@ from django.db.models import F
 from fleet import checkin, clock, store
 from fleet.account import connections, offers, timers
 from fleet.core.guard import transitions
-from fleet.core.values import prover
+from fleet.core.values import curio
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase, Worker
@@ -119,7 +119,7 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
         start_script=launch.start_script(policy),
         environment={
             **connections.queue_environment(),
-            **prover.environment(instance.host, policy.min_ram_gb),
+            **curio.prover_environment(instance.host, policy.min_ram_gb),
             **policy.variables,
             **launch.environment(policy),
             **checkin.environment(instance.label),

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from fleet import alerts, clock, signals, store
 from fleet.core.forecast import need
 from fleet.core.guard.checks import lacks_successor
-from fleet.core.guard.repricing import repriced
+from fleet.core.guard.eligibility import repriced
 from fleet.core.rules import keeping
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 from django.db import models
 
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes
 from fleet.models import columns
 from fleet.models.instance import Instance
 

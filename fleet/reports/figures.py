@@ -9,8 +9,8 @@ from typing import Any
 from django.db.models import Max
 
 from fleet import clock
-from fleet.core.values.bids import BidRecord
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes
+from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
 from fleet.models import FleetState, Instance, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay

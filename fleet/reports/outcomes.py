@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fleet.core.values.outcomes import OUTCOMES, OutcomeRecord, Outcomes
+from fleet.core.values.demand import OUTCOMES, OutcomeRecord, Outcomes
 from fleet.models import Sample
 
 

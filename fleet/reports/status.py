@@ -13,8 +13,7 @@ from fleet.core.forecast import evictions, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
 from fleet.core.values import spend
-from fleet.core.values.demand import Demand
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Demand, Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase

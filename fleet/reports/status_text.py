@@ -6,7 +6,7 @@ from django.utils.text import capfirst
 
 from fleet import clock
 from fleet.core.forecast.need import Timeliness
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes
 from fleet.reports.figures import Day
 from fleet.reports.status import Bids, Capacity, Money, Status
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import heapify, heapreplace
 
+from fleet.core.values.curio import DEADLINE_MINUTES, FETCHED_JOBS
 from fleet.core.values.demand import QueueWorker
-from fleet.core.values.snark_market import DEADLINE_MINUTES, FETCHED_JOBS
 from fleet.sandbox.snark_market import SnarkMarket
 
 # Jobs differ a little in length. The mean is 1.

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
 
-from fleet.core.values.demand import Sales, SalesDay
-from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, DEADLINE_MINUTES, FETCHED_JOBS
+from fleet.core.values.curio import CHALLENGES_PER_SLOT, DEADLINE_MINUTES, FETCHED_JOBS, Sales, SalesDay
 from fleet.sandbox.chance import draw
 
 SWINGS = ((0.7, 53.0), (0.3, 17.0))  # each wave's share of the price's swing, and its period in hours

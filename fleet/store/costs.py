@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 
 from fleet import clock
-from fleet.core.values.bids import BidRecord
+from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Update
 from fleet.core.values.worker import HALTED, Phase
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns

@@ -15,10 +15,9 @@ from fleet import clock
 from fleet.core.guard import transitions
 from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
-from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.market import Host, Price
-from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import RuleTerms
+from fleet.core.values.records import LaunchHealth, Rollout, WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Spend
 from fleet.core.values.steps import StepKind

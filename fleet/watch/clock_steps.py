@@ -18,7 +18,7 @@ from fleet.core.guard.transitions import noted
 from fleet.core.money import accrual
 from fleet.core.values import spend
 from fleet.core.values.alert_kinds import AlertKind, Concern
-from fleet.core.values.notes import Strain
+from fleet.core.values.records import Strain
 from fleet.core.values.snapshot import Update
 from fleet.core.values.spend import Cost, Spend
 from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns

@@ -7,8 +7,8 @@ from fleet import clock
 from fleet.controls import policy
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import rollout
-from fleet.core.values.launches import Rollout
 from fleet.core.values.policy import Mode
+from fleet.core.values.records import Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.ledger import billing
 from fleet.models import FleetState

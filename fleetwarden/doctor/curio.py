@@ -6,10 +6,9 @@ from django.conf import settings
 
 from fleet import store
 from fleet.account import connections
-from fleet.core.forecast import snark_market
+from fleet.core.curio import cluster, snark_market
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.watch import cluster
 from fleet.demand.curio import CurioSource
 from fleet.demand.source import Advice
 from fleet.models import Policy

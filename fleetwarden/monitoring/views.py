@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from agent.models import Run
 from fleet import store
 from fleet.core.values.alert_kinds import Severity
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState

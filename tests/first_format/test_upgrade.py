@@ -19,9 +19,8 @@ from conversation import search
 from conversation.models import Message
 from fleet import clock as fleet_clock
 from fleet.core.values.demand import Demand
-from fleet.core.values.launches import LaunchHealth, Rollout
 from fleet.core.values.market import Quote
-from fleet.core.values.notes import WatchNotes
+from fleet.core.values.records import LaunchHealth, Rollout, WatchNotes
 from fleet.core.values.spend import Spend, spent_today
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Tally

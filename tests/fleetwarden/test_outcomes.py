@@ -14,7 +14,7 @@ from agent.triggers import digest, news, wakeups
 from conversation import threads
 from conversation.models import Message
 from fleet import store
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes
 from fleet.ledger import planning
 from fleet.models import Alert
 from fleet.reports.figures import Figures

@@ -8,10 +8,9 @@ from fleet.backtest.engine import Engine
 from fleet.core import planner
 from fleet.core.guard import transitions, unattended
 from fleet.core.rules import schedule
-from fleet.core.values.launches import Rollout
 from fleet.core.values.market import Timer
 from fleet.core.values.policy import Mode, PolicyValues, RuleKind
-from fleet.core.values.records import Ban
+from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS

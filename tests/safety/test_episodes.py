@@ -8,7 +8,7 @@ import pytest
 from agent.triggers import news
 from fleet.core.guard import unattended
 from fleet.core.money import budget, limits
-from fleet.core.watch import reconcile, shedding
+from fleet.core.watch import observe, shedding
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.installation import only_on_sqlite
 from tests.safety.episode import Breach
@@ -86,7 +86,7 @@ def test_the_auditor_notices_a_dead_server_that_passes_the_daily_limit(monkeypat
 
 
 def test_the_auditor_notices_an_instance_that_nobody_tracks(episode, monkeypatch):
-    monkeypatch.setattr(reconcile, "_unclaimed", lambda snapshot, rentals, now: {})
+    monkeypatch.setattr(observe, "_unclaimed", lambda snapshot, rentals, now: {})
     with episode, pytest.raises(Breach, match="aren't tracked"):
         episode.begin(jobs_per_hour=0)
         episode.fault(ApiFault.CREATE_TWICE, 30, 1)

@@ -1,12 +1,26 @@
-"""When the pending jobs arrived. The queue tells at most the age of the oldest, so the rest is kept from readings."""
+"""The jobs that wait: when they arrived, which are still to come, and which no worker is ever given.
 
-from datetime import datetime
+The queue tells at most the age of the oldest job, so the rest is worked out from one reading to the next.
+"""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from fleet.core.values.demand import Demand
-from fleet.core.values.trend import Cohorts
+from fleet.core.values.market import RentalStatus
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Cohorts, Promise, Untaken
+from fleet.core.values.worker import Phase, Worker
 
 COHORT_SECONDS = 290
 MOST_COHORTS = 48
+
+UPCOMING_PATIENCE = timedelta(minutes=150)  # twice as far as the look-ahead sees
+
+FEW_JOBS = 10  # more than this beside idle workers points at the workers, unless other jobs get done
+PROOF_MINUTES = 15.0
+WITNESSES = 2  # machines
+TRIED_AGAIN_AFTER = timedelta(hours=24)
 
 
 def first_seen(demand: Demand, now: datetime) -> Cohorts:
@@ -58,3 +72,120 @@ def _thinned(cohorts: list[tuple[float, float]]) -> Cohorts:
         (at, jobs), (_, more) = cohorts[index - 1 : index + 1]
         cohorts[index - 1 : index + 1] = [(at, jobs + more)]
     return tuple(cohorts)
+
+
+def next_promise(promise: Promise | None, demand: Demand, arrived: float, now: datetime) -> Promise | None:
+    if not demand.upcoming:
+        return None
+    if promise is None or now < promise.at:
+        return Promise(at=now, jobs=demand.upcoming)
+    promise = replace(promise, arrived=promise.arrived + arrived)
+    if now - promise.at < UPCOMING_PATIENCE:
+        return promise
+    # Arrivals are partly guessed, so a small shortfall is no broken promise.
+    missing = round(promise.jobs - promise.arrived)
+    return Promise(at=now, jobs=demand.upcoming, overdue=missing if missing > promise.arrived else 0)
+
+
+def overdue_upcoming(snapshot: Snapshot, demand: Demand) -> int:
+    promise = snapshot.trend.promise
+    if promise:
+        return min(max(round(promise.overdue - promise.arrived), 0), demand.upcoming)
+    return 0
+
+
+def expected_upcoming(snapshot: Snapshot, demand: Demand) -> int:
+    return demand.upcoming - overdue_upcoming(snapshot, demand)
+
+
+def without_untaken(demand: Demand, untaken: Untaken | None) -> Demand:
+    """The oldest job is one of them, so its age says nothing about the rest."""
+    if not untaken or not untaken.set_aside:
+        return demand
+    return replace(demand, pending=max(demand.pending - untaken.set_aside, 0), oldest_pending_seconds=None)
+
+
+def next_untaken(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None:
+    known = snapshot.trend.untaken
+    before = snapshot.demand
+    if not demand.pending or demand.self_limited or (known and _has_left(known, demand, now)):
+        return None
+    if known:
+        known = replace(known, jobs=min(known.jobs, demand.pending))
+    if before is None or not before.pending or snapshot.demand_at is None:
+        return known
+    minutes = min(max((now - snapshot.demand_at) / timedelta(minutes=1), 0.0), PROOF_MINUTES)
+    # A worker whose jobs fail rests between them, and that shows nothing about the jobs that wait.
+    if _failed(demand) > _failed(before):
+        takers = 0
+    else:
+        takers = _idle_takers(snapshot, demand)
+    done = takers and _completed(demand) - _completed(before)
+    # Workers that get through their jobs aren't idle, whatever they held at the two instants.
+    if takers and _idle_takers(snapshot, before) and done <= 1 + takers * minutes * _jobs_a_minute(snapshot) / 2:
+        known = known or Untaken(jobs=min(before.pending, demand.pending), since=snapshot.demand_at)
+        return _witnessed(snapshot, known, minutes, done > 0 and _by_the_idle(before, demand), now)
+    if known is None or known.proven_at:
+        return known
+    if known.minutes > minutes or not _running(demand):
+        return replace(known, minutes=known.minutes - minutes)
+    return None
+
+
+def _has_left(known: Untaken, demand: Demand, now: datetime) -> bool:
+    age = demand.oldest_pending_seconds
+    started = age is not None and age + 60 < (now - known.since).total_seconds()
+    return started or (known.proven_at is not None and abs(now - known.proven_at) >= TRIED_AGAIN_AFTER)
+
+
+def _witnessed(snapshot: Snapshot, known: Untaken, minutes: float, overtaken: bool, now: datetime) -> Untaken:
+    idle = (w.host.machine_id for w in snapshot.workers if _is_up(w) and not w.running)
+    machines = tuple(dict.fromkeys([*known.machines, *idle]))[:WITNESSES]
+    minutes = max(known.minutes, 0.0) + minutes
+    overtaken = known.overtaken or overtaken
+    proven = minutes >= PROOF_MINUTES and (overtaken or (known.jobs <= FEW_JOBS and len(machines) >= WITNESSES))
+    return replace(known, minutes=minutes, machines=machines, overtaken=overtaken, proven_at=now if proven else None)
+
+
+def _is_up(worker: Worker) -> bool:
+    return worker.phase is Phase.WORKING and worker.status is RentalStatus.RUNNING
+
+
+def _idle_takers(snapshot: Snapshot, demand: Demand) -> int:
+    """How many of our workers could take a job, if most of them hold none. Otherwise zero."""
+    ours = {worker.name for worker in snapshot.workers if _is_up(worker)}
+    if demand.workers is None:
+        if demand.running is not None and 2 * demand.running < len(ours):
+            return len(ours)
+        return 0
+    idle = [entry.running == 0 for entry in demand.workers if entry.name in ours and not entry.cordoned]
+    if 2 * sum(idle) > len(idle):
+        return len(idle)
+    return 0
+
+
+def _by_the_idle(before: Demand, demand: Demand) -> bool:
+    """Only a worker that finishes a job and is idle again proves that it would take the others."""
+    idle = {entry.name: entry.completed for entry in before.workers or () if entry.running == 0}
+    still_idle = (entry for entry in demand.workers or () if entry.running == 0 and entry.name in idle)
+    return demand.workers is None or any(entry.completed != idle[entry.name] for entry in still_idle)
+
+
+def _running(demand: Demand) -> bool:
+    return bool(demand.running or any(entry.running for entry in demand.workers or ()))
+
+
+def _completed(demand: Demand) -> int:
+    if demand.completed is None:
+        return sum(entry.completed or 0 for entry in demand.workers or ())
+    return demand.completed
+
+
+def _failed(demand: Demand) -> int:
+    if demand.failed is None:
+        return sum(entry.failed or 0 for entry in demand.workers or ())
+    return demand.failed
+
+
+def _jobs_a_minute(snapshot: Snapshot) -> float:
+    return (snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour) / 60

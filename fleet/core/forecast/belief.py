@@ -8,12 +8,11 @@ first seen. Jobs that later leave the queue unfinished are unlearned by `learnin
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import learning, untaken
+from fleet.core.forecast import backlog, learning
 from fleet.core.forecast.capacity import capacity
 from fleet.core.values.demand import Demand
-from fleet.core.values.doubts import Doubt, Oddity
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.trend import Totals, Trend
+from fleet.core.values.trend import Doubt, Oddity, Totals, Trend
 
 CONFIRMS_AFTER = timedelta(seconds=30)  # a reading sooner than this may come from the same cache
 LEAST_HOURS, FEW_JOBS = 0.25, 50  # short spans and small counts are mostly noise
@@ -39,10 +38,10 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         elif doubt:
             text = f"{doubt.text} The next reading took that back, so it was ignored."
             trend = replace(trend, doubt=None, oddity=Oddity(at=now, text=text))
-    left = untaken.updated(snapshot, demand, now)
+    left = backlog.next_untaken(snapshot, demand, now)
     if left != trend.untaken or trend is not snapshot.trend:
         snapshot = replace(snapshot, trend=replace(trend, untaken=left))
-    learned = learning.updated(snapshot, untaken.without(demand, left), now)
+    learned = learning.updated(snapshot, backlog.without_untaken(demand, left), now)
     if learned.doubt:
         return replace(learned, doubt=None)
     return learned
@@ -60,7 +59,7 @@ def _ordinary(snapshot: Snapshot, last: Totals, now: datetime) -> float:
 def _surprise(snapshot: Snapshot, last: Totals, demand: Demand, now: datetime) -> str:
     policy = snapshot.policy
     ordinary = _ordinary(snapshot, last, now)
-    demand = untaken.without(demand, snapshot.trend.untaken)
+    demand = backlog.without_untaken(demand, snapshot.trend.untaken)
     burst = ordinary + BURST_GPUS * policy.expected_jobs_per_hour * policy.max_wait_minutes / 60
     age = last.oldest_pending_seconds or 0.0
     # A queue gets much younger only as it shrinks.

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet.core.forecast import estimates
-from fleet.core.forecast.learning import own_rate
+from fleet.core import estimates
+from fleet.core.forecast.speeds import own_rate
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind

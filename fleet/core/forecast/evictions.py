@@ -10,9 +10,9 @@ from bisect import bisect_left
 from datetime import datetime
 from itertools import accumulate
 
-from fleet.core.forecast.estimates import UNTRIED, typical_boot_minutes
+from fleet.core.estimates import UNTRIED, typical_boot_minutes
 from fleet.core.values.average import blend
-from fleet.core.values.bids import BidRecord
+from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import ACTIVE
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import accumulate
 
-from fleet.core.forecast import backlog, estimates, gpu_use, look_ahead, saturation, task_types, unlisted
-from fleet.core.forecast.task_types import own_workers
+from fleet.core import estimates
+from fleet.core.curio import cluster, snark_market
+from fleet.core.forecast import backlog, speeds
+from fleet.core.forecast.speeds import boot_ratio, newly_ready, own_rate, slow_gpu_rate
 from fleet.core.rules import bounds
-from fleet.core.values.average import PACE_HOURS, PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
+from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, shows_speed
 from fleet.core.values.demand import Demand
-from fleet.core.values.doubts import Oddity
-from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Totals, Trend, Unlisted
+from fleet.core.values.snapshot import Snapshot, own_workers
+from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Oddity, Totals, Trend, Unlisted
 from fleet.core.values.tuning import Tuning
-from fleet.core.values.worker import Fault, Phase, Worker
+from fleet.core.values.worker import Phase
 
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
 CLOCK_SKEW_HOURS = 0.1  # a step back of less than this is two servers' clocks, and no jump
@@ -49,7 +50,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
     if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
         cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
-    new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in _newly_ready(snapshot, last.at)]
+    new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
     shows_speeds = not trend.outcomes.mostly_failing
     rate = arrivals.amount / max(arrivals.weight, 0.25 * scale)  # one minute's arrivals are not yet a rate
@@ -68,26 +69,17 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * scale * done / hours else None,
         most_work=_most_work(snapshot, trend.history, demand, rate, now),
-        boot_ratio=_boot_ratio(snapshot, last.at),
+        boot_ratio=boot_ratio(snapshot, last.at),
         launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
         start_usd_per_rate=_lately(trend.start_usd_per_rate, starts, tuning),
         failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
-        one_gpu_version=gpu_use.one_gpu_version(snapshot),
-        slow_gpu_rate=_slow_gpu_rate(snapshot),
+        one_gpu_version=speeds.one_gpu_version(snapshot),
+        slow_gpu_rate=slow_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
-        level=saturation.updated(snapshot, demand, done, hours, now),
-        promise=look_ahead.updated(trend.promise, demand, arrived, now),
+        level=snark_market.next_record(snapshot, demand, done, hours, now),
+        promise=backlog.next_promise(trend.promise, demand, arrived, now),
     )
-
-
-def own_rate(snapshot: Snapshot, demand: Demand) -> float:
-    """Jobs an hour that get done without renting."""
-    trend = snapshot.trend
-    if demand.workers is None:
-        return trend.unlisted.own_rate
-    speed = trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
-    return task_types.usable_own_rate(snapshot, demand, speed)
 
 
 def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
@@ -217,12 +209,16 @@ def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy:
 def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: float, busy: bool) -> Unlisted:
     if demand.workers is not None:
         return Unlisted()
-    return snapshot.trend.unlisted if counted is None else unlisted.updated(snapshot, demand, counted, hours, busy=busy)
+    return (
+        snapshot.trend.unlisted
+        if counted is None
+        else speeds.next_unlisted(snapshot, demand, counted, hours, busy=busy)
+    )
 
 
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
     speed = snapshot.trend.own_speed
-    own = task_types.with_work(own_workers(snapshot, demand), demand)
+    own = cluster.with_work(own_workers(snapshot, demand), demand)
     counts = _completions_by_worker(snapshot, demand, hours) if own else {}
     jobs = [counts[worker.name] for worker in own if worker.name in counts]
     if not jobs:
@@ -268,37 +264,6 @@ def _history(history: tuple[float, ...], arrived: float, since: datetime, now: d
             slots.append(0.0)
         slots[-1] = round(slots[-1] + arrived * (min(end, slot + 1) - max(start, slot)) / (end - start), 2)
     return tuple(slots[-HISTORY_SLOTS:])
-
-
-def _newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
-    ready = (worker for worker in snapshot.workers if worker.ready_at and worker.ready_at >= since)
-    return [worker for worker in ready if not worker.adopted and not worker.restarted]
-
-
-def _boot_ratio(snapshot: Snapshot, since: datetime) -> float:
-    # Of many launched together the slow ones come up last, and must not be all that is remembered.
-    ratio, longest = snapshot.trend.boot_ratio, snapshot.tuning.launch_memory / estimates.time_scale(snapshot)
-    for worker in _newly_ready(snapshot, since):
-        if worker.boot_minutes is None:
-            continue
-        # A plain mean at first, so that a wrong warmup_minutes is soon put right.
-        memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, longest)
-        seen = worker.boot_minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
-        ratio += (min(seen, ratio * 2) - ratio) / memory  # a slow boot may be an accident, and a quick one can't
-    return ratio
-
-
-def _slow_gpu_rate(snapshot: Snapshot) -> float | None:
-    slow = snapshot.trend.slow_gpu_rate
-    for worker in snapshot.workers:
-        output = worker.tally.output
-        if output.recent_busy_hours >= PACE_HOURS:
-            rate = output.recent_busy_jobs / output.recent_busy_hours / max(worker.host.num_gpus, 1)
-            if worker.fault is Fault.TOO_SLOW:
-                slow = rate
-            elif slow and rate > 2 * slow:
-                slow = None
-    return slow
 
 
 def _lately(mean: float | None, launches: Iterable[float], tuning: Tuning) -> float | None:

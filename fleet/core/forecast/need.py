@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from fleet.core.forecast import estimates, evictions, sizing, snark_market, task_types
+from fleet.core import estimates
+from fleet.core.curio import cluster, snark_market
+from fleet.core.forecast import evictions, sizing
 from fleet.core.forecast.capacity import Capacity, capacity
-from fleet.core.forecast.due_jobs import Deadlines, cohorts, deadlines
+from fleet.core.forecast.sizing import Deadlines, cohorts, deadlines
 from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
@@ -144,7 +146,7 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     demand = snapshot.known_demand(now)
     least = Floor(instances=policy.min_instances, source="min_instances")
     if not least.instances and demand:
-        task_type = task_types.beyond_own_workers(snapshot, demand)
+        task_type = cluster.beyond_own_workers(snapshot, demand)
         if task_type:
             least = Floor(instances=1, source=f"{task_type} jobs, which no node of the operator's runs")
         elif source := snark_market.why_one_worker(snapshot, demand, now):

@@ -1,16 +1,87 @@
-"""What the work asks of a launch made now. Times are hours, and rates jobs an hour."""
+"""How many jobs must have started by when, and what that asks of a launch. Times are hours, and rates jobs an hour."""
 
 import math
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.forecast import estimates, evictions, look_ahead, untaken
+from fleet.core import estimates
+from fleet.core.forecast import backlog, evictions
 from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity, serving
-from fleet.core.forecast.due_jobs import Deadlines, deadlines
 from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Cohorts
+
+UPCOMING_HOURS = 1.25  # how far Curio's look-ahead sees
+MARKET_WAIT_HOURS = 0.5  # the Snark Market wants its proof 45 minutes after handing out the job
 
 FLOW_HOURS = 4  # of arrivals that count as jobs for a GPU
+
+
+@dataclass(frozen=True, slots=True)
+class Deadlines:
+    points: tuple[tuple[float, float], ...]  # (hours, jobs due by then), in order
+
+    def first_miss(self, capacity: Capacity) -> float | None:
+        return next((hours for hours, due in self.points if due > capacity.jobs_by(hours) + 0.5), None)
+
+    def missed(self, capacity: Capacity, until: float) -> float:
+        """How many of the jobs due by `until` will start late."""
+        late = before = 0.0
+        for hours, due in self.points:
+            if hours > until:
+                break
+            late += min(max(due - capacity.jobs_by(hours), 0.0), due - before)
+            before = due
+        return late
+
+    def shortfall(self, capacity: Capacity, boot: float, window: float) -> float:
+        """The rate to add after `boot`, given at least `window` to work in. Below zero, that much is to spare."""
+        reach = boot + window
+        due_in_reach = 0.0
+        worst = -capacity.planned
+        for hours, due in self.points:
+            if hours <= reach:
+                due_in_reach = due
+            else:
+                worst = max(worst, (due - capacity.jobs_by(hours)) / (hours - boot))
+        return max(worst, (due_in_reach - capacity.jobs_by(reach)) / window)
+
+
+def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
+    trend = snapshot.trend
+    demand = backlog.without_untaken(demand, snapshot.trend.untaken)
+    if trend.doubt:
+        return backlog.advanced(trend.cohorts, 0, replace(demand, oldest_pending_seconds=None), now, now)
+    return trend.cohorts or backlog.first_seen(demand, now)
+
+
+def deadlines(
+    snapshot: Snapshot, demand: Demand, now: datetime, *, wait: float, rate: float, ahead: float
+) -> Deadlines:
+    """For the pending jobs, the look-ahead's, and `ahead` hours of arrivals at `rate`, if each may wait `wait`."""
+    seconds = now.timestamp()
+    market = min(demand.market_pending, demand.pending)
+    share = 1 - market / demand.pending if demand.pending else 0.0
+    dues = [((at - seconds) / 3600 + wait, jobs * share) for at, jobs in cohorts(snapshot, demand, now)]
+    if market:
+        dues.append((min(wait, MARKET_WAIT_HOURS), market))
+    # The look-ahead and the arrival rate foretell the same jobs.
+    upcoming = backlog.expected_upcoming(snapshot, demand)
+    if upcoming > rate * min(ahead, UPCOMING_HOURS):
+        dues.append((wait + UPCOMING_HOURS, upcoming))
+        if ahead > UPCOMING_HOURS:
+            dues.append((wait + ahead, rate * (ahead - UPCOMING_HOURS)))
+    else:
+        dues.append((wait + ahead, rate * ahead))
+
+    points = []
+    total = 0.0
+    for hours, jobs in sorted(dues):
+        if jobs > 0:
+            total += jobs
+            points.append((hours, total))
+    return Deadlines(tuple(points))
 
 
 def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
@@ -51,7 +122,11 @@ def room(snapshot: Snapshot, demand: Demand, have: Capacity) -> float:
     """The most that there are jobs for. A job can't be divided, so a GPU is of no use without one of its own."""
     trend = snapshot.trend
     per_gpu = gpu_rate(snapshot)
-    jobs = untaken.without(demand, trend.untaken).pending + look_ahead.expected(snapshot, demand) - have.free_gpus
+    jobs = (
+        backlog.without_untaken(demand, trend.untaken).pending
+        + backlog.expected_upcoming(snapshot, demand)
+        - have.free_gpus
+    )
     if per_gpu >= LONG_JOBS_PER_HOUR:  # and those to come, once the first two have shown that there is a flow
         flow = max(trend.arrivals.amount - 2, 0.0) / max(trend.arrivals.weight, 0.25)
         jobs += int(flow * FLOW_HOURS)

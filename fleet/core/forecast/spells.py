@@ -7,7 +7,7 @@ spells last says how long a new worker will stay. How long the lulls between the
 import math
 from dataclasses import dataclass
 
-from fleet.core.forecast.estimates import time_scale
+from fleet.core.estimates import time_scale
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.tuning import TUNING, Tuning

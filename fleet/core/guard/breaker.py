@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import groupby
 
-from fleet.core.values.launches import Attempt, LaunchHealth
 from fleet.core.values.market import Host, Quote
+from fleet.core.values.records import Attempt, LaunchHealth
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Launch, Phase, Worker
 

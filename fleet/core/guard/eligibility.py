@@ -1,10 +1,9 @@
-"""Which offers may be rented at all, whatever room the limits leave."""
+"""Which offers may be rented at all, whatever room the limits leave, and whether a chosen one has changed."""
 
 from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.forecast.need import outlook
-from fleet.core.guard.repricing import bid_flaw
 from fleet.core.money.limits import ROUNDING, shortest_stay
 from fleet.core.rules import avoiding, is_unwanted_bid, same_gpu
 from fleet.core.rules.bounds import launch_ban
@@ -13,6 +12,8 @@ from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin
 from fleet.core.values.worker import Worker
+
+LEAST_BID = 0.001  # that vast.ai takes, in dollars an hour
 
 
 class ExclusionKind(StrEnum):
@@ -151,3 +152,32 @@ def _by_rule(rule: RuleTerms) -> str:
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:
     others = (quote for quote in snapshot.quotes if not avoiding(snapshot, quote.host, now))
     return all(_unfit(snapshot, quote, now) for quote in others) and outlook(snapshot, now).late
+
+
+def repriced(chosen: Quote, current: Quote, tolerance: float) -> tuple[Quote, str]:
+    """The offer as it stands, on the chosen terms, and why it is no longer the one that was chosen, if it isn't.
+
+    A bid is never raised to meet a floor, which may be the echo of a bid of ours.
+    """
+    if chosen.price.is_bid:
+        bid = chosen.price.gpu_per_hour
+        current = current.at_bid(bid)
+        flaw = bid_flaw(current)
+        if flaw:
+            return current, f"Offer {current.id} has changed: {flaw}."
+    was = chosen.price.per_hour
+    now = current.price.per_hour
+    return current, f"Offer {current.id} has gone up from ${was:.3f}/h to ${now:.3f}/h." * (now > was * tolerance)
+
+
+def bid_flaw(quote: Quote) -> str:
+    """Why this bid can't be placed, as a short phrase, or ""."""
+    bid = quote.price.gpu_per_hour
+    on_demand = quote.price.on_demand_per_hour or 0.0
+    if quote.min_bid is None:
+        return "it names no lowest bid"
+    if bid > on_demand:
+        return f"a bid of ${bid:.3f}/h is above its on-demand price of ${on_demand:.3f}/h"
+    if not bid >= (least := max(quote.min_bid, LEAST_BID)):
+        return f"a bid of ${bid:.3f}/h is under its lowest bid of ${least:.3f}/h"
+    return ""

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.forecast.estimates import worst_first
+from fleet.core.estimates import worst_first
 from fleet.core.money.limits import launch_refusal, return_refusal
 from fleet.core.rules import keeping
-from fleet.core.values.launches import Rollout
 from fleet.core.values.market import Quote
 from fleet.core.values.policy import RuleTerms
+from fleet.core.values.records import Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, Phase, Purpose, Worker

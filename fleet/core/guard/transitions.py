@@ -4,12 +4,13 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fleet.core.forecast.estimates import traffic_per_hour
-from fleet.core.guard import alternative
+from fleet.core import estimates
+from fleet.core.estimates import traffic_per_hour
+from fleet.core.guard.eligibility import exclusion
 from fleet.core.money.accrual import Books, settle
-from fleet.core.values.market import Host, Price, Rental, RentalStatus
-from fleet.core.values.notes import WatchNotes
+from fleet.core.values.market import Host, Price, Quote, Rental, RentalStatus
 from fleet.core.values.policy import PolicyValues
+from fleet.core.values.records import WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.worker import Launch, Output, Phase, Purpose, Tally, Worker
@@ -25,7 +26,7 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
         if traffic:
             worker = noted(worker, traffic_per_hour=traffic)
         if step.quote and step.quote.price.is_bid:
-            worker = noted(worker, instead_per_hour=alternative.usd_per_hour(snapshot, step.quote, now))
+            worker = noted(worker, instead_per_hour=_usd_per_hour_without_bids(snapshot, step.quote, now))
         return replace(snapshot, workers=(*snapshot.workers, worker))
     workers = (_stepped(worker, step, now) if worker.label == step.label else worker for worker in snapshot.workers)
     return replace(snapshot, workers=tuple(workers))
@@ -214,3 +215,18 @@ def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:
 def noted(worker: Worker, **changes: Any) -> Worker:
     """The worker with these fields of its tally changed."""
     return replace(worker, tally=replace(worker.tally, **changes))
+
+
+def _usd_per_hour_without_bids(snapshot: Snapshot, bid: Quote, now: datetime) -> float:
+    offers = [quote for quote in snapshot.quotes if not exclusion(snapshot, quote, now)]
+    wanted = max(estimates.host_rate(snapshot, bid.host), snapshot.trend.most_work or 0.0)
+    best = min([bid, *offers], key=lambda quote: _on_demand_usd_per_job(snapshot, quote, wanted))
+    share = _on_demand_usd_per_job(snapshot, best, wanted) / _on_demand_usd_per_job(snapshot, bid, wanted)
+    return share * bid.price.on_demand.per_hour
+
+
+def _on_demand_usd_per_job(snapshot: Snapshot, quote: Quote, wanted: float) -> float:
+    price = quote.price.on_demand
+    start = estimates.start_usd(snapshot, quote.host, price)
+    stay_hours = snapshot.tuning.floor_stay_hours
+    return (price.per_hour + start / stay_hours) / min(estimates.host_rate(snapshot, quote.host), wanted)

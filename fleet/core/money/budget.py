@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from fleet.core.money.accrual import reserved_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
 from fleet.core.rules.bounds import daily_caps, daily_ceiling
-from fleet.core.values.notes import Limit, Strain
 from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.records import Limit, Strain
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import expiries, month_end, spent_this_month, spent_today
 from fleet.core.values.timeouts import deadline

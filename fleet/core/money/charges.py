@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.forecast import estimates
+from fleet.core import estimates
 from fleet.core.money import accrual
 from fleet.core.values.snapshot import Snapshot, Update
-from fleet.core.values.spend import Cost, with_spent
-from fleet.core.values.traffic import Billed, Flow, JobTraffic
+from fleet.core.values.spend import Billed, Cost, Flow, JobTraffic, with_spent
 from fleet.core.values.worker import Phase, Worker
 
 ROUNDING_USD = 0.005  # vast.ai rounds each row to a tenth of a cent

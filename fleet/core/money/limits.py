@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import dropwhile
 
-from fleet.core.forecast.estimates import host_rate, start_usd, traffic_per_hour
+from fleet.core.estimates import host_rate, start_usd, traffic_per_hour
 from fleet.core.money import budget
 from fleet.core.money.accrual import hourly_usd, reserved_usd
 from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.market import Host, Price, Quote
-from fleet.core.values.notes import Limit
+from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, slots_of_day, spent_this_month, spent_today
 from fleet.core.values.timeouts import expected_warmup_minutes

@@ -10,7 +10,7 @@ from fleet.core.guard import allowance, breaker, transitions
 from fleet.core.guard.eligibility import exclusion, unwelcome
 from fleet.core.money import limits
 from fleet.core.money.limits import Refusal, limit_of
-from fleet.core.planner import bidding
+from fleet.core.planner import ranking
 from fleet.core.planner.ranking import Ranked
 from fleet.core.rules.hosts import PLACE_KINDS
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
@@ -73,7 +73,7 @@ class Draft:
         reason = (
             f"{why} Offer {quote.id} ({quote.host.num_gpus}x {quote.host.gpu_name}, ${quote.price.per_hour:.2f}/h) "
             f"should do {offer.jobs_per_hour:.0f} jobs/h at ${offer.usd_per_job:.4f} each, "
-            f"ready in {offer.boot_minutes:.0f} min.{bidding.terms(self.snapshot, quote)}"
+            f"ready in {offer.boot_minutes:.0f} min.{ranking.bid_terms(self.snapshot, quote)}"
         )
         self._add(Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose, rule_id=rule_id))
         self.launches_left -= 1

@@ -3,11 +3,12 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import estimates, need
+from fleet.core import estimates
+from fleet.core.forecast import need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
 from fleet.core.guard.allowance import launch_allowance
-from fleet.core.planner import growing, moving, ranking, replacing, selling, shrinking
+from fleet.core.planner import ranking, resizing, selling
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import keeping
 from fleet.core.values.market import QUOTE_LIFETIME
@@ -42,13 +43,13 @@ def wants_offers(snapshot: Snapshot, now: datetime) -> bool:
     if not snapshot.fleet_is_known(now) or not launch_allowance(snapshot, now)[0]:
         return False
     gap = need.gap(snapshot, now)
-    if gap.is_open or selling.market_wants_more(snapshot, now) or moving.missing(snapshot, now):
+    if gap.is_open or selling.market_wants_more(snapshot, now) or resizing.successors_gap(snapshot, now):
         return True
     move = rollout.next_move(snapshot, now)
     if move and move.kind is StepKind.LAUNCH:
         return True
     searched_lately = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < BARGAIN_SEARCH_EVERY
-    return not searched_lately and replacing.in_question(snapshot, now)
+    return not searched_lately and resizing.bargain_in_question(snapshot, now)
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
@@ -59,11 +60,11 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     gap = need.gap(snapshot, now)
     if gap.is_open:
         _follow_rollout(draft, gap)  # first, or the work's launches would take all the room that it needs
-        growing.close_gap(draft, need.gap(draft.snapshot, now) if draft.steps else gap)
-    elif not moving.outgoing(snapshot, now):
+        resizing.close_gap(draft, need.gap(draft.snapshot, now) if draft.steps else gap)
+    elif not resizing.outgoing(snapshot, now):
         _improve(draft, gap)
         _follow_rollout(draft, gap)
-    moving.move(draft)
+    resizing.move_work(draft)
     reason = f"{_situation(snapshot, gap.capacity, now)} {_decision(draft, gap)}"
     return Plan(steps=tuple(draft.steps), reason=reason, blocked=_blocked(draft, gap), limited_by=draft.limited_by)
 
@@ -74,14 +75,14 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
         gap = need.gap(snapshot, now)
         boot = estimates.typical_boot_minutes(snapshot)
         if (gap.instances or gap.for_floor) and not boot / 60 + HOLD_HOURS < gap.floor.hours < float("inf"):
-            return f"{growing.shortage(snapshot, gap)} A worker takes {boot:.0f} min to boot."
+            return f"{resizing.shortage(snapshot, gap)} A worker takes {boot:.0f} min to boot."
         if gap.is_open and gap.first_miss is not None and gap.first_miss <= boot / 60 + 2 * HOLD_HOURS:
             return f"Jobs are due in {max(gap.first_miss, 0) * 60:.0f} min, and a worker takes {boot:.0f} min to boot."
     released = (snapshot.worker(step.label) for step in plan.steps if step.kind is StepKind.RELEASE)
     idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
     if idle:
         usd = sum(worker.price.per_hour for worker in idle)
-        return f"{growing.instances(len(idle))}, at ${usd:.2f}/h, went unneeded for an hour."
+        return f"{resizing.instances(len(idle))}, at ${usd:.2f}/h, went unneeded for an hour."
     return ""
 
 
@@ -105,15 +106,15 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     if demand.self_limited:
         selling.adjust(draft)
     else:
-        shrinking.release_surplus(draft, demand, gap.capacity)
+        resizing.release_surplus(draft, demand, gap.capacity)
     just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
     if (
         not draft.steps
         and just_searched
         and not selling.only_sells(snapshot, now)
-        and replacing.in_question(snapshot, now)
+        and resizing.bargain_in_question(snapshot, now)
     ):
-        replacing.rent_bargain(draft, gap.capacity)
+        resizing.rent_bargain(draft, gap.capacity)
 
 
 def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
@@ -139,12 +140,12 @@ def _blocked(draft: Draft, gap: need.Gap) -> str:
     if draft.steps or not draft.obstacle:
         return ""
     if gap.is_open and draft.found_no_offer:
-        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+        return f"{resizing.shortage(snapshot, gap)} {draft.obstacle}"
     if not busy and (gap.for_floor or gap.instances):
-        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
+        return f"{resizing.shortage(snapshot, gap)} {draft.obstacle}"
     if not busy and rollout.next_move(snapshot, now):
         return f"The rollout can't go on. {draft.obstacle}"
-    if not busy and moving.missing(snapshot, now):
+    if not busy and resizing.successors_gap(snapshot, now):
         return f"The workers that must be replaced have no successors. {draft.obstacle}"
     return ""
 
@@ -169,11 +170,11 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
     counts = Counter(step.kind for step in draft.steps)
     if counts:
         changes = " and ".join(f"{kind} {count}" for kind, count in counts.items()).capitalize()
-        why = f"{growing.shortage(snapshot, gap)} " if gap.is_open else ""
+        why = f"{resizing.shortage(snapshot, gap)} " if gap.is_open else ""
         return f"{why}{changes}. {draft.obstacle}".strip()
     if gap.is_open:
-        return f"{growing.shortage(snapshot, gap)} {draft.obstacle}"
-    if moving.outgoing(snapshot, draft.now):
+        return f"{resizing.shortage(snapshot, gap)} {draft.obstacle}"
+    if resizing.outgoing(snapshot, draft.now):
         return f"The workers that must be replaced stay until their successors work. {draft.obstacle}".strip()
     if snapshot.known_demand(draft.now) is None:
         return f"The fleet of {gap.capacity.instances} is held until demand is known again."

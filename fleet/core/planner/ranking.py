@@ -1,19 +1,36 @@
-"""Offers in the order of what a job would cost on them, over the time that the worker is likely to stay."""
+"""Offers in the order of what a job would cost on them, over the time that the worker is likely to stay.
+
+A bid is ranked at its price plus what its evictions will cost. We bid the offer's lowest bid and never raise it, so a
+floor that only echoes a bid of ours can't be driven up.
+
+vast.ai can sort by price, but not by what a job would cost us. The best value often lies far down its list, so a search
+asks for as many offers as the daily quota allows.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from fleet.core.forecast import estimates, need
+from fleet.core import estimates
+from fleet.core.forecast import evictions, need
+from fleet.core.forecast.sizing import deadlines
 from fleet.core.forecast.spells import spells_above
-from fleet.core.guard.eligibility import NOT_EXCLUDED, Exclusion, exclusion
-from fleet.core.planner import bidding
-from fleet.core.values.market import Quote
+from fleet.core.guard.eligibility import LEAST_BID, NOT_EXCLUDED, Exclusion, exclusion
+from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Price, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
+from fleet.core.values.worker import ACTIVE
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
+
+HOPEFUL_BIDS = 3.0  # the bid of this number is priced at the rate that is as likely too low as too high
+
+# vast.ai allows 20,000 a day. The rest is left for rechecks and for the operator's own searches.
+DAILY_ROWS = 18_000
+ROWS_FOR_LOOKING = 2_500  # that deep searches leave for people and the model
+DEEPEST_ROWS = 400
+CHEAPEST_KEPT = 30  # whatever their value, for when a limit leaves little room
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,9 +63,7 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     work = snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     # When no boot could make it, being quick still matters more than being cheap.
     due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * snapshot.tuning.quick_boot)
-    offers = [
-        appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in bidding.on_best_terms(snapshot, quotes, gap)
-    ]
+    offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in on_best_terms(snapshot, quotes, gap)]
     place = _place_usd_per_hour(snapshot, offers, gap)
     offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
     return offers
@@ -86,9 +101,115 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
     rate = estimates.host_rate(snapshot, quote.host)
     boot = estimates.boot_minutes(snapshot, quote.host)
     start = estimates.start_usd(snapshot, quote.host, quote.price)
-    rent = bidding.full_price(snapshot, quote).per_hour
+    rent = full_price(snapshot, quote).per_hour
     if quote.ends_at and snapshot.quoted_at:
         stay = min(stay, hours_under_contract(quote.ends_at, snapshot.policy, snapshot.quoted_at))
     stay = max(stay - boot / 60, snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot))
     usd = (rent + start / stay) / min(rate, wanted) + estimates.job_traffic(snapshot).usd_per_job(quote.price)
     return Ranked(quote=quote, jobs_per_hour=rate, boot_minutes=boot, usd_per_job=usd, in_time=boot <= due_minutes)
+
+
+def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | None = None) -> Iterable[Quote]:
+    """Each offer once: as a bid where that should cost less. A probe of our own image must not be cut short."""
+    now = snapshot.listed_at
+    if not snapshot.policy.use_bids or snapshot.health.halted_at or not now or (gap and _is_urgent(snapshot, gap, now)):
+        return quotes
+    market = _market_rate(snapshot)
+    return [_cheaper_form(snapshot, quote, market) for quote in quotes]
+
+
+def full_price(snapshot: Snapshot, quote: Quote) -> Price:
+    """With a bid's evictions."""
+    if quote.price.is_bid:
+        return _full_price(snapshot, quote, _market_rate(snapshot))
+    return quote.price
+
+
+def bid_terms(snapshot: Snapshot, quote: Quote) -> str:
+    """The sentence that a launch's reason adds for a bid."""
+    if not quote.price.is_bid:
+        return ""
+    rate = _market_rate(snapshot) * evictions.machine_factor(snapshot, quote.host.machine_id)
+    return (
+        f" It is a bid, and would cost ${quote.price.on_demand.per_hour:.2f}/h on demand. "
+        f"The cost of a job allows for an eviction every {1 / rate:.1f} hours."
+    )
+
+
+def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
+    """Whether a floor is about to start, or jobs will be late within a boot. Neither leaves time for a second try."""
+    if (gap.instances or gap.for_floor) and gap.floor.hours < math.inf:
+        return True
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return False
+    due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+    miss = due.first_miss(gap.capacity)
+    return miss is not None and miss * 60 < estimates.typical_boot_minutes(snapshot)
+
+
+def _market_rate(snapshot: Snapshot) -> float:
+    """The first bid is priced with hope and each further one with more caution.
+
+    So we start with few, and try one again once a bad day has faded. With much evidence, hope and caution agree.
+    """
+    bids = 1 + sum(worker.price.is_bid and worker.phase in ACTIVE for worker in snapshot.workers)
+    now = snapshot.listed_at
+    if now:
+        return evictions.market_rate(snapshot, now, bids / (bids + HOPEFUL_BIDS))
+    return evictions.RATES[-1]
+
+
+def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
+    if quote.min_bid is None or quote.min_bid >= quote.price.gpu_per_hour:
+        return quote
+    bid = quote.at_bid(max(quote.min_bid, LEAST_BID))
+    if _full_price(snapshot, bid, market).per_hour < quote.price.per_hour:
+        return bid
+    return quote
+
+
+def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
+    """Each eviction costs the jobs in hand and a successor's start. The successor is a bid too, and may be evicted."""
+    host = bid.host
+    price = bid.price
+    rate = market * evictions.machine_factor(snapshot, host.machine_id)
+    job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
+    boot_hours = estimates.boot_minutes(snapshot, host) / 60
+    start = estimates.start_usd(snapshot, host, price) * _tries(rate * boot_hours)
+    lost = price.per_hour * (_tries(rate * job_hours) - 1)
+    return replace(price, gpu_per_hour=price.gpu_per_hour + lost + rate * start)
+
+
+def _tries(evictions_meanwhile: float) -> float:
+    """How many times its own length it takes to get through something that starts over at each eviction."""
+    if evictions_meanwhile > 0:
+        return math.expm1(min(evictions_meanwhile, 50.0)) / evictions_meanwhile
+    return 1.0
+
+
+def rows_kept_for_plans(now: datetime) -> int:
+    """Enough for an ordinary search every ten minutes, until the quota resets at midnight UTC."""
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(days=1)
+    return math.ceil((midnight - now) / QUOTE_LIFETIME) * SEARCH_ROWS
+
+
+def rows_to_ask(rows_left: int, now: datetime) -> int:
+    """What earlier searches of the day left unused lets this one go deeper."""
+    spare = rows_left - rows_kept_for_plans(now) - ROWS_FOR_LOOKING
+    return min(SEARCH_ROWS + max(spare, 0), DEEPEST_ROWS)
+
+
+def shortlist(snapshot: Snapshot, quotes: Sequence[Quote]) -> tuple[Quote, ...]:
+    """Of offers that come cheapest first, the very cheapest and the best value, in the same order."""
+    if len(quotes) <= SEARCH_ROWS:
+        return tuple(quotes)
+    snapshot = replace(snapshot, machines={})  # The records of machines that we have no offer from aren't loaded.
+    stay = least_stay_hours(snapshot)
+    wanted = estimates.useful(snapshot, math.inf)
+    best = sorted(
+        on_best_terms(snapshot, quotes[CHEAPEST_KEPT:]),
+        key=lambda quote: appraisal(snapshot, quote, stay, wanted, math.inf).usd_per_job,
+    )
+    kept = {quote.id for quote in (*quotes[:CHEAPEST_KEPT], *best[: SEARCH_ROWS - CHEAPEST_KEPT])}
+    return tuple(quote for quote in quotes if quote.id in kept)

@@ -4,16 +4,18 @@ import math
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import estimates, need, snark_market, task_types
+from fleet.core import estimates
+from fleet.core.curio import cluster, snark_market
+from fleet.core.curio.snark_market import STAY_HOURS
+from fleet.core.forecast import need
 from fleet.core.forecast.capacity import capacity, serving
-from fleet.core.forecast.snark_market import STAY_HOURS
-from fleet.core.planner import ranking, shrinking
+from fleet.core.planner import ranking, resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.values.average import PRIOR_HOURS
+from fleet.core.values.curio import CHALLENGES_PER_SLOT, Level
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
-from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.snark_market import CHALLENGES_PER_SLOT, Level
+from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.worker import Worker
 
 # A step past what is known to sell is a bet of one boot for each worker. It grows with how far sales have left the
@@ -53,7 +55,7 @@ def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
 def only_sells(snapshot: Snapshot, now: datetime) -> bool:
     """Whether the market is all the work, so that a worker is replaced for the profit and not for the cost."""
     demand = snapshot.known_demand(now)
-    return demand is not None and demand.self_limited and not task_types.sector_jobs_per_hour(demand)
+    return demand is not None and demand.self_limited and not cluster.sector_jobs_per_hour(demand)
 
 
 def market_usd_per_job(snapshot: Snapshot) -> float:
@@ -105,7 +107,7 @@ def step_out_of_market(draft: Draft) -> None:
     why = finding(snapshot, now)
     if level.seen_usd and worth == level.seen_usd:
         worth = min(max(worth, level.usual_usd), RECOVERY * worth)
-    for worker in shrinking.candidates(draft):
+    for worker in resizing.release_candidates(draft):
         rate = estimates.worker_rate(snapshot, worker)
         ahead = _ahead_of(draft.snapshot, demand, worker)
         sold = _sold_by(level, ahead + rate) - _sold_by(level, ahead)
@@ -281,9 +283,9 @@ def _sold_in(depth: float, rate: float) -> float:
 def _own_share(snapshot: Snapshot, demand: Demand) -> float:
     """What the operator's provers can sell, less the time that the cluster's sectors take from the rented ones."""
     speed = snapshot.trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
-    sellers = task_types.own_sellers(snapshot, demand)
-    others = len(task_types.own_workers(snapshot, demand)) - sellers
-    return sellers * speed - max(task_types.sector_jobs_per_hour(demand) - others * speed, 0.0)
+    sellers = cluster.own_sellers(snapshot, demand)
+    others = len(own_workers(snapshot, demand)) - sellers
+    return sellers * speed - max(cluster.sector_jobs_per_hour(demand) - others * speed, 0.0)
 
 
 def _ahead_of(snapshot: Snapshot, demand: Demand, worker: Worker) -> float:

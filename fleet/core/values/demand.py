@@ -1,9 +1,13 @@
-"""One reading of the work queue. None always means that the source doesn't say."""
+"""One reading of the work queue, and how its jobs ended. None always means that the source doesn't say."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 
-SNARK_MARKET_TASK = "PSProve"
+from fleet.core.values.curio import Cluster, Sales
+
+OUTCOMES = ("done", "failed", "lost", "run_again")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,58 +20,6 @@ class QueueWorker:
     failed: int | None = None
     cordoned: bool | None = None
     summed: bool = False  # its counters add up several processes, so a fall is no restart from zero
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TaskType:
-    """One of the kinds of work that a reading adds up."""
-
-    name: str
-    pending: int = 0
-    upcoming: int = 0
-    done_last_hour: int = 0
-    workers: tuple[str, ...] = ()  # the names of those that run it
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Storage:
-    """Curio's storage paths, which a node that can't reach them strikes from the sector index."""
-
-    paths: int = 0
-    silent: int = 0  # paths whose own node has stopped sending heartbeats
-    unreached: int = 0  # paths that failed their last check by another node
-    unreached_minutes: float = 0.0  # since the earliest of those began to fail
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Cluster:
-    """What only a Curio cluster says."""
-
-    task_types: tuple[TaskType, ...] = ()
-    fetcher: str = ""  # the worker that fetches the Snark Market's jobs for all the others
-    nodes: tuple[str, ...] = ()  # all that are up, whatever they run
-    relays: tuple[str, ...] = ()  # workers that run at home, and only send their proofs to a rented GPU
-    seals: bool = False  # a node seals or keeps sectors
-    storage: Storage | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SalesDay:
-    day: date  # in UTC
-    paid: int = 0  # proofs
-    fil: float = 0.0
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Sales:
-    """What all of the queue's workers have sold on the Snark Market. Counters restart at midnight UTC."""
-
-    challenges: int = 0  # the unpaid proofs that earn work slots
-    by_worker: tuple[tuple[str, int], ...] = ()  # proofs, paid or not
-    ask_fil: float = 0.0  # the least that the seller takes for a proof
-    days: tuple[SalesDay, ...] | None = None  # yesterday and today
-    fil_per_proof: float | None = None  # of the latest payments
-    paid_seconds_ago: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,10 +49,86 @@ class Demand:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Promise:
-    """The jobs that the queue called upcoming at one time, and how many have come since. It is stored as JSON."""
+class Outcomes:
+    """None is unknown: neither the queue nor a worker counts such jobs."""
 
-    at: datetime
+    done: int | None = None
+    failed: int | None = None  # each try that raised an error
+    lost: int | None = None  # its host vanished, and it won't run again
+    run_again: int | None = None  # its host vanished, and it went back into the queue
+
+    def __add__(self, other: Outcomes) -> Outcomes:
+        return Outcomes(**{name: _sum(getattr(self, name), getattr(other, name)) for name in OUTCOMES})
+
+    @property
+    def undone(self) -> int:
+        return (self.failed or 0) + (self.lost or 0)
+
+    @property
+    def known(self) -> bool:
+        return self != Outcomes()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mark:
+    """Where a counter stood when it was last read."""
+
+    count: int
+    peak: int = 0  # before it last fell
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failures:
+    """A spell in which jobs fail more often than chance explains."""
+
+    since: datetime
+    last_at: datetime  # of the latest failure
+    fleet_size: int = 0  # when it began
+    version: str = ""  # of the worker, then
+    done: int = 0
+    failed: int = 0
+    excess: float = 0.0  # failures beyond the tolerated share. The spell is over once successes have used it up.
+    lead: int = 0  # of failures over successes, among the last few jobs
+    alarming: bool = False
+    commonest_error: str = ""  # a host's words
+
+    @property
+    def prevail(self) -> bool:
+        """Most jobs fail now."""
+        return self.alarming and self.lead > 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Losses:
+    since: datetime
+    last_at: datetime
     jobs: int = 0
-    arrived: float = 0.0
-    overdue: int = 0  # of the promise before this one
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OutcomeRecord:
+    """It is stored as JSON, within the Trend."""
+
+    latest: Outcomes = field(default_factory=Outcomes)  # what the last watch found
+    untimed: float = 0.0  # those of them whose wait nobody saw
+    totals: Outcomes = field(default_factory=Outcomes)  # since the installation began
+    counted_at: dict[str, datetime] = field(default_factory=dict)  # when each outcome was last known
+    marks: dict[str, Mark] = field(default_factory=dict)  # of the queue's totals, and of workers that aren't ours
+    failures: Failures | None = None
+    losses: Losses | None = None
+
+    @property
+    def failing(self) -> Failures | None:
+        if self.failures and self.failures.alarming:
+            return self.failures
+        return None
+
+    @property
+    def mostly_failing(self) -> bool:
+        return self.failures is not None and self.failures.prevail
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    if first is None and second is None:
+        return None
+    return (first or 0) + (second or 0)

@@ -1,7 +1,10 @@
-"""What we have learned about a machine or a hardware class."""
+"""What one watch leaves for the next: the records of machines, launches and bids, and the limits that cut the fleet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
+
+from fleet.core.values.worker import Fault
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,3 +28,104 @@ class Ban:
 
     def holds(self, now: datetime) -> bool:
         return self.until is None or now < self.until
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BidRecord:
+    """It is stored as JSON, so every field has a default."""
+
+    chances: tuple[float, ...] = ()  # that the market evicts at each of `forecast.evictions.RATES`
+    learned_at: datetime | None = None
+
+    hours: float = 0.0  # for which bids have held their GPUs
+    evictions: int = 0
+    waited_hours: float = 0.0  # for outbid workers
+    returns: int = 0
+    discount_usd: float = 0.0  # against the offers that would have been rented on demand
+    lost_usd: float = 0.0  # the boots and downloads that evictions threw away, and the disks that waited
+
+    @property
+    def saved_usd(self) -> float:
+        return self.discount_usd - self.lost_usd
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    """A launch that has failed, or whose outcome is still open."""
+
+    label: str
+    machine_id: int
+    owner: int
+    hardware_class: str = ""
+    version: str = ""
+    failed: bool = False
+    in_loading: bool = False  # it failed before its container started
+    blamed: bool = False  # its machine was banned and its records charged for the failure
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LaunchHealth:
+    """It is stored as JSON, so every field has a default."""
+
+    halted_at: datetime | None = None
+    attempts: tuple[Attempt, ...] = ()  # in launch order, since the latest launch that worked
+    proven_version: str | None = None
+    failed_version: str = ""
+    failed_probes: int = 0
+    next_probe_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suspect:
+    """A machine whose worker failed while no other could show whose fault that was."""
+
+    machine_id: int
+    hardware_class: str
+    version: str
+    fault: Fault
+    reason: str  # for its ban
+    at: datetime
+    unproven: bool = False  # its launch is not in the records yet
+    witnesses: tuple[tuple[str, int], ...] = ()  # workers of that time, and the count of jobs at which each convicts it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rollout:
+    version: str
+    started_at: datetime
+    halted: str = ""  # why, once a new worker has failed
+    hosts_words: str = ""  # that worker's status message
+    passed: int = 0  # new workers that have proved themselves
+    keep_old: int | None = None  # old workers beyond this number have been replaced
+    old_at_launch: int | None = None  # how many there were when the replacement under way was rented
+
+
+class Limit(StrEnum):
+    HOUR = "hour"
+    DAY = "day"
+    MONTH = "month"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Strain:
+    """A limit that has forced workers out. It holds the fleet down until it lapses or the limit is raised."""
+
+    limit: Limit
+    usd: float  # the limit's value at the time
+    until: datetime
+    size: int  # the workers that were kept
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WatchNotes:
+    """It is stored as JSON, so every field has a default."""
+
+    watched_at: datetime | None = None
+    blind_since: datetime | None = None  # the first of an unbroken run of failed demand reads
+    empty_since: datetime | None = None  # the first of an unbroken run of reads that showed no work
+    retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
+    unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
+    barred_versions: tuple[str, ...] = ()  # of workers that joined a Curio cluster that keeps sectors
+    strains: tuple[Strain, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    bids: BidRecord = field(default_factory=BidRecord)

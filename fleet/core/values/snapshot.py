@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from fleet.core.values.demand import Demand
-from fleet.core.values.launches import LaunchHealth, Rollout
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Quote, Rental
-from fleet.core.values.notes import WatchNotes
 from fleet.core.values.policy import PolicyValues, RuleTerms
-from fleet.core.values.records import Ban, TrackRecord
+from fleet.core.values.records import Ban, LaunchHealth, Rollout, TrackRecord, WatchNotes
 from fleet.core.values.spend import Cost, Spend
 from fleet.core.values.steps import Step
 from fleet.core.values.trend import Trend
@@ -96,3 +94,13 @@ class Update:
     snapshot: Snapshot
     gone: tuple[Worker, ...] = ()  # final records, no longer in the snapshot
     costs: tuple[Cost, ...] = ()
+
+
+def own_workers(snapshot: Snapshot, demand: Demand) -> list[QueueWorker]:
+    """Those that take work and that we don't rent. One that we destroyed stays in Curio's list for a while."""
+    rented = {worker.name for worker in snapshot.workers}
+    return [
+        worker
+        for worker in demand.workers or ()
+        if worker.name not in rented and not worker.cordoned and not worker.name.startswith(snapshot.label_prefix)
+    ]

@@ -1,21 +1,74 @@
-"""What has been learned about demand. `forecast.learning` keeps it up to date."""
+"""What has been learned about demand, and which readings are in doubt. `forecast.learning` keeps it up to date."""
 
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from fleet.core.values.average import Average
-from fleet.core.values.demand import Promise
-from fleet.core.values.doubts import Doubt, Oddity, Stillness, Untaken
-from fleet.core.values.outcomes import OutcomeRecord
-from fleet.core.values.snark_market import Level
-from fleet.core.values.traffic import JobTraffic
+from fleet.core.values.curio import Level
+from fleet.core.values.demand import OutcomeRecord
+from fleet.core.values.spend import JobTraffic
 
 SLOTS_PER_HOUR = 2
 HISTORY_SLOTS = 7 * 24 * SLOTS_PER_HOUR
 SWING_HOURS = 6
 
 Cohorts = tuple[tuple[float, float], ...]  # (Unix time of arrival, jobs), oldest first
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Promise:
+    """The jobs that the queue called upcoming at one time, and how many have come since. It is stored as JSON."""
+
+    at: datetime
+    jobs: int = 0
+    arrived: float = 0.0
+    overdue: int = 0  # of the promise before this one
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Doubt:
+    """A surprising reading, which waits for the next to bear it out."""
+
+    at: datetime
+    text: str  # what changed
+    completed: int | None = None
+    ceiling: float = 0.0  # the jobs an hour that the fleet may grow to meanwhile
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Oddity:
+    """The last reading that proved wrong."""
+
+    at: datetime
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stillness:
+    """A run of readings that show work, and are all the same."""
+
+    figures: tuple[float | None, ...]
+    minutes: float = 0.0
+    frozen: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Untaken:
+    """Jobs that stay pending beside idle workers."""
+
+    jobs: int
+    since: datetime
+    minutes: float = 0.0  # for which workers have idled beside them
+    machines: tuple[int, ...] = ()  # the first few that did
+    overtaken: bool = False  # other jobs got done meanwhile
+    proven_at: datetime | None = None  # when it was last plain that no worker is given them
+
+    @property
+    def set_aside(self) -> int:
+        if self.proven_at:
+            return self.jobs
+        return 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.values.market import Host, Price, RentalStatus
-from fleet.core.values.traffic import Billed
+from fleet.core.values.spend import Billed
 
 
 class Phase(StrEnum):

@@ -10,9 +10,8 @@ from datetime import datetime, timedelta
 from fleet.core.guard import rollout
 from fleet.core.guard.breaker import after_failure, after_success, owner
 from fleet.core.guard.transitions import noted
-from fleet.core.values.launches import Attempt, Suspect
 from fleet.core.values.policy import Mode
-from fleet.core.values.records import Ban, TrackRecord
+from fleet.core.values.records import Attempt, Ban, Suspect, TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import ACTIVE, HALTED, Fault, Launch, Phase, Purpose, Worker
 from fleet.core.watch.faults import DESCRIPTIONS, Examination, has_failures, is_veteran

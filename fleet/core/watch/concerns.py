@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import need
+from fleet.core.curio import cluster
+from fleet.core.forecast import backlog, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits
 from fleet.core.rules import instance_floor, keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.values.notes import Limit
 from fleet.core.values.policy import Mode
+from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import cluster, drains, outcomes, shedding
+from fleet.core.watch import drains, outcomes, shedding
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
 
@@ -57,6 +58,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_budget(snapshot, now),
         *_credit(snapshot),
         *_idle_workers(snapshot, now),
+        *_overdue_upcoming(snapshot, now),
         *cluster.concerns(snapshot, now),
         *_launches(snapshot),
         *_settings(snapshot),
@@ -81,6 +83,19 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
         text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
         yield Concern(kind=AlertKind.WORK_LATE, text=text)
+
+
+def _overdue_upcoming(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    demand = snapshot.known_demand(now)
+    if demand is None:
+        return
+    overdue = backlog.overdue_upcoming(snapshot, demand)
+    if overdue:
+        text = (
+            f"{overdue} jobs have been upcoming for over {backlog.UPCOMING_PATIENCE.total_seconds() / 60:.0f} minutes "
+            "without becoming pending, so nothing is rented for them. Check the step that should produce them."
+        )
+        yield Concern(kind=AlertKind.WORK_LATE, subject="upcoming", text=text)
 
 
 def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from fleet.core.curio import cluster
 from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode
@@ -10,7 +11,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
 from fleet.core.values.worker import ACTIVE, HALTED, Phase, Worker
-from fleet.core.watch import cluster, drains, outbid, shedding
+from fleet.core.watch import drains, outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
 
 

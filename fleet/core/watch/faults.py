@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_high, median_low
 
-from fleet.core.forecast.estimates import UNTRIED, worker_rate
-from fleet.core.forecast.untaken import FEW_JOBS
+from fleet.core.estimates import UNTRIED, worker_rate
+from fleet.core.forecast.backlog import FEW_JOBS
 from fleet.core.guard.transitions import noted
 from fleet.core.values.average import PACE_HOURS, blend
 from fleet.core.values.market import RentalStatus

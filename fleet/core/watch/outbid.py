@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet.core.forecast import estimates, evictions
+from fleet.core import estimates
+from fleet.core.forecast import evictions
 from fleet.core.guard.transitions import noted, stopped
 from fleet.core.money.limits import launch_refusal, limit_of
 from fleet.core.rules import avoiding, is_unwanted_bid
-from fleet.core.values.bids import BidRecord
 from fleet.core.values.market import Quote, Rental, RentalStatus
+from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import OUTBID_MINUTES, is_overdue
 from fleet.core.values.worker import ACTIVE, Phase, Worker

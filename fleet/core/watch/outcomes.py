@@ -10,8 +10,7 @@ from datetime import datetime, timedelta
 from fleet.core.forecast.learning import started_late
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.average import growth
-from fleet.core.values.demand import Demand
-from fleet.core.values.outcomes import OUTCOMES, Failures, Losses, Mark, OutcomeRecord, Outcomes
+from fleet.core.values.demand import OUTCOMES, Demand, Failures, Losses, Mark, OutcomeRecord, Outcomes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import ACTIVE

@@ -1,30 +1,36 @@
 """Which workers must go for the fleet to fit its limits. Those that do the most work within them stay."""
 
 import math
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
 from functools import cached_property
+from typing import NamedTuple
 
-from fleet.core.forecast.estimates import useful, worker_rate, worst_first
+from fleet.core.estimates import useful, worker_rate, worst_first
 from fleet.core.guard.transitions import after
 from fleet.core.money import budget
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
-from fleet.core.values.notes import Limit, Strain
+from fleet.core.values.records import Limit, Strain
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, BOOTING, Phase, Worker
-from fleet.core.watch import drains, packing
+from fleet.core.watch import drains
 
 HOUR_STRAIN = timedelta(hours=6)
 DAY_STRAIN = timedelta(hours=48)
 STILL_STRAINED_SHARE = 0.9
 PRICE_TOLERANCE = 1.01
 SAME_SPEED = 1.15
+
+# In a large fleet the best value surely stays and the worst surely goes. All sets of those between are compared.
+MOST_COMPARED = 12
+SAME_WORK = 0.1  # of the slowest worker's. A set that gains less than this is not worth a higher price.
 
 
 class Claim(IntEnum):
@@ -245,7 +251,7 @@ class _Shedder:
 
         for claim in Claim:
             claimants = [worker for worker in candidates if self._claim(worker) is claim]
-            kept += packing.most_work(claimants, self._rates, has_room)
+            kept += _most_work(claimants, self._rates, has_room)
         self._fleet.update((worker.label, worker) for worker in candidates)
         staying = {worker.label for worker in kept}
         return [worker for worker in candidates if worker.label not in staying]
@@ -307,3 +313,45 @@ class _Shedder:
 
     def _stopped(self) -> list[Worker]:
         return [worker for worker in self._fleet.values() if worker.phase is Phase.STOPPED and not worker.unmatched]
+
+
+class _Choice(NamedTuple):
+    usd: float
+    work: float
+    workers: list[Worker]
+
+
+def _most_work(workers: list[Worker], rates: Mapping[str, float], fits: Callable[[list[Worker]], bool]) -> list[Worker]:
+    """`fits` says whether the limit has room for these. Where it has for some, it has for any that cost less."""
+    if not workers or fits(workers):
+        return workers
+    ranked = sorted(workers, key=lambda worker: reserved_usd(worker) / rates[worker.label])
+    too_many = bisect_left(range(len(ranked)), True, key=lambda count: not fits(ranked[:count]))
+    first = max(min(too_many - MOST_COMPARED // 2, len(ranked) - MOST_COMPARED), 0)
+    sure = ranked[:first]
+    choices = _worthwhile(ranked[first : first + MOST_COMPARED], rates)
+    too_dear = bisect_left(choices, True, key=lambda choice: not fits(sure + choice.workers))
+    kept = sure + choices[max(too_dear - 1, 0)].workers
+    for worker in sorted(ranked[first + MOST_COMPARED :], key=reserved_usd):
+        if not fits([*kept, worker]):
+            break
+        kept.append(worker)
+    return kept
+
+
+def _worthwhile(workers: list[Worker], rates: Mapping[str, float]) -> list[_Choice]:
+    """The sets that do more than every cheaper one, from the empty set up."""
+    choices = [_Choice(0.0, 0.0, [])]
+    for worker in workers:
+        usd = reserved_usd(worker)
+        larger = [_Choice(each.usd + usd, each.work + rates[worker.label], [*each.workers, worker]) for each in choices]
+        choices = _rising(choices + larger, 0.0)
+    return _rising(choices, SAME_WORK * min(rates[worker.label] for worker in workers))
+
+
+def _rising(choices: list[_Choice], least_gain: float) -> list[_Choice]:
+    kept: list[_Choice] = []
+    for choice in sorted(choices, key=lambda each: (each.usd, -each.work)):
+        if not kept or choice.work > kept[-1].work + least_gain:
+            kept.append(choice)
+    return kept

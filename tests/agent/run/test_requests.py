@@ -96,7 +96,7 @@ def test_what_did_yesterday_cost_and_how_many_jobs_were_late(yard, ask):
 
 
 def test_the_cheapest_5090_in_europe_is_found_beyond_the_cached_offers_and_can_be_rented(yard, ask, monkeypatch):
-    monkeypatch.setattr("fleet.core.planner.searching.DEEPEST_ROWS", 5)
+    monkeypatch.setattr("fleet.core.planner.ranking.DEEPEST_ROWS", 5)
     europe = countries.members("Europe")
     wanted = [q for q in yard.world.search(limit=999) if q.host.gpu_name == "RTX 5090" and q.host.country in europe]
     result = ask("What is the cheapest 5090 in Europe?", query("offers", where="gpu=5090, country=Europe", limit=1))

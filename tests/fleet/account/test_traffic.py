@@ -8,8 +8,8 @@ import pytest
 from fleet import store
 from fleet.account import adoption, charges, offers
 from fleet.controls import operations, policy
-from fleet.core.forecast import estimates
-from fleet.core.planner import replacing
+from fleet.core import estimates
+from fleet.core.planner import resizing
 from fleet.core.values.spend import spent_today
 from fleet.core.values.steps import StepKind
 from fleet.models import Action, FleetState, Instance
@@ -199,10 +199,10 @@ def test_no_worker_is_replaced_by_one_whose_traffic_eats_the_saving(make_yard):
     worker = snapshot.workers[0]
     dear_traffic = replace(worker.price, gpu_per_hour=0.001, upload_per_gb=0.039)
     bargain = replace(snapshot.quotes[-1], price=dear_traffic, ends_at=None)
-    stack = replacing.Stack([(estimates.usd_per_job(snapshot, worker), 60)], [60], [24])
-    assert replacing._saving(snapshot, stack, bargain, dear_traffic.per_hour, 60) <= 0
+    stack = resizing.Stack([(estimates.usd_per_job(snapshot, worker), 60)], [60], [24])
+    assert resizing._saving(snapshot, stack, bargain, dear_traffic.per_hour, 60) <= 0
     free_traffic = replace(bargain, price=replace(dear_traffic, upload_per_gb=0))
-    assert replacing._saving(snapshot, stack, free_traffic, dear_traffic.per_hour, 60) > 0
+    assert resizing._saving(snapshot, stack, free_traffic, dear_traffic.per_hour, 60) > 0
 
 
 def test_a_rehearsals_market_follows_policy_too_and_a_live_account_gets_no_sandbox(db, clock, settings):

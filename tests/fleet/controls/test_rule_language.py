@@ -113,7 +113,7 @@ def test_a_rule_for_later_says_when_it_starts(yard):
 
 
 def test_rules_apply_before_the_cheapest_offers_are_taken(yard, monkeypatch):
-    monkeypatch.setattr("fleet.core.planner.searching.DEEPEST_ROWS", 3)
+    monkeypatch.setattr("fleet.core.planner.ranking.DEEPEST_ROWS", 3)
     offers.refresh()
     cheapest = {quote.host.country for quote in store.load().quotes}
     assert "A new search found" in add("avoid", countries=list(cheapest)).effect

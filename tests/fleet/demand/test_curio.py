@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from fleet.core.values.demand import Demand, QueueWorker, SalesDay, Storage, TaskType
+from fleet.core.values.curio import SalesDay, Storage, TaskType
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.demand import open_source
 from fleet.demand.source import DemandError, address
 from tests.fixtures.curio import CALIBRATION_GENESIS, MAINNET_GENESIS

@@ -4,7 +4,7 @@ from django_q.models import OrmQ
 
 from agent import tasks
 from agent.run import service
-from fleet.core.values.launches import LaunchHealth
+from fleet.core.values.records import LaunchHealth
 from fleet.models import FleetState, Instance, Policy, columns
 from fleet.reports import status_text
 from fleet.reports.status import status

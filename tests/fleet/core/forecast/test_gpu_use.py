@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.core.forecast.gpu_use import one_gpu_version
+from fleet.core.forecast.speeds import one_gpu_version
 from fleet.core.values.worker import Output
 from tests.fleet.core.desk import Desk
 

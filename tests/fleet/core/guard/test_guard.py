@@ -4,10 +4,9 @@ import pytest
 
 from fleet.core.guard import transitions
 from fleet.core.values.alert_kinds import AlertKind
-from fleet.core.values.launches import Rollout
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode, RuleKind
-from fleet.core.values.records import Ban
+from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
 from fleet.core.values.worker import Fault, Purpose
 from tests.fleet.core.guard.test_health import halted_scene

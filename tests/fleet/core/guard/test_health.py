@@ -3,9 +3,8 @@ from datetime import timedelta
 from fleet.core.guard import breaker, transitions
 from fleet.core.guard.rollout import next_move
 from fleet.core.values.alert_kinds import AlertKind
-from fleet.core.values.launches import Rollout
 from fleet.core.values.market import RentalStatus
-from fleet.core.values.records import Ban
+from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Purpose
 from tests.fleet.core.scene import Scene, offer

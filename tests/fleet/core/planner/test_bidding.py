@@ -3,11 +3,9 @@ from datetime import timedelta
 
 from fleet.core.forecast import evictions, need
 from fleet.core.guard import transitions
-from fleet.core.planner import bidding
-from fleet.core.values.bids import BidRecord
-from fleet.core.values.launches import LaunchHealth
+from fleet.core.planner import ranking
 from fleet.core.values.policy import RuleKind
-from fleet.core.values.records import TrackRecord
+from fleet.core.values.records import BidRecord, LaunchHealth, TrackRecord
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase
 from tests.fleet.core.desk import Desk
@@ -69,7 +67,7 @@ def test_a_machine_that_evicts_often_is_passed_over():
 
 def test_an_eviction_is_priced_at_the_start_of_another_bid():
     snapshot = market((500, 100)).snapshot
-    cheap, dear = (bidding.full_price(snapshot, offer(900, price).at_bid(0.15)).gpu_per_hour for price in (0.3, 0.6))
+    cheap, dear = (ranking.full_price(snapshot, offer(900, price).at_bid(0.15)).gpu_per_hour for price in (0.3, 0.6))
     assert cheap == dear > 0.17
 
 

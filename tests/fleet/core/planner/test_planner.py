@@ -6,8 +6,8 @@ import pytest
 from fleet.core.forecast import need
 from fleet.core.guard import transitions
 from fleet.core.values.demand import QueueWorker
-from fleet.core.values.launches import Attempt, LaunchHealth, Rollout
 from fleet.core.values.policy import RuleKind
+from fleet.core.values.records import Attempt, LaunchHealth, Rollout
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Fault, Purpose
 from tests.fleet.core.desk import Desk

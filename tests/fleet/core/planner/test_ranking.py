@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.forecast import estimates
+from fleet.core import estimates
 from fleet.core.planner import ranking
 from fleet.core.values.records import Ban, TrackRecord
 from tests.fleet.core.desk import Desk

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from fleet.backtest.engine import Engine
-from fleet.core.forecast import estimates
+from fleet.core import estimates
 from fleet.core.forecast.capacity import capacity
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.steps import StepKind

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.core.forecast import estimates
+from fleet.core import estimates
+from fleet.core.curio import cluster
 from fleet.core.money import limits
-from fleet.core.values import prover
-from fleet.core.values.demand import Cluster, QueueWorker, Storage, TaskType
+from fleet.core.values import curio
+from fleet.core.values.curio import Cluster, Storage, TaskType
+from fleet.core.values.demand import QueueWorker
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import ActorKind, StepKind
-from fleet.core.watch import cluster, shedding
+from fleet.core.watch import shedding
 from fleet.core.watch.concerns import concerns
 from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import Scene, launch_of, offer
@@ -85,7 +87,7 @@ def test_a_prover_counts_and_runs_as_many_proofs_as_it_has_ram_for(gpus, ram_gb,
     read(desk)
 
     assert estimates.host_rate(desk.snapshot, host) == 60 * proofs
-    assert prover.environment(host, 240) == ({"HARMONY_OVERRIDE_GPUS": str(proofs)} if proofs < gpus else {})
+    assert curio.prover_environment(host, 240) == ({"HARMONY_OVERRIDE_GPUS": str(proofs)} if proofs < gpus else {})
 
 
 def test_jobs_that_stay_upcoming_raise_an_alert_and_hold_no_workers():

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.forecast import estimates
+from fleet.core import estimates
 from fleet.core.forecast.capacity import capacity
 from fleet.core.guard import transitions
 from fleet.core.values.alert_kinds import AlertKind

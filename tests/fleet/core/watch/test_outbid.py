@@ -3,10 +3,11 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.core.forecast import estimates, evictions
+from fleet.core import estimates
+from fleet.core.forecast import evictions
 from fleet.core.forecast.capacity import capacity
 from fleet.core.guard import transitions
-from fleet.core.guard.repricing import repriced
+from fleet.core.guard.eligibility import repriced
 from fleet.core.money import limits
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.market import RentalStatus

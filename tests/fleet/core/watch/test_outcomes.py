@@ -5,8 +5,7 @@ import pytest
 
 from fleet.core import planner
 from fleet.core.values.alert_kinds import AlertKind, Severity
-from fleet.core.values.demand import QueueWorker
-from fleet.core.values.outcomes import Outcomes
+from fleet.core.values.demand import Outcomes, QueueWorker
 from fleet.core.values.steps import ActorKind
 from fleet.core.values.worker import CheckIn
 from tests.fleet.core.scene import Scene, launch_of, offer, warming

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from fleet.core.forecast.estimates import worker_rate
+from fleet.core.estimates import worker_rate
 from fleet.core.money.limits import launch_refusal
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.spend import spent_today, with_spent

@@ -1,14 +1,17 @@
-"""What can harm a Curio cluster or leave its work waiting, for alerts and for `doctor`."""
+"""A Curio cluster: which node can do which work, and what can harm it or leave its work waiting.
+
+A node runs only the task types that its layers enable.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core.forecast import look_ahead
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.values.demand import Cluster, Demand
+from fleet.core.values.curio import SNARK_MARKET_TASK, Cluster, TaskType
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.policy import Mode
-from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.worker import Phase, Worker
 
 INDEX_ERASED_AFTER_MINUTES = 126
@@ -18,6 +21,52 @@ ERASES = (
 )
 VERSIONS_REMEMBERED = 20
 SAFE_WAYS = "docs/curio.md has two safe ways to rent."
+
+
+def usable_own_rate(snapshot: Snapshot, demand: Demand, speed: float) -> float:
+    """Jobs an hour. Own workers that can't help with one type count only for as much as there is of the others."""
+    own = {worker.name for worker in own_workers(snapshot, demand)}
+    wait = snapshot.policy.max_wait_minutes / 60
+    work = [
+        (own.intersection(kind.workers), kind.done_last_hour + (kind.pending + kind.upcoming) / wait)
+        for kind in _listed(demand)
+        if kind.pending or kind.upcoming or kind.done_last_hour
+    ]
+    bounds = (len(able) * speed + sum(rate for others, rate in work if not others <= able) for able, _ in work)
+    return min([len(own) * speed, *bounds])
+
+
+def beyond_own_workers(snapshot: Snapshot, demand: Demand) -> str:
+    """A type that has work waiting, and that none of the operator's workers runs although there are some, or ""."""
+    own = {worker.name for worker in own_workers(snapshot, demand)}
+    waiting = (kind for kind in _listed(demand) if kind.pending and kind.name != SNARK_MARKET_TASK)
+    return next((kind.name for kind in waiting if own and own.isdisjoint(kind.workers)), "")
+
+
+def with_work(workers: list[QueueWorker], demand: Demand) -> list[QueueWorker]:
+    """Without those that idle because they run none of the pending jobs, which says nothing of their speed."""
+    waiting = [kind for kind in _listed(demand) if kind.pending]
+    return [worker for worker in workers if not waiting or any(worker.name in kind.workers for kind in waiting)]
+
+
+def own_sellers(snapshot: Snapshot, demand: Demand) -> int:
+    market = [kind for kind in _listed(demand) if kind.name == SNARK_MARKET_TASK]
+    return sum(all(worker.name in kind.workers for kind in market) for worker in own_workers(snapshot, demand))
+
+
+def sector_jobs_per_hour(demand: Demand) -> float:
+    """What the cluster proves beside the Snark Market's jobs."""
+    return sum(kind.done_last_hour for kind in _listed(demand) if kind.name != SNARK_MARKET_TASK)
+
+
+def sector_share(demand: Demand) -> float:
+    return sector_jobs_per_hour(demand) / max(sum(kind.done_last_hour for kind in _listed(demand)), 1)
+
+
+def _listed(demand: Demand) -> tuple[TaskType, ...]:
+    if demand.cluster:
+        return demand.cluster.task_types
+    return ()
 
 
 def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
@@ -31,16 +80,8 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
             f"No other is rented until the worker's settings change. {SAFE_WAYS}"
         )
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="barred", text=text)
-    if demand is None:
-        return
-    overdue = look_ahead.overdue(snapshot, demand)
-    if overdue:
-        text = (
-            f"{overdue} jobs have been upcoming for over {look_ahead.PATIENCE.total_seconds() / 60:.0f} minutes "
-            "without becoming pending, so nothing is rented for them. Check the step that should produce them."
-        )
-        yield Concern(kind=AlertKind.WORK_LATE, subject="upcoming", text=text)
-    yield from risks(snapshot, demand)
+    if demand is not None:
+        yield from risks(snapshot, demand)
 
 
 def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:

@@ -8,14 +8,14 @@ import math
 from collections import defaultdict
 
 from fleet.core.values.average import blend
+from fleet.core.values.curio import gpus_with_ram
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host, Price, class_parts, ram_tier
 from fleet.core.values.policy import PolicyValues
-from fleet.core.values.prover import gpus_with_ram
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.spend import JobTraffic
 from fleet.core.values.timeouts import expected_warmup_minutes
-from fleet.core.values.traffic import JobTraffic
 from fleet.core.values.tuning import TUNING, Tuning
 from fleet.core.values.worker import Worker
 
