@@ -16,9 +16,8 @@ from functools import partial
 from pathlib import Path
 
 from fleet.backtest import engine, rig, tuning
-from fleet.backtest.bound import lower_bound
 from fleet.backtest.peers import PEERS, Peer
-from fleet.backtest.result import ON_TIME, Result
+from fleet.backtest.result import ON_TIME, Result, lower_bound
 from fleet.backtest.scenario import Scenario
 from fleet.backtest.traces import read_csv
 from fleet.core.values.policy import PolicyValues

@@ -11,7 +11,7 @@ from fleet.account import connections
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.models import HardwareClass, Instance, Machine
-from fleet.models.machine import RecordColumns
+from fleet.models.market import RecordColumns
 from fleet.reports.status_text import figure
 from fleet.text import untrusted
 

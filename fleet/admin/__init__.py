@@ -1,5 +1,5 @@
 """Importing a module registers its admin."""
 
-from fleet.admin import actions, alerts, approvals, changes, instances, machines, offers, policy, rules
+from fleet.admin import actions, alerts, approvals, instances, market, policy, rules
 
-__all__ = ["actions", "alerts", "approvals", "changes", "instances", "machines", "offers", "policy", "rules"]
+__all__ = ["actions", "alerts", "approvals", "instances", "market", "policy", "rules"]

@@ -9,7 +9,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 
 from fleet import roles
-from fleet.admin import paging, spreadsheet
+from fleet.admin import base, spreadsheet
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
 from fleet.links import link
@@ -73,7 +73,7 @@ class ActionAdmin(RoleAdmin):
     def searched_first(self, term: str) -> Q | None:
         if ID.fullmatch(term):
             return None
-        return paging.latest(Action)
+        return base.latest(Action)
 
     def page_context(self, request: HttpRequest, row: Action) -> dict[str, Any]:
         return {"waiting": Approval.objects.waiting().filter(kind=Approval.Kind.STEP, subject_id=row.id)}

@@ -1,20 +1,24 @@
-"""The one page of whatever waits for a click, and the one view behind every card's buttons."""
+"""The page of whatever waits for a click, the view behind every card's buttons, and the log of changes."""
 
 from typing import Any
 
 from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
-from django.utils.html import escape
+from django.utils.html import escape, format_html
 from django.views.decorators.http import require_POST
 from django_htmx.http import trigger_client_event
 
-from fleet import roles
-from fleet.admin import pages
+from fleet import operations, roles
+from fleet.admin import base, pages
 from fleet.admin.base import ID, RoleAdmin
+from fleet.admin.columns import time_column, two_lines
 from fleet.errors import FleetError
-from fleet.models import Approval
+from fleet.links import link
+from fleet.models import Action, Approval, Change
 from fleet.operations import Outcome, decisions
+from fleet.templatetags.display import badge, when
 from fleet.text import redaction
 
 DECIDED_SHOWN = 20
@@ -61,3 +65,52 @@ def _decided(request: HttpRequest) -> list[Outcome]:
     if len(ids) == 1 and "reject" in request.POST:
         return [decisions.reject(ids[0], actor, request.POST.get("why_not", ""))]
     raise FleetError("Press Accept or Reject on a card.")
+
+
+class OperationFilter(admin.SimpleListFilter):
+    """The declared operations, since listing the logged ones would read the whole log."""
+
+    title = parameter_name = "operation"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, kind.heading()) for name, kind in sorted(operations.DECLARED.items())]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Change]) -> QuerySet[Change]:
+        if self.value():
+            return queryset.filter(operation=self.value())
+        return queryset
+
+
+@admin.register(Change)
+class ChangeAdmin(RoleAdmin):
+    intro = (
+        "This log says who did what, when, why, and through which interface. Of a secret, it says only that it changed."
+    )
+    when_empty = "Nothing has been changed yet."
+    list_display = [time_column("at", "when"), "who", "what", "why"]
+    list_display_links = None
+    list_filter = ["actor", OperationFilter, "via"]
+    list_select_related = ["action"]
+    search_fields = ["text", "reason", "author"]
+    search_help_text = "Words, an id or a name"
+    sortable_by = ["at"]
+
+    def searched_first(self, term: str) -> Q | None:
+        return base.latest(Change)
+
+    @admin.display(description="who")
+    def who(self, change: Change) -> str:
+        return two_lines(change.author, change.get_via_display())
+
+    @admin.display(description="what")
+    def what(self, change: Change) -> str:
+        text = link(change.text, "admin:fleet_action_change", change.action_id)
+        if change.status != Action.Status.DONE:
+            text = format_html("{} {}", text, badge(change.status))
+        if change.until:
+            text = format_html("{} It is to be taken back at {}.", text, when(change.until))
+        return format_html('<div class="prose">{}</div>', text)
+
+    @admin.display(description="why")
+    def why(self, change: Change) -> str:
+        return format_html('<div class="prose">{}</div>', change.reason)

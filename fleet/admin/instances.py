@@ -12,7 +12,7 @@ from django.utils.html import format_html
 
 from fleet import clock, roles, store
 from fleet.account import connections
-from fleet.admin import pages, paging
+from fleet.admin import base, pages
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import figure_column, number, ratio, two_lines, usd_column
 from fleet.core.values import timeouts
@@ -25,7 +25,7 @@ from fleet.models.columns import rental_kind
 from fleet.models.instance import InstanceQuerySet
 from fleet.operations.instances import STEPS
 from fleet.reports import freshness
-from fleet.store import costs, timeline
+from fleet.store import costs, history
 from fleet.templatetags.display import ago, badge, duration, usd
 from fleet.text.redaction import redact
 
@@ -133,7 +133,7 @@ class InstanceAdmin(RoleAdmin):
         if _is_an_instances_id(term):
             return None
         on_machine = [Instance.objects.filter(machine_id=int(term))] if ID.fullmatch(term) else []
-        return paging.latest(Instance, Instance.objects.live(), *on_machine)
+        return base.latest(Instance, Instance.objects.live(), *on_machine)
 
     def page_context(self, request: HttpRequest, row: Instance) -> dict[str, Any]:
         managed = row.owner != Instance.Owner.FOREIGN
@@ -146,7 +146,7 @@ class InstanceAdmin(RoleAdmin):
             "per_hour": costs.hourly_usd(row),
             "stopped": costs.is_stopped(row),
             "diagnose_url": url_of("admin:agent_instance_diagnose", row.pk) if managed else "",
-            "stays": timeline.stays(row),
+            "stays": history.stays(row),
             "actions": row.actions.all()[:ACTIONS_SHOWN],
             "pushed_log": _pushed_log(row),
             **(_judgement(row) if managed and row.phase != Phase.GONE else {}),

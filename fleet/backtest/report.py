@@ -7,7 +7,8 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from fleet.backtest import bound
+from django.template.loader import render_to_string
+
 from fleet.backtest.result import ON_TIME, Result
 from fleet.backtest.study import MARKET_FIELDS, Setup, Study
 
@@ -17,6 +18,18 @@ COLUMNS = (
 )
 NOT_APPLICABLE = "-"
 LINE_WIDTH = 110
+
+POLICY_SHOWN = (
+    "max_wait_minutes",
+    "expected_jobs_per_hour",
+    "max_usd_per_hour",
+    "max_usd_per_day",
+    "max_offer_usd_per_hour",
+    "min_instances",
+    "max_instances",
+    "download_gb",
+    "warmup_minutes",
+)
 
 
 def describe(setup: Setup) -> str:
@@ -145,7 +158,7 @@ def percent(share: float) -> str:
 def cells(result: Result, ours: Result) -> tuple[str, ...]:
     cost = result.usd_per_job
     our_cost = ours.usd_per_job
-    real = result.name != bound.NAME
+    real = result.name != result.NAME
     return (
         NOT_APPLICABLE if cost is None else f"{cost * 1000:,.2f}",
         f"{cost / our_cost:.2f}x" if cost is not None and our_cost else NOT_APPLICABLE,
@@ -199,3 +212,56 @@ def _bids(study: Study) -> dict[str, Any] | None:
 def _figures(result: Result, without: str = "") -> dict[str, Any]:
     figures = {**asdict(result), "usd_per_job": result.usd_per_job}
     return {name: value for name, value in figures.items() if name != without}
+
+
+def as_html(study: Study) -> str:
+    from plotly.offline import get_plotlyjs
+
+    setup = study.setup
+    ours = study.ours
+    policy = {name: f"{getattr(setup.policy, name):g}" for name in POLICY_SHOWN}
+    policy |= {"use_bids": str(setup.policy.use_bids).lower(), **setup.changes}
+    context = {
+        "demand": describe(setup),
+        "source": setup.trace.source,
+        "verdict": verdict(study),
+        "bids": on_bids(study),
+        "evictions_per_hour": f"{setup.evictions_per_hour:g}",
+        "caveats": caveats(setup),
+        "ours": dict(zip(("cost", "ratio", "on_time", "wait", "usd", "jobs"), cells(ours, ours), strict=False)),
+        "columns": COLUMNS,
+        "rows": [_row(result, study) for result in study.rows],
+        "policy": [(name, value, name in setup.changes) for name, value in policy.items()],
+        "seed": setup.seeds[0],
+        "contenders": [_chart_data(result, study) for result in study.results],
+        "plotly": get_plotlyjs(),
+    }
+    return render_to_string("backtest/report.html", context)
+
+
+def _row(result: Result, study: Study) -> dict[str, Any]:
+    return {
+        "name": result.name,
+        "settings": result.settings,
+        "cells": cells(result, study.ours),
+        "ours": result is study.ours,
+        "late": result.on_time < ON_TIME,
+    }
+
+
+def _chart_data(result: Result, study: Study) -> dict[str, Any]:
+    waste = result.waste
+    points = result.series
+    parts = {"dear": waste.dear, "boot": waste.boot, "idle": waste.idle, "dud": waste.dud}
+    parts["work"] = result.usd - sum(parts.values())
+    return {
+        "name": result.name,
+        "late": result.on_time < ON_TIME,
+        "rival": result is study.best_rival,
+        "cost": {part: round(usd / result.jobs * 1000, 3) if result.jobs else 0 for part, usd in parts.items()},
+        "at": [f"{point.at:%Y-%m-%d %H:%M}" for point in points],
+        **{
+            name: [round(getattr(point, name), 2) for point in points]
+            for name in ("arrivals_per_hour", "capacity", "pending", "usd_per_hour")
+        },
+    }

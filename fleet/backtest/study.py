@@ -1,4 +1,4 @@
-"""One trace replayed in several markets, and what the results say together."""
+"""Fleetwarden beside the alternatives, on one scenario."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
@@ -7,10 +7,10 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
-from fleet.backtest import bound, engine
-from fleet.backtest.compare import compare
-from fleet.backtest.result import ON_TIME, Result, Waste
-from fleet.backtest.scenario import Progress, Scenario
+from fleet.backtest import engine, rig, tuning
+from fleet.backtest.peers import PEERS
+from fleet.backtest.result import ON_TIME, Result, Waste, lower_bound
+from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.backtest.traces import Trace
 from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.errors import FleetError
@@ -30,6 +30,26 @@ NO_LIMITS: dict[str, Any] = {
     "max_instances": 10_000,
     "max_launches_per_run": 30,
 }
+
+
+def compare(scenario: Scenario, *, peers: bool = False, progress: Progress = unreported) -> tuple[Result, ...]:
+    """Ours, the best fixed fleet, the lower bound, then each peer at its defaults and tuned."""
+    stages = 2 + len(PEERS) * peers
+
+    def stage(index: int) -> Progress:
+        return lambda share: progress((index + share) / stages)
+
+    bound = lower_bound(scenario)
+    results = [engine.replay(scenario, stage(0)), tuning.best_fixed_fleet(scenario), bound]
+    for index, peer in enumerate(PEERS if peers else (), start=2):
+        progress(index / stages)
+        results += [
+            rig.replay(scenario, peer.at_defaults(scenario.tick)),
+            *tuning.tuned(peer, [scenario], stage(index)),
+        ]
+    progress(1.0)
+    floor = bound.usd_per_job or 0.0
+    return tuple(replace(result, waste=result.waste_beyond(floor)) for result in results)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +156,7 @@ class Study:
     @property
     def rivals_on_time(self) -> list[Result]:
         """The cheapest first."""
-        rivals = (result for result in self.results if result.name not in (engine.NAME, bound.NAME))
+        rivals = (result for result in self.results if result.name not in (engine.NAME, result.NAME))
         on_time = (result for result in rivals if result.on_time >= ON_TIME and result.jobs)
         return sorted(on_time, key=lambda result: result.usd_per_job or 0.0)
 

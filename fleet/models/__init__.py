@@ -2,15 +2,12 @@ from fleet.models.action import Action
 from fleet.models.alert import Alert
 from fleet.models.approval import Approval
 from fleet.models.change import Change
-from fleet.models.coordination import Lease, Pace
-from fleet.models.earning import Earning
-from fleet.models.history import CostEntry, Sample
+from fleet.models.history import CostEntry, Earning, Sample
 from fleet.models.instance import Instance, InstanceEvent, LogLine
-from fleet.models.machine import HardwareClass, Machine
-from fleet.models.offer import Offer
+from fleet.models.market import HardwareClass, Machine, Offer
 from fleet.models.policy import Policy, PolicyChange
 from fleet.models.rule import Rule
-from fleet.models.state import FleetState
+from fleet.models.state import FleetState, Lease, Pace
 
 __all__ = [
     "Action",

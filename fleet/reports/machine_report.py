@@ -9,7 +9,7 @@ from django.conf import settings
 
 from fleet import clock
 from fleet.models import HardwareClass, Machine
-from fleet.models.machine import RecordColumns
+from fleet.models.market import RecordColumns
 from fleet.store import machines
 
 FILE_NAME = "fleet-performance.md"

@@ -27,7 +27,7 @@ from fleet.core.values.worker import Phase, Purpose, Worker
 from fleet.errors import FleetError
 from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
 from fleet.models.state import configured_kind
-from fleet.store import costs, machines, timeline
+from fleet.store import costs, history, machines
 from fleet.workers import flaws
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ def save(before: Snapshot, update: Update) -> None:
     rows = _save_workers(changes)
     costs.book(update, rows)
     costs.book_bids(before.notes.bids, after.notes.bids)
-    timeline.announce(after, changes)
+    history.announce(after, changes)
     machines.save(before, after, [worker.host for worker in workers])
     FleetState.change(
         listed_at=after.listed_at,
@@ -197,7 +197,7 @@ def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Inst
             changed.append(row)
             names.update(_changed_columns(before, after) if before else WORKER_COLUMNS)
     columns.update(Instance, changed, [name for name in WORKER_COLUMNS if name in names])
-    timeline.record((rows[after.label], before, after) for before, after in changes if after != before)
+    history.record((rows[after.label], before, after) for before, after in changes if after != before)
     return rows
 
 

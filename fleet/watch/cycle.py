@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 
 from fleet import alerts, clock, store
-from fleet.account import charges, sales, timers
+from fleet.account import charges, timers
 from fleet.alerts import delivery
 from fleet.controls import rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
@@ -17,8 +17,8 @@ from fleet.ledger import actions, changes, proposals, settlement, unrecorded
 from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
 from fleet.operations import decisions, undoing
-from fleet.store import leases, retention
-from fleet.watch import clock_steps, readings, stand_in, troubles
+from fleet.store import history, leases
+from fleet.watch import clock_steps, readings, service_concerns, stand_in
 from fleet.watch.stand_in import standing_in
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
     _raise_alerts(snapshot)
     settlement.send_open(actor)
     with alerts.contained("Recording the earnings", atomic=False):
-        sales.book(snapshot)
+        charges.book_sales(snapshot)
     with alerts.contained("Housekeeping", atomic=False):
         _keep_house(last_watch, vast_answers=report.reading.rentals is not None)
 
@@ -131,7 +131,7 @@ def _raise_alerts(snapshot: Snapshot) -> None:
     """An outage is announced even if the fleet can't be judged. What a failed source had raised stays open."""
     sources: dict[str, tuple[Collection[AlertKind], Callable[[], Iterable[Concern]]]] = {
         "Checking the fleet for alerts": (concerns.KINDS, lambda: concerns.concerns(snapshot, clock.now())),
-        "Checking the services": (troubles.KINDS, lambda: troubles.troubles(snapshot)),
+        "Checking the services": (service_concerns.KINDS, lambda: service_concerns.concerns(snapshot)),
     }
     holding: list[Concern] = []
     for part, (_, find) in list(sources.items()):
@@ -140,14 +140,14 @@ def _raise_alerts(snapshot: Snapshot) -> None:
             del sources[part]
     unjudged = {kind for kinds, _ in sources.values() for kind in kinds}
     with alerts.contained("Raising alerts"), store.locked():
-        alerts.sync(holding, {*concerns.KINDS, *troubles.KINDS} - unjudged)
+        alerts.sync(holding, {*concerns.KINDS, *service_concerns.KINDS} - unjudged)
 
 
 def _keep_house(last_watch: datetime | None, *, vast_answers: bool) -> None:
     state = FleetState.current()
     due = state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY
     if due:
-        retention.thin(clock_steps.trusted_now())
+        history.thin(clock_steps.trusted_now())
         FleetState.change(housekept_at=clock.now())
     if not vast_answers:
         return

@@ -32,7 +32,7 @@ from fleet.models import (
     columns,
 )
 from fleet.models.history import BidDay, QueueDay
-from fleet.store.retention import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
+from fleet.store.history import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
 
 FULL_DAYS = 730
 FULL = {"messages": 1_000_000, "actions": 100_000}

@@ -12,7 +12,7 @@ from django.core.management.base import BaseCommand
 from tqdm import tqdm
 
 from fleet import clock
-from fleet.backtest import profit, report, report_page, study
+from fleet.backtest import profit, report, study
 from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
 from fleet.backtest.traces.figures import Meaning
 from fleet.backtest.traces.table import MOST_BYTES
@@ -126,7 +126,7 @@ class Command(BaseCommand):
             outcome = study.run(setup, lambda share: _show(bar, share))
         self.stdout.write(report.as_text(outcome) + "\n\n")
         page = _unused_name(folder)
-        page.write_text(report_page.as_html(outcome), encoding="utf-8")
+        page.write_text(report.as_html(outcome), encoding="utf-8")
         page.with_suffix(".json").write_text(report.as_json(outcome), encoding="utf-8")
         self.stdout.write(f"Report: {page}\nData:   {page.with_suffix('.json')}")
 

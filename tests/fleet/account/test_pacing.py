@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from fleet.account import pacing
-from fleet.account.pacing import SharedPacer
+from fleet.account import connections
+from fleet.account.connections import SharedPacer
 from fleet.vast.client import VastClient
 from fleet.vast.errors import RateLimited, SearchQuotaSpent
 from fleet.vast.transport import Endpoint
@@ -40,14 +40,14 @@ def test_two_processes_cannot_take_the_same_turn(wait_for, monkeypatch, clock, c
     if called_before:
         wait_for(Endpoint.CREATE)
         clock.advance(minutes=1)
-    swap = pacing._swap
+    swap = connections._swap
 
     def overtaken(*turn):
-        monkeypatch.setattr(pacing, "_swap", swap)
+        monkeypatch.setattr(connections, "_swap", swap)
         SharedPacer().wait(Endpoint.CREATE)
         return swap(*turn)
 
-    monkeypatch.setattr(pacing, "_swap", overtaken)
+    monkeypatch.setattr(connections, "_swap", overtaken)
 
     assert wait_for(Endpoint.CREATE) == 4.5
 

@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from fleet import store
 from fleet.account import adoption, connections, timers
-from fleet.account.pacing import SharedPacer
+from fleet.account.connections import SharedPacer
 from fleet.checkin import tokens
 from fleet.controls import operations, rules
 from fleet.core.guard import transitions

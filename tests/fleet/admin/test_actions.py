@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.admin import actions, paging
+from fleet.admin import actions, base
 from fleet.models import Action, Approval
 from tests.fixtures.pages import decide, rows_of, text_of
 
@@ -55,7 +55,7 @@ def test_the_export_has_every_row_that_the_filter_passes(clock, as_viewer, monke
 
 
 def test_a_long_ledger_is_paged_to_its_end_without_being_counted(clock, as_viewer, monkeypatch):
-    monkeypatch.setattr(paging, "ROWS_AHEAD", 60)
+    monkeypatch.setattr(base, "ROWS_AHEAD", 60)
     record(clock, 170)
     assert "60 or more actions, page 1 Next" in text_of(as_viewer.get(LIST))
     assert "160 or more actions, page 3 Previous Next" in text_of(as_viewer.get(f"{LIST}?p=3"))
@@ -72,7 +72,7 @@ def test_a_search_takes_words_or_the_id_of_an_instance_or_offer(yard, as_viewer)
 
 
 def test_a_search_for_words_says_when_it_left_older_actions_out(clock, as_viewer, monkeypatch):
-    monkeypatch.setattr(paging, "ROWS_SEARCHED_FIRST", 2)
+    monkeypatch.setattr(base, "ROWS_SEARCHED_FIRST", 2)
     record(clock, 3, offer_id=77)
 
     def listed(query):

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.admin import paging
+from fleet.admin import base
 from fleet.links import operation_url
 from fleet.models import Action, Instance, LogLine, Machine
 from fleet.sandbox.faults import ApiFault
@@ -32,7 +32,7 @@ def test_the_list_starts_with_live_instances_but_a_search_finds_past_ones(yard, 
 
 
 def test_a_search_of_a_long_history_still_finds_live_instances_and_any_id(yard, as_viewer, monkeypatch):
-    monkeypatch.setattr(paging, "ROWS_SEARCHED_FIRST", 1)
+    monkeypatch.setattr(base, "ROWS_SEARCHED_FIRST", 1)
     past, live, latest = (yard.rent().instance for _ in range(3))
     Instance.objects.exclude(pk=live.pk).update(phase="gone")
     Instance.objects.update(location="Oslo")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from django.core.management import CommandError, call_command
 
-from fleet.backtest import bound, engine, report, report_page
+from fleet.backtest import engine, report, result
 from fleet.backtest.result import Result
 from fleet.backtest.study import Setup, Study, run
 from fleet.backtest.traces.trace import from_shape
@@ -24,7 +24,7 @@ def backtest(*arguments):
 
 def study_of(ours, *rivals):
     """Each contender is (dollars for 100 jobs, share on time)."""
-    names = (engine.NAME, bound.NAME, "A", "B")
+    names = (engine.NAME, result.NAME, "A", "B")
     figures = zip(names, (ours, (1, 1), *rivals), strict=False)
     return Study(
         SETUP, {1: tuple(Result(name=name, jobs=100, usd=usd, on_time=share) for name, (usd, share) in figures)}
@@ -118,7 +118,7 @@ def test_limits_that_allow_no_worker_still_give_a_report(db):
 def test_the_page_draws_its_charts_with_no_network(chromium, tmp_path):
     hostile = "<img src=x onerror=alert(1)></script>.csv"
     study = run(replace(SETUP, trace=replace(SETUP.trace, source=hostile)), lambda share: None)
-    (path := tmp_path / "report.html").write_text(report_page.as_html(study), encoding="utf-8")
+    (path := tmp_path / "report.html").write_text(report.as_html(study), encoding="utf-8")
     page, problems = chromium.new_page(offline=True, viewport={"width": 390, "height": 800}), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))

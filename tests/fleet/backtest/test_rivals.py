@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 
 from fleet.backtest import rig, tuning
-from fleet.backtest.bound import lower_bound
-from fleet.backtest.compare import compare
 from fleet.backtest.peers import KEDA, SKYPILOT, VAST_SERVERLESS, Fixed
+from fleet.backtest.result import lower_bound
+from fleet.backtest.study import compare
 from fleet.core.values.demand import Demand
 from fleet.core.values.policy import PolicyValues
 from fleet.sandbox.arrivals import Series, Shape

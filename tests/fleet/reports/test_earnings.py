@@ -6,7 +6,7 @@ import pytest
 
 from fleet import clock as fleet_clock
 from fleet import store
-from fleet.account import connections, sales
+from fleet.account import charges, connections
 from fleet.core.values.snapshot import Snapshot
 from fleet.models import CostEntry, Earning
 from fleet.reports import earnings
@@ -33,7 +33,7 @@ def spend(yard):
 
 
 def book():
-    sales.book(Snapshot(demand=connections.demand_source().read()))
+    charges.book_sales(Snapshot(demand=connections.demand_source().read()))
 
 
 def report(last, days=9):

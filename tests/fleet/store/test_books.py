@@ -10,7 +10,7 @@ from fleet.models import Instance, Machine
 from fleet.reports import machine_report
 from fleet.reports.status import status
 from fleet.sandbox.machines import Nature
-from fleet.store import costs, timeline
+from fleet.store import costs, history
 from tests.fixtures.fleet import ANN
 
 
@@ -41,7 +41,7 @@ def test_the_timeline_gives_the_time_in_each_phase(yard):
     instance = yard.rent().instance
     yard.wait(120)
 
-    stays = timeline.stays(instance)
+    stays = history.stays(instance)
 
     assert [stay.phase for stay in stays] == ["requested", "loading", "warming", "working"]
     assert sum((stay.duration for stay in stays), timedelta()) == timedelta(minutes=120)

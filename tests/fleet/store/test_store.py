@@ -15,7 +15,7 @@ from fleet.ledger import actions
 from fleet.models import Action, CostEntry, FleetState, Instance, LogLine, Offer, Policy, Sample, columns
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
-from fleet.store import machines, retention
+from fleet.store import history, machines
 from tests.fixtures.fleet import ANN
 
 
@@ -81,7 +81,7 @@ def test_old_detail_is_thinned_and_the_ledger_is_kept(yard):
     yard.wait(29, every=1)
     yard.clock.advance(days=15)
 
-    retention.thin()
+    history.thin()
 
     assert [sample.at.minute for sample in Sample.objects.all()] == [0, 15, 30]
     assert (Offer.objects.count(), LogLine.objects.count()) == (0, 0)

@@ -17,13 +17,13 @@ PARTS = (
     "fleet.core.forecast.need.outlook",
     "fleet.core.forecast.learning.updated",
     "fleet.core.watch.concerns.concerns",
-    "fleet.watch.troubles.troubles",
-    "fleet.watch.sampling.sample",
+    "fleet.watch.service_concerns.concerns",
+    "fleet.watch.readings.sample",
     "fleet.watch.clock_steps.allow_for",
     "fleet.account.adoption.list_others",
     "fleet.controls.rules.close_finished",
     "fleet.ledger.proposals.expire",
-    "fleet.store.retention.thin",
+    "fleet.store.history.thin",
     "fleet.account.charges.compare",
     "fleet.alerts.delivery.deliver_alerts",
     "fleet.alerts.delivery.ping_heartbeat",
@@ -83,7 +83,7 @@ def test_the_failure_is_delivered_once_and_resolves_when_it_is_mended(yard, monk
     settings.ALERT_URLS = [loopback.url.replace("http", "json")]
     loopback.answers(reply({}))
     with monkeypatch.context() as patch:
-        patch.setattr("fleet.watch.sampling.sample", explode)
+        patch.setattr("fleet.watch.readings.sample", explode)
         yard.wait(3, every=1)
     assert ["Recording the history failed" in asked.json["message"] for asked in loopback.asked] == [True]
 

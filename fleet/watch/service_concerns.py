@@ -1,4 +1,4 @@
-"""The conditions worth an alert that the core can't see: outages, the ledger, the bill."""
+"""The conditions worth an alert that the core can't see: outages, the ledger and the bill."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -40,7 +40,7 @@ CHARGES_MAY_DIFFER_USD = Decimal(1)
 CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
 
 
-def troubles(snapshot: Snapshot) -> Iterator[Concern]:
+def concerns(snapshot: Snapshot) -> Iterator[Concern]:
     state = FleetState.current()
     yield from _outages(state, snapshot)
     yield from _blocked_plan(state, snapshot)

@@ -1,4 +1,4 @@
-"""What happened to each instance, and the turns that a person is told about."""
+"""What is kept of the past: an instance's timeline, and the thinning of what grows by the minute."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,9 +11,22 @@ from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import ACTIVE, Ending, Launch, Phase, Worker
 from fleet.core.watch import findings
-from fleet.models import Instance, InstanceEvent
+from fleet.models import Instance, InstanceEvent, LogLine, Offer, Sample
+
+EVERY_SAMPLE_FOR = timedelta(days=14)
+LASTING_SAMPLES_FOR = timedelta(days=400)
+OFFERS_FOR = timedelta(days=2)
+LOG_LINES_FOR = timedelta(days=14)
 
 UNHEARD = "Check that the workers can reach PUBLIC_URL."
+
+
+def thin(now: datetime | None = None) -> None:
+    now = now or clock.now()
+    Sample.objects.filter(lasting=False, at__lt=now - EVERY_SAMPLE_FOR).delete()
+    Sample.objects.filter(at__lt=now - LASTING_SAMPLES_FOR).delete()
+    Offer.objects.filter(seen_at__lt=now - OFFERS_FOR).delete()
+    LogLine.objects.filter(at__lt=now - LOG_LINES_FOR).delete()
 
 
 @dataclass(frozen=True)

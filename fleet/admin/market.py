@@ -1,14 +1,21 @@
+"""The pages of offers, machines and hardware classes."""
+
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import URLPattern
 from django.utils.html import format_html
+from django.views.decorators.http import require_POST
 
-from fleet import clock
+from fleet import clock, roles
+from fleet.account import offers
+from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
-from fleet.models import HardwareClass, Instance, Machine
+from fleet.core.values.market import QUOTE_LIFETIME
+from fleet.models import FleetState, HardwareClass, Instance, Machine, Offer
 from fleet.store import machines
 from fleet.templatetags.display import badge, when
 
@@ -91,3 +98,26 @@ def _known(machine_id: int) -> Machine | None:
 
 def _is_banned(machine: Machine) -> bool:
     return machine.ban is not None and machine.ban.holds(clock.now())
+
+
+@admin.register(Offer)
+class OfferAdmin(RoleAdmin):
+    def routes(self) -> list[URLPattern]:
+        return [
+            self.route("refresh/", refresh, "refresh", roles.OPERATE),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        quoted_at = FleetState.current().quoted_at
+        stale = quoted_at is not None and clock.now() - quoted_at > QUOTE_LIFETIME
+        return pages.render(
+            request, "admin/fleet/offers.html", title="Offers", ranked=offers.ranked(), quoted_at=quoted_at, stale=stale
+        )
+
+
+@require_POST
+def refresh(request: HttpRequest) -> HttpResponseBase:
+    with pages.refusals_shown(request):
+        offers.refresh(force=True)
+        messages.success(request, "The offers are fresh.")
+    return pages.back(request)
