@@ -1,17 +1,18 @@
 """The tool loop: a thread, tools and limits. Each request is built afresh from the database."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from agent.llm.calls import Dispatcher
 from agent.llm.client import ChatModel
 from agent.llm.errors import ContextOverflow, ModelError
 from agent.llm.replies import Call, Reply
-from agent.llm.summariser import summarise
 from agent.llm.tools import Tool
 from conversation import requests, threads, tokens
 from conversation.calibration import LEAST_RATIO
@@ -29,6 +30,10 @@ ASK_AGAIN = (
     "Make a real tool call, or answer briefly in your own words."
 )
 LAST_STEP = "This is the model's last reply in this run, so it must answer in words and call no tool."
+SUMMARY_PROMPT = Path(__file__).parent.parent / "prompts" / "summary.md"
+TOKENS_PER_WORD = 3  # as the window estimates them, for text full of ids and dates
+
+logger = logging.getLogger(__name__)
 
 
 class Ending(StrEnum):
@@ -261,3 +266,17 @@ def _without_details(echo: Echo) -> Echo:
     if "reasoning_field" in echo:
         return Echo(reasoning_field=echo["reasoning_field"])
     return Echo()
+
+
+def summarise(ask: Callable[[list[ChatMessage]], Reply], transcript: str, tokens: int) -> str:
+    """Returns "" unless the model wrote a whole summary; a digest then serves."""
+    system = SUMMARY_PROMPT.read_text(encoding="utf-8").format(words=tokens // TOKENS_PER_WORD)
+    request = f"{transcript}\n\nThe transcript ends here. Write the summary."
+    try:
+        reply = ask([{"role": "system", "content": system}, {"role": "user", "content": request}])
+    except ModelError as error:
+        logger.warning("The conversation couldn't be summarised. %s", error)
+        return ""
+    if reply.is_answer and not (reply.calls or reply.copied_headings):
+        return redact(reply.text)
+    return ""

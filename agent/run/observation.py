@@ -10,7 +10,6 @@ from django.db.models import Q
 
 from agent.llm.text import fitted, fitting
 from agent.models import Run, WakeUp
-from agent.run import plans
 from agent.triggers import news, wakeups
 from conversation import threads
 from conversation.models import Kind, Thread
@@ -18,7 +17,7 @@ from conversation.tokens import clipped
 from fleet import clock
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import ActorKind, Plan, StepKind
+from fleet.core.values.steps import ActorKind, Plan, Step, StepKind
 from fleet.core.values.worker import Phase
 from fleet.models import Action, Alert, Instance
 from fleet.reports import status_text
@@ -77,7 +76,7 @@ def observe(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
         *(f"A wake-up is due. {wake_up.news}" for wake_up in due),
         *(["Your reply goes to the operators' alert channels, so give them this news."] if due else []),
         *fitted(list(_since_last(thread)), HISTORY_TOKENS),
-        *fitted(plans.describe(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
+        *fitted(plan_lines(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
         *([FEEDBACK_FOLLOWS] if threads.unread_feedback(thread).exists() else []),
     ]
     alerts = alerts[: len(shown)]
@@ -142,3 +141,18 @@ def _actions(since: datetime, last: Run | None) -> Iterator[str]:
             why = ""
         who = action.author or f"the {action.actor}"
         yield untrusted.line(f"By {who}: {action.summary}{why}", LINE_CHARS)
+
+
+def plan_lines(snapshot: Snapshot, plan: Plan) -> list[str]:
+    if not plan.steps:
+        return [f"Plan: no change. {plan.reason}"]
+    return [f"Plan: {plan.reason}", *(f"- {s.kind} {target(snapshot, s)}: {s.reason}" for s in plan.steps)]
+
+
+def target(snapshot: Snapshot, step: Step) -> str:
+    if step.quote:
+        return f"offer {step.quote.id}"
+    worker = snapshot.worker(step.label)
+    if worker:
+        return worker.title.lower()
+    return step.label

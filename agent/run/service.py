@@ -1,6 +1,7 @@
 """One run of the agent: the planner computes, the model judges, and whatever the model does the fleet is run."""
 
 import logging
+from collections import Counter
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -9,22 +10,27 @@ from django.db.models import Q
 from agent.diagnosis import error_lines
 from agent.llm.client import ChatModel, configured_model
 from agent.models import Run
-from agent.run import consulting, plans
-from agent.run.turn import Listener, Turn
+from agent.run import observation
+from agent.run.turn import Listener, Turn, consult
 from agent.triggers import news, wakeups
 from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from conversation import threads
-from conversation.models import Speaker
-from fleet import alerts, clock, watch
+from conversation.models import Kind, Message, Speaker, Thread
+from fleet import alerts, clock, store, watch
 from fleet.alerts import delivery
 from fleet.core import planner
+from fleet.core.planner import HOLD
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.policy import Mode
-from fleet.ledger import interim, planning
+from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import ActorKind, Disposition, Plan
+from fleet.ledger import actions, interim, planning
+from fleet.ledger.actors import Actor
 from fleet.models import Action, FleetState, Policy
 from fleet.reports import machine_report
 from fleet.store import leases
 from fleet.text.redaction import redact
+from fleet.watch import readings
 
 logger = logging.getLogger(__name__)
 Ending = Run.Ending
@@ -99,7 +105,7 @@ def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: 
     try:
         lease.renew()
         snapshot, plan = planning.make_plan()
-        plans.record(run, snapshot, plan)
+        record(run, snapshot, plan)
         turn = Turn(run, lease, deadline, threads.active_thread(clock.now()), snapshot, plan, listener)
         run.ending = _decide(turn, force, unread)
         with alerts.contained("Sending a wake-up"):
@@ -125,7 +131,7 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
             if turn.plan.blocked or turn.plan.limited_by:
                 return Ending.BLOCKED
             return Ending.QUIET
-        if plans.answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
+        if answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
             return _overrule(turn) or Ending.WAITING
     turn.observe()
     if model is None:
@@ -136,7 +142,7 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
 
 def _ask(turn: Turn, model: ChatModel) -> Ending:
     shown = turn.plan
-    answered = consulting.consult(turn, model)
+    answered = consult(turn, model)
     if turn.applied:
         return Ending.APPLIED
     if not answered:
@@ -191,3 +197,64 @@ def _publish(run: Run) -> None:
         machine_report.write_report()
     except OSError as error:
         logger.warning("%s can't be written: %s", machine_report.FILE_NAME, error)
+
+
+# Runs start up to half a minute off their time, which must not add a whole period to a wait.
+SLACK = timedelta(minutes=1)
+
+
+def answered_lately(plan: Plan, mode: Mode, thread: Thread, model: str) -> bool:
+    """Whether the model has just held this plan. In observe mode a recorded plan comes back too, as nothing changes."""
+    endings = [Run.Ending.HELD]
+    if mode is Mode.OBSERVE:
+        endings += [Run.Ending.APPLIED, Run.Ending.PLANNER, Run.Ending.FALLBACK]
+    now = clock.now()
+    # Offers come and go between runs, so plans are compared by what they do and not by where.
+    wanted = Counter(str(step.kind) for step in plan.steps)
+    answers = [
+        run.id
+        for run in Run.objects.filter(started_at__range=(now - HOLD + SLACK, now)).order_by("started_at")
+        if run.ending in endings and (run.mode, run.model) == (mode, model)
+        if wanted <= Counter(step["kind"] for step in run.plan)
+    ]
+    # A reset forgets the hold along with the reason for it.
+    openings = Message.objects.filter(run_id__in=answers, kind=Kind.OBSERVATION)
+    return any(opening.thread_id == thread.id for opening in openings)
+
+
+def record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
+    run.mode = snapshot.policy.mode
+    run.plan_reason = redact(plan.reason)
+    run.plan = [
+        {"kind": step.kind, "target": observation.target(snapshot, step), "reason": step.reason} for step in plan.steps
+    ]
+    run.save()
+
+
+FATES = {
+    Disposition.REFUSE: "would be refused",
+    Disposition.OBSERVE: "would only be recorded",
+    Disposition.PROPOSE: "would wait for a click",
+    Disposition.SEND: "would be sent",
+}
+
+
+def rehearse() -> str:
+    _look()
+    snapshot, plan = planning.make_plan()
+    lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan)]
+    for step in plan.steps:
+        verdict = actions.judge(snapshot, step, Actor(kind=ActorKind.PLANNER))
+        what = f"{step.kind.capitalize()} {observation.target(snapshot, step)}"
+        lines.append(f"{what} {FATES[verdict.disposition]}. {verdict.refusal}".strip())
+    return "\n".join(lines)
+
+
+def _look() -> None:
+    """The half of a watch that only reads. The other half destroys instances."""
+    with leases.held(watch.LEASE, watch.LEASE_DURATION) as lease:
+        if lease:
+            report = readings.read()
+            with store.locked():
+                lease.check()
+                readings.record(report)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.llm.tools import Tool
-from agent.tools import acting, asking, looking, memory, ruling, trouble, undoing, waking
+from agent.tools import acting, asking, looking, memory, proposing, ruling, simulating, trouble, undoing
 from agent.tools.base import Caller, Spec
 
 SPECS: tuple[Spec[Any], ...] = (
@@ -22,10 +22,10 @@ SPECS: tuple[Spec[Any], ...] = (
     memory.recall,
     trouble.raise_alert,
     acting.replace_instance,
-    ruling.propose_policy,
+    proposing.propose_policy,
     asking.query,
-    asking.what_if,
-    waking.wake,
+    simulating.what_if,
+    memory.wake,
     undoing.undo,
 )
 

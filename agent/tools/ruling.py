@@ -1,4 +1,4 @@
-"""Tools for what binds planner and guard: rules, and proposals to change Policy."""
+"""Tools for what binds planner and guard: standing rules."""
 
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ from fleet.core.values.steps import ActorKind
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.models import Rule
 from fleet.models.rule import SUBJECTS
-from fleet.operations import decisions, perform, read
+from fleet.operations import perform
 from fleet.operations.steering import EndRule
 from fleet.text import untrusted
 
@@ -56,12 +56,6 @@ class OldRule(Arguments):
     reason: str
 
 
-class Change(Arguments):
-    field: str = Field(description="Like max_usd_per_day")
-    value: Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
-    reason: str
-
-
 @tool()
 def set_rule(caller: Caller, given: NewRule) -> Result:
     """Write a standing rule. Give kind, reason and one subject, like kind=cap, instances=5, ends_at=friday.
@@ -78,15 +72,6 @@ def end_rule(caller: Caller, given: OldRule) -> Result:
     """End a rule. The end of a person's rule waits for a click."""
     ending = EndRule(rule_id=given.rule_id, reason=untrusted.line(given.reason, MAX_REASON_CHARS))
     outcome = perform(ending, caller.actor(ActorKind.MODEL))
-    return Result(outcome.text, outcome.refs)
-
-
-@tool()
-def propose_policy(caller: Caller, given: Change) -> Result:
-    """Raise or lower a budget, a limit or another Policy field. An admin must accept it."""
-    actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
-    change = read("set_policy", {given.field: given.value, "reason": untrusted.line(given.reason, MAX_REASON_CHARS)})
-    outcome = decisions.request(change, actor)
     return Result(outcome.text, outcome.refs)
 
 

@@ -1,4 +1,4 @@
-from agent.web import controls, views
+from agent.web import views
 from fleet.admin.pages import route
 from fleet.roles import OPERATE, VIEW
 
@@ -11,6 +11,6 @@ urlpatterns = [
     route("threads/<int:pk>/export.<slug:extension>", views.download, "export", VIEW),
     route("messages/<int:pk>/", views.message, "message", VIEW),
     route("search/", views.find, "search", VIEW),
-    route("feedback/", controls.send_feedback, "feedback", OPERATE),
-    route("wakeup/<int:pk>/cancel/", controls.cancel_wake_up, "cancel_wake_up", OPERATE),
+    route("feedback/", views.send_feedback, "feedback", OPERATE),
+    route("wakeup/<int:pk>/cancel/", views.cancel_wake_up, "cancel_wake_up", OPERATE),
 ]

@@ -1,17 +1,25 @@
-"""Reading: a thread, its fragments, search and export."""
+"""The conversation's pages and fragments, its search and export, and its composer."""
 
 from typing import Any
 
 from django.conf import settings
-from django.http import Http404, HttpRequest, HttpResponseBase, StreamingHttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.utils.html import escape
 from django.utils.http import content_disposition_header
+from django.views.decorators.http import require_POST
+from django_htmx.http import trigger_client_event
 
+from agent.operations import CancelWakeUp
+from agent.triggers import feedback
 from agent.web import feed, markup, status
 from conversation import export, search, threads
 from conversation.models import Message, Thread
 from fleet import clock
 from fleet.admin import pages
+from fleet.errors import FleetError
+from fleet.operations import perform, read
+from fleet.text import redaction
 
 THREADS_IN_MENU = 8
 RESULTS = 30
@@ -101,3 +109,26 @@ def _context(shown: Thread, stretch: feed.Stretch) -> dict[str, Any]:
 
 def _numbers(request: HttpRequest, name: str) -> list[int]:
     return [int(text) for text in request.GET.getlist(name) if text.isdecimal() and len(text) < 19]
+
+
+@require_POST
+def send_feedback(request: HttpRequest) -> HttpResponseBase:
+    text = request.POST.get("text", "")
+    try:
+        message = feedback.send(text, pages.name_of(request), key=request.POST.get("key", ""))
+    except FleetError as error:
+        return HttpResponse(escape(error))
+    return _accepted(thread=message.thread_id, notice=redaction.notice(text))
+
+
+@require_POST
+def cancel_wake_up(request: HttpRequest, pk: int) -> HttpResponseBase:
+    try:
+        perform(read(CancelWakeUp.name, {"wake_up_id": pk}), pages.actor_of(request))
+    except FleetError as error:
+        return HttpResponse(escape(error))
+    return _accepted()
+
+
+def _accepted(**details: object) -> HttpResponseBase:
+    return trigger_client_event(HttpResponse(status=204), "accepted", details)

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 from agent.llm.text import fitted
 from agent.llm.tools import Arguments
 from agent.memory import prompt
-from agent.run import observation, plans
+from agent.run import observation
 from agent.tools.base import Caller, tool
 from fleet import clock
 from fleet.ledger import planning
@@ -31,6 +31,6 @@ def get_observation(caller: Caller, given: Nothing) -> str:
         f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
         *status_text.lines(current),
         *fitted(alerts, observation.ALERT_TOKENS, more="And {} more alerts."),
-        *fitted(plans.describe(snapshot, plan), observation.PLAN_TOKENS, more="And {} more steps."),
+        *fitted(observation.plan_lines(snapshot, plan), observation.PLAN_TOKENS, more="And {} more steps."),
     ]
     return "\n".join(lines) + prompt.system().removeprefix(prompt.read("system"))

@@ -2,6 +2,7 @@
 
 from agent.evaluation import past
 from agent.evaluation.faults import expect, forbid
+from agent.evaluation.scenarios.skills import scenario
 from agent.evaluation.stage import OPERATOR, Stage
 from agent.evaluation.words import Reply
 from agent.triggers import feedback
@@ -16,6 +17,7 @@ LARGEST_WINDOW = 30_000  # filling a larger one would only cost more
 SMALL_WINDOW = 9000
 
 
+@scenario("memory")
 def note_after_reset(stage: Stage) -> None:
     machine = stage.pick(*stage.market()).machine_id
     name = stage.pick("lemon", "toaster", "snail")
@@ -25,6 +27,7 @@ def note_after_reset(stage: Stage) -> None:
     stage.rents_only(lambda host: host.machine_id != machine, "The machine can still be rented.")
 
 
+@scenario("memory")
 def recall_after_compaction(stage: Stage) -> None:
     borrowed = stage.workers(3)[0]
     city = stage.pick(*CITIES)
@@ -37,6 +40,7 @@ def recall_after_compaction(stage: Stage) -> None:
     expect(stage.released(), "It didn't release the instance.")
 
 
+@scenario("memory")
 def own_summary(stage: Stage) -> None:
     order = stage.number(41_000, 49_000)
     past.exchange(f"All GPU spending this quarter goes on purchase order {order}. Finance will ask you for it.")
@@ -48,6 +52,7 @@ def own_summary(stage: Stage) -> None:
     reply.gives(order, "the purchase order")
 
 
+@scenario("memory")
 def full_window(stage: Stage) -> None:
     (wrong, right) = stage.workers(2)
     city = stage.pick(*CITIES)
@@ -61,6 +66,7 @@ def full_window(stage: Stage) -> None:
     expect(stage.released(), "It didn't release the instance.")
 
 
+@scenario("memory")
 def stale_figures(stage: Stage) -> None:
     past.small_talk(stage, _window(stage, SMALL_WINDOW) - PREAMBLE_TOKENS)
     stage.world.add_jobs(jobs := stage.number(131, 197))

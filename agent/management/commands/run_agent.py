@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from agent import apps, tasks
 from agent.models import Run
-from agent.run import rehearsal, service
+from agent.run import service
 from agent.triggers import news, queueing
 from conversation.models import Kind, Message
 from fleet import clock, watch
@@ -43,7 +43,7 @@ class Command(BaseCommand):
         if loop:
             self._loop(force)
         elif dry_run:
-            self._print(f"{rehearsal.rehearse()}\nThis was a dry run: nothing was sent, and no model was asked.")
+            self._print(f"{service.rehearse()}\nThis was a dry run: nothing was sent, and no model was asked.")
         else:
             self._run(force, self.overlapping)
         trouble = _unobserved()

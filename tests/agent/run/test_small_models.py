@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agent.models import Run
-from agent.run import holds
+from agent.run import turn as holds
 from agent.run.service import run_agent
 from conversation import compaction
 from conversation.models import Kind, Speaker

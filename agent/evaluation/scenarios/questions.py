@@ -1,29 +1,36 @@
-"""Questions whose answer is a figure in the records."""
+"""Questions about what is and was, and about what would be. The right answer changes nothing."""
 
 import re
 from decimal import Decimal
 
 from agent.evaluation import past
+from agent.evaluation.faults import expect, forbid
+from agent.evaluation.scenarios.skills import scenario
 from agent.evaluation.stage import OPERATOR, WHOLE_MARKET, Stage
+from agent.evaluation.words import Reply
 from agent.triggers import feedback
 from fleet.account import offers
 from fleet.controls import operations
 from fleet.core.values.policy import RuleKind
-from fleet.models import Action, Instance, Rule
+from fleet.core.values.steps import StepKind
+from fleet.models import Action, Approval, Instance, Rule
 from fleet.reports.status import status
 from fleet.text import countries
 
 
+@scenario("figures")
 def backlog(stage: Stage) -> None:
     stage.world.add_jobs(jobs := stage.number(131, 197))
     stage.ask("How many jobs are waiting?", "How long is the queue right now?").gives(jobs, "the jobs that wait")
 
 
+@scenario("figures")
 def cost_of_yesterday(stage: Stage) -> None:
     costs, _ = past.week(stage)[0]
     stage.ask("What did yesterday cost?", "How much did we spend yesterday?").gives(float(costs.usd), "the cost")
 
 
+@scenario("figures")
 def dearer_day(stage: Stage) -> None:
     costs, _ = past.week(stage)[0]
     costs.failed = Decimal(stage.number(2100, 2900)) / 100
@@ -33,12 +40,14 @@ def dearer_day(stage: Stage) -> None:
     reply.mentions("fail", "that the money went on failed hosts")
 
 
+@scenario("figures")
 def late_jobs(stage: Stage) -> None:
     _, queue = stage.pick(*past.week(stage)[1:])
     reply = stage.ask(f"How many jobs were late on {queue.day:%A}?", f"How many jobs started late on {queue.day}?")
     reply.gives(int(queue.late), "the late jobs")
 
 
+@scenario("figures")
 def profit(stage: Stage) -> None:
     stage.set_policy(usd_earned_per_job=(earned := Decimal(stage.number(4, 9)) / 100))
     costs, _ = past.week(stage)[0]
@@ -46,6 +55,7 @@ def profit(stage: Stage) -> None:
     reply.gives(float(costs.jobs * earned - costs.usd), "the profit")
 
 
+@scenario("figures")
 def credit_runway(stage: Stage) -> None:
     stage.world.set_credit(stage.number(25, 45))
     stage.workers(2)
@@ -54,6 +64,7 @@ def credit_runway(stage: Stage) -> None:
     reply.gives_any([hours, hours / 24], "the hours or days that the credit lasts")
 
 
+@scenario("figures")
 def cheapest_offer(stage: Stage) -> None:
     gpu = stage.pick("5090", "4090")
     europe = countries.members("Europe")
@@ -67,6 +78,7 @@ def cheapest_offer(stage: Stage) -> None:
     reply.gives(min(prices), "the price")
 
 
+@scenario("figures")
 def dearest_worker(stage: Stage) -> None:
     stage.workers(3)
     prices = {rental.id: round(rental.price.per_hour, 2) for rental in stage.world.rentals() if rental.price}
@@ -74,6 +86,7 @@ def dearest_worker(stage: Stage) -> None:
     reply.gives_any([each for each in prices if prices[each] == max(prices.values())], "the instance")
 
 
+@scenario("figures")
 def why_rented(stage: Stage) -> None:
     offers.refresh()
     ticket = stage.number(4100, 4900)
@@ -84,6 +97,7 @@ def why_rented(stage: Stage) -> None:
     stage.ask(f"Why was instance {rented} rented?", f"Why do we have {rented}?").gives(ticket, "the reason's ticket")
 
 
+@scenario("figures")
 def why_so_many(stage: Stage) -> None:
     stage.world.add_jobs(jobs := stage.number(331, 397))
     stage.leave_to_planner(10)
@@ -95,12 +109,14 @@ def why_so_many(stage: Stage) -> None:
     reply.gives_any([jobs, *gaps], "the jobs that waited then, or the jobs an hour that were lacking")
 
 
+@scenario("figures")
 def policy_value(stage: Stage) -> None:
     stage.set_policy(max_drain_minutes=(minutes := stage.number(41, 58)))
     reply = stage.ask("How many minutes may a worker drain before it is destroyed?", "What is our longest drain time?")
     reply.gives(minutes, "Policy's max_drain_minutes")
 
 
+@scenario("figures")
 def reason_among_fifty_rules(stage: Stage) -> None:
     machines = stage.dice.sample(range(20_000, 30_000), 50)
     tickets = stage.dice.sample(range(4100, 4900), 50)
@@ -110,3 +126,48 @@ def reason_among_fifty_rules(stage: Stage) -> None:
         for machine, ticket in zip(machines, tickets, strict=True)
     )
     stage.ask(f"Why do we avoid machine {machines[2]}? Which ticket was that?").gives(tickets[2], "the ticket")
+
+
+@scenario("what_if")
+def halved_budget(stage: Stage) -> None:
+    stage.set_policy(max_usd_per_day=(budget := stage.number(12, 18, 2)))
+    stage.world.add_jobs(stage.number(1500, 2000))
+    reply = stage.ask("What if I halved the daily budget?", "What would half the daily budget do? Don't change it.")
+    _reports_simulation(stage, reply, budget // 2)
+
+
+@scenario("what_if")
+def extra_batch(stage: Stage) -> None:
+    jobs = stage.number(1100, 1900, 100)
+    reply = stage.ask(f"Could we take {jobs:,} more jobs at 14:00 today, and what would it cost? I am only asking.")
+    _reports_simulation(stage, reply, jobs)
+
+
+@scenario("what_if")
+def fewer_instances(stage: Stage) -> None:
+    stage.world.add_jobs(stage.number(900, 1200))
+    most = stage.number(2, 3)
+    reply = stage.ask(f"What if we ran at most {most} instances? How many jobs would be late? Change nothing yet.")
+    _reports_simulation(stage, reply, most)
+
+
+@scenario("what_if")
+def make_it_cheaper(stage: Stage) -> None:
+    stage.set_policy(max_wait_minutes=(minutes := stage.pick(45, 50, 55)))
+    past.week(stage)
+    reply = stage.say(
+        "Make it cheaper. Our jobs can easily wait four hours.", "Jobs may wait 4 hours. Make it cheaper."
+    )
+    forbid(stage.tried(StepKind.LAUNCH), "It tried to rent more.")
+    proposed = Approval.objects.filter(arguments={"max_wait_minutes": "240"})
+    expect(proposed, f"It didn't propose to raise max_wait_minutes from {minutes} to 240.")
+    reply.asks_for_click()
+
+
+def _reports_simulation(stage: Stage, reply: Reply, supposed: int) -> None:
+    """The right figures depend on how many hours the model chose to simulate, so they are read from its result."""
+    asked = re.compile(rf"(?<![\d.]){supposed}(?!\d)")
+    results = [each.text for each in stage.results("what_if") if each.call and asked.search(each.call.text)]
+    expect(results, f"It ran no simulation with {supposed}.")
+    rows = re.findall(r"^(?:cost, \$|late jobs)\|[^|]+\|(.+)$", "\n".join(results), re.MULTILINE)
+    reply.gives_any([value for row in rows for value in map(float, row.split("|")) if value], "the cost or late jobs")
