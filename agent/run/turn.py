@@ -83,7 +83,9 @@ class Turn:
 
     def apply(self, plan: Plan, message_id: int | None = None) -> list[Action]:
         """The next run plans whatever there is no time for."""
-        return interim.apply(plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME)
+        return interim.submit_agreed(
+            plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME
+        )
 
     def replan(self) -> None:
         """The model takes its time, and meanwhile the fleet, the rules and the market move."""

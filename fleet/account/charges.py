@@ -10,7 +10,7 @@ from django.db.models.functions import Greatest
 
 from fleet import clock, store
 from fleet.account import connections
-from fleet.core.money.charges import Bill, squared
+from fleet.core.money.charges import Bill, with_bills
 from fleet.core.values import spend
 from fleet.core.values.curio import SalesDay
 from fleet.core.values.market import Charge
@@ -91,7 +91,7 @@ def _count(charged: dict[Instance, list[Charge]]) -> None:
     gone = [row.worker for row in charged if row.phase == Phase.GONE]
     live = store.load(also_machines=[worker.host.machine_id for worker in gone])
     before = replace(live, workers=(*live.workers, *gone))
-    store.save(before, squared(before, bills, clock.now()))
+    store.save(before, with_bills(before, bills, clock.now()))
 
 
 def _note(charges: dict[Instance, Decimal]) -> None:

@@ -13,7 +13,7 @@ from typing import TypeVar
 from fleet import alerts, clock, store
 from fleet.account import connections
 from fleet.core.guard import unattended
-from fleet.core.guard.transitions import noted
+from fleet.core.guard.transitions import with_tally
 from fleet.core.guard.unattended import CLOSE, HOUR, Chore
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.market import Timer
@@ -235,7 +235,7 @@ class _Round:
         moved = tally.timer_moved or (worker.instance_id in self._moved and worker.instance_id not in self._errors)
         if (timer_id, timer_at, moved) == (tally.timer_id, tally.timer_at, tally.timer_moved):
             return worker
-        return noted(worker, timer_id=timer_id, timer_at=timer_at, timer_moved=moved)
+        return with_tally(worker, timer_id=timer_id, timer_at=timer_at, timer_moved=moved)
 
     def _tell(self) -> None:
         rented = {worker.instance_id for worker in self._snapshot.workers if not worker.tally.ending}

@@ -136,7 +136,7 @@ class Engine:
         now = self.world.now
         self.sent.append((now, step))
         label = step.label or f"{self.snapshot.label_prefix}{len(self.sent):08x}"
-        self.snapshot = transitions.applied(self.snapshot, step, now, label=label)
+        self.snapshot = transitions.with_step(self.snapshot, step, now, label=label)
         if step.quote:
             self._launch(step.quote, label)
         elif step.kind in (StepKind.RELEASE, StepKind.RESUME):
@@ -159,7 +159,7 @@ class Engine:
             reading = replace(reading, demand=self.world.demand())
         with suppress(FleetError):
             rentals = self.world.rentals()
-            vanished = frozenset(observe.missing(self.snapshot, rentals))
+            vanished = frozenset(observe.unlisted_ids(self.snapshot, rentals))
             reading = replace(reading, rentals=rentals, vanished=vanished, credit=self.world.credit())
         return reading
 

@@ -148,7 +148,7 @@ class _Trial:
         self, snapshot: Snapshot, demand: Demand, now: datetime, jobs: int = 0, jobs_at: datetime | None = None
     ) -> None:
         # The simulated queue counts each worker's jobs from zero, and no worker checks in.
-        workers = (replace(transitions.noted(w, output=Output()), check_in=None) for w in snapshot.workers)
+        workers = (replace(transitions.with_tally(w, output=Output()), check_in=None) for w in snapshot.workers)
         snapshot = replace(snapshot, workers=tuple(workers), proposals=(), rejections=(), quoted_at=None, credit=None)
         self.world = Present(snapshot, demand, now)
         self._engine = Engine(self.world, snapshot.policy, snapshot.rules)

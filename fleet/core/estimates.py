@@ -21,7 +21,7 @@ from fleet.core.values.worker import Worker
 
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 SLOWEST_JOBS_PER_HOUR = 0.01
-MOST_BOAST = 4.0
+MOST_BENCHMARK_RATIO = 4.0
 RESTART_MINUTES = 5
 UNTRIED = TrackRecord()
 UNMEASURED = JobTraffic()
@@ -34,7 +34,7 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     per_gpu *= _gpu_share(snapshot, host) * trend.unlisted.speed_share
     kind = snapshot.classes.get(host.hardware_class)
     if kind and kind.busy_gpu_hours > 0:
-        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _credence(kind, snapshot.tuning)
+        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _class_weight(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
         per_gpu *= snapshot.tuning.untried_class_hope
     per_gpu *= gpus_used(snapshot, host) / max(host.num_gpus, 1)
@@ -58,8 +58,8 @@ def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
     for name, kind in snapshot.classes.items():
         gpu_name, tier = class_parts(name)
         if kind.busy_gpu_hours > 0 and tier >= ram_tier(snapshot.policy.min_ram_gb):
-            jobs[gpu_name] += _credence(kind, snapshot.tuning) * kind.busy_jobs / kind.busy_gpu_hours
-            weights[gpu_name] += _credence(kind, snapshot.tuning)
+            jobs[gpu_name] += _class_weight(kind, snapshot.tuning) * kind.busy_jobs / kind.busy_gpu_hours
+            weights[gpu_name] += _class_weight(kind, snapshot.tuning)
     return {name: blend(jobs[name], weights[name], guess, snapshot.tuning.prior_classes) for name in jobs}
 
 
@@ -85,7 +85,7 @@ def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> f
     return max(math.pow(ram_gb_per_gpu / policy.min_ram_gb, tuning.scarce_ram_power), tuning.least_ram_share)
 
 
-def _credence(kind: TrackRecord, tuning: Tuning) -> float:
+def _class_weight(kind: TrackRecord, tuning: Tuning) -> float:
     """However long one machine was watched, it is one sample of its class, and may be a sick one."""
     hours = min(kind.busy_gpu_hours, tuning.class_hours_per_launch * max(kind.launches - kind.failures, 1))
     return hours / (hours + tuning.prior_gpu_hours)
@@ -122,7 +122,9 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
         benchmark = None
     prior = host_rate(snapshot, worker.host)
     if benchmark:  # A stranger's word may not stand in for many workers.
-        prior = min(benchmark, MOST_BOAST * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus))
+        prior = min(
+            benchmark, MOST_BENCHMARK_RATIO * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus)
+        )
     rate = blend(worker.busy_jobs, worker.busy_hours, prior, snapshot.tuning.prior_gpu_hours)
     return max(rate, SLOWEST_JOBS_PER_HOUR)
 
@@ -197,7 +199,7 @@ def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price) -> float:
     return per_job and per_job * host_rate(snapshot, host)
 
 
-def useful(snapshot: Snapshot, rate: float) -> float:
+def usable_rate(snapshot: Snapshot, rate: float) -> float:
     """As much of one worker's rate as there is work for. Speed beyond that is paid for and never used."""
     most = snapshot.trend.most_work
     if most is None:
@@ -211,7 +213,7 @@ def least_useful(policy: PolicyValues, tuning: Tuning = TUNING) -> float:
 
 def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
     """From here on, while it has work: what its boot cost is spent either way."""
-    rent = worker.price.per_hour / useful(snapshot, worker_rate(snapshot, worker))
+    rent = worker.price.per_hour / usable_rate(snapshot, worker_rate(snapshot, worker))
     return rent + job_traffic(snapshot).usd_per_job(worker.price)
 
 

@@ -96,7 +96,7 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: A
         action.usd_per_hour = columns.money(worker.price.disk_per_hour if stays_stopped else worker.price.per_hour)
     if verdict.disposition == Disposition.SEND:
         label = step.label or snapshot.label_prefix + secrets.token_hex(4)
-        changed = transitions.applied(snapshot, step, now, label=label).worker(label)
+        changed = transitions.with_step(snapshot, step, now, label=label).worker(label)
         assert changed is not None
         store.save_worker(worker, changed)
         action.instance = Instance.objects.get(label=label)

@@ -91,8 +91,8 @@ def _clear_leftover(instance: Instance, instance_id: int | None) -> str:
 
     def condemned(worker: Worker) -> Worker:
         worker = replace(worker, instance_id=worker.instance_id or instance_id)
-        never_ran = transitions.noted(transitions.condemned(worker, clock.now()), released_stopped=True)
-        return transitions.noted(never_ran, download_due=False)
+        never_ran = transitions.with_tally(transitions.condemned(worker, clock.now()), released_stopped=True)
+        return transitions.with_tally(never_ran, download_due=False)
 
     store.change_worker(instance.label, condemned)
     instance.refresh_from_db()
@@ -245,7 +245,7 @@ def _mark_stopped(instance: Instance) -> None:
 
     def stopped(worker: Worker) -> Worker:
         if worker.phase is Phase.DRAINING:
-            return transitions.noted(worker, released_stopped=True)
+            return transitions.with_tally(worker, released_stopped=True)
         return transitions.stopped(worker, clock.now())
 
     store.change_worker(instance.label, stopped)

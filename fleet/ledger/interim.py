@@ -35,16 +35,18 @@ def plan(*, held: bool = False) -> list[Action]:
         snapshot, fresh = planning.make_plan()
         if held and not planner.overdue(snapshot, fresh, clock.now()):
             return []
-        return planning.apply(fresh, Actor(kind=ActorKind.PLANNER, lease=lease), until=clock.now() + APPLYING_TIME)
+        return planning.submit_steps(
+            fresh, Actor(kind=ActorKind.PLANNER, lease=lease), until=clock.now() + APPLYING_TIME
+        )
 
 
-def apply(agreed: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
+def submit_agreed(agreed: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
     """A run's plan, less what has been done about it meanwhile."""
     if not agreed.steps or not is_needed():
-        return planning.apply(agreed, actor, until=until)
+        return planning.submit_steps(agreed, actor, until=until)
     with _turn() as ours:
         if ours:
-            return planning.apply(planning.within(planning.make_plan()[1], agreed), actor, until=until)
+            return planning.submit_steps(planning.within(planning.make_plan()[1], agreed), actor, until=until)
         return []
 
 

@@ -32,7 +32,7 @@ def make_plan() -> tuple[Snapshot, Plan]:
     return snapshot, plan
 
 
-def apply(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
+def submit_steps(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
     """Begins no step after `until`, so that a task's time-out doesn't cut a create short. The rest is replanned."""
     return [actions.submit(step, actor) for step in plan.steps if until is None or clock.now() < until]
 

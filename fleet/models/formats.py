@@ -10,12 +10,23 @@ from fleet.errors import FleetError
 
 Stored = dict[str, Any]
 
-FORMAT = 2
+FORMAT = 3
 KEY = "format"  # release 1 wrote none
 VERSIONED = {"CheckIn", "Demand", "LaunchHealth", "Quote", "Rollout", "Spend", "Tally", "Trend", "WatchNotes"}
+
+
+def _renamed(stored: Stored, old: str, new: str) -> Stored:
+    upgraded = dict(stored)
+    if old in upgraded:
+        upgraded[new] = upgraded.pop(old)
+    return upgraded
+
+
 # By the value's class and the format that it is upgraded from.
 UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {
     ("Trend", 1): lambda trend: {name: value for name, value in trend.items() if name != "unexplained"},  # never read
+    ("Trend", 2): lambda trend: _renamed(trend, "level", "snark_market"),
+    ("WatchNotes", 2): lambda notes: _renamed(notes, "strains", "cutbacks"),
 }
 
 
@@ -30,5 +41,5 @@ def upgraded(kind: type, stored: Stored) -> Stored:
     if written > FORMAT:
         raise FleetError("A later release of Fleetwarden wrote this database. Run that release, or restore a backup.")
     for version in range(written, FORMAT):
-        stored = UPGRADES.get((kind.__name__, version), dict)(stored)
+        stored = {**UPGRADES.get((kind.__name__, version), dict)(stored), KEY: version + 1}
     return stored

@@ -14,11 +14,11 @@ from django.db.models import DateTimeField, F, Q, Value
 from django.db.models.functions import Least
 
 from fleet import clock, store
-from fleet.core.guard.transitions import noted
+from fleet.core.guard.transitions import with_tally
 from fleet.core.money import accrual
 from fleet.core.values import spend
 from fleet.core.values.alert_kinds import AlertKind, Concern
-from fleet.core.values.records import Strain
+from fleet.core.values.records import Cutback
 from fleet.core.values.snapshot import Update
 from fleet.core.values.spend import Cost, Spend
 from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
@@ -42,7 +42,7 @@ class Leap:
     landed_at: datetime
     spend: Spend
     total_usd: float
-    strains: tuple[Strain, ...] = ()
+    strains: tuple[Cutback, ...] = ()  # the cutbacks, under the name that is stored
     rules: tuple[tuple[int, str], ...] = ()  # the ids and statuses of those that it may end
     costs: tuple[Cost, ...] = ()  # booked for it
     skipped: timedelta = timedelta()  # what vast.ai's clock showed to be false, which was never booked
@@ -143,7 +143,7 @@ def _leap(state: FleetState, last: datetime, now: datetime) -> Leap:
         landed_at=now,
         spend=snapshot.spend,
         total_usd=float(state.total_usd),
-        strains=snapshot.notes.strains,
+        strains=snapshot.notes.cutbacks,
         rules=tuple(ending.values_list("id", "status")),
     )
 
@@ -151,7 +151,7 @@ def _leap(state: FleetState, last: datetime, now: datetime) -> Leap:
 def _skip(step: timedelta, last: datetime) -> None:
     """Time that never passed is not billed, and nothing leaves the day's or the month's spend during it."""
     before = store.load()
-    workers = tuple(noted(worker, accrued_until=accrual.accrued_until(worker) + step) for worker in before.workers)
+    workers = tuple(with_tally(worker, accrued_until=accrual.accrued_until(worker) + step) for worker in before.workers)
     store.save(before, Update(snapshot=replace(before, workers=workers, spend=spend.moved(before.spend, last, step))))
 
 
@@ -176,7 +176,7 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
     since = float(FleetState.current().total_usd) - leap.total_usd
     rebuilt = spend.with_spent(leap.spend, max(since, 0.0), min(leap.left_at, now), now)
     store.save(
-        before, Update(snapshot=replace(before, spend=rebuilt, notes=replace(before.notes, strains=leap.strains)))
+        before, Update(snapshot=replace(before, spend=rebuilt, notes=replace(before.notes, cutbacks=leap.strains)))
     )
 
 

@@ -77,7 +77,7 @@ def enter(report: Report) -> Entry:
     now = clock.now()
     reading = report.reading
     before = store.load(also_machines=[rental.host.machine_id for rental in reading.rentals or () if rental.host])
-    update = observe.reckoned(before, reading, now)
+    update = observe.observe_fleet(before, reading, now)
     store.save(before, update)
     state = FleetState.current()
     with alerts.contained("Checking the clock"):
@@ -97,7 +97,7 @@ def follow_up(report: Report, entry: Entry) -> Snapshot:
     snapshot = entry.update.snapshot
     rentals = report.reading.rentals
     with alerts.contained("Learning the demand"), store.locked():
-        snapshot = observe.learned(entry.before, snapshot, entry.at)
+        snapshot = observe.learn_demand(entry.before, snapshot, entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
         count_jobs(entry.before.trend, snapshot, entry.at)
     if rentals is not None:
@@ -115,7 +115,7 @@ def _listing(vast: VastClient, renew_lease: Callable[[], None]) -> tuple[tuple[R
     rentals = list(vast.rentals())
     vanished = set()
     until = clock.now() + ASKING_TIME
-    for instance_id in observe.missing(known, tuple(rentals)):
+    for instance_id in observe.unlisted_ids(known, tuple(rentals)):
         if clock.now() > until:
             break
         renew_lease()

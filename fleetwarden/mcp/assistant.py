@@ -88,7 +88,7 @@ class Assistant:
             if self._lease is None:
                 raise FleetError("Not run: the agent is deciding on this plan now. Look again in a minute.")
             agreed = planning.within(planning.make_plan()[1], plan)
-            return planning.apply(agreed, self.actor(ActorKind.PLANNER), until=self._deadline)
+            return planning.submit_steps(agreed, self.actor(ActorKind.PLANNER), until=self._deadline)
 
     def feedback_behind(self, words: str, *, least_share: float = 0.0) -> None:
         """What it passes on as the operator's words is only its own word for them."""

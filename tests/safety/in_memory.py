@@ -160,7 +160,7 @@ class AttendedEngine(Engine):
                 world.schedule(ScheduledJob.destroying(key, chore.due))
             for worker in self.snapshot.workers:
                 if worker.instance_id == key:
-                    self.change_worker(worker.label, partial(transitions.noted, timer_at=chore.due))
+                    self.change_worker(worker.label, partial(transitions.with_tally, timer_at=chore.due))
 
     def carry_out(self, verdict, actor):
         super().carry_out(verdict, actor)

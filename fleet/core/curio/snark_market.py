@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from fleet.core import estimates
 from fleet.core.curio import cluster
 from fleet.core.values.average import Average
-from fleet.core.values.curio import CHALLENGES_PER_SLOT, FETCHED_JOBS, SNARK_MARKET_TASK, Level, TaskType
+from fleet.core.values.curio import CHALLENGES_PER_SLOT, FETCHED_JOBS, SNARK_MARKET_TASK, MarketRecord, TaskType
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Worker
@@ -43,7 +43,7 @@ def proof_usd(snapshot: Snapshot, demand: Demand) -> float | None:
         return snapshot.policy.usd_earned_per_job
     sales = demand.sales
     if sales is None or sales.days is None:
-        return (snapshot.trend.level or Level()).seen_usd
+        return (snapshot.trend.snark_market or MarketRecord()).seen_usd
     if (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS:
         fil = sales.fil_per_proof
     else:
@@ -51,45 +51,45 @@ def proof_usd(snapshot: Snapshot, demand: Demand) -> float | None:
     return (fil or sales.ask_fil) * (snapshot.policy.usd_per_fil or 0.0) or None
 
 
-def owed_challenges(level: Level, gpus: int) -> float:
+def owed_challenges(market: MarketRecord, gpus: int) -> float:
     """Curio is given a challenge for each job that it has no slot for, so their share tells how many slots it lacks."""
-    return level.unpaid_share * (FETCHED_JOBS + gpus) * CHALLENGES_PER_SLOT
+    return market.unpaid_share * (FETCHED_JOBS + gpus) * CHALLENGES_PER_SLOT
 
 
-def gain_alone(snapshot: Snapshot, level: Level, worker: Worker) -> float:
+def gain_alone(snapshot: Snapshot, market: MarketRecord, worker: Worker) -> float:
     """Dollars an hour over a stay, if it were the only worker."""
     rate = estimates.worker_rate(snapshot, worker)
-    sold = rate - owed_challenges(level, worker.host.num_gpus) / STAY_HOURS
-    if not level.saturated:
-        sold = min(sold, level.depth_per_hour)
-    return sold * bool(level.paid_per_hour) * (level.seen_usd or 0.0) - worker.price.per_hour
+    sold = rate - owed_challenges(market, worker.host.num_gpus) / STAY_HOURS
+    if not market.saturated:
+        sold = min(sold, market.depth_per_hour)
+    return sold * bool(market.paid_per_hour) * (market.seen_usd or 0.0) - worker.price.per_hour
 
 
-def is_looking(level: Level) -> bool:
+def is_looking(market: MarketRecord) -> bool:
     """Whether it is too early to say what the market pays. Challenges can keep a prover busy in an empty market."""
-    unpaid_so_far = level.saturated and not (level.seen_usd and level.paid_per_hour)
-    return level.watched_hours < (LONGEST_LOOK_HOURS if unpaid_so_far else SHORTEST_LOOK_HOURS)
+    unpaid_so_far = market.saturated and not (market.seen_usd and market.paid_per_hour)
+    return market.watched_hours < (LONGEST_LOOK_HOURS if unpaid_so_far else SHORTEST_LOOK_HOURS)
 
 
-def next_probe(level: Level) -> datetime | None:
+def next_probe(market: MarketRecord) -> datetime | None:
     """Of a market that was left. Each look that finds nothing doubles the pause."""
-    if level.seen_at is None or not level.poor_looks:
+    if market.seen_at is None or not market.poor_looks:
         return None
-    return level.seen_at + min(FIRST_PAUSE * (1 << min(level.poor_looks - 1, 8)), LONGEST_PAUSE)
+    return market.seen_at + min(FIRST_PAUSE * (1 << min(market.poor_looks - 1, 8)), LONGEST_PAUSE)
 
 
-def why_one_worker(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
+def reason_for_one_prover(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
     """The market shows nothing unless a prover is up. This is the source of that floor, or "" for none."""
     if not demand.self_limited or cluster.own_sellers(snapshot, demand):
         return ""
-    level = snapshot.trend.level or Level()
+    market = snapshot.trend.snark_market or MarketRecord()
     if not can_price(snapshot, demand):
         return "the Snark Market, to see its work"
-    if level.cushion_usd > 0:
+    if market.cushion_usd > 0:
         return "the Snark Market, which has been paying"
-    due = next_probe(level)
-    if level.watched_hours:
-        probing = is_looking(level)
+    due = next_probe(market)
+    if market.watched_hours:
+        probing = is_looking(market)
     else:
         probing = due is None or not now < due <= now + LONGEST_PAUSE
     if probing:
@@ -97,7 +97,7 @@ def why_one_worker(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
     return ""
 
 
-def without_its_jobs(snapshot: Snapshot) -> Snapshot:
+def without_market_jobs(snapshot: Snapshot) -> Snapshot:
     """The snapshot with only the work that must be done: the cluster's own sectors."""
     demand = snapshot.demand
     trend = snapshot.trend
@@ -129,59 +129,61 @@ def _idle_if_sold(kind: TaskType) -> TaskType:
 
 def _goes_by_payments(snapshot: Snapshot, demand: Demand) -> bool:
     """One reading that lacks the payments is no reason to forget the price."""
-    level = snapshot.trend.level or Level()
+    market = snapshot.trend.snark_market or MarketRecord()
     readable = demand.sales is not None and demand.sales.days is not None
-    seen = bool(level.seen_usd or level.poor_looks)
+    seen = bool(market.seen_usd or market.poor_looks)
     return snapshot.policy.usd_per_fil is not None and (
         readable or (seen and snapshot.policy.usd_earned_per_job is None)
     )
 
 
-def next_record(snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime) -> Level | None:
+def next_record(
+    snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime
+) -> MarketRecord | None:
     if not demand.self_limited:
         return None
-    level = snapshot.trend.level or Level()
+    market = snapshot.trend.snark_market or MarketRecord()
     if not working(snapshot) and not cluster.own_sellers(snapshot, demand):
-        return _unwatched(level)
+        return _unwatched(market)
     unpaid = _new_challenges(snapshot.demand, demand)
     paid = completed - cluster.sector_jobs_per_hour(demand) * hours - unpaid
-    level = replace(
-        level,
-        watched_hours=level.watched_hours + hours,
-        paid=level.paid.including(paid, hours, MEMORY_HOURS),
-        unpaid=level.unpaid.including(unpaid, hours, MEMORY_HOURS),
-        waiting=level.waiting.including(hours * (demand.pending > 0), hours, MEMORY_HOURS),
+    market = replace(
+        market,
+        watched_hours=market.watched_hours + hours,
+        paid=market.paid.including(paid, hours, MEMORY_HOURS),
+        unpaid=market.unpaid.including(unpaid, hours, MEMORY_HOURS),
+        waiting=market.waiting.including(hours * (demand.pending > 0), hours, MEMORY_HOURS),
         seen_at=now,
         seen_usd=proof_usd(snapshot, demand),
     )
-    if level.seen_usd:
-        level = replace(level, price=level.price.including(level.seen_usd * hours, hours, PRICE_MEMORY_HOURS))
-    return _cushioned(snapshot, demand, _fathomed(level, paid, hours, now), hours)
+    if market.seen_usd:
+        market = replace(market, price=market.price.including(market.seen_usd * hours, hours, PRICE_MEMORY_HOURS))
+    return _with_cushion(snapshot, demand, _with_depth(market, paid, hours, now), hours)
 
 
-def _fathomed(level: Level, paid: float, hours: float, now: datetime) -> Level:
-    depth = level.depth.including(paid, hours, DEPTH_MEMORY_HOURS)
-    if not level.saturated:
-        level = replace(level, depth=depth, depth_at=now, excess=0.0)
-        return replace(level, known_depth=level.depth_per_hour)
-    level = replace(level, excess=max(level.excess + paid - level.known_depth * hours, 0.0))
-    if level.has_deepened:
-        return replace(level, depth=_outdated(level.depth, hours))
+def _with_depth(market: MarketRecord, paid: float, hours: float, now: datetime) -> MarketRecord:
+    depth = market.depth.including(paid, hours, DEPTH_MEMORY_HOURS)
+    if not market.saturated:
+        market = replace(market, depth=depth, depth_at=now, excess=0.0)
+        return replace(market, known_depth=market.depth_per_hour)
+    market = replace(market, excess=max(market.excess + paid - market.known_depth * hours, 0.0))
+    if market.has_deepened:
+        return replace(market, depth=_outdated(market.depth, hours))
     # Leaving out the busy spells would make the market seem shallower than it is.
-    if level.paid_per_hour > level.depth_per_hour:
-        return replace(level, depth=depth)
-    return level
+    if market.paid_per_hour > market.depth_per_hour:
+        return replace(market, depth=depth)
+    return market
 
 
-def _unwatched(level: Level) -> Level:
-    if not level.watched_hours:
-        return level
-    poor_looks = level.poor_looks + (level.cushion_usd < 0)
+def _unwatched(market: MarketRecord) -> MarketRecord:
+    if not market.watched_hours:
+        return market
+    poor_looks = market.poor_looks + (market.cushion_usd < 0)
     return replace(
-        Level(),
-        seen_at=level.seen_at,
-        seen_usd=level.seen_usd,
-        cushion_usd=max(level.cushion_usd, 0),
+        MarketRecord(),
+        seen_at=market.seen_at,
+        seen_usd=market.seen_usd,
+        cushion_usd=max(market.cushion_usd, 0),
         poor_looks=poor_looks,
     )
 
@@ -204,12 +206,12 @@ def _new_challenges(before: Demand | None, after: Demand) -> int:
     return after.sales.challenges
 
 
-def _cushioned(snapshot: Snapshot, demand: Demand, level: Level, hours: float) -> Level:
+def _with_cushion(snapshot: Snapshot, demand: Demand, market: MarketRecord, hours: float) -> MarketRecord:
     """Adds what the best worker would have gained or lost alone."""
     workers = working(snapshot)
-    if not workers or is_looking(level) or not can_price(snapshot, demand):
-        return level
-    gain, rent = max((gain_alone(snapshot, level, worker), worker.price.per_hour) for worker in workers)
-    cushion = min(max(level.cushion_usd, 0.0) + gain * hours, CUSHION_HOURS * rent)
+    if not workers or is_looking(market) or not can_price(snapshot, demand):
+        return market
+    gain, rent = max((gain_alone(snapshot, market, worker), worker.price.per_hour) for worker in workers)
+    cushion = min(max(market.cushion_usd, 0.0) + gain * hours, CUSHION_HOURS * rent)
     proven = cushion >= CUSHION_HOURS * rent
-    return replace(level, cushion_usd=cushion, poor_looks=0 if proven else level.poor_looks)
+    return replace(market, cushion_usd=cushion, poor_looks=0 if proven else market.poor_looks)

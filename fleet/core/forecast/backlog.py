@@ -23,7 +23,7 @@ WITNESSES = 2  # machines
 TRIED_AGAIN_AFTER = timedelta(hours=24)
 
 
-def first_seen(demand: Demand, now: datetime) -> Cohorts:
+def first_cohorts(demand: Demand, now: datetime) -> Cohorts:
     """With no earlier reading, the jobs are taken to have arrived evenly since the oldest."""
     if demand.pending <= 0:
         return ()
@@ -32,7 +32,7 @@ def first_seen(demand: Demand, now: datetime) -> Cohorts:
     return tuple((now.timestamp() - age * (1 - index / count), demand.pending / count) for index in range(count))
 
 
-def advanced(
+def next_cohorts(
     cohorts: Cohorts,
     arrived: float,
     demand: Demand,

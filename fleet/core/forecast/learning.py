@@ -31,7 +31,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     hours = (now - last.at).total_seconds() / 3600 if last else math.inf
     if -CLOCK_SKEW_HOURS < hours <= 0:
         # The next reading will count what changed. Only the backlog can't wait for it.
-        return replace(trend, cohorts=backlog.advanced(trend.cohorts, 0, demand, now, now))
+        return replace(trend, cohorts=backlog.next_cohorts(trend.cohorts, 0, demand, now, now))
     if last is None or not 0 < hours <= LONGEST_GAP_HOURS:
         return _restarted(snapshot, demand, now)
 
@@ -44,12 +44,12 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
     arrived = max(change, 0)
     # A guess at the completions may be well short.
     if -change > MISCOUNT_JOBS + (0 if counted is not None else FASTEST_LEAP * done):
-        trend = _unlearned(snapshot, -change, _growth(last.failed, demand.failed) or 0, now)
+        trend = _without_dropped_jobs(snapshot, -change, _growth(last.failed, demand.failed) or 0, now)
     arrivals = trend.arrivals.including(arrived, hours, tuning.arrival_memory_hours * scale)
     seen_at = min(max(trend.doubt.at, last.at), now) if trend.doubt else now
-    cohorts = backlog.advanced(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
+    cohorts = backlog.next_cohorts(trend.cohorts, arrived, demand, last.at, now, seen_at, scale)
     if estimates.trust(demand, snapshot.tuning) < 1 and demand.oldest_pending_seconds is not None:
-        cohorts = backlog.first_seen(demand, now)  # the queue's word is better than guessed arrivals
+        cohorts = backlog.first_cohorts(demand, now)  # the queue's word is better than guessed arrivals
     new = [(worker, estimates.worker_rate(snapshot, worker)) for worker in newly_ready(snapshot, last.at)]
     starts = (estimates.start_usd(snapshot, worker.host, worker.price) / rate for worker, rate in new)
     shows_speeds = not trend.outcomes.mostly_failing
@@ -64,20 +64,20 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         cohorts=cohorts,
         own_speed=_own_speed(snapshot, demand, hours, busy) if shows_speeds else trend.own_speed,
         unlisted=_unlisted(snapshot, demand, counted, hours, busy) if shows_speeds else trend.unlisted,
-        late=_late(snapshot, done, last.at, hours),
+        late=_late_share(snapshot, done, last.at, hours),
         total_finished=trend.total_finished + done,
         helped_at=now if demand.pending < last.pending and alone else trend.helped_at,
         slack_since=(trend.slack_since or now) if demand.pending <= tuning.slack_hours * scale * done / hours else None,
         most_work=_most_work(snapshot, trend.history, demand, rate, now),
         boot_ratio=boot_ratio(snapshot, last.at),
-        launch_usd_per_job=_lately(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
-        start_usd_per_rate=_lately(trend.start_usd_per_rate, starts, tuning),
+        launch_usd_per_job=_running_mean(trend.launch_usd_per_job, (w.price.per_hour / r for w, r in new), tuning),
+        start_usd_per_rate=_running_mean(trend.start_usd_per_rate, starts, tuning),
         failure_share=estimates.failure_share(snapshot),
         best_gpu_rate=estimates.best_gpu_rate(snapshot),
         one_gpu_version=speeds.one_gpu_version(snapshot),
         slow_gpu_rate=slow_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
-        level=snark_market.next_record(snapshot, demand, done, hours, now),
+        snark_market=snark_market.next_record(snapshot, demand, done, hours, now),
         promise=backlog.next_promise(trend.promise, demand, arrived, now),
     )
 
@@ -97,7 +97,7 @@ def _totals(demand: Demand, last: Totals | None, now: datetime) -> Totals:
     )
 
 
-def _unlearned(snapshot: Snapshot, jobs: float, failed: int, now: datetime) -> Trend:
+def _without_dropped_jobs(snapshot: Snapshot, jobs: float, failed: int, now: datetime) -> Trend:
     """Jobs that left the queue unfinished never were demand. They come off the peaks since the oldest arrived."""
     trend = snapshot.trend
     since = trend.cohorts[0][0] if trend.cohorts else now.timestamp()
@@ -124,8 +124,8 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         arrivals_per_hour=arrivals.amount / max(weight, 0.25) if weight else None,
         arrivals=arrivals,
         total_finished=snapshot.trend.total_finished + _finished_unseen(snapshot, demand, now),
-        history=_bridged(snapshot.trend, now),
-        cohorts=backlog.first_seen(demand, now),
+        history=_history_across_gap(snapshot.trend, now),
+        cohorts=backlog.first_cohorts(demand, now),
         slack_since=None,
         most_work=None,
     )
@@ -143,7 +143,7 @@ def _finished_unseen(snapshot: Snapshot, demand: Demand, now: datetime) -> int:
     return jobs if jobs <= last.pending + FASTEST_LEAP * pace * hours else 0
 
 
-def _bridged(trend: Trend, now: datetime) -> tuple[float, ...]:
+def _history_across_gap(trend: Trend, now: datetime) -> tuple[float, ...]:
     """The history, with its last slot at the present time of day. Hours that nobody saw repeat the day before."""
     if trend.last is None or not trend.history:
         return ()
@@ -238,7 +238,7 @@ def _head_is_late(snapshot: Snapshot, at: datetime) -> bool:
     return bool(cohorts) and at.timestamp() - cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
 
 
-def _late(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Average:
+def _late_share(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Average:
     """The jobs done since the last reading are those that were then at the head of the queue."""
     trend = snapshot.trend
     late = _head_is_late(snapshot, since)
@@ -266,7 +266,7 @@ def _history(history: tuple[float, ...], arrived: float, since: datetime, now: d
     return tuple(slots[-HISTORY_SLOTS:])
 
 
-def _lately(mean: float | None, launches: Iterable[float], tuning: Tuning) -> float | None:
+def _running_mean(mean: float | None, launches: Iterable[float], tuning: Tuning) -> float | None:
     for seen in launches:
         mean = seen if mean is None else mean + (seen - mean) / tuning.launch_memory
     return mean

@@ -118,7 +118,7 @@ def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
 
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
     """While demand is unknown only the floors can be short."""
-    snapshot = snark_market.without_its_jobs(snapshot)
+    snapshot = snark_market.without_market_jobs(snapshot)
     have = capacity(snapshot, now)
     demand = snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
@@ -149,7 +149,7 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
         task_type = cluster.beyond_own_workers(snapshot, demand)
         if task_type:
             least = Floor(instances=1, source=f"{task_type} jobs, which no node of the operator's runs")
-        elif source := snark_market.why_one_worker(snapshot, demand, now):
+        elif source := snark_market.reason_for_one_prover(snapshot, demand, now):
             least = Floor(instances=1, source=source)
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)

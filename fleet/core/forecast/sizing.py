@@ -52,8 +52,8 @@ def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
     trend = snapshot.trend
     demand = backlog.without_untaken(demand, snapshot.trend.untaken)
     if trend.doubt:
-        return backlog.advanced(trend.cohorts, 0, replace(demand, oldest_pending_seconds=None), now, now)
-    return trend.cohorts or backlog.first_seen(demand, now)
+        return backlog.next_cohorts(trend.cohorts, 0, replace(demand, oldest_pending_seconds=None), now, now)
+    return trend.cohorts or backlog.first_cohorts(demand, now)
 
 
 def deadlines(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from typing import Unpack
 
 from fleet.core import estimates
 from fleet.core.estimates import traffic_per_hour
@@ -13,20 +13,20 @@ from fleet.core.values.policy import PolicyValues
 from fleet.core.values.records import WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.steps import Step, StepKind
-from fleet.core.values.worker import Launch, Output, Phase, Purpose, Tally, Worker
+from fleet.core.values.worker import Launch, Output, Phase, Purpose, Tally, TallyChanges, Worker
 
 UNWANTED_REMEMBERED = 50
 
 
-def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -> Snapshot:
+def with_step(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -> Snapshot:
     """The fleet once the step is admitted, before any call is made. A launch adds a worker under `label`, last."""
     if step.kind is StepKind.LAUNCH:
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
         traffic = traffic_per_hour(snapshot, worker.host, worker.price)
         if traffic:
-            worker = noted(worker, traffic_per_hour=traffic)
+            worker = with_tally(worker, traffic_per_hour=traffic)
         if step.quote and step.quote.price.is_bid:
-            worker = noted(worker, instead_per_hour=_usd_per_hour_without_bids(snapshot, step.quote, now))
+            worker = with_tally(worker, instead_per_hour=_usd_per_hour_without_bids(snapshot, step.quote, now))
         return replace(snapshot, workers=(*snapshot.workers, worker))
     workers = (_stepped(worker, step, now) if worker.label == step.label else worker for worker in snapshot.workers)
     return replace(snapshot, workers=tuple(workers))
@@ -34,15 +34,15 @@ def applied(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "") -
 
 def _stepped(worker: Worker, step: Step, now: datetime) -> Worker:
     if step.kind is not StepKind.RELEASE:
-        return after(step.kind, worker, now)
+        return with_intent(step.kind, worker, now)
     may_finish = step.purpose is Purpose.SURPLUS
     if worker.tally.may_finish and not may_finish:
         # This release allows max_drain_minutes from now, like any other, and no more.
         worker = entered(worker, Phase.DRAINING, now)
-    return noted(released(worker, now), may_finish=may_finish, replaced=worker.tally.replaced or step.replaces)
+    return with_tally(released(worker, now), may_finish=may_finish, replaced=worker.tally.replaced or step.replaces)
 
 
-def after(kind: StepKind, worker: Worker, now: datetime) -> Worker:
+def with_intent(kind: StepKind, worker: Worker, now: datetime) -> Worker:
     """What the intent alone does to a worker. A stop counts only once vast.ai has agreed to it."""
     changes = {
         StepKind.RELEASE: released,
@@ -87,7 +87,7 @@ def created(worker: Worker, instance_id: int, now: datetime) -> Worker:
 def released(worker: Worker, now: datetime) -> Worker:
     if worker.phase is Phase.DRAINING:
         return worker
-    return noted(
+    return with_tally(
         entered(worker, Phase.DRAINING, now),
         drained=False,
         released_stopped=worker.is_stopped,
@@ -99,7 +99,7 @@ def released(worker: Worker, now: datetime) -> Worker:
 
 def resumed(worker: Worker, now: datetime) -> Worker:
     if worker.phase is Phase.WORKING:
-        return noted(worker, uncordoned_at=now)
+        return with_tally(worker, uncordoned_at=now)
     if worker.in_doubt:
         phase = Phase.REQUESTED
     elif worker.ready_at:
@@ -109,16 +109,16 @@ def resumed(worker: Worker, now: datetime) -> Worker:
             phase = Phase.WARMING
         else:
             phase = Phase.LOADING
-    return noted(entered(worker, phase, now), drained=False, replaced=False)
+    return with_tally(entered(worker, phase, now), drained=False, replaced=False)
 
 
 def condemned(worker: Worker, now: datetime) -> Worker:
-    return noted(released(worker, now), condemned=True)
+    return with_tally(released(worker, now), condemned=True)
 
 
 def _asked_to_stop(worker: Worker, now: datetime) -> Worker:
     if worker.price.is_bid:
-        return noted(worker, stop_asked_at=now)
+        return with_tally(worker, stop_asked_at=now)
     return worker
 
 
@@ -129,7 +129,7 @@ def stopped(worker: Worker, now: datetime) -> Worker:
 def started(worker: Worker, now: datetime) -> Worker:
     """It boots again, so it has to become ready again."""
     worker = replace(entered(worker, Phase.LOADING, now), ready_at=None, fault=None)
-    return noted(worker, boot_unseen=True, restarted_at=now, stop_asked_at=None)
+    return with_tally(worker, boot_unseen=True, restarted_at=now, stop_asked_at=None)
 
 
 def restarted(worker: Worker, now: datetime) -> Worker:
@@ -137,21 +137,21 @@ def restarted(worker: Worker, now: datetime) -> Worker:
     if worker.phase not in (Phase.WARMING, Phase.WORKING):
         return worker
     worker = replace(entered(worker, Phase.WARMING, now), ready_at=None, fault=None, running=None, idle_since=None)
-    return noted(worker, boot_unseen=True, restarted_at=now)
+    return with_tally(worker, boot_unseen=True, restarted_at=now)
 
 
 def adopted(rental: Rental, name: str, now: datetime) -> Worker:
     worker = found(rental, f"vast-{rental.id}", name, now, now)
     if rental.status is RentalStatus.RUNNING:
         worker = replace(worker, phase=Phase.WORKING, ready_at=now)
-    return noted(replace(worker, adopted=True), name_unknown=True, download_due=False)
+    return with_tally(replace(worker, adopted=True), name_unknown=True, download_due=False)
 
 
 def renamed(worker: Worker, name: str) -> Worker:
     """An adopted worker under another name is unmatched until the queue confirms that name."""
     if name == worker.name:
         return worker
-    return noted(replace(worker, name=name, running=None, idle_since=None), name_unknown=True, output=Output())
+    return with_tally(replace(worker, name=name, running=None, idle_since=None), name_unknown=True, output=Output())
 
 
 def found(rental: Rental, label: str, name: str, billed_since: datetime, now: datetime) -> Worker:
@@ -194,12 +194,12 @@ def retired(snapshot: Snapshot, label: str, now: datetime) -> Update:
         books.closed(snapshot),
         workers=tuple(other for other in snapshot.workers if other is not worker),
         health=replace(snapshot.health, attempts=attempts),
-        notes=_remembering(snapshot.notes, worker, now),
+        notes=_with_retired(snapshot.notes, worker, now),
     )
     return Update(snapshot=rest, gone=(replace(final, running=None, idle_since=None),), costs=tuple(books.costs))
 
 
-def _remembering(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes:
+def _with_retired(notes: WatchNotes, worker: Worker, now: datetime) -> WatchNotes:
     if worker.status is None and worker.phase is Phase.DRAINING:
         notes = replace(notes, unwanted=(*notes.unwanted, worker.label)[-UNWANTED_REMEMBERED:])
     if worker.instance_id is None:
@@ -212,8 +212,7 @@ def entered(worker: Worker, phase: Phase, now: datetime) -> Worker:
     return replace(worker, phase=phase, phase_since=now, tally=tally)
 
 
-def noted(worker: Worker, **changes: Any) -> Worker:
-    """The worker with these fields of its tally changed."""
+def with_tally(worker: Worker, **changes: Unpack[TallyChanges]) -> Worker:
     return replace(worker, tally=replace(worker.tally, **changes))
 
 

@@ -8,7 +8,7 @@ from fleet.core.money.accrual import reserved_usd, unbooked_usd
 from fleet.core.rules import hourly_ceiling
 from fleet.core.rules.bounds import daily_caps, daily_ceiling
 from fleet.core.values.policy import PolicyValues, RuleTerms
-from fleet.core.values.records import Limit, Strain
+from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import expiries, month_end, spent_this_month, spent_today
 from fleet.core.values.timeouts import deadline
@@ -143,13 +143,13 @@ def burn_of(workers: Iterable[Worker], policy: PolicyValues, now: datetime) -> B
     return Burn(per_hour=per_hour, draining_per_hour=draining_per_hour, drain_hours=drain_hours, lump=lump)
 
 
-def strain(snapshot: Snapshot, limit: Limit, now: datetime) -> Strain | None:
-    """The strain on this limit, unless it has lapsed or the limit has been raised since."""
-    for noted in snapshot.notes.strains:
-        if noted.limit is limit and now < noted.until:
+def standing_cutback(snapshot: Snapshot, limit: Limit, now: datetime) -> Cutback | None:
+    """The cutback on this limit, unless it has lapsed or the limit has been raised since."""
+    for cutback in snapshot.notes.cutbacks:
+        if cutback.limit is limit and now < cutback.until:
             usd = limit_usd(snapshot, limit, now)
-            if usd is not None and usd <= noted.usd:
-                return noted
+            if usd is not None and usd <= cutback.usd:
+                return cutback
             return None
     return None
 

@@ -29,7 +29,7 @@ class Bill:
         return self.download_usd + self.upload_usd
 
 
-def squared(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Update:
+def with_bills(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Update:
     """`bills` are by label, and `snapshot.workers` may include some that have gone. No count is ever lowered."""
     books = accrual.Books(snapshot, now)
     spend = snapshot.spend
@@ -37,7 +37,7 @@ def squared(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Upd
     for worker in snapshot.workers:
         bill = bills.get(worker.label)
         if bill:
-            before = worker.tally.billed or _first(worker, bill, books)
+            before = worker.tally.billed or _before_first_bill(worker, bill, books)
             if worker.phase is Phase.GONE:
                 until = min(worker.phase_since, now)
             else:
@@ -47,15 +47,15 @@ def squared(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Upd
             excess = _excess_usd(worker, bill, before, books)
             if excess:
                 spend = with_spent(spend, excess, since, now, until=until)
-            worker = _noted(worker, bill, replace(before, excess_usd=before.excess_usd + excess), now)
+            worker = _with_billed(worker, bill, replace(before, excess_usd=before.excess_usd + excess), now)
         workers.append(worker)
-    trend = replace(snapshot.trend, traffic=_learned(snapshot, bills, now))
+    trend = replace(snapshot.trend, traffic=_job_traffic(snapshot, bills, now))
     after = books.closed(replace(snapshot, spend=spend, trend=trend))
-    expecting = tuple(_expecting(after, worker) for worker in workers)
+    expecting = tuple(_with_expected_traffic(after, worker) for worker in workers)
     return Update(snapshot=replace(after, workers=expecting), costs=tuple(books.costs))
 
 
-def _first(worker: Worker, bill: Bill, books: accrual.Books) -> Billed:
+def _before_first_bill(worker: Worker, bill: Bill, books: accrual.Books) -> Billed:
     """The first charges of an adopted instance hold all that it cost before it was ours."""
     if not worker.adopted:
         return Billed(at=worker.requested_at)
@@ -87,7 +87,7 @@ def _excess_usd(worker: Worker, bill: Bill, before: Billed, books: accrual.Books
     return 0.0
 
 
-def _noted(worker: Worker, bill: Bill, before: Billed, now: datetime) -> Worker:
+def _with_billed(worker: Worker, bill: Bill, before: Billed, now: datetime) -> Worker:
     billed = replace(
         before,
         at=now,
@@ -98,13 +98,13 @@ def _noted(worker: Worker, bill: Bill, before: Billed, now: datetime) -> Worker:
     return replace(worker, tally=replace(worker.tally, billed=billed))
 
 
-def _learned(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> JobTraffic:
+def _job_traffic(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> JobTraffic:
     down: list[Flow] = []
     up: list[Flow] = []
     for worker in snapshot.workers:
         bill = bills.get(worker.label)
         before = worker.tally.billed
-        if bill is None or before is None or not _teaches(snapshot, worker, before):
+        if bill is None or before is None or not _shows_job_traffic(snapshot, worker, before):
             continue
         jobs = _jobs_since(snapshot, worker, before, now)
         down += _flows(bill.download_usd - before.download_usd, worker.price.download_per_gb, jobs)
@@ -115,7 +115,7 @@ def _learned(snapshot: Snapshot, bills: Mapping[str, Bill], now: datetime) -> Jo
     )
 
 
-def _teaches(snapshot: Snapshot, worker: Worker, before: Billed) -> bool:
+def _shows_job_traffic(snapshot: Snapshot, worker: Worker, before: Billed) -> bool:
     """Only once it has worked is its first download surely over, which would otherwise be laid to a few jobs."""
     if worker.version != snapshot.policy.worker_version and not worker.adopted:
         return False
@@ -147,7 +147,7 @@ def _sum(flows: Iterable[Flow]) -> Flow:
     return total
 
 
-def _expecting(snapshot: Snapshot, worker: Worker) -> Worker:
+def _with_expected_traffic(snapshot: Snapshot, worker: Worker) -> Worker:
     """With what its traffic will cost an hour, which the limits reserve."""
     if worker.phase is Phase.GONE or (worker.version != snapshot.policy.worker_version and not worker.adopted):
         return worker

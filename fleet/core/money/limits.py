@@ -193,14 +193,14 @@ def _spoken_price(new: _Addition) -> str:
     return f"${new.per_hour:.2f}/h" + (f" (${traffic:.2f} of it for traffic)" if traffic >= CENT else "")
 
 
-def _settled(new: _Addition) -> str:
+def _after_cutback(new: _Addition) -> str:
     """Filling the gap that shedding left with a cheaper worker would pay for a second warm-up."""
-    strain = budget.strain(new.snapshot, Limit.HOUR, new.now)
-    if strain is None or sum(worker.phase in ACTIVE for worker in new.others) < max(strain.size, 1):
+    cutback = budget.standing_cutback(new.snapshot, Limit.HOUR, new.now)
+    if cutback is None or sum(worker.phase in ACTIVE for worker in new.others) < max(cutback.size, 1):
         return ""
     return Refusal(
-        f"The fleet was cut to {strain.size} to fit ${strain.usd:.2f}/h. It stays at that size until "
-        f"{strain.until:%d %b %H:%M} UTC, unless the hourly limit is raised.",
+        f"The fleet was cut to {cutback.size} to fit ${cutback.usd:.2f}/h. It stays at that size until "
+        f"{cutback.until:%d %b %H:%M} UTC, unless the hourly limit is raised.",
         hourly_ceiling(new.snapshot, new.now, new.stay)[1],
     )
 
@@ -238,8 +238,8 @@ def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
     """A lone worker needs only its shortest stay and the reserve, so that a small budget still buys work."""
     if _is_alone(new):
         return 0.0
-    strained = budget.strain(new.snapshot, period.limit, new.now)
-    if strained:
+    cutback = budget.standing_cutback(new.snapshot, period.limit, new.now)
+    if cutback:
         return period.lasting_hours(new.now)
     return period.launch_hours
 
@@ -250,6 +250,6 @@ CHECKS: tuple[Callable[[_Addition], str], ...] = (
     _offer_price,
     _job_price,
     _hourly,
-    _settled,
+    _after_cutback,
     _day_and_month,
 )

@@ -36,7 +36,7 @@ class Draft:
         if launches:
             self.snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
             for step in launches:
-                self.snapshot = transitions.applied(self.snapshot, step, now)
+                self.snapshot = transitions.with_step(self.snapshot, step, now)
 
     @property
     def quotes(self) -> tuple[Quote, ...]:
@@ -102,7 +102,7 @@ class Draft:
         if rejected:
             self.obstacle = rejected
             return
-        self.snapshot = transitions.applied(self.snapshot, step, self.now)
+        self.snapshot = transitions.with_step(self.snapshot, step, self.now)
         self.steps.append(step)
 
     @property

@@ -186,7 +186,7 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed yet to start jobs within {snapshot.policy.max_wait_minutes} min"
     kept = _why_kept(snapshot, gap, draft.now)
-    return f"{on_time}{kept}. {draft.obstacle or selling.market_pause(snapshot, draft.now)}".strip()
+    return f"{on_time}{kept}. {draft.obstacle or selling.market_summary(snapshot, draft.now)}".strip()
 
 
 def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:

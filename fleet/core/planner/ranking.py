@@ -206,7 +206,7 @@ def shortlist(snapshot: Snapshot, quotes: Sequence[Quote]) -> tuple[Quote, ...]:
         return tuple(quotes)
     snapshot = replace(snapshot, machines={})  # The records of machines that we have no offer from aren't loaded.
     stay = least_stay_hours(snapshot)
-    wanted = estimates.useful(snapshot, math.inf)
+    wanted = estimates.usable_rate(snapshot, math.inf)
     best = sorted(
         on_best_terms(snapshot, quotes[CHEAPEST_KEPT:]),
         key=lambda quote: appraisal(snapshot, quote, stay, wanted, math.inf).usd_per_job,

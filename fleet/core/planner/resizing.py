@@ -273,7 +273,7 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     gains: dict[int, tuple[float, float]] = {}
     offers = []
     for quote in ranking.on_best_terms(snapshot, draft.quotes):
-        rate = estimates.useful(snapshot, estimates.host_rate(snapshot, quote.host))
+        rate = estimates.usable_rate(snapshot, estimates.host_rate(snapshot, quote.host))
         rent = ranking.full_price(snapshot, quote).per_hour
         traffic = estimates.job_traffic(snapshot).usd_per_job(quote.price)
         if rent / rate + traffic < dearest * (1 - snapshot.tuning.least_discount):
@@ -302,7 +302,7 @@ def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: f
 
 def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
-    rates = ((worker, estimates.useful(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
+    rates = ((worker, estimates.usable_rate(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
     layers = sorted((estimates.usd_per_job(snapshot, worker), rate) for worker, rate in rates)
     tops = list(accumulate(rate for _, rate in layers))
     hours = []

@@ -12,7 +12,7 @@ from fleet.core.forecast.capacity import capacity, serving
 from fleet.core.planner import ranking, resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.values.average import PRIOR_HOURS
-from fleet.core.values.curio import CHALLENGES_PER_SLOT, Level
+from fleet.core.values.curio import CHALLENGES_PER_SLOT, MarketRecord
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot, own_workers
@@ -49,7 +49,7 @@ def adjust(draft: Draft) -> None:
 
 def market_wants_more(snapshot: Snapshot, now: datetime) -> bool:
     """Whether another worker might find paid work. Whether that would repay it depends on the offers."""
-    return _room(snapshot, now) * _worth(snapshot, now) > _cheapest_hour(snapshot) > 0
+    return _room(snapshot, now) * _most_usd_per_proof(snapshot, now) > _cheapest_hour(snapshot) > 0
 
 
 def only_sells(snapshot: Snapshot, now: datetime) -> bool:
@@ -70,9 +70,9 @@ def market_usd_per_job(snapshot: Snapshot) -> float:
 def step_into_market(draft: Draft) -> None:
     """Fills the room with what would repay its start."""
     now = draft.now
-    level = draft.snapshot.trend.level or Level()
-    worth = _worth(draft.snapshot, now)
-    why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if level.saturated else "")
+    market = draft.snapshot.trend.snark_market or MarketRecord()
+    worth = _most_usd_per_proof(draft.snapshot, now)
+    why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if market.saturated else "")
     for worker in reversed(estimates.worst_first(draft.snapshot)):
         if draft.may_resume(worker):
             sold = min(estimates.worker_rate(draft.snapshot, worker), _room(draft.snapshot, now))
@@ -99,19 +99,19 @@ def step_out_of_market(draft: Draft) -> None:
     """Releases each worker whose proofs, beyond those that the others could make, don't pay its rent."""
     snapshot = draft.snapshot
     now = draft.now
-    level = snapshot.trend.level
+    market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
-    if level is None or demand is None:
+    if market is None or demand is None:
         return
-    worth = _worth(snapshot, now)
+    worth = _most_usd_per_proof(snapshot, now)
     why = finding(snapshot, now)
-    if level.seen_usd and worth == level.seen_usd:
-        worth = min(max(worth, level.usual_usd), RECOVERY * worth)
+    if market.seen_usd and worth == market.seen_usd:
+        worth = min(max(worth, market.usual_usd), RECOVERY * worth)
     for worker in resizing.release_candidates(draft):
         rate = estimates.worker_rate(snapshot, worker)
         ahead = _ahead_of(draft.snapshot, demand, worker)
-        sold = _sold_by(level, ahead + rate) - _sold_by(level, ahead)
-        unpriced = not worth and sold > 0 and level.watched_hours and snark_market.is_looking(level)
+        sold = _sold_by(market, ahead + rate) - _sold_by(market, ahead)
+        unpriced = not worth and sold > 0 and market.watched_hours and snark_market.is_looking(market)
         if sold * worth >= KEEP_SHARE * worker.price.per_hour or unpriced or not _can_go(draft, worker):
             continue
         if snark_market.can_price(snapshot, demand):
@@ -123,14 +123,14 @@ def step_out_of_market(draft: Draft) -> None:
         )
 
 
-def market_pause(snapshot: Snapshot, now: datetime) -> str:
+def market_summary(snapshot: Snapshot, now: datetime) -> str:
     """What a plan says about the market, or "" where the cluster doesn't sell."""
-    level = snapshot.trend.level
+    market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
-    if level is None or demand is None:
+    if market is None or demand is None:
         return ""
     text = finding(snapshot, now)
-    if not level.watched_hours and not serving(snapshot) and (due := snark_market.next_probe(level)):
+    if not market.watched_hours and not serving(snapshot) and (due := snark_market.next_probe(market)):
         return f"{text} That didn't repay a worker, so the next try is at {due:%H:%M} UTC."
     if not snark_market.can_price(snapshot, demand):
         unreadable = snapshot.policy.usd_per_fil is not None
@@ -144,24 +144,24 @@ def market_pause(snapshot: Snapshot, now: datetime) -> str:
 
 def finding(snapshot: Snapshot, now: datetime) -> str:
     """What the market was last seen to pay and to hold."""
-    level = snapshot.trend.level or Level()
+    market = snapshot.trend.snark_market or MarketRecord()
     cost = market_usd_per_job(snapshot)
-    if level.seen_usd is None:
+    if market.seen_usd is None:
         pays = ""
     else:
-        pays = f"${level.seen_usd:.4f} a proof"
+        pays = f"${market.seen_usd:.4f} a proof"
     pays += f", against a cost of ${cost:.4f}" if pays and cost else ""
-    if not level.watched_hours:
-        if level.seen_at is None:
+    if not market.watched_hours:
+        if market.seen_at is None:
             return "The Snark Market shows no work until 1 prover is up."
-        return f"At {level.seen_at:%H:%M} UTC the Snark Market {f'paid {pays}' if pays else 'had no paid work'}."
-    if not level.measured:
-        return f"The Snark Market has been watched for only {level.watched_hours * 60:.0f} min."
-    if level.saturated:
-        holds = f"keeps every prover busy, with {level.paid_per_hour:.0f} paid proofs/h"
+        return f"At {market.seen_at:%H:%M} UTC the Snark Market {f'paid {pays}' if pays else 'had no paid work'}."
+    if not market.measured:
+        return f"The Snark Market has been watched for only {market.watched_hours * 60:.0f} min."
+    if market.saturated:
+        holds = f"keeps every prover busy, with {market.paid_per_hour:.0f} paid proofs/h"
     else:
-        holds = f"holds about {level.depth_per_hour:.0f} paid proofs/h"
-    unpaid = level.jobs_per_hour - level.paid_per_hour
+        holds = f"holds about {market.depth_per_hour:.0f} paid proofs/h"
+    unpaid = market.jobs_per_hour - market.paid_per_hour
     if unpaid >= 1:
         challenges = f" and {unpaid:.0f} unpaid challenges/h"
     else:
@@ -173,23 +173,23 @@ def _rent_bargain(draft: Draft) -> None:
     """One at a time. Once it works, the worker that it beats no longer pays its rent, and is released."""
     snapshot = draft.snapshot
     now = draft.now
-    level = snapshot.trend.level
+    market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
     workers = snark_market.working(snapshot)
     just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
     if (
-        not (level and level.depth_at and demand and workers and just_searched)
+        not (market and market.depth_at and demand and workers and just_searched)
         or snapshot.rollout
         or snapshot.proposals
     ):
         return
-    worth = _worth(snapshot, now)
+    worth = _most_usd_per_proof(snapshot, now)
     own = _own_share(snapshot, demand)
     if len(workers) < len(serving(snapshot)) or worth < market_usd_per_job(snapshot):
         return
     fleet = [(worker.price.per_hour, estimates.worker_rate(snapshot, worker)) for worker in workers]
-    depth = max(level.depth_per_hour, level.paid_per_hour * level.saturated)
-    stay = min(level.watched_hours, LONGEST_STAY_HOURS)
+    depth = max(market.depth_per_hour, market.paid_per_hour * market.saturated)
+    stay = min(market.watched_hours, LONGEST_STAY_HOURS)
     present = _hourly_profit(fleet, own, depth, worth)
     dearest = max(usd / rate for usd, rate in fleet)
     gains = {}
@@ -223,16 +223,16 @@ def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, w
     return _sold_in(depth, total) * worth - rent
 
 
-def _worth(snapshot: Snapshot, now: datetime) -> float:
+def _most_usd_per_proof(snapshot: Snapshot, now: datetime) -> float:
     """The most that a paid proof may cost."""
-    level = snapshot.trend.level
+    market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
     limit = snapshot.policy.max_usd_per_job
-    if level is None or demand is None:
+    if market is None or demand is None:
         return 0.0
     if snark_market.can_price(snapshot, demand):
         return min(
-            snark_market.proof_usd(snapshot, demand) or level.seen_usd or 0.0, math.inf if limit is None else limit
+            snark_market.proof_usd(snapshot, demand) or market.seen_usd or 0.0, math.inf if limit is None else limit
         )
     if limit is None:
         return ASSUMED_MARKUP * market_usd_per_job(snapshot)
@@ -241,37 +241,37 @@ def _worth(snapshot: Snapshot, now: datetime) -> float:
 
 def _room(snapshot: Snapshot, now: datetime) -> float:
     """What the market may hold beyond the workers that are up or on their way."""
-    level = snapshot.trend.level
+    market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
-    if level is None or demand is None or not level.measured:
+    if market is None or demand is None or not market.measured:
         return 0.0
     # A new wallet's challenges take the same GPU hours however many workers share them, so a good ask needn't wait.
-    if not level.paid_per_hour and (level.poor_looks or not level.seen_usd):
+    if not market.paid_per_hour and (market.poor_looks or not market.seen_usd):
         return 0.0
     have = capacity(snapshot, now)
-    return _target(snapshot, level, now) - have.planned + have.own - _own_share(snapshot, demand)
+    return _target(snapshot, market, now) - have.planned + have.own - _own_share(snapshot, demand)
 
 
-def _target(snapshot: Snapshot, level: Level, now: datetime) -> float:
-    sold = level.paid_per_hour
-    depth = level.depth_per_hour
-    fresh = level.depth_at is not None and abs(now - level.depth_at) < DEPTH_LASTS
-    if not level.saturated or (fresh and sold < SURPRISE * level.known_depth):
+def _target(snapshot: Snapshot, market: MarketRecord, now: datetime) -> float:
+    sold = market.paid_per_hour
+    depth = market.depth_per_hour
+    fresh = market.depth_at is not None and abs(now - market.depth_at) < DEPTH_LASTS
+    if not market.saturated or (fresh and sold < SURPRISE * market.known_depth):
         return depth
-    boldness = BOLDNESS * (CAUTION if level.unpaid_share > FEW_CHALLENGES else 1.0)
-    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - level.known_depth) * level.has_deepened)
-    if level.depth_at is None:
+    boldness = BOLDNESS * (CAUTION if market.unpaid_share > FEW_CHALLENGES else 1.0)
+    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - market.known_depth) * market.has_deepened)
+    if market.depth_at is None:
         step = max(step, FIRST_STEP_GPUS * snapshot.policy.expected_jobs_per_hour - sold)
     cost = market_usd_per_job(snapshot)
-    margin = _worth(snapshot, now) / cost - 1 if cost else 1.0
+    margin = _most_usd_per_proof(snapshot, now) / cost - 1 if cost else 1.0
     return max(depth, sold + max(step * min(margin, 1.0), snapshot.policy.expected_jobs_per_hour))
 
 
-def _sold_by(level: Level, rate: float) -> float:
-    unmeasured = level.saturated or level.depth.weight < DEPTH_EVIDENCE_HOURS
+def _sold_by(market: MarketRecord, rate: float) -> float:
+    unmeasured = market.saturated or market.depth.weight < DEPTH_EVIDENCE_HOURS
     if unmeasured:
         return rate
-    return _sold_in(level.depth_per_hour, rate)
+    return _sold_in(market.depth_per_hour, rate)
 
 
 def _sold_in(depth: float, rate: float) -> float:
@@ -308,17 +308,17 @@ def _can_go(draft: Draft, worker: Worker) -> bool:
         return False
     if demand.cluster and demand.cluster.fetcher == worker.name and snark_market.working(rest):
         return False
-    sectors = snark_market.without_its_jobs(rest)
+    sectors = snark_market.without_market_jobs(rest)
     return gap.capacity.ready + gap.capacity.own >= need.to_keep(sectors, sectors.demand or demand, draft.now)
 
 
 def _appraisal(snapshot: Snapshot, quote: Quote, room: float) -> ranking.Ranked:
     """With the cost of each paid proof: its GPUs must first earn their slots, and help with those still lacking."""
-    level = snapshot.trend.level or Level()
+    market = snapshot.trend.snark_market or MarketRecord()
     offer = ranking.appraisal(snapshot, quote, STAY_HOURS, room, math.inf)
     gpus = sum(worker.host.num_gpus for worker in snark_market.working(snapshot))
-    its_part = offer.jobs_per_hour / (level.jobs_per_hour + max(room, offer.jobs_per_hour))
-    unpaid = CHALLENGES_PER_SLOT * quote.host.num_gpus + snark_market.owed_challenges(level, gpus) * its_part
+    its_part = offer.jobs_per_hour / (market.jobs_per_hour + max(room, offer.jobs_per_hour))
+    unpaid = CHALLENGES_PER_SLOT * quote.host.num_gpus + snark_market.owed_challenges(market, gpus) * its_part
     paid_share = max(1 - unpaid / (offer.jobs_per_hour * STAY_HOURS), 0.01)
     return replace(offer, usd_per_job=offer.usd_per_job / paid_share)
 

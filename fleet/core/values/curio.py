@@ -71,7 +71,7 @@ class Sales:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Level:
+class MarketRecord:
     """Rates are proofs an hour, of the whole cluster. It is stored as JSON, so every field has a default."""
 
     # Since a prover that sells last came up, the latest minutes counting most.

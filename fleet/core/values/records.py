@@ -107,7 +107,7 @@ class Limit(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Strain:
+class Cutback:
     """A limit that has forced workers out. It holds the fleet down until it lapses or the limit is raised."""
 
     limit: Limit
@@ -126,6 +126,6 @@ class WatchNotes:
     retired: tuple[tuple[int, datetime], ...] = ()  # instance ids that a lagging listing may still show
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     barred_versions: tuple[str, ...] = ()  # of workers that joined a Curio cluster that keeps sectors
-    strains: tuple[Strain, ...] = ()
+    cutbacks: tuple[Cutback, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     bids: BidRecord = field(default_factory=BidRecord)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from fleet.core.values.average import Average
-from fleet.core.values.curio import Level
+from fleet.core.values.curio import MarketRecord
 from fleet.core.values.demand import OutcomeRecord
 from fleet.core.values.spend import JobTraffic
 
@@ -124,7 +124,7 @@ class Trend:
     failure_share: float | None = None  # of launches
     best_gpu_rate: float | None = None  # of the fastest hardware class measured
     gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
-    level: Level | None = None
+    snark_market: MarketRecord | None = None
     done_per_hour: float = 0.0  # between the last two readings
     one_gpu_version: str | None = None  # the worker version that uses one GPU however many there are
     slow_gpu_rate: float | None = None  # of the last worker found slow, until one does much better

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from typing import TypedDict
 
 from fleet.core.values.market import Host, Price, RentalStatus
 from fleet.core.values.spend import Billed
@@ -150,6 +151,42 @@ class Tally:
     missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
     replaced: bool = False  # it was released for a successor, so no run takes it back
     condemned: bool = False  # a destroy has been sent
+
+
+class TallyChanges(TypedDict, total=False):
+    """The fields that `transitions.with_tally` may set. mypy holds these to Tally, and each call to these."""
+
+    accrued_until: datetime | None
+    doubted_per_hour: float | None
+    download_due: bool
+    instead_per_hour: float | None
+    timer_id: int | None
+    timer_at: datetime | None
+    timer_moved: bool
+    ending: Ending | None
+    traffic_per_hour: float
+    absences: int
+    absent_since: datetime | None
+    output: Output
+    name_unknown: bool
+    launch: Launch | None
+    boot_unseen: bool
+    joined_fleet: bool
+    restarted_at: datetime | None
+    stop_asked_at: datetime | None
+    stop_in_doubt: bool
+    stop_unexplained: bool
+    uncordoned_at: datetime | None
+    passed_benchmark: bool
+    judged: bool
+    released_stopped: bool
+    drained: bool
+    may_finish: bool
+    last_job: int
+    held_job_at: datetime | None
+    missed_cordon: bool
+    replaced: bool
+    condemned: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.guard import rollout
 from fleet.core.guard.breaker import after_failure, after_success, owner
-from fleet.core.guard.transitions import noted
+from fleet.core.guard.transitions import with_tally
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Attempt, Ban, Suspect, TrackRecord
 from fleet.core.values.snapshot import Snapshot
@@ -26,19 +26,21 @@ WITNESS_JOBS = 2  # beyond those in hand, which may be older than the trouble
 MOST_WITNESSES = 5
 
 
-def judged(snapshot: Snapshot, examination: Examination, now: datetime) -> Snapshot:
-    docket = _Docket(snapshot, now)
-    workers = [docket.enrol(worker) if worker.tally.launch is Launch.NEW else worker for worker in snapshot.workers]
+def with_outcomes(snapshot: Snapshot, examination: Examination, now: datetime) -> Snapshot:
+    records = _Records(snapshot, now)
+    workers = [
+        records.note_launch(worker) if worker.tally.launch is Launch.NEW else worker for worker in snapshot.workers
+    ]
     # Successes go first: they clear the failures of the same watch of being our fault.
-    workers = [docket.acquit(worker) if _has_worked(worker, now) else worker for worker in workers]
+    workers = [records.note_success(worker) if _has_worked(worker, now) else worker for worker in workers]
     for index, worker in enumerate(workers):
         if worker.fault and not worker.tally.judged and worker.fault is not Fault.CONTRACT_ENDING:
             suspected = examination.may_be_hosts_fault(worker)
-            workers[index] = docket.convict(worker, worker.fault, workers, suspected=suspected)
+            workers[index] = records.note_fault(worker, worker.fault, workers, suspected=suspected)
         elif price_rose(worker) and worker.price.per_hour > snapshot.policy.max_offer_usd_per_hour:
-            docket.ban(worker.host.machine_id, "its price rose past our limit after we rented it", SHORT_BAN)
-    docket.hear_witnesses(workers, jobs_are_bad=examination.jobs_are_bad)
-    return docket.closed(tuple(workers))
+            records.ban(worker.host.machine_id, "its price rose past our limit after we rented it", SHORT_BAN)
+    records.settle_suspects(workers, jobs_are_bad=examination.jobs_are_bad)
+    return records.closed(tuple(workers))
 
 
 def price_rose(worker: Worker) -> bool:
@@ -56,7 +58,7 @@ def _has_worked(worker: Worker, now: datetime) -> bool:
     return untroubled and now - (worker.idle_since or now) >= IDLE_PROOF
 
 
-class _Docket:
+class _Records:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self._snapshot = snapshot
         self._now = now
@@ -68,7 +70,7 @@ class _Docket:
         self._worked: list[Worker] = []
         self._failed: list[tuple[Worker, str]] = []
 
-    def enrol(self, worker: Worker) -> Worker:
+    def note_launch(self, worker: Worker) -> Worker:
         host = worker.host
         attempt = Attempt(
             label=worker.label,
@@ -78,9 +80,9 @@ class _Docket:
             version=worker.version,
         )
         self._health = replace(self._health, attempts=(*self._health.attempts, attempt))
-        return noted(worker, launch=Launch.OPEN)
+        return with_tally(worker, launch=Launch.OPEN)
 
-    def acquit(self, worker: Worker) -> Worker:
+    def note_success(self, worker: Worker) -> Worker:
         self._health = after_success(self._health, worker.label, worker.version)
         self._worked.append(worker)
         counts: dict[str, float] = {"launches": 1}
@@ -88,23 +90,23 @@ class _Docket:
             counts |= {"boots": 1, "boot_minutes": worker.boot_minutes}
         self._count(worker.host.machine_id, worker.host.hardware_class, **counts)
         managed = self._snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE)
-        return noted(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)
+        return with_tally(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)
 
-    def convict(self, worker: Worker, fault: Fault, fleet: list[Worker], *, suspected: bool) -> Worker:
+    def note_fault(self, worker: Worker, fault: Fault, fleet: list[Worker], *, suspected: bool) -> Worker:
         halted = self._health.halted_at is not None
         if fault is not Fault.OFFLINE or worker.unproven:
             self._failed.append((worker, DESCRIPTIONS[fault]))
         blamed = False
         if suspected and not (halted and worker.unproven):
-            blamed = self._accuse(worker, fault, fleet)
+            blamed = self._blame_or_suspect(worker, fault, fleet)
         if not worker.unproven:
-            return noted(worker, judged=True)
+            return with_tally(worker, judged=True)
         self._health = after_failure(self._health, worker, self._now, blamed=blamed)
         if not halted and self._health.halted_at:
-            self._pardon()
-        return noted(worker, judged=True, launch=Launch.FAILED)
+            self._take_back_blame()
+        return with_tally(worker, judged=True, launch=Launch.FAILED)
 
-    def hear_witnesses(self, fleet: list[Worker], *, jobs_are_bad: bool) -> None:
+    def settle_suspects(self, fleet: list[Worker], *, jobs_are_bad: bool) -> None:
         """Charges each suspect that failed where a worker of its time has since succeeded."""
         if not self._suspects:
             return
@@ -118,7 +120,7 @@ class _Docket:
                 suspect = replace(suspect, witnesses=left)
             is_timely = not failed_jobs or abs(self._now - suspect.at) <= SAME_JOBS_WITHIN
             if is_timely and any(sound.get(label, -1) >= jobs for label, jobs in suspect.witnesses):
-                self._charge(suspect)
+                self._blame(suspect)
             else:
                 unsettled.append(suspect)
         self._suspects = unsettled
@@ -146,7 +148,7 @@ class _Docket:
             return snapshot
         return replace(snapshot, rollout=rollout.advanced(snapshot, self._worked, self._failed))
 
-    def _accuse(self, worker: Worker, fault: Fault, fleet: list[Worker]) -> bool:
+    def _blame_or_suspect(self, worker: Worker, fault: Fault, fleet: list[Worker]) -> bool:
         """Returns whether its machine was charged at once."""
         peers = [other for other in fleet if _is_peer(other, worker)]
         suspect = Suspect(
@@ -159,13 +161,13 @@ class _Docket:
             unproven=worker.tally.launch is not Launch.WORKED,
             witnesses=_witnesses(fault, peers),
         )
-        if self._is_plain(worker, fault, peers):
-            self._charge(suspect)
+        if self._is_machines_own(worker, fault, peers):
+            self._blame(suspect)
             return True
         self._suspects.append(suspect)
         return False
 
-    def _is_plain(self, worker: Worker, fault: Fault, peers: list[Worker]) -> bool:
+    def _is_machines_own(self, worker: Worker, fault: Fault, peers: list[Worker]) -> bool:
         """Whether other machines have already shown that the fault is this one's."""
         if fault is Fault.FAILING_JOBS:
             return False
@@ -175,13 +177,13 @@ class _Docket:
             return worker.version == self._health.proven_version
         return fault is not Fault.EXITED
 
-    def _charge(self, suspect: Suspect) -> None:
+    def _blame(self, suspect: Suspect) -> None:
         self._count(suspect.machine_id, suspect.hardware_class, launches=int(suspect.unproven), failures=1)
         first = SHORT_BAN if suspect.fault is Fault.OFFLINE else FIRST_BAN
         length = min(first * 2 ** min(self._machines[suspect.machine_id].failures - 1, 7), LONGEST_BAN)
         self.ban(suspect.machine_id, suspect.reason, length)
 
-    def _pardon(self) -> None:
+    def _take_back_blame(self) -> None:
         """The failures that led to a halt were probably ours."""
         self._suspects = [suspect for suspect in self._suspects if not suspect.unproven]
         for attempt in self._health.attempts:

@@ -137,11 +137,11 @@ def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
 
 
 def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
-    if strain := budget.strain(snapshot, Limit.HOUR, now):
-        yield f"The fleet was cut to {strain.size} instances to fit ${strain.usd:.2f}/h."
+    if cutback := budget.standing_cutback(snapshot, Limit.HOUR, now):
+        yield f"The fleet was cut to {cutback.size} instances to fit ${cutback.usd:.2f}/h."
     for period in budget.PERIODS:
         (usd, source), spent = period.ceiling(snapshot, now), period.spent(snapshot, now)
-        if usd and (budget.strain(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
+        if usd and (budget.standing_cutback(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
             yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), so the fleet is kept to a size that it can afford."
 
 

@@ -7,7 +7,7 @@ from statistics import median_high, median_low
 
 from fleet.core.estimates import UNTRIED, worker_rate
 from fleet.core.forecast.backlog import FEW_JOBS
-from fleet.core.guard.transitions import noted
+from fleet.core.guard.transitions import with_tally
 from fleet.core.values.average import PACE_HOURS, blend
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
@@ -64,7 +64,7 @@ class Examination:
         if worker.phase not in ACTIVE or not seen:
             return worker.fault
         fault = worker.fault
-        if sight.fair:
+        if sight.can_judge_workers:
             fault = _status_fault(worker) or _boot_fault(worker, sight) or self._work_fault(worker)
         return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
 
@@ -72,7 +72,7 @@ class Examination:
         """Failures that all machines had must not count against the one that is the last to recover."""
         output = worker.tally.output
         if output.own_failures and self._excused_by_bad_jobs(worker):
-            return noted(worker, output=replace(output, own_failures=0))
+            return with_tally(worker, output=replace(output, own_failures=0))
         return worker
 
     def may_be_hosts_fault(self, worker: Worker) -> bool:

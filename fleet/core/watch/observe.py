@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.curio import cluster
 from fleet.core.forecast import belief
-from fleet.core.guard.transitions import created, found, noted, released, retired
+from fleet.core.guard.transitions import created, found, released, retired, with_tally
 from fleet.core.guard.unattended import presumed_ending
 from fleet.core.money.accrual import Books
 from fleet.core.values.market import Rental
@@ -24,7 +24,7 @@ LISTING_LAG = timedelta(minutes=DOUBT_MINUTES)
 UNLISTED_BILLS_FOR = timedelta(hours=1)
 
 
-def missing(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
+def unlisted_ids(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
     """The known instances that a complete listing lacks. Only vast.ai's word on each makes it gone."""
     listed = {rental.id for rental in rentals}
     known = (worker.instance_id for worker in snapshot.workers)
@@ -32,11 +32,11 @@ def missing(snapshot: Snapshot, rentals: Iterable[Rental]) -> tuple[int, ...]:
 
 
 def observe(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
-    update = reckoned(snapshot, reading, now)
-    return replace(update, snapshot=learned(snapshot, update.snapshot, now))
+    update = observe_fleet(snapshot, reading, now)
+    return replace(update, snapshot=learn_demand(snapshot, update.snapshot, now))
 
 
-def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
+def learn_demand(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     """`after` with what its reading teaches about demand. The limits are enforced without waiting for this."""
     if after.demand is not None:
         trend = belief.updated(before, after.demand, now)
@@ -44,7 +44,7 @@ def learned(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     return replace(after, trend=outcomes.counted(before, after, now))
 
 
-def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
+def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
     """The fleet, its cost and its faults."""
     demand = reading.demand and bounded(with_orphans_pending(reading.demand, snapshot))
     still = stillness_of(snapshot, demand, now)
@@ -74,7 +74,7 @@ def reckoned(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
     # Strays join last, because the records of their machines may not have been loaded.
     if fleet.strays:
         after = replace(after, workers=(*after.workers, *fleet.strays))
-    return Update(snapshot=shedding.with_strains(after, now), gone=tuple(gone), costs=tuple(costs))
+    return Update(snapshot=shedding.with_cutbacks(after, now), gone=tuple(gone), costs=tuple(costs))
 
 
 def _with_reading(
@@ -112,7 +112,7 @@ def _examined(snapshot: Snapshot, sight: Sight, rentals: dict[int, Rental]) -> S
     for worker in map(examination.without_shared_failures, snapshot.workers):
         fault = examination.fault(worker, sight, seen=worker.instance_id in rentals)
         workers.append(worker if fault is worker.fault else replace(worker, fault=fault))
-    return blame.judged(replace(snapshot, workers=tuple(workers)), examination, sight.now)
+    return blame.with_outcomes(replace(snapshot, workers=tuple(workers)), examination, sight.now)
 
 
 @dataclass(slots=True)
@@ -176,14 +176,14 @@ def _with_ending(snapshot: Snapshot, worker: Worker, now: datetime, *, listed: b
         ending = worker.tally.ending or presumed_ending(snapshot, worker, now)
     if ending == worker.tally.ending:
         return worker
-    return noted(worker, ending=ending)
+    return with_tally(worker, ending=ending)
 
 
 def _absent(worker: Worker, reading: Reading, now: datetime) -> Worker:
     if reading.started_at < worker.requested_at <= now:
         return worker
     since = min(worker.tally.absent_since or now, now)
-    return noted(worker, absences=worker.tally.absences + 1, absent_since=since)
+    return with_tally(worker, absences=worker.tally.absences + 1, absent_since=since)
 
 
 def _never_rented(worker: Worker, reading: Reading, now: datetime) -> bool:
@@ -205,4 +205,4 @@ def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
     is_leftover = now - stray.requested_at < UNLISTED_BILLS_FOR  # of a bid that was too low
     if is_leftover:
         return replace(stray, phase=Phase.OUTBID)
-    return noted(stray, stop_unexplained=True)
+    return with_tally(stray, stop_unexplained=True)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from fleet.core import estimates
 from fleet.core.forecast import evictions
-from fleet.core.guard.transitions import noted, stopped
+from fleet.core.guard.transitions import stopped, with_tally
 from fleet.core.money.limits import launch_refusal, limit_of
 from fleet.core.rules import avoiding, is_unwanted_bid
 from fleet.core.values.market import Quote, Rental, RentalStatus
@@ -28,18 +28,18 @@ def halted(before: Worker, worker: Worker, sight: Sight) -> Worker:
     ours = asked_at is not None and abs(now - asked_at) < OUR_STOP_SHOWS_WITHIN
     ended = worker.ends_at is not None and worker.ends_at <= now
     worker = stopped(worker, now)
-    if not worker.price.is_bid or ours or ended or not sight.funded:
+    if not worker.price.is_bid or ours or ended or not sight.has_credit:
         return worker
     if before.status is None and before.ready_at is None:  # it never ran, so nobody stopped it and its disk is empty
         return replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + 1)
-    return noted(worker, stop_unexplained=True)
+    return with_tally(worker, stop_unexplained=True)
 
 
 def explained(worker: Worker, rental: Rental) -> Worker:
     """Only evidence makes a stop an eviction, since a person who stops an instance means to keep its disk."""
     if not (worker.tally.stop_unexplained and rental.outbid):
         return worker
-    return noted(replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + 1), stop_unexplained=False)
+    return with_tally(replace(worker, phase=Phase.OUTBID, evictions=worker.evictions + 1), stop_unexplained=False)
 
 
 def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int], sight: Sight) -> Snapshot:

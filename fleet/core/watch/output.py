@@ -65,11 +65,17 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
     spoiled = in_a_row >= 2 or failures > max(done, 1) or before.recent_failed > max(before.recent_done, 1)
     busy_hours = sight.minutes / 60 if busy and before.busy and sight.work_waited and not (odd or spoiled) else 0.0
     stalled = 0.0 if done or failures else before.stalled_minutes
-    if not (done or failures) and runs and sight.unbroken and sight.funded and worker.phase is Phase.WORKING:
+    if (
+        not (done or failures)
+        and runs
+        and sight.follows_last_reading
+        and sight.has_credit
+        and worker.phase is Phase.WORKING
+    ):
         stalled = max(stalled + sight.minutes * _stall_weight(before, entry, running, sight), 0.0)
 
     attempts_kept = 0.5 if before.recent_done + before.recent_failed > RECENT_ATTEMPTS and done + failures else 1.0
-    answerable_failures = failures if sight.unbroken and sight.funded else 0
+    answerable_failures = failures if sight.follows_last_reading and sight.has_credit else 0
     busy_kept = 0.5 if before.recent_busy_hours > RECENT_BUSY_HOURS else 1.0
     output = Output(
         source=source,
@@ -104,7 +110,7 @@ def _cordoned_minutes(worker: Worker, cordoned: bool, sight: Sight) -> float:
     before = worker.tally.output
     if not (cordoned and before.cordoned) or worker.phase is not Phase.WORKING:
         return 0.0
-    return before.cordoned_minutes + (sight.minutes if sight.unbroken else 0.0)
+    return before.cordoned_minutes + (sight.minutes if sight.follows_last_reading else 0.0)
 
 
 def _counters(worker: Worker, entry: QueueWorker | None) -> tuple[str, QueueWorker | CheckIn | None]:

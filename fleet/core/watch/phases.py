@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core.forecast.belief import CONFIRMS_AFTER
-from fleet.core.guard.transitions import entered, listed_price, noted, started, stopped
+from fleet.core.guard.transitions import entered, listed_price, started, stopped, with_tally
 from fleet.core.money import accrual
 from fleet.core.values.market import Price, Rental, RentalStatus
 from fleet.core.values.timeouts import expected_warmup_minutes, passes_benchmark
@@ -31,9 +31,9 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
     runs = rental is not None and rental.status is RentalStatus.RUNNING
     worker = _accrued(worker, rental, progress(worker, sight, runs=runs), sight, books)
     if worker.tally.name_unknown and sight.demand and (sight.queue is None or worker.name in sight.queue):
-        worker = noted(worker, name_unknown=False)
+        worker = with_tally(worker, name_unknown=False)
     if not worker.tally.passed_benchmark and passes_benchmark(worker, sight.policy):
-        worker = noted(worker, passed_benchmark=True)
+        worker = with_tally(worker, passed_benchmark=True)
     if worker.phase is Phase.DRAINING:
         was, output = before.tally.output, worker.tally.output
         missed_cordon = output.present and not output.cordoned and (not was.present or was.cordoned)
@@ -41,7 +41,7 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
         held_job_at = worker.tally.held_job_at
         if worker.running is not None:
             held_job_at = sight.now if worker.running else None
-        return noted(worker, drained=drained, missed_cordon=missed_cordon, held_job_at=held_job_at)
+        return with_tally(worker, drained=drained, missed_cordon=missed_cordon, held_job_at=held_job_at)
     if rental is None:
         return worker
     return outbid.explained(_next_phase(before, worker, sight), rental)
@@ -50,9 +50,9 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
 def _with_terms(worker: Worker, rental: Rental) -> Worker:
     price, ends_at = listed_price(rental, worker.price), rental.ends_at or worker.ends_at
     if _is_wild(price, worker):
-        return noted(worker, doubted_per_hour=price.per_hour)
+        return with_tally(worker, doubted_per_hour=price.per_hour)
     if worker.tally.doubted_per_hour is not None:
-        worker = noted(worker, doubted_per_hour=None)
+        worker = with_tally(worker, doubted_per_hour=None)
     host = rental.host if rental.host and not worker.host.machine_id else worker.host
     if price == worker.price and ends_at == worker.ends_at and host is worker.host:
         return worker
@@ -97,7 +97,8 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
             job_usd=0.0 if made.done or made.failed else accrual.job_usd_today(worker, now) + cost.working,
             status_minutes=_status_minutes(worker, status, made, sight),
             excused_minutes=_excused_minutes(worker, sight, seen=rental is not None),
-            boot_unseen=tally.boot_unseen or (worker.phase in BOOTING and not sight.unbroken and sight.gap_minutes > 0),
+            boot_unseen=tally.boot_unseen
+            or (worker.phase in BOOTING and not sight.follows_last_reading and sight.gap_minutes > 0),
             output=made.output,
         ),
     )
@@ -107,7 +108,7 @@ def _status_minutes(worker: Worker, status: RentalStatus | None, made: Progress,
     """A host that vast.ai has lost touch with is not offline while it finishes jobs."""
     if made.done or (status is not None and status is not worker.status):
         return 0.0
-    return worker.tally.status_minutes + (sight.minutes if status is not None and sight.fair else 0.0)
+    return worker.tally.status_minutes + (sight.minutes if status is not None and sight.can_judge_workers else 0.0)
 
 
 def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
@@ -122,8 +123,8 @@ def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
 def _judged_minutes(phase: Phase, sight: Sight, *, seen: bool) -> float:
     if phase is Phase.STOPPED:
         # Its deadline is days off, so rare watches may vouch for more, and it doesn't depend on the queue.
-        return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES) if seen and sight.funded else 0.0
-    return sight.minutes if phase in (Phase.DRAINING, Phase.OUTBID) or (seen and sight.fair) else 0.0
+        return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES) if seen and sight.has_credit else 0.0
+    return sight.minutes if phase in (Phase.DRAINING, Phase.OUTBID) or (seen and sight.can_judge_workers) else 0.0
 
 
 def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Sight) -> bool:
@@ -143,7 +144,7 @@ def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Si
 
 def _has_exited(before: Worker, worker: Worker, sight: Sight) -> bool:
     """Many workers end when their drain does. Where a silent one drops from the list too, it must have been idle."""
-    if sight.demand is None or not sight.list_holds or not worker.has_left_queue or worker.running:
+    if sight.demand is None or not sight.lists_most_workers or not worker.has_left_queue or worker.running:
         return False
     return (
         before.tally.drained or not sight.demand.drops_silent or (before.running == 0 and before.tally.output.cordoned)
@@ -166,15 +167,15 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
         if _listing_lags(before, worker, sight):
             return worker
         if status is RentalStatus.STOPPED:
-            return noted(outbid.halted(before, worker, sight), stop_in_doubt=True)
+            return with_tally(outbid.halted(before, worker, sight), stop_in_doubt=True)
         if status in (RentalStatus.LOADING, RentalStatus.RUNNING):
             worker = started(worker, now)
     elif worker.tally.stop_in_doubt and abs(sight.started_at - worker.phase_since) >= CONFIRMS_AFTER:
         # The credit may have run out just after it was last read.
-        return noted(worker, stop_in_doubt=False) if sight.funded else stopped(worker, now)
+        return with_tally(worker, stop_in_doubt=False) if sight.has_credit else stopped(worker, now)
     if worker.phase is Phase.WARMING and status in (RentalStatus.LOADING, RentalStatus.EXITED):
         # It starts over, but keeps its deadline, or a crash loop would never end.
-        return noted(worker, boot_unseen=True)
+        return with_tally(worker, boot_unseen=True)
     if worker.phase is Phase.LOADING and status is RentalStatus.RUNNING:
         worker = entered(worker, Phase.WARMING, now)
     if worker.phase is Phase.WARMING and status is RentalStatus.RUNNING and _is_up(worker, sight):

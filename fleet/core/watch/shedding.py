@@ -9,22 +9,22 @@ from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from fleet.core.estimates import useful, worker_rate, worst_first
-from fleet.core.guard.transitions import after
+from fleet.core.estimates import usable_rate, worker_rate, worst_first
+from fleet.core.guard.transitions import with_intent
 from fleet.core.money import budget
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
-from fleet.core.values.records import Limit, Strain
+from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, BOOTING, Phase, Worker
 from fleet.core.watch import drains
 
-HOUR_STRAIN = timedelta(hours=6)
-DAY_STRAIN = timedelta(hours=48)
-STILL_STRAINED_SHARE = 0.9
+HOUR_CUTBACK_LASTS = timedelta(hours=6)
+DAY_CUTBACK_LASTS = timedelta(hours=48)
+NEAR_LIMIT_SHARE = 0.9
 PRICE_TOLERANCE = 1.01
 SAME_SPEED = 1.15
 
@@ -89,31 +89,31 @@ def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
-def with_strains(snapshot: Snapshot, now: datetime) -> Snapshot:
+def with_cutbacks(snapshot: Snapshot, now: datetime) -> Snapshot:
     """Notes which limits are cutting the fleet, so that it doesn't grow straight back."""
     made = cuts(snapshot, now)
-    if not made and not snapshot.notes.strains:
+    if not made and not snapshot.notes.cutbacks:
         return snapshot
     leaving = {cut.worker.label for cut in made}
     size = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)
-    lasts = {Limit.HOUR: now + HOUR_STRAIN, Limit.DAY: now + DAY_STRAIN, Limit.MONTH: month_end(now)}
-    strains = []
+    lasts = {Limit.HOUR: now + HOUR_CUTBACK_LASTS, Limit.DAY: now + DAY_CUTBACK_LASTS, Limit.MONTH: month_end(now)}
+    cutbacks = []
     for limit in Limit:
-        strain = budget.strain(snapshot, limit, now)
+        cutback = budget.standing_cutback(snapshot, limit, now)
         usd = budget.limit_usd(snapshot, limit, now)
-        if usd is not None and (any(cut.limit is limit for cut in made) or _still_near(snapshot, strain, now)):
-            strain = Strain(limit=limit, usd=usd, until=lasts[limit], size=size)
-        if strain:
-            strains.append(strain)
-    return replace(snapshot, notes=replace(snapshot.notes, strains=tuple(strains)))
+        if usd is not None and (any(cut.limit is limit for cut in made) or _still_near(snapshot, cutback, now)):
+            cutback = Cutback(limit=limit, usd=usd, until=lasts[limit], size=size)
+        if cutback:
+            cutbacks.append(cutback)
+    return replace(snapshot, notes=replace(snapshot.notes, cutbacks=tuple(cutbacks)))
 
 
-def _still_near(snapshot: Snapshot, strain: Strain | None, now: datetime) -> bool:
-    """A day's strain is renewed for as long as one more worker would have used the day up."""
-    if strain is None or strain.limit is not Limit.DAY:
+def _still_near(snapshot: Snapshot, cutback: Cutback | None, now: datetime) -> bool:
+    """A day's cutback is renewed for as long as one more worker would have used the day up."""
+    if cutback is None or cutback.limit is not Limit.DAY:
         return False
     one_more = 24 * max(map(reserved_usd, snapshot.workers), default=0.0)
-    return spent_today(snapshot.spend, now) + one_more >= STILL_STRAINED_SHARE * strain.usd
+    return spent_today(snapshot.spend, now) + one_more >= NEAR_LIMIT_SHARE * cutback.usd
 
 
 def in_shedding_order(snapshot: Snapshot, now: datetime) -> list[Worker]:
@@ -144,7 +144,7 @@ class _Shedder:
         # The last moment to release a worker still leaves enough for its timer, should the server die in the drain.
         self._hours_to_end = (self._ahead + budget.unattended_reserve(snapshot.policy)).total_seconds() / 3600
         self._fleet = {
-            worker.label: after(StepKind.RELEASE, worker, now) if _leaving(snapshot, worker, now) else worker
+            worker.label: with_intent(StepKind.RELEASE, worker, now) if _leaving(snapshot, worker, now) else worker
             for worker in snapshot.workers
         }
 
@@ -241,7 +241,7 @@ class _Shedder:
         """Those that must go. Each claim in turn keeps the most work that the room left by the others allows."""
         if fits():
             return []
-        leaving = {worker.label: after(StepKind.RELEASE, worker, self._now) for worker in candidates}
+        leaving = {worker.label: with_intent(StepKind.RELEASE, worker, self._now) for worker in candidates}
         kept: list[Worker] = []
 
         def has_room(more: list[Worker]) -> bool:
@@ -283,7 +283,7 @@ class _Shedder:
     def _rates(self) -> dict[str, float]:
         snapshot = self._snapshot
         try:
-            return {worker.label: useful(snapshot, worker_rate(snapshot, worker)) for worker in snapshot.workers}
+            return {worker.label: usable_rate(snapshot, worker_rate(snapshot, worker)) for worker in snapshot.workers}
         except Exception:  # a limit holds even when no worker's speed can be estimated
             return {worker.label: max(worker.host.num_gpus, 1) for worker in snapshot.workers}
 
@@ -292,7 +292,7 @@ class _Shedder:
             self._cut(worker, reason, limit)
 
     def _cut(self, worker: Worker, reason: str, limit: Limit | None = None) -> None:
-        self._fleet[worker.label] = after(StepKind.RELEASE, worker, self._now)
+        self._fleet[worker.label] = with_intent(StepKind.RELEASE, worker, self._now)
         self.cuts.append(Cut(worker, reason, limit))
 
     def _is_kept(self, worker: Worker) -> bool:

@@ -33,18 +33,18 @@ class Sight:
     minutes: float  # the part of that gap that counts
     demand: Demand | None
     queue: Mapping[str, QueueWorker] | None  # by name; None when the queue lists no workers
-    funded: bool
-    unbroken: bool  # this reading of the queue closely follows another
+    has_credit: bool
+    follows_last_reading: bool  # this reading of the queue closely follows another
     work_waited: bool  # at both readings
     queue_moved: bool  # somebody finished a job between them
-    list_holds: bool = False  # most of our working instances are still in the queue's list, if there is one
+    lists_most_workers: bool = False  # most of our working instances are still in the queue's list, if there is one
     gpu_rate: float = math.inf  # what the fleet as a whole shows one GPU to do
     counted_gpu_rate: float = math.inf  # what the queue's own count leaves room for
 
     @property
-    def fair(self) -> bool:
+    def can_judge_workers(self) -> bool:
         """With the queue down or the credit gone, a healthy worker looks like a sick one."""
-        return self.demand is not None and self.funded
+        return self.demand is not None and self.has_credit
 
 
 def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
@@ -56,9 +56,9 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
         queue = None
     else:
         queue = {entry.name: entry for entry in demand.workers}
-    unbroken = work_waited = queue_moved = False
+    follows_last_reading = work_waited = queue_moved = False
     if before is not None and demand is not None and 0 < gap <= LONGEST_STEP_MINUTES:
-        unbroken = True
+        follows_last_reading = True
         untaken = snapshot.trend.untaken
         work_waited = min(before.pending, demand.pending) > (untaken.set_aside if untaken else 0)
         queue_moved = _moved(before, demand, queue or {})
@@ -70,7 +70,7 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
         counted = max(trend.done_per_hour, trend.arrivals_per_hour or 0.0) / sum(w.host.num_gpus or 1 for w in working)
     listed = [worker.name in (queue or ()) for worker in working if worker.tally.output.listed]
     return Sight(
-        list_holds=queue is not None and 2 * sum(listed) >= len(listed),
+        lists_most_workers=queue is not None and 2 * sum(listed) >= len(listed),
         gpu_rate=max(median_low([_gpu_rate(worker) for worker in working] or [0.0]), expected),
         counted_gpu_rate=max(counted, expected),
         now=now,
@@ -80,8 +80,8 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
         minutes=min(gap, LONGEST_STEP_MINUTES),
         demand=demand,
         queue=queue,
-        funded=credit is None or credit > 0,
-        unbroken=unbroken,
+        has_credit=credit is None or credit > 0,
+        follows_last_reading=follows_last_reading,
         work_waited=work_waited,
         queue_moved=queue_moved,
     )

@@ -44,7 +44,7 @@ class Desk:
         """Workers that have been measured at `rate`."""
         for _ in range(count):
             label = self.booting(1, usd, minutes_ago=6000, **host)
-            worker = transitions.noted(self.snapshot.worker(label), launch=Launch.WORKED, accrued_until=self.now)
+            worker = transitions.with_tally(self.snapshot.worker(label), launch=Launch.WORKED, accrued_until=self.now)
             self.put(worker, phase=Phase.WORKING, ready_at=worker.requested_at, busy_hours=90.0, busy_jobs=90 * rate)
         return label
 
@@ -56,7 +56,7 @@ class Desk:
         """One reading, after some minutes. The listing and the offers stay fresh."""
         self.now += timedelta(minutes=minutes)
         demand = Demand(**{"completed": round(self.completed), **demand})
-        workers = tuple(transitions.noted(worker, accrued_until=self.now) for worker in self.snapshot.workers)
+        workers = tuple(transitions.with_tally(worker, accrued_until=self.now) for worker in self.snapshot.workers)
         self.change(trend=learning.updated(self.snapshot, demand, self.now), demand=demand, workers=workers)
         self.change(demand_at=self.now, listed_at=self.now, quoted_at=self.now)
 

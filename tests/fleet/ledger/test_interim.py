@@ -38,7 +38,7 @@ def test_a_run_that_waits_for_its_model_delays_no_launch_and_repeats_none(yard):
         _, shown = planning.make_plan()
         rented = interim.plan()
         assert len(rented) == len(shown.steps) > 0
-        assert interim.apply(shown, Actor(kind=ActorKind.PLANNER)) == []
+        assert interim.submit_agreed(shown, Actor(kind=ActorKind.PLANNER)) == []
     assert Instance.objects.count() == len(rented)
 
 

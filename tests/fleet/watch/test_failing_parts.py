@@ -118,7 +118,7 @@ def test_an_emergency_stop_needs_no_forecast(yard, no_forecast):
     assert_shed(yard)
 
 
-@pytest.mark.parametrize("part", ["fleet.core.watch.observe.reckoned", "fleet.store.costs.book"])
+@pytest.mark.parametrize("part", ["fleet.core.watch.observe.observe_fleet", "fleet.store.costs.book"])
 def test_the_fleet_is_shed_even_if_the_reading_cannot_be_booked(over_budget, monkeypatch, part):
     monkeypatch.setattr(part, explode)
 

@@ -123,7 +123,7 @@ def test_payments_that_cannot_be_read_for_a_while_change_nothing(monkeypatch, fi
     monkeypatch.setattr(SnarkMarket, "sales", lambda market, at: None)
 
     assert (len(seller.run(1).world.instances), len(seller.launch_hours)) == (workers, 1)
-    assert seller.engine.snapshot.trend.level.seen_usd == pytest.approx(3 * fil)
+    assert seller.engine.snapshot.trend.snark_market.seen_usd == pytest.approx(3 * fil)
 
 
 def test_no_bargain_is_rented_that_could_not_take_a_workers_place():

@@ -64,7 +64,7 @@ def test_evictions_during_boot_do_not_halt_launching_and_leave_nothing_billing()
 def test_other_stops_are_not_evictions(cause):
     scene, label = bidding(terms={} if cause == "on demand" else BID)
     if cause.startswith("our stop"):
-        scene.snapshot = transitions.applied(scene.snapshot, step_on(StepKind.STOP, label), scene.now)
+        scene.snapshot = transitions.with_step(scene.snapshot, step_on(StepKind.STOP, label), scene.now)
     if cause == "our stop":
         scene.apply(transitions.stopped, label)
     if cause == "no credit":
@@ -234,7 +234,7 @@ def test_the_saving_is_measured_against_the_offers_that_would_have_been_rented()
     scene.show_offers(offer(800, 0.7), offer(801, 0.8))
     for number in (1, 2, 3):
         step = launch_of(offer(number, 1.0, bid=0.6))
-        scene.snapshot = transitions.applied(scene.snapshot, step, scene.now, label=f"fw-{number}")
+        scene.snapshot = transitions.with_step(scene.snapshot, step, scene.now, label=f"fw-{number}")
         scene.put(transitions.created(scene[f"fw-{number}"], scene.list_rental(f"fw-{number}"), scene.now))
         scene.bring_up(f"fw-{number}")
     scene.watch(60)

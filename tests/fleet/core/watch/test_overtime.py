@@ -16,7 +16,7 @@ from tests.fleet.core.scene import Scene, step_on
 def ask(scene, kind, label, actor):
     verdict = scene.judge(step_on(kind, label), actor)
     assert verdict.disposition is Disposition.SEND, verdict.refusal
-    scene.snapshot = transitions.applied(scene.snapshot, verdict.step, scene.now)
+    scene.snapshot = transitions.with_step(scene.snapshot, verdict.step, scene.now)
 
 
 def on_a_long_job(actor=ActorKind.PLANNER, others=(), cordoned=True, **policy):

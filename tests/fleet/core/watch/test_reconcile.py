@@ -5,7 +5,7 @@ from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Phase
-from fleet.core.watch.observe import missing
+from fleet.core.watch.observe import unlisted_ids
 from tests.fleet.core.scene import Scene
 
 
@@ -96,7 +96,7 @@ def test_an_instance_is_gone_only_when_vast_says_so():
     [label] = scene.working(1.0)
     instance_id = scene.rentals.pop(label).id
     scene.watch(300)
-    assert missing(scene.snapshot, scene.rentals.values()) == (instance_id,)
+    assert unlisted_ids(scene.snapshot, scene.rentals.values()) == (instance_id,)
     scene.watch(vanished=[instance_id])
     assert scene.gone[label].phase is Phase.GONE
     assert not scene.snapshot.bans
