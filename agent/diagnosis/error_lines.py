@@ -53,7 +53,7 @@ ERROR = re.compile(
     r"|\b(fatal|panic(ked)?|traceback|segfault|segmentation fault|xid|out of memory|no cuda-capable|no space left)\b",
     re.IGNORECASE,
 )
-VARYING = re.compile(r"\w*\d\w*")
+VARYING = re.compile(r"\b[^\W\d]*+\d\w*")
 
 Errors = dict[int, str]  # one line of each kind, by the kind's fingerprint
 

@@ -13,7 +13,9 @@ from fleet.core.watch.blame import SHORT_BAN
 from fleet.models import Instance, Machine
 from fleet.store import machines
 
-VERDICT = re.compile(r"^[\W\d]*verdict\W*(?:(?:it|the \w+) is )?(\w+)(?!\w|\?| or\b)", re.IGNORECASE | re.MULTILINE)
+VERDICT = re.compile(
+    r"^[\W\d]{0,40}verdict\W*(?:(?:it|the \w+) is )?(\w+)(?!\w|\?| or\b)", re.IGNORECASE | re.MULTILINE
+)
 
 
 def is_sick(verdict: str) -> bool:

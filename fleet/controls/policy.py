@@ -202,6 +202,8 @@ def shown(name: str, value: Any) -> str:
         return str(value).lower()
     if isinstance(value, Decimal | float):
         return numbers.written(value)
+    if isinstance(value, str) and "\n" in value:  # a list with an entry on each line, which must fit on one
+        return ", ".join(listed(value))
     return "" if value is None else str(value)
 
 

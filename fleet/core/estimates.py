@@ -22,6 +22,7 @@ from fleet.core.values.worker import Worker
 TYPICAL_HOST = Host(machine_id=0, download_mbps=800.0)
 SLOWEST_JOBS_PER_HOUR = 0.01
 MOST_BENCHMARK_RATIO = 4.0
+QUICKEST_BOOT_MINUTES = 1.0  # Policy may say 0, but only the next watch finds a worker ready
 RESTART_MINUTES = 5
 UNTRIED = TrackRecord()
 UNMEASURED = JobTraffic()
@@ -130,7 +131,7 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
 
 
 def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
-    return policy.provisioning_minutes + expected_warmup_minutes(host, policy)
+    return max(policy.provisioning_minutes + expected_warmup_minutes(host, policy), QUICKEST_BOOT_MINUTES)
 
 
 def restart_minutes(policy: PolicyValues) -> float:

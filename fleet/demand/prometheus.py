@@ -18,15 +18,16 @@ TOTALS = ("pending", "running", "completed", "failed", "lost", "run_again", "old
 BY_WORKER = ("worker_running", "worker_completed", "worker_failed")
 NAMES = (*TOTALS, *BY_WORKER, "commonest_error")
 EXAMPLE = "pending=sum(jobs_waiting); running=sum(jobs_active)"
+# What is never closed runs to the end, so that no pattern tries it again. Prometheus then refuses the query.
+STRING = r""""(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|`[^`]*+`?"""
 # Expressions end at a semicolon that is outside their quoted strings.
-PART = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|[^;])+""")
+PART = re.compile(rf"(?:{STRING}|[^;])++")
 NAMED = re.compile(r"(\w+)\s*=(?![=~])\s*(.+)", re.DOTALL)
-PAGES = re.compile(r"(/api/v1(/query)?|/graph|/query)?/*$")
-STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
+PAGES = re.compile(r"(/api/v1(/query)?|/graph|/query)?(?<!/)/*+$")
 # Finds each metric with its labels, after passing over strings, ranges, lists of labels and numbers.
 SELECTOR = re.compile(
-    rf"{STRING}|\[[^]]*]|\b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*\)|\d\w*"
-    rf"|((?:[a-zA-Z_:][\w:]*+(?!\s*(?:\(|by\b|without\b))|(?=\{{))\s*(?:\{{(?:{STRING}|[^}}])*\}})?)|\w+"
+    rf"{STRING}|\[[^]]*+]?|\b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*+\)?|\d\w*"
+    rf"|((?:[a-zA-Z_:][\w:]*+(?!\s*(?:\(|by\b|without\b))|(?=\{{))\s*(?:\{{(?:{STRING}|[^}}])*+\}}?)?)|[\w:]+"
 )
 KEYWORDS = ("and", "or", "unless", "bool", "offset", "atan2", "group_left", "group_right", "inf", "nan")
 # Exporters that were giving one of the metrics lately, and are down now.

@@ -19,7 +19,7 @@ Row = dict[str, Any]
 
 MAX_CHARS = 500
 QUOTES = " '\"()[]"
-CONDITION = re.compile(r"([a-z_]+) ?(<=|>=|!=|<>|==|=|<|>|~|:| in (?=[(\[]))", re.IGNORECASE)
+CONDITION = re.compile(r"(?<![a-z_])([a-z_]+) ?(<=|>=|!=|<>|==|=|<|>|~|:| in (?=[(\[]))", re.IGNORECASE)
 ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 SPELLINGS = {"<>": "!=", "==": "=", ":": "=", "in": "="}
 # Other names that are used for the columns.

@@ -105,7 +105,8 @@ def demand_url(name: str) -> str:
 
 def url_list(name: str) -> list[str]:
     # A comma inside an Apprise URL separates its recipients.
-    urls = [url for url in re.split(rf"[\s,]*\s[\s,]*|,+(?={SCHEME})|,+$", text(name)) if url]
+    pieces = (url.strip(",") for word in text(name).split() for url in re.split(rf",(?={SCHEME})", word))
+    urls = [url for url in pieces if url]
     for number, url in enumerate(urls, start=1):
         if not re.match(SCHEME, url):
             raise ImproperlyConfigured(f"{name}: entry {number} isn't a URL such as ntfys://ntfy.sh/my-topic.")
