@@ -8,11 +8,13 @@ class AdminConfig(stock.AdminConfig):
 
     def ready(self) -> None:
         super().ready()
+        from axes.models import AccessAttempt
         from django.contrib.auth.models import User
         from django_q.signals import pre_execute
 
         from fleet.models import Policy
         from fleetwarden.access.admin import TokenAdmin
+        from fleetwarden.access.lockouts import LockoutAdmin
         from fleetwarden.access.users import UserAdmin
         from fleetwarden.models import ApiToken
 
@@ -21,4 +23,5 @@ class AdminConfig(stock.AdminConfig):
         for model in [model for model in admin.site._registry if model._meta.app_label in ("auth", "django_q")]:
             admin.site.unregister(model)
         admin.site.register(User, UserAdmin)
+        admin.site.register(AccessAttempt, LockoutAdmin)
         admin.site.register(ApiToken, TokenAdmin)

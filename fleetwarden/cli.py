@@ -19,6 +19,8 @@ from fleet.text.redaction import redact
 
 OUR_APPS = ("fleetwarden", "agent", "fleet", "conversation")
 BORROWED_COMMANDS = ("qcluster", "createsuperuser", "changepassword", "axes_reset")
+# These enforce the limits or stop the bill, so they never wait for somebody to migrate.
+UPGRADING_COMMANDS = ("run_agent", "qcluster", "drain_all")
 INTERRUPTED = 130
 
 
@@ -42,6 +44,7 @@ def main() -> None:
 class Utility(ManagementUtility):
     def fetch_command(self, subcommand: str) -> BaseCommand:
         from fleetwarden import database
+        from fleetwarden.access import commands as access_commands
 
         command = super().fetch_command(subcommand)
         ours = get_commands()[subcommand].partition(".")[0] in OUR_APPS or subcommand in BORROWED_COMMANDS
@@ -51,10 +54,11 @@ class Utility(ManagementUtility):
 
         def execute_checked(*args: Any, **options: Any) -> str | None:
             try:
-                if ours and settings.SANDBOX:
-                    print(sandbox_notice(), file=sys.stderr)
-                if ours and getattr(command, "needs_database", True):
-                    database.make_ready()
+                if ours:
+                    _prepare(subcommand, command)
+                if subcommand in access_commands.NAMES:
+                    with access_commands.logged(subcommand):
+                        return execute(*args, **options)
                 return execute(*args, **options)
             except FleetError as error:
                 raise CommandError(redact(str(error))) from error
@@ -69,6 +73,17 @@ class Utility(ManagementUtility):
 
         command.execute = execute_checked  # type: ignore[method-assign]
         return command
+
+
+def _prepare(name: str, command: BaseCommand) -> None:
+    from fleetwarden import backups, database
+
+    if settings.SANDBOX:
+        print(sandbox_notice(), file=sys.stderr)
+    if name in UPGRADING_COMMANDS:
+        backups.upgrade()
+    if getattr(command, "needs_database", True):
+        database.make_ready()
 
 
 def sandbox_notice() -> str:

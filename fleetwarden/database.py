@@ -1,7 +1,6 @@
 """What must hold of the database before anything acts on it."""
 
 import fcntl
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,8 +19,6 @@ from fleet.text.redaction import redact
 from fleetwarden.config.data_dir import SECRET_KEY_FILE
 from fleetwarden.models import Installation
 
-logger = logging.getLogger(__name__)
-
 SETUP_LOCK = 0x466C656574  # any number that other users of the PostgreSQL database won't pick
 
 
@@ -36,13 +33,13 @@ def make_ready() -> None:
 
 
 def check() -> None:
-    if _is_behind():
+    if is_behind():
         raise FleetError(f"The database ({location()}) isn't set up or up to date. Run `{settings.PROGRAM} migrate`.")
     store.check_kind()
 
 
 def migrate() -> None:
-    if _is_behind():
+    if is_behind():
         call_command("migrate", interactive=False, verbosity=0)
 
 
@@ -51,12 +48,11 @@ def recover_if_restored() -> None:
     marked = Installation.objects.filter(is_backup=True)
     if not marked.exists():
         return
-    from fleet.controls import restore
+    from fleetwarden import recovery
 
     with transaction.atomic():
         if marked.update(is_backup=False):
-            restore.after_restore()
-            logger.warning("The database comes from a backup, so the mode is now observe and proposals are void.")
+            recovery.recover()
 
 
 def check_secret_key() -> None:
@@ -112,7 +108,7 @@ def describe_failure(error: Exception) -> str:
     return redact(f"The database ({location()}) can't be used: {cause}. {fix}.")
 
 
-def _is_behind() -> bool:
+def is_behind() -> bool:
     """Raises FleetError if it is unreachable, or ahead of this code."""
     try:
         executor = MigrationExecutor(connection)

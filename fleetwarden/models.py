@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import models
 
 from fleet.roles import ROLES
@@ -30,6 +31,8 @@ class ApiToken(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField()
     created_by = models.TextField()
+    # Its maker knows the secret, so it can do no more than they can. One made on the command line has none.
+    maker = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="tokens")
     last_used_at = models.DateTimeField(null=True, blank=True)
     revoked_at = models.DateTimeField(null=True, blank=True)
     revoked_by = models.TextField(blank=True)

@@ -17,7 +17,7 @@ from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError, NotFound
-from fleet.models import Policy
+from fleet.models import Alert, Policy
 from fleet.reports import outcomes, status_text
 from fleet.reports.status import Status, status
 from fleet.text import untrusted
@@ -76,6 +76,23 @@ def restore(wake_up_id: int) -> WakeUp:
     wake_up.cancelled_by = ""
     wake_up.save()
     return wake_up
+
+
+def skip_past() -> list[WakeUp]:
+    """After a restore, which has forgotten what was sent since the backup. Returns those that are dropped for good."""
+    now = clock.now()
+    WakeUp.objects.untold().update(news="")
+    # A figure that is past its value must come back and cross it again.
+    WakeUp.objects.active().exclude(figure="").update(armed=False, crossed_at=None)
+    dropped = []
+    for wake_up in WakeUp.objects.active().filter(next_at__lte=now).order_by("id"):
+        _has_come(wake_up, now)
+        if not wake_up.repeats:
+            wake_up.status = WakeUp.Status.DONE
+            dropped.append(wake_up)
+        wake_up.save()
+    Alert.objects.filter(kind__in=ALERTS).update(deliver_at=None)
+    return dropped
 
 
 def find(wake_up_id: int) -> WakeUp:

@@ -25,7 +25,10 @@ class TokenForm(Form, forms.ModelForm):  # type: ignore[type-arg]
 
 
 class TokenAdmin(RoleAdmin):
-    intro = "Programs use the JSON API and /metrics with a token, under the same roles as people."
+    intro = (
+        "Programs use the JSON API and /metrics with a token, under the same roles as people. "
+        "A token is revoked when the person who made it loses that role."
+    )
     when_empty = "No program has a token yet. Give each its own, with the lowest role that it needs."
     editor = roles.ADMINISTER
     list_display = [
@@ -49,7 +52,7 @@ class TokenAdmin(RoleAdmin):
         return [self.route("<int:pk>/revoke/", revoke, "revoke", roles.ADMINISTER)]
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
-        return [field.name for field in ApiToken._meta.fields if field.name not in ("id", "digest")]
+        return [field.name for field in ApiToken._meta.fields if field.name not in ("id", "digest", "maker")]
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         form = TokenForm(pages.posted(request), initial={"role": "viewer"})
@@ -67,7 +70,7 @@ class TokenAdmin(RoleAdmin):
 
     @admin.display(description="works at")
     def works_at(self, token: ApiToken) -> str:
-        return "/mcp only" if token.for_assistant else "API, /metrics and /mcp"
+        return "/mcp only" if token.for_assistant else "API and /metrics"
 
     @admin.display(description="state")
     def state(self, token: ApiToken) -> str:

@@ -14,15 +14,20 @@ from fleetwarden.models import ApiToken
 ONLY_FOR_MCP = "This token was made for an assistant, so it works only at /mcp."
 
 
-class Token(HttpBearer):
-    def __init__(self, permission: str, *, admits_assistants: bool = False) -> None:
+class AnyToken(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> ApiToken | None:
+        return tokens.find(token.strip())
+
+
+class Token(AnyToken):
+    def __init__(self, permission: str) -> None:
         super().__init__()
-        self.permission, self.admits_assistants = permission, admits_assistants
+        self.permission = permission
 
     def authenticate(self, request: HttpRequest, token: str) -> ApiToken | None:
-        found = tokens.find(token.strip())
+        found = super().authenticate(request, token)
         # The API takes its callers for people, so an assistant with a shell could skip the mode and the clicks there.
-        if found and found.for_assistant and not self.admits_assistants:
+        if found and found.for_assistant:
             raise AuthorizationError(message=ONLY_FOR_MCP)
         if found and not found.allows(self.permission):
             needed = next(role for role, permissions in roles.ROLES.items() if self.permission in permissions)
@@ -31,7 +36,6 @@ class Token(HttpBearer):
 
 
 VIEWER, OPERATOR, ADMIN = Token(roles.VIEW), Token(roles.OPERATE), Token(roles.ADMINISTER)
-ASSISTANT = Token(roles.VIEW, admits_assistants=True)
 
 
 def may_view(request: HttpRequest) -> bool:

@@ -5,9 +5,10 @@ import secrets
 from contextlib import suppress
 from datetime import timedelta
 
+from django.contrib.auth.models import User
 from django.db import DatabaseError, IntegrityError, transaction
 
-from fleet import clock
+from fleet import clock, roles
 from fleet.controls.validation import validate
 from fleet.errors import FleetError
 from fleet.ledger import changes
@@ -25,6 +26,7 @@ def create(name: str, role: str, by: str | Actor, *, for_assistant: bool = False
     name = " ".join(name.split())
     token = ApiToken(name=name, role=role, digest=_digest(secret), created_at=clock.now(), created_by=person(by).title)
     token.for_assistant = for_assistant
+    token.maker = User.objects.filter(username=person(by).name).first()
     validate(token)
     try:
         with transaction.atomic():
@@ -45,13 +47,28 @@ def revoke(token: ApiToken, by: str | Actor) -> None:
         changes.record(actor, "revoke_token", f"token {token.id}", f"Revoked the token {token.name}.")
 
 
+def revoke_beyond_maker(maker: User, by: str | Actor) -> list[ApiToken]:
+    """Those that could do more than their maker now can. They stay revoked if the access comes back."""
+    beyond = [token for token in ApiToken.objects.filter(maker=maker, revoked_at=None) if _outranks_maker(token)]
+    for token in beyond:
+        revoke(token, by)
+    return beyond
+
+
 def find(secret: str) -> ApiToken | None:
     """None for an unknown or revoked one."""
-    now, token = clock.now(), ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).first()
-    if token and (token.last_used_at is None or now - token.last_used_at >= USE_NOTED_EVERY):
+    now = clock.now()
+    token = ApiToken.objects.filter(digest=_digest(secret), revoked_at=None).select_related("maker").first()
+    if token is None or _outranks_maker(token):
+        return None
+    if token.last_used_at is None or now - token.last_used_at >= USE_NOTED_EVERY:
         with suppress(DatabaseError):  # an emergency stop must work on a full disk
             ApiToken.objects.filter(id=token.id).update(last_used_at=now)
     return token
+
+
+def _outranks_maker(token: ApiToken) -> bool:
+    return token.maker is not None and not token.maker.has_perm(roles.PERMISSION_OF[token.role])
 
 
 def _digest(secret: str) -> str:

@@ -1,5 +1,6 @@
-"""Backups of either database. Each carries a mark that makes whoever opens it first start it in observe."""
+"""Backups of either database. Each carries a mark that makes whoever opens it first start it paused."""
 
+import logging
 import os
 import tempfile
 from pathlib import Path
@@ -14,6 +15,23 @@ from fleetwarden import database
 from fleetwarden.backups.engine import Engine
 from fleetwarden.backups.postgres import Postgres
 from fleetwarden.backups.sqlite import SQLite
+
+logger = logging.getLogger(__name__)
+
+
+def upgrade() -> None:
+    """Migrates the database of an earlier release, after a backup. An empty one may be a wrong DATA_DIR, and stays."""
+    if not database.is_behind() or not _has_data():
+        return
+    with database.setup_lock():
+        if not database.is_behind():
+            return
+        try:
+            logger.warning("Upgrading the database. It is kept as it was in %s.", back_up())
+        except (FleetError, DatabaseError) as error:
+            # The limits matter more than the way back.
+            logger.warning("Upgrading the database without a backup. %s", error)
+        database.migrate()
 
 
 def back_up(target: Path | None = None) -> Path:
@@ -57,7 +75,7 @@ def restore(source: Path) -> Path | None:
 
 def _keep_current(engine: Engine) -> Path | None:
     try:
-        if "fleet_fleetstate" not in connection.introspection.table_names():
+        if not _has_data():
             return None
         store.check_kind()
         return back_up()
@@ -65,6 +83,10 @@ def _keep_current(engine: Engine) -> Path | None:
         if not isinstance(engine, SQLite):
             raise
         return engine.set_aside()
+
+
+def _has_data() -> bool:
+    return "fleet_fleetstate" in connection.introspection.table_names()
 
 
 def _engine() -> Engine:

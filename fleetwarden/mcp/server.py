@@ -9,20 +9,26 @@ from django_mcpz.server import MCPServer, ToolError
 from agent.tools import SPECS
 from agent.tools.base import Spec
 from fleet import roles
-from fleetwarden.access.bearer import ASSISTANT
+from fleetwarden.access.bearer import AnyToken
 from fleetwarden.mcp.assistant import Assistant
 from fleetwarden.mcp.observation import get_observation
 from fleetwarden.models import ApiToken
 
-NO_TOKEN = "Send a valid API token in the header Authorization, after the word Bearer. docs/mcp.md shows how."
+NO_TOKEN = "Send an assistant's token in the header Authorization, after the word Bearer. docs/mcp.md shows how."
+NOT_AN_ASSISTANTS = (
+    "/mcp takes only a token that was made for an assistant, because any other also acts as a person on the API. "
+    "Make one with `token create NAME --assistant`, and revoke this one if an assistant has seen it."
+)
 
 
 def _authenticate(request: HttpRequest) -> HttpResponse | None:
-    token = ASSISTANT(request)
-    if token:
-        request.auth = token  # type: ignore[attr-defined]
-        return None
-    return JsonResponse({"error": NO_TOKEN}, status=401, headers={"WWW-Authenticate": "Bearer"})
+    token = AnyToken()(request)
+    if token is None:
+        return JsonResponse({"error": NO_TOKEN}, status=401, headers={"WWW-Authenticate": "Bearer"})
+    if not token.for_assistant:
+        return JsonResponse({"error": NOT_AN_ASSISTANTS}, status=403)
+    request.auth = token  # type: ignore[attr-defined]
+    return None
 
 
 def _token(request: HttpRequest) -> ApiToken:

@@ -59,3 +59,20 @@ def test_a_new_process_masks_the_workers_secrets(installation):
         stored = str(database.execute("SELECT * FROM conversation_message").fetchall())
     assert "Is [redacted] right?" in stored
     assert "canary" not in stored
+
+
+def test_under_cron_the_first_run_after_an_upgrade_backs_up_migrates_and_watches(sqlite_installation):
+    path = sqlite_installation.data_dir / "sandbox.sqlite3"
+    sqlite_installation.output("status")
+    last = "app = 'fleetwarden' AND name = '0004_find_token_makers'"
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("DELETE FROM django_migrations WHERE app = 'fleetwarden' AND name >= '0004'")
+
+    sqlite_installation.output("run_agent")
+
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute(f"SELECT 1 FROM django_migrations WHERE {last}").fetchone()
+        assert database.execute("SELECT watched_at FROM fleet_fleetstate").fetchone()[0]
+    [backup] = (sqlite_installation.data_dir / "backups").iterdir()
+    with closing(sqlite3.connect(backup)) as database:
+        assert not database.execute(f"SELECT 1 FROM django_migrations WHERE {last}").fetchone()

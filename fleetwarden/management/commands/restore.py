@@ -3,15 +3,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
 from django.core.management import BaseCommand
 
 from fleet.errors import FleetError
-from fleetwarden import backups, database
+from fleetwarden import backups, database, recovery
 
 
 class Command(BaseCommand):
-    help = "Replaces the database with a backup, and puts the fleet in observe mode. Stop every server first."
+    help = "Replaces the database with a backup, and pauses the fleet. Stop every server first."
     needs_database = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,8 +27,4 @@ class Command(BaseCommand):
         kept = backups.restore(source)
         if kept:
             self.stdout.write(f"The data that was replaced is kept in {kept}.")
-        self.stdout.write(
-            "The backup is restored, and the mode is now observe. "
-            "The next watch finds the instances that were rented since the backup, and rebuilds the spend. "
-            f"Check `{settings.PROGRAM} status` after it, then set the mode again."
-        )
+        self.stdout.write(recovery.last_report())

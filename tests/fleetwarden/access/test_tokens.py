@@ -96,10 +96,6 @@ def test_an_assistants_token_works_at_mcp_and_on_no_route_of_the_api(api):
     assert assistant.client.get("/api/v1/openapi.json").status_code == 302
 
 
-def test_an_ordinary_token_still_works_at_mcp(api):
-    assert "launch_instance" in listed_over_mcp(api)
-
-
 def test_the_admin_makes_a_token_for_an_assistant(as_admin):
     shown = text_of(as_admin.post(f"{LIST}add/", {"name": "laptop", "role": "operator", "for_assistant": "on"}))
     Program(re.search(r"fwt_\w+", shown)[0]).get("/policy", 403)

@@ -42,25 +42,26 @@ def backup(installation):
     return path
 
 
-def test_a_restore_brings_back_the_data_in_observe_and_keeps_what_it_replaced(installation, backup):
+def test_a_restore_brings_back_the_data_paused_and_keeps_what_it_replaced(installation, backup):
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     assert limits(installation) == ("auto", 99)
 
-    installation.output("restore", backup, answer="yes\n")
-    assert limits(installation) == ("observe", 7)
+    said = installation.output("restore", backup, answer="yes\n")
+    assert "the fleet is paused" in said and "max_instances=7" in said
+    assert limits(installation) == ("paused", 7)
 
     [replaced] = set(backup.parent.iterdir()) - {backup}
     installation.output("restore", replaced, "--noinput")
-    assert limits(installation) == ("observe", 99)
+    assert limits(installation) == ("paused", 99)
 
 
-def test_a_backup_put_in_place_by_hand_starts_in_observe_once(installation, backup, request):
+def test_a_backup_put_in_place_by_hand_starts_paused_once(installation, backup, request):
     if backup.suffix == ".sql":
         url = installation.variables["DATABASE_URL"] = request.getfixturevalue("empty_database")
         subprocess.run(["psql", "--quiet", "--set=ON_ERROR_STOP=1", f"--file={backup}", url], check=True)
     else:
         shutil.copy(backup, installation.data_dir / "sandbox.sqlite3")
-    assert json.loads(installation.output("status", "--json"))["mode"] == "observe"
+    assert json.loads(installation.output("status", "--json"))["mode"] == "paused"
     installation.output("policy", "mode=approve")
     assert json.loads(installation.output("status", "--json"))["mode"] == "approve"
 
@@ -82,7 +83,7 @@ def test_a_damaged_sqlite_file_is_named_and_can_be_restored_over(sqlite_installa
     file.write_bytes(b"damaged" * 1000)
     assert "file is not a database" in installation.refusal("status")
     installation.output("restore", backup, "--noinput")
-    assert limits(installation)[0] == "observe"
+    assert limits(installation)[0] == "paused"
     assert [path.read_bytes()[:7] for path in file.parent.glob("*.damaged-*")] == [b"damaged"]
 
 
