@@ -19,6 +19,7 @@ class Run(models.Model):
         PERSON = "person", "a person"
         COMMAND = "command", "the command line"
         WAKE_UP = "wake_up", "a wake-up"
+        REVIEW = "review", "the daily review"
 
     class Ending(models.TextChoices):
         RUNNING = "running", "still running"
@@ -50,6 +51,8 @@ class Run(models.Model):
     model_calls = models.IntegerField(default=0)
     prompt_tokens = models.BigIntegerField(default=0)
     completion_tokens = models.BigIntegerField(default=0)
+    reply_limit = models.IntegerField(default=0, help_text="The tokens that a reply was allowed, if that was raised.")
+    model_failed = models.BooleanField(default=False)
     error = models.TextField(blank=True)
     # The message in which the model last answered in words. It answers all feedback that was read before it.
     reply_id = models.BigIntegerField(null=True, blank=True, db_index=True)
@@ -64,7 +67,7 @@ class Run(models.Model):
     @property
     def broke_off(self) -> bool:
         """The model applied the plan, and failed before it had answered."""
-        return self.ending == self.Ending.APPLIED and self.reply_id is None
+        return self.ending == self.Ending.APPLIED and self.model_failed
 
 
 class RequestedDiagnosis(models.Model):

@@ -27,6 +27,7 @@ EVENTS = (
     AlertKind.WORKERS_ENDED,
     AlertKind.HOLD_OVERRULED,
     AlertKind.NOT_TAKEN_BACK,
+    AlertKind.WENT_BACK,
     AlertKind.FROM_MODEL,
     AlertKind.WAKE_UP,
     AlertKind.DIGEST,

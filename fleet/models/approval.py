@@ -44,6 +44,7 @@ class Approval(models.Model):
 
     title = models.TextField()
     effect = models.TextField(blank=True, help_text="What accepting it does.")
+    joint_effect = models.TextField(blank=True, help_text="What it does together with the others that wait.")
     warning = models.TextField(blank=True)
     reason = models.TextField(blank=True)
 

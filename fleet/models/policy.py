@@ -546,6 +546,14 @@ class Policy(models.Model):
         "The most tokens in one request to the model, including the system prompt and the tools.",
         Group.MODEL,
     )
+    tokens_per_day = _whole(
+        "tokens per day",
+        2_000_000,
+        0,
+        1_000_000_000,
+        "Once the model has used this many in 24 hours, it only answers messages, and the planner runs the fleet.",
+        Group.MODEL,
+    )
     diagnosis_tokens_per_day = _whole(
         "tokens for reading logs, per day",
         200_000,
@@ -553,6 +561,20 @@ class Policy(models.Model):
         1_000_000_000,
         "How many tokens a day the model may use, unasked, to examine errors in workers' logs. 0 turns that off.",
         Group.MODEL,
+    )
+    usd_per_million_prompt_tokens = _dollars(
+        "price of a million prompt tokens ($)",
+        None,
+        "What your provider charges for what the model reads. With it, the site shows what the model costs.",
+        Group.MODEL,
+        places=4,
+    )
+    usd_per_million_reply_tokens = _dollars(
+        "price of a million reply tokens ($)",
+        None,
+        "What your provider charges for what the model writes. If only one price is given, it stands for both.",
+        Group.MODEL,
+        places=4,
     )
 
     class Meta:

@@ -56,6 +56,9 @@ class FleetState(models.Model):
     gpu_names = models.JSONField(default=list)
     blocked_since = models.DateTimeField(null=True, help_text="Since then, no plan has had the launch that it wanted.")
     blocked_by = models.TextField(blank=True)
+    held_until = models.DateTimeField(null=True, help_text="The end of the hold on the plan.")
+    held_plan = models.JSONField(null=True)
+    image_trial = models.JSONField(null=True, help_text="A switch of image that is taken back if it proves worse.")
 
     site_url = models.TextField(blank=True, help_text="Where `serve` last listened, for links in alerts.")
     housekept_at = models.DateTimeField(null=True)

@@ -37,6 +37,8 @@ class AlertKind(StrEnum):
     AGENT_NOT_RUNNING = "agent_not_running"
     HOLD_OVERRULED = "hold_overruled"
     NOT_TAKEN_BACK = "not_taken_back"
+    WENT_BACK = "went_back"
+    TOKEN_LIMIT = "token_limit"
     FROM_MODEL = "from_model"
     PART_FAILING = "part_failing"
     CLOCK_WRONG = "clock_wrong"
