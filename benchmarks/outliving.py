@@ -1,4 +1,4 @@
-"""500 jobs on real workers whose hosts are killed, for each queue, with the default lease: about 25 minutes.
+"""500 jobs on real workers whose hosts are killed, for each queue, with the default lease: about 20 minutes.
 
 It runs under pytest, whose fixtures start the brokers. Arguments go to pytest, such as `-k rabbitmq`.
 """

@@ -82,7 +82,7 @@ def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application
     monkeypatch.setattr("fleet.demand.celery.on_rabbitmq.RabbitBroker.quiet_seconds", 0.3)
     worker = {"image": "speech:1", "environment": "\n".join(map("=".join, application.variables.items()))}
     timing = {"max_wait_minutes": 10, "warmup_minutes": 0, "download_gb": 0, "provisioning_minutes": 1}
-    limits = {"mode": "auto", "max_instances": 2, "max_gpus_per_instance": 1}
+    limits = {"mode": "auto", "max_usd_per_day": 300, "max_instances": 2, "max_gpus_per_instance": 1}
     policy.change({**policy.PRESETS[application.preset], **worker, **timing, **limits}, "ann")
     jobs = [f"job-{number:02}" for number in range(30)]
     market.tick()
