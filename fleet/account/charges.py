@@ -108,7 +108,9 @@ def _note(charges: dict[Instance, Decimal]) -> None:
         instance.charge_difference = difference
         changed.append(instance)
     costs.book_differences(found)
-    columns.update(Instance, changed, ["charged_usd", "charge_difference"])
+    Instance.objects.bulk_create(
+        changed, update_conflicts=True, unique_fields=["id"], update_fields=["charged_usd", "charge_difference"]
+    )
 
 
 def book_sales(snapshot: Snapshot) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import pydantic_core
 from django.core.exceptions import ValidationError
-from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+from django.db import connection, models
 from django.db.models.expressions import RawSQL
 from pydantic import TypeAdapter
 
@@ -108,21 +108,6 @@ def _use_compiled_loaders(cursor: Any) -> None:
 def among(ids: Iterable[int]) -> RawSQL:
     """For `__in`. As parameters, hundreds of ids take longer to send than their rows take to read."""
     return RawSQL(",".join(f"{number:d}" for number in ids) or "NULL", ())
-
-
-def update(model: type[models.Model], changed: Iterable[models.Model], names: list[str]) -> None:
-    """Like `bulk_update`, which would build a CASE for every cell."""
-    database = connections[DEFAULT_DB_ALIAS]  # `connection` would look it up again for every cell
-    quoted = database.ops.quote_name
-    written = [field for field in model._meta.fields if field.name in names]
-    assignments = ", ".join(f"{quoted(field.attname)} = %s" for field in written)
-    values = [
-        [*(field.get_db_prep_save(getattr(row, field.attname), database) for field in written), row.pk]
-        for row in changed
-    ]
-    if values and written:
-        with database.cursor() as cursor:
-            cursor.executemany(f"UPDATE {quoted(model._meta.db_table)} SET {assignments} WHERE id = %s", values)
 
 
 def write(row: models.Model, value: Any, *, skip: tuple[str, ...] = ()) -> None:

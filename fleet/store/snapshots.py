@@ -15,7 +15,6 @@ from fleet import clock
 from fleet.core.guard import transitions
 from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import Host, Price
 from fleet.core.values.policy import RuleTerms
 from fleet.core.values.records import LaunchHealth, Rollout, WatchNotes
 from fleet.core.values.snapshot import Snapshot, Update
@@ -35,7 +34,6 @@ logger = logging.getLogger(__name__)
 # A check-in or a comparison with the charges may have written these since the rows were read.
 NOT_THE_CORES = {"id", "check_in", "charged_usd", "charge_difference", "vast_label", "ssh_host", "ssh_port"}
 WORKER_COLUMNS = [field.name for field in Instance._meta.fields if field.name not in NOT_THE_CORES]
-NESTED_COLUMNS = {"host": columns.field_names(Host), "price": columns.field_names(Price), "adopted": ("owner",)}
 # A process that freezes, or a machine that loses power, would otherwise keep the lock from every other for hours.
 LONGEST_SILENCE_IN_LOCK = "60s"
 
@@ -185,7 +183,6 @@ def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Inst
     ids = dict(Instance.objects.filter(label__in=[after.label for _, after in changes]).values_list("label", "id"))
     rows = {}
     changed = []
-    names = set[str]()
     for before, after in changes:
         row = rows[after.label] = Instance(id=ids.get(after.label), label=after.label)
         if after == before:
@@ -195,14 +192,6 @@ def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Inst
             row.save()
         else:
             changed.append(row)
-            names.update(_changed_columns(before, after) if before else WORKER_COLUMNS)
-    columns.update(Instance, changed, [name for name in WORKER_COLUMNS if name in names])
+    Instance.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=WORKER_COLUMNS)
     history.record((rows[after.label], before, after) for before, after in changes if after != before)
     return rows
-
-
-def _changed_columns(before: Worker, after: Worker) -> Iterator[str]:
-    """A watch changes a few columns of every worker, and writing all of them would be a quarter of its time."""
-    for name in columns.field_names(Worker):
-        if getattr(before, name) != getattr(after, name):
-            yield from NESTED_COLUMNS.get(name, (name,))
