@@ -9,7 +9,7 @@ from typing import Any
 
 from django.template.loader import render_to_string
 
-from fleet.backtest.result import ON_TIME, Result
+from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result
 from fleet.backtest.study import MARKET_FIELDS, Setup, Study
 
 COLUMNS = (
@@ -158,7 +158,7 @@ def percent(share: float) -> str:
 def cells(result: Result, ours: Result) -> tuple[str, ...]:
     cost = result.usd_per_job
     our_cost = ours.usd_per_job
-    real = result.name != result.NAME
+    real = result.name != LOWER_BOUND
     return (
         NOT_APPLICABLE if cost is None else f"{cost * 1000:,.2f}",
         f"{cost / our_cost:.2f}x" if cost is not None and our_cost else NOT_APPLICABLE,

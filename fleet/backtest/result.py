@@ -13,7 +13,7 @@ from fleet.sandbox.world import World
 ON_TIME = 0.95  # the share of jobs that a contender must start in time before its cost counts
 MOST_POINTS = 700
 
-NAME = "Lower bound"
+LOWER_BOUND = "Lower bound"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -156,7 +156,11 @@ def lower_bound(scenario: Scenario) -> Result:
             break
     on_time = done / sum(arrivals) if any(arrivals) else 1.0
     return Result(
-        name=NAME, settings="perfect foresight, no boot, no idle time", jobs=round(done), on_time=on_time, usd=usd
+        name=LOWER_BOUND,
+        settings="perfect foresight, no boot, no idle time",
+        jobs=round(done),
+        on_time=on_time,
+        usd=usd,
     )
 
 

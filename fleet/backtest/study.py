@@ -9,7 +9,7 @@ from typing import Any
 
 from fleet.backtest import engine, rig, tuning
 from fleet.backtest.peers import PEERS
-from fleet.backtest.result import ON_TIME, Result, Waste, lower_bound
+from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result, Waste, lower_bound
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.backtest.traces import Trace
 from fleet.core.values.policy import PolicyValues, RuleTerms
@@ -156,7 +156,7 @@ class Study:
     @property
     def rivals_on_time(self) -> list[Result]:
         """The cheapest first."""
-        rivals = (result for result in self.results if result.name not in (engine.NAME, result.NAME))
+        rivals = (result for result in self.results if result.name not in (engine.NAME, LOWER_BOUND))
         on_time = (result for result in rivals if result.on_time >= ON_TIME and result.jobs)
         return sorted(on_time, key=lambda result: result.usd_per_job or 0.0)
 

@@ -80,13 +80,13 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
     if words == "now":
         return now
     length = _length(words)
-    if length is not None:
-        at = now.astimezone(UTC) + length
-    else:
+    if length is None:
         at = _in_iso(words) or _in_words(words, local)
+    else:
+        at = now.astimezone(UTC) + length
     if at is None:
         raise FleetError(f"{text[:60]!r} is not a time. Write one like {local:%Y-%m-%d}T14:00, fri 9am or 2h.")
-    is_exact = length is None and at.tzinfo is not None  # as a program writes it, and so no slip in the year
+    is_exact = _has_offset(words)  # as a program writes it, and so no slip in the year
     at = at.replace(tzinfo=at.tzinfo or local.tzinfo)
     if not 2000 <= at.year < 3000 or (abs(at - now) > FURTHEST and not is_exact):
         raise FleetError(f"{at:%Y-%m-%d} is too far from now, which is {local:%Y-%m-%dT%H:%M}.")
@@ -212,6 +212,11 @@ def _in_iso(words: str) -> datetime | None:
         return datetime.fromisoformat(words.upper()) if _is_iso(words) else None
     except ValueError:
         return None
+
+
+def _has_offset(words: str) -> bool:
+    at = _in_iso(words)
+    return at is not None and at.tzinfo is not None
 
 
 def _is_iso(words: str) -> bool:

@@ -108,7 +108,7 @@ class ChangeForm(UserChangeForm):  # type: ignore[type-arg]
         return super().clean()
 
 
-class PasswordForm(AdminPasswordChangeForm):
+class PasswordForm(AdminPasswordChangeForm):  # type: ignore[type-arg]
     def clean(self) -> dict[str, Any] | None:
         cleaned = super().clean()
         if not self.cleaned_data["set_usable_password"] and _is_last_admin(self.user):

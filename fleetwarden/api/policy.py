@@ -36,7 +36,7 @@ def _declared(name: str, *, or_text: bool = False, **options: Any) -> Any:
     kind: Any = TYPES.get(type(field), str)
     if field.choices:
         kind = one_of(dict(field.get_choices(include_blank=field.blank)))
-    if or_text and kind in (int, float):
+    if or_text and kind in (int, float, bool):
         kind = Annotated[kind | str, SkipValidation]  # `policy.change` says better what is wrong with a value
     return kind | None if field.null else kind, Field(description=str(field.help_text), **options)
 
@@ -77,7 +77,7 @@ def get_policy(request: HttpRequest) -> models.Policy:
 
 @router.patch("/policy", response=Policy, auth=ADMIN)
 def change_policy(request: HttpRequest, body: PolicyUpdate, confirm: bool = CONFIRM) -> models.Policy:
-    """Sets the fields given, all or none. A number may be text, as a person would type it."""
+    """Sets the fields given, all or none. A number or a truth may be text, as a person would type it."""
     with checking_input():
         values = {name: value for name, value in body if name in body.model_fields_set}
         operations.perform(operations.read("set_policy", values), actor_of(request), confirmed=confirm)

@@ -1,8 +1,6 @@
-import math
 import tempfile
 import textwrap
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from fleet.backtest.traces.table import MOST_BYTES
 from fleet.backtest.traces.trace import MOST_DAYS, from_shape
 from fleet.controls import policy
 from fleet.errors import FleetError
+from fleet.management import terminal
 from fleet.models import Policy, Rule
 from fleet.sandbox.arrivals import SHAPES
 from fleet.sandbox.snark_market import SnarkTerms
@@ -41,12 +40,15 @@ class Command(BaseCommand):
         source.add_argument("--shape", choices=SHAPES, help="a built-in shape")
         demand.add_argument(
             "--days",
-            type=_within(0.01, MOST_DAYS),
+            type=terminal.number(0.01, MOST_DAYS),
             default=14,
             help="replay a file's first days, or a history's last days (default 14)",
         )
         demand.add_argument(
-            "--jobs-per-hour", type=_within(0.01, 1e6), metavar="N", help="scale the demand to this average"
+            "--jobs-per-hour",
+            type=terminal.number(0.01, 1e6, name="jobs_per_hour"),
+            metavar="N",
+            help="scale the demand to this average",
         )
         demand.add_argument("--dates", choices=DAY_FIRST, help="how to read a date like 01/02/2026")
         demand.add_argument("--time-column", metavar="NAME", help="the column of times, by name or number")
@@ -73,21 +75,21 @@ class Command(BaseCommand):
         )
         replay.add_argument(
             "--bad-share",
-            type=_within(0, 1),
+            type=terminal.number(0, 1),
             default=study.Setup.bad_share,
             metavar="SHARE",
             help="the share of hosts that are faulty",
         )
         replay.add_argument(
             "--own-gpus",
-            type=_within(0, 1000, int),
+            type=terminal.number(0, 1000, whole=True),
             default=0,
             metavar="N",
             help="add GPUs of your own, which cost nothing",
         )
         replay.add_argument(
             "--evictions-per-hour",
-            type=_within(0, 20),
+            type=terminal.number(0, 20),
             default=study.Setup.evictions_per_hour,
             metavar="RATE",
             help="how often one bid is assumed to be evicted (default %(default)s)",
@@ -95,13 +97,13 @@ class Command(BaseCommand):
         replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
         replay.add_argument(
             "--snark-market",
-            type=_within(1e-9, 1e3),
+            type=terminal.number(1e-9, 1e3),
             metavar="FIL",
             help="sell proofs at this average price; the demand is how many the market offers",
         )
         replay.add_argument(
             "--price-swing",
-            type=_within(0, 1),
+            type=terminal.number(0, 1),
             default=0.0,
             metavar="SHARE",
             help="how far the price of a proof swings, as a share of it",
@@ -189,21 +191,8 @@ def _unused_name(folder: Path) -> Path:
     return next(page for page in pages if not page.exists())
 
 
-def _within(low: float, high: float, kind: Callable[[str], float] = float) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high:
-            raise ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number from {low:g} to {high:,.0f}")
-        return value
-
-    return read
-
-
 def _seeds(text: str) -> tuple[int, ...]:
-    seeds = tuple(dict.fromkeys(int(_within(0, 1e9, int)(part)) for part in text.split(",")))
+    seeds = tuple(dict.fromkeys(int(terminal.number(0, 1e9, whole=True)(part)) for part in text.split(",")))
     if len(seeds) > MOST_SEEDS:
         raise ArgumentTypeError(f"give {MOST_SEEDS} at most")
     return seeds

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management.base import BaseCommand
 
 from fleet.errors import FleetError
+from fleet.management import terminal
 from fleet.sandbox import store
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import HALTED
@@ -29,7 +30,12 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="0 takes a free one (default %(default)s)")
         staging = parser.add_argument_group("instead of serving")
-        staging.add_argument("--add-jobs", type=int, metavar="N", help="queue a burst of jobs")
+        staging.add_argument(
+            "--add-jobs",
+            type=terminal.number(0, 1e9, name="jobs", whole=True),
+            metavar="N",
+            help="queue a burst of jobs",
+        )
         staging.add_argument(
             "--inject",
             action="append",

@@ -81,6 +81,7 @@ def test_progress_runs_to_the_end_over_all_seeds():
         (["--set", "min_instances=99"], "more than max_instances"),
         (["--set", "mode=observe"], "always acts as in mode auto"),
         (["--set", "gpu_names=H100 SXM"], "No offer in the simulated market"),
+        (["--jobs-per-hour", "1.200"], "could mean 1200 or 1.2"),
         (["--days", "nan"], "not a number from 0.01 to 366"),
         (["--seeds", "1,x"], "'x' is not a whole number"),
         (["--jobs-per-hour", "100000"], "5,000,000 at most"),
