@@ -24,7 +24,7 @@ def backtest(*arguments):
 
 def study_of(ours, *rivals):
     """Each contender is (dollars for 100 jobs, share on time)."""
-    names = (engine.NAME, result.NAME, "A", "B")
+    names = (engine.NAME, result.LOWER_BOUND, "A", "B")
     figures = zip(names, (ours, (1, 1), *rivals), strict=False)
     return Study(
         SETUP, {1: tuple(Result(name=name, jobs=100, usd=usd, on_time=share) for name, (usd, share) in figures)}

@@ -88,7 +88,7 @@ def test_old_detail_is_thinned_and_the_ledger_is_kept(yard):
     assert (Action.objects.count(), CostEntry.objects.count()) == (1, 1)
 
 
-def test_a_restore_observes_voids_proposals_and_doubts_unsent_intents(yard):
+def test_a_restore_pauses_voids_proposals_and_doubts_unsent_intents(yard):
     proposal = yard.proposals()[0]
     with store.locked():
         step = Step(kind=StepKind.LAUNCH, quote=proposal.quote, reason="unsent")
@@ -98,7 +98,7 @@ def test_a_restore_observes_voids_proposals_and_doubts_unsent_intents(yard):
 
     proposal.refresh_from_db()
     intent.refresh_from_db()
-    assert (Policy.current().mode, proposal.status, intent.status) == ("observe", "expired", "doubtful")
+    assert (Policy.current().mode, proposal.status, intent.status) == ("paused", "expired", "doubtful")
     yard.wait(25)
     assert not Instance.objects.live()
     assert "create" not in yard.world.calls
