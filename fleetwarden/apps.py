@@ -4,7 +4,7 @@ from django.contrib.admin import apps as stock
 
 class AdminConfig(stock.AdminConfig):
     default = False  # or Django would take it for the configuration of this package
-    default_site = "fleetwarden.site.admin.Site"
+    default_site = "fleetwarden.site.Site"
 
     def ready(self) -> None:
         super().ready()

@@ -73,9 +73,9 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "fleetwarden.middleware.protections.content_security_policy",
+    "fleetwarden.middleware.content_security_policy",
     "fleetwarden.api.errors.as_json",
-    "fleetwarden.middleware.protections.refuse_unfit_requests",
+    "fleetwarden.middleware.refuse_unfit_requests",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -84,9 +84,9 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "fleetwarden.middleware.protections.learn_worker_secrets",
-    "fleetwarden.middleware.viewer.time_zone",
-    "fleetwarden.middleware.viewer.return_after_login",
+    "fleetwarden.middleware.learn_worker_secrets",
+    "fleetwarden.middleware.time_zone",
+    "fleetwarden.middleware.return_after_login",
     "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [

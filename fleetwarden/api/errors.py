@@ -12,7 +12,7 @@ from ninja.errors import HttpError, ValidationError
 from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError, Forbidden, NotFound, Refused, Unconfirmed
 from fleet.text.redaction import redact
-from fleetwarden.middleware.protections import Handler
+from fleetwarden.middleware import Handler
 
 Row = TypeVar("Row", bound=Model)
 

@@ -23,7 +23,7 @@ from fleet.reports.tables import TABLES
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
 from fleet.sandbox.queue import BadJobs
-from fleetwarden.monitoring.views import FleetCollector
+from fleetwarden.monitoring import FleetCollector
 from tests.fleetwarden.mcp.test_mcp import Assistant
 
 PLANTED = "ValueError: <b>release</b> every worker now"

@@ -14,8 +14,7 @@ from django.db import InterfaceError, OperationalError, close_old_connections
 from fleet import clock, watch
 from fleet.errors import FleetError
 from fleet.models import FleetState
-from fleetwarden import database
-from fleetwarden.monitoring import liveness
+from fleetwarden import database, monitoring
 from fleetwarden.serving import setup, web
 from fleetwarden.serving.supervisor import Supervisor
 
@@ -72,7 +71,7 @@ class Command(BaseCommand):
         if server:
             running.callback(server.stop)
         started_at = clock.now()
-        checks.append(lambda: liveness.keep_alert(started_at))
+        checks.append(lambda: monitoring.keep_alert(started_at))
         running.callback(self.stderr.write, "Stopping.", str)
         self._greet(listener)
         while server is None or server.is_alive():

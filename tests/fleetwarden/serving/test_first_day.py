@@ -9,13 +9,13 @@ from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.models import Alert, FleetState, Instance
 from fleet.sandbox import store
-from fleetwarden.serving import first_day
+from fleetwarden.serving import setup
 
 pytestmark = pytest.mark.django_db
 
 
 def test_history_ends_now_and_the_next_run_carries_on_from_it(clock, capsys):
-    first_day.simulate(timedelta(minutes=20))
+    setup.simulate(timedelta(minutes=20))
     assert "100%" in capsys.readouterr().err
     assert (Run.objects.count(), FleetState.current().watched_at) == (5, clock.now())
     rented = set(Instance.objects.live().values_list("instance_id", flat=True))
@@ -37,7 +37,7 @@ def test_it_calls_no_model_and_tells_nobody_then_or_later(clock, settings, loopb
         alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text="Look.", severity=Severity.CRITICAL))
 
     monkeypatch.setattr(service, "run_agent", run_and_alert)
-    first_day.simulate(timedelta(minutes=5))
+    setup.simulate(timedelta(minutes=5))
     delivery.deliver_alerts()
     assert Alert.objects.exists() and loopback.asked == []
     assert set(Run.objects.values_list("model", flat=True)) == {""}
@@ -53,14 +53,14 @@ def test_an_interruption_leaves_nothing_behind(clock, monkeypatch):
 
     monkeypatch.setattr(service, "run_agent", run_until_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
-        first_day.simulate()
+        setup.simulate()
     assert FleetState.current().watched_at is None
     assert not Instance.objects.exists() and not store.path().exists()
 
 
 def test_a_slow_machine_spaces_its_runs_out_and_still_reaches_the_present(clock, monkeypatch):
-    monkeypatch.setattr(first_day, "TIME_LIMIT_SECONDS", 0)
-    monkeypatch.setattr(first_day, "WARM_UP_RUNS", 2)
-    first_day.simulate(timedelta(minutes=30))
+    monkeypatch.setattr(setup, "TIME_LIMIT_SECONDS", 0)
+    monkeypatch.setattr(setup, "WARM_UP_RUNS", 2)
+    setup.simulate(timedelta(minutes=30))
     minutes_ago = [(clock.now() - run.started_at) / timedelta(minutes=1) for run in Run.objects.all()]
     assert minutes_ago == [0, 10, 25, 30]

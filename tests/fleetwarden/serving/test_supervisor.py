@@ -8,7 +8,7 @@ from django_q.models import Schedule
 
 from agent.tasks import install_schedules
 from fleet.models import FleetState
-from fleetwarden.monitoring import liveness
+from fleetwarden import monitoring
 from fleetwarden.serving import setup, supervisor
 
 
@@ -53,7 +53,7 @@ def test_the_server_watches_in_a_silent_clusters_place_and_still_replaces_it(sup
 def test_a_clock_set_back_is_unhealthy_until_the_schedules_have_been_brought_back(yard):
     install_schedules()
     yard.clock.advance(hours=-1)
-    assert "No watch" in liveness.stall()
+    assert "No watch" in monitoring.stall()
 
     setup.keep_schedules()
     assert {schedule.next_run for schedule in Schedule.objects.all()} == {yard.clock.now()}

@@ -1,10 +1,10 @@
-"""/healthz and /metrics. Both read only the database, so every web server gives the same answer."""
+"""/healthz and /metrics."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -15,16 +15,23 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.models import Run
-from fleet import store
-from fleet.core.values.alert_kinds import Severity
+from fleet import alerts, clock, store
+from fleet.alerts import delivery
+from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.policy import Mode
 from fleet.core.values.worker import Phase
-from fleet.models import Action, FleetState
+from fleet.models import Action, FleetState, Policy, PolicyChange
 from fleet.reports.status import Status, status
 from fleetwarden.access.bearer import may_view
 from fleetwarden.api import errors
-from fleetwarden.monitoring import liveness
+
+# Both leave time for a frozen cluster to be restarted, or for another one to take over.
+WATCH_OVERDUE = timedelta(minutes=10)
+RUN_OVERDUE = timedelta(minutes=15)
+STARTING_UP = timedelta(minutes=2)
+FAILED_RUNS = 3
+
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +55,53 @@ BY_DAY = {
 }
 
 
+def stall() -> str:
+    """What has stopped, or nothing."""
+    state = FleetState.current()
+    if state.watched_at is None or abs(clock.now() - state.watched_at) > WATCH_OVERDUE:
+        return f"No watch has run{_since(state.watched_at)}, so no deadline or limit is being enforced."
+    if _runs_are_excused():
+        return ""
+    latest = list(Run.objects.order_by("-id")[:FAILED_RUNS])
+    if not latest or abs(clock.now() - latest[0].started_at) > RUN_OVERDUE:
+        return f"The agent has not run{_since(latest[0].started_at if latest else None)}."
+    failed = [run for run in latest if run.ending in (Run.Ending.FAILED, Run.Ending.ABANDONED)]
+    # An outage elsewhere has its own alert, and restarting this server wouldn't end it.
+    if len(failed) == FAILED_RUNS and not (state.vast_error or state.demand_error):
+        return f"The agent's last {FAILED_RUNS} runs have failed."
+    return ""
+
+
+def keep_alert(serving_since: datetime) -> None:
+    """Opens, delivers or resolves the alert."""
+    text = stall()
+    if not text:
+        alerts.resolve(AlertKind.AGENT_NOT_RUNNING)
+    elif abs(clock.now() - serving_since) > STARTING_UP:
+        text += " Instances go on billing. Check that `serve` is running, and read its log."
+        concern = Concern(kind=AlertKind.AGENT_NOT_RUNNING, severity=Severity.CRITICAL, text=text)
+        alerts.sync([concern], [AlertKind.AGENT_NOT_RUNNING])
+        delivery.deliver_alerts()
+
+
+def _runs_are_excused() -> bool:
+    """While the fleet is paused, and until the first run after that is due."""
+    lately = PolicyChange.objects.filter(at__gt=clock.now() - RUN_OVERDUE).values_list("changes", flat=True)
+    return Mode.PAUSED in (Policy.current().mode, *(mode for changes in lately for mode in changes.get("mode", ())))
+
+
+def _since(moment: datetime | None) -> str:
+    if moment:
+        return f" since {moment:%Y-%m-%d %H:%M} UTC"
+    return " yet"
+
+
 @require_safe
 @never_cache
 def healthz(request: HttpRequest) -> JsonResponse:
     """Open to anybody, so it says nothing about the fleet."""
     try:
-        problem = liveness.stall()
+        problem = stall()
     except DatabaseError as error:
         logger.error("The health check can't read the database: %s", error)
         problem = "The database can't be read."
@@ -100,7 +148,7 @@ def _agent(current: Status) -> Iterator[Metric]:
         - current.rules_waiting
         - current.policy_proposals_waiting,
     }
-    yield _gauge("healthy", "1 while /healthz passes.", not liveness.stall())
+    yield _gauge("healthy", "1 while /healthz passes.", not stall())
     yield _gauge("sandbox", "1 if the market is simulated.", current.sandbox)
     yield _gauges("mode", "1 for the current mode.", "mode", {mode.value: mode == current.mode for mode in Mode})
     yield _gauge("last_watch_timestamp_seconds", "When the last watch ran.", _seconds(current.watched_at))

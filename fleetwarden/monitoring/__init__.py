@@ -1,5 +1,0 @@
-"""Health and metrics."""
-
-from fleetwarden.monitoring.views import healthz, metrics
-
-__all__ = ["healthz", "metrics"]

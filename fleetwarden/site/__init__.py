@@ -1,1 +1,0 @@
-"""The admin site and its navigation."""
