@@ -54,3 +54,17 @@ class ApiToken(models.Model):
 
     def allows(self, permission: str) -> bool:
         return permission in ROLES[self.role]
+
+
+class CheckResult(models.Model):
+    """What one of `doctor`'s checks last found."""
+
+    name = models.CharField(max_length=40, primary_key=True)
+    grade = models.CharField(max_length=4)
+    text = models.TextField()
+    fix = models.TextField(blank=True)
+    checked_at = models.DateTimeField()
+    basis = models.CharField(max_length=64, help_text="A digest of the settings that it was found with.")
+
+    def __str__(self) -> str:
+        return self.name

@@ -18,6 +18,7 @@ from fleet.admin import pages
 from fleet.admin.forms import Form
 from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError, Refused
+from fleet.ledger.actors import Actor
 from fleet.operations import Operation
 
 
@@ -90,7 +91,7 @@ def operate(request: HttpRequest, name: str) -> HttpResponseBase:
         return pages.back_with_error(request, str(error))
     if form.is_valid() and _carried_out(request, form):
         return pages.back(request)
-    preview = _preview(form)
+    preview = _preview(form, pages.actor_of(request))
     if preview.refusals and not preview.sentences and not form.is_bound:
         return pages.back_with_error(request, " ".join(preview.refusals))
     form.show(preview)
@@ -118,13 +119,13 @@ def _targets(request: HttpRequest, kind: type[Operation]) -> list[dict[str, Any]
     return [given | {first: value} for value in dict.fromkeys(request.GET.getlist(first))] or [given]
 
 
-def _preview(form: OperationForm) -> Preview:
+def _preview(form: OperationForm, actor: Actor) -> Preview:
     preview = Preview()
     for position, boxes in enumerate(form.boxes):
         basis = {}
         try:
             operation = form.operation(position)
-            preview.sentences.append(operation.describe())
+            preview.sentences.append(operation.describe_to(actor))
             preview.titles.append(operation.title())
             preview.questions += operation.questions()
             basis = operation.basis()

@@ -69,7 +69,7 @@ def _enter(rule: Rule, actor: Actor) -> None:
             subject_id=rule.id,
             operation="add_rule",
             title=f"Rule {rule.id}: {rule}",
-            effect=f"It is {rule.period}. {rule.effect} {_meanwhile(rule)}",
+            effect=f"It runs {rule.period}. {rule.effect} {_meanwhile(rule)}",
             reason=rule.reason,
             expires_at=binds.ends_at if binds else rule.ends_at,
         )

@@ -94,6 +94,10 @@ class Operation(Typed):
         """What it would do now. It changes nothing, and raises FleetError if it can't be done."""
         raise NotImplementedError
 
+    def describe_to(self, actor: Actor) -> str:
+        """For an operation whose effect depends on who asks."""
+        return self.describe()
+
     def run(self, actor: Actor) -> Outcome:
         """Does it, and records it in the log of changes. Raises FleetError."""
         raise NotImplementedError

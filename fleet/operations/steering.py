@@ -224,9 +224,7 @@ class Snooze(OnAlert):
     button = "Snooze"
     inverse_role = "operator"
 
-    ends_at: str = Field(
-        default="2h", title="Until", description="Like 2h, 08:00 or friday 09:00. `now` ends a snooze."
-    )
+    ends_at: str = Field(default="2h", title="Until", description="Like 2h, 08:00 or friday 09:00. Now ends a snooze.")
 
     @classmethod
     def form_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,12 +29,20 @@ class Undo(Operation):
     def describe(self) -> str:
         return self.help()
 
+    def describe_to(self, actor: Actor) -> str:
+        return f"This takes back your last change: {' '.join(map(str, _last_request(actor)))}"
+
     def run(self, actor: Actor) -> Outcome:
-        last = own_changes(actor).first()
-        if last is None:
-            raise FleetError(f"{actor.title} has changed nothing in the past 24 hours.")
-        together = own_changes(actor).filter(request_id=last.request_id) if last.request_id else [last]
-        return take_back(together, [], actor)
+        return take_back(_last_request(actor), [], actor)
+
+
+def _last_request(actor: Actor) -> list[Change]:
+    last = own_changes(actor).first()
+    if last is None:
+        raise FleetError(f"{actor.title} has changed nothing in the past 24 hours.")
+    if not last.request_id:
+        return [last]
+    return list(own_changes(actor).filter(request_id=last.request_id))
 
 
 def own_changes(actor: Actor) -> QuerySet[Change]:

@@ -102,7 +102,7 @@ def _add_route(kind: type[operations.Operation]) -> None:
         actor.require(kind.role)
         operation = operations.read(kind.name, _arguments(request))
         if dry_run:
-            return operations.Outcome(operation.describe(), " ".join(operation.questions()))
+            return operations.Outcome(operation.describe_to(actor), " ".join(operation.questions()))
         return operations.perform(operation, actor, confirmed=confirm)
 
     operate.__name__ = f"do_{kind.name}"

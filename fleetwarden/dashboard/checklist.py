@@ -1,115 +1,184 @@
-"""The way from the sandbox to a live account."""
+"""The way from the sandbox to a live account, as steps that `doctor`'s checks tick, and the page that runs them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from datetime import datetime
 
 from django.conf import settings
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import redirect
 from django.urls import reverse
 
+from fleet.admin import pages
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.policy import Mode
-from fleet.core.values.worker import Purpose
-from fleet.models import Alert, Instance, Policy, PolicyChange
-from fleet.reports.status import Status
+from fleet.models import Alert, Policy
+from fleet.reports.status import Status, status
+from fleetwarden import doctor
+from fleetwarden.doctor.finding import Grade
+from fleetwarden.models import CheckResult
 
-LIMITS = ["max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_instances"]
 ALERTS_CHECKED = 20
+UNREAD = "It hasn't been read lately."
+
+
+def _queue_problem(now: Status) -> str:
+    if now.demand.pending is None:
+        return now.demand.error or UNREAD
+    return ""
+
+
+def _account_problem(now: Status) -> str:
+    if now.fleet.stale:
+        return now.fleet.error or UNREAD
+    return now.fleet.error
+
+
+def _model_problem(now: Status) -> str:
+    return next((alert.text for alert in now.alerts if alert.kind == AlertKind.MODEL_UNREACHABLE), "")
+
+
+def _alert_problem(now: Status) -> str:
+    latest = Alert.objects.values_list("failed_deliveries", "delivered_at")[:ALERTS_CHECKED]
+    if next((failures for failures, delivered_at in latest if failures or delivered_at), 0):
+        return "The last alert didn't get through."
+    return ""
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    how: str
+    checks: tuple[str, ...]  # the first must pass, and the others may also be skipped
+    lines: tuple[str, ...] = ()  # what only .env can hold
+    section: str = ""  # of Policy's page
+    needs_account: bool = False  # what is done in the sandbox doesn't carry over
+    problem: Callable[[Status], str] | None = None  # what has gone wrong since its checks passed
+
+
+STEPS = (
+    Step(
+        "Check this server",
+        "Set PUBLIC_URL if people or workers reach it from elsewhere.",
+        ("Database", "Settings", "Site", "Runs"),
+    ),
+    Step(
+        "Connect your queue",
+        "Simulated workers can't serve a real queue, so switch the sandbox to observe.",
+        ("Demand", "Curio"),
+        ("DEMAND_URL=rq+redis://HOST/0?queue=default",),
+        problem=_queue_problem,
+    ),
+    Step(
+        "Choose a model, if you want one",
+        "Without a model the planner acts alone, and nobody reads your messages.",
+        ("Model", "Context"),
+        ("LLM_MODEL=NAME", "OPENAI_BASE_URL=https://api.openai.com/v1", "OPENAI_API_KEY=KEY"),
+        problem=_model_problem,
+    ),
+    Step(
+        "Make sure that alerts reach you",
+        "A server that has died can't alert you, so add a monitor too. Checking sends a test to each.",
+        ("Alerts", "Heartbeat"),
+        ("ALERT_URLS=ntfy://TOPIC", "HEARTBEAT_URL=https://MONITOR/PING"),
+        problem=_alert_problem,
+    ),
+    Step(
+        "Connect your vast.ai account",
+        "A live account gets a new database, in observe mode.",
+        ("vast.ai key", "Credit", "Timers"),
+        ("VAST_API_KEY=KEY",),
+        needs_account=True,
+        problem=_account_problem,
+    ),
+    Step(
+        "Describe your worker",
+        "Choose your queue's preset, and give Policy the image and its variables.",
+        ("Worker", "Start script", "Broker", "Serializer", "Prover", "Bids", "Offers"),
+        section="worker",
+        needs_account=True,
+    ),
+    Step(
+        "Set your limits",
+        "Choose the most dollars a day, and review the others.",
+        ("Limits",),
+        section="money",
+        needs_account=True,
+    ),
+    Step(
+        "Try one worker", "Rent one from the dashboard, and follow it to its first job.", ("Trial",), needs_account=True
+    ),
+)
 
 
 @dataclass(frozen=True)
 class Item:
-    title: str
-    how: str
-    done: bool
-    url: str = ""
-    problem: str = ""  # why something that has been set doesn't work
+    """A step as it stands. `results` holds None for a check that hasn't been run with the present settings."""
+
+    step: Step
+    results: dict[str, CheckResult | None]
+    is_set: bool
+    live_problem: str
+
+    @property
+    def problem(self) -> str:
+        failed = (
+            result for result in self.results.values() if result and result.grade in (Grade.WARNING, Grade.FAILURE)
+        )
+        if not self.is_set:
+            return ""
+        return next((result.text for result in failed), self.live_problem)
+
+    @property
+    def title(self) -> str:
+        return self.step.title
+
+    @property
+    def url(self) -> str:
+        if self.step.section:
+            return f"{reverse('admin:fleet_policy_changelist')}#{self.step.section}"
+        return ""
+
+    @property
+    def done(self) -> bool:
+        first, *others = [result.grade if result else "" for result in self.results.values()]
+        return self.is_set and not self.problem and first == Grade.OK and set(others) <= {Grade.OK, Grade.SKIPPED}
+
+    @property
+    def checked_at(self) -> datetime | None:
+        return min((result.checked_at for result in self.results.values() if result), default=None)
 
 
-def items(status: Status) -> list[Item]:
+def items(now: Status) -> list[Item]:
+    policy = Policy.current()
+    stored = CheckResult.objects.in_bulk()
+    current = {
+        check.name: stored[check.name]
+        for check in doctor.CHECKS
+        if check.name in stored and stored[check.name].basis == check.basis(policy)
+    }
+    return [_item(step, {name: current.get(name) for name in step.checks}, now) for step in STEPS]
+
+
+def for_dashboard(now: Status) -> list[Item]:
     """Empty while a live fleet is out of observe mode."""
-    if not status.sandbox and status.mode is not Mode.OBSERVE:
+    if not now.sandbox and now.mode is not Mode.OBSERVE:
         return []
-    return [*_settings(status), *_on_the_account(status)]
+    return items(now)
 
 
-def _settings(status: Status) -> list[Item]:
-    """A setting is ticked only while it works."""
-
-    def item(title: str, how: str, *, is_set: object, problem: str) -> Item:
-        return Item(title, how, bool(is_set) and not problem, problem=problem if is_set else "")
-
-    unread = "It hasn't been read lately."
-    return [
-        item(
-            "Connect your queue",
-            "Set DEMAND_URL in .env and restart. Simulated workers can't serve a real queue, so switch to observe.",
-            is_set=settings.DEMAND_URL,
-            problem=(status.demand.error or unread) if status.demand.pending is None else "",
-        ),
-        item(
-            "Choose a model, if you want one",
-            "Set LLM_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY. "
-            "Without a model the planner acts alone, and nobody reads feedback.",
-            is_set=settings.LLM_MODEL,
-            problem=_model_problem(),
-        ),
-        item(
-            "Make sure that alerts reach you",
-            "Set ALERT_URLS and HEARTBEAT_URL. A server that has died can't alert you.",
-            is_set=settings.ALERT_URLS,
-            problem=_alert_problem(),
-        ),
-        item(
-            "Connect your vast.ai account",
-            f"Set VAST_API_KEY and run {settings.PROGRAM} doctor. A live account gets a new database, in observe mode.",
-            is_set=not status.sandbox,
-            problem=status.fleet.error or (unread if status.fleet.stale else ""),
-        ),
-    ]
+def _item(step: Step, results: dict[str, CheckResult | None], now: Status) -> Item:
+    is_set = not (step.needs_account and now.sandbox)
+    if step.lines and not getattr(settings, step.lines[0].partition("=")[0]):
+        is_set = False
+    return Item(step, results, is_set, step.problem(now) if step.problem and is_set else "")
 
 
-def _model_problem() -> str:
-    return Alert.objects.open().filter(kind=AlertKind.MODEL_UNREACHABLE).values_list("text", flat=True).first() or ""
-
-
-def _alert_problem() -> str:
-    if not all(map(_is_understood, settings.ALERT_URLS)):
-        return f"An entry of ALERT_URLS isn't an Apprise URL. {settings.PROGRAM} doctor says which."
-    latest = Alert.objects.values_list("failed_deliveries", "delivered_at")[:ALERTS_CHECKED]
-    failed = next((failures for failures, delivered_at in latest if failures or delivered_at), 0)
-    if failed:
-        return f"The last alert didn't get through. Try {settings.PROGRAM} doctor --send-alert."
-    return ""
-
-
-@cache
-def _is_understood(url: str) -> bool:
-    import apprise
-
-    return bool(apprise.Apprise().add(url))
-
-
-def _on_the_account(status: Status) -> list[Item]:
-    """What is done in the sandbox doesn't carry over, so it ticks none of these."""
-    live = not status.sandbox
-    policy = reverse("admin:fleet_policy_changelist")
-    return [
-        Item(
-            "Describe your worker",
-            "Give Policy its image, start script and offer filter.",
-            live and Policy.current().can_launch,
-            f"{policy}#worker",
-        ),
-        Item(
-            "Set your limits",
-            "Choose the most dollars an hour and a day, and the most instances.",
-            live and PolicyChange.objects.filter(changes__has_any_keys=LIMITS).exists(),
-            f"{policy}#money",
-        ),
-        Item(
-            "Try one worker",
-            "Rent one, and follow it to its first job.",
-            live and Instance.objects.filter(purpose=Purpose.TRIAL, fault="").exclude(ready_at=None).exists(),
-        ),
-        Item("Switch to approve, then to auto", "Read the actions that observe mode has recorded first.", False),
-    ]
+def page(request: HttpRequest) -> HttpResponseBase:
+    """A POST runs one step's checks, or all of them."""
+    if request.method != "POST":
+        return pages.render(request, "admin/dashboard/going_live.html", title="Going live", checklist=items(status()))
+    number = request.GET.get("step", "")
+    chosen = [step for position, step in enumerate(STEPS, start=1) if number == str(position)] or list(STEPS)
+    list(doctor.examine(send_alert=True, only=[name for step in chosen for name in step.checks]))
+    return redirect(f"{reverse('admin:going_live')}#step-{STEPS.index(chosen[0]) + 1}")

@@ -19,7 +19,7 @@ from fleetwarden.dashboard import charts, checklist, summary
 
 ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8
-APPROVALS_SHOWN = 5
+APPROVALS_SHOWN = 3
 DAYS_SHOWN = 7
 
 
@@ -76,5 +76,5 @@ def _context(span: str) -> dict[str, Any]:
         "span": span,
         "spans": charts.SPANS,
         "actions": Action.objects.select_related("instance")[:ACTIONS_SHOWN],
-        "checklist": checklist.items(state),
+        "checklist": checklist.for_dashboard(state),
     }

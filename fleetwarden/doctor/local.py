@@ -6,12 +6,12 @@ from django.conf import settings
 from django.core import checks
 from django.db import connection
 
-from fleet.models import Policy
+from fleet.controls import policy
+from fleet.models import Instance, Policy
 from fleet.models.state import configured_kind
-from fleetwarden import database
+from fleetwarden import database, monitoring
 from fleetwarden.config import data_dir, env_file, variables
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
-from fleetwarden.monitoring import liveness
 
 SIMILAR = 0.8
 
@@ -56,15 +56,36 @@ def database_state() -> Finding:
 
 
 def runs() -> Finding:
-    stall = liveness.stall()
+    stall = monitoring.stall()
     if stall:
         return warning(stall, f"Start `{settings.PROGRAM} serve`, or read its log if it is running.")
     return ok(f"The watch is running, in mode {Policy.current().mode}.")
 
 
 def worker() -> Finding:
-    policy = Policy.current()
-    if not policy.can_launch:
+    current = Policy.current()
+    if not current.can_launch:
         fix = f"Run `{settings.PROGRAM} policy image=NAME`. docs/workers.md says what a worker must do."
         return warning("Policy names no image or template, so nothing can be rented.", fix)
-    return ok(f"Instances start from {policy.image or 'the template ' + policy.template_hash}.")
+    return ok(f"Instances start from {current.image or 'the template ' + current.template_hash}.")
+
+
+def limits() -> Finding:
+    if settings.SANDBOX:
+        return skipped("The sandbox spends nothing, and its limits don't carry over to a live account.")
+    current = Policy.current()
+    if not policy.daily_limit_is_chosen():
+        text = f"Nobody has chosen a daily limit, so it is still ${current.max_usd_per_day:,.0f}."
+        return warning(text, f"Set it in Policy, or run `{settings.PROGRAM} policy max_usd_per_day=DOLLARS`.")
+    return ok("A person has chosen the daily limit.")
+
+
+def trial() -> Finding:
+    if settings.SANDBOX:
+        return skipped("The sandbox's workers are simulated, so they prove nothing about yours.")
+    version = Policy.current().worker_version
+    worked = Instance.objects.filter(version=version, jobs__gt=0, fault="").order_by("-id").first()
+    if worked is None:
+        fix = f"Press Try one worker on the dashboard, or run `{settings.PROGRAM} do try_one_worker`."
+        return warning("No worker has finished a job with the present settings.", fix)
+    return ok(f"{worked} has finished a job with the present settings.")

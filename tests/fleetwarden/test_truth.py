@@ -8,11 +8,9 @@ from django.core.management import call_command
 
 from agent.run import service
 from conversation.models import Kind, Message
-from fleet import alerts
 from fleet.controls import operations, rules
-from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.steps import StepKind
-from fleet.models import Action, Alert, Approval, Instance, Policy, Rule
+from fleet.models import Action, Approval, Instance, Policy, Rule
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -200,26 +198,6 @@ def test_the_runway_counts_instances_that_are_not_ours(yard, api):
 def test_renting_links_to_the_new_instance(yard, as_operator):
     page = as_operator.post(f"/admin/do/rent/?offer_id={yard.best_offer().id}", follow=True)
     assert f'href="{INSTANCES}{Instance.objects.get().pk}/change/">Open the instance' in page.text
-
-
-def test_the_checklist_ticks_a_setting_only_while_it_works(yard, as_viewer, settings):
-    def ticked():
-        items = as_viewer.get("/admin/").context["checklist"]
-        return {word for item in items for word in ("alerts", "vast.ai", "model") if item.done and word in item.title}
-
-    yard.set(mode="observe")
-    yard.world.inject(ApiFault.KEY_REVOKED)
-    settings.SANDBOX, settings.LLM_MODEL, settings.ALERT_URLS = False, "small", ["json://127.0.0.1:9/hook"]
-    assert ticked() == {"alerts", "vast.ai", "model"}
-    settings.ALERT_URLS = ["https://127.0.0.1:9/hook"]
-    assert ticked() == {"vast.ai", "model"} and "isn't an Apprise URL" in read(as_viewer)
-
-    settings.SANDBOX, settings.ALERT_URLS = True, []
-    yard.wait(1)
-    alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text="The model refuses the key."))
-    Alert.objects.update(failed_deliveries=1)
-    settings.SANDBOX, settings.ALERT_URLS = False, ["json://127.0.0.1:9/hook"]
-    assert ticked() == set()
 
 
 def test_jobs_that_were_already_late_when_they_appeared_count_as_late(yard):

@@ -31,7 +31,9 @@ class Command(BaseCommand):
             given = [f"{names[0]}={given[0]}", *given[1:]]
         operation = operations.read(name, policy.parse(given))
         if check:
-            terminal.report(self, operations.Outcome(operation.describe(), " ".join(operation.questions())))
+            terminal.report(
+                self, operations.Outcome(operation.describe_to(terminal.AT_TERMINAL), " ".join(operation.questions()))
+            )
         elif isinstance(operation, DrainAll):  # its own command sees the job through
             call_command(
                 "drain_all", sandbox=options["sandbox"], reason=operation.reason, stdout=self.stdout, stderr=self.stderr

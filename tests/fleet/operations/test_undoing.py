@@ -40,6 +40,13 @@ def test_undo_takes_back_the_callers_own_last_change_and_nothing_else(yard):
         do(ANN, "undo")
 
 
+def test_undo_says_first_what_it_would_take_back(yard, as_admin):
+    as_admin.post("/admin/do/set_policy/?max_instances=7")
+    assert "max_instances: 30 → 7" in text_of(as_admin.get("/admin/do/undo/")).partition("This takes back")[2]
+    as_admin.post("/admin/do/undo/")
+    assert Policy.current().max_instances == 30
+
+
 def test_undo_never_puts_a_stale_value_back(yard):
     do(ANN, "set_policy", max_usd_per_day=90)
     do(BOB, "set_policy", max_usd_per_day=40)
@@ -130,8 +137,8 @@ def test_every_kind_waits_in_one_list_with_one_count(yard, api, as_operator):
     assert api.get("/status")["approvals_waiting"] == 5
     assert sum(value for name, value in scrape(api).items() if name.startswith("waiting_approvals")) == 5
     assert "5 waiting for a click" in text_of(as_operator.get("/conversation/"))
-    for page in ("/admin/", "/admin/fleet/approval/"):
-        assert text_of(as_operator.get(page)).count("Accept Reject") == 5
+    assert "2 more wait for a click" in text_of(as_operator.get("/admin/"))
+    assert text_of(as_operator.get("/admin/fleet/approval/")).count("Accept Reject") == 5
 
     for each in waiting:
         assert api.post(f"/approvals/{each['id']}/accept")["status"] == "accepted"

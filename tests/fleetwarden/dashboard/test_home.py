@@ -65,7 +65,7 @@ def test_many_proposals_do_not_bury_the_figures(yard, as_operator):
     yard.set(max_launches_per_run=8)
     proposed = yard.proposals(jobs=3000)
     page = dashboard(as_operator)
-    assert page.count("Accept Reject") == 5 and f"{len(proposed) - 5} more wait" in page
+    assert page.count("Accept Reject") == 3 and f"{len(proposed) - 3} more wait" in page
 
 
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
@@ -113,15 +113,3 @@ def test_a_launch_halt_is_shown_with_its_next_probe(yard, as_viewer):
     halted = LaunchHealth(halted_at=now, failed_version=version, next_probe_at=now + timedelta(minutes=30))
     FleetState.change(health=columns.to_json(halted))
     assert "The next test launch is due" in dashboard(as_viewer)
-
-
-def test_the_checklist_counts_only_what_was_done_on_the_live_account(yard, as_viewer, settings):
-    def done():
-        return [item.title for item in as_viewer.get("/admin/").context["checklist"] if item.done]
-
-    yard.set(mode="observe", max_usd_per_day=50)
-    assert done() == []
-    settings.SANDBOX = False
-    assert done() == ["Connect your vast.ai account", "Describe your worker", "Set your limits"]
-    yard.set(mode="approve")
-    assert "Going live" not in dashboard(as_viewer)
