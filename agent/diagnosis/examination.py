@@ -89,7 +89,7 @@ class Examination:
 
     def machine_record(self) -> str:
         machine = Machine.objects.filter(id=self.instance.machine_id).first()
-        alike = HardwareClass.objects.filter(name=self.instance.host.hardware_class).first()
+        alike = HardwareClass.objects.filter(name=self.instance.host.hardware.name).first()
         ban = machine.ban if machine else None
         if ban and ban.holds(clock.now()):
             banned = f" It is banned: {untrusted.line(ban.reason, 200)}"

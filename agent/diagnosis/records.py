@@ -37,7 +37,7 @@ def record_sickness(instance: Instance) -> None:
             return
         machine_id = worker.host.machine_id
         uncounted = worker.tally.launch is not Launch.WORKED
-        Machine.objects.get_or_create(id=machine_id, defaults={"hardware_class": worker.host.hardware_class})
+        Machine.objects.get_or_create(id=machine_id, defaults=Machine.description(worker.host))
         Machine.objects.filter(id=machine_id).update(
             failures=F("failures") + 1, launches=F("launches") + int(uncounted)
         )

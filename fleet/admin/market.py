@@ -92,7 +92,7 @@ def _known(machine_id: int) -> Machine | None:
     if machine := Machine.objects.filter(id=machine_id).first():
         return machine
     if instance := Instance.objects.filter(machine_id=machine_id).first():
-        return Machine(id=machine_id, hardware_class=instance.host.hardware_class, location=instance.location)
+        return Machine(id=machine_id, **Machine.description(instance.host))
     return None
 
 

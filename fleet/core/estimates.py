@@ -10,7 +10,7 @@ from collections import defaultdict
 from fleet.core.values.average import blend
 from fleet.core.values.curio import gpus_with_ram
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import Host, Price, class_parts, ram_tier
+from fleet.core.values.market import Host, Price, ram_tier
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import Snapshot
@@ -33,7 +33,7 @@ def host_rate(snapshot: Snapshot, host: Host) -> float:
     trend = snapshot.trend
     per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot, trend.best_gpu_rate)
     per_gpu *= _gpu_share(snapshot, host) * trend.unlisted.speed_share
-    kind = snapshot.classes.get(host.hardware_class)
+    kind = snapshot.classes.get(host.hardware)
     if kind and kind.busy_gpu_hours > 0:
         per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _class_weight(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
@@ -56,9 +56,9 @@ def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
     guess = _guessed_rate(snapshot, best_gpu_rate(snapshot))
     jobs = defaultdict[str, float](float)
     weights = defaultdict[str, float](float)
-    for name, kind in snapshot.classes.items():
-        gpu_name, tier = class_parts(name)
-        if kind.busy_gpu_hours > 0 and tier >= ram_tier(snapshot.policy.min_ram_gb):
+    for hardware, kind in snapshot.classes.items():
+        gpu_name = hardware.gpu_name
+        if kind.busy_gpu_hours > 0 and hardware.ram_tier_gb >= ram_tier(snapshot.policy.min_ram_gb):
             jobs[gpu_name] += _class_weight(kind, snapshot.tuning) * kind.busy_jobs / kind.busy_gpu_hours
             weights[gpu_name] += _class_weight(kind, snapshot.tuning)
     return {name: blend(jobs[name], weights[name], guess, snapshot.tuning.prior_classes) for name in jobs}
@@ -103,7 +103,7 @@ def trust(demand: Demand | None, tuning: Tuning = TUNING) -> float:
 
 def class_trust(snapshot: Snapshot, host: Host) -> float:
     """The same, for new hardware while Policy's rate is all that there is to go on."""
-    measured = snapshot.trend.best_gpu_rate or snapshot.classes.get(host.hardware_class, UNTRIED).busy_gpu_hours
+    measured = snapshot.trend.best_gpu_rate or snapshot.classes.get(host.hardware, UNTRIED).busy_gpu_hours
     if measured:
         return 1.0
     return snapshot.tuning.unmeasured_share

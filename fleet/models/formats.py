@@ -22,11 +22,26 @@ def _renamed(stored: Stored, old: str, new: str) -> Stored:
     return upgraded
 
 
+def _with_typed_hardware(stored: Stored, key: str) -> Stored:
+    """Up to format 2, the entries under `key` gave their hardware as a name, such as "RTX 4090 / 256+ GB"."""
+    entries = []
+    for entry in map(dict, stored.get(key, ())):
+        name = entry.pop("hardware_class", "")
+        gpu_name, _, tier = name.removesuffix("+ GB").rpartition(" / ")
+        if tier.isdecimal():
+            entry["hardware"] = {"gpu_name": gpu_name, "ram_tier_gb": int(tier)}
+        else:
+            entry["hardware"] = {"gpu_name": name, "ram_tier_gb": 0}
+        entries.append(entry)
+    return {**stored, key: entries}
+
+
 # By the value's class and the format that it is upgraded from.
 UPGRADES: dict[tuple[str, int], Callable[[Stored], Stored]] = {
     ("Trend", 1): lambda trend: {name: value for name, value in trend.items() if name != "unexplained"},  # never read
     ("Trend", 2): lambda trend: _renamed(trend, "level", "snark_market"),
-    ("WatchNotes", 2): lambda notes: _renamed(notes, "strains", "cutbacks"),
+    ("WatchNotes", 2): lambda notes: _with_typed_hardware(_renamed(notes, "strains", "cutbacks"), "suspects"),
+    ("LaunchHealth", 2): lambda health: _with_typed_hardware(health, "attempts"),
 }
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db import models
 
-from fleet.core.values.market import Quote
+from fleet.core.values.market import Hardware, Host, Quote
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.models import columns
 
@@ -63,7 +63,9 @@ class Machine(RecordColumns):
 
     id = models.BigIntegerField(primary_key=True)
     hardware_class = models.TextField(blank=True)
+    gpu_name = models.TextField("GPU", blank=True)
     location = models.TextField(blank=True)
+    country = models.CharField(max_length=2, blank=True)
     ban_reason = models.TextField(blank=True)
     banned_until = models.DateTimeField(null=True, blank=True, help_text="Empty for a person's ban.")
 
@@ -74,6 +76,16 @@ class Machine(RecordColumns):
 
     def __str__(self) -> str:
         return f"Machine {self.id}"
+
+    @staticmethod
+    def description(host: Host) -> dict[str, str]:
+        """The columns that say what and where a machine is."""
+        return {
+            "hardware_class": host.hardware.name,
+            "gpu_name": host.gpu_name,
+            "location": host.location,
+            "country": host.country,
+        }
 
     @property
     def ban(self) -> Ban | None:
@@ -88,6 +100,8 @@ class Machine(RecordColumns):
 
 class HardwareClass(RecordColumns):
     name = models.TextField(unique=True)
+    gpu_name = models.TextField("GPU", blank=True)
+    ram_tier_gb = models.IntegerField("RAM for each GPU (GB)", default=0)
 
     class Meta:
         ordering = ["name"]
@@ -95,6 +109,10 @@ class HardwareClass(RecordColumns):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.gpu_name, self.ram_tier_gb)
 
 
 class OfferQuerySet(models.QuerySet["Offer"]):

@@ -129,7 +129,7 @@ def _offers(conditions: Sequence[Condition]) -> Found:
             "ram_gb": round(offer.quote.host.cpu_ram_gb),
             "vram_gb": round(offer.quote.host.gpu_ram_gb),
             "reliability": offer.quote.host.reliability,
-            "excluded": str(offer.excluded) or "no",
+            "excluded": str(offer.excluded or "no"),
         }
         for offer in offers.ranked()
     ]
@@ -178,8 +178,8 @@ def _machines(conditions: Sequence[Condition]) -> Found:
     rows = [
         {
             "machine": each.id,
-            "gpu": untrusted.gpu_name(each.hardware_class.partition(" /")[0]),
-            "country": "".join(re.findall(r"\b[A-Z]{2}$", each.location)),
+            "gpu": untrusted.gpu_name(each.gpu_name),
+            "country": each.country,
             "launches": each.launches,
             "failures": each.failures,
             "evictions": each.evictions,

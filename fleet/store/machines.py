@@ -7,12 +7,13 @@ from django.db.models import F, FloatField, QuerySet
 from django.db.models.functions import Cast
 
 from fleet import clock
-from fleet.core.values.market import Host
+from fleet.core.values.market import Hardware, Host
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.models import HardwareClass, Machine, columns
 
 RECORD_COLUMNS = list(columns.field_names(TrackRecord))
+DESCRIPTION_COLUMNS = list(Machine.description(Host(machine_id=0)))
 # With fewer jobs than this, a machine's cost per job is mostly its boot.
 ENOUGH_JOBS = 20
 USD_PER_JOB = Cast("spent_usd", FloatField()) / F("jobs")
@@ -25,8 +26,8 @@ def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRe
     return records, {machine_id: ban for machine_id, ban in bans.items() if ban.holds(now)}
 
 
-def load_classes() -> dict[str, TrackRecord]:
-    return {row.name: row.record for row in HardwareClass.objects.all()}
+def load_classes() -> dict[Hardware, TrackRecord]:
+    return {row.hardware: row.record for row in HardwareClass.objects.all()}
 
 
 def save(before: Snapshot, after: Snapshot, hosts: Iterable[Host]) -> None:
@@ -64,27 +65,27 @@ def _proven() -> QuerySet[Machine]:
 
 
 def _save_classes(before: Snapshot, after: Snapshot) -> None:
-    rows = [HardwareClass(name=name) for name, record in after.classes.items() if record != before.classes.get(name)]
-    for row in rows:
-        columns.write(row, after.classes[row.name])
+    rows = []
+    for hardware, record in after.classes.items():
+        if record != before.classes.get(hardware):
+            row = HardwareClass(name=hardware.name, gpu_name=hardware.gpu_name, ram_tier_gb=hardware.ram_tier_gb)
+            columns.write(row, record)
+            rows.append(row)
     HardwareClass.objects.bulk_create(rows, update_conflicts=True, unique_fields=["name"], update_fields=RECORD_COLUMNS)
 
 
 def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> None:
-    rows = []
+    described = []
+    undescribed = []  # whose stored description must not be blanked
     for machine_id, record in after.machines.items():
-        if record != before.machines.get(machine_id):
+        if record == before.machines.get(machine_id):
+            continue
+        if machine_id in hosts:
+            row = Machine(id=machine_id, **Machine.description(hosts[machine_id]))
+            described.append(row)
+        else:
             row = Machine(id=machine_id)
-            columns.write(row, record)
-            host = hosts.get(machine_id)
-            if host:
-                row.hardware_class = host.hardware_class
-                row.location = host.location
-            rows.append(row)
-    for described in (True, False):
-        Machine.objects.bulk_create(
-            [row for row in rows if (row.id in hosts) == described],
-            update_conflicts=True,
-            unique_fields=["id"],
-            update_fields=[*RECORD_COLUMNS, "hardware_class", "location"] if described else RECORD_COLUMNS,
-        )
+            undescribed.append(row)
+        columns.write(row, record)
+    for rows, fields in ((described, RECORD_COLUMNS + DESCRIPTION_COLUMNS), (undescribed, RECORD_COLUMNS)):
+        Machine.objects.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=fields)

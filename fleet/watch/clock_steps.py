@@ -194,7 +194,7 @@ def _refund(costs: tuple[Cost, ...], share: float) -> None:
         less = {"spent_usd": F("spent_usd") + sum(refund.values())}
         rows.filter(id=row.id).update(**less)
         Machine.objects.filter(id=row.machine_id).update(**less)
-        HardwareClass.objects.filter(name=row.host.hardware_class).update(**less)
+        HardwareClass.objects.filter(name=row.host.hardware.name).update(**less)
         FleetState.change(total_usd=F("total_usd") + sum(refund.values()))
 
 

@@ -1,6 +1,5 @@
 """Checks of vast.ai and the ways to reach people."""
 
-import re
 from collections import Counter
 from datetime import timedelta
 
@@ -59,8 +58,8 @@ def offer_yield() -> Finding:
         return ok(text)
     reasons = [offer.excluded for offer in ranked if offer.excluded]
     if reasons:
-        commonest, count = Counter(map(_without_figures, reasons)).most_common(1)[0]
-        example = next(reason for reason in reasons if _without_figures(reason) == commonest)
+        commonest, count = Counter(reason.kind for reason in reasons).most_common(1)[0]
+        example = next(reason for reason in reasons if reason.kind is commonest)
         text += f" {count} are excluded for a reason like this: {example}."
     fix = f"Loosen the offer filter or raise max_offer_usd_per_hour: `{settings.PROGRAM} policy` shows them."
     if fit:
@@ -101,7 +100,3 @@ def _unset(text: str, fix: str) -> Finding:
     if settings.SANDBOX:
         return skipped(text)
     return warning(text, fix)
-
-
-def _without_figures(reason: str) -> str:
-    return re.sub(r"[\d.]+", "", reason)

@@ -19,14 +19,26 @@ from conversation import search
 from conversation.models import Message
 from fleet import clock as fleet_clock
 from fleet.core.values.demand import Demand
-from fleet.core.values.market import Quote
+from fleet.core.values.market import Hardware, Quote
 from fleet.core.values.records import LaunchHealth, Rollout, WatchNotes
 from fleet.core.values.spend import Spend, spent_today
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Tally
 from fleet.errors import FleetError
 from fleet.ledger.actors import person
-from fleet.models import Action, Approval, Change, FleetState, Instance, Policy, Rule, columns, formats
+from fleet.models import (
+    Action,
+    Approval,
+    Change,
+    FleetState,
+    HardwareClass,
+    Instance,
+    Machine,
+    Policy,
+    Rule,
+    columns,
+    formats,
+)
 from fleet.operations import decisions
 from fleet.sandbox import store
 from fleet.store import snapshots
@@ -246,3 +258,26 @@ def test_a_trend_that_cannot_be_read_stops_no_watch(yard):
     yard.set(max_instances=0)
     yard.wait(10)
     assert not Instance.objects.live().exists()
+
+
+@pytest.mark.parametrize("first", [second_release.DATABASE], indirect=True, ids=["2"])
+def test_stored_hardware_names_become_values(upgraded):
+    classes = HardwareClass.objects.all()
+    assert classes and all(row.hardware.name == row.name for row in classes)
+    machines = Machine.objects.exclude(hardware_class="")
+    assert machines and all(row.hardware_class.startswith(f"{row.gpu_name} / ") for row in machines)
+    assert all(row.country and row.location.endswith(row.country) for row in machines)
+
+
+def test_the_renamed_fields_of_format_2_are_carried_over():
+    at = "2026-03-01T12:00:00Z"
+    suspect = {"machine_id": 1, "version": "", "fault": "exited", "reason": "", "at": at}
+    stored = {
+        "format": 2,
+        "strains": [{"limit": "day", "usd": 30.0, "until": at, "size": 2}],
+        "suspects": [{**suspect, "hardware_class": "RTX 4090 / 256+ GB"}, {**suspect, "hardware_class": "odd"}],
+    }
+    notes = columns.from_stored(WatchNotes, stored)
+    assert notes.cutbacks[0].size == 2
+    assert [each.hardware for each in notes.suspects] == [Hardware("RTX 4090", 256), Hardware("odd", 0)]
+    assert columns.from_stored(Trend, {"format": 2, "level": {"poor_looks": 3}}).snark_market.poor_looks == 3

@@ -30,7 +30,7 @@ def noted_in(met):
             for check in all_checks:
                 if refusal := check(case):
                     met.add(f"{title} {check.__name__}")
-                    if setting := SETTING.search(refusal):
+                    if setting := SETTING.search(getattr(refusal, "sentence", refusal)):
                         met.add(f"a launch was kept out by {setting[0]}")
                     return refusal
             return ""

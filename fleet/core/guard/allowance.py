@@ -6,10 +6,9 @@ from datetime import datetime
 
 from fleet.core.forecast.capacity import serving
 from fleet.core.guard import breaker
-from fleet.core.money.limits import Refusal
 from fleet.core.rules.bounds import instance_floor, launch_ban
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.steps import Refusal, Step, StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS
 
 MAX_OPEN_DOUBTS = 3
@@ -18,13 +17,13 @@ MAX_OPEN_DOUBTS = 3
 @dataclass(frozen=True, slots=True)
 class Allowance:
     launches: int
-    why_no_more: str
+    why_no_more: Refusal
 
     @property
     def refusal(self) -> str:
         if self.launches > 0:
             return ""
-        return self.why_no_more
+        return self.why_no_more.sentence
 
 
 def for_people(snapshot: Snapshot) -> Allowance | None:
@@ -32,7 +31,7 @@ def for_people(snapshot: Snapshot) -> Allowance | None:
     doubts = sum(worker.in_doubt for worker in snapshot.workers)
     why = f"{doubts} launches may or may not have rented an instance. New launches wait until that is known."
     if doubts >= MAX_OPEN_DOUBTS:
-        return Allowance(0, why)
+        return Allowance(0, Refusal(why))
     return None
 
 
@@ -60,7 +59,7 @@ def for_run(snapshot: Snapshot, now: datetime, made: int = 0) -> Allowance:
     return min(_bounds(snapshot, now, made), key=lambda bound: max(bound.launches, 0))
 
 
-def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, str]:
+def launch_allowance(snapshot: Snapshot, now: datetime) -> tuple[int, Refusal]:
     """What a new plan has room for. The guard leaves max_instances to the limits, which also know the caps."""
     most = snapshot.policy.max_instances
     room = Allowance(
@@ -80,7 +79,7 @@ def while_blind(snapshot: Snapshot, now: datetime) -> Allowance | None:
         f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
         f"so the fleet may not grow past {policy.min_instances} (min_instances)."
     )
-    return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), why)
+    return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), Refusal(why))
 
 
 def while_jobs_fail(snapshot: Snapshot, now: datetime) -> Allowance | None:
@@ -92,7 +91,7 @@ def while_jobs_fail(snapshot: Snapshot, now: datetime) -> Allowance | None:
     if snapshot.policy.worker_version != spell.version:
         most += 1
     why = f"Most jobs are failing, so the fleet may not grow past {most} until they succeed again."
-    return Allowance(most - len(serving(snapshot)) - _proposed(snapshot), why)
+    return Allowance(most - len(serving(snapshot)) - _proposed(snapshot), Refusal(why))
 
 
 def rejection(snapshot: Snapshot, step: Step) -> str:
@@ -119,11 +118,10 @@ def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]
         yield failing
     allowed = breaker.launches_allowed(snapshot, now)
     if allowed is not None:
-        yield Allowance(
-            allowed - _proposed(snapshot), breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)
-        )
+        why = breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)
+        yield Allowance(allowed - _proposed(snapshot), Refusal(why))
     most = snapshot.policy.max_launches_per_run
-    yield Allowance(most - made, f"One run may make {most} launches (max_launches_per_run).")
+    yield Allowance(most - made, Refusal(f"One run may make {most} launches (max_launches_per_run)."))
 
 
 def _settings_have_worked(snapshot: Snapshot) -> bool:

@@ -254,10 +254,13 @@ def _offer_is_eligible(case: Case) -> str:
 
 
 def _within_limits(case: Case) -> str:
+    refusal = None
     if case.quote:
-        return limits.launch_refusal(case.snapshot, case.quote, case.now)
-    if case.worker and case.adds_spend:
-        return limits.return_refusal(case.snapshot, case.worker, case.now)
+        refusal = limits.launch_refusal(case.snapshot, case.quote, case.now)
+    elif case.worker and case.adds_spend:
+        refusal = limits.return_refusal(case.snapshot, case.worker, case.now)
+    if refusal:
+        return refusal.sentence
     return ""
 
 
@@ -336,13 +339,22 @@ def _keeps_needed_capacity(case: Case) -> str:
 def lacks_successor(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """The successor may have to wait for the old worker's room under the limits, but it must fit then."""
     rest = need.without(snapshot, worker)
-    elsewhere = (quote for quote in snapshot.quotes if quote.host.machine_id != worker.host.machine_id)
-    offers = [quote for quote in elsewhere if not eligibility.exclusion(rest, quote, now)]
-    cheapest = min(offers, key=lambda quote: quote.price.per_hour, default=None)
-    why = allowance.for_run(rest, now).refusal or (
-        limits.launch_refusal(rest, cheapest, now) if cheapest else "No offer may be rented."
-    )
-    return why and f"The work needs {worker.title.lower()}, and no successor can be rented. {why}"
+    why = allowance.for_run(rest, now).refusal or _no_offer_fits(rest, worker.host.machine_id, now)
+    if why:
+        return f"The work needs {worker.title.lower()}, and no successor can be rented. {why}"
+    return ""
+
+
+def _no_offer_fits(snapshot: Snapshot, old_machine_id: int, now: datetime) -> str:
+    elsewhere = (quote for quote in snapshot.quotes if quote.host.machine_id != old_machine_id)
+    offers = [quote for quote in elsewhere if not eligibility.exclusion(snapshot, quote, now)]
+    if not offers:
+        return "No offer may be rented."
+    cheapest = min(offers, key=lambda quote: quote.price.per_hour)
+    refusal = limits.launch_refusal(snapshot, cheapest, now)
+    if refusal:
+        return refusal.sentence
+    return ""
 
 
 def _few_replacements_a_day(case: Case) -> str:

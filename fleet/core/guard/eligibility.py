@@ -1,5 +1,6 @@
 """Which offers may be rented at all, whatever room the limits leave, and whether a chosen one has changed."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
@@ -27,23 +28,22 @@ class ExclusionKind(StrEnum):
     BID = "with a bid that may not be placed"
 
 
-class Exclusion(str):
-    """Why an offer may not be rented, as a short phrase. It is a string, because callers print and store it."""
+@dataclass(frozen=True, slots=True)
+class Exclusion:
+    """Why an offer may not be rented."""
 
-    kind: ExclusionKind
+    phrase: str
+    kind: ExclusionKind = ExclusionKind.FILTER
 
-    def __new__(cls, phrase: str, kind: ExclusionKind = ExclusionKind.FILTER) -> "Exclusion":
-        exclusion = super().__new__(cls, phrase)
-        exclusion.kind = kind
-        return exclusion
+    def __str__(self) -> str:
+        return self.phrase
 
 
-NOT_EXCLUDED = Exclusion("")
 BIDS_ARE_OFF = "it is a bid, and use_bids is off"
 
 
-def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
-    """Empty when the offer may be rented."""
+def exclusion(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
+    """None when the offer may be rented."""
     return _unfit(snapshot, quote, now) or _avoided(snapshot, quote, now)
 
 
@@ -75,7 +75,7 @@ def share_gpus(one: Host, other: Host) -> bool:
     return not one.gpu_ids or not other.gpu_ids or not set(one.gpu_ids).isdisjoint(other.gpu_ids)
 
 
-def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
+def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
     policy = snapshot.policy
     host = quote.host
     reason = _filtered(policy, host)
@@ -101,7 +101,7 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
             return Exclusion(f"shares GPUs with our {worker.title.lower()}", ExclusionKind.OURS)
     if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(policy):
         return Exclusion("its contract ends too soon", ExclusionKind.CONTRACT)
-    return NOT_EXCLUDED
+    return None
 
 
 def _filtered(policy: PolicyValues, host: Host) -> str:
@@ -138,10 +138,10 @@ def _cannot_run_the_image(policy: PolicyValues, host: Host) -> str:
     return ""
 
 
-def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion:
+def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
     rule = avoiding(snapshot, quote.host, now) if snapshot.rules else None
     if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
-        return NOT_EXCLUDED
+        return None
     return Exclusion(_by_rule(rule), ExclusionKind.RULE)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core.values.market import Host, RentalStatus
+from fleet.core.values.market import Hardware, Host, RentalStatus
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import STALE_AFTER, Snapshot
 from fleet.core.values.spend import Cost, with_spent
@@ -31,7 +31,7 @@ class Books:
         self.costs: list[Cost] = []
         self._usd_by_span: defaultdict[tuple[datetime, datetime], float] = defaultdict(float)
         self._machines: defaultdict[int, _Earned] = defaultdict(_Earned)
-        self._classes: defaultdict[str, _Earned] = defaultdict(_Earned)
+        self._classes: defaultdict[Hardware, _Earned] = defaultdict(_Earned)
 
     def enter(self, host: Host, cost: Cost, since: datetime, until: datetime, busy_hours: float = 0.0) -> None:
         """A download counts at the end of the span."""
@@ -49,7 +49,7 @@ class Books:
         if not (usd or cost.jobs or cost.failed or cost.failed_jobs or busy_hours):
             return
         self.costs.append(cost)
-        for earned in (self._machines[host.machine_id], self._classes[host.hardware_class]):
+        for earned in (self._machines[host.machine_id], self._classes[host.hardware]):
             earned.usd += usd
             earned.jobs += cost.jobs
             if busy_hours:

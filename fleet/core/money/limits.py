@@ -13,6 +13,7 @@ from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, slots_of_day, spent_this_month, spent_today
+from fleet.core.values.steps import Refusal
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.core.values.worker import ACTIVE, Worker
 
@@ -20,17 +21,6 @@ ROUNDING = 1e-9
 CENT = 0.01
 DAY_HOURS = 24
 HOURS_TO_REPAY_START = 12
-
-
-class Refusal(str):
-    """A sentence that also knows the limit behind it."""
-
-    limit: str
-
-    def __new__(cls, sentence: str, limit: str = "") -> "Refusal":
-        refusal = super().__new__(cls, sentence)
-        refusal.limit = limit
-        return refusal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,12 +38,6 @@ class _Addition:
     def per_hour(self) -> float:
         """With the traffic of its jobs."""
         return self.price.per_hour + traffic_per_hour(self.snapshot, self.host, self.price)
-
-
-def limit_of(refusal: str) -> str:
-    if isinstance(refusal, Refusal):
-        return refusal.limit
-    return ""
 
 
 def usd_per_hour(snapshot: Snapshot) -> float:
@@ -103,7 +87,7 @@ def shortest_stay(snapshot: Snapshot, host: Host) -> timedelta:
     return timedelta(minutes=expected_warmup_minutes(host, policy) + 60) + budget.drain_time(policy)
 
 
-def launch_refusal(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
+def launch_refusal(snapshot: Snapshot, quote: Quote, now: datetime) -> Refusal | None:
     return _refusal(
         _Addition(
             snapshot=snapshot,
@@ -117,15 +101,18 @@ def launch_refusal(snapshot: Snapshot, quote: Quote, now: datetime) -> str:
     )
 
 
-def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> Refusal | None:
     """For resuming a draining worker or starting a stopped one, which the limits treat like a launch."""
+    download_usd = 0.0
+    if worker.tally.download_due:
+        download_usd = snapshot.policy.download_gb * worker.price.download_per_gb
     return _refusal(
         _Addition(
             snapshot=snapshot,
             others=tuple(other for other in snapshot.workers if other.label != worker.label),
             host=worker.host,
             price=worker.price,
-            download_usd=snapshot.policy.download_gb * worker.price.download_per_gb * worker.tally.download_due,
+            download_usd=download_usd,
             boots=False,
             stay=shortest_stay(snapshot, worker.host),
             now=now,
@@ -133,44 +120,45 @@ def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     )
 
 
-def _refusal(addition: _Addition) -> str:
-    return next(filter(None, (check(addition) for check in CHECKS)), "")
+def _refusal(addition: _Addition) -> Refusal | None:
+    return next(filter(None, (check(addition) for check in CHECKS)), None)
 
 
-def _credit(new: _Addition) -> str:
+def _credit(new: _Addition) -> Refusal | None:
     credit = new.snapshot.credit
     if credit is not None and credit <= 0:
-        return f"The vast.ai account has no credit (${credit:.2f})."
-    return ""
+        return Refusal(f"The vast.ai account has no credit (${credit:.2f}).")
+    return None
 
 
-def _instances(new: _Addition) -> str:
+def _instances(new: _Addition) -> Refusal | None:
     most, source = instance_ceiling(new.snapshot, new.now, new.stay)
     if len(new.others) < most:
-        return ""
+        return None
     return Refusal(
         f"The limit is {most} instances ({source}), and {len(new.others)} are rented: no room is left.", source
     )
 
 
-def _offer_price(new: _Addition) -> str:
+def _offer_price(new: _Addition) -> Refusal | None:
     most = new.snapshot.policy.max_offer_usd_per_hour
     if new.price.per_hour <= most + ROUNDING:
-        return ""
-    return f"The price of ${new.price.per_hour:.2f}/h is over the limit of ${most:.2f}/h (max_offer_usd_per_hour)."
+        return None
+    why = f"The price of ${new.price.per_hour:.2f}/h is over the limit of ${most:.2f}/h"
+    return Refusal(f"{why} (max_offer_usd_per_hour).", "max_offer_usd_per_hour")
 
 
-def _job_price(new: _Addition) -> str:
+def _job_price(new: _Addition) -> Refusal | None:
     most = new.snapshot.policy.max_usd_per_job
     if most is None:
-        return ""
+        return None
     rate = host_rate(new.snapshot, new.host)
     if new.boots:
         start = start_usd(new.snapshot, new.host, new.price)
     else:
         start = 0.0
     if new.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
-        return ""
+        return None
     if start:
         boot = f", with ${start:.2f} for its boot and download,"
     else:
@@ -179,25 +167,27 @@ def _job_price(new: _Addition) -> str:
     return Refusal(f"{why} (max_usd_per_job).", "max_usd_per_job")
 
 
-def _hourly(new: _Addition) -> str:
+def _hourly(new: _Addition) -> Refusal | None:
     most, source = hourly_ceiling(new.snapshot, new.now, new.stay)
     room = most - sum(map(reserved_usd, new.others))
     if new.per_hour <= room + ROUNDING:
-        return ""
+        return None
     left = f"${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})"
     return Refusal(f"The instance would cost {_spoken_price(new)}, and only {left}.", source)
 
 
 def _spoken_price(new: _Addition) -> str:
     traffic = new.per_hour - new.price.per_hour
-    return f"${new.per_hour:.2f}/h" + (f" (${traffic:.2f} of it for traffic)" if traffic >= CENT else "")
+    if traffic >= CENT:
+        return f"${new.per_hour:.2f}/h (${traffic:.2f} of it for traffic)"
+    return f"${new.per_hour:.2f}/h"
 
 
-def _after_cutback(new: _Addition) -> str:
+def _after_cutback(new: _Addition) -> Refusal | None:
     """Filling the gap that shedding left with a cheaper worker would pay for a second warm-up."""
     cutback = budget.standing_cutback(new.snapshot, Limit.HOUR, new.now)
     if cutback is None or sum(worker.phase in ACTIVE for worker in new.others) < max(cutback.size, 1):
-        return ""
+        return None
     return Refusal(
         f"The fleet was cut to {cutback.size} to fit ${cutback.usd:.2f}/h. It stays at that size until "
         f"{cutback.until:%d %b %H:%M} UTC, unless the hourly limit is raised.",
@@ -205,7 +195,7 @@ def _after_cutback(new: _Addition) -> str:
     )
 
 
-def _day_and_month(new: _Addition) -> str:
+def _day_and_month(new: _Addition) -> Refusal | None:
     snapshot = new.snapshot
     now = new.now
     burn = budget.burn_of(new.others, snapshot.policy, now)
@@ -227,7 +217,7 @@ def _day_and_month(new: _Addition) -> str:
                 f"and {1 - budget.LAUNCH_SHARE:.0%} of the limit is kept in reserve.",
                 source,
             )
-    return ""
+    return None
 
 
 def _is_alone(new: _Addition) -> bool:
@@ -244,7 +234,7 @@ def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
     return period.launch_hours
 
 
-CHECKS: tuple[Callable[[_Addition], str], ...] = (
+CHECKS: tuple[Callable[[_Addition], Refusal | None], ...] = (
     _credit,
     _instances,
     _offer_price,

@@ -9,13 +9,12 @@ from datetime import datetime
 from fleet.core.guard import allowance, breaker, transitions
 from fleet.core.guard.eligibility import exclusion, unwelcome
 from fleet.core.money import limits
-from fleet.core.money.limits import Refusal, limit_of
 from fleet.core.planner import ranking
 from fleet.core.planner.ranking import Ranked
 from fleet.core.rules.hosts import PLACE_KINDS
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.steps import Refusal, Step, StepKind
 from fleet.core.values.worker import Purpose, Worker
 
 
@@ -24,13 +23,13 @@ class Draft:
         self.snapshot = snapshot
         self.now = now
         self.steps: list[Step] = []
-        self.obstacle = ""  # why a launch that was wanted isn't in the plan
+        self.refusal: Refusal | None = None  # why a launch that was wanted isn't in the plan
         self.found_no_offer = False
         self.launches_left, self._no_more = allowance.launch_allowance(snapshot, now)
         rejected = allowance.rejection(snapshot, Step(kind=StepKind.LAUNCH, reason=""))
         if rejected:
             self.launches_left = 0
-            self._no_more = rejected
+            self._no_more = Refusal(rejected)
         # A proposal reserves no money, but there is no use in proposing more than could all be approved.
         launches = [step for step in snapshot.proposals if step.quote]
         if launches:
@@ -48,10 +47,10 @@ class Draft:
 
     def first_admissible(self, offers: Iterable[Ranked]) -> Ranked | None:
         if self.launches_left <= 0:
-            self.obstacle = self._no_more
+            self.refusal = self._no_more
             self.found_no_offer = False
             return None
-        refusal = ""
+        refusal = None
         seen = 0
         too_dear = math.inf
         for offer in offers:
@@ -60,11 +59,13 @@ class Draft:
                 why = limits.launch_refusal(self.snapshot, offer.quote, self.now)
                 if not why:
                     return offer
-                refusal = refusal or Refusal(f"The best offer, {offer.quote.id}, doesn't fit. {why}", limit_of(why))
+                refusal = refusal or Refusal(
+                    f"The best offer, {offer.quote.id}, doesn't fit. {why.sentence}", why.limit
+                )
                 # Every limit but that on a job's price would refuse a dearer offer too.
                 if self.snapshot.policy.max_usd_per_job is None:
                     too_dear = offer.quote.price.per_hour
-        self.obstacle = refusal or self._why_no_offer(seen)
+        self.refusal = refusal or Refusal(self._why_no_offer(seen))
         self.found_no_offer = not refusal
         return None
 
@@ -100,16 +101,24 @@ class Draft:
     def _add(self, step: Step) -> None:
         rejected = allowance.rejection(self.snapshot, step)
         if rejected:
-            self.obstacle = rejected
+            self.refusal = Refusal(rejected)
             return
         self.snapshot = transitions.with_step(self.snapshot, step, self.now)
         self.steps.append(step)
 
     @property
+    def obstacle(self) -> str:
+        if self.refusal is None:
+            return ""
+        return self.refusal.sentence
+
+    @property
     def limited_by(self) -> str:
-        if self.obstacle and self.found_no_offer:
+        if self.refusal is None:
+            return ""
+        if self.found_no_offer:
             return "the offers that are left"
-        return limit_of(self.obstacle)
+        return self.refusal.limit
 
     def _why_no_offer(self, seen: int) -> str:
         if seen:

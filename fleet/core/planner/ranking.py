@@ -16,7 +16,7 @@ from fleet.core import estimates
 from fleet.core.forecast import evictions, need
 from fleet.core.forecast.sizing import deadlines
 from fleet.core.forecast.spells import spells_above
-from fleet.core.guard.eligibility import LEAST_BID, NOT_EXCLUDED, Exclusion, exclusion
+from fleet.core.guard.eligibility import LEAST_BID, Exclusion, exclusion
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Price, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
@@ -40,7 +40,7 @@ class Ranked:
     boot_minutes: float
     usd_per_job: float
     in_time: bool = True  # ready before the work that it is for is due
-    excluded: Exclusion = NOT_EXCLUDED
+    excluded: Exclusion | None = None
 
 
 def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:

@@ -21,6 +21,7 @@ from fleet.core.rules import keeping
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.steps import Refusal
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.worker import Phase, Purpose, Worker
 
@@ -40,7 +41,7 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
             cheapest = min(offer.usd_per_job for offer in offers)
             offers = [offer for offer in offers if offer.usd_per_job <= most]
             if not offers:
-                draft.obstacle = (
+                draft.refusal = Refusal(
                     f"With its boot and download, a job would cost ${cheapest:.4f} on the best offer, "
                     f"over ${most:.4f} (max_usd_per_job)."
                 )
@@ -267,7 +268,7 @@ def bargain_in_question(snapshot: Snapshot, now: datetime) -> bool:
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
     snapshot = draft.snapshot
-    obstacle = draft.obstacle
+    earlier_refusal = draft.refusal
     stack = _stack(snapshot, have)
     dearest = stack.layers[-1][0]
     gains: dict[int, tuple[float, float]] = {}
@@ -290,7 +291,7 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
             f"for a start that costs ${start:.2f}."
         )
         draft.launch(offer, why)
-    draft.obstacle = obstacle
+    draft.refusal = earlier_refusal  # a bargain that doesn't fit holds no work up
 
 
 def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: float) -> float:

@@ -16,6 +16,7 @@ from fleet.core.values.curio import CHALLENGES_PER_SLOT, MarketRecord
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot, own_workers
+from fleet.core.values.steps import Refusal
 from fleet.core.values.worker import Worker
 
 # A step past what is known to sell is a bet of one boot for each worker. It grows with how far sales have left the
@@ -84,7 +85,7 @@ def step_into_market(draft: Draft) -> None:
         )
         paying = [offer for offer in offers if offer.usd_per_job < worth]
         if offers and not paying and not draft.steps:
-            draft.obstacle = (
+            draft.refusal = Refusal(
                 f"{finding(draft.snapshot, now)} On the best offer a paid proof would cost "
                 f"${offers[0].usd_per_job:.4f}, with its boot and its challenge proofs, so no more is rented."
             )
@@ -200,7 +201,7 @@ def _rent_bargain(draft: Draft) -> None:
             gain = _hourly_profit([*fleet, (usd, rate)], own, depth, worth) - present
             gains[quote] = gain * stay - PAYBACK * estimates.start_usd(snapshot, quote.host, quote.price)
     best = sorted((quote for quote in gains if gains[quote] > 0), key=lambda quote: -gains[quote])
-    obstacle = draft.obstacle
+    earlier_refusal = draft.refusal
     if best and (
         offer := draft.first_admissible(ranking.appraisal(snapshot, quote, stay, math.inf, math.inf) for quote in best)
     ):
@@ -208,7 +209,7 @@ def _rent_bargain(draft: Draft) -> None:
         draft.launch(
             offer, f"The dearest worker costs ${dearest:.4f} a proof. A cheaper one should add ${gain:.2f} of profit."
         )
-    draft.obstacle = obstacle
+    draft.refusal = earlier_refusal  # a bargain that doesn't fit holds no work up
 
 
 def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, worth: float) -> float:

@@ -13,6 +13,18 @@ GB_PER_TB = 1024  # as vast.ai prices traffic
 RAM_TIERS_GB = (512, 384, 256, 128, 64, 0)
 
 
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    """A class of hosts that should be equally fast. RAM is part of it, as RAM alone moves a prover's rate fourfold."""
+
+    gpu_name: str = ""
+    ram_tier_gb: int = 0  # for each GPU
+
+    @property
+    def name(self) -> str:
+        return f"{self.gpu_name} / {self.ram_tier_gb}+ GB"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Host:
     """The share of one machine that an offer covers."""
@@ -36,9 +48,8 @@ class Host:
     download_mbps: float = 0.0
 
     @property
-    def hardware_class(self) -> str:
-        """GPU model and RAM per GPU: RAM alone moves a prover's rate fourfold."""
-        return f"{self.gpu_name} / {ram_tier(self.ram_gb_per_gpu)}+ GB"
+    def hardware(self) -> Hardware:
+        return Hardware(self.gpu_name, ram_tier(self.ram_gb_per_gpu))
 
     @property
     def ram_gb_per_gpu(self) -> float:
@@ -49,14 +60,6 @@ class Host:
 def ram_tier(ram_gb: float) -> int:
     # A "256 GB" machine reports a little less.
     return next(tier for tier in RAM_TIERS_GB if ram_gb * 1.07 >= tier)
-
-
-def class_parts(hardware_class: str) -> tuple[str, int]:
-    """Its GPU model, and its RAM tier. A stored name that has none must not stop the watch."""
-    gpu_name, _, tier = hardware_class.removesuffix("+ GB").rpartition(" / ")
-    if tier.isdecimal():
-        return (gpu_name, int(tier))
-    return (hardware_class, 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

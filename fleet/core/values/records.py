@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from fleet.core.values.market import Hardware
 from fleet.core.values.worker import Fault
 
 
@@ -56,7 +57,7 @@ class Attempt:
     label: str
     machine_id: int
     owner: int
-    hardware_class: str = ""
+    hardware: Hardware = field(default_factory=Hardware)
     version: str = ""
     failed: bool = False
     in_loading: bool = False  # it failed before its container started
@@ -80,7 +81,7 @@ class Suspect:
     """A machine whose worker failed while no other could show whose fault that was."""
 
     machine_id: int
-    hardware_class: str
+    hardware: Hardware
     version: str
     fault: Fault
     reason: str  # for its ban

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.core.values.market import Quote, Rental
+from fleet.core.values.market import Hardware, Quote, Rental
 from fleet.core.values.policy import PolicyValues, RuleTerms
 from fleet.core.values.records import Ban, LaunchHealth, Rollout, TrackRecord, WatchNotes
 from fleet.core.values.spend import Cost, Spend
@@ -32,7 +32,7 @@ class Snapshot:
 
     # Production loads only the machines behind `workers` and `quotes`, and the banned ones.
     machines: Mapping[int, TrackRecord] = field(default_factory=dict)
-    classes: Mapping[str, TrackRecord] = field(default_factory=dict)
+    classes: Mapping[Hardware, TrackRecord] = field(default_factory=dict)
     bans: Mapping[int, Ban] = field(default_factory=dict)
 
     quotes: tuple[Quote, ...] = ()

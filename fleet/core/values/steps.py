@@ -52,6 +52,14 @@ class Plan:
     limited_by: str = ""  # the field of Policy or the rule that kept out a launch
 
 
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a worker may not be added."""
+
+    sentence: str
+    limit: str = ""  # the field of Policy or the rule behind it, if there is one
+
+
 class Disposition(StrEnum):
     REFUSE = "refuse"
     OBSERVE = "observe"

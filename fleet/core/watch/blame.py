@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from fleet.core.guard import rollout
 from fleet.core.guard.breaker import after_failure, after_success, owner
 from fleet.core.guard.transitions import with_tally
+from fleet.core.values.market import Hardware
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Attempt, Ban, Suspect, TrackRecord
 from fleet.core.values.snapshot import Snapshot
@@ -76,7 +77,7 @@ class _Records:
             label=worker.label,
             machine_id=host.machine_id,
             owner=owner(host),
-            hardware_class=host.hardware_class,
+            hardware=host.hardware,
             version=worker.version,
         )
         self._health = replace(self._health, attempts=(*self._health.attempts, attempt))
@@ -88,7 +89,7 @@ class _Records:
         counts: dict[str, float] = {"launches": 1}
         if worker.boot_minutes is not None:
             counts |= {"boots": 1, "boot_minutes": worker.boot_minutes}
-        self._count(worker.host.machine_id, worker.host.hardware_class, **counts)
+        self._count(worker.host.machine_id, worker.host.hardware, **counts)
         managed = self._snapshot.policy.mode in (Mode.AUTO, Mode.APPROVE)
         return with_tally(worker, launch=Launch.WORKED, joined_fleet=managed and worker.purpose is Purpose.TRIAL)
 
@@ -153,7 +154,7 @@ class _Records:
         peers = [other for other in fleet if _is_peer(other, worker)]
         suspect = Suspect(
             machine_id=worker.host.machine_id,
-            hardware_class=worker.host.hardware_class,
+            hardware=worker.host.hardware,
             version=worker.version,
             fault=fault,
             reason=f"{worker.title.lower()} {DESCRIPTIONS[fault]}",
@@ -178,7 +179,7 @@ class _Records:
         return fault is not Fault.EXITED
 
     def _blame(self, suspect: Suspect) -> None:
-        self._count(suspect.machine_id, suspect.hardware_class, launches=int(suspect.unproven), failures=1)
+        self._count(suspect.machine_id, suspect.hardware, launches=int(suspect.unproven), failures=1)
         first = SHORT_BAN if suspect.fault is Fault.OFFLINE else FIRST_BAN
         length = min(first * 2 ** min(self._machines[suspect.machine_id].failures - 1, 7), LONGEST_BAN)
         self.ban(suspect.machine_id, suspect.reason, length)
@@ -193,13 +194,13 @@ class _Records:
             if ban and ban.until is not None:
                 del self._bans[attempt.machine_id]
             if attempt.machine_id in self._machines:
-                self._count(attempt.machine_id, attempt.hardware_class, launches=-1, failures=-1)
+                self._count(attempt.machine_id, attempt.hardware, launches=-1, failures=-1)
         attempts = tuple(replace(attempt, blamed=False) for attempt in self._health.attempts)
         self._health = replace(self._health, attempts=attempts)
 
-    def _count(self, machine_id: int, hardware_class: str, **counts: float) -> None:
+    def _count(self, machine_id: int, hardware: Hardware, **counts: float) -> None:
         self._machines[machine_id] = _counted(self._machines.get(machine_id), counts)
-        self._classes[hardware_class] = _counted(self._classes.get(hardware_class), counts)
+        self._classes[hardware] = _counted(self._classes.get(hardware), counts)
 
 
 def _is_peer(other: Worker, worker: Worker) -> bool:

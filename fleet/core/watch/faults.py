@@ -9,7 +9,7 @@ from fleet.core.estimates import UNTRIED, worker_rate
 from fleet.core.forecast.backlog import FEW_JOBS
 from fleet.core.guard.transitions import with_tally
 from fleet.core.values.average import PACE_HOURS, blend
-from fleet.core.values.market import RentalStatus
+from fleet.core.values.market import Hardware, RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin, is_overdue, passes_benchmark
 from fleet.core.values.worker import ACTIVE, BOOTING, Fault, Launch, Phase, Worker
@@ -163,7 +163,7 @@ class Examination:
             and usual.jobs_per_gpu_hour * gpu_hours >= MEASURED_JOBS
             and own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
             and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
-            for usual in (standard, self._class_paces.get(worker.host.hardware_class))
+            for usual in (standard, self._class_paces.get(worker.host.hardware))
         )
 
     def _lone_pace(self, worker: Worker) -> Pace | None:
@@ -184,11 +184,11 @@ class Examination:
         return [worker for worker in self._snapshot.workers if is_veteran(worker)]
 
     @cached_property
-    def _class_paces(self) -> dict[str, Pace | None]:
+    def _class_paces(self) -> dict[Hardware, Pace | None]:
         classes = defaultdict(list)
         for worker in self._veterans:
-            classes[worker.host.hardware_class].append(worker)
-        return {name: _typical(workers) for name, workers in classes.items()}
+            classes[worker.host.hardware].append(worker)
+        return {hardware: _typical(workers) for hardware, workers in classes.items()}
 
 
 def pace(worker: Worker) -> Pace | None:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from fleet.core import estimates
 from fleet.core.forecast import evictions
 from fleet.core.guard.transitions import stopped, with_tally
-from fleet.core.money.limits import launch_refusal, limit_of
+from fleet.core.money.limits import launch_refusal
 from fleet.core.rules import avoiding, is_unwanted_bid
 from fleet.core.values.market import Quote, Rental, RentalStatus
 from fleet.core.values.records import BidRecord
@@ -131,9 +131,10 @@ def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 
 def _in_the_way(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
-    limit = limit_of(launch_refusal(snapshot, Quote(id=0, host=worker.host, price=worker.price.on_demand), now))
-    if limit not in ("", "max_usd_per_job"):
-        return f"a successor would need its room under {limit}"
+    """A limit on one offer's price is no lack of room: giving this worker up wouldn't help a successor."""
+    refusal = launch_refusal(snapshot, Quote(id=0, host=worker.host, price=worker.price.on_demand), now)
+    if refusal and refusal.limit not in ("", "max_usd_per_job", "max_offer_usd_per_hour"):
+        return f"a successor would need its room under {refusal.limit}"
     return ""
 
 

@@ -32,7 +32,7 @@ def test_most_workers_take_30_to_75_minutes(make_world):
 def test_ram_moves_a_provers_rate_and_no_other(make_world):
     def rates(world):
         quotes = world.search(PolicyValues(min_ram_gb=0, min_cpu_cores=0, gpu_names=("RTX 4090",)), 500)
-        return {q.host.hardware_class: world.typical_rate(q.host) / q.host.num_gpus for q in quotes}
+        return {q.host.hardware.name: world.typical_rate(q.host) / q.host.num_gpus for q in quotes}
 
     prover = rates(make_world())
     assert prover["RTX 4090 / 512+ GB"] / prover["RTX 4090 / 128+ GB"] == pytest.approx(90 / 24)

@@ -18,11 +18,12 @@ from tests.fleet.core.scene import Scene, offer
 
 
 def refusal(scene, usd=1.0, **terms):
-    return launch_refusal(scene.snapshot, offer(900, usd, **terms), scene.now)
+    refused = launch_refusal(scene.snapshot, offer(900, usd, **terms), scene.now)
+    return refused.sentence if refused else ""
 
 
 def excluded(scene, quote):
-    return exclusion(scene.snapshot, quote, scene.now)
+    return str(exclusion(scene.snapshot, quote, scene.now) or "")
 
 
 def spend(scene, usd, hours_ago=0):
@@ -278,7 +279,9 @@ def test_an_offer_that_may_share_our_gpus_is_excluded(gpu_ids, shared):
     assert bool(excluded(scene, offer(gpu_ids=gpu_ids))) is shared
 
 
-@pytest.mark.parametrize("subject", [{"country": "no"}, {"gpu_name": "5090"}, {"machine_id": 5}, {"host_id": 6}])
+@pytest.mark.parametrize(
+    "subject", [{"countries": ("no",)}, {"gpu_names": ("5090",)}, {"machine_ids": (5,)}, {"host_ids": (6,)}]
+)
 def test_an_avoid_rule_excludes_its_subject_alone(subject):
     scene = Scene()
     scene.add_rule(RuleKind.AVOID, **subject)
@@ -307,3 +310,8 @@ def test_low_credit_is_judged_by_its_runway(credit, severity):
     scene.working(1.0)
     alert = scene.alerts().get(AlertKind.CREDIT_LOW)
     assert (alert and alert.severity) == severity
+
+
+def test_the_refusal_of_a_price_knows_its_limit():
+    scene = Scene()
+    assert launch_refusal(scene.snapshot, offer(900, 2.5), scene.now).limit == "max_offer_usd_per_hour"

@@ -4,6 +4,7 @@ import pytest
 
 from fleet.core import estimates
 from fleet.core.planner import ranking
+from fleet.core.values.market import Hardware
 from fleet.core.values.records import Ban, TrackRecord
 from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import offer
@@ -24,7 +25,7 @@ def order(*offers, pending=300, desk=None, **records):
 def test_a_rate_comes_from_the_machine_then_its_class_then_the_policy():
     desk, host = Desk(expected_jobs_per_hour=50), offer(1).host
     assert estimates.host_rate(desk.snapshot, host) == 50
-    desk.change(classes={host.hardware_class: measured(80)})
+    desk.change(classes={host.hardware: measured(80)})
     assert estimates.host_rate(desk.snapshot, host) == pytest.approx(80, abs=2)
     desk.change(machines={1: measured(30)})
     assert estimates.host_rate(desk.snapshot, host) == pytest.approx(30, abs=1)
@@ -32,20 +33,20 @@ def test_a_rate_comes_from_the_machine_then_its_class_then_the_policy():
 
 def test_one_slow_machine_does_not_condemn_its_class():
     desk = Desk()
-    desk.change(classes={offer().host.hardware_class: measured(20, hours=100, launches=1)})
+    desk.change(classes={offer().host.hardware: measured(20, hours=100, launches=1)})
     assert estimates.host_rate(desk.snapshot, offer().host) >= 30
 
 
 def test_an_expected_rate_that_is_far_off_gives_way_to_what_was_measured():
     desk = Desk(expected_jobs_per_hour=60)
-    desk.change(classes={"another class": measured(6)})
+    desk.change(classes={Hardware("Another GPU", 0): measured(6)})
     desk.flow(0, 0.25)
     assert estimates.host_rate(desk.snapshot, offer().host) < 15
 
 
 def test_new_hardware_starts_from_what_its_gpu_model_did_elsewhere():
     desk = Desk()
-    desk.change(classes={offer(cpu_ram_gb=512).host.hardware_class: measured(100)})
+    desk.change(classes={offer(cpu_ram_gb=512).host.hardware: measured(100)})
     desk.flow(0, 0.25)
     assert estimates.host_rate(desk.snapshot, offer().host) == pytest.approx(100, abs=5)
     assert estimates.host_rate(desk.snapshot, offer(gpu_name="L40S").host) < 70
@@ -54,7 +55,7 @@ def test_new_hardware_starts_from_what_its_gpu_model_did_elsewhere():
 @pytest.mark.parametrize("ram_gb", [32, 224])
 def test_a_gpu_model_is_not_judged_by_machines_short_of_ram(ram_gb):
     desk = Desk()
-    desk.change(classes={offer(cpu_ram_gb=ram_gb).host.hardware_class: measured(40)})
+    desk.change(classes={offer(cpu_ram_gb=ram_gb).host.hardware: measured(40)})
     desk.flow(0, 0.25)
     assert estimates.host_rate(desk.snapshot, offer().host) == pytest.approx(66)
 
@@ -62,7 +63,7 @@ def test_a_gpu_model_is_not_judged_by_machines_short_of_ram(ram_gb):
 def test_gpus_that_share_the_ram_of_one_are_no_bargain_until_they_prove_it():
     offers = offer(1, 0.45, num_gpus=2, cpu_ram_gb=256), offer(2, 0.30)
     assert order(*offers) == [2, 1]
-    assert order(*offers, classes={offers[0].host.hardware_class: measured(60)}) == [1, 2]
+    assert order(*offers, classes={offers[0].host.hardware: measured(60)}) == [1, 2]
     assert order(*offers, desk=Desk(min_ram_gb=16)) == [1, 2]
 
 
@@ -127,4 +128,4 @@ def test_an_offer_that_cannot_be_ready_in_time_ranks_last_however_cheap():
 def test_excluded_offers_come_after_all_others_with_the_reason():
     desk = Desk()
     assert order(offer(1, 0.1), offer(2, 0.3, download_mbps=100), desk=desk, bans={1: Ban(reason="dud")}) == [2, 1]
-    assert "banned" in ranking.ranked(desk.snapshot, desk.now)[-1].excluded
+    assert "banned" in ranking.ranked(desk.snapshot, desk.now)[-1].excluded.phrase

@@ -184,7 +184,7 @@ def test_work_that_no_rented_prover_runs_is_named():
 def test_the_limit_on_a_jobs_price_counts_boot_and_download():
     desk = Desk(max_usd_per_job=0.006)
     assert not limits.launch_refusal(desk.snapshot, offer(usd=0.3), desk.now)
-    assert "boot and download" in limits.launch_refusal(desk.snapshot, offer(usd=0.3, per_gb=0.01), desk.now)
+    assert "boot and download" in limits.launch_refusal(desk.snapshot, offer(usd=0.3, per_gb=0.01), desk.now).sentence
 
     read(desk, TaskType(name="PoRep", pending=100))
     assert not desk.kinds() and "With its boot and download" in desk.plan().reason

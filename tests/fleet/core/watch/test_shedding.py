@@ -85,7 +85,7 @@ def test_a_daily_cap_that_starts_later_is_planned_for_and_the_work_never_stops(s
         scene.obey()
         assert any(worker.phase in ACTIVE for worker in scene.snapshot.workers)
         assert scene.now < starts_at or spent_today(scene.snapshot.spend, scene.now) <= 40
-    assert "cap rule 1" in launch_refusal(scene.snapshot, offer(900, 1.9), scene.now)
+    assert "cap rule 1" in launch_refusal(scene.snapshot, offer(900, 1.9), scene.now).sentence
 
 
 def test_spend_that_will_have_left_the_day_does_not_count_against_a_later_cap():
@@ -94,4 +94,4 @@ def test_spend_that_will_have_left_the_day_does_not_count_against_a_later_cap():
     long_ago = scene.now - timedelta(hours=22)
     scene.change(spend=with_spent(scene.snapshot.spend, 100, long_ago, long_ago))
     scene.add_rule(RuleKind.CAP, usd_per_day=40, starts_at=scene.now + timedelta(hours=3))
-    assert (launch_refusal(scene.snapshot, offer(), scene.now), scene.steps()) == ("", {})
+    assert (launch_refusal(scene.snapshot, offer(), scene.now), scene.steps()) == (None, {})
