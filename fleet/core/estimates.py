@@ -219,12 +219,9 @@ def usd_per_job(snapshot: Snapshot, worker: Worker) -> float:
 
 
 def worst_first(snapshot: Snapshot) -> list[Worker]:
-    """The workers in the order in which to give them up: the sick, then by cost per job, and Curio's fetcher last."""
-    if snapshot.demand and snapshot.demand.cluster:
-        fetcher = snapshot.demand.cluster.fetcher
-    else:
-        fetcher = ""
-    return sorted(
-        snapshot.workers,
-        key=lambda worker: (worker.fault is None, worker.name == fetcher != "", -usd_per_job(snapshot, worker)),
-    )
+    """The order in which to give workers up: the sick, then by cost per job, and last one that others need."""
+
+    def place(worker: Worker) -> tuple[bool, bool, float]:
+        return worker.fault is None, snapshot.others_depend_on(worker), -usd_per_job(snapshot, worker)
+
+    return sorted(snapshot.workers, key=place)

@@ -9,6 +9,7 @@ from django.conf import settings
 
 from fleet import clock, store
 from fleet.account import adoption
+from fleet.core import curio
 from fleet.core.forecast import evictions, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
@@ -211,7 +212,7 @@ def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         proposed=outlook.proposed,
         own=outlook.own,
         wait_minutes=outlook.wait_minutes,
-        max_wait_minutes=need.allowed_wait_minutes(snapshot, snapshot.known_demand(now)),
+        max_wait_minutes=curio.allowed_wait_minutes(snapshot, snapshot.known_demand(now)),
         late=outlook.late,
         timeliness=outlook.timeliness,
     )

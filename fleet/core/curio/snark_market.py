@@ -10,11 +10,19 @@ from datetime import datetime, timedelta
 from fleet.core import estimates
 from fleet.core.curio import cluster
 from fleet.core.values.average import Average
-from fleet.core.values.curio import CHALLENGES_PER_SLOT, FETCHED_JOBS, SNARK_MARKET_TASK, MarketRecord, TaskType
+from fleet.core.values.curio import (
+    CHALLENGES_PER_SLOT,
+    DEADLINE_MINUTES,
+    FETCHED_JOBS,
+    SNARK_MARKET_TASK,
+    MarketRecord,
+    TaskType,
+)
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Worker
 
+MARKET_WAIT_HOURS = 0.5  # leaves a quarter of an hour for the proof, before the market's deadline
 STAY_HOURS = 12.0  # in which a start and its challenge proofs must be repaid
 PRICE_LASTS_SECONDS = 2 * 3600
 SHORTEST_LOOK_HOURS = 0.5
@@ -78,7 +86,32 @@ def next_probe(market: MarketRecord) -> datetime | None:
     return market.seen_at + min(FIRST_PAUSE * (1 << min(market.poor_looks - 1, 8)), LONGEST_PAUSE)
 
 
-def reason_for_one_prover(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
+def hides_its_backlog(demand: Demand) -> bool:
+    """The market hands out a few jobs at a time, so jobs that stay pending show neither a need nor a fault."""
+    return demand.self_limited
+
+
+def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
+    most = snapshot.policy.max_wait_minutes
+    if demand and demand.self_limited and 0 < demand.market_pending == demand.pending:
+        return min(most, DEADLINE_MINUTES)
+    return most
+
+
+def market_deadline(demand: Demand, wait_hours: float) -> tuple[float, int]:
+    """The hours within which the market's pending jobs must start, and how many they are."""
+    return min(wait_hours, MARKET_WAIT_HOURS), min(demand.market_pending, demand.pending)
+
+
+def reason_for_one_worker(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
+    """Why one worker must be up although the backlog may call for none, or ""."""
+    task_type = cluster.beyond_own_workers(snapshot, demand)
+    if task_type:
+        return f"{task_type} jobs, which no node of the operator's runs"
+    return _reason_for_one_seller(snapshot, demand, now)
+
+
+def _reason_for_one_seller(snapshot: Snapshot, demand: Demand, now: datetime) -> str:
     """The market shows nothing unless a prover is up. This is the source of that floor, or "" for none."""
     if not demand.self_limited or cluster.own_sellers(snapshot, demand):
         return ""
@@ -137,7 +170,7 @@ def _goes_by_payments(snapshot: Snapshot, demand: Demand) -> bool:
     )
 
 
-def next_record(
+def next_market_record(
     snapshot: Snapshot, demand: Demand, completed: float, hours: float, now: datetime
 ) -> MarketRecord | None:
     if not demand.self_limited:

@@ -6,6 +6,7 @@ The queue tells at most the age of the oldest job, so the rest is worked out fro
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from fleet.core import curio
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
@@ -108,7 +109,7 @@ def without_untaken(demand: Demand, untaken: Untaken | None) -> Demand:
 def next_untaken(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None:
     known = snapshot.trend.untaken
     before = snapshot.demand
-    if not demand.pending or demand.self_limited or (known and _has_left(known, demand, now)):
+    if not demand.pending or curio.hides_its_backlog(demand) or (known and _has_left(known, demand, now)):
         return None
     if known:
         known = replace(known, jobs=min(known.jobs, demand.pending))

@@ -6,8 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import accumulate
 
-from fleet.core import estimates
-from fleet.core.curio import cluster, snark_market
+from fleet.core import curio, estimates
 from fleet.core.forecast import backlog, speeds
 from fleet.core.forecast.speeds import boot_ratio, newly_ready, own_rate, slow_gpu_rate
 from fleet.core.rules import bounds
@@ -77,7 +76,7 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         one_gpu_version=speeds.one_gpu_version(snapshot),
         slow_gpu_rate=slow_gpu_rate(snapshot),
         gpu_rates=estimates.gpu_rates(snapshot),
-        snark_market=snark_market.next_record(snapshot, demand, done, hours, now),
+        snark_market=curio.next_market_record(snapshot, demand, done, hours, now),
         promise=backlog.next_promise(trend.promise, demand, arrived, now),
     )
 
@@ -218,7 +217,7 @@ def _unlisted(snapshot: Snapshot, demand: Demand, counted: int | None, hours: fl
 
 def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> Average:
     speed = snapshot.trend.own_speed
-    own = cluster.with_work(own_workers(snapshot, demand), demand)
+    own = curio.with_work(own_workers(snapshot, demand), demand)
     counts = _completions_by_worker(snapshot, demand, hours) if own else {}
     jobs = [counts[worker.name] for worker in own if worker.name in counts]
     if not jobs:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from fleet.core import estimates
-from fleet.core.curio import cluster, snark_market
+from fleet.core import curio, estimates
 from fleet.core.forecast import evictions, sizing
 from fleet.core.forecast.capacity import Capacity, capacity
 from fleet.core.forecast.sizing import Deadlines, cohorts, deadlines
@@ -17,7 +16,6 @@ from fleet.core.values.tuning import Tuning
 from fleet.core.values.worker import Worker
 
 TOLERANCE = Tuning.tolerance
-SNARK_MARKET_DEADLINE_MINUTES = 45
 
 
 class Timeliness(StrEnum):
@@ -108,17 +106,9 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
     return Outlook(need=need, wait_minutes=wait, timeliness=timeliness, **rates)
 
 
-def allowed_wait_minutes(snapshot: Snapshot, demand: Demand | None) -> int:
-    most = snapshot.policy.max_wait_minutes
-    only_snark_market = demand and demand.self_limited and 0 < demand.market_pending == demand.pending
-    if only_snark_market:
-        return min(most, SNARK_MARKET_DEADLINE_MINUTES)
-    return most
-
-
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
     """While demand is unknown only the floors can be short."""
-    snapshot = snark_market.without_market_jobs(snapshot)
+    snapshot = curio.without_market_jobs(snapshot)
     have = capacity(snapshot, now)
     demand = snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
@@ -146,10 +136,8 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     demand = snapshot.known_demand(now)
     least = Floor(instances=policy.min_instances, source="min_instances")
     if not least.instances and demand:
-        task_type = cluster.beyond_own_workers(snapshot, demand)
-        if task_type:
-            least = Floor(instances=1, source=f"{task_type} jobs, which no node of the operator's runs")
-        elif source := snark_market.reason_for_one_prover(snapshot, demand, now):
+        source = curio.reason_for_one_worker(snapshot, demand, now)
+        if source:
             least = Floor(instances=1, source=source)
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
@@ -238,7 +226,7 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
 def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float | None, now: datetime) -> Timeliness:
     if not demand.pending:
         return Timeliness.ON_TIME
-    if (demand.oldest_pending_seconds or 0) / 60 > allowed_wait_minutes(snapshot, demand):
+    if (demand.oldest_pending_seconds or 0) / 60 > curio.allowed_wait_minutes(snapshot, demand):
         return Timeliness.LATE
     if _will_be_late(snapshot, demand, have, now):
         return Timeliness.WILL_BE_LATE

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from fleet.core import estimates
+from fleet.core import curio, estimates
 from fleet.core.forecast import backlog, evictions
 from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity, serving
 from fleet.core.forecast.spells import spells_above
@@ -12,8 +12,7 @@ from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Cohorts
 
-UPCOMING_HOURS = 1.25  # how far Curio's look-ahead sees
-MARKET_WAIT_HOURS = 0.5  # the Snark Market wants its proof 45 minutes after handing out the job
+UPCOMING_HOURS = 1.25  # how far ahead a queue counts its upcoming jobs
 
 FLOW_HOURS = 4  # of arrivals that count as jobs for a GPU
 
@@ -61,11 +60,12 @@ def deadlines(
 ) -> Deadlines:
     """For the pending jobs, the look-ahead's, and `ahead` hours of arrivals at `rate`, if each may wait `wait`."""
     seconds = now.timestamp()
-    market = min(demand.market_pending, demand.pending)
-    share = 1 - market / demand.pending if demand.pending else 0.0
+    market_hours, market_jobs = curio.market_deadline(demand, wait)
+    share = 0.0
+    if demand.pending:
+        share = 1 - market_jobs / demand.pending
     dues = [((at - seconds) / 3600 + wait, jobs * share) for at, jobs in cohorts(snapshot, demand, now)]
-    if market:
-        dues.append((min(wait, MARKET_WAIT_HOURS), market))
+    dues.append((market_hours, market_jobs))
     # The look-ahead and the arrival rate foretell the same jobs.
     upcoming = backlog.expected_upcoming(snapshot, demand)
     if upcoming > rate * min(ahead, UPCOMING_HOURS):
@@ -165,7 +165,7 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     boot = estimates.typical_boot_minutes(snapshot) / 60
     beyond = (boot - snapshot.policy.max_wait_minutes / 60) / estimates.time_scale(snapshot)
     exposure = beyond / tuning.exposure_hours + tuning.exposure_at_boot
-    if exposure <= 0 or demand.self_limited:
+    if exposure <= 0 or curio.hides_its_backlog(demand):
         return 0.0
     hours = trend.hourly_arrivals()
     if not any(hours[-tuning.silent_hours :]):

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core import estimates
-from fleet.core.curio import cluster
+from fleet.core import curio, estimates
 from fleet.core.values.average import PACE_HOURS, PRIOR_HOURS, SPEED_MEMORY_HOURS, blend, shows_speed
 from fleet.core.values.curio import gpus_with_ram
 from fleet.core.values.demand import Demand
@@ -26,7 +25,7 @@ def own_rate(snapshot: Snapshot, demand: Demand) -> float:
     if demand.workers is None:
         return trend.unlisted.own_rate
     speed = trend.own_speed.value(snapshot.policy.expected_jobs_per_hour, PRIOR_HOURS)
-    return cluster.usable_own_rate(snapshot, demand, speed)
+    return curio.usable_own_rate(snapshot, demand, speed)
 
 
 def newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:

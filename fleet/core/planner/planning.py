@@ -103,7 +103,7 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     demand = snapshot.known_demand(now)
     if demand is None or snapshot.trend.doubt:
         return
-    if demand.self_limited:
+    if selling.is_selling(demand):
         selling.adjust(draft)
     else:
         resizing.release_surplus(draft, demand, gap.capacity)

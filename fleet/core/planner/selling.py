@@ -39,6 +39,11 @@ RECOVERY = 1.3  # a price that has dipped is expected to rise again by up to thi
 ASSUMED_MARKUP = 3.0
 
 
+def is_selling(demand: Demand) -> bool:
+    """Whether the fleet is sized by what the market pays, and not by a backlog."""
+    return demand.self_limited
+
+
 def adjust(draft: Draft) -> None:
     if market_wants_more(draft.snapshot, draft.now):
         step_into_market(draft)

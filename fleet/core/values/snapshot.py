@@ -67,6 +67,12 @@ class Snapshot:
             return False
         return now - since >= timedelta(minutes=self.policy.max_blind_minutes)
 
+    def others_depend_on(self, worker: Worker) -> bool:
+        """Whether it fetches the jobs of the other workers, which would idle without it."""
+        if self.demand is None or self.demand.cluster is None or not worker.name:
+            return False
+        return self.demand.cluster.fetcher == worker.name
+
     def rejects(self, step: Step) -> bool:
         """Whether a person has just turned down a step like this one."""
         return any(rejection.key == step.key for rejection in self.rejections)

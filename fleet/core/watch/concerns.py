@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.core.curio import cluster
+from fleet.core import curio
 from fleet.core.forecast import backlog, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
@@ -59,7 +59,7 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_credit(snapshot),
         *_idle_workers(snapshot, now),
         *_overdue_upcoming(snapshot, now),
-        *cluster.concerns(snapshot, now),
+        *curio.concerns(snapshot, now),
         *_launches(snapshot),
         *_settings(snapshot),
         *(Concern(kind=AlertKind.ODD_READING, subject=key, text=text) for key, text in _oddities(snapshot, now)),
@@ -72,7 +72,7 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     demand, timeliness = snapshot.known_demand(now), need.outlook(snapshot, now).timeliness
     if demand is None:
         return
-    most, minutes = need.allowed_wait_minutes(snapshot, demand), (demand.oldest_pending_seconds or 0) / 60
+    most, minutes = curio.allowed_wait_minutes(snapshot, demand), (demand.oldest_pending_seconds or 0) / 60
     if timeliness is Timeliness.LATE:
         yield Concern(
             kind=AlertKind.WORK_LATE,

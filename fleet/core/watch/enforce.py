@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from fleet.core.curio import cluster
+from fleet.core import curio
 from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode
@@ -36,7 +36,7 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
 def _due(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
     if worker.in_doubt:
         return None
-    if not worker.unmatched and cluster.endangers(snapshot, worker):
+    if not worker.unmatched and curio.endangers(snapshot, worker):
         reason = "It could erase the sector index of the Curio cluster, so it gets no time to drain."
         return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
     if worker.phase is Phase.DRAINING:

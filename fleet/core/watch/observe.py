@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from fleet.core.curio import cluster
+from fleet.core import curio
 from fleet.core.forecast import belief
 from fleet.core.guard.transitions import created, found, released, retired, with_tally
 from fleet.core.guard.unattended import presumed_ending
@@ -70,7 +70,7 @@ def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update
         gone += update.gone
         costs += update.costs
 
-    after = cluster.with_bars(_examined(after, sight, fleet.rentals))
+    after = curio.with_bars(_examined(after, sight, fleet.rentals))
     # Strays join last, because the records of their machines may not have been loaded.
     if fleet.strays:
         after = replace(after, workers=(*after.workers, *fleet.strays))

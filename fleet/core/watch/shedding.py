@@ -38,7 +38,7 @@ class Claim(IntEnum):
 
     KEPT = auto()  # by a rule
     STOPPED = auto()  # a person wants its disk, which costs little
-    FETCHER = auto()  # Curio's, on which the other provers depend
+    FETCHER = auto()  # it fetches the jobs of the others
     WORKING = auto()
     BOOTING = auto()
     STOPPED_BID = auto()  # these two count at their running price, and do no work
@@ -267,8 +267,7 @@ class _Shedder:
             return Claim.STOPPED
         if worker.phase in BOOTING:
             return Claim.BOOTING
-        cluster = self._snapshot.demand and self._snapshot.demand.cluster
-        if cluster and cluster.fetcher == worker.name != "":
+        if self._snapshot.others_depend_on(worker):
             return Claim.FETCHER
         return Claim.WORKING
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import median_low
 
+from fleet.core import curio
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Reading, Snapshot
@@ -160,7 +161,7 @@ def stillness_of(snapshot: Snapshot, demand: Demand | None, now: datetime) -> St
     minutes = still.minutes + (min(max(step, 0.0), LONGEST_STEP_MINUTES) if ticks or working else 0.0)
     rate = min(snapshot.policy.expected_jobs_per_hour, snapshot.trend.best_gpu_rate or float("inf"))
     allowed = max(FROZEN_MINUTES if busy > 1 else LONE_MINUTES, 60 * max(FROZEN_JOBS / max(busy, 1), 2) / rate)
-    hides_its_work = demand.self_limited and demand.completed is None and not busy
+    hides_its_work = curio.hides_its_backlog(demand) and demand.completed is None and not busy
     frozen = minutes >= (min(FROZEN_AGE_MINUTES, allowed) if ticks else allowed) and not hides_its_work
     return Stillness(figures=figures, minutes=minutes, frozen=frozen)
 
