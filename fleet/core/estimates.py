@@ -87,7 +87,7 @@ def _ram_share(policy: PolicyValues, tuning: Tuning, ram_gb_per_gpu: float) -> f
 
 
 def _class_weight(kind: TrackRecord, tuning: Tuning) -> float:
-    """However long one machine was watched, it is one sample of its class, and may be a sick one."""
+    """Each launch counts for only so many hours, or one sick machine would spoil the estimate for its class."""
     hours = min(kind.busy_gpu_hours, tuning.class_hours_per_launch * max(kind.launches - kind.failures, 1))
     return hours / (hours + tuning.prior_gpu_hours)
 
@@ -117,12 +117,9 @@ def best_gpu_rate(snapshot: Snapshot) -> float | None:
 
 def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
-    if worker.check_in:
-        benchmark = worker.check_in.benchmark_jobs_per_hour
-    else:
-        benchmark = None
+    benchmark = worker.check_in and worker.check_in.benchmark_jobs_per_hour
     prior = host_rate(snapshot, worker.host)
-    if benchmark:  # A stranger's word may not stand in for many workers.
+    if benchmark:  # It is capped, or a host that lies about its speed would get honest workers released.
         prior = min(
             benchmark, MOST_BENCHMARK_RATIO * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus)
         )

@@ -90,14 +90,16 @@ def risks(snapshot: Snapshot, demand: Demand) -> Iterator[Concern]:
         return
     rented = _rented(snapshot, demand, cluster)
     joined = len(rented.difference(cluster.relays))
-    if joined and (text := _joined(cluster, joined)):
+    if joined and exposure(cluster):
+        text = _joined(cluster, joined)
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="joined", text=text)
     text = " ".join(_missed_heartbeats(cluster))
     if text:
-        severity = Severity.CRITICAL if joined else Severity.WARNING
         if joined:
+            severity = Severity.CRITICAL
             cure = f"Release the rented provers now, or check the storage nodes. {SAFE_WAYS}"
         else:
+            severity = Severity.WARNING
             cure = "Check the storage nodes."
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=severity, subject="heartbeats", text=f"{text} {cure}")
     for kind in cluster.task_types:
@@ -158,7 +160,7 @@ def _joined(cluster: Cluster, count: int) -> str:
         who = "A rented prover has"
     else:
         who = f"{count} rented provers have"
-    return exposure(cluster) and f"{who} joined a Curio cluster that {exposure(cluster)}. {ERASES} {SAFE_WAYS}"
+    return f"{who} joined a Curio cluster that {exposure(cluster)}. {ERASES} {SAFE_WAYS}"
 
 
 def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
@@ -175,4 +177,6 @@ def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
 
 
 def _paths(count: int) -> str:
-    return f"{count} storage path{'s' * (count != 1)}"
+    if count == 1:
+        return "1 storage path"
+    return f"{count} storage paths"

@@ -52,11 +52,10 @@ def proof_usd(snapshot: Snapshot, demand: Demand) -> float | None:
     sales = demand.sales
     if sales is None or sales.days is None:
         return (snapshot.trend.snark_market or MarketRecord()).seen_usd
-    if (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS:
+    fil = sales.ask_fil
+    if sales.fil_per_proof and (sales.paid_seconds_ago or 0) <= PRICE_LASTS_SECONDS:
         fil = sales.fil_per_proof
-    else:
-        fil = None
-    return (fil or sales.ask_fil) * (snapshot.policy.usd_per_fil or 0.0) or None
+    return fil * (snapshot.policy.usd_per_fil or 0.0) or None
 
 
 def owed_challenges(market: MarketRecord, gpus: int) -> float:
@@ -70,7 +69,9 @@ def gain_alone(snapshot: Snapshot, market: MarketRecord, worker: Worker) -> floa
     sold = rate - owed_challenges(market, worker.host.num_gpus) / STAY_HOURS
     if not market.saturated:
         sold = min(sold, market.depth_per_hour)
-    return sold * bool(market.paid_per_hour) * (market.seen_usd or 0.0) - worker.price.per_hour
+    if not market.paid_per_hour:
+        sold = 0.0
+    return sold * (market.seen_usd or 0.0) - worker.price.per_hour
 
 
 def is_looking(market: MarketRecord) -> bool:
@@ -180,12 +181,13 @@ def next_market_record(
         return _unwatched(market)
     unpaid = _new_challenges(snapshot.demand, demand)
     paid = completed - cluster.sector_jobs_per_hour(demand) * hours - unpaid
+    waiting_hours = hours if demand.pending > 0 else 0.0
     market = replace(
         market,
         watched_hours=market.watched_hours + hours,
         paid=market.paid.including(paid, hours, MEMORY_HOURS),
         unpaid=market.unpaid.including(unpaid, hours, MEMORY_HOURS),
-        waiting=market.waiting.including(hours * (demand.pending > 0), hours, MEMORY_HOURS),
+        waiting=market.waiting.including(waiting_hours, hours, MEMORY_HOURS),
         seen_at=now,
         seen_usd=proof_usd(snapshot, demand),
     )
@@ -211,7 +213,9 @@ def _with_depth(market: MarketRecord, paid: float, hours: float, now: datetime) 
 def _unwatched(market: MarketRecord) -> MarketRecord:
     if not market.watched_hours:
         return market
-    poor_looks = market.poor_looks + (market.cushion_usd < 0)
+    poor_looks = market.poor_looks
+    if market.cushion_usd < 0:
+        poor_looks += 1
     return replace(
         MarketRecord(),
         seen_at=market.seen_at,

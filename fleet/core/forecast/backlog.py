@@ -76,6 +76,7 @@ def _thinned(cohorts: list[tuple[float, float]]) -> Cohorts:
 
 
 def next_promise(promise: Promise | None, demand: Demand, arrived: float, now: datetime) -> Promise | None:
+    """Upcoming jobs that never come stop counting, or a stuck step before the queue would keep a fleet waiting."""
     if not demand.upcoming:
         return None
     if promise is None or now < promise.at:
@@ -100,13 +101,14 @@ def expected_upcoming(snapshot: Snapshot, demand: Demand) -> int:
 
 
 def without_untaken(demand: Demand, untaken: Untaken | None) -> Demand:
-    """The oldest job is one of them, so its age says nothing about the rest."""
+    """The oldest job is an untaken one, so its age would make all the others look late."""
     if not untaken or not untaken.set_aside:
         return demand
     return replace(demand, pending=max(demand.pending - untaken.set_aside, 0), oldest_pending_seconds=None)
 
 
 def next_untaken(snapshot: Snapshot, demand: Demand, now: datetime) -> Untaken | None:
+    """Tells jobs that no worker is given from workers that take no jobs. Renting can't help the first."""
     known = snapshot.trend.untaken
     before = snapshot.demand
     if not demand.pending or curio.hides_its_backlog(demand) or (known and _has_left(known, demand, now)):

@@ -15,7 +15,9 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Doubt, Oddity, Totals, Trend
 
 CONFIRMS_AFTER = timedelta(seconds=30)  # a reading sooner than this may come from the same cache
-LEAST_HOURS, FEW_JOBS = 0.25, 50  # short spans and small counts are mostly noise
+# Short spans and small counts are mostly noise.
+LEAST_HOURS = 0.25
+FEW_JOBS = 50
 BURST_GPUS = 8  # a rise that so many could start in time is no surprise
 AGE_SLIP_SECONDS = 900
 
@@ -82,7 +84,7 @@ def _surprise(snapshot: Snapshot, last: Totals, demand: Demand, now: datetime) -
 
 
 def _confirmed(snapshot: Snapshot, last: Totals, doubt: Doubt, demand: Demand, now: datetime) -> Trend:
-    """A level is confirmed by staying. A counter that leapt is believed only if it goes on at that pace."""
+    """A backlog that is still there is real. A counter that leapt once and then slowed would teach a false rate."""
     trend = snapshot.trend
     leeway = snapshot.tuning.surprise_leeway
     if last.completed is None or doubt.completed is None or demand.completed is None:

@@ -125,7 +125,7 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
 
 
 def _at_once(gpus: int, rate: float) -> float:
-    """Short jobs are as good as a flow."""
+    """Each GPU starts one job as soon as it is up. That matters only for long jobs, where the rate would miss it."""
     if rate < LONG_JOBS_PER_HOUR * gpus:
         return gpus
     return 0.0

@@ -194,7 +194,7 @@ def without(snapshot: Snapshot, worker: Worker) -> Snapshot:
 
 
 def _can_wait(snapshot: Snapshot, demand: Demand, have: Capacity, short: float, miss: float, now: datetime) -> bool:
-    """A few jobs with hours in hand gather until they are worth a start, with time left to replace a dud."""
+    """A boot for each stray job would cost more than the job. They wait while a failed launch could be repeated."""
     boot = estimates.typical_boot_minutes(snapshot) / 60
     spare = miss - boot - snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     if short < snapshot.tuning.worth_a_start_gpus * snapshot.policy.expected_jobs_per_hour and spare > boot:

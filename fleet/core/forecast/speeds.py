@@ -35,14 +35,15 @@ def newly_ready(snapshot: Snapshot, since: datetime) -> list[Worker]:
 
 def boot_ratio(snapshot: Snapshot, since: datetime) -> float:
     # Of many launched together the slow ones come up last, and must not be all that is remembered.
-    ratio, longest = snapshot.trend.boot_ratio, snapshot.tuning.launch_memory / estimates.time_scale(snapshot)
+    ratio = snapshot.trend.boot_ratio
+    longest = snapshot.tuning.launch_memory / estimates.time_scale(snapshot)
     for worker in newly_ready(snapshot, since):
         if worker.boot_minutes is None:
             continue
         # A plain mean at first, so that a wrong warmup_minutes is soon put right.
         memory = min(sum(kind.boots for kind in snapshot.classes.values()) + 2, longest)
         seen = worker.boot_minutes / estimates.nominal_boot_minutes(snapshot.policy, worker.host)
-        ratio += (min(seen, ratio * 2) - ratio) / memory  # a slow boot may be an accident, and a quick one can't
+        ratio += (min(seen, ratio * 2) - ratio) / memory  # capped, so one stuck boot can't hasten every launch
     return ratio
 
 
@@ -60,7 +61,7 @@ def slow_gpu_rate(snapshot: Snapshot) -> float | None:
 
 
 def one_gpu_version(snapshot: Snapshot) -> str | None:
-    """The worker version that has shown this, until one of its instances shows otherwise."""
+    """The worker version that uses one GPU however many its host has, until one of its instances shows otherwise."""
     version = snapshot.policy.worker_version
     known = version if snapshot.trend.one_gpu_version == version else None
     measured = [w for w in snapshot.workers if w.busy_hours >= MEASURED_HOURS and w.busy_jobs and w.version == version]
@@ -88,6 +89,11 @@ def _gains_nothing(worker: Worker, one: float) -> bool:
 
 
 def next_unlisted(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *, busy: bool) -> Unlisted:
+    """Who does the work of a queue that counts completions but lists no workers.
+
+    Unexplained jobs are put down first to the rented workers' speed, and only then to the operator's own workers.
+    Otherwise we would count on workers that don't exist, and release the ones that do the work.
+    """
     known = snapshot.trend.unlisted
     alone = not any(worker.phase in MAY_WORK for worker in snapshot.workers)
     working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]

@@ -1,4 +1,4 @@
-"""Whether launches work. Three failures in a row point at us, not at three hosts."""
+"""Whether launches work. Three failures in a row suggest a broken image, so launching halts before it costs more."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -110,11 +110,14 @@ def _allowed_under_suspicion(snapshot: Snapshot) -> int | None:
     health = snapshot.health
     version = snapshot.policy.worker_version
     failures = _unexplained_failures(snapshot)
-    if failures < (FAILURES_TO_HALT - 1 if version == health.proven_version else 1):
+    tolerated = FAILURES_TO_HALT - 2 if version == health.proven_version else 0
+    if failures <= tolerated:
         return None
     under_way = sum(not attempt.failed and attempt.version == version for attempt in health.attempts)
     under_way += sum(worker.tally.launch is Launch.NEW for worker in snapshot.workers)
-    return max(FAILURES_TO_HALT - failures - under_way, 0 if under_way else 1)
+    if not under_way:
+        return max(FAILURES_TO_HALT - failures, 1)
+    return max(FAILURES_TO_HALT - failures - under_way, 0)
 
 
 def _unexplained_failures(snapshot: Snapshot) -> int:
@@ -128,6 +131,8 @@ def _unexplained_failures(snapshot: Snapshot) -> int:
     image_starts = False
     for attempt in reversed(snapshot.health.attempts):
         if attempt.version == snapshot.policy.worker_version:
-            image_starts |= proven and attempt.label in running
-            failures += attempt.failed and not (attempt.in_loading and image_starts)
+            if proven and attempt.label in running:
+                image_starts = True
+            if attempt.failed and not (attempt.in_loading and image_starts):
+                failures += 1
     return failures

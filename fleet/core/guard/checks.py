@@ -191,7 +191,9 @@ def _spares_kept(case: Case) -> str:
 
 
 def _not_yet_proposed(case: Case) -> str:
-    for proposal in case.snapshot.proposals if case.from_run else ():
+    if not case.from_run:
+        return ""
+    for proposal in case.snapshot.proposals:
         same_worker = case.worker and (proposal.kind, proposal.label) == (case.step.kind, case.step.label)
         same_gpus = case.quote and proposal.quote and eligibility.share_gpus(case.quote.host, proposal.quote.host)
         if same_worker or same_gpus:
@@ -230,25 +232,28 @@ def _not_rejected(case: Case) -> str:
 
 
 def _probes_a_new_host(case: Case) -> str:
-    if case.quote and case.from_run:
-        tried = breaker.probe_exclusion(case.snapshot, case.quote)
-    else:
-        tried = ""
-    return tried and f"That offer must wait: {tried}."
+    if not (case.quote and case.from_run):
+        return ""
+    tried = breaker.probe_exclusion(case.snapshot, case.quote)
+    if tried:
+        return f"That offer must wait: {tried}."
+    return ""
 
 
 def _not_blind(case: Case) -> str:
-    if case.from_run and case.worker and case.adds_spend:
-        bound = allowance.while_blind(case.snapshot, case.now)
-    else:
-        bound = None
+    if not (case.from_run and case.worker and case.adds_spend):
+        return ""
+    bound = allowance.while_blind(case.snapshot, case.now)
     if bound:
         return bound.refusal
     return ""
 
 
 def _offer_is_eligible(case: Case) -> str:
-    if case.quote and (reason := eligibility.exclusion(case.snapshot, case.quote, case.now)):
+    if not case.quote:
+        return ""
+    reason = eligibility.exclusion(case.snapshot, case.quote, case.now)
+    if reason:
         return f"Offer {case.quote.id} is excluded: {reason}."
     return ""
 
@@ -274,11 +279,10 @@ def _may_resume(case: Case) -> str:
         return f"{worker.title} is sick or already being destroyed."
     if case.snapshot.demand and not case.snapshot.demand.resumable:
         return f"{worker.title} can't be resumed, because this queue can't undo a drain. Rent another instead."
-    if case.from_run:
-        reason = eligibility.unwelcome(case.snapshot, worker, case.now)
-    else:
-        reason = ""
-    return reason and f"{worker.title} is not resumed: {reason}."
+    reason = eligibility.unwelcome(case.snapshot, worker, case.now)
+    if case.from_run and reason:
+        return f"{worker.title} is not resumed: {reason}."
+    return ""
 
 
 def _resumes_before_renting(case: Case) -> str:
@@ -324,7 +328,9 @@ def _keeps_the_floor(case: Case) -> str:
 
 
 def _keeps_needed_capacity(case: Case) -> str:
-    worker = case.released_by_run if case.actor is ActorKind.MODEL else None
+    if case.actor is not ActorKind.MODEL:
+        return ""
+    worker = case.released_by_run
     if worker is None or worker.fault or need.can_spare(case.snapshot, worker, case.now):
         return ""
     if case.step.replaces:

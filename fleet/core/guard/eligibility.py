@@ -81,11 +81,14 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
     reason = _filtered(policy, host)
     if reason:
         return Exclusion(reason)
-    if quote.price.is_bid and (reason := bid_flaw(quote) if policy.use_bids else BIDS_ARE_OFF):
-        return Exclusion(reason, ExclusionKind.BID)
+    if quote.price.is_bid and not policy.use_bids:
+        return Exclusion(BIDS_ARE_OFF, ExclusionKind.BID)
+    if quote.price.is_bid and bid_flaw(quote):
+        return Exclusion(bid_flaw(quote), ExclusionKind.BID)
     if 0 < quote.disk_gb < policy.disk_gb:
         return Exclusion(f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}")
-    if quote.price.per_hour > (most := policy.max_offer_usd_per_hour) + ROUNDING:
+    most = policy.max_offer_usd_per_hour
+    if quote.price.per_hour > most + ROUNDING:
         phrase = f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})"
         return Exclusion(phrase, ExclusionKind.PRICE)
     if quote.price.dearest_per_tb > policy.max_usd_per_tb + ROUNDING:
@@ -93,13 +96,18 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
             f"${quote.price.dearest_per_tb:.2f} a TB of traffic, over max_usd_per_tb (${policy.max_usd_per_tb:.2f})"
         )
         return Exclusion(phrase, ExclusionKind.TRAFFIC)
+    return _unavailable(snapshot, quote, now)
+
+
+def _unavailable(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
+    host = quote.host
     ban = snapshot.bans.get(host.machine_id)
     if ban and ban.holds(now):
         return Exclusion(f"machine {host.machine_id} is banned: {ban.reason}", ExclusionKind.BAN)
     for worker in snapshot.workers:
         if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):
             return Exclusion(f"shares GPUs with our {worker.title.lower()}", ExclusionKind.OURS)
-    if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(policy):
+    if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(snapshot.policy):
         return Exclusion("its contract ends too soon", ExclusionKind.CONTRACT)
     return None
 
@@ -139,14 +147,18 @@ def _cannot_run_the_image(policy: PolicyValues, host: Host) -> str:
 
 
 def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
-    rule = avoiding(snapshot, quote.host, now) if snapshot.rules else None
+    if not snapshot.rules:
+        return None
+    rule = avoiding(snapshot, quote.host, now)
     if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
         return None
     return Exclusion(_by_rule(rule), ExclusionKind.RULE)
 
 
 def _by_rule(rule: RuleTerms) -> str:
-    return f"{'avoided' if rule.kind is RuleKind.AVOID else 'not allowed'} by rule {rule.id}"
+    if rule.kind is RuleKind.AVOID:
+        return f"avoided by rule {rule.id}"
+    return f"not allowed by rule {rule.id}"
 
 
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:
@@ -167,7 +179,9 @@ def repriced(chosen: Quote, current: Quote, tolerance: float) -> tuple[Quote, st
             return current, f"Offer {current.id} has changed: {flaw}."
     was = chosen.price.per_hour
     now = current.price.per_hour
-    return current, f"Offer {current.id} has gone up from ${was:.3f}/h to ${now:.3f}/h." * (now > was * tolerance)
+    if now > was * tolerance:
+        return current, f"Offer {current.id} has gone up from ${was:.3f}/h to ${now:.3f}/h."
+    return current, ""
 
 
 def bid_flaw(quote: Quote) -> str:
@@ -178,6 +192,7 @@ def bid_flaw(quote: Quote) -> str:
         return "it names no lowest bid"
     if bid > on_demand:
         return f"a bid of ${bid:.3f}/h is above its on-demand price of ${on_demand:.3f}/h"
-    if not bid >= (least := max(quote.min_bid, LEAST_BID)):
+    least = max(quote.min_bid, LEAST_BID)
+    if not bid >= least:  # not `<`, which a NaN would pass
         return f"a bid of ${bid:.3f}/h is under its lowest bid of ${least:.3f}/h"
     return ""

@@ -61,9 +61,9 @@ def next_move(snapshot: Snapshot, now: datetime) -> Move | None:
 def kept_by(snapshot: Snapshot, now: datetime) -> RuleTerms | None:
     """A rule that holds the rollout up, if all of the old workers are kept."""
     rollout = snapshot.rollout
-    rules = (
-        [keeping(snapshot, w, now) for w in old_workers(snapshot, rollout)] if rollout and not rollout.halted else []
-    )
+    if rollout is None or rollout.halted:
+        return None
+    rules = [keeping(snapshot, worker, now) for worker in old_workers(snapshot, rollout)]
     if rules and all(rules):
         return rules[0]
     return None

@@ -104,11 +104,10 @@ def resumed(worker: Worker, now: datetime) -> Worker:
         phase = Phase.REQUESTED
     elif worker.ready_at:
         phase = Phase.WORKING
+    elif worker.status is RentalStatus.RUNNING:
+        phase = Phase.WARMING
     else:
-        if worker.status is RentalStatus.RUNNING:
-            phase = Phase.WARMING
-        else:
-            phase = Phase.LOADING
+        phase = Phase.LOADING
     return with_tally(entered(worker, phase, now), drained=False, replaced=False)
 
 
@@ -217,6 +216,7 @@ def with_tally(worker: Worker, **changes: Unpack[TallyChanges]) -> Worker:
 
 
 def _usd_per_hour_without_bids(snapshot: Snapshot, bid: Quote, now: datetime) -> float:
+    """What a bid's work would cost on the best on-demand offer. Its own full price would overstate the saving."""
     offers = [quote for quote in snapshot.quotes if not exclusion(snapshot, quote, now)]
     wanted = max(estimates.host_rate(snapshot, bid.host), snapshot.trend.most_work or 0.0)
     best = min([bid, *offers], key=lambda quote: _on_demand_usd_per_job(snapshot, quote, wanted))

@@ -59,7 +59,9 @@ class Period:
         return self.usd(snapshot.policy), self.setting
 
     def spent(self, snapshot: Snapshot, now: datetime) -> float:
-        return (spent_today if self.limit is Limit.DAY else spent_this_month)(snapshot.spend, now)
+        if self.limit is Limit.DAY:
+            return spent_today(snapshot.spend, now)
+        return spent_this_month(snapshot.spend, now)
 
     def lasting_hours(self, now: datetime) -> float:
         """A fleet that can be paid for this long can be kept."""

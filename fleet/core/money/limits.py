@@ -67,7 +67,8 @@ def runway_hours(snapshot: Snapshot, now: datetime | None = None) -> float | Non
         usual = usual_usd_per_hour(snapshot, now) + snapshot.others_usd_per_hour
     else:
         usual = present
-    if snapshot.credit is None or (first_day := max(present, usual)) <= 0:
+    first_day = max(present, usual)
+    if snapshot.credit is None or first_day <= 0:
         return None
     credit = max(snapshot.credit, 0.0)
     if credit <= first_day * DAY_HOURS or usual <= 0:

@@ -89,11 +89,10 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
 def _idle_for(snapshot: Snapshot, worker: Worker, now: datetime) -> timedelta:
     """A trickle of jobs keeps every worker of a fleet that is too large from ever being idle for long."""
     slack = snapshot.trend.slack_since
+    since = worker.idle_since or now
     if slack and worker.ready_at:
-        unneeded = max(slack, worker.ready_at)
-    else:
-        unneeded = None
-    return now - min(worker.idle_since or now, unneeded or now)
+        return now - min(since, max(slack, worker.ready_at))
+    return now - min(since, now)
 
 
 def _improve(draft: Draft, gap: need.Gap) -> None:
@@ -130,7 +129,7 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
 
 
 def _blocked(draft: Draft, gap: need.Gap) -> str:
-    """Limits and rules are meant to hold the fleet back from its work, so that alone is no news."""
+    """What a person must put right. A limit that only slows the work is doing its job, and raises no alert."""
     snapshot = draft.snapshot
     now = draft.now
     busy = snapshot.proposals or any(worker.phase is Phase.DRAINING or worker.unproven for worker in snapshot.workers)

@@ -149,9 +149,9 @@ def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
 
 
 def _market_rate(snapshot: Snapshot) -> float:
-    """The first bid is priced with hope and each further one with more caution.
+    """The eviction rate to assume. It is low for the first bid, and higher for each further one.
 
-    So we start with few, and try one again once a bad day has faded. With much evidence, hope and caution agree.
+    One cautious rate would never try a bid again after a bad day, and one hopeful rate would stake the whole fleet.
     """
     bids = 1 + sum(worker.price.is_bid and worker.phase in ACTIVE for worker in snapshot.workers)
     now = snapshot.listed_at

@@ -56,10 +56,9 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
 def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
     have = gap.capacity
     floor = gap.floor
+    when = ""
     if floor.hours < math.inf:
         when = f" in {floor.hours * 60:.0f} min"
-    else:
-        when = ""
     if gap.instances:
         return f"The floor{when} is {instances(floor.instances)} ({floor.source}), with {have.instances} planned."
     if gap.for_floor >= gap.for_work:
@@ -103,8 +102,8 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
                 return
             draft.release(worker, f"{why} {_value(draft, worker)}")
             ready = left
-            planned = planned - rate
-            instances = instances - 1
+            planned -= rate
+            instances -= 1
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:
@@ -129,7 +128,7 @@ def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: floa
 
 
 def _standing_usd_per_hour(snapshot: Snapshot, spells: Spells, rate: float, others: float) -> float:
-    """What always being there is worth: a worker that is up has the whole wait for a burst, and a new one has not."""
+    """What an idle worker saves: it can use a burst's whole wait, where a new one would lose part of it to a boot."""
     trend = snapshot.trend
     tuning = snapshot.tuning
     lately = spells.needed or spells.age <= tuning.longest_lull_hours
@@ -234,6 +233,8 @@ def _why_moved(draft: Draft, worker: Worker) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Stack:
+    """The fleet, cheapest at the bottom. A bargain goes in low, and the workers above it are needed for less time."""
+
     layers: list[tuple[float, float]]  # each worker's cost per job and jobs an hour, cheapest first
     tops: list[float]  # the capacity up to and including each
     hours: list[float]  # for which each level should stay needed
@@ -267,6 +268,7 @@ def bargain_in_question(snapshot: Snapshot, now: datetime) -> bool:
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
+    """Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first."""
     snapshot = draft.snapshot
     earlier_refusal = draft.refusal
     stack = _stack(snapshot, have)

@@ -78,7 +78,9 @@ def step_into_market(draft: Draft) -> None:
     now = draft.now
     market = draft.snapshot.trend.snark_market or MarketRecord()
     worth = _most_usd_per_proof(draft.snapshot, now)
-    why = finding(draft.snapshot, now) + (" This step tries whether it holds more." if market.saturated else "")
+    why = finding(draft.snapshot, now)
+    if market.saturated:
+        why += " This step tries whether it holds more."
     for worker in reversed(estimates.worst_first(draft.snapshot)):
         if draft.may_resume(worker):
             sold = min(estimates.worker_rate(draft.snapshot, worker), _room(draft.snapshot, now))
@@ -95,7 +97,10 @@ def step_into_market(draft: Draft) -> None:
                 f"${offers[0].usd_per_job:.4f}, with its boot and its challenge proofs, so no more is rented."
             )
         planned = len(draft.steps)
-        if paying and (offer := draft.first_admissible(paying)):
+        if not paying:
+            return
+        offer = draft.first_admissible(paying)
+        if offer:
             draft.launch(offer, why)
         if len(draft.steps) == planned:
             return
@@ -152,15 +157,17 @@ def finding(snapshot: Snapshot, now: datetime) -> str:
     """What the market was last seen to pay and to hold."""
     market = snapshot.trend.snark_market or MarketRecord()
     cost = market_usd_per_job(snapshot)
-    if market.seen_usd is None:
-        pays = ""
-    else:
+    pays = ""
+    if market.seen_usd is not None:
         pays = f"${market.seen_usd:.4f} a proof"
-    pays += f", against a cost of ${cost:.4f}" if pays and cost else ""
+        if cost:
+            pays += f", against a cost of ${cost:.4f}"
     if not market.watched_hours:
         if market.seen_at is None:
             return "The Snark Market shows no work until 1 prover is up."
-        return f"At {market.seen_at:%H:%M} UTC the Snark Market {f'paid {pays}' if pays else 'had no paid work'}."
+        if pays:
+            return f"At {market.seen_at:%H:%M} UTC the Snark Market paid {pays}."
+        return f"At {market.seen_at:%H:%M} UTC the Snark Market had no paid work."
     if not market.measured:
         return f"The Snark Market has been watched for only {market.watched_hours * 60:.0f} min."
     if market.saturated:
@@ -169,10 +176,10 @@ def finding(snapshot: Snapshot, now: datetime) -> str:
         holds = f"holds about {market.depth_per_hour:.0f} paid proofs/h"
     unpaid = market.jobs_per_hour - market.paid_per_hour
     if unpaid >= 1:
-        challenges = f" and {unpaid:.0f} unpaid challenges/h"
-    else:
-        challenges = ""
-    return f"The Snark Market {holds}{challenges}.{f' It pays {pays}.' if pays else ''}"
+        holds += f" and {unpaid:.0f} unpaid challenges/h"
+    if pays:
+        return f"The Snark Market {holds}. It pays {pays}."
+    return f"The Snark Market {holds}."
 
 
 def _rent_bargain(draft: Draft) -> None:
@@ -194,7 +201,9 @@ def _rent_bargain(draft: Draft) -> None:
     if len(workers) < len(serving(snapshot)) or worth < market_usd_per_job(snapshot):
         return
     fleet = [(worker.price.per_hour, estimates.worker_rate(snapshot, worker)) for worker in workers]
-    depth = max(market.depth_per_hour, market.paid_per_hour * market.saturated)
+    depth = market.depth_per_hour
+    if market.saturated:
+        depth = max(depth, market.paid_per_hour)
     stay = min(market.watched_hours, LONGEST_STAY_HOURS)
     present = _hourly_profit(fleet, own, depth, worth)
     dearest = max(usd / rate for usd, rate in fleet)
@@ -206,10 +215,11 @@ def _rent_bargain(draft: Draft) -> None:
             gain = _hourly_profit([*fleet, (usd, rate)], own, depth, worth) - present
             gains[quote] = gain * stay - PAYBACK * estimates.start_usd(snapshot, quote.host, quote.price)
     best = sorted((quote for quote in gains if gains[quote] > 0), key=lambda quote: -gains[quote])
+    if not best:
+        return
     earlier_refusal = draft.refusal
-    if best and (
-        offer := draft.first_admissible(ranking.appraisal(snapshot, quote, stay, math.inf, math.inf) for quote in best)
-    ):
+    offer = draft.first_admissible(ranking.appraisal(snapshot, quote, stay, math.inf, math.inf) for quote in best)
+    if offer:
         gain = gains[offer.quote]
         draft.launch(
             offer, f"The dearest worker costs ${dearest:.4f} a proof. A cheaper one should add ${gain:.2f} of profit."
@@ -237,9 +247,10 @@ def _most_usd_per_proof(snapshot: Snapshot, now: datetime) -> float:
     if market is None or demand is None:
         return 0.0
     if snark_market.can_price(snapshot, demand):
-        return min(
-            snark_market.proof_usd(snapshot, demand) or market.seen_usd or 0.0, math.inf if limit is None else limit
-        )
+        pay = snark_market.proof_usd(snapshot, demand) or market.seen_usd or 0.0
+        if limit is None:
+            return pay
+        return min(pay, limit)
     if limit is None:
         return ASSUMED_MARKUP * market_usd_per_job(snapshot)
     return limit
@@ -251,7 +262,7 @@ def _room(snapshot: Snapshot, now: datetime) -> float:
     demand = snapshot.known_demand(now)
     if market is None or demand is None or not market.measured:
         return 0.0
-    # A new wallet's challenges take the same GPU hours however many workers share them, so a good ask needn't wait.
+    # A new wallet's challenges take the same GPU hours however many workers share them, so growth needn't wait.
     if not market.paid_per_hour and (market.poor_looks or not market.seen_usd):
         return 0.0
     have = capacity(snapshot, now)
@@ -264,8 +275,12 @@ def _target(snapshot: Snapshot, market: MarketRecord, now: datetime) -> float:
     fresh = market.depth_at is not None and abs(now - market.depth_at) < DEPTH_LASTS
     if not market.saturated or (fresh and sold < SURPRISE * market.known_depth):
         return depth
-    boldness = BOLDNESS * (CAUTION if market.unpaid_share > FEW_CHALLENGES else 1.0)
-    step = max(LEAST_STEP_SHARE * sold, boldness * (sold - market.known_depth) * market.has_deepened)
+    boldness = BOLDNESS
+    if market.unpaid_share > FEW_CHALLENGES:
+        boldness *= CAUTION
+    step = LEAST_STEP_SHARE * sold
+    if market.has_deepened:
+        step = max(step, boldness * (sold - market.known_depth))
     if market.depth_at is None:
         step = max(step, FIRST_STEP_GPUS * snapshot.policy.expected_jobs_per_hour - sold)
     cost = market_usd_per_job(snapshot)

@@ -52,11 +52,10 @@ def floor_rate(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> float:
     if rule.jobs is None:
         return rule.jobs_per_hour or 0.0
     # Once the batch may have come, the measured arrivals include it.
-    if now < rule.starts_at:
-        usual = snapshot.trend.arrivals_per_hour or 0.0
-    else:
-        usual = 0.0
-    return usual + rule.jobs / (BATCH_SHARE_OF_WAIT * snapshot.policy.max_wait_minutes / 60)
+    for_batch = rule.jobs / (BATCH_SHARE_OF_WAIT * snapshot.policy.max_wait_minutes / 60)
+    if now >= rule.starts_at:
+        return for_batch
+    return (snapshot.trend.arrivals_per_hour or 0.0) + for_batch
 
 
 def instance_floor(snapshot: Snapshot, now: datetime) -> int:
@@ -71,13 +70,11 @@ def keeping(snapshot: Snapshot, worker: Worker, now: datetime) -> RuleTerms | No
 def launch_ban(snapshot: Snapshot, now: datetime) -> str:
     """Why nothing may be rented now, or ""."""
     rule = next(_binding(snapshot, RuleKind.NO_LAUNCHES, now), None)
-    if rule and rule.ends_at:
-        until = f" until {rule.ends_at:%d %b %H:%M} UTC"
-    else:
-        until = ""
-    if rule:
-        return f"Rule {rule.id} forbids launches{until}."
-    return ""
+    if rule is None:
+        return ""
+    if rule.ends_at:
+        return f"Rule {rule.id} forbids launches until {rule.ends_at:%d %b %H:%M} UTC."
+    return f"Rule {rule.id} forbids launches."
 
 
 def ceiling(snapshot: Snapshot, subject: str, now: datetime, ahead: timedelta) -> tuple[Any, str]:

@@ -18,13 +18,17 @@ def expanded(rules: Iterable[RuleTerms], start: datetime, end: datetime) -> tupl
 
 def periods(repeat: Repeat, start: datetime, end: datetime) -> list[tuple[datetime, datetime]]:
     """Those that touch the time from `start` to `end`, in UTC. Periods that meet are one."""
-    zone, found = ZoneInfo(repeat.zone), list[tuple[datetime, datetime]]()
-    first, last = (start.astimezone(zone) - DAY).date(), end.astimezone(zone).date()
+    zone = ZoneInfo(repeat.zone)
+    found: list[tuple[datetime, datetime]] = []
+    first = (start.astimezone(zone) - DAY).date()
+    last = end.astimezone(zone).date()
     for day in (first + index * DAY for index in range((last - first).days + 1)):
         begins = _real_time(day, repeat.since, zone)
         ends = _real_time(day + DAY if repeat.until <= repeat.since else day, repeat.until, zone)
         if day.weekday() in repeat.weekdays and begins < ends:
-            found.append((found.pop()[0] if found and found[-1][1] == begins else begins, ends))
+            if found and found[-1][1] == begins:
+                begins = found.pop()[0]
+            found.append((begins, ends))
     return [(begins, ends) for begins, ends in found if start < ends and begins <= end]
 
 

@@ -33,7 +33,16 @@ def growth(before: int, after: int, peak: int) -> int | None:
     """Of a counter, which stood at `peak` before it last fell. Coming back to that is no work. None if it falls."""
     if after < before:
         return None
-    return after - (peak if before < peak <= after else before)
+    if before < peak <= after:
+        return after - peak
+    return after - before
+
+
+def next_peak(before: int, after: int, peak: int) -> int:
+    """Where a counter stood before it last fell."""
+    if after < before:
+        return before
+    return peak
 
 
 def shows_speed(expected: float, jobs: float, *, busy: bool) -> bool:

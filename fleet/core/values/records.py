@@ -87,7 +87,7 @@ class Suspect:
     reason: str  # for its ban
     at: datetime
     unproven: bool = False  # its launch is not in the records yet
-    witnesses: tuple[tuple[str, int], ...] = ()  # workers of that time, and the count of jobs at which each convicts it
+    witnesses: tuple[tuple[str, int], ...] = ()  # its peers, and the count of jobs at which each shows its fault
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -109,7 +109,7 @@ class Limit(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cutback:
-    """A limit that has forced workers out. It holds the fleet down until it lapses or the limit is raised."""
+    """A limit that has forced workers out. Until it lapses or is raised, they aren't rented straight back."""
 
     limit: Limit
     usd: float  # the limit's value at the time

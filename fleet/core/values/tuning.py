@@ -16,7 +16,7 @@ class Tuning:
     unconfirmed_gpus: int = 24  # what such a reading may add to a fleet, besides doubling it
     arrival_memory_hours: float = 0.75
     peak_hours: int = 2
-    slack_hours: float = 0.1  # scaled; a backlog that is gone in this time is no backlog
+    slack_hours: float = 0.1  # scaled; a backlog that is worked off this fast doesn't keep a worker from release
     late_memory_share: float = 0.4  # of the jobs in the history
     late_memory_hours: float = 72.0
     launch_memory: int = 10  # launches
@@ -39,7 +39,7 @@ class Tuning:
     failure_chance: float = 0.08  # of a perfectly reliable host, on a market of strangers
     # The cheapest offers, which win while all seem equally fast, tend to be the slow ones.
     unmeasured_share: float = 0.75
-    untried_class_hope: float = 1.1  # and so the classes that are left once those have been measured tend to be faster
+    untried_class_hope: float = 1.1  # the cheap, slow classes are measured first, so the rest tend to be faster
     unchecked_share: float = 0.55
     scarce_ram_power: float = 1.3  # speed falls faster than RAM does
     least_ram_share: float = 0.1
@@ -64,14 +64,14 @@ class Tuning:
     exposure_at_boot: float = 0.75  # of the reserve, where the wait is just one boot
     late_for_peak: float = 0.1  # with this share of jobs late, the reserve is for the busiest hour
     silent_hours: int = 26  # after this long without a job, earlier days are no reason for a reserve
-    least_reserve: float = 0.5  # an average fades, but never reaches zero
+    least_reserve: float = 0.5  # or an average that only fades towards zero would keep one worker for ever
     catch_up_share: float = 0.5  # of the wait, added to the work for a backlog that is already late
     tolerance: float = 0.065  # a gap under this share of the need is within the error of the estimates
     worth_a_start_gpus: float = 0.5
     help_lasts: timedelta = timedelta(hours=24)
     floor_lead: float = 1.4  # boots before a floor starts, so that a slow one is ready too
     keep_wait_share: float = 0.96  # capacity is kept for starting the backlog within this share of the wait
-    keep_swings: float = 0.7  # scaled; and for this much of the arrivals' swing, so that a dip releases nobody
+    keep_swings: float = 0.7  # scaled; of the arrivals' swing, or each short dip would cost a release and a boot
     most_kept_share: float = 0.15
 
     # Which offer to rent.
@@ -84,7 +84,7 @@ class Tuning:
 
     # What to release.
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
-    # A worst worker that is too large to spare shields the smaller ones, but not for longer than this.
+    # Smaller workers wait behind a worse one that is too large to spare. After this long, they go first.
     out_of_order_after: timedelta = timedelta(hours=1)
     standing_share: float = 0.8  # of what a standing worker would have saved in the past week
     spells_of_work: float = 2.0  # a launch also works off the backlog from before its spell, and that which follows
@@ -93,7 +93,7 @@ class Tuning:
     floor_keep_lead: float = 2.5  # boots: a worker released closer than this to a floor would cost more to rent again
 
     # What to replace.
-    payback: float = 1.2  # estimates err, and the best-looking offer errs most
+    payback: float = 1.2  # times its start, since the best-looking offer tends to be the most overrated
     burst_hours: float = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
     spells_of_stay: float = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
     least_discount: float = 0.12  # a smaller difference is within the error of two speeds

@@ -86,7 +86,7 @@ class Output:
     busy: bool = False  # at the last reading it had work, and more was waiting
     most_running: int = 0  # jobs in hand at once
     stalled_minutes: float = 0.0  # since its last job, counting only time when it should have worked
-    # Both pairs are halved as they grow, so that a worker that turns bad can't live off its past.
+    # Both pairs are halved as they grow, so that earlier good work doesn't hide a worker that turns bad.
     recent_done: float = 0.0
     recent_failed: float = 0.0
     recent_busy_hours: float = 0.0
@@ -267,7 +267,7 @@ class Worker:
 
     @property
     def is_stopped(self) -> bool:
-        """A release hides the phase, but starts nothing."""
+        """A stopped worker that is released becomes DRAINING, but its container is still stopped."""
         if self.phase is Phase.DRAINING:
             return self.tally.released_stopped or self.status is RentalStatus.STOPPED
         return self.phase in HALTED

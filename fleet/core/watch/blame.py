@@ -20,7 +20,7 @@ from fleet.core.watch.faults import DESCRIPTIONS, Examination, has_failures, is_
 FIRST_BAN = timedelta(days=7)
 SHORT_BAN = timedelta(days=1)  # hosts that go offline do come back, and prices do fall
 LONGEST_BAN = timedelta(days=90)
-IDLE_PROOF = timedelta(minutes=30)  # with no work to give it, staying up this long has to do
+IDLE_PROOF = timedelta(minutes=30)  # a worker that is given no jobs counts as a success after this long
 SUSPICION_LASTS = timedelta(hours=12)
 SAME_JOBS_WITHIN = timedelta(minutes=30)  # later successes may only show that the bad jobs are over
 WITNESS_JOBS = 2  # beyond those in hand, which may be older than the trouble
@@ -60,6 +60,8 @@ def _has_worked(worker: Worker, now: datetime) -> bool:
 
 
 class _Records:
+    """The track records, bans and suspects, as one watch changes them."""
+
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self._snapshot = snapshot
         self._now = now
@@ -108,7 +110,7 @@ class _Records:
         return with_tally(worker, judged=True, launch=Launch.FAILED)
 
     def settle_suspects(self, fleet: list[Worker], *, jobs_are_bad: bool) -> None:
-        """Charges each suspect that failed where a worker of its time has since succeeded."""
+        """Blames each suspect that failed where a worker of its time has since succeeded."""
         if not self._suspects:
             return
         sound = {worker.label: worker.jobs for worker in fleet if _is_sound(worker)}
@@ -150,7 +152,7 @@ class _Records:
         return replace(snapshot, rollout=rollout.advanced(snapshot, self._worked, self._failed))
 
     def _blame_or_suspect(self, worker: Worker, fault: Fault, fleet: list[Worker]) -> bool:
-        """Returns whether its machine was charged at once."""
+        """Returns whether its machine was blamed at once."""
         peers = [other for other in fleet if _is_peer(other, worker)]
         suspect = Suspect(
             machine_id=worker.host.machine_id,
@@ -179,13 +181,13 @@ class _Records:
         return fault is not Fault.EXITED
 
     def _blame(self, suspect: Suspect) -> None:
-        self._count(suspect.machine_id, suspect.hardware, launches=int(suspect.unproven), failures=1)
+        self._count(suspect.machine_id, suspect.hardware, launches=1 if suspect.unproven else 0, failures=1)
         first = SHORT_BAN if suspect.fault is Fault.OFFLINE else FIRST_BAN
         length = min(first * 2 ** min(self._machines[suspect.machine_id].failures - 1, 7), LONGEST_BAN)
         self.ban(suspect.machine_id, suspect.reason, length)
 
     def _take_back_blame(self) -> None:
-        """The failures that led to a halt were probably ours."""
+        """The failures that led to a halt were probably our image's, so good machines must not stay banned for them."""
         self._suspects = [suspect for suspect in self._suspects if not suspect.unproven]
         for attempt in self._health.attempts:
             if not attempt.blamed:
@@ -213,7 +215,7 @@ def _is_sound(worker: Worker) -> bool:
 
 
 def _witnesses(fault: Fault, peers: list[Worker]) -> tuple[tuple[str, int], ...]:
-    """A boot is answered by any other that succeeds. Failed jobs take a worker that was given the same ones."""
+    """Any other boot that succeeds blames the host. Failed jobs do so only if a peer finishes its own."""
     if fault is not Fault.FAILING_JOBS:
         return tuple((peer.label, 0) for peer in peers[:MOST_WITNESSES])
     working = [peer for peer in peers if peer.phase is Phase.WORKING]

@@ -69,10 +69,12 @@ def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
 
 def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     """Work that is late, rather than work that a launch may yet save. A queue that gives no ages has the forecast."""
-    demand, timeliness = snapshot.known_demand(now), need.outlook(snapshot, now).timeliness
+    demand = snapshot.known_demand(now)
+    timeliness = need.outlook(snapshot, now).timeliness
     if demand is None:
         return
-    most, minutes = curio.allowed_wait_minutes(snapshot, demand), (demand.oldest_pending_seconds or 0) / 60
+    most = curio.allowed_wait_minutes(snapshot, demand)
+    minutes = (demand.oldest_pending_seconds or 0) / 60
     if timeliness is Timeliness.LATE:
         yield Concern(
             kind=AlertKind.WORK_LATE,
@@ -99,13 +101,15 @@ def _overdue_upcoming(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
 
 
 def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
-    trend, policy = snapshot.trend, snapshot.policy
+    trend = snapshot.trend
+    policy = snapshot.policy
     if trend.oddity and abs(now - trend.oddity.at) < ODDITY_STANDS:
         yield "", trend.oddity.text
     if trend.stillness and trend.stillness.frozen:
         same = f"The queue has shown work, and exactly the same figures, for {trend.stillness.minutes:.0f} minutes."
         yield "frozen", f"{same} Demand counts as unknown until they change. Check whatever serves DEMAND_URL."
-    if trend.untaken and (jobs := trend.untaken.set_aside):
+    if trend.untaken and trend.untaken.set_aside:
+        jobs = trend.untaken.set_aside
         stay = "1 job stays" if jobs == 1 else f"{jobs:,} jobs stay"
         advice = "Nothing is rented for that work, apart from one more try a day. Look at the oldest job in the queue."
         yield "untaken", f"{stay} pending although workers are idle. {advice}"
@@ -115,7 +119,8 @@ def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
         advice = "Offers now count as one GPU each. Start a process for each GPU, or set max_gpus_per_instance to 1."
         yield "gpus", f"Instances with several GPUs finish no more jobs than one GPU would. {advice}"
     for worker in snapshot.workers:
-        if (at := worker.tally.output.odd_at) and abs(now - at) < ODDITY_STANDS:
+        odd_at = worker.tally.output.odd_at
+        if odd_at and abs(now - odd_at) < ODDITY_STANDS:
             advice = "Those jobs aren't counted. If they are real, raise expected_jobs_per_hour."
             yield worker.label, f"{worker.title} reported far more finished jobs than it could have done. {advice}"
 
@@ -132,21 +137,25 @@ def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         sentences.append("Adopted instances that match no worker count too, and only a person can release them.")
     elif cuts:
         sentences.append(f"Fleetwarden is releasing {len(cuts)}, starting with the worst value.")
-    if text := " ".join(sentences or _held_down(snapshot, now)):
+    text = " ".join(sentences or _held_down(snapshot, now))
+    if text:
         yield Concern(kind=AlertKind.BUDGET_REACHED, severity=severity, text=text)
 
 
 def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
-    if cutback := budget.standing_cutback(snapshot, Limit.HOUR, now):
+    cutback = budget.standing_cutback(snapshot, Limit.HOUR, now)
+    if cutback:
         yield f"The fleet was cut to {cutback.size} instances to fit ${cutback.usd:.2f}/h."
     for period in budget.PERIODS:
-        (usd, source), spent = period.ceiling(snapshot, now), period.spent(snapshot, now)
+        usd, source = period.ceiling(snapshot, now)
+        spent = period.spent(snapshot, now)
         if usd and (budget.standing_cutback(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
             yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), so the fleet is kept to a size that it can afford."
 
 
 def _credit(snapshot: Snapshot) -> Iterator[Concern]:
-    credit, runway = snapshot.credit, limits.runway_hours(snapshot)
+    credit = snapshot.credit
+    runway = limits.runway_hours(snapshot)
     if credit is not None and credit <= 0:
         text = f"The vast.ai account has no credit (${credit:.2f}). Instances stop, and their disks go on billing."
         yield Concern(kind=AlertKind.CREDIT_LOW, severity=Severity.CRITICAL, text=text)
@@ -192,7 +201,8 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
             "If you change the image or settings, a test launch may start at once."
         )
         yield Concern(kind=AlertKind.LAUNCHES_FAILING, severity=Severity.CRITICAL, text=text)
-    if doubts := allowance.for_people(snapshot):
+    doubts = allowance.for_people(snapshot)
+    if doubts:
         yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
         text = f"The rollout is halted, and the remaining old workers stay. {snapshot.rollout.halted} "
@@ -215,46 +225,57 @@ def _settings(snapshot: Snapshot) -> Iterator[Concern]:
 
 
 def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Concern]:
-    left_alone = worker.unmatched or (snapshot.policy.mode is Mode.OBSERVE and not worker.watched_in_every_mode)
     subject = worker.label
     if worker.fault and worker.fault is not Fault.CONTRACT_ENDING:
-        stays = left_alone and worker.phase in ACTIVE
-        fate = "It bills until a person releases it." if stays else "It is being removed."
-        if worker.phase in ACTIVE and (kept := keeping(snapshot, worker, now)):
-            fate = f"It stays, and bills, for as long as rule {kept.id} keeps it."
-        yield Concern(
-            kind=AlertKind.WORKER_SICK,
-            severity=Severity.WARNING if stays else Severity.INFO,
-            subject=subject,
-            text=f"{worker.title} on machine {worker.host.machine_id} {DESCRIPTIONS[worker.fault]}. {fate}",
-        )
+        yield _sick(snapshot, worker, worker.fault, now)
     if worker.unmatched and worker.phase is not Phase.DRAINING:
         text = f"{worker.title} was adopted but matches no worker in the queue. Set its worker's name, or release it."
         yield Concern(kind=AlertKind.WORKER_UNMATCHED, subject=subject, text=text)
     if worker.phase is Phase.STOPPED:
-        due = None if left_alone else deadline(worker, snapshot.policy)
-        fate = (
-            f"It will be destroyed after {due:%d %b %H:%M} UTC unless you start it."
-            if due
-            else "Start it or release it."
-        )
-        if worker.tally.stop_unexplained:
-            fate = f"Nothing shows that it was outbid, so somebody may have stopped it in vast.ai's console. {fate}"
-        yield Concern(
-            kind=AlertKind.INSTANCE_STOPPED,
-            severity=Severity.CRITICAL if now - worker.phase_since >= STOPPED_CRITICAL_AFTER else Severity.WARNING,
-            subject=subject,
-            text=f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}",
-        )
-    if worker.phase is Phase.OUTBID and left_alone:
+        yield _stopped(snapshot, worker, now)
+    if worker.phase is Phase.OUTBID and _is_left_alone(snapshot, worker):
         text = f"{worker.title} was outbid, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. "
         text += "It may start again by itself, and stays until a person releases it."
         yield Concern(kind=AlertKind.INSTANCE_STOPPED, subject=subject, text=text)
-    if (doubted := worker.tally.doubted_per_hour) is not None:
+    doubted = worker.tally.doubted_per_hour
+    if doubted is not None:
         text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h, which looks wrong. "
         text += "Fleetwarden will use that price if the next listing agrees."
         yield Concern(kind=AlertKind.ODD_READING, subject=f"price of {subject}", text=text)
     if price_rose(worker):
-        was, price = worker.tally.agreed_per_hour, worker.price.per_hour
+        was = worker.tally.agreed_per_hour
+        price = worker.price.per_hour
         text = f"{worker.title} was rented at ${was:.2f}/h and now costs ${price:.2f}/h."
         yield Concern(kind=AlertKind.PRICE_ROSE, subject=subject, text=text)
+
+
+def _is_left_alone(snapshot: Snapshot, worker: Worker) -> bool:
+    """Whether the watch won't remove it, whatever happens to it."""
+    return worker.unmatched or (snapshot.policy.mode is Mode.OBSERVE and not worker.watched_in_every_mode)
+
+
+def _sick(snapshot: Snapshot, worker: Worker, fault: Fault, now: datetime) -> Concern:
+    severity = Severity.INFO
+    fate = "It is being removed."
+    if worker.phase in ACTIVE and _is_left_alone(snapshot, worker):
+        severity = Severity.WARNING
+        fate = "It bills until a person releases it."
+    rule = keeping(snapshot, worker, now)
+    if worker.phase in ACTIVE and rule:
+        fate = f"It stays, and bills, for as long as rule {rule.id} keeps it."
+    text = f"{worker.title} on machine {worker.host.machine_id} {DESCRIPTIONS[fault]}. {fate}"
+    return Concern(kind=AlertKind.WORKER_SICK, severity=severity, subject=worker.label, text=text)
+
+
+def _stopped(snapshot: Snapshot, worker: Worker, now: datetime) -> Concern:
+    fate = "Start it or release it."
+    due = deadline(worker, snapshot.policy)
+    if due and not _is_left_alone(snapshot, worker):
+        fate = f"It will be destroyed after {due:%d %b %H:%M} UTC unless you start it."
+    if worker.tally.stop_unexplained:
+        fate = f"Nothing shows that it was outbid, so somebody may have stopped it in vast.ai's console. {fate}"
+    severity = Severity.WARNING
+    if now - worker.phase_since >= STOPPED_CRITICAL_AFTER:
+        severity = Severity.CRITICAL
+    text = f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}"
+    return Concern(kind=AlertKind.INSTANCE_STOPPED, severity=severity, subject=worker.label, text=text)

@@ -21,7 +21,10 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
     steps: dict[str, Step] = {}
     overtime = shedding.overtime(snapshot, now)
     for worker in snapshot.workers:
-        if (not observing or worker.watched_in_every_mode) and (step := _due(snapshot, worker, overtime, now)):
+        if observing and not worker.watched_in_every_mode:
+            continue
+        step = _due(snapshot, worker, overtime, now)
+        if step:
             steps[worker.label] = step
     for cut in shedding.cuts(snapshot, now):
         if not observing or cut.worker.watched_in_every_mode:
@@ -43,26 +46,34 @@ def _due(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: date
         return _end_of_drain(snapshot, worker, overtime, now)
     if worker.unmatched or keeping(snapshot, worker, now):
         return None
-    if worker.fault:
-        return _removal(worker, f"{worker.title} {DESCRIPTIONS[worker.fault]}.")
-    if worker.phase is Phase.OUTBID:
-        reason = outbid.why_given_up(snapshot, worker, now)
-        return _removal(worker, reason) if reason else None
-    if worker.phase is Phase.STOPPED:
-        reason = f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
-        return _removal(worker, reason) if is_overdue(worker, snapshot.policy, now) else None
-    unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
-    if unmanaged and worker.only_a_trial and (not worker.on_trial or snapshot.is_blind(now)):
-        return _removal(worker, f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it.")
+    reason = _why_removed(snapshot, worker, now)
+    if reason:
+        return _removal(worker, reason)
     return None
 
 
+def _why_removed(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
+    if worker.fault:
+        return f"{worker.title} {DESCRIPTIONS[worker.fault]}."
+    if worker.phase is Phase.OUTBID:
+        return outbid.why_given_up(snapshot, worker, now)
+    if worker.phase is Phase.STOPPED:
+        if is_overdue(worker, snapshot.policy, now):
+            return f"It has been stopped for {STOPPED_MINUTES // 60} hours, billing for its disk."
+        return ""
+    unmanaged = snapshot.policy.mode in (Mode.OBSERVE, Mode.PAUSED)
+    if unmanaged and worker.only_a_trial and (not worker.on_trial or snapshot.is_blind(now)):
+        return f"Its trial is over, and in {snapshot.policy.mode} mode nothing else would release it."
+    return ""
+
+
 def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
+    breach = overtime.get(worker.label)
     if worker.tally.condemned:
         reason = "The last attempt to destroy it was not confirmed."
     elif worker.tally.drained:
         reason = "It has drained, and holds no more jobs."
-    elif breach := overtime.get(worker.label):
+    elif breach:
         reason = f"Its job has outlasted max_drain_minutes, and the limits leave no room for it to go on. {breach}"
     elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime:
         reason = f"Its {snapshot.policy.max_drain_minutes} minutes to finish its jobs are over (max_drain_minutes)."
@@ -80,7 +91,9 @@ def _removal(worker: Worker, reason: str) -> Step:
     down = worker.status in (RentalStatus.LOADING, RentalStatus.EXITED, RentalStatus.STOPPED)
     never_up = worker.ready_at is None and worker.running == 0
     empty = (worker.fault and (down or never_up)) or (worker.phase in HALTED and down)
-    return Step(kind=StepKind.DESTROY if empty else StepKind.RELEASE, label=worker.label, reason=reason)
+    if empty:
+        return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
+    return Step(kind=StepKind.RELEASE, label=worker.label, reason=reason)
 
 
 def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterator[Step]:

@@ -66,7 +66,9 @@ class Examination:
         fault = worker.fault
         if sight.can_judge_workers:
             fault = _status_fault(worker) or _boot_fault(worker, sight) or self._work_fault(worker)
-        return fault or (Fault.CONTRACT_ENDING if _contract_is_ending(worker, sight) else None)
+        if fault is None and _contract_is_ending(worker, sight):
+            return Fault.CONTRACT_ENDING
+        return fault
 
     def without_shared_failures(self, worker: Worker) -> Worker:
         """Failures that all machines had must not count against the one that is the last to recover."""
@@ -142,11 +144,10 @@ class Examination:
         """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
         output = worker.tally.output
         hours = worker.busy_hours - output.stalled_minutes / 60
+        gpus = max(worker.host.num_gpus, 1)
         if worker.busy_jobs >= STALL_JOBS and hours > 0:
-            rate = worker.busy_jobs / hours
-        else:
-            rate = None
-        return (rate or worker_rate(self._snapshot, worker)) / max(worker.host.num_gpus, 1)
+            return worker.busy_jobs / hours / gpus
+        return worker_rate(self._snapshot, worker) / gpus
 
     def _is_too_slow(self, worker: Worker) -> bool:
         """Workers that run now are the standard, because jobs may have been shorter last week."""
@@ -167,7 +168,7 @@ class Examination:
         )
 
     def _lone_pace(self, worker: Worker) -> Pace | None:
-        """What was expected of a worker that has no peer. If its forerunner fell short too, that was the mistake."""
+        """What was expected of a worker that has no peer. If the one before was slow too, we expect too much."""
         snapshot = self._snapshot
         host = worker.host
         if len(self._veterans) > 1 or (snapshot.trend.slow_gpu_rate is not None and worker.fault is None):

@@ -48,17 +48,14 @@ def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update
     """The fleet, its cost and its faults."""
     demand = reading.demand and bounded(with_orphans_pending(reading.demand, snapshot))
     still = stillness_of(snapshot, demand, now)
-    reading = replace(reading, demand=None if still and still.frozen else demand)
+    if still and still.frozen:
+        demand = None
+    reading = replace(reading, demand=demand)
     snapshot = replace(snapshot, trend=replace(snapshot.trend, stillness=still))
     sight = sight_of(snapshot, reading, now)
     fleet = reconciled(snapshot, reading, now)
     books = Books(snapshot, now)
-    workers = tuple(
-        worker
-        if worker.instance_id is None
-        else phases.advanced(worker, fleet.rentals.get(worker.instance_id), sight, books)
-        for worker in fleet.workers
-    )
+    workers = tuple(_advanced(worker, fleet.rentals, sight, books) for worker in fleet.workers)
     after = _with_reading(books.closed(snapshot), snapshot, reading, workers, now)
     after = outbid.recorded(after, fleet.workers, fleet.rentals, sight)
 
@@ -75,6 +72,12 @@ def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update
     if fleet.strays:
         after = replace(after, workers=(*after.workers, *fleet.strays))
     return Update(snapshot=shedding.with_cutbacks(after, now), gone=tuple(gone), costs=tuple(costs))
+
+
+def _advanced(worker: Worker, rentals: dict[int, Rental], sight: Sight, books: Books) -> Worker:
+    if worker.instance_id is None:
+        return worker
+    return phases.advanced(worker, rentals.get(worker.instance_id), sight, books)
 
 
 def _with_reading(
@@ -197,8 +200,12 @@ def _may_yet_appear(worker: Worker, within: timedelta, now: datetime) -> bool:
 
 
 def _stray(rental: Rental, *, twin: bool, now: datetime) -> Worker:
-    """A twin answers to its sibling's name, so the queue can say nothing about it."""
-    label, name = (f"vast-{rental.id}", "") if twin else (rental.label, rental.label)
+    """A twin is a second instance under one label. It gets no name, or it would be credited with the other's jobs."""
+    label = rental.label
+    name = rental.label
+    if twin:
+        label = f"vast-{rental.id}"
+        name = ""
     stray = found(rental, label, name, min(rental.started_at or now, now), now)
     if not (rental.is_bid and stray.phase is Phase.STOPPED):
         return stray

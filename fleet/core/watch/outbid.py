@@ -43,7 +43,7 @@ def explained(worker: Worker, rental: Rental) -> Worker:
 
 
 def recorded(snapshot: Snapshot, before: Iterable[Worker], listed: Container[int], sight: Sight) -> Snapshot:
-    """With what became of the bids since they were as `before`. Only those that this watch saw listed teach."""
+    """With what became of the bids since they were as `before`. A bid that wasn't listed would pass for a calm one."""
     was = {worker.label: worker for worker in before if worker.price.is_bid and worker.instance_id in listed}
     if not was:
         return snapshot
@@ -75,13 +75,14 @@ def _with_worker(
         return replace(
             record,
             waited_hours=record.waited_hours + hours,
-            returns=record.returns + (worker.phase in ACTIVE),
+            returns=record.returns + 1 if worker.phase in ACTIVE else record.returns,
             lost_usd=record.lost_usd + hours * price.disk_per_hour,
         )
+    held = hours if before.phase in ACTIVE else 0.0
     billed = hours if worker.status is RentalStatus.RUNNING else 0.0
     return replace(
         record,
-        hours=record.hours + hours * (before.phase in ACTIVE),
+        hours=record.hours + held,
         evictions=record.evictions + evicted,
         discount_usd=record.discount_usd + billed * (_usd_without_bids(worker) - price.per_hour),
         lost_usd=record.lost_usd + (_boot_usd(snapshot, before, now) if evicted else 0.0),
@@ -95,9 +96,10 @@ def _usd_without_bids(worker: Worker) -> float:
 def _boot_usd(snapshot: Snapshot, worker: Worker, now: datetime) -> float:
     """Of the boot that an eviction throws away. It is priced on demand, because its discount was counted as saved."""
     minutes = minutes_between(worker.tally.restarted_at or worker.requested_at, worker.ready_at or now)
-    downloaded = not worker.restarted and worker.status is RentalStatus.RUNNING
-    download = snapshot.policy.download_gb * worker.price.download_per_gb * downloaded
-    return max(minutes, 0.0) / 60 * _usd_without_bids(worker) + download
+    usd = max(minutes, 0.0) / 60 * _usd_without_bids(worker)
+    if not worker.restarted and worker.status is RentalStatus.RUNNING:
+        usd += snapshot.policy.download_gb * worker.price.download_per_gb
+    return usd
 
 
 def why_given_up(snapshot: Snapshot, worker: Worker, now: datetime) -> str:

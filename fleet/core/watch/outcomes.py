@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.forecast.learning import started_late
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.values.average import growth
+from fleet.core.values.average import growth, next_peak
 from fleet.core.values.demand import OUTCOMES, Demand, Failures, Losses, Mark, OutcomeRecord, Outcomes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Trend
@@ -22,7 +22,8 @@ ALARMING_EXCESS = 5 * (1 - TOLERATED_SHARE)
 MOST_EXCESS = 5.0  # so that twenty successes end the worst spell
 MOST_LEAD = 5
 # With no failure for this long a spell is over. While jobs wait, the silence may only mean that nobody takes them.
-QUIET, QUIET_WITH_WORK = timedelta(hours=1), timedelta(hours=6)
+QUIET = timedelta(hours=1)
+QUIET_WITH_WORK = timedelta(hours=6)
 LOSS_STANDS = timedelta(hours=24)
 MOST_JOBS_A_MINUTE = 50_000  # a counter that grows faster has leapt
 
@@ -166,7 +167,7 @@ class _Counters:
         if mark is None:
             self.marks[key] = Mark(count=count)
             return None
-        self.marks[key] = Mark(count=count, peak=mark.count if count < mark.count else mark.peak)
+        self.marks[key] = Mark(count=count, peak=next_peak(mark.count, count, mark.peak))
         grown = growth(mark.count, count, mark.peak)
         if grown is None or grown > self._most:
             return None

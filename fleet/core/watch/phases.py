@@ -19,7 +19,8 @@ STATUS_LAG = timedelta(minutes=5)
 CORDON_LAG = timedelta(seconds=45)
 LONGEST_STOPPED_STEP_MINUTES = 24 * 60.0
 # A price that has moved outside these shares of the known one is believed once the next listing is as far off.
-PLAUSIBLE_FALL, PLAUSIBLE_RISE = 0.8, 5
+PLAUSIBLE_FALL = 0.8
+PLAUSIBLE_RISE = 5
 _HOLDS_NOTHING = frozenset({RentalStatus.LOADING, RentalStatus.STOPPED, RentalStatus.EXITED})
 
 
@@ -35,12 +36,15 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
     if not worker.tally.passed_benchmark and passes_benchmark(worker, sight.policy):
         worker = with_tally(worker, passed_benchmark=True)
     if worker.phase is Phase.DRAINING:
-        was, output = before.tally.output, worker.tally.output
+        was = before.tally.output
+        output = worker.tally.output
         missed_cordon = output.present and not output.cordoned and (not was.present or was.cordoned)
         drained = not missed_cordon and _is_drained(before, worker, rental, sight)
         held_job_at = worker.tally.held_job_at
-        if worker.running is not None:
-            held_job_at = sight.now if worker.running else None
+        if worker.running:
+            held_job_at = sight.now
+        elif worker.running == 0:
+            held_job_at = None
         return with_tally(worker, drained=drained, missed_cordon=missed_cordon, held_job_at=held_job_at)
     if rental is None:
         return worker
@@ -48,12 +52,15 @@ def advanced(worker: Worker, rental: Rental | None, sight: Sight, books: accrual
 
 
 def _with_terms(worker: Worker, rental: Rental) -> Worker:
-    price, ends_at = listed_price(rental, worker.price), rental.ends_at or worker.ends_at
+    price = listed_price(rental, worker.price)
+    ends_at = rental.ends_at or worker.ends_at
     if _is_wild(price, worker):
         return with_tally(worker, doubted_per_hour=price.per_hour)
     if worker.tally.doubted_per_hour is not None:
         worker = with_tally(worker, doubted_per_hour=None)
-    host = rental.host if rental.host and not worker.host.machine_id else worker.host
+    host = worker.host
+    if rental.host and not host.machine_id:
+        host = rental.host
     if price == worker.price and ends_at == worker.ends_at and host is worker.host:
         return worker
     if not price.download_per_gb:
@@ -69,7 +76,8 @@ def _is_wild(price: Price, worker: Worker) -> bool:
 
 
 def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight, books: accrual.Books) -> Worker:
-    now, tally = sight.now, worker.tally
+    now = sight.now
+    tally = worker.tally
     since, until = accrual.span(worker, now)
     downloaded = tally.download_due and worker.ready_at is not None
     traffic = accrual.download_usd(worker, books) if downloaded else 0.0
@@ -77,13 +85,15 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
     cost = accrual.cost(worker, status, (until - since).total_seconds() / 3600, made.done, traffic, now)
     cost = accrual.with_failures(worker, cost, made.failed)
     books.enter(worker.host, cost, since, until, made.busy_hours)
-    idle = made.running == 0 and worker.ready_at is not None
+    job_usd = 0.0
+    if not (made.done or made.failed):
+        job_usd = accrual.job_usd_today(worker, now) + cost.working
     return replace(
         worker,
         status=status or worker.status,
         status_message=rental.status_message if rental else worker.status_message,
         running=made.running,
-        idle_since=(now if made.done else min(worker.idle_since or now, now)) if idle else None,
+        idle_since=_idle_since(worker, made, now),
         jobs=worker.jobs + made.done,
         failed_jobs=worker.failed_jobs + made.failed,
         busy_hours=worker.busy_hours + made.busy_hours,
@@ -94,7 +104,7 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
             accrued_until=until,
             download_due=tally.download_due and not downloaded,
             booting_usd=accrual.booting_today(worker, now) + cost.booting,
-            job_usd=0.0 if made.done or made.failed else accrual.job_usd_today(worker, now) + cost.working,
+            job_usd=job_usd,
             status_minutes=_status_minutes(worker, status, made, sight),
             excused_minutes=_excused_minutes(worker, sight, seen=rental is not None),
             boot_unseen=tally.boot_unseen
@@ -104,11 +114,21 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
     )
 
 
+def _idle_since(worker: Worker, made: Progress, now: datetime) -> datetime | None:
+    if made.running != 0 or worker.ready_at is None:
+        return None
+    if made.done:
+        return now
+    return min(worker.idle_since or now, now)
+
+
 def _status_minutes(worker: Worker, status: RentalStatus | None, made: Progress, sight: Sight) -> float:
     """A host that vast.ai has lost touch with is not offline while it finishes jobs."""
     if made.done or (status is not None and status is not worker.status):
         return 0.0
-    return worker.tally.status_minutes + (sight.minutes if status is not None and sight.can_judge_workers else 0.0)
+    if status is not None and sight.can_judge_workers:
+        return worker.tally.status_minutes + sight.minutes
+    return worker.tally.status_minutes
 
 
 def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
@@ -123,8 +143,12 @@ def _excused_minutes(worker: Worker, sight: Sight, *, seen: bool) -> float:
 def _judged_minutes(phase: Phase, sight: Sight, *, seen: bool) -> float:
     if phase is Phase.STOPPED:
         # Its deadline is days off, so rare watches may vouch for more, and it doesn't depend on the queue.
-        return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES) if seen and sight.has_credit else 0.0
-    return sight.minutes if phase in (Phase.DRAINING, Phase.OUTBID) or (seen and sight.can_judge_workers) else 0.0
+        if seen and sight.has_credit:
+            return min(sight.gap_minutes, LONGEST_STOPPED_STEP_MINUTES)
+        return 0.0
+    if phase in (Phase.DRAINING, Phase.OUTBID) or (seen and sight.can_judge_workers):
+        return sight.minutes
+    return 0.0
 
 
 def _is_drained(before: Worker, worker: Worker, rental: Rental | None, sight: Sight) -> bool:
@@ -152,17 +176,20 @@ def _has_exited(before: Worker, worker: Worker, sight: Sight) -> bool:
 
 
 def _load_read_at(worker: Worker, sight: Sight) -> datetime:
-    entry = sight.queue.get(worker.name) if sight.queue else None
-    from_queue = worker.check_in is None or worker.check_in.running is None or (entry and entry.running is not None)
-    return sight.started_at if from_queue or worker.check_in is None else worker.check_in.at
+    entry = sight.entry(worker)
+    if worker.check_in is None or worker.check_in.running is None or (entry and entry.running is not None):
+        return sight.started_at
+    return worker.check_in.at
 
 
 def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
-    now, status = sight.now, worker.status
+    now = sight.now
+    status = worker.status
     if worker.phase is Phase.WORKING and status is not RentalStatus.STOPPED:
         revived = before.status is RentalStatus.EXITED and status is RentalStatus.RUNNING and not _is_up_again(worker)
-        rebooted = (revived or status is RentalStatus.LOADING) and not worker.running
-        return started(worker, now) if rebooted else worker
+        if (revived or status is RentalStatus.LOADING) and not worker.running:
+            return started(worker, now)
+        return worker
     if (worker.phase in HALTED) != (status is RentalStatus.STOPPED):
         if _listing_lags(before, worker, sight):
             return worker
@@ -172,7 +199,15 @@ def _next_phase(before: Worker, worker: Worker, sight: Sight) -> Worker:
             worker = started(worker, now)
     elif worker.tally.stop_in_doubt and abs(sight.started_at - worker.phase_since) >= CONFIRMS_AFTER:
         # The credit may have run out just after it was last read.
-        return with_tally(worker, stop_in_doubt=False) if sight.has_credit else stopped(worker, now)
+        if not sight.has_credit:
+            return stopped(worker, now)
+        return with_tally(worker, stop_in_doubt=False)
+    return _next_boot_phase(worker, sight)
+
+
+def _next_boot_phase(worker: Worker, sight: Sight) -> Worker:
+    now = sight.now
+    status = worker.status
     if worker.phase is Phase.WARMING and status in (RentalStatus.LOADING, RentalStatus.EXITED):
         # It starts over, but keeps its deadline, or a crash loop would never end.
         return with_tally(worker, boot_unseen=True)

@@ -18,10 +18,12 @@ LONGEST_STEP_MINUTES = 15.0
 
 
 # Sums of valid figures can pass what a column holds.
-MOST_JOBS, MOST_COUNTED = 10**9, 10**15
+MOST_JOBS = 10**9
+MOST_COUNTED = 10**15
 OLDEST_SECONDS = 366 * 86_400  # beyond this, a timestamp was missing
-FROZEN_AGE_MINUTES = 20  # an age must tick
-FROZEN_MINUTES, FROZEN_JOBS = 10, 20  # or the time that several workers take for this many jobs
+FROZEN_AGE_MINUTES = 20  # a live queue's oldest job gets older with every reading
+FROZEN_MINUTES = 10
+FROZEN_JOBS = 20  # where several workers take longer than that for this many jobs, their time counts
 LONE_MINUTES = 180  # one worker may simply hang, and is given the time to be found out first
 
 
@@ -46,6 +48,12 @@ class Sight:
     def can_judge_workers(self) -> bool:
         """With the queue down or the credit gone, a healthy worker looks like a sick one."""
         return self.demand is not None and self.has_credit
+
+    def entry(self, worker: Worker) -> QueueWorker | None:
+        """What the queue says about this worker."""
+        if self.queue and worker.name:
+            return self.queue.get(worker.name)
+        return None
 
 
 def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
@@ -93,11 +101,10 @@ def minutes_between(start: datetime, end: datetime) -> float:
 
 
 def _gpu_rate(worker: Worker) -> float:
-    if worker.busy_hours:
-        measured = worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1)
-    else:
-        measured = 0.0
-    return max(measured, worker.tally.output.claimed_rate)
+    claimed = worker.tally.output.claimed_rate
+    if not worker.busy_hours:
+        return claimed
+    return max(worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1), claimed)
 
 
 def _moved(before: Demand, after: Demand, queue: Mapping[str, QueueWorker]) -> bool:
@@ -158,11 +165,16 @@ def stillness_of(snapshot: Snapshot, demand: Demand | None, now: datetime) -> St
     ticks = bool(age and demand.pending)
     # Nothing need move while the first workers boot.
     working = busy or (demand.workers is None and any(worker.phase is Phase.WORKING for worker in snapshot.workers))
-    minutes = still.minutes + (min(max(step, 0.0), LONGEST_STEP_MINUTES) if ticks or working else 0.0)
+    minutes = still.minutes
+    if ticks or working:
+        minutes += min(max(step, 0.0), LONGEST_STEP_MINUTES)
     rate = min(snapshot.policy.expected_jobs_per_hour, snapshot.trend.best_gpu_rate or float("inf"))
-    allowed = max(FROZEN_MINUTES if busy > 1 else LONE_MINUTES, 60 * max(FROZEN_JOBS / max(busy, 1), 2) / rate)
+    least = FROZEN_MINUTES if busy > 1 else LONE_MINUTES
+    allowed = max(least, 60 * max(FROZEN_JOBS / max(busy, 1), 2) / rate)
+    if ticks:
+        allowed = min(allowed, FROZEN_AGE_MINUTES)
     hides_its_work = curio.hides_its_backlog(demand) and demand.completed is None and not busy
-    frozen = minutes >= (min(FROZEN_AGE_MINUTES, allowed) if ticks else allowed) and not hides_its_work
+    frozen = minutes >= allowed and not hides_its_work
     return Stillness(figures=figures, minutes=minutes, frozen=frozen)
 
 
