@@ -72,7 +72,7 @@ def test_nothing_that_grants_code_or_permissions_has_an_admin():
     outside = {
         model._meta.label for model in admin.site._registry if model._meta.app_label in ("auth", "axes", "django_q")
     }
-    assert outside == {"auth.User"}
+    assert outside == {"auth.User", "axes.AccessAttempt"}  # the second only lists and lifts lockouts
 
 
 def test_empty_pages_say_what_to_do(as_viewer):
