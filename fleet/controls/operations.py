@@ -56,6 +56,7 @@ def try_one_worker(by: str | Actor) -> Action:
             why = "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")
     reason = f"{person(by).title} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
+    reason = f"{reason} {person(by).reason}".strip()
     step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)
     return actions.submit(step, person(by))
 

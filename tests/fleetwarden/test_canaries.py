@@ -133,7 +133,11 @@ def test_a_server_masks_the_secrets_that_another_process_put_into_policy(yard, a
     for ask in (
         lambda: api.post("/conversation/messages", {"text": secret}, 201)["text"],
         lambda: api.post("/rules", {"kind": "cap", "instances": 9, "reason": secret}, 201)["reason"],
-        lambda: as_operator.post("/admin/agent/knowledgeentry/add/", {"text": secret}, follow=True).text,
+        lambda: (
+            as_operator.post(
+                "/admin/do/add_note/", {"text": secret, "back": "/admin/agent/knowledgeentry/"}, follow=True
+            ).text
+        ),
         lambda: as_operator.get(f"/admin/fleet/instance/{instance.id}/vast-logs/").text,
     ):
         monkeypatch.setattr(redaction, "_learned", frozenset())

@@ -23,7 +23,7 @@ def yard(db, settings, make_world, clock, sandbox_server):
     for name, value in live_settings(sandbox_server).items():
         setattr(settings, name, value)
     yard = Yard(make_world(evictions_per_hour=0), clock)
-    yard.set(mode="auto", image="prover:1", min_instances=1)
+    yard.set(mode="auto", image="prover:1", min_instances=1, max_usd_per_day=250)
     return yard
 
 
