@@ -1,8 +1,10 @@
 """Proposing an operation, and carrying out a person's decision on whatever waits for a click."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import Q
 
@@ -13,7 +15,7 @@ from fleet.ledger import approvals, proposals
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Policy
-from fleet.models.policy import WORKER_FIELDS
+from fleet.models.policy import SECRET_FIELDS
 from fleet.operations import base
 from fleet.operations.base import Operation, Outcome, outcome_of
 from fleet.operations.steering import SetPolicy
@@ -26,8 +28,9 @@ Status = Approval.Status
 LIFETIME = timedelta(hours=24)
 # Keeps a model that goes astray from burying the operator in cards.
 MAX_WAITING = 10
-# These decide what runs on the rented hosts, or hold secrets.
-PEOPLE_ONLY = frozenset(WORKER_FIELDS) - {"disk_gb"}
+# These name somebody's code, which the rented hosts would run with our secrets.
+NAMES_CODE = ("image", "template_hash")
+IMAGE_NAME = re.compile(r"\w(?:[\w./:@-]*\w)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -88,13 +91,25 @@ def request(operation: Operation, actor: Actor) -> Outcome:
     """Does it if the actor may, and otherwise proposes it."""
     if actor.is_person or operation.is_open_to_model():
         return base.perform(operation, actor, confirmed=True)
-    approval = propose(operation, actor)
+    return put_on_card(operation, actor)
+
+
+def put_on_card(operation: Operation, actor: Actor, **terms: Any) -> Outcome:
+    """As `propose`, with what to tell whoever asked."""
+    approval = propose(operation, actor, **terms)
     text = f"Proposed: {approval}. Nothing changes until {roles.WITH_ARTICLE[approval.role]} accepts it."
     return Outcome(text, row=approval, refs={"approvals": [approval.id]})
 
 
-def propose(operation: Operation, actor: Actor, *, until: datetime | None = None) -> Approval:
-    """A card. With `until`, the watch takes the operation back then. Raises FleetError if it can't be done now."""
+def propose(
+    operation: Operation, actor: Actor, *, until: datetime | None = None, warning: str = "", operators_words: str = ""
+) -> Approval:
+    """A card. With `until`, the watch takes the operation back then. Raises FleetError if it can't be done now.
+
+    An image must be named in `operators_words`, so that no host's text can talk a model into proposing one.
+    """
+    if not actor.undoes:  # then the name comes from the log of changes
+        _check_is_named(operation, operators_words)
     operation = _proposable(operation)
     effect = operation.describe()
     role = operation.role
@@ -107,7 +122,7 @@ def propose(operation: Operation, actor: Actor, *, until: datetime | None = None
         expires_at = min(expires_at, until)
     card = {"operation": operation.name, "arguments": operation.arguments, "basis": operation.basis(), "until": until}
     title = operation.title()
-    warning = " ".join(operation.questions())
+    warning = " ".join([warning, *operation.questions()]).strip()
     with store.locked():
         actor.check_lease()
         for other in _waiting_operations():
@@ -123,7 +138,7 @@ def propose(operation: Operation, actor: Actor, *, until: datetime | None = None
             title=title,
             reason=operation.reason.strip(),
             effect=redact(effect),
-            warning=warning,
+            warning=redact(warning),
             role=role,
             expires_at=expires_at,
             **card,
@@ -153,10 +168,25 @@ def _proposable(operation: Operation) -> Operation:
     """Policy's values are stored as Policy would hold them, so that the card and the API show what it will get."""
     if not isinstance(operation, SetPolicy):
         return operation
-    for name in PEOPLE_ONLY.intersection(operation.values):
+    for name in operation.values.keys() & SECRET_FIELDS:
         raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
     operation.questions()  # it looks up new GPU names, which `shown` then checks
     return SetPolicy(**operation.shown(), reason=operation.reason)
+
+
+def _check_is_named(operation: Operation, operators_words: str) -> None:
+    """An operator who writes worker:2 means it in the registry of the present image."""
+    named = set(IMAGE_NAME.findall(operators_words))
+    registry = Policy.current().image.rpartition("/")[0]
+    if registry:
+        named |= {f"{registry}/{name}" for name in named}
+    for field in NAMES_CODE:
+        value = str(operation.arguments.get(field) or "").strip()
+        if value and value not in named:
+            raise FleetError(
+                f"This {field} can't be proposed, because no operator has named it in the conversation in the past "
+                "day. Ask for its exact name. An admin can also set it on the Policy page."
+            )
 
 
 def _check_can_end(operation: Operation, until: datetime) -> None:

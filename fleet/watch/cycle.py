@@ -16,7 +16,7 @@ from fleet.errors import FleetError
 from fleet.ledger import actions, changes, proposals, settlement, unrecorded
 from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
-from fleet.operations import decisions, undoing
+from fleet.operations import decisions, images, undoing
 from fleet.store import history, leases
 from fleet.watch import clock_steps, readings, service_concerns, stand_in
 from fleet.watch.stand_in import standing_in
@@ -82,6 +82,8 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
         _log_bans(entry.before, snapshot, actor)
     with alerts.contained("Taking back timed changes", atomic=False):
         undoing.end_timed_changes()
+    with alerts.contained("Judging a new image", atomic=False):
+        images.judge_trial()
     with alerts.contained("Closing stale proposals"), store.locked():
         proposals.expire(snapshot)
     _raise_alerts(snapshot)

@@ -67,6 +67,7 @@ CASES = {
     "drain_all": (after(), "Paused"),
     "try_one_worker": (lambda yard: {}, "Rented as instance"),
     "start_rollout": (after({"image": "prover:2"}), "Workers to replace: 1."),
+    "switch_image": (after(image="prover:2"), "The image is prover:2. Workers to replace: 1."),
     "cancel_rollout": (rolling_out, "The rollout is cancelled."),
     "go_back": (after({"image": "prover:2"}), "back on the last settings"),
     "rent": (lambda yard: {"offer_id": yard.best_offer().id}, "Rented as instance"),
