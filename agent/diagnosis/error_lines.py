@@ -1,17 +1,18 @@
 """Reads workers' logs, and has the model diagnose one whose log shows new errors, within a daily budget of tokens."""
 
 import logging
-import re
-import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import F, QuerySet, Sum
 
-from agent.diagnosis import records, verdicts
-from agent.diagnosis.examination import LOG_LINES, TIMESTAMP
+from agent.diagnosis import comparison, records, verdicts
+from agent.diagnosis.comparison import Errors, errors_in
+from agent.diagnosis.examination import LOG_LINES
+from agent.llm import usage
 from agent.llm.client import MAX_REPLY_TOKENS, ChatModel, configured_model
 from agent.llm.loop import Outcome
 from agent.models import LogReading, RequestedDiagnosis
@@ -44,34 +45,32 @@ PUSHED_LATELY = timedelta(minutes=6)
 MOST_PUSHED = 5000
 # So that one talkative host can't spend what is meant for all of them.
 MOST_FOR_ONE_A_DAY = 3
-MOST_TOKENS, LEAST_TOKENS = 20_000, 7000  # for one diagnosis
+MOST_TOKENS = 20_000  # for one diagnosis
+LEAST_TOKENS = 7000
 KINDS_KEPT = 200
-
-ERROR = re.compile(
-    r"(?<!\bno )(?<!\b0 )(error|exception)\b(?!s?\W{1,3}(0|none|null|nil)\b)"
-    r"|(?<![ ,(]\d )(?<![ ,(]\d\d )\bfail(ed|ure)\b(?!\W{1,3}0\b)"  # but not a tally, like "3 failed"
-    r"|\b(fatal|panic(ked)?|traceback|segfault|segmentation fault|xid|out of memory|no cuda-capable|no space left)\b",
-    re.IGNORECASE,
-)
-VARYING = re.compile(r"\b[^\W\d]*+\d\w*")
-
-Errors = dict[int, str]  # one line of each kind, by the kind's fingerprint
 
 
 def queue_reading() -> None:
     """From the minute's task, which must not wait for hosts or for the model."""
-    if _tokens_left() and not leases.is_held(LEASE) and _patients().exists():
+    if _tokens_left() and not leases.is_held(LEASE) and (_patients().exists() or comparison.due()):
         queue_task("agent.tasks.read_logs")
 
 
 def read_logs() -> None:
-    if not (_tokens_left() and (model := configured_model())):
+    model = configured_model()
+    if not (model and _tokens_left()):
         return
     deadline = clock.now() + timedelta(seconds=settings.LLM_RUN_SECONDS)
     with leases.held(LEASE, verdicts.LEASE_DURATION) as lease:
         if lease is None:
             return
+        failing = comparison.due()
+        if failing:
+            _compare(failing, model)
+        spared = comparison.blamed_on_the_image()
         for instance, errors in _suspects():
+            if instance.pk in spared:
+                continue
             seconds = min(verdicts.SECONDS, (deadline - clock.now()).total_seconds())
             if seconds < verdicts.SECONDS / 2 or not _tokens_left():
                 return  # its errors stay new
@@ -80,18 +79,15 @@ def read_logs() -> None:
                 _replace(instance, thread, Actor(kind=ActorKind.MODEL, lease=lease))
 
 
-def errors_in(lines: Iterable[str]) -> Errors:
-    """Lines that differ only in their times, counts and ids are of one kind."""
-    found = (line for line in lines if ERROR.search(line))
-    return {zlib.crc32(VARYING.sub("", TIMESTAMP.sub("", line)).lower().encode()): line for line in found}
-
-
 def _tokens_left() -> int:
     """0 if there is no model to spend them, or too few for a diagnosis."""
-    if not settings.LLM_MODEL or (policy := Policy.current()).mode == Mode.PAUSED:
+    if not settings.LLM_MODEL:
+        return 0
+    policy = Policy.current()
+    if policy.mode == Mode.PAUSED:
         return 0
     spent = _unasked().aggregate(tokens=Sum(F("prompt_tokens") + F("completion_tokens"), default=0))["tokens"]
-    left: int = policy.diagnosis_tokens_per_day - spent
+    left: int = min(policy.diagnosis_tokens_per_day - spent, usage.tokens_left())
     if left >= LEAST_TOKENS:
         return left
     return 0
@@ -173,22 +169,39 @@ def _fetch(instance: Instance) -> list[str]:
         return pushed
 
 
-def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: float) -> tuple[Thread, str]:
+@contextmanager
+def _booked(thread: Thread, instance: Instance) -> Iterator[tuple[int, Outcome]]:
+    """Yields the tokens that the prompts may take. They are booked first, so that a killed process can't overspend."""
     tokens = min(_tokens_left(), MOST_TOKENS)
     used = Outcome()
-    thread = verdicts.begin(instance, "The worker's log shows new error lines.")
-    # Booked in full beforehand, so that a process that is killed can't overspend.
     use = RequestedDiagnosis.objects.create(
         thread=thread, started_at=clock.now(), woken_by=instance.pk, prompt_tokens=tokens, completion_tokens=0
     )
     try:
-        verdict = verdicts.examine(
-            thread, instance, model, seconds, used, tokens=tokens - MAX_REPLY_TOKENS, errors=list(errors.values())
-        )
+        yield tokens - MAX_REPLY_TOKENS, used
     finally:
         use.prompt_tokens = used.prompt_tokens
         use.completion_tokens = used.completion_tokens
         use.save()
+
+
+def _compare(failing: list[Instance], model: ChatModel) -> None:
+    thread = comparison.begin(failing)
+    with _booked(thread, failing[0]) as (tokens, used):
+        cause, _ = comparison.compare(thread, failing, model, verdicts.SECONDS / 2, used, tokens=tokens)
+    if cause is None:
+        return
+    text = comparison.finding(failing, cause)
+    threads.post_note(Speaker.PLANNER, text, clock.now(), refs={"threads": [thread.id]})
+    if cause is comparison.Cause.IMAGE:
+        alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, subject=f"image {failing[0].version}"))
+        delivery.deliver_alerts()
+
+
+def _diagnose(instance: Instance, errors: Errors, model: ChatModel, seconds: float) -> tuple[Thread, str]:
+    thread = verdicts.begin(instance, "The worker's log shows new error lines.")
+    with _booked(thread, instance) as (tokens, used):
+        verdict = verdicts.examine(thread, instance, model, seconds, used, tokens=tokens, errors=list(errors.values()))
     if verdict:
         reading = LogReading.objects.get(instance=instance)
         reading.judged = [*reading.judged, *errors][-2 * KINDS_KEPT :]

@@ -46,7 +46,8 @@ def answer(thread: Thread) -> None:
     """The model's part of a request. One at a time, so that diagnoses can't take every worker from the watch."""
     Policy.learn_secrets()
     with leases.held(LEASE, LEASE_DURATION) as lease:
-        if thread.messages.count() > 1 or not (model := configured_model()):
+        model = configured_model()
+        if thread.messages.count() > 1 or not model:
             return  # delivered twice
         if lease is None:
             _note(thread, "The model is busy with another diagnosis. Ask again in a few minutes.")
