@@ -37,6 +37,7 @@ class Run(models.Model):
 
     # These write no message and call no model.
     SILENT = (Ending.QUIET, Ending.BLOCKED, Ending.WAITING)
+    CARRIED_OUT = (Ending.APPLIED, Ending.PLANNER, Ending.FALLBACK)
 
     started_at = models.DateTimeField(db_index=True)
     ended_at = models.DateTimeField(null=True, blank=True)

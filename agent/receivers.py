@@ -34,7 +34,8 @@ def note_decision(action: Action, **_: object) -> None:
     """A proposal that merely expires is left to the next observation."""
     if not action.decided_by:
         return
-    what = f"the proposal to {action.kind} {f'offer {action.offer_id}' if action.offer_id else action.target}"
+    target = f"offer {action.offer_id}" if action.offer_id else action.target
+    what = f"the proposal to {action.kind} {target}"
     if action.status != Action.Status.REJECTED:
         if action.status in HITCHES:
             hitch = f" {HITCHES[action.status]} {action.outcome}"
@@ -63,7 +64,7 @@ def note_policy(change: PolicyChange, **_: object) -> None:
 def note_approval(approval: Approval, reason: str, **_: object) -> None:
     """Rules and notes tell of their own decisions, so for those only a reason is news."""
     if reason:
-        feedback.send(f"I rejected this proposal ({approval}): {reason}", approval.decided_by)
+        feedback.send(reason, approval.decided_by, preface=f"I rejected this proposal ({approval}): ")
     elif approval.kind == Approval.Kind.OPERATION:
         if approval.status == Approval.Status.REJECTED:
             verb = "rejected"

@@ -16,9 +16,8 @@ from agent.triggers import wakeups
 from agent.triggers.queueing import queue_run
 from conversation.models import Thread
 from fleet import alerts, clock, store, watch
-from fleet.core.planner import HOLD
 from fleet.core.values.policy import Mode
-from fleet.ledger import interim
+from fleet.ledger import planning
 from fleet.models import Policy
 
 logger = logging.getLogger(__name__)
@@ -41,7 +40,10 @@ def install_schedules() -> None:
 def next_run_at() -> datetime | None:
     """None while the fleet is paused, or if `serve` has never set up the schedule."""
     schedule = Schedule.objects.filter(name="agent").first()
-    return schedule.next_run if schedule and Policy.current().mode != Mode.PAUSED else None
+    if schedule is None or Policy.current().mode == Mode.PAUSED:
+        return None
+    next_run: datetime | None = schedule.next_run
+    return next_run
 
 
 def watch_scheduled() -> None:
@@ -58,7 +60,7 @@ def watch_scheduled() -> None:
 def between_runs() -> None:
     """What follows a watch and can't wait for the next run."""
     with alerts.contained("Planning between runs", atomic=False):
-        interim.plan(held=Run.objects.filter(ending=Run.Ending.HELD, started_at__gt=clock.now() - HOLD).exists())
+        planning.plan_between_runs()
     wakeups.check()
 
 
@@ -73,8 +75,11 @@ def run_scheduled() -> None:
 
 def run_queued(trigger: str, after: int) -> None:
     """Any run later than run `after` has already seen what this one was queued for."""
+    done = Q(id__gt=after)
+    if trigger == Run.Trigger.PERSON:  # a scheduled run may have skipped the message that the person wants tried
+        done &= Q(trigger=trigger) | ~Q(model="")
     with _logged("run"):
-        service.run_agent(trigger=Run.Trigger(trigger), unless=Q(id__gt=after), watch_lasts=WATCH_LASTS)
+        service.run_agent(trigger=Run.Trigger(trigger), unless=done, watch_lasts=WATCH_LASTS)
 
 
 def diagnose(thread_id: int) -> None:

@@ -92,8 +92,8 @@ def _digest_line(message: Message) -> str:
     when = f"{message.created_at.astimezone(UTC):%m-%d %H:%M}"
     if _is_operators(message):
         return f"{OPERATOR_LINE}, {when}: {_one_line(message.text, 2 * DIGEST_LINE_TOKENS)}"
-    if message.kind == Kind.TOOL_RESULT and not message.refs:
-        return ""  # a reading, stale by now
+    if message.kind == Kind.TOOL_RESULT and (not message.refs or message.refs.get("for_model")):
+        return ""  # a reading, stale by now, or a call that wasn't run
     if message.tool_name:
         who = f"Result of {_one_line(message.tool_name, 20)}"
     else:

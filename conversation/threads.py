@@ -57,10 +57,13 @@ def post_note(speaker: Speaker, text: str, now: datetime, **fields: Any) -> Mess
 
 
 @transaction.atomic
-def post_feedback(text: str, author: str, now: datetime, *, key: str = "", last_reply: int | None = None) -> Message:
+def post_feedback(
+    text: str, author: str, now: datetime, *, key: str = "", last_reply: int | None = None, preface: str = ""
+) -> Message:
     """A sender whose response was lost sends again, and gets the message that is already stored.
 
     A `key` names one sending. Without it, the same words are a repeat only if `last_reply` has not answered them.
+    `preface` is the start of the text, if that isn't in the author's own words.
     """
     text = storable(text.replace("\r\n", "\n").strip())
     key = storable(key)[:MAX_KEY_CHARACTERS]
@@ -74,12 +77,20 @@ def post_feedback(text: str, author: str, now: datetime, *, key: str = "", last_
     earlier = _already_sent(thread, text, _name(author), now, key, last_reply)
     if earlier:
         return earlier
-    fields = {"author": author, "refs": {"key": key} if key else {}}
+    refs = {"key": key, "preface": len(preface)}
+    fields = {"author": author, "refs": {name: value for name, value in refs.items() if value}}
     return _create(thread, Speaker.OPERATOR, Kind.FEEDBACK, text, now, fields)
 
 
 def unread_feedback(thread: Thread) -> QuerySet[Message]:
     return Message.objects.filter(thread=thread, kind=Kind.FEEDBACK, read_after=None).order_by("id")
+
+
+def operators_words(since: datetime) -> str:
+    """All that people have typed into the active thread since then."""
+    active = Thread.objects.filter(is_main=True, archived_at=None)
+    said = Message.objects.filter(thread__in=active, kind=Kind.FEEDBACK, created_at__gte=since)
+    return "\n".join(message.text[message.refs.get("preface", 0) :] for message in said)
 
 
 def read_since(thread: Thread, message_id: int) -> QuerySet[Message]:
@@ -100,7 +111,9 @@ def reset(now: datetime, author: str = "", *, last_reply: int | None = None) -> 
     old = _lock_active(now)
     Thread.objects.filter(pk=old.pk).update(archived_at=now, archived_by=_name(author), anchor={})
     new = Thread.objects.create(created_at=now)
-    unanswered = [] if last_reply is None else list(read_since(old, last_reply).order_by("id"))
+    unanswered = []
+    if last_reply is not None:
+        unanswered = list(read_since(old, last_reply).order_by("id"))
     if unanswered:
         _create(new, Speaker.SYSTEM, Kind.NOTE, PERHAPS_ACTED_ON, now, {})
     for feedback in [*unanswered, *unread_feedback(old)]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC
 from typing import Any, TypedDict
@@ -22,6 +23,11 @@ GO_ON = "[system] Go on."
 BRIDGE = "Noted."
 NO_RESULT = "The run was interrupted, so whether this call took effect is unknown. Check before repeating it."
 EMPTY_RESULT = "(no output)"
+ROUTINE = "[system: routine runs, in which you called apply_plan and nothing else; UTC]"
+ROUTINE_SHAPES = (
+    [Kind.OBSERVATION, Kind.TOOL_CALL, Kind.TOOL_RESULT],
+    [Kind.OBSERVATION, Kind.REPLY, Kind.TOOL_CALL, Kind.TOOL_RESULT],
+)
 
 
 class Echo(TypedDict, total=False):
@@ -38,7 +44,17 @@ def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMes
     results = {each.call_id: _text(each, view) or EMPTY_RESULT for each in messages if each.kind == Kind.TOOL_RESULT}
     chat: list[ChatMessage] = [{"role": "system", "content": defused(system)}]
     call_ids: set[str] = set()
+    routine = _routine_runs(messages, view)
+    follows_routine = False
     for message in messages:
+        if message.run_id in routine:
+            if message.kind == Kind.OBSERVATION:
+                if not follows_routine:
+                    _add_user(chat, ROUTINE)
+                chat[-1]["content"] += f"\n{message.created_at.astimezone(UTC):%a %H:%M} {routine[message.run_id]}"
+            follows_routine = True
+            continue
+        follows_routine = False
         if message.kind == Kind.TOOL_CALL:
             call_id = _call_id(message, view, call_ids)
             call_ids.add(call_id)
@@ -52,7 +68,25 @@ def render(system: str, messages: Sequence[Message], view: View) -> list[ChatMes
             _add_user(chat, f"{heading(message)}\n{_text(message, view)}")
     if chat[-1]["role"] in ("system", "assistant"):
         _add_user(chat, GO_ON)
-    return with_reasoning(with_bare_calls(chat) if view.bare_calls else chat, view.reasoning)
+    if view.bare_calls:
+        chat = with_bare_calls(chat)
+    return with_reasoning(chat, view.reasoning)
+
+
+def _routine_runs(messages: Sequence[Message], view: View) -> dict[int | None, str]:
+    """The past runs that were one call and no more, each with the words that its result left in `refs` for it."""
+    runs: defaultdict[int | None, list[Message]] = defaultdict(list)
+    for message in messages:
+        if message.kind != Kind.FEEDBACK:
+            runs[message.run_id].append(message)
+        elif message.pk not in view.unread and (message.read_after or 0) < view.through:
+            runs[message.read_in_run].append(message)
+    return {
+        run_id: defused(run[-1].refs["routine"])
+        for run_id, run in runs.items()
+        if run_id and run[-1].pk < view.observation and "routine" in run[-1].refs
+        if [each.kind for each in run] in ROUTINE_SHAPES
+    }
 
 
 def with_bare_calls(chat: list[ChatMessage]) -> list[ChatMessage]:
@@ -81,12 +115,17 @@ def words_of(message: Message, *, is_past: bool = False) -> str:
     """An observation whose run is over is reduced to the line that its writer left in `refs`."""
     if message.speaker == Speaker.MODEL and message.kind != Kind.TOOL_CALL:
         return own_words(message.text)
-    return str(message.refs.get("gist", message.text)) if is_past else message.text
+    if is_past:
+        return str(message.refs.get("gist", message.text))
+    return message.text
 
 
 def _text(message: Message, view: View) -> str:
-    text, limit = words_of(message, is_past=message.pk < view.observation), view.text_tokens(message)
-    return shortened(defused(text.strip()), limit) if message.kind == Kind.TOOL_RESULT else _shown(text, limit)
+    text = words_of(message, is_past=message.pk < view.observation)
+    limit = view.text_tokens(message)
+    if message.kind == Kind.TOOL_RESULT:
+        return shortened(defused(text.strip()), limit)
+    return _shown(text, limit)
 
 
 def _shown(text: str, limit: int) -> str:
@@ -110,21 +149,25 @@ def _add_assistant(chat: list[ChatMessage], fields: ChatMessage, message: Messag
     entry = chat[-1]
     entry |= fields | {"content": "\n\n".join(filter(None, (entry["content"], fields["content"])))}
     echo = _echo(message, view)
-    if (field := echo.get("reasoning_field")) in REASONING_FIELDS and not entry.get(field):
+    field = echo.get("reasoning_field")
+    if field in REASONING_FIELDS and not entry.get(field):
         entry[field] = _shown(message.reasoning, view.reasoning_tokens(message))
     if message.pk > view.observation and "reasoning_details" in echo:
         entry["reasoning_details"] = echo["reasoning_details"]
 
 
 def _echo(message: Message, view: View) -> Echo:
-    return message.echo if message.author == view.model else Echo()
+    if message.author == view.model:
+        return message.echo
+    return Echo()
 
 
 def _call(message: Message, call_id: str, view: View) -> dict[str, Any]:
     name = message.tool_name if TOOL_NAME.fullmatch(message.tool_name) else "unknown"
     call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": _arguments(message, view)}}
     # Signatures are long, and only those of the current turn are checked.
-    if message.pk > view.observation and (signature := _echo(message, view).get("extra_content")):
+    signature = _echo(message, view).get("extra_content")
+    if signature and message.pk > view.observation:
         return call | {"extra_content": signature}
     return call
 
@@ -145,7 +188,9 @@ def _arguments(message: Message, view: View) -> str:
         shown = json.dumps(_cleaned(arguments, limit // 2), ensure_ascii=False, allow_nan=False)
     except (ValueError, RecursionError):
         return "{}"
-    return shown if isinstance(arguments, dict) and estimate(shown) <= limit else "{}"
+    if isinstance(arguments, dict) and estimate(shown) <= limit:
+        return shown
+    return "{}"
 
 
 def _cleaned(value: Any, limit: int) -> Any:
@@ -153,4 +198,6 @@ def _cleaned(value: Any, limit: int) -> Any:
         return {defused(key): _cleaned(item, limit) for key, item in value.items()}
     if isinstance(value, list):
         return [_cleaned(item, limit) for item in value]
-    return clipped(defused(value), limit) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return clipped(defused(value), limit)
+    return value

@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.html import format_html
 
-from agent.memory import knowledge
+from agent.memory import knowledge, prompt
 from agent.models import KnowledgeEntry
 from fleet import roles
 from fleet.admin import pages
@@ -53,7 +53,7 @@ class KnowledgeAdmin(RoleAdmin):
     actions = [pages.bulk_action("edit_note", verb, _ids, **edit) for verb, edit in BULK_EDITS.items()]
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
-        in_prompt = knowledge.prompt_lines()
+        in_prompt = prompt.memory()["Notes"]
 
         def state(note: KnowledgeEntry) -> str:
             return _badges(note, in_prompt)
@@ -70,7 +70,7 @@ class KnowledgeAdmin(RoleAdmin):
             "waiting": Approval.objects.waiting().filter(
                 kind=Approval.Kind.NOTE_CHANGE, subject_id__in=row.changes.values("id")
             ),
-            "badges": _badges(row, knowledge.prompt_lines()),
+            "badges": _badges(row, prompt.memory()["Notes"]),
         }
 
     @admin.display(description="text")

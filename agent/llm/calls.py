@@ -2,28 +2,42 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from agent.llm.replies import Call
 from agent.llm.tools import Arguments, InvalidCall, Result, Tool
 from conversation import threads
-from conversation.models import Thread
+from conversation.models import Message, Thread
 from fleet.errors import FleetError
 from fleet.store.leases import LeaseLost
 
 CUT_OFF = "Not run: the reply reached its length limit inside this call. Send it again, with less before it."
 FEEDBACK_WAITS = "Not run: an operator has written since you decided. Read that first, and call again if it still fits."
+DONE_BEFORE = (
+    "Not run: before the last run failed, you had already made a call like this one. It gave: {} "
+    "Call again only if the operator asked for a second, different thing."
+)
+# A model that tries again rewords its call, or writes the same time in another way.
+REWORDINGS = ({"reason", "about"}, {"reason", "when", "starts_at", "ends_at", "until"})
+FOR_MODEL = {"for_model": True}  # the refs of a message that the page keeps folded
 
 logger = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, thread: Thread, tools: Sequence[Tool[Any]]) -> None:
+    def __init__(self, thread: Thread, tools: Sequence[Tool[Any]], earlier_calls: Sequence[Message] = ()) -> None:
+        """`earlier_calls` took effect in a run that failed before it had answered the same messages."""
         self.thread = thread
         self.tools = {tool.name: tool for tool in tools}
         self.acted: dict[tuple[str, str], str] = {}
         self.ran: list[str] = []
-        self.moved_money = False  # or tried to, and was refused
+        self.done_before: list[tuple[Tool[Any], Arguments, str]] = []
+        for message in earlier_calls:
+            with suppress(InvalidCall):
+                tool, arguments = self._understand(Call(message.tool_name, message.text))
+                if not (tool.read_only or tool.decides_plan):
+                    self.done_before.append((tool, arguments, message.result.text))
 
     def distinct(self, calls: Sequence[Call]) -> list[Call]:
         """The calls of one reply, without its repeats."""
@@ -49,6 +63,8 @@ class Dispatcher:
             return self._run(*self._understand(call))
         except LeaseLost:
             raise
+        except InvalidCall as error:
+            return Result(str(error), FOR_MODEL, failed=True)
         except FleetError as error:
             return Result(str(error), failed=True)
 
@@ -63,11 +79,11 @@ class Dispatcher:
     def _run(self, tool: Tool[Any], arguments: Arguments) -> Result:
         identity = _identity(tool, arguments)
         if identity in self.acted:
-            return Result(f"Not run again: you made this call before. It gave: {self.acted[identity]}", failed=True)
+            raise InvalidCall(f"Not run again: you made this call before. It gave: {self.acted[identity]}")
+        self._check_is_no_retry(tool, arguments)
         if tool.moves_money and threads.unread_feedback(self.thread).exists():
-            return Result(FEEDBACK_WAITS, failed=True)
+            raise InvalidCall(FEEDBACK_WAITS)
         self.ran.append(tool.name)
-        self.moved_money |= tool.moves_money
         try:
             given = tool.run(arguments)
         except FleetError:
@@ -81,6 +97,16 @@ class Dispatcher:
         if not tool.read_only and not result.failed:
             self.acted[identity] = result.text
         return result
+
+    def _check_is_no_retry(self, tool: Tool[Any], arguments: Arguments) -> None:
+        """The very same call is never made again. A similar one is stopped once, since it may be another wish."""
+        theirs = [each for each in self.done_before if each[0] is tool]
+        for earlier in sorted(theirs, key=lambda each: _identity(tool, each[1]) != _identity(tool, arguments)):
+            _, given, result = earlier
+            if any(given.model_dump(exclude=free) == arguments.model_dump(exclude=free) for free in REWORDINGS):
+                self.done_before.remove(earlier)
+                self.acted[_identity(tool, given)] = result
+                raise InvalidCall(DONE_BEFORE.format(result))
 
 
 def _identity(tool: Tool[Any], arguments: Arguments) -> tuple[str, str]:

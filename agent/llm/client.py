@@ -9,13 +9,15 @@ from typing import Any
 from django.conf import settings
 
 from agent.llm import replies
-from agent.llm.errors import BadRequest, ModelError, Unavailable
+from agent.llm.errors import BadRequest, ContextOverflow, ModelError, Unavailable
 from conversation.view import ReasoningMode
 from conversation.wire import ChatMessage, with_bare_calls, with_reasoning
 from fleet import clock
 
 # With the default cap of 30,000, prompt and reply fit a 32,768-token model.
 MAX_REPLY_TOKENS = 2500
+# A model that thinks may need more. It gets three times as many after each reply that was cut off.
+MOST_REPLY_TOKENS = 9 * MAX_REPLY_TOKENS
 CALL_SECONDS = 120  # unless LLM_CALL_SECONDS says otherwise
 RETRY_SECONDS = (1, 3)
 LONGEST_RETRY_SECONDS = 20
@@ -33,6 +35,7 @@ class ChatModel:
     key: str = field(default="", repr=False)
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     call_seconds: float = CALL_SECONDS
+    reply_tokens: int = MAX_REPLY_TOKENS
     # Learned from the provider's refusals.
     limit_field: str = field(default="max_tokens", init=False)
     reasoning_mode: ReasoningMode = field(default="own", init=False)
@@ -48,13 +51,29 @@ class ChatModel:
             try:
                 return self._ask(messages, tools, deadline)
             except BadRequest as error:
-                if not self._adapt(str(error).lower()):
+                if not (self._adapt(str(error).lower()) or self._ask_for_less()):
+                    raise
+            except ContextOverflow:
+                if not self._ask_for_less():
                     raise
             except Unavailable as error:
-                pause = max(pauses.pop(0), error.retry_after) if pauses else None
-                if pause is None or pause > min(LONGEST_RETRY_SECONDS, _seconds_until(deadline) - 1):
+                if not pauses:
+                    raise
+                pause = max(pauses.pop(0), error.retry_after)
+                if pause > min(LONGEST_RETRY_SECONDS, _seconds_until(deadline) - 1):
                     raise
                 clock.sleep(pause)
+
+    def allow_longer_replies(self, tokens_left: int) -> None:
+        """A limit that the operator has set in LLM_EXTRA_BODY takes precedence, so it stays as it is."""
+        self.reply_tokens = max(self.reply_tokens, min(3 * self.reply_tokens, MOST_REPLY_TOKENS, tokens_left))
+
+    def _ask_for_less(self) -> bool:
+        """A provider counts the reply's allowance against its context, and may have a ceiling for it."""
+        if self.reply_tokens <= MAX_REPLY_TOKENS:
+            return False
+        self.reply_tokens = max(self.reply_tokens * 2 // 3, MAX_REPLY_TOKENS)
+        return True
 
     def _ask(self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]], deadline: datetime) -> replies.Reply:
         if not self.base_url:
@@ -73,7 +92,7 @@ class ChatModel:
 
     def _body(self, messages: list[ChatMessage], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
         ignored = OURS if tools else OURS + TOOL_OPTIONS
-        options = {"max_tokens": MAX_REPLY_TOKENS} | {k: v for k, v in self.extra_body.items() if k not in ignored}
+        options = {"max_tokens": self.reply_tokens} | {k: v for k, v in self.extra_body.items() if k not in ignored}
         limit = options.pop("max_tokens")
         if "max_completion_tokens" not in options:
             options[self.limit_field] = limit

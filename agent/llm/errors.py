@@ -1,4 +1,5 @@
 import json
+import re
 from typing import Any
 
 from fleet.errors import FleetError
@@ -27,6 +28,13 @@ OVERFLOW_FRAGMENTS = (
 class ModelError(FleetError):
     """The model gave no reply. The text holds the provider's own words, without secrets."""
 
+    status = 0  # of the server's answer, if there was one
+
+    @property
+    def may_be_overflow(self) -> bool:
+        """Servers refuse a long prompt in any words, and some with a status of 200 or 500."""
+        return self.status in (200, 400, 403, 414, 422, 500)
+
 
 class ContextOverflow(ModelError):
     pass
@@ -52,17 +60,20 @@ def excerpt(body: str) -> str:
 def from_status(status: int, body: str, retry_after: str = "") -> ModelError:
     message = f"The model's server answered {status}: {excerpt(body) or '(no body)'}"
     overflow = any(fragment in body.lower() for fragment in OVERFLOW_FRAGMENTS)
+    error = ModelError(message)
     if status != 429 and (overflow or status == 413 or (status == 400 and not body.strip())):
-        return ContextOverflow(message)
-    if status in (408, 409, 429) or status >= 500:
-        return Unavailable(message, float(retry_after) if retry_after.isdecimal() else 0)
-    if status in (400, 422):
-        return BadRequest(message)
-    return ModelError(message)
+        error = ContextOverflow(message)
+    elif status in (408, 409, 429) or status >= 500:
+        error = Unavailable(message, float(retry_after) if retry_after.isdecimal() else 0)
+    elif status in (400, 422):
+        error = BadRequest(message)
+    error.status = status
+    return error
 
 
 def from_payload(error: Any) -> ModelError:
     """For an error that came with HTTP 200."""
-    code = str(error.get("code")) if isinstance(error, dict) else ""
-    status = int(code) if len(code) == 3 and code.isdecimal() else 200
+    status = 200
+    if isinstance(error, dict) and re.fullmatch("[0-9]{3}", str(error.get("code"))):
+        status = int(error["code"])
     return from_status(status, json.dumps(error, ensure_ascii=False))

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent.llm.calls import Dispatcher
+from agent.llm.calls import FOR_MODEL, Dispatcher
 from agent.llm.client import ChatModel
-from agent.llm.errors import ContextOverflow, ModelError
+from agent.llm.errors import ContextOverflow, ModelError, Unavailable
 from agent.llm.replies import Call, Reply
 from agent.llm.tools import Tool
 from conversation import requests, threads, tokens
@@ -29,6 +29,10 @@ ASK_AGAIN = (
     "Your reply was empty, cut off, or had a tool call in its text or reasoning, so nothing was done. "
     "Make a real tool call, or answer briefly in your own words."
 )
+PROBE = "[system] This only tests the connection. Reply with OK."
+# Of history. A request with less can hardly be made smaller, and a server's own error has likelier causes.
+LEAST_OVERFLOW_TOKENS = 1000
+LEAST_CRASHING_TOKENS = 3000
 LAST_STEP = "This is the model's last reply in this run, so it must answer in words and call no tool."
 SUMMARY_PROMPT = Path(__file__).parent.parent / "prompts" / "summary.md"
 TOKENS_PER_WORD = 3  # as the window estimates them, for text full of ids and dates
@@ -38,6 +42,7 @@ logger = logging.getLogger(__name__)
 
 class Ending(StrEnum):
     REPLIED = "replied"
+    SETTLED = "settled"  # its calls did all that was wanted, and nobody waits for words
     STEP_LIMIT = "step_limit"
     TOKEN_LIMIT = "token_limit"
     TIME_LIMIT = "time_limit"
@@ -66,7 +71,6 @@ class Outcome:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     tools_run: tuple[str, ...] = ()
-    moved_money: bool = False
 
 
 class Stop(Exception):
@@ -75,10 +79,31 @@ class Stop(Exception):
         self.ending = ending
 
 
-class Loop:
-    """Append an observation to the thread, then `run()` once. `on_message` hears of each message that it stores.
+class Exchange:
+    """What the loop tells its caller, and asks of it. As it stands here, it wants one answer in words."""
 
-    `follow_up` is given the model's answer, and may return one more thing to ask it.
+    def hear(self, message: Message) -> None:
+        """Each message that the loop has stored."""
+
+    def record_answer(self, reply: Message) -> None:
+        """The model has answered in words."""
+
+    def follow_up(self) -> str:
+        """One more thing to ask a model that has answered."""
+        return ""
+
+    def is_settled(self) -> bool:
+        """Whether the calls so far leave nothing to say, which saves a request."""
+        return False
+
+    def has_audience(self) -> bool:
+        """Whether what the model says now is meant for a person."""
+        return True
+
+
+class Loop:
+    """Append an observation to the thread, then `run()` once.
+
     Pass an `outcome` to fill, and you know the tokens spent even if `run()` raises.
     """
 
@@ -91,21 +116,18 @@ class Loop:
         limits: Limits,
         *,
         run_id: int | None = None,
-        on_message: Callable[[Message], None] = lambda message: None,
-        on_answer: Callable[[Message], None] = lambda message: None,
+        exchange: Exchange | None = None,
         outcome: Outcome | None = None,
         unanswered: Sequence[Message] = (),
-        follow_up: Callable[[Outcome], str] | None = None,
+        earlier_calls: Sequence[Message] = (),
     ) -> None:
-        self.on_answer = on_answer
-        self.follow_up = follow_up
+        self.exchange = exchange or Exchange()
         self.thread = thread
         self.model = model
         self.limits = limits
         self.run_id = run_id
-        self.on_message = on_message
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
-        self.dispatcher = Dispatcher(thread, tools)
+        self.dispatcher = Dispatcher(thread, tools, earlier_calls)
         schemas = [tool.schema() for tool in tools]
         summariser = partial(summarise, self._ask_for_summary)
         self.window = Window(
@@ -122,6 +144,8 @@ class Loop:
         self.outcome = outcome or Outcome()
         self.calls = 0
         self.unusable = 0
+        self.has_followed_up = False
+        self.a_call_failed = False
 
     def run(self) -> Outcome:
         try:
@@ -144,7 +168,7 @@ class Loop:
         if self.outcome.steps >= self.limits.steps:
             raise Stop(Ending.STEP_LIMIT, f"The model used all {self.limits.steps} of its steps.")
         if self.outcome.steps == self.limits.steps - 1 and self.calls and not self.outcome.reply:
-            self._store(Speaker.SYSTEM, Kind.NOTE, LAST_STEP)
+            self._tell_model(LAST_STEP)
         prompt, reply = self._ask()
         self.outcome.steps += 1
         calls = self.dispatcher.distinct(reply.calls)
@@ -155,42 +179,78 @@ class Loop:
         if usable:
             requests.mark_feedback_read(prompt, clock.now(), self.run_id)
         said = self._take(reply, calls)
-        self.unusable = 0 if usable else self.unusable + 1
-        if self.unusable >= MAX_UNUSABLE_REPLIES:
-            raise Stop(Ending.NO_USABLE_REPLY, f"The model gave {self.unusable} unusable replies in a row.")
+        if reply.cut_off:
+            self.model.allow_longer_replies(self._tokens_left() - prompt.tokens)
+        self._count_unusable(usable)
         if calls:
-            return False
+            return self._settled()
         if not (usable and said):
-            self._store(Speaker.SYSTEM, Kind.NOTE, ASK_AGAIN)
+            self._tell_model(ASK_AGAIN)
             return False
         self.outcome.reply = said.text
-        self.on_answer(said)
+        self.exchange.record_answer(said)
         self._check_not_reset()
         if self.outcome.steps >= self.limits.steps:
             return True
         return not (threads.unread_feedback(self.thread).exists() or self._followed_up())
 
-    def _followed_up(self) -> bool:
-        if not (self.follow_up and (question := self.follow_up(self.outcome))):
+    def _count_unusable(self, usable: bool) -> None:
+        if usable:
+            self.unusable = 0
+            return
+        self.unusable += 1
+        if self.unusable >= MAX_UNUSABLE_REPLIES:
+            raise Stop(Ending.NO_USABLE_REPLY, f"The model gave {self.unusable} unusable replies in a row.")
+
+    def _settled(self) -> bool:
+        if self.a_call_failed or threads.unread_feedback(self.thread).exists() or not self.exchange.is_settled():
             return False
-        self.follow_up = None
-        self._store(Speaker.SYSTEM, Kind.NOTE, question)
+        self.outcome.ending = Ending.SETTLED
         return True
+
+    def _followed_up(self) -> bool:
+        if self.has_followed_up:
+            return False
+        question = self.exchange.follow_up()
+        if question:
+            self.has_followed_up = True
+            self._tell_model(question)
+        return bool(question)
 
     def _ask(self) -> tuple[Prompt, Reply]:
         prompt = self.window.prompt()
         try:
             return prompt, self._send(prompt)
-        except ContextOverflow as error:
+        except ModelError as error:
+            if not self._was_too_long(prompt, error):
+                raise
             self.outcome.warning = f"The model's context may be smaller than context_tokens. {error}"
             prompt = self.window.prompt_after_overflow(prompt)
             return prompt, self._send(prompt)
 
+    def _was_too_long(self, refused: Prompt, error: ModelError) -> bool:
+        """If the words are none that we know, the server is asked whether it takes the request without its history.
+
+        Summarising on suspicion would lose the conversation to a mistyped model name.
+        """
+        if isinstance(error, ContextOverflow):
+            return True
+        least = LEAST_CRASHING_TOKENS if isinstance(error, Unavailable) else LEAST_OVERFLOW_TOKENS
+        if not error.may_be_overflow or refused.size.history < least:
+            return False
+        probe = [refused.messages[0], {"role": "user", "content": PROBE}]
+        try:
+            reply = self.model.complete(probe, refused.tools, self.deadline)
+        except ModelError:
+            return False
+        self._count(reply, refused.size.preamble)
+        return True
+
     def _send(self, prompt: Prompt) -> Reply:
         if prompt.view.summary == prompt.view.through:
-            self.on_message(prompt.shown[0])
+            self.exchange.hear(prompt.shown[0])
         self._check_may_go_on()
-        if self.outcome.prompt_tokens + self.outcome.completion_tokens + prompt.tokens > self.limits.tokens:
+        if prompt.tokens > self._tokens_left():
             raise Stop(Ending.TOKEN_LIMIT, f"Another step would pass the run's limit of {self.limits.tokens:,} tokens.")
         request = requests.record(prompt, clock.now(), self.run_id)
         reply = self.model.complete(prompt.messages, prompt.tools, self.deadline)
@@ -220,10 +280,13 @@ class Loop:
         echo = reply.echo
         said = None
         if reply.text or (reasoning and not calls):
-            fields = {"author": self.model.name, "reasoning": reasoning, "echo": echo}
+            fields: dict[str, Any] = {"author": self.model.name, "reasoning": reasoning, "echo": echo}
+            if not self.exchange.has_audience():
+                fields["refs"] = FOR_MODEL
             said = self._store(Speaker.MODEL, Kind.REPLY, reply.text, **fields)
             reasoning = ""
             echo = _without_details(echo)
+        self.a_call_failed = False
         for call in calls:
             self._call(call, reasoning, echo | call.echo)
             reasoning = ""
@@ -239,13 +302,19 @@ class Loop:
         fields: dict[str, Any] = {"author": self.model.name, "tool_name": name, "reasoning": reasoning, "echo": echo}
         stored = self._store(Speaker.MODEL, Kind.TOOL_CALL, call.arguments, **fields)
         result = self.dispatcher.dispatch(call)
-        self.outcome.moved_money = self.dispatcher.moved_money
+        self.a_call_failed |= result.failed
         fields = {"call": stored, "tool_name": name, "refs": dict(result.refs), "failed": result.failed}
         self._store(Speaker.SYSTEM, Kind.TOOL_RESULT, result.text, **fields)
 
+    def _tell_model(self, text: str) -> None:
+        self._store(Speaker.SYSTEM, Kind.NOTE, text, refs=FOR_MODEL)
+
+    def _tokens_left(self) -> int:
+        return self.limits.tokens - self.outcome.prompt_tokens - self.outcome.completion_tokens
+
     def _store(self, speaker: Speaker, kind: Kind, text: str, **fields: Any) -> Message:
         message = threads.append(self.thread, speaker, kind, redact(text), clock.now(), run_id=self.run_id, **fields)
-        self.on_message(message)
+        self.exchange.hear(message)
         return message
 
     def _check_may_go_on(self) -> None:

@@ -54,6 +54,7 @@ class Tool(Generic[Given]):
     run: Callable[[Given], str | Result]
     moves_money: bool = False  # waits while there is unread feedback
     read_only: bool = False  # any other tool acts once a run on the same arguments
+    decides_plan: bool = False  # each run has a plan of its own, so a retry may make the same call again
 
     def schema(self) -> dict[str, Any]:
         full = _json_schema(self.arguments)
@@ -87,7 +88,9 @@ class Tool(Generic[Given]):
         if value == name:
             return False
         may_be_zero = name in self.arguments.zero_is_meant
-        return not all(_is_filler(item, may_be_zero) for item in (value if isinstance(value, list) else [value]))
+        if isinstance(value, list):
+            return not all(_is_filler(item, may_be_zero) for item in value)
+        return not _is_filler(value, may_be_zero)
 
 
 def _problem(error: ErrorDetails) -> str:

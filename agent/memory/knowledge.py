@@ -128,11 +128,11 @@ def find(note_id: int) -> KnowledgeEntry:
     raise NotFound(f"There is no note {note_id}.")
 
 
-def prompt_lines() -> list[str]:
+def prompt_lines(tokens: int = PROMPT_TOKENS) -> list[str]:
     lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
     return fitted(
         lines,
-        PROMPT_TOKENS,
+        tokens,
         more="There are {} more notes. Call recall to search them.",
         total=KnowledgeEntry.objects.current().count(),
     )

@@ -7,13 +7,14 @@ from agent.llm.text import fitted, quoted
 from agent.memory import knowledge
 from agent.models import WakeUp
 from agent.triggers import wakeups
+from conversation.tokens import estimate
 from fleet import clock
 from fleet.core.values.policy import RuleKind
 from fleet.models import Policy, Rule
 
-RULE_TOKENS = 600
+# Rules, notes and wake-ups share this. It is what the instructions and the tools leave of their 4,500 tokens.
+MEMORY_TOKENS = 950
 REASON_CHARS = 80
-WAKE_UP_TOKENS = 500
 WAKE_UP_CHARS = 25
 
 
@@ -24,23 +25,28 @@ def read(name: str) -> str:
 
 def system() -> str:
     """The fixed instructions, and then what outlives summaries and resets."""
+    sections = {"Policy": _limits(Policy.current()), **memory()}
+    return "\n\n".join([read("system"), *(_section(title, lines) for title, lines in sections.items())])
+
+
+def memory() -> dict[str, list[str]]:
+    """Wake-ups get a fifth of the room and rules two fifths of the rest. What one leaves, the others may use."""
+    rules = [rule_line(rule) for rule in standing_rules()]
+    awaited = [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")]
+    for_notes = _size(knowledge.prompt_lines())
+
+    room = max(MEMORY_TOKENS // 5, MEMORY_TOKENS - _size(rules) - for_notes)
+    awaited = fitted(awaited, room, more="And {} more. Call query to list them.")
+    left = MEMORY_TOKENS - _size(awaited)
     rules = fitted(
-        [rule_line(rule) for rule in standing_rules()],
-        RULE_TOKENS,
-        more="{} more rules are also enforced. Call query to list them.",
+        rules, max(left * 2 // 5, left - for_notes), more="{} more rules are also enforced. Call query to list them."
     )
-    awaited = fitted(
-        [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")], WAKE_UP_TOKENS
-    )
-    return "\n\n".join(
-        [
-            read("system"),
-            _section("Policy", _limits(Policy.current())),
-            _section("Rules", rules),
-            _section("Notes", knowledge.prompt_lines()),
-            _section("Wake-ups", awaited),
-        ]
-    )
+    notes = knowledge.prompt_lines(min(knowledge.PROMPT_TOKENS, left - _size(rules)))
+    return {"Rules": rules, "Notes": notes, "Wake-ups": awaited}
+
+
+def _size(lines: list[str]) -> int:
+    return sum(estimate(line) + 1 for line in lines)
 
 
 def standing_rules() -> list[Rule]:
@@ -52,10 +58,11 @@ def standing_rules() -> list[Rule]:
 
 
 def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
+    waiting = ""
     if rule.status == Rule.Status.DRAFT:
         waiting = " (unconfirmed)"
-    else:
-        waiting = " (its end waits for a click)" if rule.ending_reason else ""
+    elif rule.ending_reason:
+        waiting = " (its end waits for a click)"
     if rule.ends_at or rule.starts_at > rule.created_at:
         period = f", {rule.period}"
     else:

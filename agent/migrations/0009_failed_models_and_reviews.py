@@ -1,7 +1,9 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def mark_failures(apps, schema_editor):
+def mark_failures(apps: Any, schema_editor: Any) -> None:
     """Until now, every run that asked a model needed an answer in words."""
     apps.get_model("agent", "Run").objects.filter(model_calls__gt=0, reply_id=None).update(model_failed=True)
 

@@ -1,7 +1,7 @@
 """The short message that opens a run. Unknown is written as unknown, never as zero or false."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -29,7 +29,7 @@ MODES = {
     Mode.OBSERVE: "steps are only recorded",
     Mode.APPROVE: "steps wait for a person's click",
     Mode.AUTO: "steps are carried out",
-    Mode.PAUSED: "only people act",
+    Mode.PAUSED: "you can answer and propose, and only people rent or release",
 }
 CHANGES = {
     Phase.WORKING: "Instances that began to work",
@@ -58,43 +58,60 @@ def compose(thread: Thread, snapshot: Snapshot, plan: Plan) -> str:
     return observe(thread, snapshot, plan).text
 
 
-def observe(thread: Thread, snapshot: Snapshot, plan: Plan) -> Observation:
+def observe(thread: Thread, snapshot: Snapshot, plan: Plan, review: Sequence[str] = ()) -> Observation:
     current = status(snapshot)
-    clicks = current.approvals_waiting
-    local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     # New ones first, so that old ones can't crowd them out.
-    troubles = Alert.objects.open().exclude(kind__in=wakeups.ALERTS).worst_first()
-    alerts = sorted(troubles, key=lambda alert: alert.observed_at is not None)
+    still_open = Alert.objects.open().exclude(kind__in=wakeups.ALERTS).worst_first()
+    alerts = sorted(still_open, key=lambda alert: alert.observed_at is not None)
     shown = fitting(map(alert_line, alerts), ALERT_TOKENS)
     due = list(WakeUp.objects.untold().order_by("woke_at", "id")[:MOST_WAKE_UPS])
     lines = [
-        f"Mode: {current.mode} ({MODES[current.mode]}).{f' Waiting for a click: {clicks}.' if clicks else ''}",
-        f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
-        *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
+        *state_lines(snapshot, current),
         *fitted(shown, ALERT_TOKENS, more="And {} more alerts.", total=len(alerts)),
         *_unanswered(thread),
         *(f"A wake-up is due. {wake_up.news}" for wake_up in due),
-        *(["Your reply goes to the operators' alert channels, so give them this news."] if due else []),
-        *fitted(list(_since_last(thread)), HISTORY_TOKENS),
-        *fitted(plan_lines(snapshot, plan), PLAN_TOKENS, more="And {} more steps."),
-        *([FEEDBACK_FOLLOWS] if threads.unread_feedback(thread).exists() else []),
     ]
+    if due:
+        lines.append("Your reply goes to the operators' alert channels, so give them this news.")
+    lines += fitted(list(_since_last(thread)), HISTORY_TOKENS)
+    lines += fitted(plan_lines(snapshot, plan), PLAN_TOKENS, more="And {} more steps.")
+    lines += review
+    if threads.unread_feedback(thread).exists():
+        lines.append(FEEDBACK_FOLLOWS)
     alerts = alerts[: len(shown)]
     gist = " ".join([*(f"{wake_up} was due." for wake_up in due), _gist(current, alerts, plan)])
+    if review:
+        gist = f"The daily review. {gist}"
     return Observation(redact("\n".join(lines)), [each.id for each in alerts], redact(gist), [each.id for each in due])
+
+
+def state_lines(snapshot: Snapshot, current: Status) -> list[str]:
+    mode = f"Mode: {current.mode} ({MODES[current.mode]})."
+    if current.approvals_waiting:
+        mode += f" Waiting for a click: {current.approvals_waiting}."
+    local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
+    return [
+        mode,
+        f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
+        *(untrusted.line(line, 2 * LINE_CHARS) for line in status_text.lines(current)),
+    ]
 
 
 def alert_line(alert: Alert) -> str:
     text = clipped(untrusted.line(alert.text, LINE_CHARS), ALERT_TOKENS // 3)
-    return f"{'Alert' if alert.observed_at else 'New alert'} ({alert.severity}): {text}"
+    label = "Alert" if alert.observed_at else "New alert"
+    return f"{label} {alert.id} ({alert.severity}): {text}"
 
 
 def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
     state = f"{status_text.figure(current.demand.pending)} pending, {current.fleet.instances} instances."
     new = ", ".join(dict.fromkeys(str(alert) for alert in alerts if not alert.observed_at))
     steps = ", ".join(f"{kind} {count}" for kind, count in Counter(step.kind for step in plan.steps).items())
-    planned = f"{steps}. {plan.reason}" if steps else "no change."
-    return untrusted.line(f"{state}{new and f' New alerts: {new}.'} Plan: {planned}", LINE_CHARS)
+    if new:
+        state += f" New alerts: {new}."
+    if not steps:
+        return untrusted.line(f"{state} Plan: no change.", LINE_CHARS)
+    return untrusted.line(f"{state} Plan: {steps}. {plan.reason}", LINE_CHARS)
 
 
 def _unanswered(thread: Thread) -> Iterator[str]:

@@ -1,34 +1,36 @@
 """One run of the agent: the planner computes, the model judges, and whatever the model does the fleet is run."""
 
 import logging
-from collections import Counter
 from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import Q
 
 from agent.diagnosis import error_lines
+from agent.llm import loop, usage
 from agent.llm.client import ChatModel, configured_model
 from agent.models import Run
-from agent.run import observation
+from agent.run import observation, review
 from agent.run.turn import Listener, Turn, consult
+from agent.tools import proposing
+from agent.tools.base import Decision
 from agent.triggers import news, wakeups
 from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from conversation import threads
-from conversation.models import Kind, Message, Speaker, Thread
+from conversation.models import Speaker
 from fleet import alerts, clock, store, watch
 from fleet.alerts import delivery
 from fleet.core import planner
-from fleet.core.planner import HOLD
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Plan
-from fleet.ledger import actions, interim, planning
+from fleet.ledger import actions, planning
 from fleet.ledger.actors import Actor
 from fleet.models import Action, FleetState, Policy
 from fleet.reports import machine_report
 from fleet.store import leases
+from fleet.text import times
 from fleet.text.redaction import redact
 from fleet.watch import readings
 
@@ -38,6 +40,13 @@ Ending = Run.Ending
 MODEL_TIME = timedelta(seconds=settings.LLM_RUN_SECONDS)
 LEAST_MODEL_TIME = min(timedelta(seconds=30), MODEL_TIME)
 WAIT_FOR_WATCH = timedelta(seconds=30)
+PAUSED = Plan(steps=(), reason="The fleet is paused.")
+FATES = {
+    Disposition.REFUSE: "would be refused",
+    Disposition.OBSERVE: "would only be recorded",
+    Disposition.PROPOSE: "would wait for a click",
+    Disposition.SEND: "would be sent",
+}
 
 
 def run_agent(
@@ -50,8 +59,8 @@ def run_agent(
 ) -> Run | None:
     """One watch, unless the last one still lasts, and one run.
 
-    Returns None if there was no run: the fleet is paused, another process has the lease, or a Run that matches
-    `unless` has already done this one's job.
+    Returns None if there was no run: the fleet is paused and no message waits, another process has the lease, or a
+    Run that matches `unless` has already done this one's job.
     """
     started_at = clock.now()
     Policy.learn_secrets()
@@ -62,12 +71,16 @@ def run_agent(
             return None
         _recover_abandoned()
         wakeups.check()
-        if Policy.current().mode == Mode.PAUSED or (unless and Run.objects.filter(unless).exists()):
+        if unless and Run.objects.filter(unless).exists():
+            return None
+        unread = news.unread(retry_now=force or trigger is Run.Trigger.PERSON)
+        if Policy.current().mode == Mode.PAUSED and not (settings.LLM_MODEL and unread.feedback):
             return None
         run = Run.objects.create(started_at=clock.now(), trigger=trigger)
-        unread = news.unread()
         deadline = max(started_at + MODEL_TIME, clock.now() + LEAST_MODEL_TIME)
         _run(run, lease, deadline, force, unread, listener)
+        if run.model_failed:
+            _say_when_it_tries_again(run, listener)
     arrived = news.unread().trigger_since(unread)
     if arrived:
         queue_run(arrived)
@@ -104,10 +117,15 @@ def _recover_abandoned() -> None:
 def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: news.News, listener: Listener) -> None:
     try:
         lease.renew()
-        snapshot, plan = planning.make_plan()
-        record(run, snapshot, plan)
+        snapshot, plan = _first_plan()
+        _record(run, snapshot, plan)
         turn = Turn(run, lease, deadline, threads.active_thread(clock.now()), snapshot, plan, listener)
         run.ending = _decide(turn, force, unread)
+        if snapshot.policy.mode is Mode.OBSERVE and plan.steps and run.ending in Run.CARRIED_OUT:
+            planning.hold(plan, Mode.OBSERVE)  # a recorded plan changes nothing, so every run would make it again
+        if turn.has_reported:
+            with alerts.contained("Simulating the proposals together", atomic=False):
+                proposing.weigh_together(turn.actor(ActorKind.MODEL))
         with alerts.contained("Sending a wake-up"):
             wakeups.tell(turn.wake_up_ids, "\n".join(turn.answers))
     except leases.LeaseLost as error:
@@ -122,72 +140,120 @@ def _run(run: Run, lease: leases.Hold, deadline: datetime, force: bool, unread: 
         run.save()
 
 
+def _first_plan() -> tuple[Snapshot, Plan]:
+    if Policy.current().mode == Mode.PAUSED:
+        return store.load(), PAUSED
+    return planning.make_plan()
+
+
 def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
-    model = configured_model()
-    if model is None:
-        alerts.resolve(AlertKind.MODEL_UNREACHABLE)
+    model, why_none = _model_to_ask(is_wanted=force or bool(unread.feedback))
+    turn.wants_words = force or bool(unread.alerts)
     if not (force or (model and unread)):
-        if not turn.plan.steps:
-            if turn.plan.blocked or turn.plan.limited_by:
-                return Ending.BLOCKED
-            return Ending.QUIET
-        if answered_lately(turn.plan, turn.snapshot.policy.mode, turn.thread, model.name if model else ""):
-            return _overrule(turn) or Ending.WAITING
+        if turn.plan.steps:
+            if planning.is_held(turn.plan, turn.snapshot.policy.mode):
+                return _overrule(turn, turn.snapshot, turn.plan) or Ending.WAITING
+        else:
+            if model and review.is_due():
+                turn.run.trigger = Run.Trigger.REVIEW
+                turn.review = review.agenda(turn.snapshot)
+            if not turn.review:
+                return _idle_ending(turn.plan)
     turn.observe()
     if model is None:
-        _apply(turn, "No model is set")
+        _stand_in(turn, why_none, turn.plan)
         return Ending.PLANNER
     return _ask(turn, model)
 
 
+def _idle_ending(plan: Plan) -> Ending:
+    if plan.blocked or plan.limited_by:
+        return Ending.BLOCKED
+    return Ending.QUIET
+
+
+def _model_to_ask(*, is_wanted: bool) -> tuple[ChatModel | None, str]:
+    """The model, or why there is none. Past the daily limit it is asked only if a person wants it."""
+    model = configured_model()
+    if model is None:
+        alerts.resolve(AlertKind.MODEL_UNREACHABLE)
+    if model is None or usage.tokens_left():
+        alerts.resolve(AlertKind.TOKEN_LIMIT)
+        return model, "No model is set"
+    limit = Policy.current().tokens_per_day
+    if limit:  # whoever has chosen 0 needs no alert
+        text = (
+            f"The model has used {usage.tokens_used():,} tokens in 24 hours, and tokens_per_day is {limit:,}. "
+            "It still answers your messages, and the planner runs the fleet alone until there is room again."
+        )
+        alerts.raise_alert(Concern(kind=AlertKind.TOKEN_LIMIT, text=text))
+    else:
+        alerts.resolve(AlertKind.TOKEN_LIMIT)
+    if is_wanted:
+        return model, ""
+    return None, "The model has reached tokens_per_day"
+
+
 def _ask(turn: Turn, model: ChatModel) -> Ending:
-    shown = turn.plan
-    answered = consult(turn, model)
-    if turn.applied:
+    outcome = consult(turn, model)
+    if turn.decision is Decision.APPLIED:
         return Ending.APPLIED
-    if not answered:
-        turn.replan()
-        _apply(turn, "The model gave no usable answer")
+    if turn.run.model_failed and turn.decision is None:
+        _stand_in(turn, "The model gave no usable answer", None)
         return Ending.FALLBACK
-    if shown.steps:
-        turn.replan()
-    if not planning.within(turn.plan, shown).steps:
+    snapshot, plan = turn.standing_plan()
+    if not plan.steps or outcome.ending is loop.Ending.RESET:
         return Ending.ANSWERED
-    if turn.fumbled:
-        _apply(turn, "The model agreed in words but made no call")
-        return Ending.FALLBACK
-    return _overrule(turn) or Ending.HELD
+    if turn.decision is Decision.HELD:
+        return _overrule(turn, snapshot, plan) or Ending.HELD
+    _stand_in(turn, "The model neither applied the plan nor held it", plan)
+    return Ending.FALLBACK
 
 
-def _overrule(turn: Turn) -> Ending | None:
+def _overrule(turn: Turn, snapshot: Snapshot, plan: Plan) -> Ending | None:
     """Applies a held plan that can't wait any longer. In observe mode nothing would come of that."""
-    why = turn.snapshot.policy.mode is not Mode.OBSERVE and planner.overdue(turn.snapshot, turn.plan, clock.now())
+    why = snapshot.policy.mode is not Mode.OBSERVE and planner.overdue(snapshot, plan, clock.now())
     if not why:
         return None
     if not turn.opening_id:
         turn.observe()
-    actions = _apply(turn, f"{why} The model can't hold the plan any longer")
-    if any(action.status != Action.Status.REFUSED for action in actions):
+    submitted = _stand_in(turn, f"{why} The model can't hold the plan any longer", plan)
+    if any(action.status != Action.Status.REFUSED for action in submitted):
         text = f"The model held the plan, and the planner overruled it. {why} To prevent this, add a rule or pause."
         alerts.raise_alert(Concern(kind=AlertKind.HOLD_OVERRULED, text=text))
     return Ending.OVERRULED
 
 
-def _apply(turn: Turn, because: str) -> list[Action]:
-    actions = turn.apply(turn.plan, turn.opening_id)
-    if turn.plan.steps:
+def _stand_in(turn: Turn, because: str, agreed: Plan | None) -> list[Action]:
+    """The planner acts in the model's place, and says so."""
+    if Policy.current().mode == Mode.PAUSED:
+        return []
+    actor = turn.actor(ActorKind.PLANNER, turn.opening_id)
+    try:
+        applied = planning.plan_and_apply(actor, agreed, until=turn.applying_ends)
+    except planning.Busy as error:
+        turn.note(Speaker.PLANNER, f"{because}. {error}")
+        return []
+    if applied.held:
+        result = "and the plan stays held"
+    elif applied.plan.steps:
         result = "so the planner applied its plan"
     else:
         result = "and the plan changes nothing"
-    late = len(turn.plan.steps) - len(actions)
-    if late:
-        if interim.is_needed():
-            or_done = ", or they were already done between runs"
-        else:
-            or_done = ""
-        result += f", but no time was left for {late} of its steps{or_done}"
-    turn.note(Speaker.PLANNER, f"{because}, {result}.", actions)
-    return actions
+    if applied.steps_left:
+        result += f", but no time was left for {applied.steps_left} of its steps"
+    turn.note(Speaker.PLANNER, f"{because}, {result}.", applied.actions)
+    return applied.actions
+
+
+def _say_when_it_tries_again(run: Run, listener: Listener) -> None:
+    at = news.put_off_until(threads.active_thread(clock.now()))
+    if at:
+        text = (
+            "The model keeps failing before it has answered. Your message stays open, and is tried again from "
+            f"{times.written(at, Policy.current().time_zone)}. To try at once, press Run now."
+        )
+        listener(threads.post_note(Speaker.SYSTEM, text, clock.now(), run_id=run.id))
 
 
 def _publish(run: Run) -> None:
@@ -199,44 +265,13 @@ def _publish(run: Run) -> None:
         logger.warning("%s can't be written: %s", machine_report.FILE_NAME, error)
 
 
-# Runs start up to half a minute off their time, which must not add a whole period to a wait.
-SLACK = timedelta(minutes=1)
-
-
-def answered_lately(plan: Plan, mode: Mode, thread: Thread, model: str) -> bool:
-    """Whether the model has just held this plan. In observe mode a recorded plan comes back too, as nothing changes."""
-    endings = [Run.Ending.HELD]
-    if mode is Mode.OBSERVE:
-        endings += [Run.Ending.APPLIED, Run.Ending.PLANNER, Run.Ending.FALLBACK]
-    now = clock.now()
-    # Offers come and go between runs, so plans are compared by what they do and not by where.
-    wanted = Counter(str(step.kind) for step in plan.steps)
-    answers = [
-        run.id
-        for run in Run.objects.filter(started_at__range=(now - HOLD + SLACK, now)).order_by("started_at")
-        if run.ending in endings and (run.mode, run.model) == (mode, model)
-        if wanted <= Counter(step["kind"] for step in run.plan)
-    ]
-    # A reset forgets the hold along with the reason for it.
-    openings = Message.objects.filter(run_id__in=answers, kind=Kind.OBSERVATION)
-    return any(opening.thread_id == thread.id for opening in openings)
-
-
-def record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
+def _record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
     run.mode = snapshot.policy.mode
     run.plan_reason = redact(plan.reason)
     run.plan = [
         {"kind": step.kind, "target": observation.target(snapshot, step), "reason": step.reason} for step in plan.steps
     ]
     run.save()
-
-
-FATES = {
-    Disposition.REFUSE: "would be refused",
-    Disposition.OBSERVE: "would only be recorded",
-    Disposition.PROPOSE: "would wait for a click",
-    Disposition.SEND: "would be sent",
-}
 
 
 def rehearse() -> str:

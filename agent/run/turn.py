@@ -1,20 +1,18 @@
-"""A run in progress: what its steps and its tools share."""
+"""A run in progress, and its exchange with the model."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
 
 from agent import tools
-from agent.llm.client import ChatModel
-from agent.llm.loop import Ending, Limits, Loop, Outcome
+from agent.llm.client import MAX_REPLY_TOKENS, ChatModel
+from agent.llm.loop import Ending, Exchange, Limits, Loop, Outcome
 from agent.llm.text import echo_share
 from agent.memory import prompt
 from agent.models import Run
 from agent.run import observation
-from agent.tools.base import outcomes, refs
+from agent.tools.base import Decision, outcomes, refs
 from agent.triggers import news
 from conversation import threads
 from conversation.models import Kind, Message, Speaker, Thread
@@ -22,7 +20,7 @@ from fleet import alerts, clock
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Plan
-from fleet.ledger import interim, planning
+from fleet.ledger import planning
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Alert, Policy
 from fleet.store.leases import Hold
@@ -30,12 +28,20 @@ from fleet.text.redaction import redact
 
 # Past the model's deadline. A step that starts later could meet the task's time-out in the middle of a create.
 APPLYING_TIME = timedelta(seconds=35)
+BROKEN = (Ending.MODEL_ERROR, Ending.NO_USABLE_REPLY)
+UNDECIDED = (
+    "Words neither carry out the plan nor hold it. The model must now call apply_plan or hold_plan. "
+    "If it calls neither, the planner applies the plan."
+)
+MOST_EARLIER_CALLS = 100
+
+logger = logging.getLogger(__name__)
 
 Listener = Callable[[Message], None]
 
 
 @dataclass
-class Turn:
+class Turn(Exchange):
     run: Run
     lease: Hold
     deadline: datetime  # for the model
@@ -43,15 +49,17 @@ class Turn:
     snapshot: Snapshot
     plan: Plan
     listener: Listener
+    wants_words: bool = False  # even if no message or wake-up waits for them
+    review: Sequence[str] = ()  # what the daily review is to look at
     opening_id: int = 0  # the observation
     cause_id: int | None = None  # the message that the next step answers to: the observation, or a tool call
-    applied: bool = False
+    decision: Decision | None = None
+    has_reported: bool = False  # the model has put a card or an alert before a person
     wake_up_ids: list[int] = field(default_factory=list)  # those that the observation holds
     answers: list[str] = field(default_factory=list)
-    fumbled: bool = False  # the model's last words agree with the plan, but it called nothing
 
     def observe(self) -> None:
-        seen = observation.observe(self.thread, self.snapshot, self.plan)
+        seen = observation.observe(self.thread, self.snapshot, self.plan, self.review)
         opening = threads.append(
             self.thread,
             Speaker.PLANNER,
@@ -69,6 +77,8 @@ class Turn:
     def hear(self, message: Message) -> None:
         if message.kind in (Kind.OBSERVATION, Kind.TOOL_CALL):
             self.cause_id = message.id
+        if message.refs.get("approvals") or message.refs.get("alerts"):
+            self.has_reported = True
         self.listener(message)
 
     def record_answer(self, reply: Message) -> None:
@@ -77,19 +87,29 @@ class Turn:
         self.run.reply_id = reply.id
         self.run.save(update_fields=["reply_id"])
 
+    def follow_up(self) -> str:
+        if self.decision is None and self.standing_plan()[1].steps:
+            return UNDECIDED
+        return ""
+
+    def is_settled(self) -> bool:
+        if self.decision is None or news.unanswered(self.thread):
+            return False
+        return bool(self.answers) or not (self.wants_words or self.wake_up_ids)
+
+    def has_audience(self) -> bool:
+        return self.has_reported or not self.may_only_propose
+
     def note(self, speaker: Speaker, text: str, actions: Sequence[Action] = ()) -> None:
         text = redact("\n".join([text, *outcomes(actions)]))
         self.hear(threads.post_note(speaker, text, clock.now(), run_id=self.run.id, refs=refs(actions)))
 
-    def apply(self, plan: Plan, message_id: int | None = None) -> list[Action]:
-        """The next run plans whatever there is no time for."""
-        return interim.submit_agreed(
-            plan, self.actor(ActorKind.PLANNER, message_id), until=self.deadline + APPLYING_TIME
-        )
-
-    def replan(self) -> None:
-        """The model takes its time, and meanwhile the fleet, the rules and the market move."""
-        self.snapshot, self.plan = planning.make_plan()
+    def standing_plan(self) -> tuple[Snapshot, Plan]:
+        """What is left of the plan that was shown. While the model thinks, the fleet, the rules and the market move."""
+        if not self.plan.steps:
+            return self.snapshot, self.plan
+        snapshot, fresh = planning.make_plan()
+        return snapshot, planning.within(fresh, self.plan)
 
     def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
         return Actor(kind=kind, run_id=self.run.id, message_id=message_id or self.cause_id, lease=self.lease)
@@ -108,6 +128,15 @@ class Turn:
         self.run.completion_tokens += outcome.completion_tokens
 
     @property
+    def may_only_propose(self) -> bool:
+        """In the daily review nobody has asked for anything, unless a message has come in meanwhile."""
+        return bool(self.review) and not news.unanswered(self.thread)
+
+    @property
+    def applying_ends(self) -> datetime:
+        return self.deadline + APPLYING_TIME
+
+    @property
     def run_id(self) -> int:
         return self.run.id
 
@@ -116,34 +145,32 @@ class Turn:
         return (self.deadline - clock.now()).total_seconds()
 
 
-BROKEN = (Ending.MODEL_ERROR, Ending.NO_USABLE_REPLY)
-
-logger = logging.getLogger(__name__)
-
-
-def consult(turn: Turn, model: ChatModel) -> bool:
-    """Whether the model had its say. Raises LeaseLost."""
-    turn.run.model = model.name
+def consult(turn: Turn, model: ChatModel) -> Outcome:
+    """Sets the run's `model_failed`, and keeps the alert that says so. Raises LeaseLost."""
+    run = turn.run
+    run.model = model.name
     outcome = _converse(turn, model)
-    turn.fumbled = is_fumble(outcome)
     turn.lease.check()  # after a freeze, another run has taken over
-    turn.run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
-    if turn.run.error:
-        turn.note(Speaker.SYSTEM, turn.run.error)
-    # A model that reaches a limit before it has answered in words has failed, whatever tools it called.
-    if outcome.ending in BROKEN or not (outcome.reply or outcome.ending is Ending.RESET):
+    run.error = redact(f"{outcome.detail} {outcome.warning}".strip())
+    if run.error:
+        turn.note(Speaker.SYSTEM, run.error)
+    # A model that reaches a limit before it has answered has failed, whatever tools it called.
+    finished = outcome.reply or outcome.ending in (Ending.SETTLED, Ending.RESET)
+    run.model_failed = outcome.ending in BROKEN or not finished
+    if run.model_failed:
         text = f"The model is failing, so the planner runs the fleet alone and your messages wait. {outcome.detail}"
         alerts.raise_alert(Concern(kind=AlertKind.MODEL_UNREACHABLE, text=text))
-        return False
-    if outcome.steps:
+    elif outcome.steps:
         alerts.resolve(AlertKind.MODEL_UNREACHABLE)
-    return True
+    return outcome
 
 
 def _converse(turn: Turn, model: ChatModel) -> Outcome:
     limits = Limits(Policy.current().context_tokens, seconds=turn.seconds_left)
     outcome = Outcome()
     try:
+        model.reply_tokens = _last_reply_limit(model.name)
+        unanswered = news.unanswered(turn.thread)
         Loop(
             turn.thread,
             model,
@@ -151,11 +178,10 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
             tools.for_turn(turn),
             limits,
             run_id=turn.run.id,
-            on_message=turn.hear,
-            on_answer=turn.record_answer,
+            exchange=turn,
             outcome=outcome,
-            follow_up=partial(question, turn.plan),
-            unanswered=news.unanswered(turn.thread),
+            unanswered=unanswered,
+            earlier_calls=_calls_made_for(unanswered),
         ).run()
     except Exception as error:
         # Whatever broke, the planner must still get its turn.
@@ -164,35 +190,21 @@ def _converse(turn: Turn, model: ChatModel) -> Outcome:
         outcome.detail = f"The conversation broke ({type(error).__name__}). The server's log has the cause."
     finally:
         turn.count(outcome)
+        if model.reply_tokens > MAX_REPLY_TOKENS:
+            turn.run.reply_limit = model.reply_tokens
     return outcome
 
 
-HOLDS = re.compile(
-    r"(?<!n.t )(?<!not )(?<!to )\b(hold|holding|held|disagree|nothing to do)\b|\b(will|ll|would|should) wait\b"
-    r"|\b(won.t|will not|not (yet|now))\b|(\bnot|n.t) (been )?(agree|appl|rent|launch|releas)",
-    re.IGNORECASE,
-)
-AGREES = re.compile(
-    r"\b(agree\w*|approve[ds]?|appl(y|ied|ying|y_plan)|proceed\w*|go ahead|(looks|sounds|plan is) (good|fine|right))\b"
-    r"|\b(I|we)('ll|'ve| will| have| am| are)? (launch|rent|releas)|^\W*(ok|okay|yes|sure)\W*$",
-    re.IGNORECASE,
-)
-QUESTION = (
-    "The plan has not been carried out, because words do nothing. To carry it out, the model must call apply_plan. "
-    'To hold it, the model must write "I hold the plan" and why.'
-)
+def _last_reply_limit(model: str) -> int:
+    """So that a model that thinks at length doesn't lose the first reply of every run."""
+    lately = Run.objects.filter(started_at__gt=clock.now() - timedelta(days=1), model=model, model_calls__gt=0)
+    return lately.order_by("-started_at", "-id").values_list("reply_limit", flat=True).first() or MAX_REPLY_TOKENS
 
 
-def question(shown: Plan, outcome: Outcome) -> str:
-    """What to ask a model that left the plan standing without clearly holding it, or ""."""
-    if not shown.steps or outcome.moved_money or HOLDS.search(outcome.reply):
-        return ""
-    # A rule that it has just set may have done away with the plan.
-    if planning.within(planning.make_plan()[1], shown).steps:
-        return QUESTION
-    return ""
-
-
-def is_fumble(outcome: Outcome) -> bool:
-    """Words that are neither count as a hold, which spends nothing and is overruled before work is late."""
-    return not outcome.moved_money and bool(AGREES.search(outcome.reply)) and not HOLDS.search(outcome.reply)
+def _calls_made_for(unanswered: Sequence[Message]) -> list[Message]:
+    """The calls that worked since the oldest of these messages was read."""
+    if not unanswered:
+        return []
+    oldest = unanswered[-1]
+    calls = Message.objects.filter(thread=oldest.thread_id, kind=Kind.TOOL_CALL, id__gt=oldest.read_after or 0)
+    return list(calls.filter(result__failed=False).select_related("result").order_by("id")[:MOST_EARLIER_CALLS])

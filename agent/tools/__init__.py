@@ -27,6 +27,8 @@ SPECS: tuple[Spec[Any], ...] = (
     simulating.what_if,
     memory.wake,
     undoing.undo,
+    acting.hold_plan,
+    proposing.propose,
 )
 
 

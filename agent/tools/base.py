@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
 from inspect import getdoc
 from typing import Annotated, Generic, Protocol, get_type_hints
 
@@ -11,6 +13,7 @@ from agent.llm.loop import Outcome
 from agent.llm.text import fitted
 from agent.llm.tools import Given, Result, Tool
 from fleet.core.values.steps import ActorKind, Plan
+from fleet.errors import FleetError
 from fleet.ledger import approvals
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Approval
@@ -19,13 +22,21 @@ from fleet.models import Action, Approval
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 
 OUTCOME_TOKENS = 700
+ONLY_PROPOSALS = "Not run: a review changes nothing by itself. Call propose instead."
+
+
+class Decision(Enum):
+    """What the model has made of the plan."""
+
+    APPLIED = auto()
+    HELD = auto()
 
 
 class Caller(Protocol):
     """The model that calls a tool: the agent's own in a run, or an outside assistant."""
 
     plan: Plan  # as it was shown
-    applied: bool
+    decision: Decision | None
     opening_id: int  # the first message of this exchange
     cause_id: int | None  # the message that the next step answers to
 
@@ -35,9 +46,13 @@ class Caller(Protocol):
     @property
     def seconds_left(self) -> float: ...
 
-    def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor: ...
+    @property
+    def applying_ends(self) -> datetime: ...
 
-    def apply(self, plan: Plan) -> list[Action]: ...
+    @property
+    def may_only_propose(self) -> bool: ...
+
+    def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor: ...
 
     def feedback_behind(self, words: str, *, least_share: float = 0.0) -> int | None: ...
 
@@ -54,6 +69,9 @@ class Spec(Generic[Given]):
     function: Function[Given]
     moves_money: bool
     read_only: bool
+    decides_plan: bool = False
+    only_asks: bool = False  # nothing changes before a person has seen it
+    explained_by: Callable[[], str] | None = None  # more of its description
 
     def bound(self, turn: Caller | None) -> Tool[Given]:
         """Without a caller, the tool is good for its schema only."""
@@ -62,16 +80,27 @@ class Spec(Generic[Given]):
             assert turn is not None
             if not self.read_only:
                 turn.check_lease()
+            if turn.may_only_propose and not (self.read_only or self.only_asks):
+                raise FleetError(ONLY_PROPOSALS)
             return self.function(turn, given)
 
         name = self.function.__name__
         description = " ".join((getdoc(self.function) or "").split())
+        if self.explained_by:
+            description += f" {self.explained_by()}"
         arguments = get_type_hints(self.function)["given"]
-        return Tool(name, description, arguments, run, moves_money=self.moves_money, read_only=self.read_only)
+        return Tool(name, description, arguments, run, self.moves_money, self.read_only, self.decides_plan)
 
 
-def tool(*, moves_money: bool = False, read_only: bool = False) -> Callable[[Function[Given]], Spec[Given]]:
-    return lambda function: Spec(function, moves_money, read_only)
+def tool(
+    *,
+    moves_money: bool = False,
+    read_only: bool = False,
+    decides_plan: bool = False,
+    only_asks: bool = False,
+    explained_by: Callable[[], str] | None = None,
+) -> Callable[[Function[Given]], Spec[Given]]:
+    return lambda function: Spec(function, moves_money, read_only, decides_plan, only_asks, explained_by)
 
 
 def outcomes(actions: Sequence[Action]) -> list[str]:

@@ -38,7 +38,7 @@ class Query(Arguments):
 
 @tool()
 def remember(caller: Caller, given: Note) -> Result:
-    """Keep one short fact in your notes; an operator's, in their own words. Pinned notes are shown first."""
+    """Keep one short fact in your notes; an operator's, in their own words."""
     if given.note_id is not None:
         note = knowledge.find(given.note_id)
     else:
@@ -77,7 +77,7 @@ def forget(caller: Caller, given: OldNote) -> Result:
 
 @tool(read_only=True)
 def recall(caller: Caller, given: Query) -> str:
-    """Search all rules, notes and past messages, also those summarised or archived."""
+    """Search all rules, notes and past messages."""
     found = search(given.query, before=caller.opening_id)
     if not found:
         return "Nothing was found. Try fewer or other words."

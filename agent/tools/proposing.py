@@ -1,27 +1,196 @@
-"""Tools that put a card before a person."""
+"""Tools that put a card before a person: any operation, as it is declared, and what several cards do together."""
 
-from typing import Annotated
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
+import agent.operations  # noqa: F401 (it declares the operations on notes and wake-ups)
 from agent.llm.tools import Arguments, Result
+from agent.tools import simulating
 from agent.tools.base import Caller, tool
+from conversation import threads
+from fleet import clock
+from fleet.backtest import what_if
+from fleet.controls import rule_input
+from fleet.controls.validation import InvalidValues
+from fleet.core.values.policy import PolicyValues
 from fleet.core.values.steps import ActorKind
+from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
-from fleet.operations import decisions, read
-from fleet.text import untrusted
+from fleet.ledger.actors import Actor
+from fleet.models import Approval, Policy, Rule
+from fleet.operations import DECLARED, Operation, decisions, find, read, undoing
+from fleet.text import times, untrusted
+
+# A name begins the text or follows a separator, so that the colon of worker:2 or 08:00 splits nothing.
+ASSIGNED = re.compile(r"""(?:^|(?<=[\s,;]))["']?([A-Za-z_]+)["']?(?: ?= ?|: )""")
+NAMED_WITHIN = timedelta(days=1)
+# The other tools' names for the same thing.
+SYNONYMS = {"instance_id": "instance", "vast_id": "instance"}
+SIMULATED_FIELDS = PolicyValues.__dataclass_fields__.keys() - {"mode", "time_zone"}
+
+
+def signature(operation: type[Operation]) -> str:
+    """Its arguments, with ? after an optional one and ... where it takes any others."""
+    names = []
+    for name in operation.argument_names():
+        names.append(name if operation.model_fields[name].is_required() else f"{name}?")
+    if operation.model_config.get("extra") == "allow":
+        names.append("...")
+    return ",".join(names)
+
+
+def catalogue() -> str:
+    """Every operation, those with the same arguments together."""
+    alike = defaultdict(list)
+    for name, operation in sorted(DECLARED.items()):
+        alike[signature(operation)].append(name)
+    return " ".join(f"{'|'.join(names)}({arguments})" for arguments, names in alike.items())
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return json.dumps(value)
+    if isinstance(value, bool):
+        return str(value)
+    return value
+
+
+class Proposal(Arguments):
+    """An operation's arguments are also taken beside `action`, where many models put them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    action: str
+    arguments: Annotated[str, BeforeValidator(_as_text)] = Field("", description="Like machine_id=7")
+    reason: str
+    until: str = Field("", description="When to take it back, like 2h")
 
 
 class Change(Arguments):
     field: str = Field(description="Like max_usd_per_day")
-    value: Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+    value: Annotated[str, BeforeValidator(_as_text)]
     reason: str
 
 
-@tool()
+@tool(only_asks=True, explained_by=catalogue)
+def propose(caller: Caller, given: Proposal) -> Result:
+    """Put an action on a card for a person to accept. drain_all stops everything; pause leaves workers billing."""
+    kind = find(given.action)
+    try:
+        operation = read(kind.name, {**_arguments(given, kind), "reason": _reason(given.reason)})
+        return _put_on_card(caller, operation, given.until)
+    except InvalidValues as error:
+        raise FleetError(f"Not proposed. {error} {_usage(kind)}") from None
+
+
+@tool(only_asks=True)
 def propose_policy(caller: Caller, given: Change) -> Result:
-    """Raise or lower a budget, a limit or another Policy field. An admin must accept it."""
-    actor = caller.actor(ActorKind.MODEL, caller.feedback_behind(given.reason))
-    change = read("set_policy", {given.field: given.value, "reason": untrusted.line(given.reason, MAX_REASON_CHARS)})
-    outcome = decisions.request(change, actor)
-    return Result(outcome.text, outcome.refs)
+    """Change a Policy field, once an admin accepts."""
+    return _put_on_card(caller, read("set_policy", {given.field: given.value, "reason": _reason(given.reason)}))
+
+
+def _reason(written: str) -> str:
+    return untrusted.line(written, MAX_REASON_CHARS)
+
+
+def _arguments(given: Proposal, kind: type[Operation]) -> dict[str, Any]:
+    text = given.arguments.strip()
+    try:
+        written = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        written = None
+    if not isinstance(written, dict):
+        unnamed, written = simulating.pairs(text, ASSIGNED)
+        if unnamed and not kind.argument_names():
+            raise FleetError(f"Not proposed. Write arguments like name=value. {_usage(kind)}")
+        if unnamed:
+            written = {kind.argument_names()[0]: unnamed, **written}
+    arguments: dict[str, Any] = {}
+    for name, value in (*written.items(), *(given.model_extra or {}).items()):
+        if SYNONYMS.get(name) in kind.model_fields:
+            name = SYNONYMS[name]
+        if str(arguments.setdefault(name, value)) != str(value):
+            raise FleetError(f"Not proposed. {name[:60]} is given twice, with different values.")
+    return arguments
+
+
+def _usage(kind: type[Operation]) -> str:
+    described = (
+        f"{name}: {field.description}"
+        for name, field in kind.model_fields.items()
+        if field.description and name != "reason"
+    )
+    return " ".join([f"{kind.name}({signature(kind)}): {kind.help()}", *described])
+
+
+def _put_on_card(caller: Caller, operation: Operation, until: str = "") -> Result:
+    now = clock.now()
+    outcome = decisions.put_on_card(
+        operation,
+        caller.actor(ActorKind.MODEL, caller.feedback_behind(operation.reason)),
+        until=times.moment(until, Policy.current().time_zone, now) if until else None,
+        operators_words=threads.operators_words(now - NAMED_WITHIN),
+    )
+    card: Approval = outcome.row
+    return Result(f"{outcome.text} The card says: {card.effect} {card.warning}".strip(), outcome.refs)
+
+
+def weigh_together(asker: Actor) -> str:
+    """Simulates the asker's waiting changes of Policy and rules, alone and together, and puts that on the cards.
+
+    Changes that each look fine can cancel each other. Returns "" if fewer than two of them wait.
+    """
+    questions = {card: _question(card) for card in undoing.own_proposals(asker).waiting()}
+    asked = {card: question for card, question in questions.items() if question}
+    if len(asked) < 2:
+        return ""
+    drafts = [decisions.subject_of(card) for card in asked if card.kind == Approval.Kind.RULE]
+    try:
+        hours, (before, after, *alone) = what_if.side_by_side(
+            [what_if.Question(policy={}), _all_of(list(asked.values())), *asked.values()], drafts
+        )
+    except FleetError as error:
+        text = f"The {len(asked)} proposals that wait couldn't be simulated together. {error}"
+    else:
+        singly = "; ".join(f"{card}: ${outcome.usd:,.2f}" for card, outcome in zip(asked, alone, strict=True))
+        text = (
+            f"In a simulation of the next {hours:.0f} hours, these {len(asked)} proposals together cost "
+            f"${after.usd:,.2f} with {after.jobs_late:,} late jobs, against ${before.usd:,.2f} with "
+            f"{before.jobs_late:,} as things are. {simulating.undone_work(before, after)} Each alone: {singly}."
+        )
+    text = " ".join(text.split())
+    Approval.objects.filter(id__in=[card.id for card in asked]).update(joint_effect=text)
+    return text
+
+
+def _question(card: Approval) -> what_if.Question | None:
+    """None for a card that a simulation knows nothing of."""
+    if card.kind == Approval.Kind.RULE:
+        return what_if.Question(policy={}, rules=[Rule.objects.get(id=decisions.subject_of(card))])
+    if card.kind == Approval.Kind.RULE_ENDING:
+        return what_if.Question(policy={}, without_rules=[decisions.subject_of(card)])
+    if card.kind != Approval.Kind.OPERATION:
+        return None
+    terms = dict(card.arguments)
+    if card.operation == "add_rule":
+        return what_if.Question(policy={}, rules=[rule_input.unsaved(terms.pop("kind"), terms)])
+    if card.operation == "end_rule":
+        return what_if.Question(policy={}, without_rules=[terms["rule_id"]])
+    values = {name: value for name, value in terms.items() if name in SIMULATED_FIELDS}
+    if card.operation == "set_policy" and values:
+        return what_if.Question(policy=values)
+    return None
+
+
+def _all_of(questions: Sequence[what_if.Question]) -> what_if.Question:
+    return what_if.Question(
+        policy={name: value for each in questions for name, value in each.policy.items()},
+        rules=[rule for each in questions for rule in each.rules],
+        without_rules=[rule_id for each in questions for rule_id in each.without_rules],
+    )

@@ -1,6 +1,8 @@
 """The tool that answers what would be."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -17,6 +19,7 @@ from fleet.models import Policy, Rule
 from fleet.text import assignments, times
 
 MOST_RULES = 20
+NOTABLE_SHARE = 0.02  # of all the jobs
 ASSIGNED = re.compile(r"""["']?\b([A-Za-z_]+)["']? ?[=:] ?""")
 FIGURES = {
     "cost, $": "usd",
@@ -30,7 +33,7 @@ FIGURES = {
 
 
 class Supposition(Arguments):
-    policy: Words = Field("", description="Like max_usd_per_day=125, max_wait_minutes=240")
+    policy: Words = Field("", description="Like max_usd_per_day=125, use_bids=true")
     rule: Words = Field("", description="set_rule's terms, like cap instances=2 hours=22:00-06:00")
     without_rule_id: Id | None = None
     jobs: int = Field(0, description="An extra batch")
@@ -40,59 +43,77 @@ class Supposition(Arguments):
 
 @tool(read_only=True)
 def what_if(caller: Caller, given: Supposition) -> str:
-    """Simulate cost and lateness with other Policy values, a rule or more jobs. It changes nothing."""
-    zone, now = Policy.current().time_zone, clock.now()
-    unread, changes = _pairs(given.policy)
+    """Simulate cost and lateness with other Policy values, a rule or more jobs."""
+    answer = simulation.ask(_question(given))
+    shown = {"as it is": answer.without, "with the change": answer.changed}
+    if answer.announced:
+        shown["also with an expect rule"] = answer.announced
+    figures = dict(FIGURES)
+    if answer.evictions_per_hour is not None:
+        figures["evictions"] = "evictions"
+    rows = [
+        [title, *(_figure(getattr(each, name), name) for each in shown.values())] for title, name in figures.items()
+    ]
+    rows.append(["cost of the jobs still waiting, $", *(_cost_of_the_rest(each, answer) for each in shown.values())])
+    opening = f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed."
+    return "\n".join([opening, row(["figure", *shown]), *map(row, rows), *_remarks(answer)])
+
+
+def undone_work(before: simulation.Outcome, after: simulation.Outcome) -> str:
+    """A fleet that does less always looks cheaper, and the jobs that it leaves may not be late yet."""
+    more = after.jobs_waiting - before.jobs_waiting
+    usd_per_job = after.usd_per_job or before.usd_per_job
+    if not usd_per_job or more < NOTABLE_SHARE * (before.jobs_started + before.jobs_waiting):
+        return ""
+    usd = more * usd_per_job
+    return (
+        f"That leaves {more:,} more jobs undone, which would cost about ${usd:,.2f} later and may be late by then. "
+        f"With them, it comes to ${after.usd + usd:,.2f} against ${before.usd:,.2f}."
+    )
+
+
+def _question(given: Supposition) -> simulation.Question:
+    unread, changes = pairs(given.policy)
     if unread:
         raise FleetError("Write policy like max_usd_per_day=125. To list the names, query the policy table.")
     if given.jobs_at and not given.jobs and given.jobs_at.strip().casefold() != "now":
         raise FleetError("jobs_at says when a batch arrives. Also give its size in jobs, or leave jobs_at out.")
-    question = simulation.Question(
-        policy=changes,
-        rules=_rules(given.rule),
-        without_rule=given.without_rule_id,
-        jobs=given.jobs,
-        jobs_at=times.moment(given.jobs_at, zone, now) if given.jobs_at else None,
-        hours=given.hours,
-    )
-    if not (question.policy or question.rules or question.without_rule or question.jobs):
+    rules = _rules(given.rule)
+    if not (changes or rules or given.without_rule_id or given.jobs):
         raise FleetError("Give something to try: policy, like max_usd_per_day=125, or a rule, or jobs.")
-    answer = simulation.ask(question)
-    outcomes = {
-        "as it is": answer.without,
-        "with the change": answer.changed,
-        "also with an expect rule": answer.announced,
-    }
-    shown = {title: outcome for title, outcome in outcomes.items() if outcome}
+    question = simulation.Question(policy=changes, rules=rules, jobs=given.jobs, hours=given.hours)
+    if given.without_rule_id:
+        question = replace(question, without_rules=[given.without_rule_id])
+    if given.jobs_at:
+        question = replace(question, jobs_at=times.moment(given.jobs_at, Policy.current().time_zone, clock.now()))
+    return question
+
+
+def _cost_of_the_rest(outcome: simulation.Outcome, answer: simulation.Answer) -> str:
+    usd_per_job = outcome.usd_per_job or answer.without.usd_per_job
+    if outcome.jobs_waiting and not usd_per_job:
+        return "unknown"
+    return f"{outcome.jobs_waiting * (usd_per_job or 0):.2f}"
+
+
+def _remarks(answer: simulation.Answer) -> Iterator[str]:
+    undone = undone_work(answer.without, answer.changed)
+    if undone:
+        yield undone
     arrivals = "as in the last 24 hours" if answer.repeats_yesterday else "at their present rate"
-    figures, about_bids = FIGURES, []
+    yield f"The simulation assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails."
+    yield "It also assumes auto mode, and that the credit never runs out."
     if answer.evictions_per_hour is not None:
-        figures = FIGURES | {"evictions": "evictions"}
-        about_bids = [f"Each bid is assumed to have {answer.evictions_per_hour:.2f} evictions an hour."]
-    return "\n".join(
-        [
-            f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed.",
-            row(["figure", *shown]),
-            *(
-                row([title, *(_figure(getattr(o, name), name) for o in shown.values())])
-                for title, name in figures.items()
-            ),
-            f"The simulation assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails.",
-            "It also assumes auto mode, and that the credit never runs out.",
-            *about_bids,
-            *[f"The credit is ${answer.credit or 0:.2f}, which doesn't cover this cost."] * _is_short(answer),
-            *["The simulation was cut short to answer in time, so later effects are missing."] * answer.cut_short,
-        ]
-    )
+        yield f"Each bid is assumed to have {answer.evictions_per_hour:.2f} evictions an hour."
+    if answer.credit is not None and answer.credit < answer.changed.usd:
+        yield f"The credit is ${answer.credit:.2f}, which doesn't cover this cost."
+    if answer.cut_short:
+        yield "The simulation was cut short to answer in time, so later effects are missing."
 
 
-def _is_short(answer: simulation.Answer) -> bool:
-    return answer.credit is not None and answer.credit < answer.changed.usd
-
-
-def _pairs(text: str) -> tuple[str, dict[str, str]]:
+def pairs(text: str, assigned: re.Pattern[str] = ASSIGNED) -> tuple[str, dict[str, str]]:
     """What comes before the first NAME=VALUE, and the pairs."""
-    before, *parts = ASSIGNED.split(text.strip(" {}"))
+    before, *parts = assigned.split(text.strip(" {}"))
     values = (re.sub(r"([,;]| and)$", "", value.strip()).strip("'\"") for value in parts[1::2])
     return before.strip(" ,:"), assignments.by_name(zip(parts[::2], values, strict=True))
 
@@ -105,9 +126,13 @@ def _rules(text: str) -> list[Rule]:
 
 
 def _rule(text: str) -> Rule:
-    kind, terms = _pairs(re.sub(r"^\s*(\w+):(?= \w+ ?=)", r"\1", text))
+    kind, terms = pairs(re.sub(r"^\s*(\w+):(?= \w+ ?=)", r"\1", text))
     return rule_input.unsaved(terms.pop("kind", kind), terms)
 
 
 def _figure(value: Any, name: str) -> str:
-    return (value or "none") if isinstance(value, str) else f"{value:.2f}" if name == "usd" else f"{value:.0f}"
+    if isinstance(value, str):
+        return value or "none"
+    if name == "usd":
+        return f"{value:.2f}"
+    return f"{value:.0f}"

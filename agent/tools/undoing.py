@@ -1,5 +1,6 @@
 """Taking back what the model itself did or proposed, as the log of changes has it."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from fleet import clock
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.models import Approval, Change
-from fleet.operations import undoing
+from fleet.operations import DECLARED, undoing
 
 REASON = "An operator asked to undo it."
 NOTHING = (
@@ -20,10 +21,11 @@ NOTHING = (
     "To undo an older change, name the tool that made it."
 )
 MOST_LOOKED_AT = 100
-OPERATIONS_OF_TOOL = {
+OPERATIONS_OF_TOOL: dict[str, Container[str]] = {
     "set_rule": ("add_rule",),
     "end_rule": ("end_rule",),
     "propose_policy": ("set_policy",),
+    "propose": DECLARED,
     "wake": ("add_wake_up", "cancel_wake_up"),
     "remember": ("add_note", "edit_note"),
     "forget": ("edit_note",),
@@ -62,6 +64,8 @@ def _last_deeds(caller: Caller, tool_name: str) -> list[Deed]:
     deeds: list[Deed] = [*undoing.own_changes(actor)[:MOST_LOOKED_AT], *undoing.own_proposals(actor)[:MOST_LOOKED_AT]]
     if tool_name:
         deeds = [deed for deed in deeds if deed.operation in OPERATIONS_OF_TOOL[tool_name]]
+    if tool_name == "propose":
+        deeds = [deed for deed in deeds if isinstance(deed, Approval) and deed.kind == Approval.Kind.OPERATION]
     if caller.run_id is None:  # an outside assistant, whose last call is meant
         last = max((deed.request_id for deed in deeds), default=None)
         return [deed for deed in deeds if deed.request_id == last]

@@ -1,10 +1,9 @@
 """What is worth a call to the model even when the plan is empty."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from agent.models import Run, WakeUp
-from agent.triggers import wakeups
 from conversation import threads
 from conversation.models import Message, Thread
 from fleet import clock
@@ -17,7 +16,9 @@ OWN_ALERTS = (
     AlertKind.FROM_MODEL,
     AlertKind.HOLD_OVERRULED,
     AlertKind.APPROVAL_WAITING,
-    *wakeups.ALERTS,
+    AlertKind.TOKEN_LIMIT,
+    AlertKind.WAKE_UP,
+    AlertKind.DIGEST,
 )
 MOST_UNANSWERED = 50
 COSTLY_FAILURES = 3
@@ -49,14 +50,15 @@ class News:
         return None
 
 
-def unread() -> News:
+def unread(*, retry_now: bool = False) -> News:
+    """With `retry_now`, a message on which the model keeps failing is news again at once."""
     now = clock.now()
     alerts = list(Alert.objects.open())
     unseen = [alert for alert in alerts if alert.observed_at is None and alert.kind not in OWN_ALERTS]
     outages = [alert for alert in alerts if alert.kind == AlertKind.MODEL_UNREACHABLE]
     thread = threads.active_thread(now)
     again = unanswered(thread)
-    if again and _keeps_failing():
+    if again and not retry_now and _retry_at():
         again = []
     return News(
         feedback=frozenset(message.id for message in (*threads.unread_feedback(thread), *again)),
@@ -81,8 +83,23 @@ def last_reply_id(*, through: int | None = None) -> int:
     return runs.order_by("-reply_id").values_list("reply_id", flat=True).first() or 0
 
 
-def _keeps_failing() -> bool:
+def has_open_feedback() -> bool:
+    thread = threads.active_thread(clock.now())
+    return threads.unread_feedback(thread).exists() or bool(unanswered(thread))
+
+
+def put_off_until(thread: Thread) -> datetime | None:
+    """When the messages on which the model keeps failing are tried again. None if none is put off."""
+    at = _retry_at()
+    if at and unanswered(thread) and not threads.unread_feedback(thread).exists():
+        return at
+    return None
+
+
+def _retry_at() -> datetime | None:
     """A model that uses up its steps and never answers is paid for each try, so it is tried less often."""
-    lately = Run.objects.filter(started_at__gt=clock.now() - RETRY_MODEL_AFTER, model_calls__gt=0)
-    # Counted here, or the database would go through every run that has no reply.
-    return list(lately.order_by().values_list("reply_id", flat=True)).count(None) >= COSTLY_FAILURES
+    lately = Run.objects.filter(started_at__gt=clock.now() - RETRY_MODEL_AFTER, model_calls__gt=0, model_failed=True)
+    failures = sorted(lately.order_by().values_list("started_at", flat=True))
+    if len(failures) < COSTLY_FAILURES:
+        return None
+    return failures[-COSTLY_FAILURES] + RETRY_MODEL_AFTER

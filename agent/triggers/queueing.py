@@ -7,6 +7,7 @@ from django.db import transaction
 from django.db.models import Max
 
 from agent.models import Run
+from agent.triggers import news
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError
 from fleet.models import Policy
@@ -42,8 +43,8 @@ def queue_task(function: str, *arguments: object) -> None:
 
 
 def why_no_run() -> str:
-    if Policy.current().mode == Mode.PAUSED:
-        return "The fleet is paused, so the agent doesn't run."
+    if Policy.current().mode == Mode.PAUSED and not (settings.LLM_MODEL and news.has_open_feedback()):
+        return "The fleet is paused, so the agent doesn't run, except to answer a message."
     if leases.is_held(RUN_LEASE):
         return "A run is already under way."
     return ""

@@ -49,6 +49,13 @@ class Entry:
         return [approval for approval in self.approvals if approval.waits]
 
     @property
+    def joint_effect(self) -> str:
+        """Said once under several cards, and not on each of them."""
+        if len(self.waiting) < 2:
+            return ""
+        return next((approval.joint_effect for approval in self.waiting if approval.joint_effect), "")
+
+    @property
     def html(self) -> str:
         """Only the model writes Markdown. What a person typed is shown as typed."""
         if self.message.speaker == Speaker.MODEL:

@@ -1,8 +1,10 @@
 """What stands around the messages: how full the window is, what waits for a click, and what the agent is doing."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from agent.models import Run
+from agent.triggers import news
 from agent.web import feed
 from conversation import requests
 from conversation.models import Kind, Thread
@@ -21,6 +23,7 @@ class Status:
     is_diagnosing: bool
     is_paused: bool
     latest_run: Run | None
+    put_off_until: datetime | None  # when a message on which the model keeps failing is tried again
     waiting: list[Approval]
     more_waiting: int
 
@@ -28,10 +31,15 @@ class Status:
 def of(thread: Thread) -> Status:
     policy = Policy.current()
     request = requests.latest(thread)
-    active = thread.is_active
     newest = thread.messages.order_by("-id").first()
     summaries = thread.messages.filter(kind=Kind.SUMMARY).order_by("-id")
-    waiting = list(Approval.objects.waiting()) if active else []
+    waiting = []
+    latest_run = None
+    put_off_until = None
+    if thread.is_active:
+        waiting = list(Approval.objects.waiting())
+        latest_run = Run.objects.first()
+        put_off_until = news.put_off_until(thread)
     return Status(
         tokens=request.tokens if request else None,
         token_cap=policy.context_tokens,
@@ -39,7 +47,8 @@ def of(thread: Thread) -> Status:
         lull=feed.last_lull(thread, newest),
         is_diagnosing=not thread.is_main and not (newest and newest.kind in (Kind.REPLY, Kind.NOTE)),
         is_paused=policy.mode == Mode.PAUSED,
-        latest_run=Run.objects.first() if active else None,
+        latest_run=latest_run,
+        put_off_until=put_off_until,
         waiting=waiting[:WAITING_SHOWN],
         more_waiting=len(waiting[WAITING_SHOWN:]),
     )

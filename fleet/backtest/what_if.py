@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -34,7 +34,7 @@ SECONDS = 3.5  # of computing. A fleet that is too large for that is followed fo
 class Question:
     policy: Mapping[str, str]
     rules: Sequence[Rule] = ()
-    without_rule: int | None = None
+    without_rules: Sequence[int] = ()
     jobs: int = 0
     jobs_at: datetime | None = None
     hours: float | None = None
@@ -50,6 +50,12 @@ class Outcome:
     most_instances: int
     binding_limit: str  # that most often kept out a launch; empty if none did
     evictions: int = 0
+
+    @property
+    def usd_per_job(self) -> float | None:
+        if self.jobs_started:
+            return self.usd / self.jobs_started
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +74,7 @@ def ask(question: Question) -> Answer:
     """Changes nothing but the cache of offers. Raises FleetError."""
     now = clock.now()
     began = time.thread_time()
-    with suppress(FleetError):
-        offers.refresh()
-    snapshot = replace(store.load(), rules=Rule.objects.terms(now))
-    demand = snapshot.known_demand(now)
-    if demand is None or not snapshot.fleet_is_known(now):
-        raise FleetError(
-            "The queue or vast.ai's list of instances can't be read, so there is no present to start from."
-        )
+    snapshot, demand = _present(now)
     changed = _changed(snapshot, question, now)
     if not snapshot.quotes:
         raise FleetError("No offer is known, so nothing can be simulated. The search for offers may be failing.")
@@ -90,12 +89,7 @@ def ask(question: Question) -> Answer:
         until = jobs_at + timedelta(minutes=changed.policy.max_wait_minutes)
         expect = RuleTerms(kind=RuleKind.EXPECT, jobs=question.jobs, starts_at=jobs_at, ends_at=until)
         trials.append(_Trial(replace(changed, rules=(*changed.rules, expect)), demand, now, question.jobs, jobs_at))
-    tick = min(max(plan_period(changed.policy), timedelta(hours=hours) / MOST_TICKS), timedelta(minutes=10))
-    at = now
-    while at < now + timedelta(hours=hours) and (at == now or time.thread_time() - began < SECONDS):
-        at += tick
-        for trial in trials:
-            trial.run_until(at)
+    at = _run(trials, changed, now, hours, began)
     without, other, *announced = (trial.outcome() for trial in trials)
     return Answer(
         hours=(at - now) / timedelta(hours=1),
@@ -107,6 +101,45 @@ def ask(question: Question) -> Answer:
         announced=announced[0] if announced else None,
         evictions_per_hour=next((trial.world.evictions_per_hour for trial in trials if trial.world.has_bids), None),
     )
+
+
+def side_by_side(questions: Sequence[Question], leaving_out: Collection[int]) -> tuple[float, list[Outcome]]:
+    """The hours simulated, and each question's outcome. Only their Policy values and rules count.
+
+    `leaving_out` are rules that bind already, although they are among what is being asked about.
+    """
+    now = clock.now()
+    began = time.thread_time()
+    snapshot, demand = _present(now)
+    if not snapshot.quotes:
+        raise FleetError("No offer is known, so nothing can be simulated.")
+    snapshot = replace(snapshot, rules=tuple(rule for rule in snapshot.rules if rule.id not in leaving_out))
+    trials = [_Trial(_changed(snapshot, question, now), demand, now) for question in questions]
+    at = _run(trials, snapshot, now, HOURS, began)
+    return (at - now) / timedelta(hours=1), [trial.outcome() for trial in trials]
+
+
+def _present(now: datetime) -> tuple[Snapshot, Demand]:
+    with suppress(FleetError):
+        offers.refresh()
+    snapshot = replace(store.load(), rules=Rule.objects.terms(now))
+    demand = snapshot.known_demand(now)
+    if demand is None or not snapshot.fleet_is_known(now):
+        raise FleetError(
+            "The queue or vast.ai's list of instances can't be read, so there is no present to start from."
+        )
+    return snapshot, demand
+
+
+def _run(trials: Sequence["_Trial"], snapshot: Snapshot, now: datetime, hours: float, began: float) -> datetime:
+    """In step with each other, so that all have come equally far when the time for computing is up."""
+    tick = min(max(plan_period(snapshot.policy), timedelta(hours=hours) / MOST_TICKS), timedelta(minutes=10))
+    at = now
+    while at < now + timedelta(hours=hours) and (at == now or time.thread_time() - began < SECONDS):
+        at += tick
+        for trial in trials:
+            trial.run_until(at)
+    return at
 
 
 def _hours(question: Question, changed: Snapshot, until_last_change: timedelta) -> float:
@@ -129,13 +162,13 @@ def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
     tried = Policy.current()
     policy.doubts(question.policy)  # which learns any new GPU name
     policy.assign(tried, question.policy)
-    if question.without_rule and all(rule.id != question.without_rule for rule in snapshot.rules):
-        raise FleetError(f"Rule {question.without_rule} isn't in force.")
+    for rule_id in set(question.without_rules) - {rule.id for rule in snapshot.rules}:
+        raise FleetError(f"Rule {rule_id} isn't in force.")
     for rule in question.rules:
         rules.complete(rule)
-    kept = (rule for rule in snapshot.rules if rule.id != question.without_rule)
+    kept = (rule for rule in snapshot.rules if rule.id not in question.without_rules)
     changed = replace(snapshot, policy=tried.values, rules=(*kept, *(r.confirmed_terms(id=0) for r in question.rules)))
-    moved = question.without_rule or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
+    moved = question.without_rules or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
     if moved or SEARCH_FIELDS.intersection(question.policy):
         with suppress(FleetError):  # then the offers at hand must do
             found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)), keep=False)

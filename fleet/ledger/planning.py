@@ -1,19 +1,45 @@
-"""The planner, on the stored fleet."""
+"""The planner, on the stored fleet: making a plan, holding it, and the one path on which it is carried out."""
 
 from collections import Counter
-from dataclasses import replace
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from fleet import clock, store
 from fleet.account import offers
 from fleet.core import planner
+from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import Plan
+from fleet.core.values.steps import ActorKind, Plan
+from fleet.core.values.timeouts import LONGEST_PLAN_PERIOD, plan_period
 from fleet.errors import FleetError
 from fleet.ledger import actions
 from fleet.ledger.actors import Actor
-from fleet.models import Action, FleetState
+from fleet.models import Action, FleetState, Policy
+from fleet.store import leases
 from fleet.text.redaction import redact
+
+LEASE = "plan"
+LEASE_DURATION = timedelta(minutes=2)  # for each step
+BETWEEN_RUNS_TIME = timedelta(seconds=25)  # the next watch plans the rest
+# Runs start up to half a minute off their time, which must not add a whole period to a hold.
+HOLD_LASTS = planner.HOLD - timedelta(minutes=1)
+
+
+class Busy(FleetError):
+    """Another process is carrying out a plan."""
+
+
+@dataclass(frozen=True)
+class Applied:
+    plan: Plan  # the steps that were called for
+    actions: list[Action]
+    held: bool = False
+
+    @property
+    def steps_left(self) -> int:
+        """Those for which there was no time."""
+        return len(self.plan.steps) - len(self.actions)
 
 
 def make_plan() -> tuple[Snapshot, Plan]:
@@ -32,9 +58,56 @@ def make_plan() -> tuple[Snapshot, Plan]:
     return snapshot, plan
 
 
-def submit_steps(plan: Plan, actor: Actor, *, until: datetime | None = None) -> list[Action]:
-    """Begins no step after `until`, so that a task's time-out doesn't cut a create short. The rest is replanned."""
-    return [actions.submit(step, actor) for step in plan.steps if until is None or clock.now() < until]
+def plan_and_apply(actor: Actor, agreed: Plan | None = None, *, until: datetime | None = None) -> Applied:
+    """Plans afresh and submits the steps, under one lease, so that two callers can't each rent what is needed once.
+
+    With `agreed`, it does no more than that plan covers. Without, a hold stands until the plan is overdue.
+    No step begins after `until`, so that a task's time-out doesn't cut a create short. Raises Busy and LeaseLost.
+    """
+    if agreed is not None and not agreed.steps:
+        return Applied(agreed, [])
+    with leases.held(LEASE, LEASE_DURATION) as lease:
+        if lease is None:
+            raise Busy("The planner is carrying out a plan at this very moment.")
+        snapshot, plan = make_plan()
+        if agreed is not None:
+            plan = within(plan, agreed)
+        elif plan.steps and _held_steps(snapshot.policy.mode) and not planner.overdue(snapshot, plan, clock.now()):
+            return Applied(replace(plan, steps=()), [], held=True)
+        if plan.steps:
+            end_hold()
+        actor = replace(actor, lease=actor.lease or lease)
+        submitted = []
+        for step in plan.steps:
+            if until and clock.now() >= until:
+                break
+            lease.renew()
+            submitted.append(actions.submit(step, actor))
+        return Applied(plan, submitted)
+
+
+def plan_between_runs() -> None:
+    """After a watch. Where jobs may wait only minutes, neither the next run nor a slow model can be waited for."""
+    policy = Policy.current().values
+    if policy.mode in (Mode.AUTO, Mode.APPROVE) and plan_period(policy) < LONGEST_PLAN_PERIOD:
+        with suppress(Busy):
+            plan_and_apply(Actor(kind=ActorKind.PLANNER), until=clock.now() + BETWEEN_RUNS_TIME)
+
+
+def hold(plan: Plan, mode: Mode) -> datetime:
+    """Returns the hold's end. A change of mode ends it too."""
+    until = clock.now() + HOLD_LASTS
+    FleetState.change(held_until=until, held_plan={"mode": mode, "steps": _kinds(plan)})
+    return until
+
+
+def end_hold() -> None:
+    FleetState.change(held_until=None, held_plan=None)
+
+
+def is_held(plan: Plan, mode: Mode) -> bool:
+    """Offers come and go between runs, so plans are compared by what they do and not by where."""
+    return _kinds(plan) <= _held_steps(mode)
 
 
 def within(plan: Plan, agreed: Plan) -> Plan:
@@ -52,5 +125,21 @@ def _note_block(blocked: str) -> None:
     """For the watch, which raises an alert if it lasts."""
     state = FleetState.current()
     if state.blocked_by != blocked:
-        since = (state.blocked_since or clock.now()) if blocked else None
+        since = None
+        if blocked:
+            since = state.blocked_since or clock.now()
         FleetState.change(blocked_since=since, blocked_by=redact(blocked))
+
+
+def _kinds(plan: Plan) -> Counter[str]:
+    return Counter(str(step.kind) for step in plan.steps)
+
+
+def _held_steps(mode: Mode) -> Counter[str]:
+    state = FleetState.current()
+    now = clock.now()
+    # An end that is further off than a hold lasts was written by a clock that has since been set back.
+    stands = state.held_until and now < state.held_until <= now + planner.HOLD
+    if stands and state.held_plan and state.held_plan["mode"] == mode:
+        return Counter(state.held_plan["steps"])
+    return Counter()

@@ -3,14 +3,15 @@
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from agent.llm.loop import Outcome
 from agent.llm.text import quoted
 from agent.llm.tools import Result
-from agent.tools.base import Spec
-from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION
+from agent.tools import proposing
+from agent.tools.base import Decision, Spec
 from conversation import threads
 from conversation.models import Speaker
 from fleet import alerts, clock
@@ -18,9 +19,7 @@ from fleet.core.values.steps import ActorKind, Plan
 from fleet.errors import FleetError
 from fleet.ledger import planning
 from fleet.ledger.actors import Actor, new_request_id
-from fleet.models import Action
 from fleet.models.change import Interface
-from fleet.store import leases
 from fleet.text.redaction import redact
 from fleetwarden.models import ApiToken
 
@@ -38,13 +37,13 @@ class Assistant:
     run_id = None
     cause_id: int | None = None
     opening_id = AFTER_EVERY_MESSAGE
-    applied = False
+    may_only_propose = False
+    decision: Decision | None = None
 
     def __init__(self, token: ApiToken) -> None:
         self.name = f"{token.name} (MCP)"
-        self._deadline = clock.now() + CALL_TIME
+        self.applying_ends = clock.now() + CALL_TIME
         self._plan: Plan | None = None
-        self._lease: leases.Hold | None = None
         self._tokens = 0
         self._request_id = new_request_id()
 
@@ -59,6 +58,10 @@ class Assistant:
             logger.exception("The tool %s broke.", tool.name)
             given = Result(f"The tool broke ({type(error).__name__}), and its effect is unknown.", failed=True)
         result = given if isinstance(given, Result) else Result(given)
+        if result.refs.get("approvals"):
+            with alerts.contained("Simulating the proposals together", atomic=False):
+                together = proposing.weigh_together(self.actor(ActorKind.MODEL))
+                result = replace(result, text=f"{result.text}\n{together}".strip())
         if not tool.read_only:
             with alerts.contained("Noting an assistant's call"):
                 self._note(tool.name, result)
@@ -76,25 +79,17 @@ class Assistant:
 
     @property
     def seconds_left(self) -> float:
-        return (self._deadline - clock.now()).total_seconds()
+        return (self.applying_ends - clock.now()).total_seconds()
 
     def actor(self, kind: ActorKind, message_id: int | None = None) -> Actor:
         assert kind in (ActorKind.MODEL, ActorKind.PLANNER)
-        return Actor(kind=kind, name=self.name, via=Interface.MCP, request_id=self._request_id, lease=self._lease)
-
-    def apply(self, plan: Plan) -> list[Action]:
-        """Under the runs' lease, and planned once more, or two callers could each rent what is needed once."""
-        with leases.held(RUN_LEASE, RUN_LEASE_DURATION) as self._lease:
-            if self._lease is None:
-                raise FleetError("Not run: the agent is deciding on this plan now. Look again in a minute.")
-            agreed = planning.within(planning.make_plan()[1], plan)
-            return planning.submit_steps(agreed, self.actor(ActorKind.PLANNER), until=self._deadline)
+        return Actor(kind=kind, name=self.name, via=Interface.MCP, request_id=self._request_id)
 
     def feedback_behind(self, words: str, *, least_share: float = 0.0) -> None:
         """What it passes on as the operator's words is only its own word for them."""
 
     def check_lease(self) -> None:
-        """It holds one only while it applies a plan, and then each step checks it."""
+        """It holds none."""
 
     def count(self, outcome: Outcome) -> None:
         self._tokens += outcome.prompt_tokens + outcome.completion_tokens

@@ -1,35 +1,22 @@
 """The one tool that only an assistant has. The agent's own model finds all this in its prompt and its observation."""
 
-from zoneinfo import ZoneInfo
-
 from agent.llm.text import fitted
 from agent.llm.tools import Arguments
 from agent.memory import prompt
 from agent.run import observation
 from agent.tools.base import Caller, tool
-from fleet import clock
 from fleet.ledger import planning
 from fleet.models import Alert
-from fleet.reports import status_text
 from fleet.reports.status import status
 
 
-class Nothing(Arguments):
-    pass
-
-
 @tool(read_only=True)
-def get_observation(caller: Caller, given: Nothing) -> str:
+def get_observation(caller: Caller, given: Arguments) -> str:
     """The fleet now: mode, queue, spend, alerts and the planner's plan, then the limits, rules and notes."""
     snapshot, plan = planning.make_plan()
-    current = status(snapshot)
-    clicks = current.approvals_waiting
-    local_time = clock.now().astimezone(ZoneInfo(snapshot.policy.time_zone))
     alerts = [observation.alert_line(alert) for alert in Alert.objects.open().worst_first()]
     lines = [
-        f"Mode: {current.mode} ({observation.MODES[current.mode]}). Waiting for a click: {clicks}.",
-        f"The operator's time: {local_time:%a %Y-%m-%d %H:%M (UTC%z)}.",
-        *status_text.lines(current),
+        *observation.state_lines(snapshot, status(snapshot)),
         *fitted(alerts, observation.ALERT_TOKENS, more="And {} more alerts."),
         *fitted(observation.plan_lines(snapshot, plan), observation.PLAN_TOKENS, more="And {} more steps."),
     ]

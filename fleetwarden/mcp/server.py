@@ -37,12 +37,14 @@ def _token(request: HttpRequest) -> ApiToken:
 
 
 def _serve(spec: Spec[Any]) -> None:
-    described = spec.bound(None).schema()["function"]
+    tool = spec.bound(None)
+    described = tool.schema()["function"]
+    takes_others = tool.arguments.model_config.get("extra") == "allow"
 
     @server.tool(
         name=described["name"],
         description=described["description"],
-        input_schema={**described["parameters"], "additionalProperties": False},
+        input_schema={**described["parameters"], "additionalProperties": takes_others},
         permission=lambda request: _token(request).allows(roles.VIEW if spec.read_only else roles.OPERATE),
         read_only=spec.read_only,
         destructive=not spec.read_only,

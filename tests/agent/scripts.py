@@ -3,6 +3,7 @@
 from tests.fixtures.model import call
 
 APPLY = call("apply_plan", reason="It fits.")
+HOLD = call("hold_plan", reason="Those jobs are being deleted.")
 
 
 def this_run(body):
@@ -19,3 +20,9 @@ def accepting(body):
     if results:
         return "I applied the plan: the queue and the fleet were as the planner said."
     return "Nothing needs doing." if "Plan: no change" in opening else call("apply_plan", reason="The plan fits.")
+
+
+def holding(body):
+    """Holds every plan."""
+    opening, results = this_run(body)
+    return "Nothing needs doing." if results or "Plan: no change" in opening else HOLD

@@ -5,7 +5,7 @@ import pytest
 from django.db import connection
 
 from agent.llm.client import configured_model
-from agent.llm.loop import Ending, Limits, Loop
+from agent.llm.loop import Ending, Exchange, Limits, Loop
 from agent.llm.tools import Arguments, Result, Tool
 from benchmarks import texts
 from conversation import requests, threads
@@ -24,7 +24,7 @@ class Launch(Arguments):
     reason: str = ""
 
 
-class Agent:
+class Agent(Exchange):
     def __init__(self, writer, model):
         self.writer, self.model = writer, model
         self.launched, self.heard = [], []
@@ -44,7 +44,10 @@ class Agent:
         self.model.script = list(script)
         self.writer.observe()
         thread, limits = self.writer.thread, Limits(cap, **limits)
-        return Loop(thread, configured_model(), "Run it.", tools, limits, run_id=7, on_message=self.heard.append).run()
+        return Loop(thread, configured_model(), "Run it.", tools, limits, run_id=7, exchange=self).run()
+
+    def hear(self, message):
+        self.heard.append(message)
 
     def results(self):
         return [message.text for message in self.heard if message.kind == Kind.TOOL_RESULT]

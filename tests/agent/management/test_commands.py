@@ -30,7 +30,7 @@ def output(*arguments):
 def test_run_agent_prints_the_run_as_plain_text(yard, model):
     yard.world.add_jobs(100)
     model.script = [call("apply_plan", reason="It fits."), "Rented.\x1b[2J"]
-    printed = output("run_agent")
+    printed = output("run_agent", "--force")
     assert all(part in printed for part in ("100 pending", "> apply_plan", "Rented as instance", "model: Rented."))
     assert "the model applied the plan" in printed and "\x1b" not in printed
 

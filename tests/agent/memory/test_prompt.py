@@ -29,12 +29,12 @@ def test_the_system_prompt_and_the_tools_fit_their_share(yard):
         rules.add(Rule(kind="cap", instances=number + 1, reason="The budget is tight this month."), person("ann"))
     for number in range(wakeups.MOST_ACTIVE):
         wakeups.add(f"daily {number}:00", "Say how the large batch is coming along.", "ann")
-    assert count_tokens(prompt.system()) + len(json.dumps(tools.schemas())) / 3.3 <= 4500
+    assert count_tokens(prompt.system()) + len(json.dumps(tools.schemas())) / 3.3 <= 4400  # of 4,500; the rest is spare
 
 
 def test_a_past_observation_is_one_line(busy, model):
     model.script = accepting
-    run_agent()
+    run_agent(force=True)
     busy.world.add_jobs(300)
     later(busy)
     first, second = texts(Kind.OBSERVATION)

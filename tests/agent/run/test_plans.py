@@ -16,7 +16,7 @@ from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.ledger import planning, proposals
 from fleet.models import Action
 from tests.agent.records import later, texts
-from tests.agent.scripts import APPLY, accepting
+from tests.agent.scripts import APPLY, HOLD, accepting, holding
 from tests.fixtures.model import call
 
 Ending = Run.Ending
@@ -24,6 +24,7 @@ Ending = Run.Ending
 
 def test_a_held_plan_is_not_put_to_the_model_again_for_15_minutes(busy, model):
     busy.set(max_launches_per_run=1)
+    model.script = holding
     endings = [run_agent().ending, *(later(busy).ending for _ in range(3))]
     assert endings == [Ending.HELD, Ending.WAITING, Ending.WAITING, Ending.HELD]
     assert len(model.requests) == 2 and not busy.world.instances
@@ -41,6 +42,7 @@ def test_a_held_plan_is_not_put_to_the_model_again_for_15_minutes(busy, model):
     ids=["a larger plan", "another mode", "a reset", "feedback"],
 )
 def test_a_hold_ends_early_when_things_change(busy, model, change):
+    model.script = holding
     assert run_agent().ending == Ending.HELD
     change(busy)
     model.script = accepting
@@ -48,6 +50,7 @@ def test_a_hold_ends_early_when_things_change(busy, model, change):
 
 
 def test_holds_are_overruled_before_they_make_work_late(busy, model):
+    model.script = holding
     endings = [run_agent().ending]
     while not busy.world.instances and len(endings) < 12:
         endings.append(later(busy, 10).ending)
@@ -59,6 +62,7 @@ def test_holds_are_overruled_before_they_make_work_late(busy, model):
 
 
 def test_a_hold_that_keeps_an_idle_worker_for_an_hour_is_overruled(yard, model):
+    model.script = holding
     yard.worker()
     endings = [later(yard, 10).ending for _ in range(9)]
     assert Ending.OVERRULED in endings and not yard.world.instances
@@ -67,7 +71,7 @@ def test_a_hold_that_keeps_an_idle_worker_for_an_hour_is_overruled(yard, model):
 def test_in_observe_mode_nothing_is_sent_and_the_same_plan_is_not_recorded_every_run(yard, model):
     yard.set(mode="observe")
     yard.world.add_jobs(100, waited_minutes=60)
-    model.script = [APPLY, "Recorded.", "I would wait."]
+    model.script = [APPLY, "Recorded.", HOLD]
     run_agent()
     yard.wait(1)
     asked = len(model.requests)

@@ -17,6 +17,7 @@ from fleet.operations import decisions
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.instance import State
 from fleet.text import countries
+from tests.agent.scripts import HOLD
 from tests.fixtures.fleet import ANN
 from tests.fixtures.model import calls
 
@@ -27,9 +28,9 @@ def ask(yard, model):
 
     def answer(words, *made):
         feedback.send(words, "ann")
-        model.script = [calls(*made), "That is done."]
+        model.script = [calls(*made), "That is done.", HOLD]  # if it is asked about a plan
         results = Message.objects.filter(run_id=run_agent().id, kind=Kind.TOOL_RESULT).order_by("id")
-        texts = list(results.values_list("text", flat=True))
+        texts = list(results.exclude(tool_name="hold_plan").values_list("text", flat=True))
         return texts if len(made) > 1 else texts[0]
 
     return answer

@@ -33,7 +33,7 @@ def test_with_no_model_the_planner_acts_and_says_so(busy):
 def test_the_model_applies_the_plan_and_its_tokens_are_counted(busy, model):
     model.script = [APPLY, "Rented."]
     run = Run.objects.get(id=run_agent().id)
-    assert (run.ending, run.model, run.model_calls, run.error) == (Ending.APPLIED, "fake", 2, "")
+    assert (run.ending, run.model, run.model_calls, run.error) == (Ending.APPLIED, "fake", 1, "")
     assert run.prompt_tokens > run.completion_tokens > 0
     assert len(busy.world.instances) == len(run.plan)
     assert {action.message_id for action in Action.objects.all()} == {Message.objects.get(kind=Kind.TOOL_CALL).id}
@@ -67,7 +67,7 @@ def test_an_interrupted_run_keeps_its_tokens(busy, model, crash_at_request):
 
 def test_a_model_that_fails_after_applying_the_plan_does_not_get_it_twice(busy, model):
     model.script = [APPLY, fail(401, "Bad key.")]
-    run = run_agent()
+    run = run_agent(force=True)
     assert (run.ending, len(busy.world.instances)) == (Ending.APPLIED, len(run.plan))
     assert "Bad key" in run.error
 

@@ -12,7 +12,7 @@ from fleet.ledger import proposals
 from fleet.models import Alert, Rule
 from fleet.sandbox.faults import ApiFault
 from tests.agent.records import later, queued, texts
-from tests.agent.scripts import APPLY
+from tests.agent.scripts import APPLY, HOLD
 from tests.fixtures.model import call, fail, say
 
 Ending = Run.Ending
@@ -22,15 +22,15 @@ CRITICAL = Concern(kind=AlertKind.ROLLOUT_HALTED, severity=Severity.CRITICAL, te
 def test_a_new_alert_is_put_to_the_model_once(yard, model):
     yard.world.inject(ApiFault.DEMAND_DOWN)
     assert [later(yard).ending for _ in range(3)] == [Ending.QUIET, Ending.ANSWERED, Ending.QUIET]
-    assert "New alert (warning): Demand has been unknown" in texts(Kind.OBSERVATION)[0]
+    assert f"New alert {Alert.objects.get().id} (warning): Demand has been unknown" in texts(Kind.OBSERVATION)[0]
     assert Alert.objects.get().observed_at
 
 
 def test_feedback_during_a_run_is_read_before_money_moves(busy, model, meanwhile):
     meanwhile(lambda: feedback.send("Stop, those jobs are a mistake.", "ann"))
-    model.script = [APPLY, "I will wait."]
+    model.script = [APPLY, HOLD, "I will wait."]
     assert run_agent().ending == Ending.HELD and not busy.world.instances
-    assert "those jobs are a mistake" in model.requests[-1]["messages"][-1]["content"]
+    assert "those jobs are a mistake" in model.requests[1]["messages"][-1]["content"]
 
 
 @pytest.mark.parametrize(

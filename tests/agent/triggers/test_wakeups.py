@@ -10,7 +10,7 @@ from django.core.management import call_command
 from agent import tasks
 from agent.models import Run, WakeUp
 from agent.run.service import run_agent
-from agent.tools import waking
+from agent.tools import memory
 from agent.triggers import feedback, occasions, wakeups
 from conversation.models import Kind
 from fleet.errors import FleetError
@@ -217,4 +217,4 @@ def test_a_day_repeats_only_when_that_is_said():
 
 
 def test_the_tools_schema_is_small():
-    assert len(json.dumps(waking.wake.bound(None).schema())) / 3.2 <= 300
+    assert len(json.dumps(memory.wake.bound(None).schema())) / 3.2 <= 300

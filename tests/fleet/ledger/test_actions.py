@@ -126,7 +126,7 @@ def test_no_step_of_a_plan_is_begun_after_its_deadline(yard, monkeypatch):
     monkeypatch.setattr(VastClient, "create", create_slowly)
     yard.set(min_instances=3)
 
-    applied = planning.submit_steps(planning.make_plan()[1], PLANNER, until=yard.clock.now() + timedelta(seconds=10))
+    applied = planning.plan_and_apply(PLANNER, until=yard.clock.now() + timedelta(seconds=10)).actions
 
     assert len(applied) == yard.world.calls["create"] == 1
 

@@ -70,7 +70,7 @@ def is_killed_during(work, point):
 
 
 def run_planner():
-    planning.submit_steps(planning.make_plan()[1], PLANNER)
+    planning.plan_and_apply(PLANNER)
 
 
 def carry_on(clock, *gaps, planner=False):

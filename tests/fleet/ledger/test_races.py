@@ -78,7 +78,7 @@ def test_people_and_the_model_racing_cannot_pass_a_limit():
 
 def test_four_simultaneous_clicks_approve_once():
     policy.change({"mode": "approve"}, "ann")
-    proposal = planning.submit_steps(planning.make_plan()[1], PLANNER)[0]
+    proposal = planning.plan_and_apply(PLANNER).actions[0]
 
     def click():
         with suppress(FleetError):

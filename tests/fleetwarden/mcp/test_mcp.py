@@ -7,9 +7,9 @@ import pytest
 import requests
 
 from agent.tools import SPECS
-from agent.triggers.queueing import RUN_LEASE
 from conversation.models import Message
 from fleet.account import offers
+from fleet.ledger import planning
 from fleet.models import Action, Instance, Policy, Rule
 from fleet.store import leases
 from fleetwarden.access import tokens
@@ -142,10 +142,10 @@ def test_assistants_share_one_runs_launches_every_five_minutes(assistant_as, yar
     launch(first, yard)
 
 
-def test_a_plan_is_not_applied_beside_a_run(assistant, yard):
+def test_a_plan_is_not_applied_beside_another(assistant, yard):
     busy(yard)
-    with leases.held(RUN_LEASE, timedelta(minutes=5)):
-        assert "agent is deciding" in assistant.call("apply_plan", reason="Now.", fails=True)
+    with leases.held(planning.LEASE, timedelta(minutes=2)):
+        assert "carrying out a plan" in assistant.call("apply_plan", reason="Now.", fails=True)
     assert not Action.objects.exists()
 
 
