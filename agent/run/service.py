@@ -64,7 +64,7 @@ def run_agent(
     """
     started_at = clock.now()
     Policy.learn_secrets()
-    with watch.standing_in(), leases.held(RUN_LEASE, RUN_LEASE_DURATION) as lease:
+    with watch.enforcing_without_storage(), leases.held(RUN_LEASE, RUN_LEASE_DURATION) as lease:
         if not watched_within(watch_lasts) and not watch.watch() and lease:
             _await_watch()
         if lease is None:

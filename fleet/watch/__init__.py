@@ -1,6 +1,6 @@
 """The minute's cycle."""
 
 from fleet.watch.cycle import LEASE, LEASE_DURATION, watch
-from fleet.watch.stand_in import standing_in
+from fleet.watch.storage_failure import enforcing_without_storage
 
-__all__ = ["LEASE", "LEASE_DURATION", "standing_in", "watch"]
+__all__ = ["LEASE", "LEASE_DURATION", "enforcing_without_storage", "watch"]

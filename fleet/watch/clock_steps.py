@@ -67,33 +67,49 @@ def allow_for(ahead: timedelta | None) -> None:
     known = columns.from_json(ClockNotes, state.clock)
     last = state.watched_at or now
     gap = now - last
-    step = timedelta()
+    drift = _drift(known.ahead, ahead)
     leaps = [leap for leap in known.leaps if abs(last - leap.landed_at) < LEAPS_KEPT_FOR]
-    if ahead is None or known.ahead is None:
-        drift = None
-    else:
-        drift = ahead - known.ahead
-    false = next((leap for leap in leaps if _returns(leap, gap)), None)
-    if false:
-        _undo(false, gap + false.length, last)
-        leaps = [leap for leap in leaps if leap is not false]
-        step = -false.length
-    elif gap < -IN_STEP or (gap > LEAP and (drift is None or drift > IN_STEP)):
-        if drift and IN_STEP < drift < gap + IN_STEP:
-            skipped = min(drift, gap)
-        else:
-            skipped = timedelta()
+    step = timedelta()
+    false_leap = next((leap for leap in leaps if _returns(leap, gap)), None)
+    if false_leap:
+        _undo(false_leap, gap + false_leap.length, last)
+        leaps.remove(false_leap)
+        step = -false_leap.length
+    elif _may_be_a_leap(gap, drift):
+        skipped = _surely_false(gap, drift)
         leaps.append(replace(_leap(state, last, now), skipped=skipped))
         step = skipped or min(gap, timedelta())
         if skipped:
             _skip(skipped, last)
-    notes = replace(known, leaps=tuple(sorted(leaps, key=lambda leap: abs(leap.length))[-MOST_LEAPS:]))
+    longest = sorted(leaps, key=lambda leap: abs(leap.length))[-MOST_LEAPS:]
+    notes = replace(known, leaps=tuple(longest))
     if step:
         notes = replace(notes, step=step, stepped_at=now, ahead=None)
     if ahead is not None and (notes.ahead is None or abs(ahead - notes.ahead) > timedelta(minutes=1)):
         notes = replace(notes, ahead=ahead)
     if notes != known:
         FleetState.change(clock=columns.to_json(notes))
+
+
+def _drift(ahead_before: timedelta | None, ahead: timedelta | None) -> timedelta | None:
+    """How far our clock has gained on vast.ai's since the last watch. None if either reading lacked its time."""
+    if ahead is None or ahead_before is None:
+        return None
+    return ahead - ahead_before
+
+
+def _may_be_a_leap(gap: timedelta, drift: timedelta | None) -> bool:
+    """A long gap that vast.ai's clock confirms is a real outage, whose hours were billed."""
+    if gap < -IN_STEP:
+        return True
+    return gap > LEAP and (drift is None or drift > IN_STEP)
+
+
+def _surely_false(gap: timedelta, drift: timedelta | None) -> timedelta:
+    """The part of a gap that vast.ai's clock didn't see pass, and that must not be booked as rent."""
+    if drift and IN_STEP < drift < gap + IN_STEP:
+        return min(drift, gap)
+    return timedelta()
 
 
 def note_costs(update: Update, last: datetime | None) -> None:

@@ -18,8 +18,8 @@ from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
 from fleet.operations import decisions, images, undoing
 from fleet.store import history, leases
-from fleet.watch import clock_steps, readings, service_concerns, stand_in
-from fleet.watch.stand_in import standing_in
+from fleet.watch import clock_steps, readings, service_concerns, storage_failure
+from fleet.watch.storage_failure import enforcing_without_storage
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def watch() -> bool:
     Policy.learn_secrets()
     last_watch = None
     try:
-        with standing_in(), leases.held(LEASE, LEASE_DURATION) as lease:
+        with enforcing_without_storage(), leases.held(LEASE, LEASE_DURATION) as lease:
             if lease is None:
                 return False
             last_watch = FleetState.current().watched_at
@@ -49,7 +49,7 @@ def watch() -> bool:
     # Outside the lease, so that the next watch never waits for the timers.
     timers.tend(since_last_watch=started_at - (last_watch or started_at))
     with alerts.contained("Announcing that storage works again"):
-        stand_in.note_recovery()
+        storage_failure.note_recovery()
     with alerts.contained("Sending alerts", atomic=False):
         delivery.deliver_alerts()
     with alerts.contained("Sending the heartbeat", atomic=False):
@@ -72,7 +72,7 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
     except (leases.LeaseLost, *unrecorded.FAILURES):
         raise
     except Exception as error:
-        stand_in.after_fault(error)
+        storage_failure.enforce_after_fault(error)
         return
     snapshot = readings.follow_up(report, entry)
     with alerts.contained("Closing rules that have ended"), store.locked():

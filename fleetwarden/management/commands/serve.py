@@ -58,7 +58,7 @@ class Command(BaseCommand):
             listener = web.listen(options["host"], options["port"])
         if listener and not settings.PUBLIC_URL and options["host"] not in ("127.0.0.1", "localhost", "::1"):
             self.stderr.write("Without PUBLIC_URL, the site answers only to the names localhost and 127.0.0.1.")
-        with watch.standing_in():
+        with watch.enforcing_without_storage():
             self._set_up(with_site=listener is not None, new_secret_key=options["new_secret_key"])
             if listener:
                 FleetState.change(site_url=web.local_url(listener))

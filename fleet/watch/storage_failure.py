@@ -24,7 +24,7 @@ _told_at: dict[Path, float] = {}
 
 
 @contextmanager
-def standing_in() -> Iterator[None]:
+def enforcing_without_storage() -> Iterator[None]:
     """Turns a failure of the database or its disk into StorageFailing."""
     try:
         yield
@@ -34,7 +34,7 @@ def standing_in() -> Iterator[None]:
         raise StorageFailing(text) from error
 
 
-def after_fault(error: Exception) -> None:
+def enforce_after_fault(error: Exception) -> None:
     """For a fault of our own, which keeps a reading out of the books though the database works."""
     logger.error("Recording the reading failed.", exc_info=error)
     text = f"Fleetwarden can't record what it reads ({type(error).__name__}). {_shed()} The server's log has the cause."

@@ -13,7 +13,7 @@ from fleet.errors import StorageFailing
 from fleet.ledger.actors import person
 from fleet.models import Alert, Instance, Policy, Rule
 from fleet.sandbox.faults import ApiFault
-from fleet.watch import stand_in, watch
+from fleet.watch import storage_failure, watch
 from tests.fixtures.fleet import Yard
 from tests.story import live_settings
 
@@ -68,7 +68,7 @@ def test_a_shed_goes_on_without_losing_a_job_and_people_are_told_once_an_hour(ya
     yard.set(max_instances=1)
     with no_writes():
         fail_for(yard, 30)
-        stand_in._told_at.clear()  # as for another process
+        storage_failure._told_at.clear()  # as for another process
         fail_for(yard, 30)
         assert (len(billing()), yard.world.books.jobs_lost) == (2, 0)
         assert storage_alerts(loopback) == ["Fleetwarden, critical: Storage failing"]
