@@ -63,4 +63,5 @@ class Concern:
     text: str
     severity: Severity = Severity.WARNING
     subject: str = ""  # tells apart alerts of one kind: a worker's label, say
+    pool: str = ""  # empty for the account
     hosts_words: str = ""  # for people only: a stranger wrote them, so no model that can act may read them

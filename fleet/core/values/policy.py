@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, time
 from enum import StrEnum
 
+DEFAULT_POOL = "default"
 SINGULARS = {"countries": "country", "gpu_names": "gpu_name", "machine_ids": "machine_id", "host_ids": "host_id"}
 
 
@@ -34,6 +35,9 @@ class PolicyValues:
     time_zone: str = "UTC"
     usd_earned_per_job: float | None = None
     usd_per_fil: float | None = None
+
+    priority: int = 0  # what no pool has reserved goes to the highest first
+    reserved_share: float = 0.0  # of each of the account's limits, which no other pool may use
 
     max_wait_minutes: int = 120
     max_drain_minutes: int = 30
@@ -88,6 +92,7 @@ class RuleTerms:
 
     id: int = 0
     kind: RuleKind
+    pool: str = ""  # empty for the account: it binds every pool, and a cap binds their sum
     starts_at: datetime
     ends_at: datetime | None = None
     repeat: Repeat | None = None  # a snapshot holds the rule once for each coming period instead

@@ -118,6 +118,16 @@ class Cutback:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Want:
+    """The fleet that a pool would rent now if no other pool held the room."""
+
+    size: int  # with the workers that it has
+    usd_per_hour: float  # of its cheapest offer, with traffic
+    download_usd: float = 0.0
+    stay_hours: float = 0.0  # the shortest that is worth the start
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class WatchNotes:
     """It is stored as JSON, so every field has a default."""
 
@@ -128,5 +138,7 @@ class WatchNotes:
     unwanted: tuple[str, ...] = ()  # labels released before any listing showed them, in case one turns up late
     barred_versions: tuple[str, ...] = ()  # of workers that joined a Curio cluster that keeps sectors
     cutbacks: tuple[Cutback, ...] = ()
+    shared_cutbacks: tuple[Cutback, ...] = ()  # where it was the sum of the pools that didn't fit
+    want: Want | None = None
     suspects: tuple[Suspect, ...] = ()
     bids: BidRecord = field(default_factory=BidRecord)

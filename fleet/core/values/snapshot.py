@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Hardware, Quote, Rental
-from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.policy import DEFAULT_POOL, PolicyValues, RuleTerms
 from fleet.core.values.records import Ban, LaunchHealth, Rollout, TrackRecord, WatchNotes
 from fleet.core.values.spend import Cost, Spend
 from fleet.core.values.steps import Step
@@ -19,6 +19,10 @@ STALE_AFTER = timedelta(minutes=10)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
+    """One pool's view. Its workers and its spend are its own, and the account's are the sum with its siblings'."""
+
+    pool: str = DEFAULT_POOL
+    siblings: tuple["Snapshot", ...] = ()  # the other pools, without offers, records or siblings of their own
     policy: PolicyValues = field(default_factory=PolicyValues)
     worker_flaws: tuple[str, ...] = ()  # what is wrong with the worker's settings, in sentences
     tuning: Tuning = TUNING
@@ -75,7 +79,7 @@ class Snapshot:
 
     def rejects(self, step: Step) -> bool:
         """Whether a person has just turned down a step like this one."""
-        return any(rejection.key == step.key for rejection in self.rejections)
+        return any((rejection.kind, rejection.label) == (step.kind, step.label) for rejection in self.rejections)
 
 
 def _fresh(at: datetime | None, now: datetime) -> bool:

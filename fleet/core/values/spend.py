@@ -100,6 +100,17 @@ def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Ite
     return replace(_stored(spend, slots, month, now), charged_until=now)
 
 
+def summed(spends: Iterable[Spend], now: datetime) -> Spend:
+    """The totals of several pools as one."""
+    slots = [0.0] * SLOTS
+    months: dict[str, float] = {}
+    for spend in spends:
+        slots = [total + usd for total, usd in zip(slots, slots_of_day(spend, now), strict=True)]
+        for month, usd in spend.months:
+            months[month] = months.get(month, 0.0) + usd
+    return Spend(slots=tuple(slots), last_slot=_slot(now), months=tuple(sorted(months.items())))
+
+
 def moved(spend: Spend, at: datetime, by: timedelta) -> Spend:
     """The totals that stood at `at`, for a clock that has jumped from there."""
     return _stored(spend, slots_of_day(spend, at), spent_this_month(spend, at), at + by)

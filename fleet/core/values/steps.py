@@ -32,11 +32,12 @@ class Step:
     label: str = ""  # the worker, for every other kind
     purpose: Purpose = Purpose.WORK
     rule_id: int | None = None  # the rule that it was planned for
+    pool: str = ""  # empty for that of the snapshot that it is judged against
 
     @property
-    def key(self) -> tuple[StepKind, str]:
-        """Steps with one key are alike. A launch has no label, so all launches are."""
-        return self.kind, self.label
+    def key(self) -> tuple[StepKind, str, str]:
+        """Steps with one key are alike. A launch has no label, so all launches of one pool are."""
+        return self.kind, self.label, self.pool
 
     @property
     def replaces(self) -> bool:
