@@ -62,7 +62,7 @@ class Approval(Schema):
     message_id: int | None
 
 
-class Change(Schema):
+class LoggedChange(Schema):
     id: int
     at: datetime
     operation: str
@@ -154,7 +154,7 @@ def reject_approval(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> m
     return decisions.find(id)
 
 
-@router.get("/changes", response=list[Change])
+@router.get("/changes", response=list[LoggedChange])
 @paginate(ById)
 def list_changes(
     request: HttpRequest,

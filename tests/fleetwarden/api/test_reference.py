@@ -24,6 +24,12 @@ def test_the_reference_page_makes_a_call_under_the_content_security_policy(page_
     expect(page.locator(".live-responses-table")).to_contain_text("sandbox/prover:1")
 
 
+def test_no_two_schemas_share_a_name(api):
+    """The document would keep only one of them."""
+    schemas = api.get("/openapi.json")["components"]["schemas"]
+    assert "earlier_text" in schemas["Change"]["properties"] and "via" in schemas["LoggedChange"]["properties"]
+
+
 def test_no_field_of_version_1_is_removed_or_renamed(api):
     """Status and Policy are served as the product holds them, so a renaming there would break people's programs."""
     schemas = api.get("/openapi.json")["components"]["schemas"]
