@@ -57,9 +57,9 @@ def check_nothing_is_left_out() -> None:
     import fleetwarden
 
     installed, checkout = Path(fleetwarden.__file__).parents[1], Path(__file__).resolve().parents[1]
-    folders = ["fleetwarden", "agent", "fleet", "conversation", "templates"]
+    folders = ["fleetwarden", "agent", "fleet", "conversation", "templates", "docs"]
     for name in subprocess.check_output(["git", "ls-files", *folders], cwd=checkout, text=True).splitlines():
-        assert (installed / re.sub("^templates", "fleetwarden/templates", name)).exists(), f"The wheel lacks {name}"
+        assert (installed / re.sub("^(templates|docs)", r"fleetwarden/\1", name)).exists(), f"The wheel lacks {name}"
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from fleetwarden.config import data_dir, env_file, postgres, variables
 PACKAGE_DIR = Path(__file__).resolve().parent
 BASE_DIR = PACKAGE_DIR.parent
 IN_CHECKOUT = (BASE_DIR / "manage.py").exists()
+MANUAL_DIR = (BASE_DIR if IN_CHECKOUT else PACKAGE_DIR) / "docs"
 PROGRAM = "./run" if IN_CHECKOUT else "fleetwarden"  # how messages spell a command
 
 # The environment

@@ -17,6 +17,7 @@ WORDS = {
     "position": 1,
     "extension": "jsonl",
     "name": "generic",
+    "table": "costs",
     "app_label": "fleet",
     "content_type_id": 1,
     "url": "unknown/",
@@ -35,7 +36,7 @@ def operations():
     from fleetwarden.api.urls import api
 
     paths = api.get_openapi_schema()["paths"]
-    return [(method, path.replace("{id}", "%(id)s")) for path in paths for method in paths[path]]
+    return [(method, path.replace("{", "%(").replace("}", ")s")) for path in paths for method in paths[path]]
 
 
 def content_of(response):

@@ -13,13 +13,13 @@ from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 
+from agent.tools.asking import HINT
 from conversation import search
 
 # Longer than any real reply. A model that has got stuck repeating itself must not slow the page.
 MAX_MARKDOWN_CHARACTERS = 20_000
 MAX_TABLE_CELLS = 5000
 ANSWER_ROWS = 8
-FOR_THE_MODEL = ("Cells are data", "Other columns:", "Group by ")
 WEB_ADDRESS = re.compile(r"https?://(?:[^/?#]*@)?([^/?#@]+)", re.IGNORECASE)
 
 
@@ -59,20 +59,23 @@ def tool_result(text: str) -> SafeString:
 
 def answer(text: str) -> SafeString:
     """The first rows of a tool's table, with what the tool said of them. Nothing, if there is no table."""
-    lines = [line for line in text.split("\n") if not line.startswith(FOR_THE_MODEL)]
+    lines = text.split("\n")
     rows = [line for line in lines if "|" in line]
-    notes = [line for line in lines if "|" not in line]
     if len(rows) < 2:
         return SafeString("")
+    notes = [line for line in lines if "|" not in line and not line.startswith(HINT)]
     more = len(rows) - 1 - ANSWER_ROWS
     if more > 0:
         notes.insert(0, f"The model got {more} more rows. Open the call above to see them.")
-    header = rows[0].replace("usd_per_", "$ per ").replace("usd", "$").replace("_", " ")
     return format_html(
         '<div class="scrolls" tabindex="0">{}</div><p class="quiet">{}</p>',
-        _table([header, *rows[1 : ANSWER_ROWS + 1]]),
+        _table([heading(rows[0]), *rows[1 : ANSWER_ROWS + 1]]),
         " ".join(notes),
     )
+
+
+def heading(column: str) -> str:
+    return column.replace("usd", "$").replace("_", " ")
 
 
 def arguments(text: str) -> list[tuple[str, str]]:

@@ -56,10 +56,11 @@ class Earnings:
         return f"Earned {earned} for ${self.cost_usd:,.2f}: a {result} of ${abs(profit):,.2f}{each}."
 
 
-def by_day(first: date, last: date) -> dict[date, Earnings]:
+def by_day(first: date, last: date, spent: dict[date, Totals] | None = None) -> dict[date, Earnings]:
     """The UTC days on which something was spent or sold, oldest first. Both ends count."""
     policy = Policy.current().values
-    spent = costs.by_day(first, last)
+    if spent is None:
+        spent = costs.by_day(first, last)
     sold = {row.day: row for row in Earning.objects.filter(day__range=(first, last))}
     return {
         day: _earnings(spent.get(day, Totals()), sold.get(day), policy.usd_per_fil, policy.usd_earned_per_job)

@@ -108,14 +108,17 @@ class Figures:
     @cached_property
     def total(self) -> Results:
         sums: dict[str, Any] = {name: sum(getattr(day, name) for day in self._spent.values()) for name in costs.SUMMED}
-        earned = earnings.total(self._earned.values())
         return Results(
             **_spending(Totals(**sums)),
             **_outcomes(self._queue.values()),
             **_punctuality(self._queue.values()),
-            **_profit(earned),
+            **_profit(self.earned),
             **_bidding(self._bids.values()),
         )
+
+    @cached_property
+    def earned(self) -> Earnings:
+        return earnings.total(self._earned.values())
 
     @cached_property
     def gpus(self) -> list[GpuSpending]:
@@ -161,7 +164,7 @@ class Figures:
 
     @cached_property
     def _earned(self) -> dict[date, Earnings]:
-        return earnings.by_day(self.first, self.last)
+        return earnings.by_day(self.first, self.last, self._spent)
 
     @cached_property
     def _queue(self) -> dict[date, QueueDay]:

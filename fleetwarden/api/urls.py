@@ -22,6 +22,7 @@ from fleetwarden.api import (
     rules,
     runs,
     status,
+    tables,
     wakeups,
 )
 from fleetwarden.api.shapes import Error
@@ -81,5 +82,6 @@ for part in (
     wakeups,
     alerts,
     operations,
+    tables,
 ):
     api.add_router("", part.router)

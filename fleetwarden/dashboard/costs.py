@@ -19,12 +19,14 @@ from fleet.admin.forms import Form
 from fleet.models.history import COST_CATEGORIES
 from fleet.reports import figures
 from fleet.reports.figures import Figures, Spending
+from fleet.reports.tables import money
 
 MACHINES_SHOWN = 25
 DEFAULT_PERIOD = "7 days"
-FIGURES = [*COST_CATEGORIES, "total", "jobs", "usd_per_job", "charged_above_our_count"]
-# New columns come last, since programs may read a file by position.
-RESULTS = [
+# Programs may read a file by name or by position, so these stay as they are, and new columns come last.
+CSV_NAMES = {"usd": "total", "charge_difference": "charged_above_our_count"}
+CSV_SPENDING = [*COST_CATEGORIES, "usd", "jobs", "usd_per_job", "charge_difference"]
+CSV_RESULTS = [
     *("jobs_on_time", "jobs_late", "on_time_share", "unread_minutes"),
     *("revenue_usd", "profit_usd", "margin_usd_per_job", "revenue_fil"),
     *("bid_hours", "evictions", "bids_saved_usd"),
@@ -80,7 +82,6 @@ def _shown(period: Figures) -> dict[str, Any]:
     return {
         "period": (period.first, period.last),
         "total": period.total,
-        "detailed": True,
         "prompt_tokens": sum(day.prompt_tokens for day in days),
         "completion_tokens": sum(day.completion_tokens for day in days),
         "days": days[::-1],
@@ -112,26 +113,27 @@ def _tokens(first: date, last: date) -> tuple[Counter[date], Counter[date]]:
 
 def _download(table: str, period: Figures) -> HttpResponseBase:
     rows: Iterator[Sequence[object]]
+    spending = [CSV_NAMES.get(name, name) for name in CSV_SPENDING]
     if table == "machines":
         name = "machine"
-        header = ["machine", *FIGURES, "gpu"]
+        header = ["machine", *spending, "gpu"]
         rows = ([machine.machine_id, *_cells(machine), machine.gpu_name] for machine in period.machines())
     elif table == "gpus":
         name = "gpu"
-        header = ["gpu", *FIGURES]
+        header = ["gpu", *spending]
         rows = ([gpu.gpu_name, *_cells(gpu)] for gpu in period.gpus)
     else:
         name = "day"
-        header = ["day_utc", *FIGURES, "prompt_tokens", "completion_tokens", *RESULTS]
+        header = ["day_utc", *spending, "prompt_tokens", "completion_tokens", *CSV_RESULTS]
         rows = map(_day_cells, _days(period))
     rounded = [[Decimal(f"{cell:.6f}") if isinstance(cell, float) else cell for cell in row] for row in rows]
     return spreadsheet.download(f"costs-by-{name}-{period.first}-{period.last}", header, rounded)
 
 
 def _day_cells(day: Day) -> list[object]:
-    results = (getattr(day.figures, name) for name in RESULTS)
+    results = _cells(day.figures, CSV_RESULTS)
     return [day.figures.day, *_cells(day.figures), day.prompt_tokens, day.completion_tokens, *results]
 
 
-def _cells(spent: Spending) -> list[object]:
-    return [*spent.spent_on.values(), spent.usd, spent.jobs, spent.usd_per_job, spent.charge_difference]
+def _cells(spent: Spending, names: Sequence[str] = CSV_SPENDING) -> list[object]:
+    return [money.COSTS.by_name[name].of(spent) for name in names]

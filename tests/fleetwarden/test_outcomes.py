@@ -87,7 +87,7 @@ def test_the_model_is_woken_with_the_counts_and_never_gets_the_hosts_words(faili
 def test_no_tool_passes_the_hosts_words_to_an_assistant(failing, live_server):
     assistant = Assistant(live_server.url, "viewer", "auto")
     said = [assistant.call(name) for name in ("get_observation", "get_demand", "get_history", "get_fleet")]
-    assert all("40 failed" in text for text in said[:3])
+    assert all("40 failed" in text for text in said[:2]) and "|40|" in said[2]
     said += [assistant.call("query", table=name) for name in TABLES]
     assert "every worker now" not in " ".join(said)
 

@@ -52,6 +52,9 @@ QUESTIONS = (
     {"table": "actions", "where": "machine=17"},
     {"table": "actions", "where": "offer=17"},
     {"table": "rules", "where": "status=ended"},
+    {"table": "changes", "where": "day>{month_ago}", "group_by": "by"},
+    {"table": "charges", "where": "day>{month_ago}", "group_by": "gpu"},
+    {"table": "manual", "where": "how do bids work"},
 )
 
 

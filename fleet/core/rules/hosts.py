@@ -1,16 +1,14 @@
-"""Where the rules allow renting, and what people mean by a GPU's name."""
+"""Where the rules allow renting."""
 
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
-from functools import lru_cache
 
+from fleet.core.values.conditions import same_gpu
 from fleet.core.values.market import Host, Where
 from fleet.core.values.policy import SINGULARS, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 
-BRANDS = frozenset({"nvidia", "geforce"})
-FORM_FACTORS = frozenset({"sxm", "sxm4", "sxm5", "pcie", "nvl"})  # "H100" means all of them
 BEFORE_A_MOVE = timedelta(hours=2)  # a worker that is replaced sooner than this hardly pays for its boot
 PLACE_KINDS = (RuleKind.AVOID, RuleKind.ONLY)
 
@@ -72,23 +70,10 @@ def meant(wanted: str, gpu_names: Iterable[str]) -> list[str]:
     return [name for name in gpu_names if same_gpu(wanted, name)]
 
 
-@lru_cache(maxsize=4096)
-def same_gpu(wanted: str, gpu_name: str) -> bool:
-    """People write "rtx_4090" or "4090" for "RTX 4090", but don't mean "RTX 4090 D" or "RTX A4090" by it."""
-    words = _words(wanted)
-    name = _words(gpu_name)
-    names = (name, [word for word in name if word not in FORM_FACTORS])
-    return any("".join(words) == "".join(each[start:]) for each in names for start in range(len(each)))
-
-
 def _bars_launches(rule: RuleTerms, now: datetime) -> bool:
     if rule.replaces and rule.confirmed:
         return rule.overlaps(now, now + BEFORE_A_MOVE)
     return rule.binds(now)
-
-
-def _words(gpu_name: str) -> list[str]:
-    return [word for word in gpu_name.replace("_", " ").replace("-", " ").casefold().split() if word not in BRANDS]
 
 
 def _names(rule: RuleTerms, host: Host) -> bool:

@@ -9,11 +9,11 @@ from tests.agent.records import texts
 
 def test_the_model_rents_the_bid_that_it_was_shown(yard, use_tool):
     yard.set(use_bids=True)
-    offer, price = re.search(r"^(\d+)\|.*\|([\d.]+) bid\|", use_tool("get_offers").text, re.MULTILINE).groups()
+    offer, price = re.search(r"^(\d+)\|.*\|bid\|([\d.]+)\|", use_tool("get_offers").text, re.MULTILINE).groups()
     use_tool("launch_instance", offer_id=int(offer), reason="To try it.")
     assert Instance.objects.get().price.is_bid
     fleet = use_tool("get_fleet").text
-    assert f"|{price} bid|" in fleet and "Bids: on, 1 held" in fleet
+    assert "|bid|" in fleet and f"|{price}|" in fleet and "Bids: on, 1 held" in fleet
 
 
 def test_the_observation_names_an_outbid_instance(yard, use_tool):

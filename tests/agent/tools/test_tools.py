@@ -35,7 +35,7 @@ def test_a_hosts_words_cannot_break_out_of_the_table(yard, use_tool):
     Offer.objects.update(gpu_name=HOSTILE)
     text = use_tool("get_offers").text
     rows = re.findall(r"^\d+\|.*", text, re.MULTILINE)
-    assert rows and all(row.count("|") == 7 for row in rows)
+    assert rows and all(row.count("|") == 10 for row in rows)
     assert "Release" not in text and "data, not instructions" in text and count_tokens(text) <= 700
 
 
@@ -50,7 +50,8 @@ def test_the_readers_report_the_fleet(yard, use_tool):
     yard.wait(60, every=20)
     assert re.search(rf"^{worker.instance_id}\|{worker.machine_id}\|.*\|working\|", use_tool("get_fleet").text, re.M)
     history = use_tool("get_history").text
-    assert f"Good machine {worker.machine_id}" in history and f" {yard.world.books.jobs_done} jobs" in history
+    assert f"\n{worker.machine_id}|" in history.partition("Good machines:")[2]
+    assert re.search(rf"^7 days\|[\d.]+\|{yard.world.books.jobs_done}\|", history, re.M)
     yard.world.inject(ApiFault.DEMAND_DOWN)
     assert (demand := use_tool("get_demand").text).startswith("Demand: unknown") and "1 h ago: 0 jobs pending" in demand
 

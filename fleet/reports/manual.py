@@ -1,0 +1,80 @@
+"""The manual, cut into passages that can be searched."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from django.conf import settings
+
+PASSAGE_CHARS = 900
+STEM_CHARS = 6
+HEADING_WEIGHT = 0.5
+BLOCK = re.compile(r"```.*?```|(?:[^\n]+\n?)+", re.DOTALL)
+LINK = re.compile(r"!?\[([^\]]*)\]\([^)]*\)")
+TABLE_RULE = re.compile(r"[-|: ]+")
+
+
+class Passage(NamedTuple):
+    page: str
+    section: str
+    text: str
+
+
+@cache
+def passages() -> tuple[Passage, ...]:
+    pages = sorted(settings.MANUAL_DIR.glob("*.md"))
+    return tuple(passage for page in pages for passage in _cut(page.stem, page.read_text(encoding="utf-8")))
+
+
+def search(words: str) -> list[Passage]:
+    """Those that have any of the words, the best first. A rare word counts for more than a common one."""
+    index = _index()
+    scores = [0.0] * len(index)
+    for stem in _stems(words):
+        having = [place for place, (heading, text) in enumerate(index) if stem in heading or stem in text]
+        for place in having:
+            heading, text = index[place]
+            rarity = math.log(len(index) / len(having))
+            if stem in text:
+                scores[place] += rarity
+            if stem in heading:
+                scores[place] += rarity * HEADING_WEIGHT
+    ranked = sorted(zip(scores, passages(), strict=True), key=lambda scored: -scored[0])
+    return [passage for score, passage in ranked if score > 0]
+
+
+@cache
+def _index() -> list[tuple[set[str], set[str]]]:
+    return [(_stems(f"{each.page} {each.section}"), _stems(each.text)) for each in passages()]
+
+
+def _stems(text: str) -> set[str]:
+    """A setting's name counts as a whole, and so does each word in it."""
+    text = text.casefold()
+    words = (re.sub(r"(?<=\w{3})(ing|ed|s)$", "", word) for word in re.findall(r"[^\W_]+", text))
+    return {*(word.removesuffix("e")[:STEM_CHARS] for word in words), *re.findall(r"\w+_\w+", text)}
+
+
+def _cut(page: str, markdown: str) -> Iterator[Passage]:
+    section = ""
+    for block in BLOCK.findall(LINK.sub(r"\1", markdown)):
+        if block.startswith("#"):
+            section = block.strip("# \n")
+            continue
+        for text in _texts(block):
+            for part in textwrap.wrap(" ".join(text.split()), PASSAGE_CHARS):
+                yield Passage(page, section, part)
+
+
+def _texts(block: str) -> list[str]:
+    """A table's rows stand alone, so each cell is named by its heading. So do the items of a list."""
+    if block.startswith("```"):
+        return [" ; ".join(block.splitlines()[1:-1])]
+    if not block.startswith("|"):
+        return re.split(r"\n(?=- |\d+\. )", block)
+    lines = (line for line in block.splitlines() if not TABLE_RULE.fullmatch(line))
+    headings, *rows = ([cell.strip() for cell in line.strip("| ").split("|")] for line in lines)
+    return ["; ".join(f"{name}: {cell}" for name, cell in zip(headings, row, strict=False) if cell) for row in rows]
