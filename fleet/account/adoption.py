@@ -7,7 +7,7 @@ from functools import partial
 
 from django.db import transaction
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import timers
 from fleet.core.guard import transitions
 from fleet.core.values.market import Host, Price, Rental, RentalStatus
@@ -25,10 +25,11 @@ HANDOVER = timedelta(hours=1)
 PHASES = {RentalStatus.LOADING: Phase.LOADING, RentalStatus.STOPPED: Phase.STOPPED, RentalStatus.EXITED: Phase.STOPPED}
 
 
-def list_others(rentals: Sequence[Rental], update: Update) -> None:
+def list_others(rentals: Sequence[Rental], updates: Sequence[Update]) -> None:
     """Mirrors the rest of a complete listing. Call under the lock."""
-    managed = {worker.instance_id for worker in (*update.snapshot.workers, *update.gone)}
-    others = [r for r in rentals if r.id not in managed and not r.label.startswith(update.snapshot.label_prefix)]
+    managed = {worker.instance_id for update in updates for worker in (*update.snapshot.workers, *update.gone)}
+    ours = tuple(update.snapshot.label_prefix for update in updates)
+    others = [r for r in rentals if r.id not in managed and not r.label.startswith(ours)]
     rows = Instance.objects.in_bulk([f"vast-{rental.id}" for rental in others], field_name="label")
     for rental in others:
         _mirror(rows.get(f"vast-{rental.id}"), rental)
@@ -44,7 +45,7 @@ def earlier_workers() -> InstanceQuerySet:
     """The live instances that an earlier installation rented, as before a data folder was lost."""
     labelled = foreign().filter(vast_label__regex=OUR_KIND_OF_LABEL)
     began_at = FleetState.current().first_watched_at or clock.now()
-    for prefix in {label.rpartition("-")[0] for label in labelled.values_list("vast_label", flat=True)}:
+    for prefix in {"-".join(label.split("-")[:2]) for label in labelled.values_list("vast_label", flat=True)}:
         rented_since = Instance.objects.filter(owner=Instance.Owner.FOREIGN, requested_at__gt=began_at + HANDOVER)
         if rented_since.filter(vast_label__startswith=prefix).exists():
             labelled = labelled.exclude(vast_label__startswith=prefix)
@@ -71,7 +72,7 @@ def free_names(snapshot: Snapshot) -> list[str]:
 
 def adopt(instance: Instance, name: str = "") -> Instance:
     """Also maps an adopted instance to another name. With none given, it takes the suggested one."""
-    with store.locked():
+    with store.locked(), pools.use(Instance.objects.pool_of(instance.label) or None):
         instance.refresh_from_db()
         check_adoptable(instance)
         snapshot = store.load()
@@ -123,6 +124,7 @@ def _mirror(row: Instance | None, rental: Rental) -> None:
         row.phase_since = now
     row.set_terms(rental.host or row.host, transitions.listed_price(rental, row.price))
     row.owner = Instance.Owner.FOREIGN
+    row.pool = ""
     row.status = rental.status
     row.ends_at = rental.ends_at
     row.status_message = rental.status_message

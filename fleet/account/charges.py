@@ -8,7 +8,7 @@ from decimal import Decimal
 from django.db.models import F, Max, Min, Q, QuerySet, Sum
 from django.db.models.functions import Greatest
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import connections
 from fleet.core.money.charges import Bill, with_bills
 from fleet.core.values import spend
@@ -18,7 +18,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.demand.curio import CurioSource
 from fleet.errors import FleetError
-from fleet.models import CostEntry, Earning, FleetState, Instance, columns
+from fleet.models import CostEntry, Earning, FleetState, Instance, Pool, columns
 from fleet.store import costs
 
 # vast.ai's last charges for an instance arrive within minutes. This also spans a night with the server off.
@@ -42,7 +42,10 @@ def compare() -> None:
         by_instance[charge.instance_id].append(charge)
     with store.locked():
         charged = {row: by_instance[row.instance_id] for row in _followed() if row.instance_id in by_instance}
-        _count({row: charges for row, charges in charged.items() if _total(charges) != row.charged_usd})
+        news = {row: charges for row, charges in charged.items() if _total(charges) != row.charged_usd}
+        for name in sorted({row.pool for row in news}):
+            with pools.use(name):
+                _count({row: charges for row, charges in news.items() if row.pool == name})
         _note({row: _total(by_instance[row.instance_id]) for row in _followed() if row in charged})
         FleetState.change(charges_compared_at=clock.now(), charges_failing_since=None)
 
@@ -54,16 +57,26 @@ def rebuild_spend() -> None:
     day = vast.charges(now - timedelta(days=1), now)
     month = vast.charges(spend.month_start(now), now)
     with store.locked():
-        snapshot = store.load()
-        ours = _only_ours((*day, *month), snapshot.label_prefix)
-        day, month = (tuple(charge for charge in charges if charge in ours) for charges in (day, month))
-        rebuilt = spend.with_charges(snapshot.spend, day, month, now)
-        FleetState.change(spend=columns.to_json(rebuilt), restored_at=None)
+        owners = _pools_of((*day, *month))
+        for name in Pool.all_names():
+            own_day = [charge for charge in day if owners.get(charge) == name]
+            own_month = [charge for charge in month if owners.get(charge) == name]
+            with pools.use(name):
+                rebuilt = spend.with_charges(store.load().spend, own_day, own_month, now)
+                FleetState.change(spend=columns.to_json(rebuilt))
+        FleetState.change(restored_at=None)
 
 
-def _only_ours(charges: tuple[Charge, ...], label_prefix: str) -> set[Charge]:
-    adopted = set(Instance.objects.filter(owner=Instance.Owner.ADOPTED).values_list("instance_id", flat=True))
-    return {charge for charge in charges if charge.label.startswith(label_prefix) or charge.instance_id in adopted}
+def _pools_of(charges: tuple[Charge, ...]) -> dict[Charge, str]:
+    """Of those that are ours."""
+    adopted = dict(Instance.objects.filter(owner=Instance.Owner.ADOPTED).values_list("instance_id", "pool"))
+    prefix = FleetState.current().label_prefix
+    names = Pool.all_names()
+    return {
+        charge: adopted.get(charge.instance_id) or pools.of_label(charge.label, names)
+        for charge in charges
+        if charge.label.startswith(prefix) or charge.instance_id in adopted
+    }
 
 
 def _followed() -> QuerySet[Instance]:
@@ -130,7 +143,7 @@ def book_sales(snapshot: Snapshot) -> None:
         Earning.objects.bulk_create(
             [Earning(day=day.day, fil=columns.money(day.fil), paid_proofs=day.paid) for day in days.values()],
             update_conflicts=True,
-            unique_fields=["day"],
+            unique_fields=["pool", "day"],
             update_fields=["fil", "paid_proofs"],
         )
         # A node's counter restarts with the node.

@@ -1,14 +1,18 @@
 """Opening vast.ai and the queue, with the pace of calls that all processes share."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import DatabaseError
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.demand import open_source, schemes
-from fleet.demand.source import DemandSource
+from fleet.demand.curio import DEFAULT_TASK_TYPES
+from fleet.demand.source import DemandError, DemandSource
+from fleet.errors import FleetError
 from fleet.models import Pace, Policy
 from fleet.sandbox import adapter
 from fleet.vast.client import VastClient
@@ -86,14 +90,46 @@ def vast() -> VastClient:
 
 
 def demand_source() -> DemandSource:
-    if settings.SANDBOX and not settings.DEMAND_URL:
+    """The current pool's queue."""
+    if pools.queue_is_simulated():
         return open_source(adapter.QUEUE_URL, task_types=(), session=adapter.session())
-    return open_source(settings.DEMAND_URL, task_types=Policy.current().task_type_list, query=settings.DEMAND_QUERY)
+    if not pools.demand_url():
+        raise DemandError("This pool has no queue. Set DEMAND_URL on the server, and restart it.")
+    return open_source(pools.demand_url(), task_types=Policy.current().task_type_list, query=pools.demand_query())
+
+
+def check_queue_is_its_own(policy: Policy, others: Iterable[Policy]) -> None:
+    """Two pools on one queue would each rent for the whole backlog. Raises DemandError."""
+    own = _work_of(policy)
+    for other in others:
+        if not own.isdisjoint(_work_of(other)):
+            raise DemandError(
+                f"Pool {other.pool} reads the same queue, and each pool would rent for all of its work. "
+                f"Name another in {pools.variable('DEMAND_URL', policy.pool)}."
+            )
+
+
+def _work_of(policy: Policy) -> set[tuple[str, ...]]:
+    with pools.use(policy.pool):
+        url = pools.demand_url()
+        query = " ".join(pools.demand_query().split())
+    try:
+        url = schemes.standard(url)
+        queues = schemes.queues(url)
+    except FleetError:  # a missing or bad URL is reported when it is read
+        return set()
+    without_login = re.sub(r"://[^/]*@", "://", url)
+    if queues:
+        return {(without_login.partition("?")[0].removesuffix("/0").rstrip("/"), queue) for queue in queues}
+    if "task_types" in schemes.kind_of(url).takes:
+        return {(without_login, task) for task in policy.task_type_list or DEFAULT_TASK_TYPES}
+    return {(without_login, query)}
 
 
 def queue_environment() -> dict[str, str]:
     """What a launch tells the worker about the queue. DEMAND_URL's address and login never leave this server."""
-    queues = schemes.queues(settings.DEMAND_URL) if settings.DEMAND_URL else ()
+    url = pools.demand_url()
+    queues = schemes.queues(url) if url else ()
     if queues:
         return {"FLEET_QUEUES": ",".join(queues)}
     return {}

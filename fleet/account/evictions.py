@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.worker import ACTIVE, Worker
 from fleet.errors import FleetError
-from fleet.models import Policy
+from fleet.models import Instance, Policy
 from fleet.vast.client import VastClient
 
 NOTICE_COMES_WITHIN = timedelta(hours=1)
@@ -50,7 +50,6 @@ def _is_about_this_stop(notice_at: datetime | None, worker: Worker, clock_ahead:
 
 def _priced_out(vast: VastClient, bids: list[Worker], renew_lease: Callable[[], None]) -> set[int | None]:
     """Those whose offer now asks clearly more than their bid. One that is missing may only be slow to return."""
-    policy = Policy.current().values
     until = clock.now() + ASKING_TIME
     outbid = set()
     for bid in bids:
@@ -62,7 +61,8 @@ def _priced_out(vast: VastClient, bids: list[Worker], renew_lease: Callable[[], 
             continue
         renew_lease()
         try:
-            quote = vast.quote(bid.offer_id, policy)
+            with pools.use(Instance.objects.pool_of(bid.label)):
+                quote = vast.quote(bid.offer_id, Policy.current().values)
         except FleetError:
             break
         if quote and (quote.min_bid or 0.0) > RIVALS_MARGIN * bid.price.gpu_per_hour:

@@ -5,19 +5,19 @@ from datetime import datetime
 
 from django.db.models import F
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import connections, gpus
 from fleet.core.planner import ranking
 from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.errors import FleetError
-from fleet.models import FleetState, Offer, Policy
+from fleet.models import FleetState, Offer, Policy, Pool, PoolState
 from fleet.vast.errors import SearchQuotaSpent, VastError
 
 DAILY_ROWS = ranking.DAILY_ROWS
 LOOK_ROWS = 30
-COLUMNS = [field.name for field in Offer._meta.fields if field.name != "id"]
+COLUMNS = [field.name for field in Offer._meta.fields if field.name not in ("row", "pool", "id")]
 
 
 def refresh(*, force: bool = False) -> bool:
@@ -27,10 +27,11 @@ def refresh(*, force: bool = False) -> bool:
     snapshot = store.load()
     now = clock.now()
     rows = ranking.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
+    rows = max(rows // _pools_searching(now), 1)
     quotes = _search(snapshot, rows, keep_for_planner=force)
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
     if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
-        quotes = _search(replace(snapshot, rules=confirmed), SEARCH_ROWS, keep_for_planner=force)
+        quotes = _search(replace(snapshot, rules=confirmed), min(rows, SEARCH_ROWS), keep_for_planner=force)
     quotes = ranking.shortlist(snapshot, quotes)
     with store.locked():
         Offer.objects.current().update(position=None)
@@ -75,12 +76,14 @@ def recheck(quote: Quote) -> Quote:
         withdraw(quote.id)
         raise FleetError(f"Offer {quote.id} is gone.")
     if offer:
-        _row(current, offer.position).save()
+        row = _row(current, offer.position)
+        row.pk = offer.pk
+        row.save()
     return current
 
 
 def withdraw(offer_id: int) -> None:
-    Offer.objects.filter(id=offer_id).update(position=None)
+    Offer.of_all_pools.filter(id=offer_id).update(position=None)
 
 
 def forget() -> None:
@@ -91,8 +94,19 @@ def forget() -> None:
 
 def outdate() -> None:
     """For when a rule has changed what the next search finds. What is cached stays on offer until then."""
-    if _is_fresh(FleetState.current().quoted_at):
-        FleetState.change(quoted_at=clock.now() - QUOTE_LIFETIME)
+    for name in Pool.names():
+        with pools.use(name):
+            if _is_fresh(FleetState.current().quoted_at):
+                FleetState.change(quoted_at=clock.now() - QUOTE_LIFETIME)
+
+
+def _pools_searching(now: datetime) -> int:
+    """This one, and those that have searched lately. One busy pool alone would use most of the day's rows."""
+    lately = {"quoted_at__gt": now - 2 * QUOTE_LIFETIME}
+    names = {pools.current(), *PoolState.objects.filter(**lately).values_list("pool_id", flat=True)}
+    if FleetState.objects.filter(**lately).exists():
+        names.add(pools.DEFAULT)
+    return len(names)
 
 
 def _search(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Quote, ...]:
@@ -114,7 +128,7 @@ def _search(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Q
 
 def _cache(quotes: tuple[Quote, ...], first: int) -> None:
     rows = {quote.id: _row(quote, position) for position, quote in enumerate(quotes, first)}
-    Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["id"], update_fields=COLUMNS)
+    Offer.objects.bulk_create(rows.values(), update_conflicts=True, unique_fields=["pool", "id"], update_fields=COLUMNS)
 
 
 def _row(quote: Quote, position: int | None) -> Offer:

@@ -40,7 +40,7 @@ PART = "Keeping the workers' timers"
 def tend(since_last_watch: timedelta = timedelta()) -> None:
     """Sets, moves and removes timers, the most pressing first. It raises nothing: what fails becomes an alert."""
     with alerts.contained(PART, atomic=False):
-        snapshot = store.load()
+        snapshot = store.load_account()
         if not snapshot.workers and not _lately_gone():
             alerts.resolve(AlertKind.TIMER_FAILING)
             return
@@ -51,7 +51,7 @@ def tend(since_last_watch: timedelta = timedelta()) -> None:
 def tend_one(label: str) -> None:
     """Right after a launch or a person's stop, start or keep rule, since the server may die before the next watch."""
     with alerts.contained(PART, atomic=False):
-        snapshot = store.load()
+        snapshot = store.load_account()
         worker = snapshot.worker(label)
         if worker and worker.instance_id:
             _Round(snapshot, ROUND_FOR_ONE, only=worker.instance_id).make()
@@ -108,7 +108,7 @@ class _Round:
     def _check(self, tried: list[Chore]) -> None:
         """A move that fails silently would destroy a healthy worker, so nothing counts until it has been read back."""
         self._until = clock.now() + min(2 * self._length, PRESSED_ROUND)
-        self._snapshot = store.load()  # a person may have stopped or kept a worker meanwhile
+        self._snapshot = store.load_account()  # a person may have stopped or kept a worker meanwhile
         wrong = self._still_wrong(tried)
         right = {chore.instance_id for chore in tried} - {chore.instance_id for chore in wrong}
         self._moved &= right
@@ -221,9 +221,9 @@ class _Round:
         if all(self._with_timer(worker) == worker for worker in self._snapshot.workers):
             return
         with store.locked():
-            before = store.load()
-            workers = tuple(map(self._with_timer, before.workers))
-            store.save(before, Update(snapshot=replace(before, workers=workers)))
+            for before in store.load_all():
+                workers = tuple(map(self._with_timer, before.workers))
+                store.save(before, Update(snapshot=replace(before, workers=workers)))
 
     def _with_timer(self, worker: Worker) -> Worker:
         if worker.instance_id is None or self._only not in (None, worker.instance_id) or worker.tally.ending:

@@ -15,6 +15,7 @@ from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
 from fleet.core.values.market import QUOTE_LIFETIME
+from fleet.links import link
 from fleet.models import FleetState, HardwareClass, Instance, Machine, Offer
 from fleet.store import machines
 from fleet.templatetags.display import badge, when
@@ -52,6 +53,7 @@ class MachineAdmin(RoleAdmin):
     when_empty = "A machine gets a record once a worker has run on it. Try one worker from the dashboard."
     page_template = "admin/fleet/machine.html"
     list_display = ["id_number", "hardware", *RECORD, "standing"]
+    list_display_links = None
     list_filter = [BanFilter]
     search_fields = ["id__exact", "hardware_class", "location"]
     search_help_text = "Id, hardware or place"
@@ -65,7 +67,7 @@ class MachineAdmin(RoleAdmin):
 
     @admin.display(description="machine", ordering="id")
     def id_number(self, machine: Machine) -> str:
-        return str(machine.id)
+        return link(machine.id, "admin:fleet_machine_change", machine.id)
 
     @admin.display(description="hardware", ordering="hardware_class")
     def hardware(self, machine: Machine) -> str:

@@ -28,14 +28,14 @@ class PolicyForm(Form):
         if not editable:
             initial |= {name: policy.shown(name, initial[name]) for name in SECRET_FIELDS}
         super().__init__(None if data is None else data.copy(), initial=initial)
-        self.fields = fields_for_model(Policy, list(policy.FIELDS), widgets=WIDGETS)
+        self.fields = fields_for_model(Policy, policy.fields_in_use(), widgets=WIDGETS)
         self.doubts: dict[str, str] = {}
         for field in self.fields.values():
             # `changed_data` then compares with what the page showed, not with what is stored now.
             field.show_hidden_initial, field.disabled = editable, not editable
 
     def groups(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
-        return ((title, [self[name] for name in names]) for title, names in GROUPS.items())
+        return ((title, [self[name] for name in names]) for title, names in GROUPS.items() if names[0] in self.fields)
 
     def clean(self) -> None:
         """Also when a field has failed, so that all problems are shown at once."""

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.dispatch import Signal
 
-from fleet import clock, signals
+from fleet import clock, pools, signals
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
-from fleet.models import Alert
+from fleet.models import Alert, Pool
 from fleet.text import untrusted
 from fleet.text.redaction import redact
 
@@ -32,6 +33,28 @@ EVENTS = (
     AlertKind.WAKE_UP,
     AlertKind.DIGEST,
 )
+# Each pool has its own alerts of these kinds. Any other is the account's, unless its concern names a pool.
+POOL_KINDS = (
+    AlertKind.WORK_LATE,
+    AlertKind.JOBS_FAILING,
+    AlertKind.JOBS_LOST,
+    AlertKind.LONG_DRAIN,
+    AlertKind.LAUNCHES_FAILING,
+    AlertKind.WORKER_SETTINGS,
+    AlertKind.WORKER_SICK,
+    AlertKind.WORKER_UNMATCHED,
+    AlertKind.INSTANCE_STOPPED,
+    AlertKind.PRICE_ROSE,
+    AlertKind.ROLLOUT_HALTED,
+    AlertKind.DEMAND_UNREACHABLE,
+    AlertKind.INSTANCE_FOUND,
+    AlertKind.TRIAL_ENDED,
+    AlertKind.WENT_BACK,
+    AlertKind.ODD_READING,
+    AlertKind.PLAN_BLOCKED,
+    AlertKind.CLUSTER_AT_RISK,
+    AlertKind.WORKERS_IDLE,
+)
 EVENT_LIFETIME = timedelta(hours=24)
 RANK = {severity.value: rank for rank, severity in enumerate(Severity)}
 
@@ -39,9 +62,10 @@ RANK = {severity.value: rank for rank, severity in enumerate(Severity)}
 @transaction.atomic
 def raise_alert(concern: Concern) -> Alert:
     now = clock.now()
+    concern = placed(concern)
     text = _text(concern)
-    key = {"kind": concern.kind, "subject": redact(concern.subject)[:200]}
-    alert = Alert.objects.open().filter(**key).first() or _just_resolved(concern.kind, key["subject"])
+    key = {"kind": concern.kind, "pool": concern.pool, "subject": redact(concern.subject)[:200]}
+    alert = Alert.objects.open().filter(**key).first() or _just_resolved(concern, key["subject"])
     if alert is None:
         new = {"severity": concern.severity, "text": text, "opened_at": now, "last_seen_at": now}
         new["hosts_words"] = untrusted.line(concern.hosts_words, MAX_QUOTE_CHARS)
@@ -54,6 +78,13 @@ def raise_alert(concern: Concern) -> Alert:
     return alert
 
 
+def placed(concern: Concern) -> Concern:
+    """One of a pool's kinds that names none is the current pool's."""
+    if concern.kind in POOL_KINDS:
+        return replace(concern, pool=concern.pool or pools.current())
+    return concern
+
+
 def resolve(kind: AlertKind, *, unseen_since: datetime | None = None) -> None:
     over = Alert.objects.open().filter(kind=kind)
     (over.filter(last_seen_at__lt=unseen_since) if unseen_since else over).update(resolved_at=clock.now())
@@ -63,9 +94,12 @@ def resolve(kind: AlertKind, *, unseen_since: datetime | None = None) -> None:
 def sync(concerns: Iterable[Concern], kinds: Collection[AlertKind]) -> None:
     """Makes the open alerts of these kinds match the conditions that hold now."""
     now = clock.now()
-    unmatched = {(alert.kind, alert.subject): alert for alert in Alert.objects.open().filter(kind__in=kinds)}
-    for concern in concerns:
-        alert = unmatched.pop((concern.kind, concern.subject), None)
+    still_open = Alert.objects.open().filter(kind__in=kinds)
+    unmatched = {(alert.kind, alert.pool, alert.subject): alert for alert in still_open}
+    # Every pool reports what is wrong with the account.
+    holding = {(concern.kind, concern.pool, concern.subject): concern for concern in map(placed, concerns)}
+    for key, concern in holding.items():
+        alert = unmatched.pop(key, None)
         if alert:
             _refresh(alert, concern)
         else:
@@ -116,13 +150,18 @@ def tell(signal: Signal, sender: type, **news: object) -> None:
 
 
 def _text(concern: Concern) -> str:
-    return redact(concern.text)[:MAX_TEXT_CHARS]
+    text = concern.text
+    if concern.pool:
+        with pools.use(concern.pool):
+            text = Pool.naming(pools.in_own_terms(text))
+    return redact(text)[:MAX_TEXT_CHARS]
 
 
-def _just_resolved(kind: AlertKind, subject: str) -> Alert | None:
-    if kind in EVENTS:
+def _just_resolved(concern: Concern, subject: str) -> Alert | None:
+    if concern.kind in EVENTS:
         return None
-    return Alert.objects.filter(kind=kind, subject=subject, resolved_at__gt=clock.now() - REOPEN_WITHIN).first()
+    alike = Alert.objects.filter(kind=concern.kind, pool=concern.pool, subject=subject)
+    return alike.filter(resolved_at__gt=clock.now() - REOPEN_WITHIN).first()
 
 
 def _refresh(alert: Alert, concern: Concern) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 from django.db import transaction
 from pydantic import BaseModel, ConfigDict
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.checkin import tokens
 from fleet.core.guard import unattended
 from fleet.core.values import timeouts
@@ -70,6 +70,11 @@ def authenticate(token: str) -> str:
 
 
 def record(label: str, report: Report) -> Orders:
+    with pools.use(Instance.objects.pool_of(label)):
+        return _record(label, report)
+
+
+def _record(label: str, report: Report) -> Orders:
     policy = Policy.current().values
     with transaction.atomic():
         # The lock orders this against a release, so a report stamped after one was surely told to drain.

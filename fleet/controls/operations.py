@@ -68,10 +68,13 @@ def drain_all(by: str | Actor) -> list[Action]:
     reason = f"{actor.title} asked to drain everything and pause. {actor.reason}".strip()
     with store.locked():
         policy.change({"mode": Mode.PAUSED}, actor, logged_as="drain_all")
-        snapshot = store.load()
-        staying = [worker for worker in snapshot.workers if worker.phase != Phase.DRAINING or worker.tally.may_finish]
-        steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
-        admitted = actions.admit(snapshot, steps, actor)
+        admitted = []
+        for snapshot in store.load_all():
+            staying = [
+                worker for worker in snapshot.workers if worker.phase != Phase.DRAINING or worker.tally.may_finish
+            ]
+            steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
+            admitted += actions.admit(snapshot, steps, actor)
     until = clock.now() + settlement.SENDING_TIME
     return [executors.send(action, actor) if clock.now() < until else action for action in admitted]
 
@@ -124,11 +127,11 @@ def ban(machine_id: int, by: str | Actor, reason: str = "") -> Machine:
         changes.record(
             actor, "ban", f"machine {machine_id}", text, reason=reason, machine_id=machine_id, was_banned=bool(earlier)
         )
-        return machines.set_ban(machine_id, Ban(reason=reasons))
+        return machines.set_ban_in_all_pools(machine_id, Ban(reason=reasons))
 
 
 def lift_ban(machine_id: int, by: str | Actor = "a program") -> Machine:
     with store.locked():
         text = f"Lifted the ban on machine {machine_id}."
         changes.record(person(by), "unban", f"machine {machine_id}", text, machine_id=machine_id)
-        return machines.set_ban(machine_id, None)
+        return machines.set_ban_in_all_pools(machine_id, None)

@@ -20,8 +20,8 @@ from fleet.errors import FleetError
 from fleet.ledger import billing, proposals
 from fleet.ledger import changes as log
 from fleet.ledger.actors import Actor, person
-from fleet.models import Change, FleetState, Policy, PolicyChange, policy_checks
-from fleet.models.policy import HIDDEN, LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, WORKER_FIELDS
+from fleet.models import Change, FleetState, Policy, PolicyChange, Pool, policy_checks
+from fleet.models.policy import HIDDEN, LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, SHARING_FIELDS, WORKER_FIELDS
 from fleet.sandbox import store as sandbox
 from fleet.text import assignments, numbers, redaction
 from fleet.text.values import listed, truth
@@ -192,7 +192,13 @@ def parse(words: Iterable[str]) -> dict[str, str]:
 
 
 def describe(policy: Policy) -> dict[str, str]:
-    return {name: shown(name, getattr(policy, name)) for name in FIELDS}
+    return {name: shown(name, getattr(policy, name)) for name in fields_in_use()}
+
+
+def fields_in_use() -> list[str]:
+    """A lone pool shares with nobody."""
+    several = Pool.several()
+    return [name for name in FIELDS if several or name not in SHARING_FIELDS]
 
 
 def shown(name: str, value: Any) -> str:

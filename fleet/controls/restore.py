@@ -1,12 +1,12 @@
 """Making a database from the past safe to run on."""
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import StepKind
 from fleet.ledger import proposals
-from fleet.models import Action, FleetState, Lease
+from fleet.models import Action, FleetState, Lease, Pool
 
 
 def after_restore() -> None:
@@ -21,5 +21,8 @@ def after_restore() -> None:
             status=Action.Status.DOUBTFUL, outcome="It may have been sent after the backup was taken.", updated_at=now
         )
         Lease.objects.all().delete()
-        offers.forget()
-        FleetState.change(restored_at=now, housekept_at=None, listed_at=None, demand=None)
+        FleetState.change(restored_at=now, housekept_at=None)
+        for name in Pool.names():
+            with pools.use(name):
+                offers.forget()
+                FleetState.change(listed_at=None, demand=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.core import guard, planner
 from fleet.core.guard import transitions
@@ -17,7 +17,7 @@ from fleet.core.values.worker import Purpose
 from fleet.errors import FleetError
 from fleet.ledger import approvals, changes, executors
 from fleet.ledger.actors import Actor
-from fleet.models import Action, Approval, Instance, Policy, columns, policy_checks
+from fleet.models import Action, Approval, Instance, Policy, Pool, columns, policy_checks
 from fleet.text.redaction import redact
 
 MAX_REASON_CHARS = 1000
@@ -34,6 +34,12 @@ STATUSES = {
 
 def submit(step: Step, actor: Actor) -> Action:
     """Returns the step's Action, also when it is refused. Raises LeaseLost."""
+    # A worker's own pool always wins over the one that was asked in.
+    with pools.use(Instance.objects.pool_of(step.label) or step.pool or None):
+        return _submit(replace(step, pool=""), actor)
+
+
+def _submit(step: Step, actor: Actor) -> Action:
     step, refusal = at_current_price(step, PRICE_TOLERANCE)
     with store.locked():
         actor.check_lease()
@@ -48,7 +54,8 @@ def admit(snapshot: Snapshot, steps: Iterable[Step], actor: Actor) -> list[Actio
     All are judged against one snapshot, so this is only for steps that spend nothing.
     """
     actor.check_lease()
-    return [_record(snapshot, judge(snapshot, step, actor), actor) for step in steps]
+    with pools.use(snapshot.pool):
+        return [_record(snapshot, judge(snapshot, step, actor), actor) for step in steps]
 
 
 def at_current_price(step: Step, tolerance: float) -> tuple[Step, str]:
@@ -139,7 +146,7 @@ def _ask(action: Action, actor: Actor) -> None:
         actor,
         subject_id=action.id,
         operation=_operation(action),
-        title=str(action),
+        title=Pool.naming(str(action)),
         effect=f"{', '.join(terms)}.",
         reason=action.reason,
         expires_at=action.created_at + PROPOSAL_LIFETIME,
@@ -164,6 +171,8 @@ def _record(snapshot: Snapshot, verdict: Verdict, actor: Actor) -> Action:
 
 def _worker_flaw() -> str:
     policy = Policy.current()
+    if policy.pool not in Pool.names():
+        return f"Pool {policy.pool} is archived."
     if not policy.can_launch:
         return "Policy names no image or template for the worker."
     return " ".join(f"Change Policy's {field}. {text}" for field, text in policy_checks.leaks(policy).items())
@@ -171,7 +180,7 @@ def _worker_flaw() -> str:
 
 def _launches_by(actor: Actor) -> int:
     """In its run. An outside assistant has none, so it is charged with every model's launches of the last minutes."""
-    launches = Action.objects.filter(kind=StepKind.LAUNCH).exclude(status=Action.Status.REFUSED)
+    launches = Action.objects.filter(kind=StepKind.LAUNCH, pool=pools.current()).exclude(status=Action.Status.REFUSED)
     if actor.run_id is not None:
         return launches.filter(run_id=actor.run_id).count()
     if actor.name and actor.kind != ActorKind.PERSON:

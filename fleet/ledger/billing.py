@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from fleet import clock
+from fleet import clock, store
 from fleet.core.money import limits
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
@@ -21,6 +21,7 @@ MOST_NAMED = 10
 
 def still_billing(snapshot: Snapshot) -> str:
     """A few sentences for the person who has paused or drained."""
+    snapshot = store.as_account(snapshot)
     sentences = [*_ours(snapshot)] if snapshot.workers else [*_none_of_ours(snapshot)]
     if snapshot.others_usd_per_hour:
         sentences.append(f"Instances that are not ours go on at ${snapshot.others_usd_per_hour:.2f} an hour.")

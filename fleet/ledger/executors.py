@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from django.db.models import F
 
-from fleet import checkin, clock, store
+from fleet import checkin, clock, pools, store
 from fleet.account import connections, offers, timers
 from fleet.core.guard import transitions
 from fleet.core.values import curio
@@ -29,7 +29,9 @@ def send(action: Action, actor: Actor) -> Action:
     """Does nothing unless the action is open and this caller wins the claim. Raises LeaseLost."""
     if action.status in Action.OPEN and _claim(action, actor):
         instance = Instance.objects.get(actions=action)
-        conclude(action, *EXECUTORS[StepKind(action.kind)](instance))
+        # With any other pool's settings, a launch would hand that pool's secrets to this host.
+        with pools.use(instance.pool):
+            conclude(action, *EXECUTORS[StepKind(action.kind)](instance))
         if action.kind in CHANGE_THE_TIMER:
             timers.tend_one(instance.label)
     return Action.objects.select_related("instance").get(id=action.id)

@@ -1,16 +1,18 @@
 """The planner, on the stored fleet: making a plan, holding it, and the one path on which it is carried out."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.core import planner
+from fleet.core.pools import in_planning_order, with_drafted
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.steps import ActorKind, Plan
+from fleet.core.values.steps import ActorKind, Plan, Step, StepKind
 from fleet.core.values.timeouts import LONGEST_PLAN_PERIOD, plan_period
 from fleet.errors import FleetError
 from fleet.ledger import actions
@@ -43,13 +45,51 @@ class Applied:
 
 
 def make_plan() -> tuple[Snapshot, Plan]:
+    """One plan for all pools, with the current pool's snapshot. Each sees the launches that were drafted before it."""
+    snapshots = store.load_all()
+    if len(snapshots) == 1:
+        return _plan_for_pool(snapshots[0], ())
+    plans = {}
+    steps: list[Step] = []
+    for snapshot in in_planning_order(snapshots):
+        with pools.use(snapshot.pool):
+            plan = _plan_for_pool(snapshot, [step for step in steps if step.kind is StepKind.LAUNCH])[1]
+        plans[snapshot.pool] = plan
+        steps += (replace(step, pool=snapshot.pool) for step in plan.steps)
+    return store.load(), _as_one(plans, steps)
+
+
+def overdue(snapshot: Snapshot, plan: Plan) -> str:
+    """Why a held plan can't wait any longer, if one pool's part of it can't."""
+    if not any(step.pool for step in plan.steps):
+        return planner.overdue(snapshot, plan, clock.now())
+    for each in store.load_all():
+        own = tuple(replace(step, pool="") for step in plan.steps if step.pool == each.pool)
+        if own:
+            why = planner.overdue(each, replace(plan, steps=own), clock.now())
+            if why:
+                return f"Pool {each.pool}: {why}"
+    return ""
+
+
+def _as_one(plans: Mapping[str, Plan], steps: Sequence[Step]) -> Plan:
+    busy_first = sorted(plans, key=lambda name: not plans[name].steps)
+    return Plan(
+        steps=tuple(steps),
+        reason=" ".join(f"Pool {name}: {plans[name].reason}" for name in busy_first),
+        blocked=" ".join(f"Pool {name}: {plan.blocked}" for name, plan in plans.items() if plan.blocked),
+        limited_by=next((plan.limited_by for plan in plans.values() if plan.limited_by), ""),
+    )
+
+
+def _plan_for_pool(snapshot: Snapshot, drafted: Sequence[Step]) -> tuple[Snapshot, Plan]:
     """Searches offers only when a launch is in question."""
-    snapshot = store.load()
+    snapshot = with_drafted(snapshot, drafted)
     trouble = ""
     if planner.wants_search(snapshot, clock.now()):
         try:
             offers.refresh(force=planner.offers_are_spent(snapshot))
-            snapshot = store.load()
+            snapshot = with_drafted(store.load(), drafted)
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
     plan = planner.plan(snapshot, clock.now())
@@ -72,7 +112,7 @@ def plan_and_apply(actor: Actor, agreed: Plan | None = None, *, until: datetime 
         snapshot, plan = make_plan()
         if agreed is not None:
             plan = within(plan, agreed)
-        elif plan.steps and _held_steps(snapshot.policy.mode) and not planner.overdue(snapshot, plan, clock.now()):
+        elif plan.steps and _held_steps(snapshot.policy.mode) and not overdue(snapshot, plan):
             return Applied(replace(plan, steps=()), [], held=True)
         if plan.steps:
             end_hold()
@@ -88,8 +128,8 @@ def plan_and_apply(actor: Actor, agreed: Plan | None = None, *, until: datetime 
 
 def plan_between_runs() -> None:
     """After a watch. Where jobs may wait only minutes, neither the next run nor a slow model can be waited for."""
-    policy = Policy.current().values
-    if policy.mode in (Mode.AUTO, Mode.APPROVE) and plan_period(policy) < LONGEST_PLAN_PERIOD:
+    policies = [policy.values for policy in Policy.of_each_pool()]
+    if policies[0].mode in (Mode.AUTO, Mode.APPROVE) and min(map(plan_period, policies)) < LONGEST_PLAN_PERIOD:
         with suppress(Busy):
             plan_and_apply(Actor(kind=ActorKind.PLANNER), until=clock.now() + BETWEEN_RUNS_TIME)
 
@@ -132,7 +172,7 @@ def _note_block(blocked: str) -> None:
 
 
 def _kinds(plan: Plan) -> Counter[str]:
-    return Counter(str(step.kind) for step in plan.steps)
+    return Counter(f"{step.kind} {step.pool}".strip() for step in plan.steps)
 
 
 def _held_steps(mode: Mode) -> Counter[str]:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from fleet import alerts, clock, signals, store
+from fleet import alerts, clock, pools, signals, store
 from fleet.core.forecast import need
 from fleet.core.guard.checks import lacks_successor
 from fleet.core.guard.eligibility import repriced
@@ -36,6 +36,11 @@ def expires_at(action: Action) -> datetime:
 
 def approve(action_id: int, by: str | Actor) -> Action:
     """Guards the step again, at the current price. Raises FleetError if it isn't waiting, as on a second click."""
+    with pools.use(_waiting(action_id).pool):
+        return _approve(action_id, by)
+
+
+def _approve(action_id: int, by: str | Actor) -> Action:
     step, stale = actions.at_current_price(_waiting(action_id).step, PRICE_TOLERANCE)
     approver = person(by)
     stale = stale or (_why_no_successor(action_id, step.label, approver) if step.replaces else "")
@@ -71,7 +76,7 @@ def reject(action_id: int, by: str, reason: str = "") -> Action:
 
 def expire(snapshot: Snapshot) -> None:
     """Call under the lock."""
-    for action in waiting():
+    for action in waiting().filter(pool=snapshot.pool):
         stale = _why_stale(action, snapshot) or _why_offer_is_stale(action, snapshot)
         if stale:
             _close(action, Status.EXPIRED, stale)
@@ -91,7 +96,8 @@ def void(why: str) -> None:
 
 def void_for_floor(rule: Rule) -> None:
     """Those made for a floor that has ended, unless the work or another floor needs them. Call under the lock."""
-    snapshot = store.load()
+    with pools.use(rule.pool):
+        snapshot = store.load()
     now = clock.now()
     made_for_it = waiting().filter(rule_id=rule.id)
     # From the last, since a plan takes the best offer first.
@@ -120,7 +126,9 @@ def _why_no_successor(action_id: int, label: str, approver: Actor) -> str:
 
 
 def _without(action: Action, snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, proposals=tuple(other.step for other in waiting().exclude(id=action.id)))
+    return replace(
+        snapshot, proposals=tuple(other.step for other in waiting().filter(pool=snapshot.pool).exclude(id=action.id))
+    )
 
 
 def _waiting(action_id: int) -> Action:

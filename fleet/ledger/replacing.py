@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import timedelta
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.core.forecast import need
 from fleet.core.planner import ranking
@@ -25,6 +25,11 @@ def replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
 
     Where the limits leave no room for both workers, the planner rents the successor once the old one has gone.
     """
+    with pools.use(instance.pool):
+        return _replace(instance, actor, reason)
+
+
+def _replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
     refresh_offers()
     step = Step(kind=StepKind.RELEASE, label=instance.label, reason=reason, purpose=Purpose.REPLACEMENT)
     snapshot = store.load()

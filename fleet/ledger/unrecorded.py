@@ -4,16 +4,17 @@ Nothing is remembered from one call to the next but the queue's own cordons.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from django.db import InterfaceError, InternalError, OperationalError
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import connections
 from fleet.core.guard import transitions
+from fleet.core.pools import rentals_of
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.policy import Mode
@@ -55,7 +56,7 @@ def releasing_all_on_failure() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        begun = release_all(clock.now() + timedelta(minutes=Policy.current().max_drain_minutes))
+        begun = release_all(clock.now() + Policy.longest_drain())
         raise StorageFailing(
             f"{describe(error)} It isn't paused, and will rent again once it can write. "
             f"{str(begun) or 'Nothing is billing.'} The command drain_all waits until every instance is gone."
@@ -64,7 +65,12 @@ def releasing_all_on_failure() -> Iterator[None]:
 
 def shed() -> Round:
     """Keeps to the limits, from the books as they were last written. Raises FleetError if vast.ai can't be listed."""
-    snapshot = store.load()
+    snapshots = store.load_all()
+    deadlines = {label: at for snapshot in snapshots for label, at in _deadlines(snapshot).items()}
+    return _release(snapshots, deadlines)
+
+
+def _deadlines(snapshot: Snapshot) -> dict[str, datetime]:
     now = clock.now()
     drain = timedelta(minutes=snapshot.policy.max_drain_minutes)
     deadlines = {worker.label: now + drain for worker in snapshot.workers if worker.phase is Phase.DRAINING}
@@ -77,19 +83,34 @@ def shed() -> Round:
             deadlines[step.label] = now
         elif step.kind is StepKind.RELEASE:
             deadlines[step.label] = now + drain
-    return _release(snapshot, deadlines)
+    return deadlines
 
 
 def release_all(deadline: datetime) -> Round:
     """One round of an emergency stop. Raises FleetError if vast.ai can't be listed."""
-    return _release(store.load(), {}, otherwise=deadline)
+    return _release(store.load_all(), {}, otherwise=deadline)
 
 
-def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: datetime | None = None) -> Round:
+def _release(
+    snapshots: Sequence[Snapshot], deadlines: Mapping[str, datetime], otherwise: datetime | None = None
+) -> Round:
+    done = Round()
+    rentals = connections.vast().rentals()
+    for snapshot in snapshots:
+        with pools.use(snapshot.pool):
+            _release_in_pool(snapshot, rentals_of(snapshot, rentals), deadlines, otherwise, done)
+    return done
+
+
+def _release_in_pool(
+    snapshot: Snapshot,
+    rentals: Sequence[Rental],
+    deadlines: Mapping[str, datetime],
+    otherwise: datetime | None,
+    done: Round,
+) -> None:
     vast = connections.vast()
     demand = None
-    done = Round()
-    rentals = vast.rentals()
     with suppress(FleetError):
         demand = connections.demand_source().read()
     queue = {entry.name: entry for entry in demand.workers or ()} if demand else {}
@@ -112,7 +133,6 @@ def _release(snapshot: Snapshot, deadlines: Mapping[str, datetime], otherwise: d
                 connections.demand_source().drain(worker.name)
         except FleetError as error:
             logger.warning("Instance %s can't be released yet. %s", rental.id, error)
-    return done
 
 
 def _ours(snapshot: Snapshot, rental: Rental) -> Worker | None:

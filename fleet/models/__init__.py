@@ -6,8 +6,9 @@ from fleet.models.history import CostEntry, Earning, Sample
 from fleet.models.instance import Instance, InstanceEvent, LogLine
 from fleet.models.market import HardwareClass, Machine, Offer
 from fleet.models.policy import Policy, PolicyChange
+from fleet.models.pool import Pool
 from fleet.models.rule import Rule
-from fleet.models.state import FleetState, Lease, Pace
+from fleet.models.state import FleetState, Lease, Pace, PoolState
 
 __all__ = [
     "Action",
@@ -27,6 +28,8 @@ __all__ = [
     "Pace",
     "Policy",
     "PolicyChange",
+    "Pool",
+    "PoolState",
     "Rule",
     "Sample",
 ]

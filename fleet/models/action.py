@@ -1,10 +1,12 @@
 from django.db import models
 
+from fleet import pools
 from fleet.core.values.market import Quote
 from fleet.core.values.steps import ActorKind, Step, StepKind
 from fleet.core.values.worker import Purpose
 from fleet.models import columns
 from fleet.models.instance import Instance
+from fleet.models.pool import name_field
 
 
 class Action(models.Model):
@@ -29,6 +31,7 @@ class Action(models.Model):
     kind = models.CharField(max_length=8, choices=columns.choices(StepKind))
     purpose = models.CharField(max_length=16, choices=columns.choices(Purpose), default=Purpose.WORK.value)
     reason = models.TextField()
+    pool = name_field(default=pools.current)
     instance = models.ForeignKey(Instance, models.PROTECT, null=True, blank=True, related_name="actions")
     offer_id = models.BigIntegerField("offer", null=True, blank=True, db_index=True)
     offered = models.JSONField(null=True, blank=True, help_text="The offer as it stood when the step was judged.")

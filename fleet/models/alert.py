@@ -3,6 +3,7 @@ from django.db import models
 from fleet import clock
 from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.models import columns
+from fleet.models.pool import name_field
 
 
 class AlertQuerySet(models.QuerySet["Alert"]):
@@ -20,6 +21,7 @@ class AlertQuerySet(models.QuerySet["Alert"]):
 
 class Alert(models.Model):
     kind = models.CharField(max_length=20, choices=columns.choices(AlertKind))
+    pool = name_field(blank=True, help_text="Empty if it is about the account.")
     subject = models.TextField(blank=True)
     severity = models.CharField(max_length=8, choices=columns.choices(Severity))
     text = models.TextField()
@@ -47,7 +49,7 @@ class Alert(models.Model):
         ordering = ["-id"]
         constraints = [
             models.UniqueConstraint(
-                fields=["kind", "subject"], condition=models.Q(resolved_at=None), name="one_open_alert"
+                fields=["kind", "pool", "subject"], condition=models.Q(resolved_at=None), name="one_open_alert"
             )
         ]
 

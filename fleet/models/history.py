@@ -5,11 +5,12 @@ from django.db import models
 from fleet.core.values.demand import Outcomes
 from fleet.models import columns
 from fleet.models.instance import Instance
+from fleet.models.pool import OfPool
 
 COST_CATEGORIES = ("working", "booting", "idle", "failed", "disk", "traffic")
 
 
-class Sample(models.Model):
+class Sample(OfPool):
     """Demand and fleet at one watch. Empty means unknown. Capacities are in jobs an hour."""
 
     at = models.DateTimeField(db_index=True)
@@ -39,16 +40,19 @@ class Sample(models.Model):
 
     class Meta:
         ordering = ["at"]
-        indexes = [models.Index(fields=["at"], condition=models.Q(lasting=True), name="lasting_samples")]
+        indexes = [
+            models.Index(fields=["pool", "at"]),
+            models.Index(fields=["pool", "at"], condition=models.Q(lasting=True), name="lasting_samples"),
+        ]
 
     def __str__(self) -> str:
         return f"Sample at {self.at:%Y-%m-%d %H:%M}"
 
 
-class QueueDay(models.Model):
+class QueueDay(OfPool):
     """What became of the queue's jobs on one UTC day, whoever ran them. Unlike samples, it is never thinned."""
 
-    day = models.DateField(primary_key=True)
+    day = models.DateField()
     # Empty where nothing counted them.
     done = models.BigIntegerField(null=True)
     failed = models.BigIntegerField(null=True)
@@ -66,6 +70,7 @@ class QueueDay(models.Model):
 
     class Meta:
         ordering = ["day"]
+        constraints = [models.UniqueConstraint(fields=["pool", "day"], name="one_queue_day")]
 
     def __str__(self) -> str:
         return f"The queue on {self.day}"
@@ -75,10 +80,10 @@ class QueueDay(models.Model):
         return Outcomes(done=self.done, failed=self.failed, lost=self.lost, run_again=self.run_again)
 
 
-class BidDay(models.Model):
+class BidDay(OfPool):
     """What bids did on one UTC day. The dollars are estimates, and no part of the bill."""
 
-    day = models.DateField(primary_key=True)
+    day = models.DateField()
     hours = models.FloatField(default=0, help_text="For which bids held their GPUs.")
     evictions = models.IntegerField(default=0)
     discount_usd = models.FloatField(default=0, help_text="How much more the same work would have cost without bids.")
@@ -86,6 +91,7 @@ class BidDay(models.Model):
 
     class Meta:
         ordering = ["day"]
+        constraints = [models.UniqueConstraint(fields=["pool", "day"], name="one_bid_day")]
 
     def __str__(self) -> str:
         return f"Bids on {self.day}"
@@ -119,10 +125,10 @@ class CostEntry(models.Model):
         return sum((getattr(self, category) for category in COST_CATEGORIES), Decimal(0))
 
 
-class Earning(models.Model):
+class Earning(OfPool):
     """What the Snark Market paid the whole cluster on one UTC day. A day without a row is unknown."""
 
-    day = models.DateField(unique=True)
+    day = models.DateField()
     fil = columns.money_field("FIL")
     paid_proofs = models.BigIntegerField(default=0)
     challenge_proofs = models.BigIntegerField(default=0, help_text="Unpaid. They earn the cluster its work slots.")
@@ -130,6 +136,7 @@ class Earning(models.Model):
 
     class Meta:
         ordering = ["day"]
+        constraints = [models.UniqueConstraint(fields=["pool", "day"], name="one_earning_a_day")]
 
     def __str__(self) -> str:
         return f"{self.fil:.4f} FIL on {self.day}"

@@ -2,9 +2,11 @@ import shlex
 
 from django.db import models
 
+from fleet import pools
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.worker import CheckIn, Fault, Phase, Purpose, Tally, Worker
 from fleet.models import columns, formats
+from fleet.models.pool import name_field
 
 NESTED = ("host", "price", "adopted", "check_in", "tally")
 STORED_AS_JSON = {"tally": Tally, "check_in": CheckIn}
@@ -17,6 +19,12 @@ class InstanceQuerySet(models.QuerySet["Instance"]):
 
     def managed(self) -> "InstanceQuerySet":
         return self.exclude(owner=Instance.Owner.FOREIGN)
+
+    def in_pool(self) -> "InstanceQuerySet":
+        return self.filter(pool=pools.current())
+
+    def pool_of(self, label: str) -> str | None:
+        return self.filter(label=label).values_list("pool", flat=True).first()
 
     def workers(self) -> tuple[Worker, ...]:
         return tuple(map(_worker, columns.rows(self.live().managed())))
@@ -31,6 +39,7 @@ class Instance(columns.HostColumns):
         FOREIGN = "foreign", "not ours"
 
     label = models.TextField(unique=True)
+    pool = name_field(default=pools.current, blank=True, help_text="Empty if it isn't ours.")
     owner = models.CharField(max_length=8, choices=Owner, default=Owner.OURS)
     instance_id = models.BigIntegerField("vast.ai id", null=True, blank=True, db_index=True)
     offer_id = models.BigIntegerField("offer", null=True, blank=True)

@@ -7,9 +7,10 @@ from django.db import models
 from fleet.core.values.market import Hardware, Host, Quote
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.models import columns
+from fleet.models.pool import InPool, OfPool
 
 
-class RecordColumns(models.Model):
+class RecordColumns(OfPool):
     launches = models.IntegerField(default=0)
     failures = models.IntegerField(default=0)
     boots = models.IntegerField(default=0)
@@ -58,10 +59,14 @@ class MachineQuerySet(models.QuerySet["Machine"]):
         return self.exclude(ban_reason="").filter(models.Q(banned_until=None) | models.Q(banned_until__gt=now))
 
 
-class Machine(RecordColumns):
-    """What we have learned about one physical machine, under vast.ai's id for it."""
+MachineManager = InPool.from_queryset(MachineQuerySet)
 
-    id = models.BigIntegerField(primary_key=True)
+
+class Machine(RecordColumns):
+    """What one pool has learned about one physical machine, under vast.ai's id for it."""
+
+    row = models.BigAutoField(primary_key=True)
+    id = models.BigIntegerField()
     hardware_class = models.TextField(blank=True)
     gpu_name = models.TextField("GPU", blank=True)
     location = models.TextField(blank=True)
@@ -69,10 +74,11 @@ class Machine(RecordColumns):
     ban_reason = models.TextField(blank=True)
     banned_until = models.DateTimeField(null=True, blank=True, help_text="Empty for a person's ban.")
 
-    objects = MachineQuerySet.as_manager()
+    objects = MachineManager()
 
     class Meta:
         ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["pool", "id"], name="one_machine_a_pool")]
 
     def __str__(self) -> str:
         return f"Machine {self.id}"
@@ -99,13 +105,14 @@ class Machine(RecordColumns):
 
 
 class HardwareClass(RecordColumns):
-    name = models.TextField(unique=True)
+    name = models.TextField()
     gpu_name = models.TextField("GPU", blank=True)
     ram_tier_gb = models.IntegerField("RAM for each GPU (GB)", default=0)
 
     class Meta:
         ordering = ["name"]
         verbose_name_plural = "hardware classes"
+        constraints = [models.UniqueConstraint(fields=["pool", "name"], name="one_class_a_pool")]
 
     def __str__(self) -> str:
         return self.name
@@ -124,10 +131,14 @@ class OfferQuerySet(models.QuerySet["Offer"]):
         return tuple(map(_quote, columns.rows(self.current())))
 
 
-class Offer(columns.HostColumns):
+OfferManager = InPool.from_queryset(OfferQuerySet)
+
+
+class Offer(columns.HostColumns, OfPool):
     """The offer cache that planner, tools and pages share."""
 
-    id = models.BigIntegerField(primary_key=True)
+    row = models.BigAutoField(primary_key=True)
+    id = models.BigIntegerField()
     disk_gb = models.FloatField("free disk (GB)", default=0)
     ends_at = models.DateTimeField("contract ends", null=True, blank=True)
     min_bid = columns.money_field("lowest bid ($/h)", null=True, blank=True)
@@ -136,10 +147,11 @@ class Offer(columns.HostColumns):
         null=True, blank=True, db_index=True, help_text="In the latest search. Empty once it is no longer offered."
     )
 
-    objects = OfferQuerySet.as_manager()
+    objects = OfferManager()
 
     class Meta:
         ordering = ["position"]
+        constraints = [models.UniqueConstraint(fields=["pool", "id"], name="one_offer_a_pool")]
 
     def __str__(self) -> str:
         return f"Offer {self.id}"

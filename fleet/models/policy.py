@@ -1,9 +1,11 @@
 """Policy, with all that is known about each of its fields, and the record of its changes."""
 
+import copy
 import hashlib
 import json
 import re
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from enum import Enum, StrEnum, auto
 from typing import Any, TypeVar
@@ -13,8 +15,10 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import DatabaseError, models
 
+from fleet import pools
 from fleet.core.values.policy import Mode, PolicyValues
 from fleet.models import columns, policy_checks
+from fleet.models.pool import Pool, name_field
 from fleet.text import redaction, zones
 from fleet.text.values import listed
 
@@ -35,6 +39,7 @@ class Group(StrEnum):
     BIDS = "Bids"
     EARNINGS = "Earnings"
     SIZE = "Fleet size"
+    SHARING = "Sharing between pools"
     WORK = "Work"
     WORKER = "Worker"
     FILTER = "Offer filter"
@@ -97,7 +102,13 @@ def _number(
 
 
 class Policy(models.Model):
-    """The operator's limits and the worker's settings. There is one row, and only a person changes it."""
+    """The operator's limits and the worker's settings. Only a person changes it.
+
+    The one row holds the account's fields, and those of the pool `default`. Another pool's are laid over it when it is
+    read, and go back to that pool's row when it is saved.
+    """
+
+    pool = pools.DEFAULT
 
     class Preset(models.TextChoices):
         NONE = "", "none: the image starts the worker"
@@ -247,6 +258,23 @@ class Policy(models.Model):
         10_080,
         "When the queue can't be read for this long, the fleet shrinks to the fewest instances allowed.",
         Group.SIZE,
+    )
+
+    priority = _whole(
+        "priority",
+        DEFAULTS.priority,
+        -100,
+        100,
+        "What no pool has reserved goes first to the pool with the higher priority. Equals share it.",
+        Group.SHARING,
+    )
+    reserved_share = _number(
+        "reserved share",
+        DEFAULTS.reserved_share,
+        0,
+        1,
+        "The part of each of the account's limits, from 0 to 1, that no other pool may use.",
+        Group.SHARING,
     )
 
     max_wait_minutes = _whole(
@@ -589,10 +617,40 @@ class Policy(models.Model):
     def __str__(self) -> str:
         return "Policy"
 
+    def save(self, **options: Any) -> None:  # type: ignore[override]
+        if self.pool != pools.DEFAULT:
+            Pool.objects.filter(name=self.pool).update(settings={name: getattr(self, name) for name in POOL_FIELDS})
+            options["update_fields"] = ACCOUNT_FIELDS
+        super().save(**options)
+
     @classmethod
     def current(cls) -> "Policy":
         start = {"mode": Mode.AUTO.value, "image": "sandbox/prover:1"} if settings.SANDBOX else CURIO_SIZES
-        return cls.objects.get_or_create(pk=1, defaults=start)[0]
+        return cls.objects.get_or_create(pk=1, defaults=start)[0].in_current_pool()
+
+    @classmethod
+    def of_each_pool(cls) -> list["Policy"]:
+        """Of those in use, `default` first."""
+        with pools.use(pools.DEFAULT):
+            first = cls.current()
+        return [first, *map(first.in_pool, Pool.objects.filter(archived_at=None))]
+
+    @classmethod
+    def longest_drain(cls) -> timedelta:
+        return timedelta(minutes=max(policy.max_drain_minutes for policy in cls.of_each_pool()))
+
+    def in_current_pool(self) -> "Policy":
+        if pools.current() == self.pool:
+            return self
+        return self.in_pool(Pool.objects.get(name=pools.current()))
+
+    def in_pool(self, pool: Pool) -> "Policy":
+        policy = copy.copy(self)
+        policy.pool = pool.name
+        for field in self._meta.fields:
+            if field.name in POOL_FIELDS:
+                setattr(policy, field.name, field.to_python(pool.settings.get(field.name, field.get_default())))
+        return policy
 
     @classmethod
     def learn_secrets(cls) -> None:
@@ -600,6 +658,8 @@ class Policy(models.Model):
         with suppress(DatabaseError):  # what follows meets the same fault, and reports it
             for policy in cls.objects.only(*SECRET_FIELDS):
                 redaction.learn(policy.secrets)
+                for pool in Pool.objects.all():
+                    redaction.learn(policy.in_pool(pool).secrets)
 
     def clean(self) -> None:
         # Browsers send CRLF, which breaks a shell script.
@@ -656,6 +716,18 @@ class Policy(models.Model):
 
 
 GROUPS = {group: _fields_with(group) for group in Group}
+ACCOUNT_FIELDS = (
+    *GROUPS[Group.MODE],
+    "max_usd_per_hour",
+    "max_usd_per_day",
+    "max_usd_per_month",
+    "max_unattended_hours",
+    "max_instances",
+    "usd_per_fil",
+    *GROUPS[Group.MODEL],
+)
+POOL_FIELDS = frozenset(field.name for field in _MARKS) - set(ACCOUNT_FIELDS)
+SHARING_FIELDS = GROUPS[Group.SHARING]
 LIMIT_FIELDS = _fields_with(Trait.LIMIT)
 SECRET_FIELDS = _fields_with(Trait.SECRET)
 SEARCH_FIELDS = frozenset(_fields_with(Trait.CHANGES_SEARCH))
@@ -667,9 +739,13 @@ class PolicyChange(models.Model):
     at = models.DateTimeField(db_index=True)
     author = models.TextField()
     changes = models.JSONField(help_text="Each field's name, with its value before and after.")
+    pool = name_field(blank=True, help_text="Set when there were several, and a field of this one was changed.")
 
     class Meta:
         ordering = ["-id"]
 
     def __str__(self) -> str:
-        return "; ".join(f"{name}: {before} → {after}" for name, (before, after) in self.changes.items())
+        text = "; ".join(f"{name}: {before} → {after}" for name, (before, after) in self.changes.items())
+        if self.pool:
+            return f"Pool {self.pool}: {text}"
+        return text

@@ -9,9 +9,11 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
+from fleet import pools
 from fleet.core.values.policy import SINGULARS, Repeat, RuleKind, RuleTerms
 from fleet.errors import FleetError
 from fleet.models import columns
+from fleet.models.pool import name_field
 from fleet.text import countries, times, zones
 from fleet.text.values import listed
 
@@ -28,6 +30,8 @@ SUBJECTS: dict[RuleKind, tuple[str, ...]] = {
     RuleKind.NO_LAUNCHES: (),
 }
 ALL_SUBJECTS = tuple(dict.fromkeys(name for names in SUBJECTS.values() for name in names))
+# These are about one queue's work, so one that names no pool is a rule of `default`.
+FOR_ONE_POOL = ("floor", "expect", "deadline")
 MUST_END = (RuleKind.KEEP, RuleKind.NO_LAUNCHES)
 WORDS = {
     "countries": "in {}",
@@ -83,8 +87,15 @@ class RuleQuerySet(models.QuerySet["Rule"]):
         """Those that need a click."""
         return self.standing(now).filter(models.Q(status=Rule.Status.DRAFT) | ~models.Q(ending_reason=""))
 
+    def in_pool(self) -> "RuleQuerySet":
+        """The current pool's own, and the account's."""
+        unnamed = models.Q(pool="")
+        if pools.current() != pools.DEFAULT:
+            unnamed &= ~models.Q(kind__in=FOR_ONE_POOL)
+        return self.filter(unnamed | models.Q(pool=pools.current()))
+
     def terms(self, now: datetime) -> tuple[RuleTerms, ...]:
-        return tuple(terms for rule in self.standing(now).order_by("id") if (terms := rule.terms))
+        return tuple(terms for rule in self.in_pool().standing(now).order_by("id") if (terms := rule.terms))
 
 
 class Rule(models.Model):
@@ -102,6 +113,7 @@ class Rule(models.Model):
         REPLACE = "replace"
 
     kind = models.CharField(max_length=12, choices=columns.choices(RuleKind))
+    pool = name_field(blank=True, help_text="Empty means the whole account.")
     countries = models.JSONField(default=list, blank=True, help_text="Codes, and the names of regions.")
     gpu_names = models.JSONField("GPU models", default=list, blank=True)
     machine_ids = models.JSONField("machines", default=list, blank=True)
@@ -149,6 +161,8 @@ class Rule(models.Model):
     def __str__(self) -> str:
         moves = ", and replace the other workers" if self.kind == RuleKind.ONLY else ", and replace such workers"
         sentence = SENTENCES[RuleKind(self.kind)].format(self._subject_in_words())
+        if self.pool:
+            sentence = f"Pool {self.pool}: {sentence}"
         return f"{sentence}{moves if self.existing == self.Existing.REPLACE else ''}{self._repeat_in_words()}"
 
     def clean(self) -> None:

@@ -102,13 +102,13 @@ def judge_trial() -> None:
     if not stored:
         return
     trial = columns.from_stored(Trial, stored)
-    new = list(Instance.objects.filter(version=trial.version, requested_at__gte=trial.started_at))
+    new = list(Instance.objects.in_pool().filter(version=trial.version, requested_at__gte=trial.started_at))
     first_launch = min((row.requested_at for row in new), default=clock.now())
     if Policy.current().worker_version != trial.version or clock.now() - first_launch > TRIAL_LASTS:
         FleetState.change(image_trial=None)
         return
     recent = Instance.objects.live() | Instance.objects.filter(phase_since__gt=clock.now() - COMPARED_WITH)
-    old = list(recent.filter(version=trial.earlier_version))
+    old = list(recent.in_pool().filter(version=trial.earlier_version))
     why = _workers_fail(new) or _jobs_fail(new, old) or _is_slower(new, old)
     if why:
         actor = replace(person(trial.author), via=Interface.AUTOMATIC, reason=why, undoes=True)

@@ -1,6 +1,7 @@
 """Operations on the whole fleet: its mode, the emergency stop, a trial and rollouts."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -147,15 +148,16 @@ class DrainAll(Pause):
         return self.button
 
     def describe(self) -> str:
+        minutes = Policy.longest_drain() // timedelta(minutes=1)
         return (
             f"Every instance of ours ({Instance.objects.live().managed().count()} now) gets no new work, has up to "
-            f"{Policy.current().max_drain_minutes} minutes for the jobs in hand, and is then destroyed. Nothing is "
+            f"{minutes} minutes for the jobs in hand, and is then destroyed. Nothing is "
             "rented until an admin resumes the fleet, so work will be late."
         )
 
     def run(self, actor: Actor) -> Outcome:
         released = operations.drain_all(actor)
-        snapshot = store.load()
+        snapshot = store.load_account()
         paused = f"Paused at {clock.now():%H:%M} UTC."
         sentences = [billing.still_billing(snapshot), *billing.left_earlier(released)]
         refusals = [action.summary for action in released if action.status == Action.Status.REFUSED]

@@ -1,13 +1,29 @@
 """Loading, saving and locking."""
 
 from fleet.store.snapshots import (
+    as_account,
     change_worker,
     check_kind,
+    joined,
     load,
+    load_account,
+    load_all,
     locked,
     retire,
     save,
     save_worker,
 )
 
-__all__ = ["change_worker", "check_kind", "load", "locked", "retire", "save", "save_worker"]
+__all__ = [
+    "as_account",
+    "change_worker",
+    "check_kind",
+    "joined",
+    "load",
+    "load_account",
+    "load_all",
+    "locked",
+    "retire",
+    "save",
+    "save_worker",
+]

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db.models import F, QuerySet, Sum
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Update
 from fleet.core.values.worker import HALTED, Phase
@@ -142,7 +142,11 @@ def bids_by_day(first: date, last: date) -> dict[date, BidRecord]:
 
 
 def _entries(first: date, last: date) -> QuerySet[CostEntry]:
-    return CostEntry.objects.filter(day__range=(first, last))
+    """The whole account's, unless a pool was named."""
+    entries = CostEntry.objects.filter(day__range=(first, last))
+    if pools.chosen():
+        return entries.filter(instance__pool=pools.chosen())
+    return entries
 
 
 def _dearest(column: str, first: date, last: date, limit: int | None) -> dict[Any, Totals]:

@@ -23,9 +23,9 @@ UNHEARD = "Check that the workers can reach PUBLIC_URL."
 
 def thin(now: datetime | None = None) -> None:
     now = now or clock.now()
-    Sample.objects.filter(lasting=False, at__lt=now - EVERY_SAMPLE_FOR).delete()
-    Sample.objects.filter(at__lt=now - LASTING_SAMPLES_FOR).delete()
-    Offer.objects.filter(seen_at__lt=now - OFFERS_FOR).delete()
+    Sample.of_all_pools.filter(lasting=False, at__lt=now - EVERY_SAMPLE_FOR).delete()
+    Sample.of_all_pools.filter(at__lt=now - LASTING_SAMPLES_FOR).delete()
+    Offer.of_all_pools.filter(seen_at__lt=now - OFFERS_FOR).delete()
     LogLine.objects.filter(at__lt=now - LOG_LINES_FOR).delete()
 
 

@@ -6,11 +6,11 @@ from datetime import datetime
 from django.db.models import F, FloatField, QuerySet
 from django.db.models.functions import Cast
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.values.market import Hardware, Host
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
-from fleet.models import HardwareClass, Machine, columns
+from fleet.models import HardwareClass, Machine, Pool, columns
 
 RECORD_COLUMNS = list(columns.field_names(TrackRecord))
 DESCRIPTION_COLUMNS = list(Machine.description(Host(machine_id=0)))
@@ -45,6 +45,14 @@ def set_ban(machine_id: int, ban: Ban | None) -> Machine:
     return machine
 
 
+def set_ban_in_all_pools(machine_id: int, ban: Ban | None) -> Machine:
+    """A person's word. The watch bans for one pool only, since one image can fail where another works."""
+    for name in Pool.all_names():
+        with pools.use(name):
+            set_ban(machine_id, ban)
+    return Machine.objects.get(id=machine_id)
+
+
 def best(count: int) -> list[Machine]:
     return list(_proven().order_by(USD_PER_JOB, "id")[:count])
 
@@ -71,7 +79,9 @@ def _save_classes(before: Snapshot, after: Snapshot) -> None:
             row = HardwareClass(name=hardware.name, gpu_name=hardware.gpu_name, ram_tier_gb=hardware.ram_tier_gb)
             columns.write(row, record)
             rows.append(row)
-    HardwareClass.objects.bulk_create(rows, update_conflicts=True, unique_fields=["name"], update_fields=RECORD_COLUMNS)
+    HardwareClass.objects.bulk_create(
+        rows, update_conflicts=True, unique_fields=["pool", "name"], update_fields=RECORD_COLUMNS
+    )
 
 
 def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> None:
@@ -88,4 +98,4 @@ def _save_records(before: Snapshot, after: Snapshot, hosts: dict[int, Host]) -> 
             undescribed.append(row)
         columns.write(row, record)
     for rows, fields in ((described, RECORD_COLUMNS + DESCRIPTION_COLUMNS), (undescribed, RECORD_COLUMNS)):
-        Machine.objects.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=fields)
+        Machine.objects.bulk_create(rows, update_conflicts=True, unique_fields=["pool", "id"], update_fields=fields)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,7 +11,8 @@ from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from pydantic import ValidationError
 
-from fleet import clock
+from fleet import clock, pools
+from fleet.core import pools as core_pools
 from fleet.core.guard import transitions
 from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
@@ -24,7 +25,7 @@ from fleet.core.values.timeouts import REJECTION_STANDS
 from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Phase, Purpose, Worker
 from fleet.errors import FleetError
-from fleet.models import Action, FleetState, Instance, Offer, Policy, Rule, columns
+from fleet.models import Action, FleetState, Instance, Offer, Policy, Pool, Rule, columns
 from fleet.models.state import configured_kind
 from fleet.store import costs, history, machines
 from fleet.workers import flaws
@@ -55,51 +56,124 @@ def locked() -> Iterator[Policy]:
             with connection.cursor() as cursor:
                 limit = "SELECT set_config('idle_in_transaction_session_timeout', %s, true)"
                 cursor.execute(limit, [LONGEST_SILENCE_IN_LOCK])
-        yield Policy.objects.select_for_update().filter(pk=1).first() or Policy.current()
+        policy = Policy.objects.select_for_update().filter(pk=1).first() or Policy.current()
+        yield policy.in_current_pool()
 
 
 def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
-    now = clock.now()
-    state = FleetState.current()
-    workers = Instance.objects.order_by("requested_at", "id").workers()
+    """The current pool's, with its siblings."""
+    own = _load(pools.current(), also_machines)
+    siblings = tuple(_sibling(name, archived_at) for name, archived_at in _pools() if name != own.pool)
+    return replace(own, siblings=siblings)
+
+
+def load_all(*, also_machines: Iterable[int] = ()) -> list[Snapshot]:
+    """Of the pools in use, `default` first."""
+    machine_ids = list(also_machines)
+    known = _pools()
+    in_use = [_load(name, machine_ids) for name, archived_at in known if not archived_at]
+    archived = [_sibling(name, archived_at) for name, archived_at in known if archived_at]
+    return list(core_pools.joined([*in_use, *archived])[: len(in_use)])
+
+
+def load_account() -> Snapshot:
+    """The workers and the spend of all pools as one, for what is the same in each. It can't be saved."""
+    with pools.use(pools.DEFAULT):
+        return as_account(load())
+
+
+def as_account(snapshot: Snapshot) -> Snapshot:
+    if not snapshot.siblings:
+        return snapshot
+    return replace(core_pools.whole(snapshot, clock.now()), pool="")
+
+
+def joined(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Each with the others as its siblings. A sibling that isn't among them, such as an archived pool, stays."""
+    given = {snapshot.pool for snapshot in snapshots}
+    others = [sibling for sibling in snapshots[0].siblings if sibling.pool not in given]
+    return list(
+        core_pools.joined(
+            [*snapshots, *others],
+        )
+    )[: len(snapshots)]
+
+
+def _pools() -> list[tuple[str, datetime | None]]:
+    """Each with the time at which it was archived, if it was. What such a one has spent still counts."""
+    return [(pools.DEFAULT, None), *Pool.objects.values_list("name", "archived_at")]
+
+
+def _load(name: str, also_machines: Iterable[int]) -> Snapshot:
+    with pools.use(name):
+        return _with_market(_without_market(), also_machines)
+
+
+def _sibling(name: str, archived_at: datetime | None) -> Snapshot:
+    with pools.use(name):
+        snapshot = _without_market()
+    if archived_at is None:
+        return snapshot
+    # It holds no room, and claims no label: nothing would watch an instance that turned up with one.
+    policy = replace(snapshot.policy, reserved_share=0.0, min_instances=0)
+    return Snapshot(pool=name, label_prefix="", policy=policy, spend=snapshot.spend)
+
+
+def _with_market(snapshot: Snapshot, also_machines: Iterable[int]) -> Snapshot:
+    """Adds what a pool needs for its own decisions, and its siblings don't."""
     quotes = Offer.objects.quotes()
-    notes = columns.from_stored(WatchNotes, state.notes)
-    machine_ids = {*also_machines, *(w.host.machine_id for w in workers), *(q.host.machine_id for q in quotes)}
-    machine_ids.update(suspect.machine_id for suspect in notes.suspects)
-    records, bans = machines.load(machine_ids, now)
-    asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
+    machine_ids = {*also_machines, *(each.host.machine_id for each in (*snapshot.workers, *quotes))}
+    machine_ids.update(suspect.machine_id for suspect in snapshot.notes.suspects)
+    records, bans = machines.load(machine_ids, clock.now())
     lately = _models_steps()
-    policy = Policy.current()
-    return Snapshot(
-        policy=policy.values,
-        worker_flaws=flaws.of(policy),
-        label_prefix=state.label_prefix,
-        rules=_rules(now, state.clock_lead),
-        workers=workers,
-        proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
-        rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
+    return replace(
+        snapshot,
+        quotes=quotes,
+        machines=records,
+        bans=bans,
+        classes=machines.load_classes(),
         extra_launches=lately[Purpose.EXTRA],
         replacements=lately[Purpose.REPLACEMENT],
-        machines=records,
-        classes=machines.load_classes(),
-        bans=bans,
-        quotes=quotes,
+        others_usd_per_hour=_others_usd_per_hour(),
+    )
+
+
+def _without_market() -> Snapshot:
+    now = clock.now()
+    state = FleetState.current()
+    asked = Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()
+    asked = asked.filter(pool=pools.current()).prefetch_related("instance")
+    policy = Policy.current()
+    return Snapshot(
+        pool=policy.pool,
+        policy=policy.values,
+        worker_flaws=flaws.of(policy),
+        label_prefix=pools.label_prefix(state.label_prefix),
+        rules=_rules(now, state.clock_lead),
+        workers=Instance.objects.in_pool().order_by("requested_at", "id").workers(),
+        proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
+        rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
         quoted_at=state.quoted_at,
         listed_at=state.listed_at,
         demand=columns.from_stored(Demand, state.demand) if state.demand else None,
         demand_at=state.demand_at,
         credit=None if state.credit is None else float(state.credit),
-        others_usd_per_hour=_others_usd_per_hour(),
         trend=_trend(state),
         spend=columns.from_stored(Spend, state.spend),
         health=columns.from_stored(LaunchHealth, state.health),
-        notes=notes,
+        notes=columns.from_stored(WatchNotes, state.notes),
         rollout=columns.from_stored(Rollout, state.rollout) if state.rollout else None,
     )
 
 
 def save(before: Snapshot, update: Update) -> None:
     """Stores what the core made of `before`, which must have been loaded under the same lock."""
+    assert before.pool, "The account's snapshot belongs to no pool."
+    with pools.use(before.pool):
+        _save(before, update)
+
+
+def _save(before: Snapshot, update: Update) -> None:
     after = update.snapshot
     workers = (*update.snapshot.workers, *update.gone)
     previous = {worker.label: worker for worker in before.workers}
@@ -123,6 +197,7 @@ def save(before: Snapshot, update: Update) -> None:
 
 
 def save_worker(before: Worker | None, after: Worker) -> Instance:
+    """Into the current pool."""
     return _save_workers([(before, after)])[after.label]
 
 
@@ -132,12 +207,13 @@ def change_worker(label: str, change: Callable[[Worker], Worker]) -> None:
         row = Instance.objects.live().managed().filter(label=label).first()
         if row:
             worker = row.worker
-            save_worker(worker, change(worker))
+            with pools.use(row.pool):
+                save_worker(worker, change(worker))
 
 
 def retire(label: str) -> None:
     """For an instance that vast.ai has confirmed gone, or that was surely never rented."""
-    with locked():
+    with locked(), pools.use(Instance.objects.pool_of(label)):
         snapshot = load()
         if snapshot.worker(label):
             save(snapshot, transitions.retired(snapshot, label, clock.now()))

@@ -64,7 +64,8 @@ def notice(*typed: str) -> str:
 def redact(text: str) -> str:
     """Also replaces the characters that a database can't store."""
     text = UNSTORABLE.sub("\ufffd", text)
-    for secret in _known(_configured(), (settings.DEMAND_URL, *settings.ALERT_URLS), _learned):
+    urls = (settings.DEMAND_URL, *getattr(settings, "POOL_QUEUES", {}).values(), *settings.ALERT_URLS)
+    for secret in _known(_configured(), urls, _learned):
         text = text.replace(secret, MASK)
     return NAMED_SECRET.sub(rf"\1{MASK}", URL_PASSWORD.sub(rf"\1{MASK}", text))
 

@@ -5,7 +5,7 @@ the gap is billed, since the instances may have run, and we keep what it takes t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -13,13 +13,13 @@ from django.apps import apps
 from django.db.models import DateTimeField, F, Q, Value
 from django.db.models.functions import Least
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.core.guard.transitions import with_tally
 from fleet.core.money import accrual
 from fleet.core.values import spend
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.records import Cutback
-from fleet.core.values.snapshot import Update
+from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Cost, Spend
 from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
@@ -35,14 +35,22 @@ TYPED_TIMES = ("starts_at", "ends_at", "expires_at", "until", "snoozed_until")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Leap:
-    """A gap that may yet prove false, and what stood before it."""
+class Totals:
+    """Of one pool."""
 
-    left_at: datetime
-    landed_at: datetime
     spend: Spend
     total_usd: float
     strains: tuple[Cutback, ...] = ()  # the cutbacks, under the name that is stored
+    shared_cutbacks: tuple[Cutback, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leap(Totals):
+    """A gap that may yet prove false, and what stood before it. Its own totals are those of `default`."""
+
+    left_at: datetime
+    landed_at: datetime
+    other_pools: dict[str, Totals] = field(default_factory=dict)
     rules: tuple[tuple[int, str], ...] = ()  # the ids and statuses of those that it may end
     costs: tuple[Cost, ...] = ()  # booked for it
     skipped: timedelta = timedelta()  # what vast.ai's clock showed to be false, which was never booked
@@ -77,7 +85,7 @@ def allow_for(ahead: timedelta | None) -> None:
         step = -false_leap.length
     elif _may_be_a_leap(gap, drift):
         skipped = _surely_false(gap, drift)
-        leaps.append(replace(_leap(state, last, now), skipped=skipped))
+        leaps.append(replace(_leap(last, now), skipped=skipped))
         step = skipped or min(gap, timedelta())
         if skipped:
             _skip(skipped, last)
@@ -112,12 +120,11 @@ def _surely_false(gap: timedelta, drift: timedelta | None) -> timedelta:
     return timedelta()
 
 
-def note_costs(update: Update, last: datetime | None) -> None:
+def note_costs(costs: tuple[Cost, ...], last: datetime | None) -> None:
     """Call under the lock, once the reading is booked. `last` is the time of the watch before."""
     if last and clock.now() - last > LEAP and (notes := _notes()).leaps:
         leaps = (
-            replace(each, costs=update.costs) if each.left_at == last and not each.skipped else each
-            for each in notes.leaps
+            replace(each, costs=costs) if each.left_at == last and not each.skipped else each for each in notes.leaps
         )
         FleetState.change(clock=columns.to_json(replace(notes, leaps=tuple(leaps))))
 
@@ -151,24 +158,33 @@ def _returns(leap: Leap, gap: timedelta) -> bool:
     return -IN_STEP <= gap + leap.length <= min(RETURN_WITHIN, abs(leap.length) / 2) and abs(gap) > IN_STEP
 
 
-def _leap(state: FleetState, last: datetime, now: datetime) -> Leap:
-    snapshot = store.load()
+def _totals(snapshot: Snapshot) -> Totals:
+    with pools.use(snapshot.pool):
+        total_usd = float(FleetState.current().total_usd)
+    notes = snapshot.notes
+    return Totals(
+        spend=snapshot.spend, total_usd=total_usd, strains=notes.cutbacks, shared_cutbacks=notes.shared_cutbacks
+    )
+
+
+def _leap(last: datetime, now: datetime) -> Leap:
+    totals = {snapshot.pool: _totals(snapshot) for snapshot in store.load_all()}
     ending = Rule.objects.standing(last).filter(Q(ends_at__lte=now) | Q(status=Rule.Status.DRAFT))
     return Leap(
         left_at=last,
         landed_at=now,
-        spend=snapshot.spend,
-        total_usd=float(state.total_usd),
-        strains=snapshot.notes.cutbacks,
+        **vars(totals.pop(pools.DEFAULT)),
+        other_pools=totals,
         rules=tuple(ending.values_list("id", "status")),
     )
 
 
 def _skip(step: timedelta, last: datetime) -> None:
     """Time that never passed is not billed, and nothing leaves the day's or the month's spend during it."""
-    before = store.load()
-    workers = tuple(with_tally(worker, accrued_until=accrual.accrued_until(worker) + step) for worker in before.workers)
-    store.save(before, Update(snapshot=replace(before, workers=workers, spend=spend.moved(before.spend, last, step))))
+    for before in store.load_all():
+        workers = tuple(with_tally(each, accrued_until=accrual.accrued_until(each) + step) for each in before.workers)
+        after = replace(before, workers=workers, spend=spend.moved(before.spend, last, step))
+        store.save(before, Update(snapshot=after))
 
 
 def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
@@ -188,12 +204,13 @@ def _undo(leap: Leap, passed: timedelta, last: datetime) -> None:
                 kind=Approval.Kind.RULE, subject_id=rule_id, status=Approval.Status.EXPIRED
             )
             lapsed.update(status=Approval.Status.WAITING, outcome="", closed_at=None)
-    before = store.load()
-    since = float(FleetState.current().total_usd) - leap.total_usd
-    rebuilt = spend.with_spent(leap.spend, max(since, 0.0), min(leap.left_at, now), now)
-    store.save(
-        before, Update(snapshot=replace(before, spend=rebuilt, notes=replace(before.notes, cutbacks=leap.strains)))
-    )
+    stood: dict[str, Totals] = {pools.DEFAULT: leap, **leap.other_pools}
+    for before in store.load_all():
+        totals = stood.get(before.pool, Totals(spend=Spend(), total_usd=0.0))
+        since = _totals(before).total_usd - totals.total_usd
+        rebuilt = spend.with_spent(totals.spend, max(since, 0.0), min(leap.left_at, now), now)
+        notes = replace(before.notes, cutbacks=totals.strains, shared_cutbacks=totals.shared_cutbacks)
+        store.save(before, Update(snapshot=replace(before, spend=rebuilt, notes=notes)))
 
 
 def _refund(costs: tuple[Cost, ...], share: float) -> None:
@@ -209,9 +226,10 @@ def _refund(costs: tuple[Cost, ...], share: float) -> None:
         _book(row, refund)
         less = {"spent_usd": F("spent_usd") + sum(refund.values())}
         rows.filter(id=row.id).update(**less)
-        Machine.objects.filter(id=row.machine_id).update(**less)
-        HardwareClass.objects.filter(name=row.host.hardware.name).update(**less)
-        FleetState.change(total_usd=F("total_usd") + sum(refund.values()))
+        with pools.use(row.pool):
+            Machine.objects.filter(id=row.machine_id).update(**less)
+            HardwareClass.objects.filter(name=row.host.hardware.name).update(**less)
+            FleetState.change(total_usd=F("total_usd") + sum(refund.values()))
 
 
 def _book(instance: Instance, amounts: dict[str, Decimal]) -> None:
@@ -222,12 +240,12 @@ def _book(instance: Instance, amounts: dict[str, Decimal]) -> None:
 
 def _restamp(first: datetime, last: datetime, by: timedelta) -> None:
     """Whatever was stamped by the wrong clock would otherwise count as the latest for as long as it was ahead."""
-    Sample.objects.filter(at__range=(first, last)).delete()  # their totals hold what has been refunded
+    Sample.of_all_pools.filter(at__range=(first, last)).delete()  # their totals hold what has been refunded
     for model in apps.get_models():
-        for field in model._meta.fields if model._meta.app_label in ("fleet", "agent") else ():
-            if isinstance(field, DateTimeField) and field.name not in TYPED_TIMES:
-                stamped = model._default_manager.filter(**{f"{field.name}__range": (first - IN_STEP, last)})
-                stamped.update(**{field.name: Least(F(field.name) - by, Value(clock.now()))})
+        for column in model._meta.fields if model._meta.app_label in ("fleet", "agent") else ():
+            if isinstance(column, DateTimeField) and column.name not in TYPED_TIMES:
+                stamped = model._base_manager.filter(**{f"{column.name}__range": (first - IN_STEP, last)})
+                stamped.update(**{column.name: Least(F(column.name) - by, Value(clock.now()))})
 
 
 def _spoken(span: timedelta) -> str:

@@ -1,10 +1,10 @@
 """The watch: every minute, whatever the model is doing. It only sequences."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.account import charges, timers
 from fleet.alerts import delivery
 from fleet.controls import rules
@@ -66,30 +66,34 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
         with store.locked():
             actor.renew_lease()
             settlement.drop_unsent_launches()
-            entry = readings.enter(report)
+            entries = readings.enter(report)
             settlement.settle()
-            _enforce(entry.update.snapshot, actor)
+            for snapshot in store.joined([entry.update.snapshot for entry in entries]):
+                _enforce(snapshot, actor)
     except (leases.LeaseLost, *unrecorded.FAILURES):
         raise
     except Exception as error:
         storage_failure.enforce_after_fault(error)
         return
-    snapshot = readings.follow_up(report, entry)
+    snapshots = readings.follow_up(report, entries)
     with alerts.contained("Closing rules that have ended"), store.locked():
         rules.close_finished()
         decisions.close_expired()
-    with alerts.contained("Logging bans"):
-        _log_bans(entry.before, snapshot, actor)
+    for entry, snapshot in zip(entries, snapshots, strict=True):
+        with alerts.contained("Logging bans"):
+            _log_bans(entry.before, snapshot, actor)
     with alerts.contained("Taking back timed changes", atomic=False):
         undoing.end_timed_changes()
-    with alerts.contained("Judging a new image", atomic=False):
-        images.judge_trial()
-    with alerts.contained("Closing stale proposals"), store.locked():
-        proposals.expire(snapshot)
-    _raise_alerts(snapshot)
+    for snapshot in snapshots:
+        with pools.use(snapshot.pool), alerts.contained("Judging a new image", atomic=False):
+            images.judge_trial()
+        with alerts.contained("Closing stale proposals"), store.locked():
+            proposals.expire(snapshot)
+    _raise_alerts(snapshots)
     settlement.send_open(actor)
-    with alerts.contained("Recording the earnings", atomic=False):
-        charges.book_sales(snapshot)
+    for snapshot in snapshots:
+        with pools.use(snapshot.pool), alerts.contained("Recording the earnings", atomic=False):
+            charges.book_sales(snapshot)
     with alerts.contained("Housekeeping", atomic=False):
         _keep_house(last_watch, vast_answers=report.reading.rentals is not None)
 
@@ -129,18 +133,22 @@ def _log_bans(before: Snapshot, after: Snapshot, actor: Actor) -> None:
             )
 
 
-def _raise_alerts(snapshot: Snapshot) -> None:
+def _raise_alerts(snapshots: Sequence[Snapshot]) -> None:
     """An outage is announced even if the fleet can't be judged. What a failed source had raised stays open."""
-    sources: dict[str, tuple[Collection[AlertKind], Callable[[], Iterable[Concern]]]] = {
-        "Checking the fleet for alerts": (concerns.KINDS, lambda: concerns.concerns(snapshot, clock.now())),
-        "Checking the services": (service_concerns.KINDS, lambda: service_concerns.concerns(snapshot)),
+    sources: dict[str, tuple[Collection[AlertKind], Callable[[Snapshot], Iterable[Concern]]]] = {
+        "Checking the fleet for alerts": (concerns.KINDS, lambda snapshot: concerns.concerns(snapshot, clock.now())),
+        "Checking the services": (service_concerns.KINDS, service_concerns.concerns),
     }
     holding: list[Concern] = []
-    for part, (_, find) in list(sources.items()):
-        with alerts.contained(part):
-            holding += find()
-            del sources[part]
-    unjudged = {kind for kinds, _ in sources.values() for kind in kinds}
+    unjudged: set[AlertKind] = set()
+    for snapshot in snapshots:
+        for part, (kinds, find) in sources.items():
+            is_judged = False
+            with pools.use(snapshot.pool), alerts.contained(part):
+                holding += map(alerts.placed, find(snapshot))
+                is_judged = True
+            if not is_judged:
+                unjudged.update(kinds)
     with alerts.contained("Raising alerts"), store.locked():
         alerts.sync(holding, {*concerns.KINDS, *service_concerns.KINDS} - unjudged)
 

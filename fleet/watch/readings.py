@@ -1,21 +1,26 @@
 """What the watch learns from outside, and how it enters the books."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.account import adoption, connections, evictions
 from fleet.core.forecast import need
 from fleet.core.forecast.learning import LONGEST_GAP_HOURS
 from fleet.core.money import limits
+from fleet.core.pools import rentals_of
+from fleet.core.values.demand import Demand
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.trend import Trend
 from fleet.core.watch import observe
+from fleet.demand.source import DemandSource
 from fleet.errors import FleetError
-from fleet.models import FleetState, Instance, Sample, columns
+from fleet.models import FleetState, Instance, Policy, Sample, columns
 from fleet.models.history import QueueDay
 from fleet.text.redaction import redact
 from fleet.vast.client import VastClient
@@ -28,16 +33,22 @@ LASTING_EVERY_MINUTES = 15
 
 
 @dataclass(frozen=True)
+class QueueReading:
+    demand: Demand | None = None
+    error: str = ""
+
+
+@dataclass(frozen=True)
 class Report:
-    reading: Reading
+    reading: Reading  # of vast.ai alone
+    queues: Mapping[str, QueueReading]  # by pool
     vast_error: str = ""
-    demand_error: str = ""
     clock_ahead: timedelta | None = None  # of vast.ai's
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A reading in the books."""
+    """A reading in the books of one pool."""
 
     before: Snapshot
     update: Update
@@ -48,7 +59,7 @@ def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
     """A read that fails is reported as failed, never as empty. Each fits in a lease, but slow ones together don't."""
     vast = connections.vast()
     reading = Reading(started_at=clock.now(), rentals=None, demand=None)
-    vast_error = demand_error = ""
+    vast_error = ""
     try:
         rentals, vanished = _listing(vast, renew_lease)
         reading = replace(reading, rentals=rentals, vanished=vanished)
@@ -58,54 +69,101 @@ def read(renew_lease: Callable[[], None] = lambda: None) -> Report:
         vast_error = str(error)
     renew_lease()
     # Last, so that a drained worker's load is as fresh as can be when it is destroyed.
+    return Report(reading, _read_queues(), redact(vast_error), vast.clock_ahead)
+
+
+def _read_queues() -> dict[str, QueueReading]:
+    """Side by side, so that one that hangs doesn't make the others' readings old."""
+    policies = Policy.of_each_pool()
+    readings = {}
+    under_way = {}
+    with ThreadPoolExecutor(len(policies)) as threads:
+        for position, policy in enumerate(policies):
+            with pools.use(policy.pool):
+                try:
+                    connections.check_queue_is_its_own(policy, policies[:position])
+                    source = connections.demand_source()
+                except FleetError as error:
+                    readings[policy.pool] = _failed(error)
+                    continue
+                if len(policies) == 1 or pools.queue_is_simulated():  # which lives in this thread's database
+                    readings[policy.pool] = _read_queue(source)
+                else:
+                    under_way[policy.pool] = threads.submit(copy_context().run, _read_queue, source)
+    return readings | {name: reading.result() for name, reading in under_way.items()}
+
+
+def _read_queue(source: DemandSource) -> QueueReading:
     try:
-        reading = replace(reading, demand=connections.demand_source().read())
+        return QueueReading(source.read())
     except FleetError as error:
-        demand_error = str(error)
-    return Report(reading, redact(vast_error), redact(demand_error), vast.clock_ahead)
+        return _failed(error)
 
 
-def record(report: Report) -> Snapshot:
+def _failed(error: FleetError) -> QueueReading:
+    return QueueReading(error=redact(pools.in_own_terms(str(error))))
+
+
+def record(report: Report) -> list[Snapshot]:
     """Call under the lock."""
     return follow_up(report, enter(report))
 
 
-def enter(report: Report) -> Entry:
-    """All that enforcing the limits needs. Call under the lock."""
+def enter(report: Report) -> list[Entry]:
+    """All that enforcing the limits needs, for each pool. Call under the lock."""
     with alerts.contained("Checking the clock"):
         clock_steps.allow_for(report.clock_ahead)
     now = clock.now()
-    reading = report.reading
-    before = store.load(also_machines=[rental.host.machine_id for rental in reading.rentals or () if rental.host])
-    update = observe.observe_fleet(before, reading, now)
-    store.save(before, update)
+    listed = report.reading.rentals
+    snapshots = store.load_all(also_machines=[rental.host.machine_id for rental in listed or () if rental.host])
+    entries = []
+    for before in snapshots:
+        queue = report.queues.get(before.pool, QueueReading())  # a pool may have been added since
+        reading = replace(report.reading, demand=queue.demand)
+        if listed is not None:
+            reading = replace(reading, rentals=tuple(rentals_of(before, listed)))
+        with pools.use(before.pool):
+            entries.append(Entry(before, observe.observe_fleet(before, reading, now), now))
+            store.save(before, entries[-1].update)
+            since = _failing_since(FleetState.current().demand_failing_since, queue.error, now)
+            FleetState.change(demand_error=queue.error, demand_failing_since=since)
     state = FleetState.current()
     with alerts.contained("Checking the clock"):
-        clock_steps.note_costs(update, state.watched_at)
+        clock_steps.note_costs(tuple(cost for entry in entries for cost in entry.update.costs), state.watched_at)
     FleetState.change(
         watched_at=now,
         vast_error=report.vast_error,
-        vast_failing_since=min(state.vast_failing_since or now, now) if report.vast_error else None,
-        demand_error=report.demand_error,
-        demand_failing_since=min(state.demand_failing_since or now, now) if report.demand_error else None,
+        vast_failing_since=_failing_since(state.vast_failing_since, report.vast_error, now),
     )
-    return Entry(before, update, now)
+    return entries
 
 
-def follow_up(report: Report, entry: Entry) -> Snapshot:
-    """What else the reading teaches. Returns the snapshot with whatever could be learned."""
-    snapshot = entry.update.snapshot
+def _failing_since(since: datetime | None, error: str, now: datetime) -> datetime | None:
+    if error:
+        return min(since or now, now)
+    return None
+
+
+def follow_up(report: Report, entries: Sequence[Entry]) -> list[Snapshot]:
+    """What else the reading teaches. Returns each pool's snapshot with whatever could be learned."""
+    snapshots = store.joined([_learn(entry) for entry in entries])
     rentals = report.reading.rentals
-    with alerts.contained("Learning the demand"), store.locked():
+    if rentals is not None:
+        with alerts.contained("Listing the account's other instances"), store.locked():
+            adoption.list_others(rentals, [entry.update for entry in entries])
+            _note_addresses(rentals)
+    for entry, snapshot in zip(entries, snapshots, strict=True):
+        with pools.use(snapshot.pool), alerts.contained("Recording the history"):
+            sample(snapshot, entry.at, entry.before.notes.watched_at)
+    return snapshots
+
+
+def _learn(entry: Entry) -> Snapshot:
+    snapshot = entry.update.snapshot
+    with pools.use(snapshot.pool), alerts.contained("Learning the demand"), store.locked():
         snapshot = observe.learn_demand(entry.before, snapshot, entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
         count_jobs(entry.before.trend, snapshot, entry.at)
-    if rentals is not None:
-        with alerts.contained("Listing the account's other instances"), store.locked():
-            adoption.list_others(rentals, entry.update)
-            _note_addresses(rentals)
-    with alerts.contained("Recording the history"):
-        sample(snapshot, entry.at, entry.before.notes.watched_at)
     return snapshot
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from fleet import clock
+from fleet import clock, pools, store
 from fleet.account import adoption
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
@@ -41,11 +41,19 @@ CHARGES_MAY_DIFFER_SHARE = Decimal("0.1")
 
 
 def concerns(snapshot: Snapshot) -> Iterator[Concern]:
+    """Those of the snapshot's pool, which must be the current one. The account's come with those of `default`."""
     state = FleetState.current()
     yield from _outages(state, snapshot)
     yield from _blocked_plan(state, snapshot)
-    yield from _failing_destroys()
     yield from _refused_creates()
+    if snapshot.pool == pools.DEFAULT:
+        with pools.use(""):
+            of_account = list(_of_account(state, store.as_account(snapshot)))
+        yield from of_account
+
+
+def _of_account(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
+    yield from _failing_destroys()
     yield from _waiting_clicks()
     yield from _differing_charges()
     yield from _unread_charges(state, snapshot)
@@ -103,6 +111,7 @@ def _failing_destroys() -> Iterator[Concern]:
 
 def _refused_creates() -> Iterator[Concern]:
     lately = Action.objects.filter(created_at__gt=clock.now() - timedelta(hours=1), attempts__gt=0)
+    lately = lately.filter(pool=pools.current())
     creates = [action for action in lately.order_by("-created_at", "-id") if action.kind == StepKind.LAUNCH]
     latest = creates[:REFUSED_CREATES]
     if len(latest) == REFUSED_CREATES and all(action.status == Action.Status.FAILED for action in latest):

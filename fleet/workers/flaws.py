@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 
 from django.conf import settings
 
+from fleet import pools
 from fleet.demand import urls
 from fleet.models import Policy
 from fleet.models.policy import HIDDEN, SECRET_FIELDS
@@ -56,12 +57,13 @@ def _missing(policy: Policy) -> Iterator[str]:
             f"The {preset} preset needs {', '.join(names)}. Add to Policy's environment what is missing, "
             "or name it in image_variables if the image sets it."
         )
-    if settings.SANDBOX and not settings.DEMAND_URL:
+    if pools.queue_is_simulated():
         return  # The sandbox plays both the queue and the workers.
     if "FLEET_CHECKIN_URL" in missing and not settings.PUBLIC_URL:
         yield f"Workers of the {preset} preset are drained through check-ins. Set PUBLIC_URL on the server."
-    if "FLEET_QUEUES" in missing and not urls.scheme(settings.DEMAND_URL).startswith(f"{preset}+"):
-        yield f"The {preset} preset needs a DEMAND_URL that starts with {preset}+. Choose the preset of your queue."
+    if "FLEET_QUEUES" in missing and not urls.scheme(pools.demand_url()).startswith(f"{preset}+"):
+        setting = pools.variable("DEMAND_URL")
+        yield f"The {preset} preset needs a {setting} that starts with {preset}+. Choose the preset of your queue."
 
 
 def _serializer(policy: Policy) -> Iterator[str]:

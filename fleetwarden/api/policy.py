@@ -9,7 +9,7 @@ from pydantic import ConfigDict, SkipValidation, create_model
 
 from fleet import models, operations
 from fleet.controls import policy
-from fleet.models.policy import SECRET_FIELDS
+from fleet.models.policy import SECRET_FIELDS, SHARING_FIELDS
 from fleet.operations import decisions
 from fleet.operations.whole_fleet import Pause
 from fleetwarden.access.bearer import ADMIN, OPERATOR, actor_of
@@ -43,7 +43,9 @@ def _declared(name: str, *, or_text: bool = False, **options: Any) -> Any:
 
 # The secret fields can be set, but no token reads them back.
 Policy: Any = create_model(
-    "Policy", __base__=Schema, **{name: _declared(name) for name in policy.FIELDS if name not in SECRET_FIELDS}
+    "Policy",
+    __base__=Schema,
+    **{name: _declared(name) for name in policy.FIELDS if name not in (*SECRET_FIELDS, *SHARING_FIELDS)},
 )
 PolicyUpdate: Any = create_model(
     "PolicyUpdate",

@@ -103,6 +103,11 @@ def demand_url(name: str) -> str:
     return value and schemes.standard(value)
 
 
+def pool_queues() -> dict[str, str]:
+    """DEMAND_URL_RENDER, DEMAND_QUERY_RENDER and their like. A bad one blinds its own pool, and stops nothing else."""
+    return {name: text(name) for name in os.environ if name.startswith(("DEMAND_URL_", "DEMAND_QUERY_"))}
+
+
 def url_list(name: str) -> list[str]:
     # A comma inside an Apprise URL separates its recipients.
     pieces = (url.strip(",") for word in text(name).split() for url in re.split(rf",(?={SCHEME})", word))

@@ -47,19 +47,19 @@ class Command(BaseCommand):
             outcome = terminal.perform(drain)
         self._say("Paused.", *(action.summary for action in outcome.actions), *billing.left_earlier(outcome.actions))
         if no_wait:
-            self._say(billing.still_billing(store.load()))
+            self._say(billing.still_billing(store.load_account()))
         else:
             self._see_through()
 
     def _see_through(self) -> None:
         """Runs the watch itself, since the server may be what has failed."""
         began_at = clock.now()
-        give_up_at = began_at + timedelta(minutes=Policy.current().max_drain_minutes) + GRACE
+        give_up_at = began_at + Policy.longest_drain() + GRACE
         progress = ""
         while True:
             with suppress(StorageFailing):  # the watch has then done what it can without the database
                 watch.watch()
-            snapshot = store.load()
+            snapshot = store.load_account()
             if snapshot.policy.mode is not Mode.PAUSED:
                 raise CommandError(f"Somebody has switched the fleet to {snapshot.policy.mode}, so it isn't drained.")
             if not snapshot.workers and _listed_since(began_at):
@@ -76,7 +76,7 @@ class Command(BaseCommand):
         self._say(billing.still_billing(snapshot))
 
     def _drain_until_writable(self) -> None:
-        deadline = clock.now() + timedelta(minutes=Policy.current().max_drain_minutes)
+        deadline = clock.now() + Policy.longest_drain()
         while clock.now() < deadline + GRACE:
             clock.sleep(ROUND_SECONDS)
             with suppress(*unrecorded.FAILURES):

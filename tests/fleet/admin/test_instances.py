@@ -134,7 +134,7 @@ def test_a_machine_is_banned_through_its_instance_and_freed_on_its_own_page(yard
     assert "Banned for good: Banned by operator. Noisy." in text_of(as_operator.get(f"{machine_url}change/"))
     assert as_operator.get("/admin/fleet/machine/?only=banned").context["cl"].result_count == 1
     press(as_operator, operation_url("unban", machine_id=instance.machine_id))
-    assert Machine.objects.get(pk=instance.machine_id).ban is None
+    assert Machine.objects.get(id=instance.machine_id).ban is None
 
 
 def test_vast_logs_are_fetched_on_request_and_a_failure_is_shown(yard, as_operator):
