@@ -176,6 +176,8 @@ def with_end(text: str, lasting: timedelta, days_text: str = "") -> str:
 
 def weekly(text: str) -> Weekly | None:
     """From "daily 08:00", "every evening at 8" or "Fridays at noon". None if it names one moment, like "fri 9am"."""
+    if _length(_words(text)) is not None:  # the 30 of "in 30 min" is no time of day
+        return None
     words, part = _without_part(_words(text))
     words, clock = _without_clock(words)
     names = [name for name in words.split() if name not in FILLERS]

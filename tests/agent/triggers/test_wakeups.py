@@ -218,3 +218,8 @@ def test_a_day_repeats_only_when_that_is_said():
 
 def test_the_tools_schema_is_small():
     assert len(json.dumps(memory.wake.bound(None).schema())) / 3.2 <= 300
+
+
+@pytest.mark.parametrize("example", [*occasions.EXAMPLES.split("; ")[1:], "in 45 minutes", "36h"])
+def test_each_example_that_the_model_is_shown_can_be_set(yard, example):
+    assert wakeups.add(example, "Look.", "ann").is_active
