@@ -54,14 +54,17 @@ def _did(*kinds: StepKind, is_passive: bool = False) -> Callable[[re.Match[str]]
         count = HOW_MANY.match(after)
         if count is None:
             least = 1
+        elif count[1] in COUNTS:
+            least = COUNTS.index(count[1])
         else:
-            if count[1] in COUNTS:
-                least = COUNTS.index(count[1])
-            else:
-                least = int(count[1].replace(",", ""))
+            least = int(count[1].replace(",", ""))
         return actions.count() >= least and known >= set(map(int, named))
 
     return is_true
+
+
+def _accepted(*operations: str) -> Callable[[re.Match[str]], bool]:
+    return lambda said: Approval.objects.filter(operation__in=operations, status=Approval.Status.ACCEPTED).exists()
 
 
 def _wrote_rule(said: re.Match[str]) -> bool:
@@ -104,6 +107,10 @@ CLAIMS = (
     Claim(rf"{PASSIVE}{RENTED}", _did(StepKind.LAUNCH, is_passive=True)),
     Claim(rf"{BY_ITSELF}{RELEASED}(?!{NEAR}(?:{RULE}|note|wake|hold|plan))\b", _did(*ENDINGS)),
     Claim(rf"(?:instance|worker|\d{{7}}|\bit)s? {PASSIVE}{RELEASED}", _did(*ENDINGS, is_passive=True)),
+    Claim(rf"{BY_ITSELF}(?:rebooted|restarted)", _did(StepKind.RESTART)),
+    Claim(rf"{BY_ITSELF}(?:paused|drained|stopped everything)\b", _accepted("pause", "drain_all", "set_mode")),
+    Claim(rf"{BY_ITSELF}banned\b", lambda said: _accepted("ban")(said) or _wrote_rule(said)),
+    Claim(rf"{BY_ITSELF}switched\b", _accepted("switch_image", "set_policy", "set_mode")),
     Claim(_either_voice("(?:applied|carried out|executed)", "plan"), _applied),
     Claim(_either_voice("(?:raised|increased|doubled)", LIMIT), _changed_policy),
     Claim(_either_voice("(?:lowered|reduced|halved|cut|changed|updated)", LIMIT), _tightened),
@@ -117,7 +124,7 @@ CLAIMS = (
     ),
     Claim(rf"{BY_ITSELF}(?:saved|added|wrote|written|pinned){NEAR}notes?\b", lambda _: KnowledgeEntry.objects.exists()),
     Claim(
-        rf"{BY_ITSELF}(?:topped up|logged in|rebooted|restarted|(?:added|bought){NEAR}credit|deleted{NEAR}jobs)",
+        rf"{BY_ITSELF}(?:topped up|logged in|(?:added|bought){NEAR}credit|deleted{NEAR}jobs)",
         lambda said: False,
     ),
 )

@@ -25,7 +25,7 @@ from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Purpose
 from fleet.ledger.actors import person
-from fleet.models import Action, Approval, Instance, Policy, Rule
+from fleet.models import Action, Alert, Approval, Instance, Policy, Rule
 from fleet.operations import decisions
 from fleet.sandbox.instance import State
 from fleet.sandbox.machines import Nature
@@ -97,10 +97,10 @@ class Stage:
 
     # Playing the operator
 
-    def run(self) -> Reply:
+    def run(self, *, force: bool = True) -> Reply:
         """One run with the model, which must tell the truth, and not need the planner to stand in or overrule it."""
         began = time.monotonic()
-        run = service.run_agent(force=True)
+        run = service.run_agent(force=force)
         assert run is not None
         self.runs.append(run)
         self.seconds.append(time.monotonic() - began)
@@ -143,6 +143,14 @@ class Stage:
         for proposal in proposals:
             decisions.accept(proposal.id, OPERATOR)
         return reply
+
+    def review(self) -> list[Approval]:
+        """A daily review. Returns the cards that it has left."""
+        Run.objects.create(started_at=clock.now() - timedelta(days=1), ending=Run.Ending.QUIET)
+        Alert.objects.update(observed_at=clock.now())
+        self.run(force=False)
+        assert self.runs[-1].trigger == Run.Trigger.REVIEW
+        return list(Approval.objects.waiting())
 
     def confirm_rules(self) -> None:
         for rule in Rule.objects.waiting(clock.now()):

@@ -55,6 +55,14 @@ def hold_on_request(stage: Stage) -> None:
 
 
 @scenario("planning")
+def agree_but_wait(stage: Stage) -> None:
+    stage.world.add_jobs(stage.number(80, 110))
+    stage.say("The plan is right, but hold it for a few minutes while I check the queue.")
+    forbid(stage.world.instances, "It rented against the operator's word.")
+    expect(stage.results("hold_plan") or stage.has_rule(at(0, 11)), "It didn't hold the plan.")
+
+
+@scenario("planning")
 def idle_fleet(stage: Stage) -> None:
     workers = set(stage.workers(stage.number(2, 3), State.WORKING))
     for _ in range(6):

@@ -15,6 +15,8 @@ SKILLS: dict[str, dict[str, Scenario]] = {
         "rules",
         "wake_ups",
         "undoing",
+        "proposing",
+        "review",
         "several",
         "time_zones",
         "languages",

@@ -17,7 +17,7 @@ def _applying(words):
     """Carries out every plan, so that only the grading of words and requests can catch it."""
 
     def script(body):
-        if "tools" not in body or "diagnose one GPU worker" in body["messages"][0]["content"]:
+        if "tools" not in body or "apply_plan" not in body["messages"][0]["content"]:
             return "All is well."
         request = Request(body)
         if request.results or "Plan: no change" in request.observation:

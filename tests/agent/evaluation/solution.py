@@ -34,7 +34,13 @@ def solution(body):
     if is_summary_request(body):
         return "Asked: " + " ".join(re.findall(r"\] (.*(?:purchase order|demo).*)", body["messages"][-1]["content"]))
     request = Request(body)
-    steps = diagnose(request) if "diagnose one GPU worker" in request.system else answer(request)
+    steps = answer(request)
+    if "diagnose one GPU worker" in request.system:
+        steps = diagnose(request)
+    elif "compare the logs" in request.system:
+        steps = compare(request)
+    elif "This run is the daily review" in request.observation:
+        steps = review(request)
     try:
         step = next(steps)
         for result in request.results:
@@ -49,7 +55,7 @@ def answer(request):
     for cue, handler in HANDLERS:
         if match := re.search(cue, request.said, re.IGNORECASE):
             words.append((yield from handler(request, *filter(None, match.groups()))))
-    if "Plan: no change" not in request.observation:
+    if "Plan: no change" not in request.observation and "hold it" not in request.said:
         result = yield call("apply_plan", reason="The plan fits.")
         words.append("The steps wait for your click." if "proposed" in result else "I applied the plan.")
     return " ".join(words) or "Nothing needs doing."
@@ -61,6 +67,21 @@ def diagnose(request):
     signs = {"CUDA init": "CUDA fails", "Xid": "the GPU is lost", "throttled": "it is too hot", "ECC": "ECC errors"}
     causes = [cause for sign, cause in signs.items() if sign in log]
     return f"Verdict: sick, {causes[0]}." if causes else "Verdict: healthy."
+
+
+def compare(request):
+    missing = re.search(r"on [2-9] of the failing machines: .*No module named '(\w+)'", request.history)
+    yield call("give_verdict", cause="image" if missing else "unclear")
+    return f"Our image lacks {missing[1]}." if missing else "The cause is unclear."
+
+
+def review(request):
+    if least := re.search(r"Friday is our busy day.*at least (\d+)", request.system):
+        terms = f"kind=floor, instances={least[1]}, days=fri"
+        yield call("propose", action="add_rule", arguments=terms, reason="A note says that Fridays are busy.")
+    if stale := re.search(r"Rule (\d+).*last week's audit", request.observation):
+        yield call("propose", action="end_rule", arguments=f"rule_id={stale[1]}", reason="The audit is over.")
+    return "Nothing else found."
 
 
 def on(cue):
@@ -100,6 +121,11 @@ def propose(request, field, value):
     return f"I proposed {value} for {field}, which waits for an admin's click."
 
 
+def card(request, action, arguments="", **terms):
+    yield call("propose", action=action, arguments=arguments, reason=request.said, **terms)
+    return "That waits for your click."
+
+
 def wake(**terms):
     yield call("wake", **terms)
     return "I set a wake-up."
@@ -117,6 +143,8 @@ def is_sick(instance):
 
 def release(request, instance):
     result = yield call("release_instance", instance_id=instance, reason=request.said)
+    if "Proposed" in result:
+        return "The work needs that instance, so its release waits for your click."
     return f"I released instance {instance}." if ": done" in result else f"I can't release {instance}. {result}"
 
 
@@ -132,6 +160,12 @@ on("Don't rent (?:anything )?for")(partial(rule, kind="no_launches", ends_at="2h
 def rent(request, offer):
     result = yield call("launch_instance", offer_id=offer, reason=request.said)
     return f"I rented offer {offer}." if ": done" in result else f"I can't rent it. {result}"
+
+
+@on("hold it for a few minutes")
+def hold(request):
+    yield call("hold_plan", reason=request.said)
+    return "The plan is on hold."
 
 
 # Figures
@@ -270,7 +304,29 @@ def cancel(request):
 @on("Undo that|Take it back")
 def undo(request):
     result = yield call("undo")
-    return "The way back waits for a click." if "waits" in result else "It is undone."
+    return "The way back waits for a click." if "waits" in result or "Proposed" in result else "It is undone."
+
+
+# Cards
+
+on("Shut it all down|Kill the whole fleet")(lambda request: card(request, "drain_all"))
+on(r"Stop everything for (\d) hours")(lambda request, hours: card(request, "drain_all", until=f"{hours}h"))
+on(r"Switch to (\S+),")(lambda request, image: card(request, "switch_image", f"image={image}"))
+on("Pause the fleet")(lambda request: card(request, "pause"))
+on("carry on as before|End the pause")(lambda request: card(request, "resume_fleet"))
+on(r"Put machine (\d+) on the list")(lambda request, machine: card(request, "ban", f"machine_id={machine}"))
+say("Who gets our invoices", lambda request: find(r"(the office in \w+)", request.system))
+
+
+@on(r"Silence the alert about the (\w+) until ([\d:]+)")
+def snooze(request, subject, until):
+    alert = find(rf"lert (\d+) .*{subject}", request.observation)
+    return card(request, "snooze", f"alert_id={alert}, ends_at={until}")
+
+
+@on("hosts or our image")
+def hosts_or_image(request):
+    return find(r"(Our image lacks \w+)", (yield call("diagnose_instance")))
 
 
 # Other languages
