@@ -11,6 +11,7 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.utils.text import Truncator
 
+from agent.llm import usage
 from agent.models import Run
 from agent.web import feed
 from conversation import requests
@@ -56,6 +57,7 @@ class RunAdmin(RoleAdmin):
     def page_context(self, request: HttpRequest, row: Run) -> dict[str, Any]:
         return {
             "took": self.took(row),
+            "model_usd": usage.usd(row.prompt_tokens, row.completion_tokens),
             "actions": Action.objects.filter(run_id=row.pk).select_related("instance").order_by("id"),
             "entries": feed.of_run(row),
             "diagnoses": Thread.objects.filter(run_id=row.pk),

@@ -14,7 +14,7 @@ from agent.llm.client import ChatModel
 from agent.llm.errors import ContextOverflow, ModelError, Unavailable
 from agent.llm.replies import Call, Reply
 from agent.llm.tools import Tool
-from conversation import requests, threads, tokens
+from conversation import requests, threads, tokens, wire
 from conversation.calibration import LEAST_RATIO
 from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Speaker, Thread
@@ -29,7 +29,6 @@ ASK_AGAIN = (
     "Your reply was empty, cut off, or had a tool call in its text or reasoning, so nothing was done. "
     "Make a real tool call, or answer briefly in your own words."
 )
-PROBE = "[system] This only tests the connection. Reply with OK."
 # Of history. A request with less can hardly be made smaller, and a server's own error has likelier causes.
 LEAST_OVERFLOW_TOKENS = 1000
 LEAST_CRASHING_TOKENS = 3000
@@ -238,12 +237,13 @@ class Loop:
         least = LEAST_CRASHING_TOKENS if isinstance(error, Unavailable) else LEAST_OVERFLOW_TOKENS
         if not error.may_be_overflow or refused.size.history < least:
             return False
-        probe = [refused.messages[0], {"role": "user", "content": PROBE}]
+        opening = [message for message in refused.shown if message.pk == refused.view.observation]
+        probe = wire.render(refused.system, opening, refused.view)
         try:
             reply = self.model.complete(probe, refused.tools, self.deadline)
         except ModelError:
             return False
-        self._count(reply, refused.size.preamble)
+        self._count(reply, refused.size.preamble)  # and nothing that it says or calls is used
         return True
 
     def _send(self, prompt: Prompt) -> Reply:

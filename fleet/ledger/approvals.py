@@ -40,6 +40,8 @@ def close(kind: Kind, subject_id: int, status: Status, *, by: str = "", outcome:
 
 def settle(approval: Approval, status: Status, *, by: str = "", outcome: str = "") -> bool:
     """Returns False if somebody else has just decided it."""
+    if approval.joint_effect and status != Status.ACCEPTED:  # the others no longer do together what it says
+        Approval.objects.waiting().filter(joint_effect=approval.joint_effect).update(joint_effect="")
     still_open = Approval.objects.filter(id=approval.id, status=Status.WAITING)
     return bool(still_open.update(status=status, decided_by=by, outcome=redact(outcome), closed_at=clock.now()))
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 import requests
 
+from agent.run.service import run_agent
 from agent.tools import SPECS
 from conversation.models import Message
 from fleet.account import offers
@@ -199,3 +200,17 @@ def test_only_a_valid_token_in_the_header_admits(assistant, client_as):
     assert status(Origin="https://elsewhere.example.com", **assistant.headers) == 403
     tokens.revoke(ApiToken.objects.get(), "ann")
     assert status(**assistant.headers) == 401
+
+
+def test_it_proposes_any_operation_and_can_take_that_back(assistant, yard):
+    assert "Ban machine 77" in assistant.call("propose", action="ban", machine_id=77, reason="Ann asked.")
+    assert "withdrawn" in assistant.call("undo")
+    switch = {"action": "switch_image", "arguments": "image=worker:2", "reason": "Ann said worker:2."}
+    assert "no operator has named it" in assistant.call("propose", fails=True, **switch)
+
+
+def test_it_can_hold_the_plan_for_the_agents_runs(assistant, yard):
+    yard.world.add_jobs(100)
+    yard.wait(1)
+    assert "is held until" in assistant.call("hold_plan", reason="Ann is deleting those jobs.")
+    assert run_agent().ending == "waiting"
