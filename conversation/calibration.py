@@ -15,7 +15,8 @@ from conversation.wire import ChatMessage
 REMEMBERED_REQUESTS = 50
 HEADROOM = 1.05
 # A count outside these multiples of the estimate isn't of our prompt: the server cut it, or left out cached tokens.
-LEAST_RATIO, MOST_RATIO = 0.3, 3.0
+LEAST_RATIO = 0.3
+MOST_RATIO = 3.0
 LEAST_ADDED_TOKENS = 200  # below this, a ratio says more about the chat template than about the text
 
 
@@ -58,7 +59,9 @@ class Calibration:
         # Never below 1: a ratio learned on prose would undercount the next table of numbers.
         overall = max([1, *(ratio * HEADROOM for ratio, _ in ratios)])
         added = max([overall, *(ratio * HEADROOM for _, ratio in ratios)])
-        return cls(model, anchor if anchor.get("model") == model else {}, overall, added)
+        if anchor.get("model") != model:
+            anchor = {}
+        return cls(model, anchor, overall, added)
 
     def measure(self, chat: Sequence[ChatMessage], tools: Sequence[dict[str, Any]]) -> Size:
         costs = [tokens.of_tools(tools), *map(tokens.of_message, chat)]
@@ -67,7 +70,8 @@ class Calibration:
         added = 0
         for part, cost in zip(parts, costs, strict=True):
             counted[part] -= 1
-            added += cost if counted[part] < 0 else 0
+            if counted[part] < 0:
+                added += cost
         return Size(sum(costs[:2]), sum(costs[2:]), added, any(left > 0 for left in counted.values()), parts)
 
     def tokens(self, size: Size) -> int:

@@ -61,8 +61,10 @@ def digest(previous: str, messages: Sequence[Message], limit: int) -> str:
     """What operators said and what was done, a line each, after what is left of the previous summary."""
     if previous.startswith(DIGEST_HEADING):
         lines = previous.splitlines()[1:]
+    elif previous:
+        lines = [f"- Earlier: {_one_line(previous, limit // 3)}"]
     else:
-        lines = [f"- Earlier: {_one_line(previous, limit // 3)}"] if previous else []
+        lines = []
     lines += filter(None, map(_digest_line, messages))
     entries = [(line, line.startswith((OPERATOR_LINE, "- Earlier"))) for line in lines]
     return "\n".join([DIGEST_HEADING, *_newest(entries, limit - estimate(DIGEST_HEADING))])
@@ -83,7 +85,9 @@ def _entry(message: Message, limit: int) -> str:
     if message.kind in (Kind.TOOL_CALL, Kind.TOOL_RESULT):
         return f"[{message.kind}] {_one_line(f'{message.tool_name} {message.text}', SHORT_TOKENS, rows=True)}"
     text = words_of(message, is_past=True)
-    return f"{heading(message)} {_one_line(text, limit if _is_operators(message) else 3 * SHORT_TOKENS)}"
+    if not _is_operators(message):
+        limit = 3 * SHORT_TOKENS
+    return f"{heading(message)} {_one_line(text, limit)}"
 
 
 def _digest_line(message: Message) -> str:
@@ -102,7 +106,9 @@ def _digest_line(message: Message) -> str:
 
 
 def _one_line(text: str, limit: int, *, rows: bool = False) -> str:
-    return clipped(defused(" ".join((shortened(text, limit) if rows else text).split())), limit)
+    if rows:
+        text = shortened(text, limit)
+    return clipped(defused(" ".join(text.split())), limit)
 
 
 def _newest(entries: Sequence[tuple[str, bool]], limit: int) -> list[str]:

@@ -50,7 +50,9 @@ def search(
     else:
         messages = Message.objects.all()
     ids = messages.order_by("-id").values_list("id", flat=True)
-    newest = (ids if before is None else ids.filter(pk__lt=before)).first()
+    if before is not None:
+        ids = ids.filter(pk__lt=before)
+    newest = ids.first()
     if not words or not kinds or newest is None:
         return []
     # No filter on thread or kind here: the database would choose their index over the range of ids.
@@ -76,7 +78,12 @@ def excerpt(text: str, query: str, characters: int = 240) -> str:
     first = min((match.start() for match in starts if match), default=0)
     start = max(0, min(first - characters // 4, len(line) - characters))
     end = start + characters
-    return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
+    part = line[start:end]
+    if start:
+        part = f"…{part}"
+    if end < len(line):
+        part += "…"
+    return part
 
 
 def _words(query: str) -> list[str]:

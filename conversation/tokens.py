@@ -20,7 +20,10 @@ WORD = re.compile(r"[A-Z]?[a-z]{1,20}")
 CONSONANT_RUN = re.compile(r"[^aeiouy]{5}|^[^aeiouy]{3,}$", re.IGNORECASE)
 ENGLISH = re.compile(r"\b(?:the|and|of|with|that|this|it|its|from|you|not|when|are|has|per)\b", re.IGNORECASE)
 # Letters to a token. Other languages break into smaller pieces, and hashes or base64 are in nobody's vocabulary.
-ENGLISH_LETTERS, OTHER_LETTERS, RANDOM_LETTERS = 4, 2.0, 1.3
+ENGLISH_LETTERS = 4
+OTHER_LETTERS = 2.0
+RANDOM_LETTERS = 1.3
+SPACES_PER_TOKEN = 8
 
 
 @lru_cache(maxsize=2048)
@@ -33,7 +36,11 @@ def _line(line: str) -> int:
     count = len(line.encode(errors="replace"))
     is_english = bool(ENGLISH.search(line))
     for piece in PIECE.finditer(line):
-        count += (_letters(piece[0], is_english) if piece[1] else math.ceil(len(piece[0]) / 8)) - len(piece[0])
+        count -= len(piece[0])
+        if piece[1]:
+            count += _letters(piece[0], is_english)
+        else:
+            count += math.ceil(len(piece[0]) / SPACES_PER_TOKEN)
     return count
 
 
@@ -99,10 +106,15 @@ def shortened(text: str, limit: int) -> str:
     for line in lines:
         if "|" not in line and room >= LEAST_CLIPPED_TOKENS:
             line = clipped(line, room - 2)
-        if len(line) > room * 8 or (room := room - estimate(line) - 2) < 0:
+        if len(line) > room * 8:  # too long to be worth counting
+            break
+        room -= estimate(line) + 2
+        if room < 0:
             break
         kept.append(line)
     if sum("|" in line for line in kept) == 1 and "|" in kept[-1]:
         kept.pop()  # a table's header, with no row under it
     left = len(lines) - len(kept)
-    return "\n".join([*kept, LEFT_OUT.format(left)] if left else kept)
+    if left:
+        kept.append(LEFT_OUT.format(left))
+    return "\n".join(kept)

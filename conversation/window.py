@@ -64,7 +64,9 @@ class Window:
         target = refused.tokens // 2
         prompt = self._current()
         prompt = self._summarise(prompt, prompt.view.observation - 1, max(target, self.cap // 8))
-        return self._squeezed(self._shorten_this_run(prompt) if prompt.tokens > target else prompt)
+        if prompt.tokens > target:
+            prompt = self._shorten_this_run(prompt)
+        return self._squeezed(prompt)
 
     def _squeezed(self, prompt: Prompt) -> Prompt:
         """For a run that outgrows the cap by itself. Each remedy loses more than the one before."""
@@ -72,11 +74,10 @@ class Window:
             prompt = self._shorten_this_run(prompt)
         if prompt.tokens > self.cap:
             prompt = self._summarise(prompt, self._before_last_call(prompt), self.cap)
-        if prompt.tokens > self.cap and (clipped_harder := self._clipped_harder(prompt)):
-            return clipped_harder
-        if prompt.tokens > self.cap:
-            prompt = self._summarise(prompt, prompt.view.through, self.cap)
         fitting = self._clipped_harder(prompt)
+        if fitting is None:
+            prompt = self._summarise(prompt, prompt.view.through, self.cap)
+            fitting = self._clipped_harder(prompt)
         if fitting:
             return fitting
         raise self._too_small(prompt)
@@ -100,11 +101,11 @@ class Window:
             self.model,
             self.cap,
             through,
-            cut=(summary.replaces_through or 0) if summary else 0,
-            summary=summary.pk if summary else None,
             observation=observation,
             shortened_through=observation,
         )
+        if summary:
+            view = replace(view, cut=summary.replaces_through or 0, summary=summary.pk)
         # Unread feedback that doesn't fit stays unread for the next request.
         unread = threads.unread_feedback(self.thread).filter(pk__lte=through)[:MAX_UNREAD]
         view = replace(view, unread=self._fitting(unread), again=self._fitting(self.unanswered))
@@ -138,7 +139,10 @@ class Window:
             middle = (len(cuts) - 1) // 2
             kept = self._changed(prompt, cut=max(prompt.view.cut, cuts[middle]))
             fits = kept.tokens <= target and len(kept.shown) <= KEPT_SHARE * MAX_MESSAGES
-            cuts = cuts[: middle + 1] if fits else cuts[middle + 1 :]
+            if fits:
+                cuts = cuts[: middle + 1]
+            else:
+                cuts = cuts[middle + 1 :]
         if cuts:
             return cuts[0]
         return 0

@@ -55,8 +55,10 @@ def parse(body: str, tool_names: Collection[str]) -> Reply:
     calls = _calls(message, keep_ids="reasoning_details" in echo)
     if not calls:
         text, calls = _calls_in_text(text, tool_names)
-    if not calls and (calls := _calls_as_json(text, tool_names)):
-        text = ""
+    if not calls:
+        calls = _calls_as_json(text, tool_names)
+        if calls:
+            text = ""
     cut_off = choice.get("finish_reason") in ("length", "max_tokens")
     if calls and cut_off:
         # Some servers close the JSON themselves, so even arguments that parse may have lost digits.
@@ -110,7 +112,9 @@ def _calls(message: dict[str, Any], *, keep_ids: bool) -> list[Call]:
         call_id = _string(entry.get("id"))
         if call_id and (keep_ids or call_id.startswith("functions.")):
             echo["call_id"] = call_id
-        signature = _mapping(entry.get("extra_content")) or (UNSIGNED if signed else None)
+        signature = _mapping(entry.get("extra_content"))
+        if signed and not signature:
+            signature = UNSIGNED
         if signature:
             echo["extra_content"] = signature
         calls.append(replace(_call(_mapping(entry.get("function"))), echo=echo))

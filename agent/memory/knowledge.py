@@ -61,7 +61,9 @@ def edit(note_id: int, text: str, author: str, *, message_id: int | None = None)
 
 
 def pin(note_id: int, pinned: bool = True, by: str = "") -> KnowledgeEntry:
-    return _change(note_id, pinned=pinned, pinned_by=(by or find(note_id).pinned_by) if pinned else "")
+    if not pinned:
+        return _change(note_id, pinned=False, pinned_by="")
+    return _change(note_id, pinned=True, pinned_by=by or find(note_id).pinned_by)
 
 
 def retire(note_id: int) -> KnowledgeEntry:

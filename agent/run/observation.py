@@ -131,8 +131,10 @@ def _since_last(thread: Thread) -> Iterator[str]:
     else:
         last = None
     since = last.started_at if last else clock.now() - FIRST_LOOK_BACK
-    if last and (quiet := Run.objects.filter(id__gt=last.id, ending__in=Run.SILENT).count()):
-        yield f"Runs that didn't need you since the last observation: {quiet}."
+    if last:
+        quiet = Run.objects.filter(id__gt=last.id, ending__in=Run.SILENT).count()
+        if quiet:
+            yield f"Runs that didn't need you since the last observation: {quiet}."
     yield from _instances(since)
     yield from _actions(since, last)
 

@@ -43,8 +43,10 @@ def remember(caller: Caller, given: Note) -> Result:
         note = knowledge.find(given.note_id)
     else:
         note = None
-    if given.pinned or (note and note.pinned and given.pinned is None and len(given.text) > len(note.text)):
-        knowledge.check_room_to_pin(given.text or (note.text if note else ""), given.note_id)
+    old_text = note.text if note else ""
+    pinned_note_grows = note and note.pinned and given.pinned is None and len(given.text) > len(old_text)
+    if given.pinned or pinned_note_grows:
+        knowledge.check_room_to_pin(given.text or old_text, given.note_id)
     if note and note.is_a_persons:
         rewords = given.text.split() not in ([], note.text.split())
         unpins = note.pinned and given.pinned is False

@@ -16,20 +16,19 @@ def yesterday() -> str:
     if day not in [each.day for each in figures.days]:
         return f"Nothing is recorded for yesterday ({day:%a %d %b}, UTC)."
     last, *earlier = reversed(figures.days)
-    before = f" (the day before: ${earlier[0].usd:,.2f})" if earlier else ""
-    if last.usd_per_job is None:
-        per_job = ""
-    else:
-        per_job = f" at ${last.usd_per_job:.4f} each"
-    sentences = [
-        f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}{before}.",
-        f"Jobs done: {figure(last.jobs, '{:,.0f}')}{per_job}.",
-        f"In the whole queue: {status_text.outcome_counts(last.outcomes)}.",
-        "" if last.on_time_share is None else f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).",
-        _untimed(last),
-        f"The queue wasn't read for {last.unread_minutes:,} minutes of that day." if last.unread_minutes else "",
-        str(earnings.total(earnings.by_day(day, day).values())),
-    ]
+    cost = f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}"
+    if earlier:
+        cost += f" (the day before: ${earlier[0].usd:,.2f})"
+    done = f"Jobs done: {figure(last.jobs, '{:,.0f}')}"
+    if last.usd_per_job is not None:
+        done += f" at ${last.usd_per_job:.4f} each"
+    sentences = [f"{cost}.", f"{done}.", f"In the whole queue: {status_text.outcome_counts(last.outcomes)}."]
+    if last.on_time_share is not None:
+        sentences.append(f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).")
+    sentences.append(_untimed(last))
+    if last.unread_minutes:
+        sentences.append(f"The queue wasn't read for {last.unread_minutes:,} minutes of that day.")
+    sentences.append(str(earnings.total(earnings.by_day(day, day).values())))
     return " ".join(filter(None, sentences))
 
 

@@ -18,7 +18,7 @@ EXAMPLES = "2026-01-31T14:00; in 30 min; daily 08:00; mon,fri 08:00; every 6 h; 
 FIGURES: dict[str, Callable[[Status], float | None]] = {
     "pending": lambda now: now.demand.pending,
     "running": lambda now: now.demand.running,
-    "oldest_minutes": lambda now: None if now.demand.pending is None else _oldest_minutes(now),
+    "oldest_minutes": lambda now: _oldest_minutes(now),
     "failed": lambda now: now.jobs.last_day.failed,
     "lost": lambda now: now.jobs.last_day.lost,
     "instances": lambda now: None if now.fleet.error else now.fleet.instances,
@@ -74,7 +74,9 @@ def times_a_day(wake_up: WakeUp) -> int:
 
 def reading(wake_up: WakeUp, current: Status) -> float | None:
     """None is unknown, which crosses nothing."""
-    return None if current.stale else FIGURES[wake_up.figure](current)
+    if current.stale:
+        return None
+    return FIGURES[wake_up.figure](current)
 
 
 def is_past(wake_up: WakeUp, figure: float) -> bool:
@@ -86,12 +88,17 @@ def written(figure: float) -> str:
 
 
 def _oldest_minutes(current: Status) -> float | None:
-    seconds = current.demand.oldest_pending_seconds if current.demand.pending else 0
-    return None if seconds is None else seconds / 60
+    demand = current.demand
+    if demand.pending == 0:
+        return 0
+    if demand.pending is None or demand.oldest_pending_seconds is None:
+        return None
+    return demand.oldest_pending_seconds / 60
 
 
 def _crossing(name: str, comparison: str, number: str) -> WakeUp:
-    name, comparison = SYNONYMS.get(name, name), IN_WORDS.get(comparison, comparison)
+    name = SYNONYMS.get(name, name)
+    comparison = IN_WORDS.get(comparison, comparison)
     if name not in FIGURES:
         raise FleetError(f"There is no figure {name}. The figures are {', '.join(FIGURES)}.")
     value = float(numbers.read(re.sub(r" ?jobs?$", "", number), name))

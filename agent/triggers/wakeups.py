@@ -25,6 +25,7 @@ from fleet.text.redaction import redact
 
 MOST_ACTIVE = 10
 MOST_A_DAY = 48
+CUT_SHORT = "… The conversation has the rest."
 ALERTS = (AlertKind.WAKE_UP, AlertKind.DIGEST)
 # Long enough for a run under way to end and for the next to answer.
 WAIT_FOR_MODEL = 2 * RUN_LEASE_DURATION
@@ -32,17 +33,23 @@ WAIT_FOR_MODEL = 2 * RUN_LEASE_DURATION
 
 def add(when: str, about: str, author: str, *, with_digest: bool = False) -> WakeUp:
     """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
-    now, about = clock.now(), " ".join(redact(about).split())
+    now = clock.now()
+    about = " ".join(redact(about).split())
     if len(about) > MAX_ABOUT_CHARS:
         raise FleetError(f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}.")
     if not (about or with_digest):
         raise FleetError("Say what the wake-up is about, or ask for the digest.")
     new = occasions.read(when, Policy.current().time_zone, now)
-    new.about, new.digest, new.author, new.created_at = about, with_digest, author, now
-    if new.figure and (figure := occasions.reading(new, status())) is not None:
-        new.armed = not occasions.is_past(new, figure)
+    new.about = about
+    new.digest = with_digest
+    new.author = author
+    new.created_at = now
+    if new.figure:
+        figure = occasions.reading(new, status())
+        new.armed = figure is None or not occasions.is_past(new, figure)
     with store.locked():
-        if twin := WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest).first():
+        twin = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest).first()
+        if twin:
             return twin
         _check_room(new)
         new.save()
@@ -96,7 +103,8 @@ def skip_past() -> list[WakeUp]:
 
 
 def find(wake_up_id: int) -> WakeUp:
-    if wake_up := WakeUp.objects.filter(id=wake_up_id).first():
+    wake_up = WakeUp.objects.filter(id=wake_up_id).first()
+    if wake_up:
         return wake_up
     raise NotFound(f"There is no wake-up {wake_up_id}.")
 
@@ -132,7 +140,8 @@ def check() -> None:
                 queue_run(Run.Trigger.WAKE_UP)
         else:
             unanswered = WakeUp.objects.untold()
-        if ids := list(unanswered.values_list("id", flat=True)):
+        ids = list(unanswered.values_list("id", flat=True))
+        if ids:
             tell(ids)
             delivery.deliver_alerts()
 
@@ -143,12 +152,17 @@ def tell(ids: Iterable[int], reply: str = "") -> None:
     for wake_up in WakeUp.objects.untold().filter(id__in=ids).order_by("id"):
         if not WakeUp.objects.untold().filter(id=wake_up.id, woke_at=wake_up.woke_at).update(news=""):
             continue
-        text = "\n".join([wake_up.news, *([reply] if reply else digest.present(leaving_out=ALERTS))])
-        rest = "… The conversation has the rest."
-        sent = text if len(text) <= alerts.MAX_TEXT_CHARS else text[: alerts.MAX_TEXT_CHARS - len(rest)] + rest
-        kind, subject = AlertKind.DIGEST if wake_up.digest else AlertKind.WAKE_UP, f"{wake_up} at {wake_up.woke_at}"
-        alert = alerts.raise_alert(Concern(kind=kind, text=sent, severity=Severity.INFO, subject=subject))
-        _note(f"{wake_up} went out with the model's reply." if reply else text, alerts=[alert.id])
+        if reply:
+            text = f"{wake_up.news}\n{reply}"
+            noted = f"{wake_up} went out with the model's reply."
+        else:
+            text = noted = "\n".join([wake_up.news, *digest.present(leaving_out=ALERTS)])
+        if len(text) > alerts.MAX_TEXT_CHARS:
+            text = text[: alerts.MAX_TEXT_CHARS - len(CUT_SHORT)] + CUT_SHORT
+        kind = AlertKind.DIGEST if wake_up.digest else AlertKind.WAKE_UP
+        subject = f"{wake_up} at {wake_up.woke_at}"
+        alert = alerts.raise_alert(Concern(kind=kind, text=text, severity=Severity.INFO, subject=subject))
+        _note(noted, alerts=[alert.id])
 
 
 def _check_room(new: WakeUp) -> None:
@@ -157,17 +171,24 @@ def _check_room(new: WakeUp) -> None:
     # Those that are over count for a day too, or each wake-up could set the next without end.
     lately = WakeUp.objects.filter(created_at__gt=new.created_at - timedelta(days=1))
     counted = WakeUp.objects.active() | lately.exclude(woke_at=None)
-    if (times := sum(map(occasions.times_a_day, [new, *counted]))) > MOST_A_DAY:
+    times = sum(map(occasions.times_a_day, [new, *counted]))
+    if times > MOST_A_DAY:
         raise FleetError(f"That would make {times} wake-ups in a day, and the limit is {MOST_A_DAY}.")
 
 
 def _wakes(wake_up: WakeUp, current: Status) -> bool:
     now = clock.now()
-    figure = occasions.reading(wake_up, current) if wake_up.figure else None
-    if is_due := _has_crossed(wake_up, figure, current) if wake_up.figure else _has_come(wake_up, now):
+    figure = None
+    if wake_up.figure:
+        figure = occasions.reading(wake_up, current)
+        is_due = _has_crossed(wake_up, figure, current)
+    else:
+        is_due = _has_come(wake_up, now)
+    if is_due:
         wake_up.news = _news(wake_up, figure)
         wake_up.woke_at = now
-        wake_up.status = WakeUp.Status.ACTIVE if wake_up.repeats else WakeUp.Status.DONE
+        if not wake_up.repeats:
+            wake_up.status = WakeUp.Status.DONE
     # Only while it is active, so that a cancellation made meanwhile stands.
     changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
     saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
@@ -196,15 +217,18 @@ def _news(wake_up: WakeUp, figure: float | None) -> str:
 def _has_come(wake_up: WakeUp, now: datetime) -> bool:
     """Times that were missed come as one. A schedule is worked out afresh, in case the clock was ahead."""
     is_due = wake_up.next_at is not None and wake_up.next_at <= now
-    if is_due or wake_up.repeats:
-        wake_up.next_at = occasions.following(wake_up, now) if wake_up.repeats else None
+    if wake_up.repeats:
+        wake_up.next_at = occasions.following(wake_up, now)
+    elif is_due:
+        wake_up.next_at = None
     return is_due
 
 
 def _has_crossed(wake_up: WakeUp, figure: float | None, current: Status) -> bool:
     """It takes two readings in a row, since one may be wild."""
     if figure is None or not occasions.is_past(wake_up, figure):
-        wake_up.armed, wake_up.crossed_at = wake_up.armed or figure is not None, None
+        wake_up.armed = wake_up.armed or figure is not None
+        wake_up.crossed_at = None
         return False
     read_at = current.demand.read_at if wake_up.figure in occasions.OF_THE_QUEUE else current.watched_at
     wake_up.crossed_at = wake_up.crossed_at or read_at
