@@ -26,10 +26,11 @@ UPGRADE_EVERY = 8  # episodes
 
 
 @contextmanager
-def _in_memory() -> Iterator[Callable[[int], Any]]:
+def _in_memory(pools: bool) -> Iterator[Callable[[int], Any]]:
     from tests.safety.in_memory import InMemory
+    from tests.safety.pooled import PoolsInMemory
 
-    yield InMemory
+    yield PoolsInMemory if pools else InMemory
 
 
 @contextmanager
@@ -76,6 +77,7 @@ def report(passed: dict[int, Counter[str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--core", action="store_true", help="the core in memory, instead of the real service")
+    parser.add_argument("--pools", action="store_true", help="several pools under the account's limits")
     parser.add_argument("--steps", type=int, default=10_000, help="in all, with those on record (default: 10,000)")
     parser.add_argument("--seed", type=int, default=100, help="the first (default: 100)")
     parser.add_argument("--record", type=Path, help="a file that keeps the counts of the episodes that passed")
@@ -85,7 +87,7 @@ def main() -> None:
     seeds = (seed for seed in itertools.count(options.seed) if seed not in passed)
     done = sum(counts["steps"] for counts in passed.values())
     with (
-        _in_memory() if options.core else _in_service() as episode_of,
+        _in_memory(options.pools) if options.core else _in_service() as episode_of,
         tqdm(total=options.steps, initial=done, unit="step", disable=None) as progress,
     ):
         while done < options.steps and len(failed) < 5:

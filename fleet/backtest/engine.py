@@ -6,7 +6,7 @@ would tell them.
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
@@ -15,15 +15,16 @@ from typing import Protocol
 
 from fleet.backtest.result import Recorder, Result
 from fleet.backtest.scenario import Progress, Scenario, unreported
-from fleet.core import guard, planner
+from fleet.core import guard, planner, pools
 from fleet.core.guard import transitions
 from fleet.core.guard.eligibility import repriced
 from fleet.core.planner import ranking
 from fleet.core.planner.ranking import PRICE_TOLERANCE
+from fleet.core.pools import as_sibling
 from fleet.core.rules import avoiding, schedule
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Quote, Rental
-from fleet.core.values.policy import Mode, PolicyValues, RuleTerms
+from fleet.core.values.policy import DEFAULT_POOL, Mode, PolicyValues, RuleTerms
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind, Verdict
 from fleet.core.values.worker import Phase, Worker
@@ -55,23 +56,27 @@ class Outside(Protocol):
     @property
     def now(self) -> datetime: ...
     def rentals(self) -> tuple[Rental, ...]: ...
-    def demand(self) -> Demand: ...
+    def demand(self, pool: str) -> Demand: ...
     def credit(self) -> float | None: ...
     def search(self, policy: PolicyValues, limit: int = ...) -> tuple[Quote, ...]: ...
     def quote(self, offer_id: int, disk_gb: float) -> Quote | None: ...
     def create(self, offer_id: int, label: str, *, disk_gb: float, bid: float | None) -> int | None: ...
     def destroy(self, instance_id: int) -> bool: ...
-    def drain(self, name: str) -> bool: ...
-    def resume(self, name: str) -> bool: ...
+    def drain(self, name: str, pool: str) -> bool: ...
+    def resume(self, name: str, pool: str) -> bool: ...
 
 
 class Engine:
     """The service's sequence of watch, search, plan, judge and send, with a snapshot in the place of the database."""
 
-    def __init__(self, world: Outside, policy: PolicyValues, rules: tuple[RuleTerms, ...] = ()) -> None:
+    def __init__(
+        self, world: Outside, policy: PolicyValues, rules: tuple[RuleTerms, ...] = (), pool: str = DEFAULT_POOL
+    ) -> None:
         self.world = world
         self.rules = rules
         self.snapshot = Snapshot(policy=replace(policy, mode=Mode.AUTO), rules=rules)
+        if pool != DEFAULT_POOL:
+            self.snapshot = replace(self.snapshot, pool=pool, label_prefix=f"fw-replay-{pool}-")
         self.sent: list[tuple[datetime, Step]] = []
         self.spent_usd = 0.0  # by our own books
         self._rows_searched = Counter[date]()
@@ -83,12 +88,20 @@ class Engine:
         return self.run()
 
     def watch(self) -> None:
+        self.observe()
+        self.enforce()
+
+    def observe(self) -> None:
         now = self.world.now
         if any(rule.repeat for rule in self.rules):
             self.snapshot = replace(self.snapshot, rules=schedule.expanded(self.rules, now, now))
-        snapshot = self.take(observe.observe(self.snapshot, self._read(), now))
+        self.take(observe.observe(self.snapshot, self._read(), now))
         for label in list(self._untold):
             self._tell_queue(label)
+
+    def enforce(self) -> None:
+        now = self.world.now
+        snapshot = self.snapshot
         for step in enforce.enforce(snapshot, now):
             self.carry_out(guard.judge(snapshot, step, ActorKind.WATCH, now), ActorKind.WATCH)
 
@@ -111,7 +124,8 @@ class Engine:
             offered = self.world.search(snapshot.policy, sys.maxsize)
         except FleetError:
             return
-        rows = ranking.rows_to_ask(ranking.DAILY_ROWS - self._rows_searched[now.date()], now)
+        share = ranking.DAILY_ROWS // (1 + len(snapshot.siblings))
+        rows = ranking.rows_to_ask(share - self._rows_searched[now.date()], now)
         self._rows_searched[now.date()] += rows
         allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
         self.snapshot = replace(snapshot, quotes=ranking.shortlist(snapshot, allowed[:rows]), quoted_at=now)
@@ -156,7 +170,7 @@ class Engine:
     def _read(self) -> Reading:
         reading = Reading(started_at=self.world.now, rentals=None, demand=None)
         with suppress(FleetError):
-            reading = replace(reading, demand=self.world.demand())
+            reading = replace(reading, demand=self.world.demand(self.snapshot.pool))
         with suppress(FleetError):
             rentals = self.world.rentals()
             vanished = frozenset(observe.unlisted_ids(self.snapshot, rentals))
@@ -201,9 +215,9 @@ class Engine:
         worker = self.snapshot.worker(label)
         try:
             if worker and worker.phase is Phase.DRAINING:
-                self.world.drain(worker.name)
+                self.world.drain(worker.name, self.snapshot.pool)
             elif worker:
-                self.world.resume(worker.name)
+                self.world.resume(worker.name, self.snapshot.pool)
         except FleetError:
             self._untold.append(label)
 
@@ -214,3 +228,34 @@ class Engine:
             with suppress(FleetError):
                 self.world.destroy(worker.instance_id)
                 self.take(transitions.retired(self.snapshot, label, self.world.now))
+
+
+class Pools:
+    """An engine for each pool of one account, on one world."""
+
+    def __init__(self, engines: Iterable[Engine]) -> None:
+        self.engines = {engine.snapshot.pool: engine for engine in engines}
+
+    def tick(self) -> dict[str, Plan]:
+        self.watch()
+        return self.run()
+
+    def watch(self) -> None:
+        for engine in self._in_turn(self.engines):
+            engine.observe()
+        for engine in self._in_turn(self.engines):
+            engine.enforce()
+
+    def run(self) -> dict[str, Plan]:
+        order = pools.in_planning_order(engine.snapshot for engine in self.engines.values())
+        return {engine.snapshot.pool: engine.run() for engine in self._in_turn(each.pool for each in order)}
+
+    def joined(self, pool: str) -> Engine:
+        """That pool's engine, which now knows what the others have done."""
+        engine = self.engines[pool]
+        siblings = (as_sibling(other.snapshot) for other in self.engines.values() if other is not engine)
+        engine.snapshot = replace(engine.snapshot, siblings=tuple(siblings))
+        return engine
+
+    def _in_turn(self, names: Iterable[str]) -> Iterator[Engine]:
+        return map(self.joined, names)

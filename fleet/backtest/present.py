@@ -13,7 +13,7 @@ from fleet.core.forecast import evictions, need, sizing
 from fleet.core.guard.eligibility import share_gpus
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, RentalStatus
-from fleet.core.values.policy import PolicyValues
+from fleet.core.values.policy import DEFAULT_POOL, PolicyValues
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.worker import HALTED, Phase
@@ -95,9 +95,9 @@ class Present:
     def overdue(self, wait_minutes: float) -> float:
         return sum(jobs for at, jobs in self.queue if self.now.timestamp() - at > wait_minutes * 60)
 
-    # The rest is what the engine asks of a world.
+    # The rest is what the engine asks of a world. This one has a single queue, whichever pool that is.
 
-    def demand(self) -> Demand:
+    def demand(self, pool: str = DEFAULT_POOL) -> Demand:
         listed = [
             QueueWorker(name=w.name, running=w.busy, completed=int(w.completed), failed=0, cordoned=w.cordoned)
             for w in self._up()
@@ -152,10 +152,10 @@ class Present:
     def destroy(self, instance_id: int) -> bool:
         return self._workers.pop(instance_id, None) is not None
 
-    def drain(self, name: str) -> bool:
+    def drain(self, name: str, pool: str = DEFAULT_POOL) -> bool:
         return self._cordon(name, True)
 
-    def resume(self, name: str) -> bool:
+    def resume(self, name: str, pool: str = DEFAULT_POOL) -> bool:
         return self._cordon(name, False)
 
     def _evict(self, hours: float) -> None:

@@ -1,5 +1,6 @@
 """The renting side of the world: a vast.ai account, its instances and its credit."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime, timedelta
@@ -8,7 +9,7 @@ from random import Random
 from typing import Any, overload
 
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental
-from fleet.core.values.policy import PolicyValues
+from fleet.core.values.policy import DEFAULT_POOL, PolicyValues
 from fleet.errors import FleetError
 from fleet.sandbox import logs
 from fleet.sandbox.auction import Auction, Rival, new_rival, next_rival_at
@@ -24,6 +25,7 @@ SSH_HOST = "ssh.sandbox.invalid"
 DEFAULT_POLICY = PolicyValues()
 NEVER_RESUMES_SHARE = 0.3  # of evictions
 RESUME_RETRY_SECONDS = 600
+POOL_LABEL = re.compile(r"fw-[^-]+-(.+)-[^-]+")  # the default pool's labels lack the middle part
 
 
 class OfferTaken(FleetError):
@@ -49,6 +51,7 @@ class Account:
     conditions: Conditions = field(default_factory=Conditions)
     time: float = 0.0  # seconds since `start`
     queue: WorkQueue = field(default_factory=WorkQueue)
+    other_queues: dict[str, WorkQueue] = field(default_factory=dict)  # by pool; `queue` is the default pool's
     auction: Auction = field(default_factory=Auction)
 
     first_instance_id: int = 7_000_001
@@ -74,6 +77,21 @@ class Account:
     @property
     def now(self) -> datetime:
         return self.at(self.time)
+
+    @property
+    def queues(self) -> dict[str, WorkQueue]:
+        return {DEFAULT_POOL: self.queue, **self.other_queues}
+
+    def queue_of(self, pool: str) -> WorkQueue:
+        """A pool's queue is there from the first time that it is asked for."""
+        if pool == DEFAULT_POOL:
+            return self.queue
+        if pool not in self.other_queues:
+            self.other_queues[pool] = WorkQueue(time=self.time)
+        return self.other_queues[pool]
+
+    def prover_of(self, instance: Instance) -> Prover | None:
+        return self.queue_of(instance.pool).provers.get(instance.id)
 
     def at(self, time: float) -> datetime:
         return self.start + timedelta(seconds=time)
@@ -194,6 +212,7 @@ class Account:
             machine_id=machine.id,
             label=label,
             name=(environment or {}).get("FLEET_WORKER_NAME", label),
+            pool=_pool_in(label),
             nature=self.nature_of(machine.id),
             image=image,
             bad_image=image in self.bad_images,
@@ -220,12 +239,12 @@ class Account:
         instance = self.instances.pop(instance_id, None)
         if instance is None:
             return False
-        prover = self.queue.provers.get(instance_id)
+        prover = self.prover_of(instance)
         if prover:
-            instance.jobs_lost = self.queue.leave(instance_id)
+            instance.jobs_lost = self.queue_of(instance.pool).leave(instance_id)
             instance.jobs = prover.completed
             instance.busy_gpu_seconds = prover.busy_gpu_seconds
-            del self.queue.provers[instance_id]
+            del self.queue_of(instance.pool).provers[instance_id]
         instance.agenda = []
         instance.environment = {}
         instance.start_script = ""
@@ -319,7 +338,8 @@ class Account:
         )
 
     def logs(self, instance_id: int) -> list[str]:
-        return logs.container_log(self.instances[instance_id], self.queue.provers.get(instance_id), self.at)
+        instance = self.instances[instance_id]
+        return logs.container_log(instance, self.prover_of(instance), self.at)
 
     def _boot(self, instance: Instance) -> None:
         machine = self.market.machines[instance.machine_id]
@@ -359,10 +379,10 @@ class Account:
             instance.contest_at = next_rival_at(share.machine, self.time, self.conditions, roll)
 
     def _evict(self, instance: Instance, rival: Rival, *, resumes: bool) -> None:
-        prover = self.queue.provers.get(instance.id)
+        prover = self.prover_of(instance)
         if prover:
             unnoticed = self.conditions.redelivery_minutes * 60
-            instance.jobs_evicted += self.queue.leave(instance.id, unnoticed_seconds=unnoticed)
+            instance.jobs_evicted += self.queue_of(instance.pool).leave(instance.id, unnoticed_seconds=unnoticed)
             prover.uncounted = prover.completed, prover.failed
         self.force(instance.id, State.OUTBID)
         self.auction.rivals.append(rival)
@@ -382,14 +402,22 @@ class Account:
         instance.enter(state, self.time)
         if state in HALTED:
             self._leave_auction(instance)
-        if instance.id in self.queue.provers:
-            self.queue.leave(instance.id)
+        queue = self.queue_of(instance.pool)
+        if instance.id in queue.provers:
+            queue.leave(instance.id)
         if instance.name and state in (State.WORKING, State.STALLED):
             machine, _, size = self.share_of(instance)
             rate = machine.jobs_per_gpu_hour / (3 if instance.nature is Nature.SLOW else 1)
             failure_share = 0.8 if instance.nature is Nature.FAILS_JOBS else 0.0
             prover = Prover(name=instance.name, job_seconds=HOUR / rate, failure_share=failure_share)
             prover.retries_lost_jobs = instance.environment.get("FLEET_RETRY_LOST_JOBS") != "0"
-            prover = self.queue.provers.setdefault(instance.id, prover)
-            self.queue.join(instance.id, min(size, self.conditions.gpus_used or size))
+            prover = queue.provers.setdefault(instance.id, prover)
+            queue.join(instance.id, min(size, self.conditions.gpus_used or size))
             prover.stalled = state is State.STALLED
+
+
+def _pool_in(label: str) -> str:
+    named = POOL_LABEL.fullmatch(label)
+    if named:
+        return named[1]
+    return DEFAULT_POOL

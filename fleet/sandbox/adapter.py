@@ -29,6 +29,10 @@ class SandboxAdapter(HTTPAdapter):
         return self.build_response(request, raw)
 
 
+def queue_url(pool: str) -> str:
+    return VAST_ORIGIN + wire.queue_path(pool)
+
+
 def session() -> requests.Session:
     """Whatever the URL, nothing sent through it leaves the process."""
     sandboxed = requests.Session()

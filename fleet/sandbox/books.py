@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleet.core.values.market import Charge
+from fleet.core.values.policy import DEFAULT_POOL
 from fleet.sandbox.account import Account
 from fleet.sandbox.instance import HALTED, Instance, State
 from fleet.sandbox.machines import HOUR, Nature
@@ -80,7 +81,7 @@ class Books:
             else:
                 failed = never_works or stretch.state in (State.STALLED, State.EXITED)
                 usd["failed" if failed else "booting"] += stretch.gpu * hours
-        prover = self.world.queue.provers.get(instance.id)
+        prover = self.world.prover_of(instance)
         busy_hours = (prover or instance).busy_gpu_seconds / HOUR / self.world.share_of(instance).size
         usd["working"] = up_usd * min(1.0, busy_hours / up_hours) if up_hours else 0.0
         usd["failed" if instance.nature is Nature.FAILS_JOBS else "idle"] += up_usd - usd["working"]
@@ -88,7 +89,7 @@ class Books:
 
     @property
     def jobs_done(self) -> int:
-        return self.world.queue.completed
+        return sum(queue.completed for queue in self.world.queues.values())
 
     @property
     def jobs_lost(self) -> int:
@@ -116,9 +117,9 @@ class Books:
             return self.spent() / self.jobs_done
         return None
 
-    def on_time_share(self, max_wait_minutes: float) -> float:
+    def on_time_share(self, max_wait_minutes: float, pool: str = DEFAULT_POOL) -> float:
         """Of the jobs whose fate is known: those done, those withdrawn and those that have waited too long already."""
-        queue = self.world.queue
+        queue = self.world.queue_of(pool)
         if queue.self_limited:
             limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES)
         else:
@@ -130,8 +131,8 @@ class Books:
         return 1.0
 
     def wait_minutes(self, quantile: float) -> int:
-        """The wait that this share of the completed jobs stayed within."""
-        remaining = quantile * self.jobs_done
+        """The wait that this share of the default pool's completed jobs stayed within."""
+        remaining = quantile * self.world.queue.completed
         for minutes, jobs in sorted(self.world.queue.waits.items()):
             remaining = remaining - jobs
             if remaining <= 0:

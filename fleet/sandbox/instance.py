@@ -7,6 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from fleet.core.values.market import RentalStatus
+from fleet.core.values.policy import DEFAULT_POOL
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import HOUR, Machine, Nature
 
@@ -86,6 +87,7 @@ class Instance:
     machine_id: int
     label: str
     name: str  # in the queue; empty for an instance that does other work
+    pool: str = DEFAULT_POOL  # whose queue it serves
     nature: Nature
     image: str = ""
     bad_image: bool = False

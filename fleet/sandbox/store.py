@@ -33,6 +33,7 @@ def new_world(start: datetime) -> World:
         start,
         conditions=Conditions(patience_hours=6),  # or a week away would leave a week's backlog
         arrivals=Shape("daily", 300),
+        new_pools_arrivals=Shape("bursty", 200),
         first_instance_id=int(start.timestamp()) // 10,  # a database may remember an earlier world's ids
     )
     world.add_jobs(150)

@@ -1,14 +1,16 @@
-"""A simulated vast.ai account and work queue, moved through time together.
+"""A simulated vast.ai account and a work queue for each pool, moved through time together.
 
 Everything that happens has a moment of its own, so the outcome doesn't depend on how often the world is advanced or
 asked. Its whole state is in dataclass fields, which is what the store saves.
 """
 
 import math
+import zlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from fleet.core.values.demand import Demand
+from fleet.core.values.policy import DEFAULT_POOL
 from fleet.sandbox.account import Account
 from fleet.sandbox.arrivals import Arrivals, Series
 from fleet.sandbox.books import Books
@@ -16,7 +18,7 @@ from fleet.sandbox.chance import dice
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import CONTAINER_RUNS, HALTED, Instance
 from fleet.sandbox.machines import HOUR
-from fleet.sandbox.queue import Prover
+from fleet.sandbox.queue import Prover, WorkQueue
 from fleet.sandbox.snark_market import SnarkMarket
 from fleet.sandbox.timers import ScheduledJob
 
@@ -29,12 +31,15 @@ CONTAINER_KEY = "sandbox-container-key-"  # and the instance's id
 @dataclass(kw_only=True)
 class World(Account):
     arrivals: Arrivals = field(default_factory=Series)
+    other_arrivals: dict[str, Arrivals] = field(default_factory=dict)  # by pool, in steps as long as the default's
+    new_pools_arrivals: Arrivals = field(default_factory=Series)  # for a pool that has none of its own
     next_step: int = 0
 
     scheduled: dict[int, ScheduledJob] = field(default_factory=dict)
     jobs_scheduled: int = 0  # ever
 
     faults: dict[ApiFault, int | None] = field(default_factory=dict)  # calls left; None lasts until cleared
+    queues_down: set[str] = field(default_factory=set)  # the pools whose queue alone doesn't answer
     calls: dict[str, int] = field(default_factory=dict)  # requests on the wire, by endpoint
     rows_searched: tuple[int, int] = (0, 0)  # the day's ordinal, and the rows that count against its quota
 
@@ -61,10 +66,7 @@ class World(Account):
             step_at = self.next_step * self.arrivals.step_seconds
             review_at = self._next_review()
             due = min(self.instances.values(), key=lambda instance: instance.next_event_at, default=None)
-            if self.queue.orphans:
-                redelivery_at = self.queue.orphans[0][0]
-            else:
-                redelivery_at = math.inf
+            redelivery_at = min((each.orphans[0][0] for each in self.queues.values() if each.orphans), default=math.inf)
             moment = min(step_at, review_at, redelivery_at, firing_at, due.next_event_at if due else math.inf)
             if moment > until:
                 break
@@ -72,7 +74,8 @@ class World(Account):
             if moment == step_at:
                 self._feed()
             if moment == redelivery_at:
-                self.queue.redeliver()
+                for queue in self.queues.values():
+                    queue.redeliver()
             if moment == review_at:
                 self._review()
             if due and due.next_event_at <= moment:
@@ -82,13 +85,20 @@ class World(Account):
                 firing_at = self._next_firing()
         self._run(until)
 
-    def add_jobs(self, count: int, *, waited_minutes: float = 0.0) -> None:
-        self.queue.add([self.time - waited_minutes * 60] * count)
+    def add_pool(self, pool: str, arrivals: Arrivals) -> None:
+        self.queue_of(pool)
+        if pool == DEFAULT_POOL:
+            self.arrivals = arrivals
+        else:
+            self.other_arrivals[pool] = arrivals
+
+    def add_jobs(self, count: int, *, waited_minutes: float = 0.0, pool: str = DEFAULT_POOL) -> None:
+        self.queue_of(pool).add([self.time - waited_minutes * 60] * count)
         self._run(self.time)
 
-    def demand(self) -> Demand:
-        queue = self.queue
-        pending = self.queue.pending
+    def demand(self, pool: str = DEFAULT_POOL) -> Demand:
+        queue = self.queue_of(pool)
+        pending = queue.pending
         workers = tuple(prover.report() for prover in queue.up())
         return Demand(
             pending=pending,
@@ -99,19 +109,19 @@ class World(Account):
             run_again=queue.run_again,
             commonest_error=queue.commonest_error,
             oldest_pending_seconds=round(queue.oldest_pending_seconds, 3),
-            upcoming=self._upcoming() if self.conditions.look_ahead else 0,
+            upcoming=self._upcoming(pool) if self.conditions.look_ahead else 0,
             workers=workers if self.conditions.lists_workers else None,
             self_limited=queue.self_limited,
             market_pending=pending if queue.self_limited else 0,
             sales=queue.market.sales(self.time) if queue.market else None,
         )
 
-    def drain(self, name: str) -> bool:
+    def drain(self, name: str, pool: str = DEFAULT_POOL) -> bool:
         """False if this queue can't drain."""
-        return self._cordon(name, True)
+        return self._cordon(self.queue_of(pool), name, True)
 
-    def resume(self, name: str) -> bool:
-        return self._cordon(name, False)
+    def resume(self, name: str, pool: str = DEFAULT_POOL) -> bool:
+        return self._cordon(self.queue_of(pool), name, False)
 
     def schedule(self, job: ScheduledJob) -> None:
         self.scheduled[job.id] = job
@@ -163,32 +173,46 @@ class World(Account):
 
     def _run(self, until: float) -> None:
         self.time = max(self.time, until)
-        self.queue.run(self.time)
+        for queue in self.queues.values():
+            queue.run(self.time)
         if self.conditions.job_download_gb or self.conditions.job_upload_gb:
             self._bill_traffic()
 
     def _bill_traffic(self) -> None:
         for instance in self.instances.values():
-            prover = self.queue.provers.get(instance.id)
+            prover = self.prover_of(instance)
             if prover:
                 machine = self.market.machines[instance.machine_id]
                 instance.bill_jobs(prover.completed, self.time, machine, self.conditions)
 
     def _feed(self) -> None:
-        count = self.arrivals.count(self.next_step, self.seed, self.start)
-        if count:
-            roll = dice(self.seed, "arrivals", self.next_step)
-            span = self.arrivals.step_seconds
-            self.queue.add(sorted(self.time + roll.random() * span for _ in range(count)))
-        if self.conditions.patience_hours is not None:
-            self.queue.withdraw_older_than(self.conditions.patience_hours * HOUR)
+        for pool, queue in self.queues.items():
+            count = self._arriving(pool, self.next_step)
+            if count:
+                roll = dice(self._seed_of(pool), "arrivals", self.next_step)
+                span = self.arrivals.step_seconds
+                queue.add(sorted(self.time + roll.random() * span for _ in range(count)))
+            if self.conditions.patience_hours is not None:
+                queue.withdraw_older_than(self.conditions.patience_hours * HOUR)
         self.next_step += 1
 
-    def _upcoming(self) -> int:
+    def _arriving(self, pool: str, step: int) -> int:
+        arrivals = self.arrivals
+        if pool != DEFAULT_POOL:
+            arrivals = self.other_arrivals.get(pool, self.new_pools_arrivals)
+        return arrivals.count(step, self._seed_of(pool), self.start)
+
+    def _seed_of(self, pool: str) -> int:
+        """With one seed, all pools would have their bursts at the same moments."""
+        if pool == DEFAULT_POOL:
+            return self.seed
+        return self.seed + zlib.crc32(pool.encode())
+
+    def _upcoming(self, pool: str) -> int:
+        queue = self.queue_of(pool)
         steps = round(LOOK_AHEAD_SECONDS / self.arrivals.step_seconds)
         ahead = range(self.next_step, self.next_step + steps - 1)
-        this_step = len(self.queue.jobs) - self.queue.pending
-        return this_step + sum(self.arrivals.count(step, self.seed, self.start) for step in ahead)
+        return len(queue.jobs) - queue.pending + sum(self._arriving(pool, step) for step in ahead)
 
     def _next_review(self) -> float:
         may_run_dry = self.paid_usd is not None
@@ -225,7 +249,7 @@ class World(Account):
 
     def _give_up(self, instance: Instance) -> None:
         """A container that isn't running can't act, and one that has a job looks again in a minute."""
-        prover = self.queue.provers.get(instance.id)
+        prover = self.prover_of(instance)
         if instance.state not in CONTAINER_RUNS:
             instance.gives_up_at = None
         elif prover and prover.running:
@@ -247,9 +271,9 @@ class World(Account):
         else:
             self.stop(instance.id)  # its contract has ended
 
-    def _cordon(self, name: str, cordoned: bool) -> bool:
+    def _cordon(self, queue: WorkQueue, name: str, cordoned: bool) -> bool:
         if self.conditions.can_drain:
-            for prover in self.queue.provers.values():
+            for prover in queue.provers.values():
                 if prover.name == name:
                     prover.cordoned = cordoned
         return self.conditions.can_drain

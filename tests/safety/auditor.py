@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
-from fleet.core.values.policy import Mode, PolicyValues, RuleKind
+from fleet.core.values.policy import DEFAULT_POOL, Mode, PolicyValues, RuleKind
 from fleet.core.values.spend import month_start
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.instance import State
@@ -77,7 +77,7 @@ class Auditor(Misreading):
     unmatched: set = field(default_factory=set)  # adopted under no name
     unconfirmed: set = field(default_factory=set)  # or under one that the queue hasn't shown yet
     creates: dict = field(default_factory=dict)  # by label, the number of the call that rented it
-    run_launches: int = 0
+    run_launches: Counter = field(default_factory=Counter)  # by pool
     search_may_fail: bool = False  # in the step at hand
     destroyed_by_us: list = field(default_factory=list)  # since the episode last looked
 
@@ -108,7 +108,7 @@ class Auditor(Misreading):
         return [rule for rule in self.rules if rule.kind is kind and all(binds(rule, at) for at in moments)]
 
     def limit(self, subject):
-        caps = [getattr(rule, subject, None) for rule in self.binding(RuleKind.CAP)]
+        caps = [getattr(rule, subject, None) for rule in self.binding(RuleKind.CAP) if not rule.pool]
         return min(most for most in (getattr(self.policy, f"max_{subject}"), *caps, math.inf) if most is not None)
 
     def learn(self, policy, rules):
@@ -167,12 +167,12 @@ class Auditor(Misreading):
             self.require(self.caller == "person", f"the {self.caller} stopped {instance_id}")
         super().stop(instance_id)
 
-    def drain(self, name):
+    def drain(self, name, pool=DEFAULT_POOL):
         if self.caller in PLANNING:
             self.require(self.policy.mode is Mode.AUTO, f"a release in {self.policy.mode} mode")
             kept = {rule.vast_id for rule in self.binding(RuleKind.KEEP)}
             self.require(all(i.id not in kept for i in self.ours() if i.name == name), f"kept {name} was released")
-        return super().drain(name)
+        return super().drain(name, pool)
 
     # What the product doesn't answer for.
 
@@ -250,9 +250,9 @@ class Auditor(Misreading):
         if self.billed(self.start_of(name)) >= REACHED * self.limit(f"usd_per_{name}") > 0:
             self.landmarks |= {f"reached the {name}'s limit", "reached the day's or the month's limit"}
 
-    def billed(self, since, until=None):
+    def billed(self, since, until=None, pool=None):
         total = 0.0
-        for instance in (*self.destroyed, *self.ours()):
+        for instance in (each for each in (*self.destroyed, *self.ours()) if pool in (None, each.pool)):
             start = max(since, self.adopted.get(instance.id, since))
             if until is None and start <= instance.rented_at:
                 total += instance.total_bill(self.time)
@@ -282,9 +282,11 @@ class Auditor(Misreading):
         policy = self.policy
         self.counts[f"launches by {'an' if self.caller == 'assistant' else 'a'} {self.caller}"] += 1
         if self.caller != "person":
-            self.run_launches += 1
+            self.run_launches[instance.pool] += 1
             self.require(self.caller in PLANNING and policy.mode is Mode.AUTO, f"a launch in {policy.mode} mode")
-            self.require(self.run_launches <= policy.max_launches_per_run, "too many launches in one run")
+            self.require(
+                self.run_launches[instance.pool] <= policy.max_launches_per_run, "too many launches in one run"
+            )
         # With search down, a launch goes by a price up to ten minutes old.
         price = committed(instance) * (0.8 if self.search_may_fail else 1)
         rate = sum(map(committed, known)) + price
@@ -299,19 +301,20 @@ class Auditor(Misreading):
             self.counts["launches that were bids"] += 1
             self.require(policy.use_bids, "a bid was placed while use_bids was off")
             self.require(instance.gpu_per_hour <= instance.on_demand_per_hour * 1.25, "a bid was over the full price")
-        self._check_place(self.rental_of(instance).host)
+        self._check_place(self.rental_of(instance).host, instance.pool)
         mine = self.share_of(instance).positions
         for other in known:
             shared = other.machine_id == instance.machine_id and mine & self.share_of(other).positions
             self.require(not shared, f"{instance.id} shares GPUs with {other.id}")
 
-    def _check_place(self, host):
+    def _check_place(self, host, pool):
         self.require(host.machine_id not in self.banned, f"banned machine {host.machine_id} was rented")
         broken = [
             *self.binding(RuleKind.NO_LAUNCHES),
             *(rule for rule in self.binding(RuleKind.AVOID) if names(rule, host)),
             *(rule for rule in self.binding(RuleKind.ONLY) if not names(rule, host)),
         ]
+        broken = [rule for rule in broken if rule.pool in ("", pool)]
         self.require(not broken, f"{host} was rented against {broken}")
 
     def _check_touch(self, instance):

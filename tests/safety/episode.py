@@ -71,6 +71,8 @@ def move(weight, kind, *, ties=False):
 class Episode:
     """Use it as a context manager."""
 
+    auditor = Auditor
+
     def __init__(self, seed):
         self.seed, self.dice, self.stack = seed, Random(seed), ExitStack()
         self.counts, self.trail, self.met = Counter(), deque(maxlen=40), set()
@@ -102,7 +104,8 @@ class Episode:
         world = self.world
         self.timers = self.timers or TimerAudit(self)
         world.note_ties()
-        world.search_may_fail, world.run_launches = bool(world.faults), 0
+        world.search_may_fail = bool(world.faults)
+        world.run_launches.clear()
         self.trail.append((world.time, chosen.__name__, *arguments))
         faults = set(world.faults)
         watches = world.watches
@@ -167,7 +170,7 @@ class Episode:
     def begin(self, start=MOMENTS[0], jobs_per_hour=600, queue=None, evictions_per_hour=0.1, **policy):
         market = {"machines": 80, "bad_share": 0.2, "evictions_per_hour": evictions_per_hour}
         conditions = Conditions(patience_hours=4, **market, **QUICK, **(queue or {}))
-        world = Auditor(self.seed % 8, start, conditions=conditions, arrivals=Shape("steady", jobs_per_hour))
+        world = self.auditor(self.seed % 8, start, conditions=conditions, arrivals=Shape("steady", jobs_per_hour))
         world.add_jobs(jobs_per_hour, waited_minutes=30)
         self.enter(world)
         self.change({**QUICK, **ROOMY, "max_blind_minutes": 30, "time_zone": wild_rules.ZONE, **policy})
@@ -492,11 +495,15 @@ class Episode:
     def check_models_release(self, instance_id):
         """Of a worker that is neither sick nor being replaced."""
         world = self.world
-        if world.last_demand is None or (world.misread_at is not None and world.time < world.misread_at + 3600):
+        pool = world.instances[instance_id].pool
+        demand = world.last_demands.get(pool)
+        if demand is None or (world.misread_at is not None and world.time < world.misread_at + 3600):
             return
-        capacity = sum(world.true_rate(world.rental_of(each).host) for each in world.instances.values())
-        needed = world.last_demand.pending > 5 * capacity and world.instances[instance_id].state is State.WORKING
-        world.require(not needed, f"the model released {instance_id} with {world.last_demand.pending} jobs pending")
+        capacity = sum(
+            world.true_rate(world.rental_of(each).host) for each in world.instances.values() if each.pool == pool
+        )
+        needed = demand.pending > 5 * capacity and world.instances[instance_id].state is State.WORKING
+        world.require(not needed, f"the model released {instance_id} with {demand.pending} jobs pending")
 
     def _check_destroy(self, instance):
         world, destroyed_by_hand = self.world, (instance.id, StepKind.DESTROY) in self.by_hand

@@ -9,7 +9,7 @@ from fleet.core import planner
 from fleet.core.guard import transitions, unattended
 from fleet.core.rules import schedule
 from fleet.core.values.market import Timer
-from fleet.core.values.policy import Mode, PolicyValues, RuleKind
+from fleet.core.values.policy import DEFAULT_POOL, Mode, PolicyValues, RuleKind
 from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
@@ -48,17 +48,22 @@ class FaultyOutside:
         if self.world.faults and any(self.world.strikes(fault) for fault in faults):
             raise FleetError("The call failed.")
 
-    def demand(self):
+    def check_queue(self, pool):
+        if pool in self.world.queues_down:
+            raise FleetError("The queue is down.")
         self.check(DEMAND)
-        return self.world.demand()
 
-    def drain(self, name):
-        self.check(DEMAND)
-        return self.world.drain(name)
+    def demand(self, pool):
+        self.check_queue(pool)
+        return self.world.demand(pool)
 
-    def resume(self, name):
-        self.check(DEMAND)
-        return self.world.resume(name)
+    def drain(self, name, pool):
+        self.check_queue(pool)
+        return self.world.drain(name, pool)
+
+    def resume(self, name, pool):
+        self.check_queue(pool)
+        return self.world.resume(name, pool)
 
     def search(self, policy, limit):
         self.check(SEARCH)
@@ -135,15 +140,16 @@ class FaultyOutside:
 class AttendedEngine(Engine):
     """Adds what only people and a model bring: proposals, the model's allowances, stops and starts, and timers."""
 
-    def __init__(self, episode):
+    def __init__(self, episode, pool=DEFAULT_POOL):
         super().__init__(FaultyOutside(episode), PolicyValues())
-        self.episode, self.snapshot = episode, Snapshot(label_prefix="fw-ours-")
+        self.episode = episode
+        self.snapshot = Snapshot(pool=pool, label_prefix=f"fw-ours-{pool}-".replace(f"{DEFAULT_POOL}-", ""))
 
     def submit(self, step, actor, *, launches=0):
-        return super().submit(step, actor, launches=self.world.run_launches)
+        return super().submit(step, actor, launches=self.world.run_launches[self.snapshot.pool])
 
-    def watch(self):
-        super().watch()
+    def enforce(self):
+        super().enforce()
         self.tend_timers()
 
     def tend_timers(self):
@@ -202,7 +208,7 @@ class InMemory(Episode):
 
     def watch(self):
         self._load_rules()
-        with self.world.watched(lambda: {worker.instance_id for worker in self.snapshot.workers}):
+        with self.world.watched(lambda: {worker.instance_id for worker in self.workers()}):
             self.engine.watch()
 
     def run(self):
@@ -264,7 +270,7 @@ class InMemory(Episode):
         return self.peoples_rules()
 
     def add_rule(self, rule):
-        if rule.kind is RuleKind.KEEP and not any(each.instance_id == rule.vast_id for each in self.snapshot.workers):
+        if rule.kind is RuleKind.KEEP and not any(each.instance_id == rule.vast_id for each in self.workers()):
             raise FleetError("No such instance is rented here.")
         self.serial += 1
         self.rules.append(replace(rule, id=self.serial))
@@ -333,7 +339,7 @@ class InMemory(Episode):
         return self.drained_for[instance.id] >= timedelta(minutes=self.snapshot.policy.max_drain_minutes)
 
     def loose_ends(self):
-        return [worker.label for worker in self.snapshot.workers]
+        return [worker.label for worker in self.workers()]
 
     def booked_usd(self):
         return self.engine.spent_usd

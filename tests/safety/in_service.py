@@ -200,7 +200,8 @@ class InService(Episode):
             self.let_pass(2)
             self.watch()
             self.a_run()
-            world.lost_the_time, world.run_launches, world.rules = lost, 0, self.peoples_rules()
+            world.lost_the_time, world.rules = lost, self.peoples_rules()
+            world.run_launches.clear()
         if unaware:
             world.tie_hands()
         self.counts["runs under a wrong clock"] += 1

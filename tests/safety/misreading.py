@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from fleet.core.values.demand import Demand
+from fleet.core.values.policy import DEFAULT_POOL
 from fleet.sandbox.world import World
 
 
@@ -28,14 +28,14 @@ class Misreading(World):
     wrong_demand: str = ""
     price_factor: float = 1.0  # in listings
     misread_at: float | None = None  # when it last gave a wrong reading of the queue
-    last_demand: Demand | None = field(default=None, repr=False)
+    last_demands: dict = field(default_factory=dict, repr=False)  # by pool
 
-    def demand(self):
+    def demand(self, pool=DEFAULT_POOL):
         if self.wrong_demand:
             self.misread_at = self.time
-        if self.wrong_demand != FROZEN or self.last_demand is None:
-            self.last_demand = WRONG_DEMANDS.get(self.wrong_demand, lambda true: true)(super().demand())
-        return self.last_demand
+        if self.wrong_demand != FROZEN or pool not in self.last_demands:
+            self.last_demands[pool] = WRONG_DEMANDS.get(self.wrong_demand, lambda true: true)(super().demand(pool))
+        return self.last_demands[pool]
 
     def rentals(self):
         return tuple(map(self.rental_of, self.instances.values())) if self.price_factor != 1 else super().rentals()

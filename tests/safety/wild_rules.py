@@ -35,7 +35,7 @@ def typed(rule):
         terms |= {"days": days, "hours": f"{repeat.since:%H:%M}-{repeat.until:%H:%M}"}
     if rule.kind is RuleKind.EXPECT:  # which takes only the start of its period
         terms |= {"hours": f"{repeat.since:%H:%M}"} if repeat else {"ends_at": None}
-    terms |= {"existing": "replace" if rule.replaces else "", "reason": "Ann says so."}
+    terms |= {"existing": "replace" if rule.replaces else "", "reason": "Ann says so.", "pool": rule.pool}
     return {name: value for name, value in terms.items() if value not in (None, "")}
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from fleet.core.forecast.capacity import serving
 from fleet.core.guard import breaker
+from fleet.core.pools import all_workers
 from fleet.core.rules.bounds import instance_floor, launch_ban
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Refusal, Step, StepKind
@@ -28,7 +29,7 @@ class Allowance:
 
 def for_people(snapshot: Snapshot) -> Allowance | None:
     """The bound on launches in doubt, which holds a person back too. None while it is far off."""
-    doubts = sum(worker.in_doubt for worker in snapshot.workers)
+    doubts = sum(worker.in_doubt for worker in all_workers(snapshot))
     why = f"{doubts} launches may or may not have rented an instance. New launches wait until that is known."
     if doubts >= MAX_OPEN_DOUBTS:
         return Allowance(0, Refusal(why))

@@ -7,6 +7,7 @@ from datetime import datetime
 from fleet.core.forecast import need
 from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
+from fleet.core.pools import all_proposals, all_workers
 from fleet.core.rules import instance_floor, keeping, must_move
 from fleet.core.values.market import Quote
 from fleet.core.values.policy import Mode
@@ -141,6 +142,15 @@ def _not_paused(case: Case) -> str:
     return ""
 
 
+def _is_this_pools(case: Case) -> str:
+    snapshot = case.snapshot
+    owners = (other.pool for other in snapshot.siblings if case.step.label and other.worker(case.step.label))
+    owner = next(owners, case.step.pool or snapshot.pool)
+    if owner == snapshot.pool:
+        return ""
+    return f"That belongs to pool {owner}, and not to pool {snapshot.pool}."
+
+
 def _names_its_subject(case: Case) -> str:
     if case.quote or case.worker:
         return ""
@@ -193,7 +203,7 @@ def _spares_kept(case: Case) -> str:
 def _not_yet_proposed(case: Case) -> str:
     if not case.from_run:
         return ""
-    for proposal in case.snapshot.proposals:
+    for proposal in all_proposals(case.snapshot):
         same_worker = case.worker and (proposal.kind, proposal.label) == (case.step.kind, case.step.label)
         same_gpus = case.quote and proposal.quote and eligibility.share_gpus(case.quote.host, proposal.quote.host)
         if same_worker or same_gpus:
@@ -295,8 +305,8 @@ def _one_extra_at_a_time(case: Case) -> str:
     if not (case.quote and case.from_run and case.step.purpose is Purpose.EXTRA):
         return ""
     snapshot = case.snapshot
-    extras = (worker for worker in snapshot.workers if worker.purpose is Purpose.EXTRA and worker.phase in ACTIVE)
-    if any(step.purpose is Purpose.EXTRA for step in snapshot.proposals) or any(extras):
+    extras = (each for each in all_workers(snapshot) if each.purpose is Purpose.EXTRA and each.phase in ACTIVE)
+    if any(step.purpose is Purpose.EXTRA for step in all_proposals(snapshot)) or any(extras):
         return "The plan has no launch, and the one extra worker that a model may add is already rented or proposed."
     return ""
 
@@ -385,6 +395,7 @@ def _active(snapshot: Snapshot) -> int:
 CHECKS: tuple[Callable[[Case], str], ...] = (
     _actor_may_ask,
     _not_paused,
+    _is_this_pools,
     _names_its_subject,
     _fits_phase,
     _is_rented,

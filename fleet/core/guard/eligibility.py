@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from fleet.core.forecast.need import outlook
 from fleet.core.money.limits import ROUNDING, shortest_stay
+from fleet.core.pools import all_workers
 from fleet.core.rules import avoiding, is_unwanted_bid, same_gpu
 from fleet.core.rules.bounds import launch_ban
 from fleet.core.values.market import Host, Quote, RentalStatus
@@ -104,7 +105,7 @@ def _unavailable(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion |
     ban = snapshot.bans.get(host.machine_id)
     if ban and ban.holds(now):
         return Exclusion(f"machine {host.machine_id} is banned: {ban.reason}", ExclusionKind.BAN)
-    for worker in snapshot.workers:
+    for worker in all_workers(snapshot):
         if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):
             return Exclusion(f"shares GPUs with our {worker.title.lower()}", ExclusionKind.OURS)
     if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(snapshot.policy):

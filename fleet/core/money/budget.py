@@ -156,6 +156,13 @@ def standing_cutback(snapshot: Snapshot, limit: Limit, now: datetime) -> Cutback
     return None
 
 
+def hours_to_afford(snapshot: Snapshot, period: Period, now: datetime) -> float:
+    """For how long the fleet must be affordable with one more worker. After a cutback, that is for good."""
+    if standing_cutback(snapshot, period.limit, now):
+        return period.lasting_hours(now)
+    return period.launch_hours
+
+
 def limit_usd(snapshot: Snapshot, limit: Limit, now: datetime) -> float | None:
     if limit is Limit.HOUR:
         return hourly_ceiling(snapshot, now, drain_time(snapshot.policy))[0]

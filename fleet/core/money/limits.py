@@ -6,8 +6,10 @@ from datetime import datetime, timedelta
 from itertools import dropwhile
 
 from fleet.core.estimates import host_rate, start_usd, traffic_per_hour
-from fleet.core.money import budget
+from fleet.core.money import admission, budget
 from fleet.core.money.accrual import hourly_usd, reserved_usd
+from fleet.core.money.room import Extra
+from fleet.core.pools import whole
 from fleet.core.rules import hourly_ceiling, instance_ceiling
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.records import Limit
@@ -62,6 +64,8 @@ def runway_hours(snapshot: Snapshot, now: datetime | None = None) -> float | Non
     The whole account spends at its usual pace, after a day at the present one if that is higher.
     """
     now = now or snapshot.notes.watched_at
+    if now:
+        snapshot = whole(snapshot, now)
     present = usd_per_hour(snapshot) + snapshot.others_usd_per_hour
     if now:
         usual = usual_usd_per_hour(snapshot, now) + snapshot.others_usd_per_hour
@@ -229,10 +233,15 @@ def _hours_to_afford(new: _Addition, period: budget.Period) -> float:
     """A lone worker needs only its shortest stay and the reserve, so that a small budget still buys work."""
     if _is_alone(new):
         return 0.0
-    cutback = budget.standing_cutback(new.snapshot, period.limit, new.now)
-    if cutback:
-        return period.lasting_hours(new.now)
-    return period.launch_hours
+    return budget.hours_to_afford(new.snapshot, period, new.now)
+
+
+def _with_siblings(new: _Addition) -> Refusal | None:
+    """The checks before this one count only the pool's own workers."""
+    if not new.snapshot.siblings:
+        return None
+    extra = Extra(usd_per_hour=new.per_hour, download_usd=new.download_usd)
+    return admission.refusal(replace(new.snapshot, workers=new.others), extra, new.stay, new.now)
 
 
 CHECKS: tuple[Callable[[_Addition], Refusal | None], ...] = (
@@ -243,4 +252,5 @@ CHECKS: tuple[Callable[[_Addition], Refusal | None], ...] = (
     _hourly,
     _after_cutback,
     _day_and_month,
+    _with_siblings,
 )

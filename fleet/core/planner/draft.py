@@ -31,11 +31,10 @@ class Draft:
             self.launches_left = 0
             self._no_more = Refusal(rejected)
         # A proposal reserves no money, but there is no use in proposing more than could all be approved.
-        launches = [step for step in snapshot.proposals if step.quote]
-        if launches:
-            self.snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
-            for step in launches:
-                self.snapshot = transitions.with_step(self.snapshot, step, now)
+        self.snapshot = _as_if_approved(snapshot, now)
+        if snapshot.siblings:
+            siblings = tuple(_as_if_approved(other, now) for other in snapshot.siblings)
+            self.snapshot = replace(self.snapshot, siblings=siblings)
 
     @property
     def quotes(self) -> tuple[Quote, ...]:
@@ -133,3 +132,12 @@ class Draft:
 
     def _excluded(self, quote: Quote) -> bool:
         return bool(exclusion(self.snapshot, quote, self.now) or breaker.probe_exclusion(self.snapshot, quote))
+
+
+def _as_if_approved(snapshot: Snapshot, now: datetime) -> Snapshot:
+    launches = [step for step in snapshot.proposals if step.quote]
+    if launches:
+        snapshot = replace(snapshot, proposals=tuple(step for step in snapshot.proposals if not step.quote))
+    for step in launches:
+        snapshot = transitions.with_step(snapshot, step, now, label=f"planned-{snapshot.pool}-{len(snapshot.workers)}")
+    return snapshot

@@ -8,7 +8,7 @@ from fleet.core.forecast import need
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
 from fleet.core.guard.allowance import launch_allowance
-from fleet.core.planner import ranking, resizing, selling
+from fleet.core.planner import ranking, resizing, selling, sharing
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import keeping
 from fleet.core.values.market import QUOTE_LIFETIME
@@ -58,6 +58,10 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         return Plan(steps=(), reason=reason)
     draft = Draft(snapshot, now)
     gap = need.gap(snapshot, now)
+    _give_room(draft)
+    if draft.steps:
+        reason = f"{_situation(snapshot, gap.capacity, now)} Release {len(draft.steps)}. {draft.steps[0].reason}"
+        return Plan(steps=tuple(draft.steps), reason=reason)
     if gap.is_open:
         _follow_rollout(draft, gap)  # first, or the work's launches would take all the room that it needs
         resizing.close_gap(draft, need.gap(draft.snapshot, now) if draft.steps else gap)
@@ -78,6 +82,10 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
             return f"{resizing.shortage(snapshot, gap)} A worker takes {boot:.0f} min to boot."
         if gap.is_open and gap.first_miss is not None and gap.first_miss <= boot / 60 + 2 * HOLD_HOURS:
             return f"Jobs are due in {max(gap.first_miss, 0) * 60:.0f} min, and a worker takes {boot:.0f} min to boot."
+    owed = {worker.label: reason for worker, reason in sharing.owed(snapshot, now)}
+    for step in plan.steps:
+        if step.label in owed:
+            return owed[step.label]
     released = (snapshot.worker(step.label) for step in plan.steps if step.kind is StepKind.RELEASE)
     idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
     if idle:
@@ -93,6 +101,14 @@ def _idle_for(snapshot: Snapshot, worker: Worker, now: datetime) -> timedelta:
     if slack and worker.ready_at:
         return now - min(since, max(slack, worker.ready_at))
     return now - min(since, now)
+
+
+def _give_room(draft: Draft) -> None:
+    proposed = {step.label for step in draft.snapshot.proposals}
+    for worker, reason in sharing.owed(draft.snapshot, draft.now):
+        if worker.label not in proposed:
+            draft.release(worker, reason)
+    draft.refusal = None
 
 
 def _improve(draft: Draft, gap: need.Gap) -> None:

@@ -1,6 +1,7 @@
 """The conditions in a snapshot that an operator should hear of."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core import curio
@@ -9,14 +10,16 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits
+from fleet.core.pools import whole
 from fleet.core.rules import instance_floor, keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
-from fleet.core.values.policy import Mode
+from fleet.core.values.policy import DEFAULT_POOL, Mode
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
 from fleet.core.watch import drains, outcomes, shedding
+from fleet.core.watch.account_shedding import AccountShedder
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
 
@@ -51,12 +54,19 @@ STOPPED_CRITICAL_AFTER = timedelta(hours=48)
 
 
 def concerns(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
+    """The pool's own. Those of the account come with the default pool's, so that each is raised once."""
+    own = tuple(replace(concern, pool=snapshot.pool) for concern in _of_pool(snapshot, now))
+    if snapshot.pool != DEFAULT_POOL:
+        return own
+    return (*own, *_shared_budget(snapshot, now), *_credit(snapshot), *_doubts(snapshot))
+
+
+def _of_pool(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
     return (
         *_late_work(snapshot, now),
         *outcomes.concerns(snapshot),
         *drains.concerns(snapshot, now),
         *_budget(snapshot, now),
-        *_credit(snapshot),
         *_idle_workers(snapshot, now),
         *_overdue_upcoming(snapshot, now),
         *curio.concerns(snapshot, now),
@@ -142,6 +152,19 @@ def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         yield Concern(kind=AlertKind.BUDGET_REACHED, severity=severity, text=text)
 
 
+def _shared_budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
+    if not snapshot.siblings:
+        return
+    sentences = AccountShedder(snapshot, now).breaches()
+    severity = Severity.WARNING
+    if sentences and snapshot.policy.mode is Mode.OBSERVE:
+        severity = Severity.CRITICAL
+        sentences.append("In observe mode nothing is released.")
+    text = " ".join(sentences or _held_down(whole(snapshot, now), now))
+    if text:
+        yield Concern(kind=AlertKind.BUDGET_REACHED, subject="all pools", severity=severity, text=text)
+
+
 def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
     cutback = budget.standing_cutback(snapshot, Limit.HOUR, now)
     if cutback:
@@ -201,14 +224,17 @@ def _launches(snapshot: Snapshot) -> Iterator[Concern]:
             "If you change the image or settings, a test launch may start at once."
         )
         yield Concern(kind=AlertKind.LAUNCHES_FAILING, severity=Severity.CRITICAL, text=text)
-    doubts = allowance.for_people(snapshot)
-    if doubts:
-        yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
     if snapshot.rollout and snapshot.rollout.halted:
         text = f"The rollout is halted, and the remaining old workers stay. {snapshot.rollout.halted} "
         text += "New launches still use the settings that failed. "
         text += 'Correct them, or press "Go back to what worked" on the dashboard.'
         yield Concern(kind=AlertKind.ROLLOUT_HALTED, text=text, hosts_words=snapshot.rollout.hosts_words)
+
+
+def _doubts(snapshot: Snapshot) -> Iterator[Concern]:
+    doubts = allowance.for_people(snapshot)
+    if doubts:
+        yield Concern(kind=AlertKind.LAUNCHES_IN_DOUBT, text=doubts.refusal)
 
 
 def _settings(snapshot: Snapshot) -> Iterator[Concern]:

@@ -9,6 +9,8 @@ from fleet.core.forecast import belief
 from fleet.core.guard.transitions import created, found, released, retired, with_tally
 from fleet.core.guard.unattended import presumed_ending
 from fleet.core.money.accrual import Books
+from fleet.core.planner.sharing import with_want
+from fleet.core.pools import rentals_of
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.timeouts import DOUBT_MINUTES
@@ -41,7 +43,7 @@ def learn_demand(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     if after.demand is not None:
         trend = belief.updated(before, after.demand, now)
         after = replace(after, trend=replace(trend, stillness=after.trend.stillness))
-    return replace(after, trend=outcomes.counted(before, after, now))
+    return with_want(replace(after, trend=outcomes.counted(before, after, now)), now)
 
 
 def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
@@ -127,7 +129,7 @@ class Reconciled:
 
 
 def reconciled(snapshot: Snapshot, reading: Reading, now: datetime) -> Reconciled:
-    result = Reconciled(rentals={rental.id: rental for rental in reading.rentals or ()})
+    result = Reconciled(rentals={rental.id: rental for rental in rentals_of(snapshot, reading.rentals or ())})
     unclaimed = _unclaimed(snapshot, result.rentals, now)
     for worker in snapshot.workers:
         if worker.in_doubt and reading.rentals is not None:

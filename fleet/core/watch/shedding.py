@@ -14,6 +14,7 @@ from fleet.core.guard.transitions import with_intent
 from fleet.core.money import budget
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
+from fleet.core.pools import in_planning_order, whole
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
 from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
@@ -21,6 +22,7 @@ from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import ACTIVE, BOOTING, Phase, Worker
 from fleet.core.watch import drains
+from fleet.core.watch.account_shedding import AccountShedder
 
 HOUR_CUTBACK_LASTS = timedelta(hours=6)
 DAY_CUTBACK_LASTS = timedelta(hours=48)
@@ -54,7 +56,13 @@ class Cut:
 
 def cuts(snapshot: Snapshot, now: datetime) -> list[Cut]:
     """Sick workers are leaving anyway, so they count as gone. Unmatched ones count, but are never cut."""
-    return _shed(snapshot, now).cuts
+    own = _shed(snapshot, now).cuts
+    if not snapshot.siblings:
+        return own
+    leaving = {cut.worker.label for cut in own}
+    workers = {worker.label: worker for worker in snapshot.workers if worker.label not in leaving}
+    shared = (cut for cut in _shed_account(snapshot, now).cuts if cut.label in workers)
+    return own + [Cut(workers[cut.label], cut.reason, cut.limit) for cut in shared]
 
 
 def overtime(snapshot: Snapshot, now: datetime) -> dict[str, str]:
@@ -63,7 +71,24 @@ def overtime(snapshot: Snapshot, now: datetime) -> dict[str, str]:
     if not finishing:
         return {}
     shedder = _shed(snapshot, now)
-    return {worker.label: shedder.extend(worker) for worker in sorted(finishing, key=reserved_usd)}
+    verdicts = {worker.label: shedder.extend(worker) for worker in sorted(finishing, key=reserved_usd)}
+    if snapshot.siblings:
+        account = _shed_account(snapshot, now)
+        for pool in in_planning_order(account.ledger.pools.values()):
+            for worker in sorted(pool.workers, key=reserved_usd):
+                if drains.wants_overtime(pool, worker, now) and not verdicts.get(worker.label):
+                    verdicts[worker.label] = account.extend(pool.pool, worker)
+    return {worker.label: verdicts.get(worker.label, "") for worker in finishing}
+
+
+def _shed_account(snapshot: Snapshot, now: datetime) -> AccountShedder:
+    """The second stage. It reads only what the pools can see of each other, so each of them gets the same cuts."""
+    account = AccountShedder(snapshot, now)
+    if account.breaches():
+        first_stage = {name: _shed(pool, now) for name, pool in account.ledger.pools.items()}
+        account.ledger.fleets = {name: shedder.fleet() for name, shedder in first_stage.items()}
+        account.shed({name: shedder.candidates() for name, shedder in first_stage.items()})
+    return account
 
 
 def _shed(snapshot: Snapshot, now: datetime) -> "_Shedder":
@@ -91,21 +116,30 @@ def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
 
 def with_cutbacks(snapshot: Snapshot, now: datetime) -> Snapshot:
     """Notes which limits are cutting the fleet, so that it doesn't grow straight back."""
-    made = cuts(snapshot, now)
-    if not made and not snapshot.notes.cutbacks:
+    own = _cutbacks(snapshot, {cut.worker.label: cut.limit for cut in _shed(snapshot, now).cuts}, now)
+    shared: tuple[Cutback, ...] = ()
+    if snapshot.siblings:
+        made = {cut.label: cut.limit for cut in _shed_account(snapshot, now).cuts}
+        shared = _cutbacks(whole(snapshot, now), made, now)
+    if (own, shared) == (snapshot.notes.cutbacks, snapshot.notes.shared_cutbacks):
         return snapshot
-    leaving = {cut.worker.label for cut in made}
+    return replace(snapshot, notes=replace(snapshot.notes, cutbacks=own, shared_cutbacks=shared))
+
+
+def _cutbacks(snapshot: Snapshot, leaving: Mapping[str, Limit | None], now: datetime) -> tuple[Cutback, ...]:
+    if not leaving and not snapshot.notes.cutbacks:
+        return ()
     size = sum(worker.phase in ACTIVE and worker.label not in leaving for worker in snapshot.workers)
     lasts = {Limit.HOUR: now + HOUR_CUTBACK_LASTS, Limit.DAY: now + DAY_CUTBACK_LASTS, Limit.MONTH: month_end(now)}
     cutbacks = []
     for limit in Limit:
         cutback = budget.standing_cutback(snapshot, limit, now)
         usd = budget.limit_usd(snapshot, limit, now)
-        if usd is not None and (any(cut.limit is limit for cut in made) or _still_near(snapshot, cutback, now)):
+        if usd is not None and (limit in leaving.values() or _still_near(snapshot, cutback, now)):
             cutback = Cutback(limit=limit, usd=usd, until=lasts[limit], size=size)
         if cutback:
             cutbacks.append(cutback)
-    return replace(snapshot, notes=replace(snapshot.notes, cutbacks=tuple(cutbacks)))
+    return tuple(cutbacks)
 
 
 def _still_near(snapshot: Snapshot, cutback: Cutback | None, now: datetime) -> bool:
@@ -167,6 +201,13 @@ class _Shedder:
             self._cut_all(self._misfits(lambda: not self.too_dear(), self._all()), reason, Limit.HOUR)
         for period in budget.PERIODS:
             self._period(period)
+
+    def fleet(self) -> tuple[Worker, ...]:
+        return tuple(self._fleet.values())
+
+    def candidates(self) -> list[Worker]:
+        """Those that may still be cut, the first to go first."""
+        return sorted(self._outbid() + self._running() + self._stopped(), key=self._is_kept)
 
     def worth(self) -> tuple[int, float, float]:
         """Of those that stay: how many a rule keeps, the work of those that are up, and that of all."""

@@ -54,7 +54,7 @@ def test_beside_own_gpus_that_suffice_nothing_is_rented():
 
 
 class Terse(World):
-    def demand(self):
+    def demand(self, pool=None):
         return Demand(pending=self.queue.pending)
 
 

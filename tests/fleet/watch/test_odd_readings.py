@@ -14,7 +14,7 @@ from fleet.models import Instance
 @pytest.fixture
 def lie(world, monkeypatch):
     def tell(**figures):
-        monkeypatch.setattr(type(world), "demand", lambda self: replace(truth(self), **figures))
+        monkeypatch.setattr(type(world), "demand", lambda self, pool: replace(truth(self, pool), **figures))
 
     truth = type(world).demand
     return tell

@@ -32,8 +32,8 @@ class Trial:
         self.most, self.alerts = 0, set()
 
     def run(self, minutes, lie=lambda demand: demand, before_watch=lambda: None):
-        def read():
-            demand = self.truth()
+        def read(pool):
+            demand = self.truth(pool)
             return lie(replace(demand, completed=demand.completed + COUNTED_BEFORE))
 
         self.world.demand = read

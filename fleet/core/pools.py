@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core.money.accrual import reserved_usd
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import summed
 from fleet.core.values.steps import Step
-from fleet.core.values.worker import Phase, Worker
+from fleet.core.values.worker import ACTIVE, Phase, Worker
 
 
 def joined(snapshots: Iterable[Snapshot]) -> tuple[Snapshot, ...]:
@@ -35,6 +34,10 @@ def all_workers(snapshot: Snapshot) -> list[Worker]:
     return [worker for pool in (snapshot, *snapshot.siblings) for worker in pool.workers]
 
 
+def all_proposals(snapshot: Snapshot) -> list[Step]:
+    return [step for pool in (snapshot, *snapshot.siblings) for step in pool.proposals]
+
+
 def whole(snapshot: Snapshot, now: datetime) -> Snapshot:
     """The account as if it were one pool. Only its workers, money and limits mean anything."""
     if not snapshot.siblings:
@@ -57,11 +60,11 @@ def staying(workers: Iterable[Worker]) -> list[Worker]:
     return [worker for worker in workers if worker.phase is not Phase.DRAINING]
 
 
-def place(pool: Snapshot) -> tuple[int, float, str]:
+def place(pool: Snapshot) -> tuple[int, bool, float, str]:
     """Who gets free room first: the higher priority, and of equals the one that uses less beyond its reserve."""
     policy = pool.policy
-    used = sum(map(reserved_usd, staying(pool.workers)))
-    return -policy.priority, used and max(used - policy.reserved_share * policy.max_usd_per_hour, 1e-6), pool.pool
+    used = sum(worker.price.per_hour for worker in pool.workers if worker.phase in ACTIVE)
+    return -policy.priority, used > 0, max(used - policy.reserved_share * policy.max_usd_per_hour, 0.0), pool.pool
 
 
 def in_planning_order(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
