@@ -223,3 +223,16 @@ class WakeUp(models.Model):
     @property
     def subject(self) -> str:
         return self.about or "The digest"
+
+
+class Exhibit(models.Model):
+    """What the model has shown to the operator. It is kept apart from the messages, so that no model reads it."""
+
+    created_at = models.DateTimeField(db_index=True)
+    kind = models.CharField(max_length=5)
+    title = models.TextField()
+    notes = models.TextField(blank=True)
+    content = models.JSONField()
+
+    def __str__(self) -> str:
+        return self.title

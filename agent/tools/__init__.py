@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent.llm.tools import Tool
-from agent.tools import acting, asking, looking, memory, proposing, ruling, simulating, trouble, undoing
+from agent.tools import acting, asking, looking, memory, proposing, ruling, showing, simulating, trouble, undoing
 from agent.tools.base import Caller, Spec
 
 SPECS: tuple[Spec[Any], ...] = (
@@ -29,6 +29,7 @@ SPECS: tuple[Spec[Any], ...] = (
     undoing.undo,
     acting.hold_plan,
     proposing.propose,
+    showing.show,
 )
 
 

@@ -41,21 +41,19 @@ class Question(Arguments):
     columns: Words = ""
     limit: int | None = Field(None, ge=1)
 
-    def answer(self, most_rows: int) -> queries.Answer:
-        terms = self.model_dump(include={"where", "group_by", "sort", "columns"})
-        return queries.run(tables.named(self.table), **terms, limit=min(self.limit or most_rows, most_rows))
-
 
 @tool(read_only=True)
 def query(caller: Caller, given: Question) -> str:
     """Look up figures. costs: spend, late jobs, profit. actions: reasons. charges: vast.ai's. manual: where=words."""
-    answer = given.answer(queries.USUAL_LIMIT)
+    table = tables.named(given.table)
+    terms = given.model_dump(include={"where", "group_by", "sort", "columns"})
+    answer = queries.run(table, **terms, limit=min(given.limit or queries.USUAL_LIMIT, queries.USUAL_LIMIT))
     remarks = [*answer.notes, *(f"{HINT}{hint}" for hint in answer.hints)]
     remarks = fitted([untrusted.line(remark, 400) for remark in remarks], QUERY_TOKENS * 2 // 5)
     if not answer.rows:
         return "\n".join(["No row matches.", *remarks])
     room = QUERY_TOKENS - estimate("\n".join([DATA, *remarks])) - 20
-    return "\n".join([DATA, *table_lines(answer, room, tables.named(given.table).most_chars), *remarks])
+    return "\n".join([DATA, *table_lines(answer, room, table.most_chars), *remarks])
 
 
 def table_lines(answer: queries.Answer, tokens: int, most_chars: int = 80) -> list[str]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from django.db.models import Model
 
-from agent.models import WakeUp
+from agent.models import Exhibit, WakeUp
+from agent.web.exhibits import Shown
 from conversation.models import Kind, Message, Speaker
 from fleet.links import link
 from fleet.models import Action, Approval, Instance, Rule
@@ -21,6 +22,7 @@ TEMPLATES = {
     "actions": "conversation/action_card.html",
     "rules": "conversation/rule_card.html",
     "wake_ups": "conversation/wake_up_card.html",
+    "exhibits": "conversation/exhibit_card.html",
 }
 REF_OF_KIND: dict[str, str] = {
     Approval.Kind.STEP: "actions",
@@ -31,7 +33,7 @@ REF_OF_KIND: dict[str, str] = {
 
 @dataclass(frozen=True)
 class Card:
-    row: Model
+    row: Model | Shown
     template: str
 
 
@@ -44,10 +46,11 @@ class Subjects:
 
         self.instances = Instance.objects.in_bulk(all_ids("instances"))
         self.actions = Action.objects.select_related("instance").in_bulk(all_ids("actions"))
-        self.rows: dict[str, Mapping[int, Model]] = {
+        self.rows: dict[str, Mapping[int, Model | Shown]] = {
             "actions": self.actions,
             "rules": Rule.objects.in_bulk(all_ids("rules")),
             "wake_ups": WakeUp.objects.in_bulk(all_ids("wake_ups")),
+            "exhibits": {pk: Shown(row) for pk, row in Exhibit.objects.in_bulk(all_ids("exhibits")).items()},
         }
         asking = _asking(messages)
         self._approvals = Approval.objects.in_bulk([pk for message in asking for pk in _ids(message, "approvals")])
@@ -67,7 +70,7 @@ class Subjects:
     def cards(self, message: Message) -> list[Card]:
         """For what the message made, unless that has an approval's card."""
         asked = {(REF_OF_KIND.get(approval.kind), approval.subject_id) for approval in self._asked_by(message)}
-        names = list(TEMPLATES) if _has_cards(message) else ["wake_ups"]
+        names = list(TEMPLATES) if _has_cards(message) else ["wake_ups", "exhibits"]
         return [
             Card(self.rows[name][pk], TEMPLATES[name])
             for name in names

@@ -126,7 +126,9 @@ class _Query:
             names = [*(self.groups or usual[:1]), *grammar.known_names(columns, self.known)]
         else:
             names = [*usual, *filter(None, [self.key])]
-        beside = (other for name in names if name in self.table.by_name for other in self.table.by_name[name].beside)
+        behind = {figure.name: figure.column for figure in self.table.figures}
+        columns_behind = filter(None, (self.table.by_name.get(behind.get(name, name)) for name in names))
+        beside = (other for column in columns_behind for other in column.beside)
         return list(dict.fromkeys([*names, *(name for name in beside if name in self.known)]))
 
     def _cell(self, name: str, record: Any) -> Any:

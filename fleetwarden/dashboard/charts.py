@@ -1,13 +1,11 @@
 """The dashboard's charts, as geometry for a template to draw in SVG. They need no script, and take the theme."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -16,11 +14,11 @@ from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
 
+from fleet.admin import plotting
+from fleet.admin.plotting import Series, Shape
 from fleet.core.values.steps import StepKind
 from fleet.models import Action, Sample
 from fleet.templatetags.display import figure, usd
-
-Values = Sequence[float | None]  # one for each slot; None leaves a gap
 
 MARKED = {StepKind.LAUNCH: "up", StepKind.RELEASE: "down", StepKind.DESTROY: "down"}
 # A limit further above the spend than this would flatten the curve.
@@ -64,18 +62,6 @@ class Means(NamedTuple):
         if self.working is None:
             return None
         return self.working + (self.booting or 0)
-
-
-class Series(NamedTuple):
-    name: str  # also its class in the stylesheet
-    values: Values
-    filled: bool = False
-
-
-class Shape(NamedTuple):
-    name: str
-    line: str
-    area: str
 
 
 class Column(NamedTuple):
@@ -144,8 +130,8 @@ class Window:
         return self._chart("Spend, dollars an hour", series, tips, _dollars)
 
     def _chart(self, title: str, series: list[Series], tips: list[str], label: Callable[[float], str]) -> Chart:
-        levels = _levels(max((value for each in series for value in each.values if value), default=1))
-        shapes = [_shape(each, levels[0]) for each in series]
+        levels = plotting.levels(max((value for each in series for value in each.values if value), default=1))
+        shapes = [plotting.shape(each, levels[0]) for each in series]
         return Chart(title, shapes, list(map(label, levels)), list(self._ticks()), self._columns(tips))
 
     def _columns(self, tips: list[str]) -> list[Column]:
@@ -201,26 +187,3 @@ class Window:
 def _dollars(level: float) -> str:
     """Cents come in twos, as in $2.50."""
     return re.sub(r"(\.\d)$", r"\g<1>0", f"${level:,.6g}")
-
-
-def _levels(peak: float) -> list[float]:
-    """Round numbers from at least the peak down to zero."""
-    unit = 10.0 ** math.floor(math.log10(peak / 5))
-    step = next(unit * factor for factor in (1, 2, 2.5, 5, 10, 20) if peak <= 5 * unit * factor)
-    return [step * count for count in range(math.ceil(peak / step), -1, -1)]
-
-
-def _shape(series: Series, top: float) -> Shape:
-    """In a box that is one unit wide for each slot, and 100 high."""
-    lines = []
-    areas = []
-    heights = [None if value is None else 100 - 100 * value / top for value in series.values]
-    for known, run in groupby(enumerate(heights), lambda point: point[1] is not None):
-        if known:
-            middles = [(index + 0.5, height) for index, height in run]
-            (first, first_height) = middles[0]
-            (last, last_height) = middles[-1]
-            points = [(first - 0.5, first_height), *middles, (last + 0.5, last_height)]
-            lines.append("M" + " ".join(f"{x:g},{y:.1f}" for x, y in points))
-            areas.append(f"{lines[-1]}V100H{first - 0.5:g}Z")
-    return Shape(series.name, "".join(lines), "".join(areas) if series.filled else "")
