@@ -7,7 +7,6 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Speaker, Thread
 from conversation.text import storable, storable_json
 
@@ -20,6 +19,10 @@ REPEAT_WITHIN = timedelta(minutes=10)
 PERHAPS_ACTED_ON = (
     "The reset carried over feedback that the model had read but not answered. Some of it may already have been done."
 )
+
+
+class ConversationError(Exception):
+    """A request that can't be met. Its text names the cause and is fit to show to a person."""
 
 
 def active_thread(now: datetime) -> Thread:

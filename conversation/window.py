@@ -8,8 +8,8 @@ from typing import Any
 from conversation import threads, wire
 from conversation.calibration import Calibration, Size
 from conversation.compaction import Summariser, compact
-from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Thread
+from conversation.threads import ConversationError
 from conversation.tokens import PER_MESSAGE, clipped, estimate
 from conversation.view import MAX_MESSAGES, View
 

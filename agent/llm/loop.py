@@ -16,8 +16,8 @@ from agent.llm.replies import Call, Reply
 from agent.llm.tools import Tool
 from conversation import requests, threads, tokens, wire
 from conversation.calibration import LEAST_RATIO
-from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Speaker, Thread
+from conversation.threads import ConversationError
 from conversation.window import Prompt, Window
 from conversation.wire import ChatMessage, Echo
 from fleet import clock

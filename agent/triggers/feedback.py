@@ -6,8 +6,8 @@ from agent.models import Run
 from agent.triggers import news
 from agent.triggers.queueing import queue_run
 from conversation import threads
-from conversation.errors import ConversationError
 from conversation.models import Message, Thread
+from conversation.threads import ConversationError
 from fleet import clock
 from fleet.errors import FleetError
 from fleet.ledger import planning

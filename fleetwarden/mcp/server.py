@@ -6,12 +6,18 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django_mcpz.server import MCPServer, ToolError
 
+from agent.llm.text import fitted
+from agent.llm.tools import Arguments
+from agent.memory import prompt
+from agent.run import observation
 from agent.tools import SPECS
-from agent.tools.base import Spec
+from agent.tools.base import Caller, Spec, tool
 from fleet import roles
+from fleet.ledger import planning
+from fleet.models import Alert
+from fleet.reports.status import status
 from fleetwarden.access.bearer import AnyToken
 from fleetwarden.mcp.assistant import Assistant
-from fleetwarden.mcp.observation import get_observation
 from fleetwarden.models import ApiToken
 
 NO_TOKEN = "Send an assistant's token in the header Authorization, after the word Bearer. docs/mcp.md shows how."
@@ -19,6 +25,20 @@ NOT_AN_ASSISTANTS = (
     "/mcp takes only a token that was made for an assistant, because any other also acts as a person on the API. "
     "Make one with `token create NAME --assistant`, and revoke this one if an assistant has seen it."
 )
+
+
+# Only an assistant has this tool. The agent's own model finds all this in its prompt and its observation.
+@tool(read_only=True)
+def get_observation(caller: Caller, given: Arguments) -> str:
+    """The fleet now: mode, queue, spend, alerts and the planner's plan, then the limits, rules and notes."""
+    snapshot, plan = planning.make_plan()
+    alerts = [observation.alert_line(alert) for alert in Alert.objects.open().worst_first()]
+    lines = [
+        *observation.state_lines(snapshot, status(snapshot)),
+        *fitted(alerts, observation.ALERT_TOKENS, more="And {} more alerts."),
+        *fitted(observation.plan_lines(snapshot, plan), observation.PLAN_TOKENS, more="And {} more steps."),
+    ]
+    return "\n".join(lines) + prompt.system().removeprefix(prompt.read("system"))
 
 
 def _authenticate(request: HttpRequest) -> HttpResponse | None:

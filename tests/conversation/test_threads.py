@@ -4,8 +4,8 @@ import pytest
 from django.db import IntegrityError, connection
 
 from conversation import threads
-from conversation.errors import ConversationError
 from conversation.models import Speaker, Thread
+from conversation.threads import ConversationError
 
 
 def test_the_database_allows_one_active_thread(writer, clock):

@@ -6,8 +6,8 @@ import pytest
 from benchmarks import texts
 from conversation import requests, threads, view, window
 from conversation.compaction import DIGEST_HEADING
-from conversation.errors import ConversationError
 from conversation.models import Kind, Message, Speaker
+from conversation.threads import ConversationError
 from conversation.window import Window
 from tests.fixtures.model import count_tokens, prompt_tokens, violations
 
