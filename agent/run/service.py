@@ -148,6 +148,8 @@ def _first_plan() -> tuple[Snapshot, Plan]:
 
 def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
     model, why_none = _model_to_ask(is_wanted=force or bool(unread.feedback))
+    if model is None and unread.wake_ups:  # or they would wait for words that never come
+        wakeups.tell(unread.wake_ups)
     turn.wants_words = force or bool(unread.alerts)
     if not (force or (model and unread)):
         if turn.plan.steps:

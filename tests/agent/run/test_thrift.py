@@ -9,7 +9,7 @@ from agent.llm import usage
 from agent.memory import knowledge
 from agent.models import Run, WakeUp
 from agent.run.service import run_agent
-from agent.triggers import feedback, news
+from agent.triggers import feedback, news, wakeups
 from conversation import requests
 from conversation.models import Kind, Message, Request
 from fleet.controls import rules
@@ -54,6 +54,13 @@ def test_past_the_daily_limit_the_planner_acts_and_messages_are_still_answered(b
     assert later(busy).reply_id
     Run.objects.update(started_at=busy.clock.now() - timedelta(hours=25))
     assert later(busy).model and AlertKind.TOKEN_LIMIT not in busy.alerts()
+
+
+def test_past_the_daily_limit_a_wake_up_goes_out_on_time(yard, model):
+    yard.set(tokens_per_day=0)
+    wakeups.add("in 5 min", "Tea", "ann")
+    later(yard)
+    assert AlertKind.WAKE_UP in yard.alerts() and not model.requests
 
 
 def test_tokens_have_a_cost_once_they_have_a_price(yard, model, as_viewer):
