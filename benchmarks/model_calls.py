@@ -18,6 +18,7 @@ TRACE = Path(__file__).resolve().parents[2] / "shared/data/traces/nyc_taxi_diurn
 JOBS_PER_HOUR = 600
 MOST_CALLING_RUNS = 0.2
 LEAST_REPEATED = 0.9
+MOST_TOKENS_A_DAY = 141_500
 
 
 class Meter:
@@ -57,7 +58,7 @@ def simulate(trace_file: Path, days: float, seed: int) -> None:
     print(f"{world.books.jobs_done:,} jobs done, {world.books.on_time_share(120):.1%} on time (simulated market).")
 
 
-def report(counts: Counter) -> bool:
+def report(counts: Counter, days: float) -> bool:
     from agent.models import Run
 
     runs, calling = Run.objects.count(), Run.objects.exclude(model="")
@@ -71,7 +72,8 @@ def report(counts: Counter) -> bool:
         f"Requests: {counts['requests']:,}, {counts['summaries']} of them for a summary; {counts['tokens']:,} tokens."
     )
     print(f"Prompt tokens that repeat the previous prefix: {repeated:.1%} (at least {LEAST_REPEATED:.0%}).")
-    return share <= MOST_CALLING_RUNS and repeated >= LEAST_REPEATED
+    print(f"Prompt tokens a day: {counts['tokens'] / days:,.0f} (at most {MOST_TOKENS_A_DAY:,}).")
+    return counts["tokens"] / days <= MOST_TOKENS_A_DAY and share <= MOST_CALLING_RUNS and repeated >= LEAST_REPEATED
 
 
 def main() -> None:
@@ -90,7 +92,7 @@ def main() -> None:
     ):
         meter = model.count = Meter()
         simulate(options.trace, options.days, options.seed)
-    sys.exit(not report(meter.counts))
+    sys.exit(not report(meter.counts, options.days))
 
 
 if __name__ == "__main__":

@@ -157,8 +157,9 @@ def _add_assistant(chat: list[ChatMessage], fields: ChatMessage, message: Messag
 
 
 def _echo(message: Message, view: View) -> Echo:
+    echo: Echo = message.echo
     if message.author == view.model:
-        return message.echo
+        return echo
     return Echo()
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import StrEnum
 from functools import partial
@@ -91,6 +91,10 @@ class Exchange:
         """One more thing to ask a model that has answered."""
         return ""
 
+    def is_routine(self) -> bool:
+        """Whether only the plan is in question."""
+        return False
+
     def is_settled(self) -> bool:
         """Whether the calls so far leave nothing to say, which saves a request."""
         return False
@@ -127,13 +131,14 @@ class Loop:
         self.run_id = run_id
         self.deadline = clock.now() + timedelta(seconds=limits.seconds)
         self.dispatcher = Dispatcher(thread, tools, earlier_calls)
-        schemas = [tool.schema() for tool in tools]
+        self.schemas = [tool.schema() for tool in tools]
+        self.routine_schemas = [tool.schema() for tool in tools if not tool.on_request]
         summariser = partial(summarise, self._ask_for_summary)
         self.window = Window(
             thread,
             model.name,
             redact(system),
-            schemas,
+            self.schemas,
             limits.context_tokens,
             summariser,
             clock.now,
@@ -217,6 +222,8 @@ class Loop:
         return bool(question)
 
     def _ask(self) -> tuple[Prompt, Reply]:
+        schemas = self.routine_schemas if self.exchange.is_routine() else self.schemas
+        self.window = replace(self.window, tools=schemas)
         prompt = self.window.prompt()
         try:
             return prompt, self._send(prompt)

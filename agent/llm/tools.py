@@ -55,6 +55,7 @@ class Tool(Generic[Given]):
     moves_money: bool = False  # waits while there is unread feedback
     read_only: bool = False  # any other tool acts once a run on the same arguments
     decides_plan: bool = False  # each run has a plan of its own, so a retry may make the same call again
+    on_request: bool = False  # it only serves a person, so a routine request leaves its schema out
 
     def schema(self) -> dict[str, Any]:
         full = _json_schema(self.arguments)

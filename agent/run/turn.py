@@ -92,6 +92,9 @@ class Turn(Exchange):
             return UNDECIDED
         return ""
 
+    def is_routine(self) -> bool:
+        return not (self.wants_words or self.wake_up_ids or self.review or self.answers or news.has_open_feedback())
+
     def is_settled(self) -> bool:
         if self.decision is None or news.unanswered(self.thread):
             return False

@@ -8,7 +8,7 @@ from agent.llm.text import fitted
 from agent.llm.tools import Arguments, Result
 from agent.memory import knowledge
 from agent.memory.recall import search
-from agent.models import NoteChange
+from agent.models import NoteChange, WakeUp
 from agent.operations import AddNote, AddWakeUp, CancelWakeUp, EditNote
 from agent.tools.base import Caller, Id, tool
 from agent.triggers import occasions, wakeups
@@ -19,6 +19,7 @@ from fleet.ledger import approvals
 from fleet.operations import perform
 
 RECALL_TOKENS = 900
+LISTED_CHARS = 60  # of a wake-up's subject
 ECHO_SHARE = 0.2  # a note with less of an operator's wording is the model's own, though written in the same run
 
 
@@ -104,7 +105,8 @@ class Wish(Arguments):
 def wake(caller: Caller, given: Wish) -> Result:
     """Schedule a reminder, a regular summary or a message when a figure crosses a value. Or cancel one."""
     if given.cancel_id is None and not given.when:
-        raise FleetError("Give `when` to set a wake-up, or `cancel_id` to cancel one.")
+        active = [wakeups.line(each, LISTED_CHARS) for each in WakeUp.objects.active().order_by("id")]
+        raise FleetError("\n".join(["Give `when` to set a wake-up, or `cancel_id` to cancel one.", *active]))
     old = wakeups.find(given.cancel_id) if given.cancel_id else None
     if old and old.author and caller.feedback_behind(old.subject) is None:
         raise FleetError(f"A person set {str(old).lower()}, so it is cancelled only when a person asks for that.")

@@ -12,6 +12,7 @@ from django.db.models import DateField, Sum
 from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponseBase
 
+from agent.llm import usage
 from agent.models import RequestedDiagnosis, Run
 from fleet import clock
 from fleet.admin import pages, spreadsheet
@@ -79,11 +80,14 @@ def _periods(today: date) -> dict[str, tuple[date, date]]:
 def _shown(period: Figures) -> dict[str, Any]:
     days = _days(period)
     machines = period.machines(MACHINES_SHOWN + 1)
+    prompt_tokens = sum(day.prompt_tokens for day in days)
+    completion_tokens = sum(day.completion_tokens for day in days)
     return {
         "period": (period.first, period.last),
         "total": period.total,
-        "prompt_tokens": sum(day.prompt_tokens for day in days),
-        "completion_tokens": sum(day.completion_tokens for day in days),
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "model_usd": usage.usd(prompt_tokens, completion_tokens),
         "days": days[::-1],
         "gpus": period.gpus,
         "machines": machines[:MACHINES_SHOWN],

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from django.urls import reverse
 
 from agent import tasks
 from agent.llm import usage
@@ -71,6 +72,7 @@ def test_tokens_have_a_cost_once_they_have_a_price(yard, model, as_viewer):
     assert usage.usd(2_000_000, 500_000) == pytest.approx(1.0)
     yard.set(usd_per_million_reply_tokens="2")
     assert "for about $1.8" in text_of(as_viewer.get(f"/admin/agent/run/{run.id}/change/"))
+    assert "for about $1.80" in text_of(as_viewer.get(reverse("admin:costs")))
 
 
 @pytest.mark.parametrize(
