@@ -72,7 +72,7 @@ def read(kind: type[Value], row: models.Model, /, **special: Any) -> Value:
     columns = row.__dict__
     in_dollars = _money_columns(type(row))
     for name in field_names(kind):  # type: ignore[arg-type]
-        if name not in special and (name in columns or hasattr(type(row), name)):
+        if name not in special:
             content = columns[name] if name in columns else getattr(row, name)
             special[name] = float(content) if name in in_dollars and content is not None else content
     return kind(**special)

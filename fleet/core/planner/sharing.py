@@ -34,6 +34,8 @@ def _want(snapshot: Snapshot, now: datetime) -> Want | None:
         return None
     if not allowance.launch_allowance(snapshot, now)[0] or snapshot.rejects(Step(kind=StepKind.LAUNCH, reason="")):
         return None
+    if snapshot.health.halted_at and snapshot.health.failed_version == snapshot.policy.worker_version:
+        return None
     gap = need.gap(snapshot, now)
     if not gap.is_open:
         return None
