@@ -3,6 +3,7 @@ from django.db import models
 from conversation.models import Thread
 from fleet.core.values.policy import Mode
 from fleet.models import columns
+from fleet.models.pool import name_field
 
 MAX_NOTE_CHARS = 400
 MAX_ABOUT_CHARS = 200
@@ -195,6 +196,9 @@ class WakeUp(models.Model):
     zone = models.TextField(blank=True)
 
     figure = models.TextField(blank=True)
+    pool = name_field(
+        blank=True, help_text="Whose queue or digest it is about. Empty is `default`, or all for a digest."
+    )
     comparison = models.CharField(max_length=2, blank=True)
     value = models.FloatField(null=True, blank=True)
     armed = models.BooleanField(default=True, help_text="The figure has been on the near side of the value.")

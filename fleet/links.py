@@ -1,7 +1,9 @@
 """Links by URL name, which is the only way to reach the layers above this one."""
 
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch, get_script_prefix, reverse
 from django.utils.html import format_html
+
+from fleet import pools
 
 
 def url_of(name: str, *args: object) -> str:
@@ -12,6 +14,15 @@ def url_of(name: str, *args: object) -> str:
         return reverse(name, args=args)
     except NoReverseMatch:
         return ""
+
+
+def in_pool(url: str, name: str | None) -> str:
+    """The same page in another pool, or with none chosen."""
+    path = url.removeprefix(get_script_prefix())
+    root = get_script_prefix().removesuffix(f"pools/{pools.chosen()}/")
+    if name:
+        return f"{root}pools/{name}/{path}"
+    return root + path
 
 
 def operation_url(name: str, /, **arguments: object) -> str:

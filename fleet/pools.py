@@ -79,4 +79,4 @@ def of_label(label: str, names: Iterable[str]) -> str:
 def _setting(name: str) -> str:
     if current() == DEFAULT:
         return str(getattr(settings, name))
-    return str(getattr(settings, "POOL_QUEUES", {}).get(variable(name), ""))
+    return str(settings.POOL_QUEUES.get(variable(name), ""))

@@ -1,5 +1,6 @@
 """What every request passes through: the protections, and the viewer's time zone and way back after a login."""
 
+import re
 from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -7,11 +8,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.urls import reverse
+from django.urls import get_script_prefix, reverse, set_script_prefix
 from django.utils import timezone
 from django_htmx.http import HttpResponseClientRedirect
 
-from fleet.models import Policy
+from fleet import pools, roles
+from fleet.models import Policy, Pool
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
 
@@ -29,6 +31,7 @@ CONTENT_SECURITY_POLICY = "; ".join(
 )
 
 
+POOL_PAGES = re.compile(rf"/pools/({pools.NAME})(/admin/.*|/conversation/.*)")
 ZONE_COOKIE = "zone"  # site.js sets it
 
 
@@ -52,6 +55,30 @@ def refuse_unfit_requests(get_response: Handler) -> Handler:
         if "%00" in request.get_full_path():
             return _refusal(400, "The address holds a NUL character.")
         return get_response(request)
+
+    return middleware
+
+
+def in_pool(get_response: Handler) -> Handler:
+    """Each page also stands under /pools/NAME/. Its links and forms stay in that pool, whatever another tab shows."""
+
+    def middleware(request: HttpRequest) -> HttpResponseBase:
+        asked = POOL_PAGES.fullmatch(request.path_info)
+        if not asked:
+            return get_response(request)
+        root = get_script_prefix()
+        request.path_info = asked[2]
+        set_script_prefix(f"{root}pools/{asked[1]}/")
+        try:
+            # Only those who may see the fleet learn which pools there are.
+            if not request.user.has_perm(roles.VIEW):
+                return get_response(request)
+            if asked[1] not in Pool.names():
+                return _refusal(404, f"There is no pool {asked[1]} in use. The dashboard is at {root}admin/.")
+            with pools.use(asked[1]):
+                return get_response(request)
+        finally:
+            set_script_prefix(root)
 
     return middleware
 

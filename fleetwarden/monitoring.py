@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
 from django.db import Error as DatabaseError
@@ -15,13 +15,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent.models import Run
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.policy import Mode
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState, Policy, PolicyChange
+from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Status, status
 from fleetwarden.access.bearer import may_view
 from fleetwarden.api import errors
@@ -118,14 +120,41 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        snapshot = store.load()
-        current = status(snapshot)
-        state = FleetState.current()
-        yield _outcomes(snapshot.trend.outcomes.totals)
-        for part in (_agent, _demand, _fleet, _money, _bids, _days):
+        snapshots = store.load_all()
+        current = status(snapshots[0], snapshots)
+        for part in (_agent, _fleet, _money):
             yield from part(current)
-        yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
-        yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
+        if not current.pools:
+            yield from _of_pool(snapshots[0], current)
+            return
+        families: dict[str, Metric] = {}
+        for snapshot, row in zip(snapshots, current.pools, strict=False):
+            with pools.use(snapshot.pool):
+                own = status(replace(snapshot, siblings=()))
+                _add_labelled(families, snapshot.pool, (*_of_pool(snapshot, own), *_share(row)))
+        yield from families.values()
+
+
+def _of_pool(snapshot: Snapshot, current: Status) -> Iterator[Metric]:
+    """These get a `pool` label once there are several."""
+    state = FleetState.current()
+    yield _outcomes(snapshot.trend.outcomes.totals)
+    for part in (_demand, _bids, _days):
+        yield from part(current)
+    yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
+    yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
+
+
+def _share(row: PoolRow) -> Iterator[Metric]:
+    spend = {"hour": row.usd_per_hour, "day": row.last_day_usd, "month": row.month_usd}
+    yield _gauge("pool_instances", "A pool's part of the instances.", row.instances)
+    yield _gauges("pool_spend_usd", "A pool's part of the spend.", "period", spend)
+
+
+def _add_labelled(families: dict[str, Metric], pool: str, metrics: Iterable[Metric]) -> None:
+    for metric in metrics:
+        family = families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+        family.samples += (sample._replace(labels={**sample.labels, "pool": pool}) for sample in metric.samples)
 
 
 def _outcomes(totals: Outcomes) -> Metric:

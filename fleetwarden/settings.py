@@ -31,6 +31,7 @@ if VAST_API_KEY and not DEMAND_URL:
         "Set DEMAND_URL, or remove the key to use the sandbox."
     )
 DEMAND_QUERY = variables.text("DEMAND_QUERY")
+POOL_QUEUES = variables.pool_queues()
 LLM_MODEL = variables.text("LLM_MODEL")
 OPENAI_BASE_URL = variables.base_url("OPENAI_BASE_URL", without="/chat/completions")
 OPENAI_API_KEY = variables.key("OPENAI_API_KEY")
@@ -87,6 +88,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "fleetwarden.middleware.learn_worker_secrets",
     "fleetwarden.middleware.time_zone",
+    "fleetwarden.middleware.in_pool",
     "fleetwarden.middleware.return_after_login",
     "axes.middleware.AxesMiddleware",
 ]

@@ -14,9 +14,9 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, URLResolver
 from django.utils.crypto import salted_hmac
 
-from fleet import roles
-from fleet.links import url_of
-from fleet.models import Alert, Approval, FleetState, Policy
+from fleet import pools, roles
+from fleet.links import in_pool, url_of
+from fleet.models import Alert, Approval, FleetState, Policy, Pool
 from fleet.reports import freshness
 
 MENU = {
@@ -76,10 +76,21 @@ def menu_context(request: HttpRequest) -> dict[str, Any]:
         "fresh": fresh,
         "shows_readings": any(entry.current for part in menu.values() for entry in part if entry.title in OF_READINGS),
         "menu": menu,
+        "pool": pools.chosen(),
+        "pool_choices": _pool_choices(menu),
         "mode": Policy.current().mode,
         "unseen_alerts": Alert.objects.unseen().count(),
         "waiting_count": Approval.objects.waiting().count(),
     }
+
+
+def _pool_choices(menu: dict[str, list[Entry]]) -> list[Entry]:
+    """This part of the site in each pool. A lone pool needs no choice."""
+    names = Pool.names()
+    if len(names) == 1:
+        return []
+    here = next((entry.url for part in menu.values() for entry in part if entry.current), url_of("admin:index"))
+    return [Entry(name or "All pools", in_pool(here, name), name == pools.chosen()) for name in ("", *names)]
 
 
 def _menu(request: HttpRequest) -> dict[str, list[Entry]]:
@@ -92,7 +103,7 @@ def _menu(request: HttpRequest) -> dict[str, list[Entry]]:
     urls = {title: url_of(name) for entries in MENU.values() for title, name in entries if title not in hidden}
 
     def is_current(title: str) -> bool:
-        if any(request.path.startswith(path) for path, entry in FILED_UNDER.items() if entry == title):
+        if any(request.path_info.startswith(path) for path, entry in FILED_UNDER.items() if entry == title):
             return True
         if title == "Dashboard":
             return request.path == urls[title]

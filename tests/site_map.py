@@ -69,7 +69,7 @@ def _ids():
         "approvals": newest["approval"],
         "wakeups": newest["wakeup"],
         "knowledge": _newest(KnowledgeEntry.objects),
-        "offer": Offer.objects.current().values_list("pk", flat=True).first(),
+        "offer": Offer.objects.current().values_list("id", flat=True).first(),
         "%(content_type_id)s": 1,
     }
 

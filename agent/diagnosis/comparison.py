@@ -18,10 +18,10 @@ from agent.llm.tools import Arguments, Tool
 from agent.memory import prompt
 from conversation import threads
 from conversation.models import Kind, Speaker, Thread
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.values.worker import Fault, Phase
 from fleet.errors import FleetError
-from fleet.models import Instance, Policy
+from fleet.models import Instance, Policy, Pool
 from fleet.text.redaction import redact
 
 TITLE = "Comparison of failing workers"
@@ -80,6 +80,16 @@ def failing() -> list[Instance]:
 
 
 def due() -> list[Instance]:
+    """Of one pool at a time, since only workers of one image can be compared."""
+    for name in Pool.names():
+        with pools.use(name):
+            instances = _due_in_pool()
+        if instances:
+            return instances
+    return []
+
+
+def _due_in_pool() -> list[Instance]:
     """Those that fail, once two of them haven't been compared yet."""
     instances = failing()
     if not instances:
@@ -148,7 +158,7 @@ def finding(instances: Sequence[Instance], cause: Cause) -> str:
 
 def _recent() -> QuerySet[Instance]:
     lately = Instance.objects.live() | Instance.objects.filter(phase=Phase.GONE, phase_since__gt=clock.now() - LATELY)
-    return lately.managed().filter(version=Policy.current().worker_version)
+    return lately.managed().in_pool().filter(version=Policy.current().worker_version)
 
 
 def _comparisons() -> QuerySet[Thread]:

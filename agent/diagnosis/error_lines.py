@@ -19,7 +19,7 @@ from agent.models import LogReading, RequestedDiagnosis
 from agent.triggers.queueing import queue_task
 from conversation import threads
 from conversation.models import Speaker, Thread
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.account import connections
 from fleet.alerts import delivery
 from fleet.core.rules import keeping
@@ -66,7 +66,8 @@ def read_logs() -> None:
             return
         failing = comparison.due()
         if failing:
-            _compare(failing, model)
+            with pools.use(failing[0].pool):
+                _compare(failing, model)
         spared = comparison.blamed_on_the_image()
         for instance, errors in _suspects():
             if instance.pk in spared:
@@ -106,7 +107,7 @@ def _patients() -> QuerySet[Instance]:
 
 
 def _suspects() -> list[tuple[Instance, Errors]]:
-    snapshot = store.load()
+    snapshot = store.load_account()
     now = clock.now()
     ours = {each.label for each in snapshot.workers if not (each.unmatched or keeping(snapshot, each, now))}
     patients = [instance for instance in _patients() if instance.label in ours]

@@ -5,7 +5,7 @@ import re
 from django.db.models import F
 
 from agent.models import LogReading
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.core.rules import keeping
 from fleet.core.values.records import Ban
 from fleet.core.values.worker import ACTIVE, Launch
@@ -25,7 +25,7 @@ def is_sick(verdict: str) -> bool:
 
 def record_sickness(instance: Instance) -> None:
     """One failure and a day's ban, once for each instance. Launches elsewhere and the hardware class are spared."""
-    with store.locked():
+    with store.locked(), pools.use(instance.pool):
         snapshot = store.load()
         now = clock.now()
         worker = snapshot.worker(instance.label)

@@ -12,7 +12,7 @@ from agent.models import RequestedDiagnosis
 from agent.triggers.queueing import RUN_LEASE_DURATION, queue_task
 from conversation import threads
 from conversation.models import Kind, Speaker, Thread
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.core.watch import findings
 from fleet.errors import FleetError
 from fleet.models import Instance, Policy
@@ -29,7 +29,8 @@ def rule_findings(instance: Instance) -> tuple[str, ...]:
     """The verdict, the evidence and any advice, with no model. Raises FleetError."""
     if instance.owner == Instance.Owner.FOREIGN:
         raise FleetError(f"{instance} was neither rented nor adopted here, so Fleetwarden leaves it alone.")
-    return findings.findings(store.load(also_machines=[instance.machine_id]), instance.worker, clock.now())
+    with pools.use(instance.pool):
+        return findings.findings(store.load(also_machines=[instance.machine_id]), instance.worker, clock.now())
 
 
 def request(instance: Instance, by: str) -> Thread:
@@ -86,12 +87,13 @@ def examine(
     errors: Sequence[str] = (),
 ) -> str:
     """Fills `outcome`, and returns the model's verdict without any line of the logs, or ""."""
-    examination = Examination(instance)
-    began = clock.now()
-    threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(examination.evidence(errors)), clock.now())
-    waited = (clock.now() - began).total_seconds()
-    limits = Limits(Policy.current().context_tokens, steps=STEPS, tokens=tokens, seconds=seconds - waited)
-    Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits, outcome=outcome).run()
+    with pools.use(instance.pool):
+        examination = Examination(instance)
+        began = clock.now()
+        threads.append(thread, Speaker.PLANNER, Kind.OBSERVATION, redact(examination.evidence(errors)), clock.now())
+        waited = (clock.now() - began).total_seconds()
+        limits = Limits(Policy.current().context_tokens, steps=STEPS, tokens=tokens, seconds=seconds - waited)
+        Loop(thread, model, prompt.read("diagnosis"), examination.tools(), limits, outcome=outcome).run()
     if not outcome.reply:
         _note(thread, f"The model gave no verdict, so there are only the automatic checks to go by. {outcome.detail}")
     return examination.without_logs(outcome.reply)

@@ -14,6 +14,7 @@ from fleet.models import Policy, Rule
 
 # Rules, notes and wake-ups share this. It is what the instructions and the tools leave of their 4,500 tokens.
 MEMORY_TOKENS = 950
+POOL_ARGUMENT_TOKENS = 100  # that the tools grow by when there are several pools
 REASON_CHARS = 80
 WAKE_UP_CHARS = 25
 
@@ -25,19 +26,25 @@ def read(name: str) -> str:
 
 def system() -> str:
     """The fixed instructions, and then what outlives summaries and resets."""
-    sections = {"Policy": _limits(Policy.current()), **memory()}
+    policies = Policy.of_each_pool()
+    if len(policies) == 1:
+        sections = {"Policy": _limits(policies[0]), **memory()}
+    else:
+        about_pools = _pools(policies)
+        room = MEMORY_TOKENS - _size(about_pools) - POOL_ARGUMENT_TOKENS
+        sections = {"Policy": [*_limits(policies[0]), *about_pools], **memory(room)}
     return "\n\n".join([read("system"), *(_section(title, lines) for title, lines in sections.items())])
 
 
-def memory() -> dict[str, list[str]]:
+def memory(tokens: int = MEMORY_TOKENS) -> dict[str, list[str]]:
     """Wake-ups get a fifth of the room and rules two fifths of the rest. What one leaves, the others may use."""
     rules = [rule_line(rule) for rule in standing_rules()]
     awaited = [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")]
     for_notes = _size(knowledge.prompt_lines())
 
-    room = max(MEMORY_TOKENS // 5, MEMORY_TOKENS - _size(rules) - for_notes)
+    room = max(tokens // 5, tokens - _size(rules) - for_notes)
     awaited = fitted(awaited, room, more="And {} more. Call query to list them.")
-    left = MEMORY_TOKENS - _size(awaited)
+    left = tokens - _size(awaited)
     rules = fitted(
         rules, max(left * 2 // 5, left - for_notes), more="{} more rules are also enforced. Call query to list them."
     )
@@ -86,6 +93,15 @@ def _limits(policy: Policy) -> list[str]:
     return [
         f"The operator's time zone is {policy.time_zone}. Limits: {limits}; {policy.min_instances} to "
         f"{policy.max_instances} instances. A job is on time if it starts within {policy.max_wait_minutes} minutes."
+    ]
+
+
+def _pools(policies: list[Policy]) -> list[str]:
+    waits = ", ".join(f"{policy.pool} ({policy.max_wait_minutes})" for policy in policies)
+    return [
+        f"Pools, each with its own queue and workers (and minutes of wait): {waits}. They share the limits of an hour, "
+        "a day, a month and instances; the rest above is default's. Give tools the `pool`. To limit one pool, set a "
+        "cap rule with its name."
     ]
 
 

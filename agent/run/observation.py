@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import zip_longest
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -105,6 +107,8 @@ def alert_line(alert: Alert) -> str:
 
 def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
     state = f"{status_text.figure(current.demand.pending)} pending, {current.fleet.instances} instances."
+    if current.pools:
+        state = f"{len(current.pools)} pools, {current.fleet.instances} instances."
     new = ", ".join(dict.fromkeys(str(alert) for alert in alerts if not alert.observed_at))
     steps = ", ".join(f"{kind} {count}" for kind, count in Counter(step.kind for step in plan.steps).items())
     if new:
@@ -163,12 +167,25 @@ def _actions(since: datetime, last: Run | None) -> Iterator[str]:
 
 
 def plan_lines(snapshot: Snapshot, plan: Plan) -> list[str]:
+    if snapshot.siblings:  # the busy pools' reasons come first, and many quiet ones must not crowd out the steps
+        plan = replace(plan, reason=clipped(plan.reason, PLAN_TOKENS // 2))
     if not plan.steps:
         return [f"Plan: no change. {plan.reason}"]
-    return [f"Plan: {plan.reason}", *(f"- {s.kind} {target(snapshot, s)}: {s.reason}" for s in plan.steps)]
+    return [f"Plan: {plan.reason}", *(f"- {s.kind} {target(snapshot, s)}: {s.reason}" for s in _in_turns(plan))]
+
+
+def _in_turns(plan: Plan) -> list[Step]:
+    """Each pool's first step comes before any pool's second, since a long list is cut short."""
+    by_pool: dict[str, list[Step]] = {}
+    for step in plan.steps:
+        by_pool.setdefault(step.pool, []).append(step)
+    return [step for turn in zip_longest(*by_pool.values()) for step in turn if step]
 
 
 def target(snapshot: Snapshot, step: Step) -> str:
+    if step.pool:
+        own = next(each for each in (snapshot, *snapshot.siblings) if each.pool == step.pool)
+        return f"{target(own, replace(step, pool=''))} in pool {step.pool}"
     if step.quote:
         return f"offer {step.quote.id}"
     worker = snapshot.worker(step.label)

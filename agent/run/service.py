@@ -1,6 +1,7 @@
 """One run of the agent: the planner computes, the model judges, and whatever the model does the fleet is run."""
 
 import logging
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -18,9 +19,8 @@ from agent.triggers import news, wakeups
 from agent.triggers.queueing import RUN_LEASE, RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, store, watch
+from fleet import alerts, clock, pools, store, watch
 from fleet.alerts import delivery
-from fleet.core import planner
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -49,6 +49,7 @@ FATES = {
 }
 
 
+@pools.use("")
 def run_agent(
     *,
     trigger: Run.Trigger = Run.Trigger.COMMAND,
@@ -214,7 +215,7 @@ def _ask(turn: Turn, model: ChatModel) -> Ending:
 
 def _overrule(turn: Turn, snapshot: Snapshot, plan: Plan) -> Ending | None:
     """Applies a held plan that can't wait any longer. In observe mode nothing would come of that."""
-    why = snapshot.policy.mode is not Mode.OBSERVE and planner.overdue(snapshot, plan, clock.now())
+    why = snapshot.policy.mode is not Mode.OBSERVE and planning.overdue(snapshot, plan)
     if not why:
         return None
     if not turn.opening_id:
@@ -281,7 +282,8 @@ def rehearse() -> str:
     snapshot, plan = planning.make_plan()
     lines = [observation.compose(threads.active_thread(clock.now()), snapshot, plan)]
     for step in plan.steps:
-        verdict = actions.judge(snapshot, step, Actor(kind=ActorKind.PLANNER))
+        with pools.use(step.pool):
+            verdict = actions.judge(store.load(), replace(step, pool=""), Actor(kind=ActorKind.PLANNER))
         what = f"{step.kind.capitalize()} {observation.target(snapshot, step)}"
         lines.append(f"{what} {FATES[verdict.disposition]}. {verdict.refusal}".strip())
     return "\n".join(lines)

@@ -5,6 +5,7 @@ from typing import Any
 from agent.llm.tools import Tool
 from agent.tools import acting, asking, looking, memory, proposing, ruling, showing, simulating, trouble, undoing
 from agent.tools.base import Caller, Spec
+from fleet.models import Pool
 
 SPECS: tuple[Spec[Any], ...] = (
     looking.get_demand,
@@ -34,7 +35,8 @@ SPECS: tuple[Spec[Any], ...] = (
 
 
 def for_turn(turn: Caller) -> list[Tool[Any]]:
-    return [spec.bound(turn) for spec in SPECS]
+    several = Pool.several()
+    return [spec.bound(turn, several_pools=several) for spec in SPECS]
 
 
 def schemas() -> list[dict[str, Any]]:

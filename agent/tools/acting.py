@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from agent.llm.tools import Arguments, Result
 from agent.tools.base import Caller, Decision, Id, outcomes, refs, tool
-from fleet import clock, store
+from fleet import pools, store
 from fleet.controls import operations
-from fleet.core import planner
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import ActorKind, Step, StepKind
 from fleet.errors import FleetError
@@ -70,7 +69,7 @@ def hold_plan(caller: Caller, given: Reasoned) -> Result:
     mode = snapshot.policy.mode
     until = planning.hold(caller.plan, mode)
     caller.decision = Decision.HELD
-    overdue = planner.overdue(snapshot, planning.within(fresh, caller.plan), clock.now())
+    overdue = planning.overdue(snapshot, planning.within(fresh, caller.plan))
     if overdue and mode is not Mode.OBSERVE:
         return Result(f"The planner will overrule this hold. {overdue} {ONLY_RULES_BIND}")
     end = times.written(until, snapshot.policy.time_zone)
@@ -134,6 +133,11 @@ def _result_or_card(caller: Caller, action: Action, operation: Operation) -> Res
 
 def _a_person_may(action: Action) -> bool:
     """And has neither just rejected it, nor been asked already."""
+    with pools.use(action.pool):
+        return _a_person_may_in_pool(action)
+
+
+def _a_person_may_in_pool(action: Action) -> bool:
     snapshot = store.load()
     label = action.instance.label if action.instance else ""
     step = Step(kind=StepKind(action.kind), quote=action.quote, label=label, reason=action.reason)

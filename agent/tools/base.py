@@ -12,6 +12,7 @@ from pydantic import Field
 from agent.llm.loop import Outcome
 from agent.llm.text import fitted
 from agent.llm.tools import Given, Result, Tool
+from agent.tools.pooling import with_pool
 from fleet.core.values.steps import ActorKind, Plan
 from fleet.errors import FleetError
 from fleet.ledger import approvals
@@ -73,7 +74,7 @@ class Spec(Generic[Given]):
     only_asks: bool = False  # nothing changes before a person has seen it
     explained_by: Callable[[], str] | None = None  # more of its description
 
-    def bound(self, turn: Caller | None) -> Tool[Given]:
+    def bound(self, turn: Caller | None, *, several_pools: bool = False) -> Tool[Given]:
         """Without a caller, the tool is good for its schema only."""
 
         def run(given: Given) -> str | Result:
@@ -89,7 +90,10 @@ class Spec(Generic[Given]):
         if self.explained_by:
             description += f" {self.explained_by()}"
         arguments = get_type_hints(self.function)["given"]
-        return Tool(name, description, arguments, run, self.moves_money, self.read_only, self.decides_plan)
+        bound = Tool(name, description, arguments, run, self.moves_money, self.read_only, self.decides_plan)
+        if several_pools:
+            return with_pool(bound)
+        return bound
 
 
 def tool(

@@ -23,7 +23,7 @@ from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
-from fleet.models import Approval, Policy, Rule
+from fleet.models import Approval, Policy, Pool, Rule
 from fleet.operations import DECLARED, Operation, decisions, find, read, undoing
 from fleet.text import times, untrusted
 
@@ -49,7 +49,8 @@ def catalogue() -> str:
     """Every operation, those with the same arguments together."""
     alike = defaultdict(list)
     for name, operation in sorted(DECLARED.items()):
-        alike[signature(operation)].append(name)
+        if operation.can_be_proposed:
+            alike[signature(operation)].append(name)
     return " ".join(f"{'|'.join(names)}({arguments})" for arguments, names in alike.items())
 
 
@@ -148,7 +149,7 @@ def weigh_together(asker: Actor) -> str:
     """
     questions = {card: _question(card) for card in undoing.own_proposals(asker).waiting()}
     asked = {card: question for card, question in questions.items() if question}
-    if len(asked) < 2:
+    if len(asked) < 2 or Pool.several():  # a simulation covers one pool
         return ""
     drafts = [decisions.subject_of(card) for card in asked if card.kind == Approval.Kind.RULE]
     try:

@@ -15,7 +15,7 @@ from fleet import clock
 from fleet.backtest import what_if as simulation
 from fleet.controls import rule_input
 from fleet.errors import FleetError
-from fleet.models import Policy, Rule
+from fleet.models import Policy, Pool, Rule
 from fleet.text import assignments, times
 
 MOST_RULES = 20
@@ -56,6 +56,8 @@ def what_if(caller: Caller, given: Supposition) -> str:
     ]
     rows.append(["cost of the jobs still waiting, $", *(_cost_of_the_rest(each, answer) for each in shown.values())])
     opening = f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed."
+    if Pool.several():
+        opening += " The other pools are taken to go on at their present cost, and the figures leave them out."
     return "\n".join([opening, row(["figure", *shown]), *map(row, rows), *_remarks(answer)])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from fleet import clock
-from fleet.reports import earnings, status_text
+from fleet.reports import status_text
 from fleet.reports.figures import Day, Figures
 from fleet.reports.status import status
 from fleet.reports.status_text import figure
@@ -28,7 +28,7 @@ def yesterday() -> str:
     sentences.append(_untimed(last))
     if last.unread_minutes:
         sentences.append(f"The queue wasn't read for {last.unread_minutes:,} minutes of that day.")
-    sentences.append(str(earnings.total(earnings.by_day(day, day).values())))
+    sentences.append(str(Figures(day, day).earned))
     return " ".join(filter(None, sentences))
 
 

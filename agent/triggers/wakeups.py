@@ -12,7 +12,7 @@ from agent.triggers import digest, occasions
 from agent.triggers.queueing import RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
@@ -41,6 +41,7 @@ def add(when: str, about: str, author: str, *, with_digest: bool = False) -> Wak
         raise FleetError("Say what the wake-up is about, or ask for the digest.")
     new = occasions.read(when, Policy.current().time_zone, now)
     new.about = about
+    new.pool = pools.chosen()
     new.digest = with_digest
     new.author = author
     new.created_at = now
@@ -48,7 +49,7 @@ def add(when: str, about: str, author: str, *, with_digest: bool = False) -> Wak
         figure = occasions.reading(new, status())
         new.armed = figure is None or not occasions.is_past(new, figure)
     with store.locked():
-        twin = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest).first()
+        twin = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest, pool=new.pool).first()
         if twin:
             return twin
         _check_room(new)
@@ -110,7 +111,8 @@ def find(wake_up_id: int) -> WakeUp:
 
 
 def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:
-    return f'{wake_up}, {wake_up.when}: "{untrusted.line(wake_up.subject, characters)}"'
+    where = wake_up.pool and f" in pool {wake_up.pool}"
+    return f'{wake_up}, {wake_up.when}{where}: "{untrusted.line(wake_up.subject, characters)}"'
 
 
 def prospect(wake_up: WakeUp) -> str:
@@ -132,7 +134,7 @@ def check() -> None:
     with alerts.contained("Checking wake-ups", atomic=False):
         current = status()
         with store.locked():
-            woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes(each, current)]
+            woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes_in_its_pool(each, current)]
         if settings.LLM_MODEL and current.mode is not Mode.PAUSED:
             recent = (clock.now() - WAIT_FOR_MODEL, clock.now() + WAIT_FOR_MODEL)
             unanswered = WakeUp.objects.untold().exclude(woke_at__range=recent)
@@ -174,6 +176,13 @@ def _check_room(new: WakeUp) -> None:
     times = sum(map(occasions.times_a_day, [new, *counted]))
     if times > MOST_A_DAY:
         raise FleetError(f"That would make {times} wake-ups in a day, and the limit is {MOST_A_DAY}.")
+
+
+def _wakes_in_its_pool(wake_up: WakeUp, current: Status) -> bool:
+    if not wake_up.pool:
+        return _wakes(wake_up, current)
+    with pools.use(wake_up.pool):
+        return _wakes(wake_up, status())
 
 
 def _wakes(wake_up: WakeUp, current: Status) -> bool:

@@ -92,7 +92,7 @@ def vast() -> VastClient:
 def demand_source() -> DemandSource:
     """The current pool's queue."""
     if pools.queue_is_simulated():
-        return open_source(adapter.QUEUE_URL, task_types=(), session=adapter.session())
+        return open_source(adapter.queue_url(pools.current()), task_types=(), session=adapter.session())
     if not pools.demand_url():
         raise DemandError("This pool has no queue. Set DEMAND_URL on the server, and restart it.")
     return open_source(pools.demand_url(), task_types=Policy.current().task_type_list, query=pools.demand_query())

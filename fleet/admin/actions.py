@@ -13,7 +13,7 @@ from fleet.admin import base, spreadsheet
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines, usd_column
 from fleet.links import link
-from fleet.models import Action, Approval, Instance
+from fleet.models import Action, Approval, Instance, Pool
 from fleet.templatetags.display import badge
 
 EXPORTED = {
@@ -41,6 +41,7 @@ class ActionAdmin(RoleAdmin):
     intro = "This ledger holds every step that the planner, the model, the watch or a person asked for."
     when_empty = "Nothing has been asked for yet. Press Run now on the dashboard, or rent an offer."
     page_template = "admin/fleet/action.html"
+    by_pool = True
     list_display = [
         "what",
         time_column("created_at", "when"),
@@ -84,7 +85,10 @@ class ActionAdmin(RoleAdmin):
             chosen = self.get_changelist_instance(request).queryset
         except IncorrectLookupParameters:
             raise Http404 from None
-        return spreadsheet.download("actions", list(EXPORTED), _in_batches(chosen))
+        exported = dict(EXPORTED)
+        if Pool.objects.exists():
+            exported["pool"] = "pool"
+        return spreadsheet.download("actions", list(exported), _in_batches(chosen, list(exported.values())))
 
     @admin.display(description="action")
     def what(self, action: Action) -> str:
@@ -108,9 +112,9 @@ class ActionAdmin(RoleAdmin):
         return format_html('{}<small class="prose">{}</small>', badge(action.status), action.outcome)
 
 
-def _in_batches(actions: QuerySet[Action]) -> Iterator[tuple[Any, ...]]:
+def _in_batches(actions: QuerySet[Action], columns: list[str]) -> Iterator[tuple[Any, ...]]:
     """A cursor that stayed open for a slow download would keep SQLite's writers out."""
-    left = rows = actions.order_by("-id").values_list(*EXPORTED.values())
+    left = rows = actions.order_by("-id").values_list(*columns)
     while batch := list(left[:EXPORT_BATCH]):
         yield from batch
         left = rows.filter(id__lt=batch[-1][0])

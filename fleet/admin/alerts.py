@@ -36,6 +36,7 @@ class AlertAdmin(RoleAdmin):
     intro = "An alert resolves itself when its cause ends. Acknowledging one stops its reminders."
     when_empty = "Nothing has gone wrong yet. Set ALERT_URLS, so that alerts reach you when something does."
     page_template = "admin/fleet/alert.html"
+    by_pool = True
     list_display = [
         "what",
         badge_column("severity", "severity"),

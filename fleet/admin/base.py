@@ -10,11 +10,14 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db.models import Max, Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect
 from django.urls import URLPattern
 from django.utils.text import capfirst
 
-from fleet import roles
+from fleet import pools, roles
 from fleet.admin import pages
+from fleet.links import in_pool
+from fleet.models import Pool
 
 ROWS_AHEAD = 1000
 LAST_PAGE = 10**9  # a larger offset would overflow the database's integers
@@ -45,6 +48,12 @@ class NearList(ChangeList):
     def get_filters_params(self, params: Any = None) -> dict[str, Any]:
         return {name: value for name, value in super().get_filters_params(params).items() if name != EVERYWHERE}
 
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
+        rows: QuerySet[Any] = super().get_queryset(request, exclude_parameters)
+        if self.model_admin.by_pool and pools.chosen():  # type: ignore[attr-defined]
+            return rows.filter(pool__in=("", pools.chosen()))
+        return rows
+
     def get_results(self, request: HttpRequest) -> None:
         if not 1 <= self.page_num <= LAST_PAGE:
             raise IncorrectLookupParameters
@@ -74,12 +83,21 @@ class ListAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     intro = ""
     when_empty = ""
+    by_pool = False  # it lists the rows of all pools, or those of the chosen one and of the account
+    of_one_pool = False  # it lists those of `default` while none is chosen
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        title = capfirst(self.opts.verbose_name_plural)
+        title = str(capfirst(self.opts.verbose_name_plural))
+        if self.of_one_pool:
+            title = Pool.naming(title)
         return super().changelist_view(request, {"title": title, **(extra_context or {})})
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        if self.by_pool and Pool.several():
+            return [*self.list_display, "pool"]
+        return self.list_display
 
     def get_action_choices(self, request: HttpRequest, default_choices: Any = None) -> list[tuple[str, str]]:
         return super().get_action_choices(request, [("", "With the selected…")])
@@ -148,6 +166,8 @@ class RoleAdmin(ListAdmin):
         row = self.get_object(request, object_id)
         if row is None:
             raise Http404
+        if self.by_pool and row.pool and row.pool != pools.current() and row.pool in Pool.names():
+            return redirect(in_pool(request.get_full_path(), row.pool))  # so that its figures and links are its pool's
         context = {"title": str(row), "original": row, "opts": self.opts, str(self.opts.model_name): row}
         return pages.render(request, self.page_template, **context | self.page_context(request, row))
 

@@ -10,7 +10,7 @@ from django.template.defaultfilters import pluralize
 from django.urls import URLPattern
 from django.utils.html import format_html
 
-from fleet import clock, roles, store
+from fleet import clock, pools, roles, store
 from fleet.account import connections
 from fleet.admin import base, pages
 from fleet.admin.base import ID, RoleAdmin
@@ -79,6 +79,7 @@ def _machines(chosen: InstanceQuerySet) -> list[object]:
 class InstanceAdmin(RoleAdmin):
     intro = "This is everything on the vast.ai account. Instances rented elsewhere are left alone until you adopt them."
     page_template = "admin/fleet/instance.html"
+    by_pool = True
     list_display = [
         "title",
         "state",
@@ -211,7 +212,8 @@ def _pushed_log(instance: Instance) -> str:
 
 
 def _judgement(instance: Instance) -> dict[str, Any]:
-    snapshot = store.load()
+    with pools.use(instance.pool):
+        snapshot = store.load()
     worker = instance.worker
     return {
         "findings": findings.findings(snapshot, worker, clock.now()),

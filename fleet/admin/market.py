@@ -16,7 +16,7 @@ from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.links import link
-from fleet.models import FleetState, HardwareClass, Instance, Machine, Offer
+from fleet.models import FleetState, HardwareClass, Instance, Machine, Offer, Pool
 from fleet.store import machines
 from fleet.templatetags.display import badge, when
 
@@ -58,6 +58,7 @@ class MachineAdmin(RoleAdmin):
     search_fields = ["id__exact", "hardware_class", "location"]
     search_help_text = "Id, hardware or place"
     ordering = ["-jobs"]
+    of_one_pool = True
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Machine | None:
         return _known(int(object_id)) if object_id.isdecimal() and len(object_id) < 19 else None
@@ -86,6 +87,7 @@ class HardwareClassAdmin(RoleAdmin):
     intro = "Machines with the same GPU and RAM form a class. An untried machine is expected to do as its class has."
     when_empty = "Until a worker has been measured, the planner goes by the expected rate in Policy."
     list_display = ["name", *RECORD]
+    of_one_pool = True
     list_display_links = None
 
 
@@ -113,7 +115,12 @@ class OfferAdmin(RoleAdmin):
         quoted_at = FleetState.current().quoted_at
         stale = quoted_at is not None and clock.now() - quoted_at > QUOTE_LIFETIME
         return pages.render(
-            request, "admin/fleet/offers.html", title="Offers", ranked=offers.ranked(), quoted_at=quoted_at, stale=stale
+            request,
+            "admin/fleet/offers.html",
+            title=Pool.naming("Offers"),
+            ranked=offers.ranked(),
+            quoted_at=quoted_at,
+            stale=stale,
         )
 
 

@@ -126,7 +126,7 @@ def _preview(form: OperationForm, actor: Actor) -> Preview:
         try:
             operation = form.operation(position)
             preview.sentences.append(operation.describe_to(actor))
-            preview.titles.append(operation.title())
+            preview.titles.append(operation.full_title())
             preview.questions += operation.questions()
             basis = operation.basis()
         except FleetError as error:

@@ -13,7 +13,7 @@ from fleet.admin.policy_form import PolicyForm
 from fleet.controls import policy
 from fleet.controls.presets import TITLES as PRESET_TITLES
 from fleet.errors import FleetError
-from fleet.models import Policy, PolicyChange
+from fleet.models import Policy, PolicyChange, Pool
 
 CHANGES_SHOWN = 5
 
@@ -36,7 +36,12 @@ class PolicyAdmin(RoleAdmin):
             return redirect("admin:fleet_policy_changelist")
         changes = PolicyChange.objects.all()[:CHANGES_SHOWN]
         return pages.render(
-            request, "admin/fleet/policy.html", title="Policy", form=form, presets=PRESET_TITLES, changes=changes
+            request,
+            "admin/fleet/policy.html",
+            title=Pool.naming("Policy"),
+            form=form,
+            presets=PRESET_TITLES,
+            changes=changes,
         )
 
     def change_view(

@@ -6,13 +6,13 @@ from typing import Any
 from django import forms
 from django.forms.models import fields_for_model
 
-from fleet import operations
+from fleet import operations, pools
 from fleet.admin.forms import Form
 from fleet.controls import policy
 from fleet.controls.validation import InvalidValues
 from fleet.ledger.actors import Actor
 from fleet.models import Policy
-from fleet.models.policy import GROUPS, SECRET_FIELDS
+from fleet.models.policy import GROUPS, POOL_FIELDS, SECRET_FIELDS
 from fleet.operations.steering import SetPolicy
 
 WIDGETS: dict[str, Any] = {
@@ -28,14 +28,20 @@ class PolicyForm(Form):
         if not editable:
             initial |= {name: policy.shown(name, initial[name]) for name in SECRET_FIELDS}
         super().__init__(None if data is None else data.copy(), initial=initial)
-        self.fields = fields_for_model(Policy, policy.fields_in_use(), widgets=WIDGETS)
+        names = policy.fields_in_use()
+        if current.pool != pools.DEFAULT:  # the account's fields are on the page of `default`
+            names = [name for name in names if name in POOL_FIELDS]
+        self.fields = fields_for_model(Policy, names, widgets=WIDGETS)
         self.doubts: dict[str, str] = {}
         for field in self.fields.values():
             # `changed_data` then compares with what the page showed, not with what is stored now.
             field.show_hidden_initial, field.disabled = editable, not editable
 
     def groups(self) -> Iterator[tuple[str, list[forms.BoundField]]]:
-        return ((title, [self[name] for name in names]) for title, names in GROUPS.items() if names[0] in self.fields)
+        for title, names in GROUPS.items():
+            shown = [self[name] for name in names if name in self.fields]
+            if shown:
+                yield title, shown
 
     def clean(self) -> None:
         """Also when a field has failed, so that all problems are shown at once."""

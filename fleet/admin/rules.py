@@ -116,6 +116,7 @@ class RuleAdmin(RoleAdmin):
     when_empty = "Add a rule here, or tell the agent something like “never rent in Norway”, and confirm its draft."
     editor = roles.OPERATE
     page_template = "admin/fleet/rule.html"
+    by_pool = True
     list_display = ["what", "state", time_column("starts_at", "from"), time_column("ends_at", "until"), "author"]
     list_filter = ["status", "kind"]
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.guard import rollout
@@ -15,7 +15,7 @@ from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import actions, changes, executors, settlement, unrecorded
 from fleet.ledger.actors import Actor, person
-from fleet.models import Action, FleetState, Instance, Machine, columns
+from fleet.models import Action, FleetState, Instance, Machine, Pool, columns
 from fleet.store import machines
 from fleet.text.redaction import redact
 
@@ -87,7 +87,8 @@ def start_rollout(by: str | Actor = "a program") -> int:
         if not outdated:
             raise FleetError("Every worker already runs the current image and settings.")
         FleetState.change(rollout=columns.to_json(started))
-        changes.record(person(by), "start_rollout", "rollout", f"Started a rollout. Workers to replace: {outdated}.")
+        text = Pool.naming(f"Started a rollout. Workers to replace: {outdated}.")
+        changes.record(person(by), "start_rollout", "rollout", text, pool=pools.chosen())
     return outdated
 
 
@@ -95,7 +96,8 @@ def cancel_rollout(by: str | Actor = "a program") -> None:
     with store.locked():
         if FleetState.current().rollout:
             FleetState.change(rollout=None)
-            changes.record(person(by), "cancel_rollout", "rollout", "Cancelled the rollout.")
+            text = Pool.naming("Cancelled the rollout.")
+            changes.record(person(by), "cancel_rollout", "rollout", text, pool=pools.chosen())
 
 
 def proven_settings() -> dict[str, Any]:

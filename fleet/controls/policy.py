@@ -9,8 +9,8 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
 
-from fleet import alerts, clock, signals, store
-from fleet.account import gpus, offers, timers
+from fleet import alerts, clock, pools, signals, store
+from fleet.account import connections, gpus, offers, timers
 from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
 from fleet.core.values.policy import Mode
@@ -21,7 +21,16 @@ from fleet.ledger import billing, proposals
 from fleet.ledger import changes as log
 from fleet.ledger.actors import Actor, person
 from fleet.models import Change, FleetState, Policy, PolicyChange, Pool, policy_checks
-from fleet.models.policy import HIDDEN, LIMIT_FIELDS, SEARCH_FIELDS, SECRET_FIELDS, SHARING_FIELDS, WORKER_FIELDS
+from fleet.models.policy import (
+    ACCOUNT_FIELDS,
+    HIDDEN,
+    LIMIT_FIELDS,
+    POOL_FIELDS,
+    SEARCH_FIELDS,
+    SECRET_FIELDS,
+    SHARING_FIELDS,
+    WORKER_FIELDS,
+)
 from fleet.sandbox import store as sandbox
 from fleet.text import assignments, numbers, redaction
 from fleet.text.values import listed, truth
@@ -31,12 +40,25 @@ DOUBTFUL_RISE = 10
 
 
 def change(
-    values: Mapping[str, Any], by: str | Actor, *, logged_as: str = "", seen: Mapping[str, Any] | None = None
+    values: Mapping[str, Any],
+    by: str | Actor,
+    *,
+    pool: str | None = None,
+    logged_as: str = "",
+    seen: Mapping[str, Any] | None = None,
 ) -> PolicyChange | None:
     """Takes typed values or their text. Returns None if nothing changed, and raises FleetError.
 
+    A field that each pool has its own of is that of `pool`, or else of the current one.
     `seen` holds values that must still be in force, or else nothing is changed.
     """
+    with pools.use(pool and Pool.named(pool)):
+        return _change(values, by, logged_as, seen)
+
+
+def _change(
+    values: Mapping[str, Any], by: str | Actor, logged_as: str, seen: Mapping[str, Any] | None
+) -> PolicyChange | None:
     # Before the lock, which the watch needs too: this may ask vast.ai, and reads texts of any length.
     checked = Policy.current()
     gpus.known(_new_gpu_names(checked, values))
@@ -55,6 +77,7 @@ def change(
         if not changed:
             _log_restated(values, actor)
             return None
+        _check_beside_other_pools(policy, changed)
         policy.save()
         redaction.learn(policy.secrets)
         if policy.worker_version != version == store.load().health.proven_version:
@@ -63,15 +86,36 @@ def change(
             offers.forget()
         if "max_unattended_hours" in changed:
             transaction.on_commit(timers.tend)
-        if "download_gb" in changed:
+        if "download_gb" in changed and policy.pool == pools.DEFAULT:
             sandbox.set_download(policy.download_gb)
         if policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}
-        record = PolicyChange.objects.create(at=clock.now(), author=actor.title, changes=changes)
+        pool = policy.pool if POOL_FIELDS.intersection(changed) and Pool.several() else ""
+        record = PolicyChange.objects.create(at=clock.now(), author=actor.title, changes=changes, pool=pool)
         _log(record, actor, logged_as)
         alerts.tell(signals.policy_changed, PolicyChange, change=record)
     return record
+
+
+def _check_beside_other_pools(policy: Policy, changed: list[str]) -> None:
+    if "reserved_share" not in changed and "task_types" not in changed:
+        return
+    others = [other for other in Policy.of_each_pool() if other.pool != policy.pool]
+    left = 1 - sum(other.reserved_share for other in others)
+    if round(policy.reserved_share - left, 9) > 0:
+        problem = f"The shares of all pools can add up to 1 at most, and the others leave {left:.3g}."
+        raise validation.InvalidValues({"reserved_share": problem})
+    if "task_types" in changed:
+        connections.check_queue_is_its_own(policy, others)
+
+
+def check_are_the_pools(names: Iterable[str], pool: str) -> None:
+    """Whoever gives one pool a daily limit doesn't mean to change that of all."""
+    problem = f"This is the whole account's, so set it without naming a pool. To limit {pool} alone, add a cap rule."
+    shared = [name for name in names if name in ACCOUNT_FIELDS]
+    if shared:
+        raise validation.InvalidValues(dict.fromkeys(shared, problem))
 
 
 def daily_limit_is_chosen() -> bool:
@@ -98,7 +142,7 @@ def _log(record: PolicyChange, actor: Actor, operation: str) -> None:
     if not operation:
         operation = _operation(record.changes)
     before = {name: old for name, (old, _) in record.changes.items()}
-    log.record(actor, operation, "policy", f"{record}.", before=before)
+    log.record(actor, operation, "policy", f"{record}.", pool=record.pool, before=before)
 
 
 def _operation(changes: Mapping[str, list[str]]) -> str:
@@ -114,10 +158,15 @@ def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
     """Whoever pauses during a timed pause means it to last, so this cancels the inverse of that change."""
     current = describe(Policy.current())
     timed = Change.objects.filter(subject="policy", until__isnull=False)
-    before = {name: current[name] for change in timed for name in change.details["before"] if name in values}
+    before = {
+        name: current[name]
+        for change in timed
+        for name in change.details["before"]
+        if name in values and (name in ACCOUNT_FIELDS or (change.pool or pools.DEFAULT) == pools.current())
+    }
     if before:
         text = f"Kept {', '.join(f'{name} at {value}' for name, value in before.items())}, with no end."
-        log.record(actor, "set_policy", "policy", text, before=before)
+        log.record(actor, "set_policy", "policy", text, pool=pools.chosen(), before=before)
 
 
 def _set_checked(policy: Policy, cleaned: Mapping[str, Any], seen: Mapping[str, Any]) -> None:
@@ -183,7 +232,7 @@ def doubts(values: Mapping[str, Any]) -> dict[str, str]:
 
 def bid_warning(policy: Policy) -> str:
     """While bids are on, with a queue that needs setting up for them. Whether that was done can't be seen from here."""
-    how = policy.use_bids and settings.DEMAND_URL and schemes.kind_of(settings.DEMAND_URL).keeping_jobs
+    how = policy.use_bids and pools.demand_url() and schemes.kind_of(pools.demand_url()).keeping_jobs
     return f"With bids, an eviction kills the job in hand. {how}" if how else ""
 
 

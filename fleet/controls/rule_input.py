@@ -6,15 +6,26 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.controls.validation import InvalidValues
 from fleet.core.values.policy import SINGULARS, RuleKind
 from fleet.errors import FleetError
-from fleet.models import Policy, Rule
+from fleet.models import Policy, Pool, Rule
 from fleet.models.rule import ALL_SUBJECTS
 from fleet.text import numbers, times, zones
 
-TERMS = (*ALL_SUBJECTS, *SINGULARS.values(), "existing", "starts_at", "ends_at", "days", "hours", "zone", "reason")
+TERMS = (
+    *ALL_SUBJECTS,
+    *SINGULARS.values(),
+    "existing",
+    "starts_at",
+    "ends_at",
+    "days",
+    "hours",
+    "zone",
+    "reason",
+    "pool",
+)
 LISTS = {one: many for many, one in SINGULARS.items()}
 MOMENTS = ("starts_at", "ends_at")
 WHOLE = ("instances", "jobs", "vast_id")
@@ -26,7 +37,7 @@ def unsaved(kind: str, terms: Mapping[str, Any]) -> Rule:
     zone = zones.named(str(given.get("zone") or Policy.current().time_zone))
     if not zone:
         raise InvalidValues({"zone": zones.unknown(given["zone"])})
-    rule, problems = Rule(kind=kind.strip().casefold().replace("-", "_"), zone=zone), {}
+    rule, problems = Rule(kind=kind.strip().casefold().replace("-", "_"), zone=zone, pool=pools.chosen()), {}
     if rule.kind not in list(RuleKind):
         problems["kind"] = f"Say which kind of rule to add: {', '.join(RuleKind)}."
     for name, value in given.items():
@@ -46,6 +57,8 @@ def terms_of(rule: Rule) -> dict[str, Any]:
     """As JSON, in the form that `unsaved` reads."""
     terms = {name: str(value) if isinstance(value, Decimal) else value for name, value in rule.subjects.items()}
     terms |= {"kind": rule.kind, "existing": rule.existing, "days": rule.days, "hours": rule.hours, "zone": rule.zone}
+    if rule.pool:
+        terms["pool"] = rule.pool
     if rule.starts_at > clock.now():
         terms["starts_at"] = rule.starts_at.isoformat()
     if rule.ends_at:
@@ -69,6 +82,8 @@ def _read(name: str, value: Any, zone: str) -> Any:
         raise FleetError("Give it as text.")
     if name in MOMENTS:
         return times.moment(value, zone, clock.now())
+    if name == "pool":
+        return Pool.named(value)
     if name == "existing":
         return value.strip().casefold()
     return value

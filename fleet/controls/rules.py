@@ -10,7 +10,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Q
 
-from fleet import alerts, clock, signals, store
+from fleet import alerts, clock, pools, signals, store
 from fleet.account import gpus, offers, timers
 from fleet.controls import effects, rule_input
 from fleet.controls.validation import InvalidValues, validate
@@ -21,8 +21,8 @@ from fleet.core.values.worker import Phase
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import approvals, changes, proposals
 from fleet.ledger.actors import WATCH, Actor, person
-from fleet.models import Approval, FleetState, Instance, Policy, Rule
-from fleet.models.rule import MUST_END, UNCONFIRMED_LIFETIME
+from fleet.models import Approval, FleetState, Instance, Policy, Pool, Rule
+from fleet.models.rule import FOR_ONE_POOL, MUST_END, UNCONFIRMED_LIFETIME
 from fleet.text import times, untrusted
 from fleet.text.redaction import redact
 
@@ -38,6 +38,13 @@ IN_FORCE = "is in force"
 
 def add(rule: Rule, actor: Actor) -> Rule:
     """Saves a new rule with its effect, or returns the standing one that already says the same. Raises FleetError."""
+    if rule.kind in FOR_ONE_POOL and not rule.pool and not actor.is_person and Pool.several():
+        raise FleetError(f"Say which pool this rule is for, with `pool`: {', '.join(Pool.names())}.")
+    with pools.use(rule.pool):
+        return _add(rule, actor)
+
+
+def _add(rule: Rule, actor: Actor) -> Rule:
     now, by_person = clock.now(), actor.kind == ActorKind.PERSON
     rule.author, rule.message_id = actor.name or actor.kind, actor.message_id
     rule.by_model, rule.reason = not by_person, redact(rule.reason)
@@ -103,6 +110,8 @@ def refs(rule: Rule) -> dict[str, list[int]]:
 
 def complete(rule: Rule) -> None:
     """Checks a rule that isn't saved yet, and fills in what its writer left out. Raises FleetError."""
+    if rule.kind == RuleKind.KEEP:
+        rule.pool = ""  # it follows its instance
     now, policy = clock.now(), Policy.current()
     rule.created_at, rule.starts_at, rule.zone = now, rule.starts_at or now, rule.zone or policy.time_zone
     if rule.kind == RuleKind.KEEP and (rule.repeats or rule.starts_at > now + timedelta(minutes=1)):

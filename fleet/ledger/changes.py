@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Change
+from fleet.models.policy import ACCOUNT_FIELDS
 from fleet.text.redaction import redact
 
 
@@ -17,8 +18,11 @@ def record(
     *,
     reason: str = "",
     action: Action | None = None,
+    pool: str = "",
     **details: Any,
 ) -> Change:
+    if pool:
+        details["pool"] = pool
     return Change.objects.create(
         at=clock.now(),
         operation=operation,
@@ -45,6 +49,9 @@ def overtaken_by(change: Change, ignoring: Collection[int] = ()) -> Change | Non
         Change.objects.filter(subject=change.subject, id__gt=change.id).exclude(id__in=ignoring).order_by("id")
     ):
         later_fields = later.details.get("before", {}).keys()
+        in_other_pool = (later.pool or pools.DEFAULT) != (change.pool or pools.DEFAULT)
+        if in_other_pool and (fields & later_fields).isdisjoint(ACCOUNT_FIELDS):
+            continue
         if not (fields and later_fields and fields.isdisjoint(later_fields)):
             return later
     return None

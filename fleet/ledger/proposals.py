@@ -88,10 +88,11 @@ def withdraw(action_id: int) -> Action:
         return _close(_waiting(action_id), Status.EXPIRED, "The model took it back.")
 
 
-def void(why: str) -> None:
-    """Call under the lock."""
+def void(why: str, pool: str = "") -> None:
+    """Those of one pool, or all. Call under the lock."""
     for action in waiting():
-        _close(action, Status.EXPIRED, why)
+        if pool in ("", action.pool):
+            _close(action, Status.EXPIRED, why)
 
 
 def void_for_floor(rule: Rule) -> None:

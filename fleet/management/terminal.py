@@ -3,16 +3,41 @@
 import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from fleet import operations
+from fleet import operations, pools
 from fleet.errors import FleetError
 from fleet.ledger.actors import COMMAND_LINE, person
+from fleet.models import Pool
 from fleet.reports import status_text
 from fleet.text import numbers
 
 AT_TERMINAL = person(COMMAND_LINE)
+
+
+class MixedCommand(BaseCommand):
+    """Its options may stand between its other words, as in `pool add render --preset rq image=worker:1`."""
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, **options)
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign, assignment]
+        return parser
+
+
+class PoolCommand(BaseCommand):
+    """One that takes --pool, and then runs in that pool."""
+
+    def create_parser(self, prog_name: str, subcommand: str, **options: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, **options)
+        parser.add_argument("--pool", metavar="NAME", help="if there are several; `pool` lists them")
+        return parser
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        typed = options.pop("pool", None)
+        with pools.use(None if typed is None else Pool.named(typed)):
+            return super().execute(*args, **options)
 
 
 def number(low: float, high: float, *, name: str = "", whole: bool = False) -> Callable[[str], float]:

@@ -49,6 +49,11 @@ class Change(models.Model):
         return self.text
 
     @property
+    def pool(self) -> str:
+        """Of a change to one pool's settings or rollout. Empty if there was only one."""
+        return str(self.details.get("pool", ""))
+
+    @property
     def status(self) -> str:
         """A step is logged when it is sent, so it may still be under way, or have failed."""
         if self.action:

@@ -2,21 +2,27 @@
 
 import difflib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from typing import Annotated, Any, ClassVar
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
+from fleet import pools
 from fleet.controls.validation import InvalidValues
 from fleet.errors import Forbidden, NotFound, Refused, Unconfirmed
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor, new_request_id
-from fleet.models import Action, Change
+from fleet.models import Action, Change, Pool
 from fleet.text import redaction
 from fleet.text.values import Typed
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]  # the most that a database column holds
+
+# These read or change the state of a pool, so each runs in the operation's own.
+IN_ITS_POOL = ("title", "describe", "describe_to", "run", "questions", "basis", "why_stale", "shown")
 
 DECLARED: dict[str, type["Operation"]] = {}
 
@@ -35,6 +41,25 @@ class Outcome:
         return f"{self.text} {self.warning}".strip()
 
 
+def _pool_meant(typed: str) -> str:
+    """One that is made while a pool is chosen stays with that pool, on a card and after it."""
+    if not typed:
+        return pools.chosen()
+    try:
+        return Pool.named(typed)
+    except NotFound as error:
+        raise ValueError(str(error).removesuffix(".")) from None
+
+
+def _in_its_pool(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def in_its_pool(operation: "Operation", *arguments: Any) -> Any:
+        with pools.use(operation.acts_in()):
+            return method(operation, *arguments)
+
+    return in_its_pool
+
+
 class Operation(Typed):
     """A subclass with a `name` declares an operation. Its fields are the arguments, and its docstring is its help."""
 
@@ -45,15 +70,21 @@ class Operation(Typed):
     button: ClassVar[str]
     danger: ClassVar[bool] = False  # it loses work or money that can't be had back
     inverse_role: ClassVar[str] = ""  # the role that its inverse needs; empty if it has none
+    can_be_proposed: ClassVar[bool] = True
+    for_one_pool: ClassVar[bool] = False
 
     reason: str = Field(
         default="", max_length=MAX_REASON_CHARS, title="Reason", description="It goes into the log of changes."
     )
 
+    pool: SkipJsonSchema[Annotated[str, AfterValidator(_pool_meant)]] = Field(default="", validate_default=True)
+
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if "name" in vars(cls):
             DECLARED[cls.name] = cls
+        for name in vars(cls).keys() & IN_ITS_POOL:
+            setattr(cls, name, _in_its_pool(vars(cls)[name]))
 
     @classmethod
     def help(cls) -> str:
@@ -61,7 +92,9 @@ class Operation(Typed):
 
     @classmethod
     def argument_names(cls) -> list[str]:
-        return [name for name in cls.model_fields if name != "reason"]
+        """Without those that every operation takes."""
+        fields = cls.model_fields
+        return [name for name in fields if name not in ("reason", "pool") or fields[name].is_required()]
 
     @classmethod
     def json_schema(cls) -> dict[str, Any]:
@@ -85,6 +118,20 @@ class Operation(Typed):
     @property
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"reason"}, exclude_defaults=True)
+
+    def acts_in(self) -> str:
+        """The name of the pool. Empty means `default` wherever one is needed, and otherwise the account."""
+        return self.pool
+
+    def is_for_one_pool(self) -> bool:
+        return self.for_one_pool
+
+    def full_title(self) -> str:
+        """It names the pool, where there could be doubt."""
+        if not self.is_for_one_pool():
+            return self.title()
+        with pools.use(self.acts_in()):
+            return Pool.naming(self.title())
 
     def title(self) -> str:
         """A heading that names its subject, like "Ban machine 7"."""

@@ -8,13 +8,13 @@ from typing import Any
 
 from django.db.models import Q
 
-from fleet import alerts, clock, roles, signals, store
+from fleet import alerts, clock, pools, roles, signals, store
 from fleet.controls import rules
 from fleet.errors import FleetError, Forbidden, NotFound, Refused
 from fleet.ledger import approvals, proposals
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
-from fleet.models import Approval, Policy
+from fleet.models import Approval, Policy, Pool
 from fleet.models.policy import SECRET_FIELDS
 from fleet.operations import base
 from fleet.operations.base import Operation, Outcome, outcome_of
@@ -109,7 +109,9 @@ def propose(
     An image must be named in `operators_words`, so that no host's text can talk a model into proposing one.
     """
     if not actor.undoes:  # then the name comes from the log of changes
-        _check_is_named(operation, operators_words)
+        _check_names_its_pool(operation)
+        with pools.use(operation.acts_in()):
+            _check_is_named(operation, operators_words)
     operation = _proposable(operation)
     effect = operation.describe()
     role = operation.role
@@ -121,7 +123,7 @@ def propose(
         role = roles.highest(role, operation.inverse_role)
         expires_at = min(expires_at, until)
     card = {"operation": operation.name, "arguments": operation.arguments, "basis": operation.basis(), "until": until}
-    title = operation.title()
+    title = operation.full_title()
     warning = " ".join([warning, *operation.questions()]).strip()
     with store.locked():
         actor.check_lease()
@@ -166,12 +168,19 @@ def _decidable(approval_id: int, actor: Actor) -> Approval:
 
 def _proposable(operation: Operation) -> Operation:
     """Policy's values are stored as Policy would hold them, so that the card and the API show what it will get."""
+    if not operation.can_be_proposed:
+        raise FleetError(f"{operation.name} can't be proposed. An admin can do it on the site, or with a command.")
     if not isinstance(operation, SetPolicy):
         return operation
     for name in operation.values.keys() & SECRET_FIELDS:
         raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
     operation.questions()  # it looks up new GPU names, which `shown` then checks
-    return SetPolicy(**operation.shown(), reason=operation.reason)
+    return SetPolicy(**operation.shown(), reason=operation.reason, pool=operation.pool)
+
+
+def _check_names_its_pool(operation: Operation) -> None:
+    if operation.is_for_one_pool() and not operation.acts_in() and Pool.several():
+        raise FleetError(f"Say which pool this is for, with `pool`: {', '.join(Pool.names())}.")
 
 
 def _check_is_named(operation: Operation, operators_words: str) -> None:
@@ -201,7 +210,7 @@ def _waiting_operations() -> list[Approval]:
 
 
 def _is_superseded(waiting: Approval, operation: Operation) -> bool:
-    if waiting.operation != operation.name:
+    if waiting.operation != operation.name or waiting.arguments.get("pool", "") != operation.pool:
         return False
     if isinstance(operation, SetPolicy):
         return bool(waiting.arguments.keys() <= operation.arguments.keys())

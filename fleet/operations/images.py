@@ -38,6 +38,7 @@ class SwitchImage(Operation):
     """Sets the workers' image, and replaces the running workers one at a time."""
 
     name = "switch_image"
+    for_one_pool = True
     role = "admin"
     button = "Switch"
     inverse_role = "admin"

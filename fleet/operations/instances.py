@@ -26,6 +26,7 @@ class Rent(Operation):
     """Rents one offer, within the limits."""
 
     name = "rent"
+    for_one_pool = True
     button = "Rent"
     inverse_role = "operator"
 
@@ -82,6 +83,9 @@ class OnInstance(Operation):
 
     def title(self) -> str:
         return f"{self.button} {str(self.row).lower()}"
+
+    def acts_in(self) -> str:
+        return self.row.pool or self.pool
 
     @property
     def row(self) -> Instance:
@@ -215,6 +219,7 @@ class Adopt(OnInstance):
     """Takes over an instance that was rented by hand, or changes an adopted one's name in the queue."""
 
     name = "adopt"
+    for_one_pool = True
     button = "Adopt"
 
     worker: str = Field(

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from fleet import alerts, clock, store
+from fleet import alerts, clock, pools, store
 from fleet.account import timers
 from fleet.controls import effects, policy, rule_input, rules
 from fleet.controls.validation import InvalidValues
@@ -17,7 +17,7 @@ from fleet.errors import FleetError, NotFound
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
 from fleet.models import Alert, Change, Policy, Rule
-from fleet.models.policy import SECRET_FIELDS, WORKER_FIELDS
+from fleet.models.policy import POOL_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.operations.base import Id, Operation, Outcome
 from fleet.text import times
 from fleet.workers import flaws
@@ -48,12 +48,20 @@ class SetPolicy(Operation):
     def values(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
+    def is_for_one_pool(self) -> bool:
+        return not POOL_FIELDS.isdisjoint(self.values)
+
+    def _check_owner(self) -> None:
+        if pools.current() != pools.DEFAULT:
+            policy.check_are_the_pools(self.values, pools.current())
+
     def title(self) -> str:
         before = self.basis()
         parts = [f"{name} from {before[name] or 'empty'} to {value or 'empty'}" for name, value in self.shown().items()]
         return f"Change Policy's {', and '.join(parts)}"
 
     def describe(self) -> str:
+        self._check_owner()
         if not self.values:
             raise FleetError("Name a field of Policy and its value, like max_usd_per_day=100.")
         if self.shown() == self.basis() and self.values.keys().isdisjoint(SECRET_FIELDS):
@@ -69,6 +77,7 @@ class SetPolicy(Operation):
         return {name: policy.shown(name, getattr(tried, name)) for name in self.values}
 
     def questions(self) -> list[str]:
+        self._check_owner()
         return list(policy.doubts(self.values).values())
 
     def basis(self) -> dict[str, str]:
@@ -76,6 +85,7 @@ class SetPolicy(Operation):
         return {name: current.get(name, "") for name in self.values}
 
     def run(self, actor: Actor) -> Outcome:
+        self._check_owner()
         change = policy.change(self.values, actor, seen=self._seen)
         if change is None:
             return Outcome("Policy already says that, so nothing was changed.")

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from fleet import alerts, clock, signals
+from fleet import alerts, clock, pools, signals
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError, Refused
@@ -88,7 +88,8 @@ def inverse_of(change: Change, ignoring: Collection[int] = ()) -> Operation:
     if later:
         raise FleetError(f"{later.author} has changed it since: {later}")
     declared = DECLARED.get(change.operation)
-    inverse = declared.inverse(change) if declared else None
+    with pools.use(change.pool):
+        inverse = declared.inverse(change) if declared else None
     if inverse is None:
         raise FleetError("It can't be taken back.")
     return inverse

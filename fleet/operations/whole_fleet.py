@@ -174,6 +174,7 @@ class TryOneWorker(Operation):
     """Rents the best offer in any mode, to see whether the worker's settings work."""
 
     name = "try_one_worker"
+    for_one_pool = True
     button = "Rent one"
     inverse_role = "operator"
 
@@ -195,6 +196,7 @@ class StartRollout(Operation):
     """Replaces the workers that run an older image or older settings, one at a time."""
 
     name = "start_rollout"
+    for_one_pool = True
     button = "Start"
     inverse_role = "operator"
 
@@ -220,6 +222,7 @@ class CancelRollout(Operation):
     """Stops replacing old workers."""
 
     name = "cancel_rollout"
+    for_one_pool = True
     button = "Cancel the rollout"
     inverse_role = "operator"
 
@@ -251,6 +254,7 @@ class GoBack(Operation):
     """Puts the worker's last settings that worked back into Policy, and ends any rollout."""
 
     name = "go_back"
+    for_one_pool = True
     role = "admin"
     button = "Go back"
 

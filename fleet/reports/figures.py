@@ -1,23 +1,26 @@
 """What a period cost and got done, for pages, the API, the metrics and the model. None is unknown, never zero."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db.models import Max
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
-from fleet.models import FleetState, Instance, columns
+from fleet.models import FleetState, Instance, Pool, columns
 from fleet.models.history import COST_CATEGORIES, QueueDay
 from fleet.reports import earnings
 from fleet.reports.earnings import Earnings
 from fleet.store import costs
 from fleet.store.costs import Totals
+
+Part = TypeVar("Part")
 
 MOST_UNTIMED = 0.05  # for each timed job. Beyond it, the share that was on time would flatter.
 
@@ -29,6 +32,11 @@ class Spending:
     charge_difference: float  # what vast.ai charged above our count
     jobs: int | None  # finished by rented workers
     usd_per_job: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolSpending(Spending):
+    pool: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +86,10 @@ class Day(Results):
 
 
 class Figures:
-    """Days are UTC, as vast.ai's are, and both ends count. Each part is read when it is first asked for."""
+    """Days are UTC, as vast.ai's are, and both ends count. Each part is read when it is first asked for.
+
+    They are the chosen pool's, or else the sum of all.
+    """
 
     def __init__(self, first: date, last: date) -> None:
         self.first = first
@@ -94,26 +105,27 @@ class Figures:
         return [self.day(day) for day in self.dates]
 
     def day(self, day: date) -> Day:
-        queue = self._queue.get(day)
+        queues = self._queue.get(day, [])
         return Day(
             day=day,
             unread_minutes=self._unread_minutes(day),
             **_spending(self._spent.get(day, Totals())),
-            **_outcomes([queue] if queue else []),
-            **_punctuality([queue] if queue else []),
+            **_outcomes(queues),
+            **_punctuality(queues),
             **_profit(self._earned.get(day, Earnings())),
-            **_bidding([self._bids.get(day, BidRecord())]),
+            **_bidding(self._bids.get(day, [])),
         )
 
     @cached_property
     def total(self) -> Results:
         sums: dict[str, Any] = {name: sum(getattr(day, name) for day in self._spent.values()) for name in costs.SUMMED}
+        queues = [row for rows in self._queue.values() for row in rows]
         return Results(
             **_spending(Totals(**sums)),
-            **_outcomes(self._queue.values()),
-            **_punctuality(self._queue.values()),
+            **_outcomes(queues),
+            **_punctuality(queues),
             **_profit(self.earned),
-            **_bidding(self._bids.values()),
+            **_bidding([record for records in self._bids.values() for record in records]),
         )
 
     @cached_property
@@ -138,7 +150,7 @@ class Figures:
 
     def _unread_minutes(self, day: date) -> int:
         """The time before the first watch is no gap, nor is that since the last one, or between it and midnight."""
-        queue = self._queue.get(day)
+        queue = max(self._queue.get(day, []), key=lambda row: row.read_minutes, default=None)
         start = datetime.combine(day, time.min, UTC)
         end = min(clock.now(), datetime.combine(day, time.max, UTC))
         began = self._first_watched_at or clock.now()
@@ -152,6 +164,8 @@ class Figures:
 
     @cached_property
     def _first_watched_at(self) -> datetime | None:
+        if pools.current() != pools.DEFAULT:
+            return FleetState.current().first_watched_at
         return FleetState.objects.values_list("first_watched_at", flat=True).first()
 
     @cached_property
@@ -159,16 +173,42 @@ class Figures:
         return costs.by_day(self.first, self.last)
 
     @cached_property
-    def _bids(self) -> dict[date, BidRecord]:
-        return costs.bids_by_day(self.first, self.last)
+    def _bids(self) -> dict[date, list[BidRecord]]:
+        return self._of_each_pool(lambda: costs.bids_by_day(self.first, self.last))
 
     @cached_property
     def _earned(self) -> dict[date, Earnings]:
-        return earnings.by_day(self.first, self.last, self._spent)
+        if len(self._pools) == 1:
+            return earnings.by_day(self.first, self.last, self._spent)
+        earned = self._of_each_pool(lambda: Figures(self.first, self.last)._earned)
+        return {day: earnings.total(parts) for day, parts in earned.items()}
 
     @cached_property
-    def _queue(self) -> dict[date, QueueDay]:
-        return {row.day: row for row in QueueDay.objects.filter(day__range=(self.first, self.last))}
+    def _queue(self) -> dict[date, list[QueueDay]]:
+        days = (self.first, self.last)
+        return self._of_each_pool(lambda: {row.day: row for row in QueueDay.objects.filter(day__range=days)})
+
+    @cached_property
+    def _pools(self) -> list[str]:
+        if pools.chosen():
+            return [pools.chosen()]
+        return Pool.all_names()
+
+    @cached_property
+    def by_pool(self) -> list[PoolSpending]:
+        """The dearest first. Empty unless these figures are the sum of several."""
+        if len(self._pools) == 1:
+            return []
+        spent = costs.by_pool(self.first, self.last)
+        return [PoolSpending(pool=name, **_spending(totals)) for name, totals in spent.items()]
+
+    def _of_each_pool(self, read: Callable[[], Mapping[date, Part]]) -> dict[date, list[Part]]:
+        parts = defaultdict(list)
+        for name in self._pools:
+            with pools.use(name):
+                for day, part in read().items():
+                    parts[day].append(part)
+        return dict(parts)
 
 
 def _spending(totals: Totals) -> dict[str, Any]:

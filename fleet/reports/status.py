@@ -2,12 +2,16 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import not_
+from typing import Annotated
 
 from django.conf import settings
+from pydantic import Field
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import adoption
 from fleet.core import curio
 from fleet.core.forecast import evictions, need
@@ -19,8 +23,9 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Alert, Approval, FleetState
-from fleet.reports import freshness, outcomes
+from fleet.reports import freshness, outcomes, pool_rows
 from fleet.reports.figures import Day, Figures
+from fleet.reports.pool_rows import PoolRow
 from fleet.store import costs
 
 logger = logging.getLogger(__name__)
@@ -147,12 +152,20 @@ class Status:
     today: Day | None = None  # in UTC
     yesterday: Day | None = None
     bids: Bids | None = None
+    # Only with several pools. Demand, jobs, capacity and bids are then this pool's; fleet and spend are the account's.
+    pool: Annotated[str, Field(exclude_if=not_)] = ""
+    pools: Annotated[list[PoolRow], Field(exclude_if=not_)] = field(default_factory=list)
 
 
-def status(snapshot: Snapshot | None = None) -> Status:
+def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = ()) -> Status:
+    """The snapshots are for callers that have loaded them already."""
     now = clock.now()
     state = FleetState.current()
     snapshot = snapshot or store.load()
+    account = store.as_account(snapshot)
+    rows = []
+    if snapshot.siblings:
+        rows = pool_rows.of(of_all_pools or store.load_all())
     fresh = freshness.of(state)
     days = Figures(now.date() - timedelta(days=1), now.date())
     waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
@@ -164,8 +177,8 @@ def status(snapshot: Snapshot | None = None) -> Status:
         demand=_queue(snapshot.known_demand(now), snapshot, state),
         jobs=_jobs(snapshot, now),
         capacity=_capacity(snapshot, now),
-        fleet=_fleet(snapshot, fresh.listing),
-        spend=_money(snapshot, state, fresh.credit, now),
+        fleet=_fleet(account, fresh.listing),
+        spend=_money(account, _recent(snapshot, state), fresh.credit, now),
         approvals_waiting=waiting.total(),
         proposals_waiting=waiting[Approval.Kind.STEP],
         policy_proposals_waiting=Approval.objects.waiting().filter(operation="set_policy").count() if waiting else 0,
@@ -174,6 +187,8 @@ def status(snapshot: Snapshot | None = None) -> Status:
         today=days.day(days.last),
         yesterday=days.day(days.first),
         bids=_bids(snapshot, now),
+        pool=snapshot.pool if len(rows) > 1 else "",
+        pools=rows if len(rows) > 1 else [],
     )
 
 
@@ -231,8 +246,19 @@ def _fleet(snapshot: Snapshot, listing: freshness.Source) -> Fleet:
     )
 
 
-def _money(snapshot: Snapshot, state: FleetState, credit: freshness.Source, now: datetime) -> Money:
+def _recent(snapshot: Snapshot, state: FleetState) -> tuple[float, int]:
+    """The dollars and the jobs of all pools in the last 24 hours."""
     usd, jobs = costs.recent(timedelta(days=1), state)
+    for sibling in snapshot.siblings:
+        with pools.use(sibling.pool):
+            its_usd, its_jobs = costs.recent(timedelta(days=1), FleetState.current())
+        usd += its_usd
+        jobs += its_jobs
+    return usd, jobs
+
+
+def _money(snapshot: Snapshot, recent: tuple[float, int], credit: freshness.Source, now: datetime) -> Money:
+    usd, jobs = recent
     return Money(
         usd_per_hour=limits.usd_per_hour(snapshot),
         max_usd_per_hour=snapshot.policy.max_usd_per_hour,

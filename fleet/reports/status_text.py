@@ -4,10 +4,11 @@ from decimal import Decimal
 
 from django.utils.text import capfirst
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.core.forecast.need import Timeliness
 from fleet.core.values.demand import Outcomes
 from fleet.reports.figures import Day
+from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Bids, Capacity, Money, Status
 
 HEADLINES = {
@@ -22,6 +23,10 @@ HEADLINES = {
 
 def lines(status: Status) -> list[str]:
     bids = [bids_line(status.bids)] if status.bids and status.bids.in_use else []
+    if status.pools:
+        of_one = [demand_line(status), jobs_line(status), capacity_line(status), *bids] if pools.chosen() else []
+        rows = map(pool_line, status.pools)
+        return [*rows, fleet_line(status), spend_line(status), *(f"In {status.pool}: {line}" for line in of_one)]
     return [
         demand_line(status),
         jobs_line(status),
@@ -30,6 +35,24 @@ def lines(status: Status) -> list[str]:
         spend_line(status),
         *bids,
     ]
+
+
+def pool_line(row: PoolRow) -> str:
+    spent = f"24 h ${row.last_day_usd:.2f}, month ${row.month_usd:.2f}"
+    if row.archived:
+        return f"Pool {row.name} (archived): {spent}."
+    parts = [f"{figure(row.pending)} pending", f"{row.instances} instances", f"${row.usd_per_hour:.2f}/h", spent]
+    if row.priority:
+        parts.append(f"priority {row.priority}")
+    if row.reserved_share:
+        parts.append(f"{row.reserved_share:.0%} reserved")
+    return f"Pool {row.name}: {', '.join(parts)}. {pool_headline(row)}."
+
+
+def pool_headline(row: PoolRow) -> str:
+    if row.jobs_failing and row.pending is not None:
+        return "Jobs are failing"
+    return HEADLINES[row.timeliness]
 
 
 def demand_line(status: Status) -> str:

@@ -75,6 +75,11 @@ def by_gpu(first: date, last: date) -> dict[str, Totals]:
     return _dearest("instance__gpu_name", first, last, None)
 
 
+def by_pool(first: date, last: date) -> dict[str, Totals]:
+    """The dearest first."""
+    return _dearest("instance__pool", first, last, None)
+
+
 def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
     """Dollars spent and jobs finished by rented workers, over as much of the span as has been sampled."""
     first = Sample.objects.filter(at__gte=clock.now() - span).first()

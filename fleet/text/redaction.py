@@ -64,7 +64,7 @@ def notice(*typed: str) -> str:
 def redact(text: str) -> str:
     """Also replaces the characters that a database can't store."""
     text = UNSTORABLE.sub("\ufffd", text)
-    urls = (settings.DEMAND_URL, *getattr(settings, "POOL_QUEUES", {}).values(), *settings.ALERT_URLS)
+    urls = (settings.DEMAND_URL, *settings.POOL_QUEUES.values(), *settings.ALERT_URLS)
     for secret in _known(_configured(), urls, _learned):
         text = text.replace(secret, MASK)
     return NAMED_SECRET.sub(rf"\1{MASK}", URL_PASSWORD.sub(rf"\1{MASK}", text))

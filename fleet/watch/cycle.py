@@ -29,6 +29,7 @@ HOUSEKEEPING_EVERY = timedelta(hours=1)
 CHARGES_EVERY = timedelta(minutes=10)
 
 
+@pools.use("")
 def watch() -> bool:
     """Returns False if another process has the watch. Raises StorageFailing, once it has done what it could."""
     started_at = clock.now()

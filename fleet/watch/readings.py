@@ -15,6 +15,7 @@ from fleet.core.money import limits
 from fleet.core.pools import rentals_of
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Rental
+from fleet.core.values.records import WatchNotes
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.trend import Trend
 from fleet.core.watch import observe
@@ -163,6 +164,10 @@ def _learn(entry: Entry) -> Snapshot:
     with pools.use(snapshot.pool), alerts.contained("Learning the demand"), store.locked():
         snapshot = observe.learn_demand(entry.before, snapshot, entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
+        if snapshot.notes.want != entry.update.snapshot.notes.want:
+            # Read afresh: an executor may have retired a worker since the reading was entered.
+            notes = columns.from_stored(WatchNotes, FleetState.current().notes)
+            FleetState.change(notes=columns.to_json(replace(notes, want=snapshot.notes.want)))
         count_jobs(entry.before.trend, snapshot, entry.at)
     return snapshot
 

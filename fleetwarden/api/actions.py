@@ -17,13 +17,13 @@ from fleet.operations.whole_fleet import DrainAll
 from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
-from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, Reason, matching, one_of
+from fleetwarden.api.shapes import NO_REASON, ById, Error, Id, InPool, Reason, matching, of_chosen_pool, one_of
 
 router = Router(tags=["actions"])
 ActionStatus: Any = one_of(models.Action.Status.values)
 
 
-class Action(Schema):
+class Action(InPool):
     id: int
     kind: StepKind
     purpose: Purpose
@@ -82,7 +82,9 @@ def list_actions(
     run_id: Id | None = None,
 ) -> QuerySet[models.Action]:
     """The ledger. `status=proposed` gives what waits for approval."""
-    return matching(models.Action.objects.all(), status=status, kind=kind, instance=instance_id, run_id=run_id)
+    return matching(
+        of_chosen_pool(models.Action.objects.all()), status=status, kind=kind, instance=instance_id, run_id=run_id
+    )
 
 
 @router.post("/actions", response={201: Action, 409: ActionError}, auth=OPERATOR)

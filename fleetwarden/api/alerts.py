@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from ninja import Field, Router, Schema
+from ninja import Field, Router
 from ninja.pagination import paginate
 
 from fleet import models
@@ -11,12 +11,12 @@ from fleet.operations import perform
 from fleet.operations.steering import Acknowledge
 from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import found
-from fleetwarden.api.shapes import ById, Id, matching
+from fleetwarden.api.shapes import ById, Id, InPool, matching, of_chosen_pool
 
 router = Router(tags=["alerts"])
 
 
-class Alert(Schema):
+class Alert(InPool):
     id: int
     kind: AlertKind
     severity: Severity
@@ -37,7 +37,7 @@ class Alert(Schema):
 def list_alerts(
     request: HttpRequest, open: bool | None = None, severity: Severity | None = None, kind: AlertKind | None = None
 ) -> QuerySet[models.Alert]:
-    return matching(models.Alert.objects.all(), resolved_at__isnull=open, severity=severity, kind=kind)
+    return matching(of_chosen_pool(models.Alert.objects.all()), resolved_at__isnull=open, severity=severity, kind=kind)
 
 
 @router.get("/alerts/{int:id}", response=Alert)

@@ -1,11 +1,12 @@
 from datetime import date, timedelta
+from operator import not_
 
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.errors import HttpError
 
 from fleet import clock
-from fleet.reports.figures import Day, Figures, GpuSpending, MachineSpending, Results
+from fleet.reports.figures import Day, Figures, GpuSpending, MachineSpending, PoolSpending, Results
 
 router = Router(tags=["costs"])
 
@@ -19,6 +20,7 @@ class Costs(Schema):
     days: list[Day] = Field(description="Oldest first. A day on which nothing was spent, earned or read is left out.")
     gpus: list[GpuSpending] = Field(description="The dearest first, as are the machines.")
     machines: list[MachineSpending]
+    pools: list[PoolSpending] = Field(exclude_if=not_, description="Only with several, and no ?pool.")
 
 
 @router.get("/costs", response=Costs)
@@ -30,4 +32,4 @@ def get_costs(request: HttpRequest, first: date | None = None, last: date | None
         raise HttpError(422, "The period ends before it starts.")
     period = Figures(first, last)
     parts = {"total": period.total, "days": period.days, "gpus": period.gpus, "machines": period.machines()}
-    return {"first": first, "last": last, **parts}
+    return {"first": first, "last": last, **parts, "pools": period.by_pool}

@@ -10,7 +10,7 @@ from fleet.core.values.worker import Phase, Purpose
 from fleet.reports import freshness
 from fleet.store import costs
 from fleetwarden.api.errors import found
-from fleetwarden.api.shapes import ById, Id, matching
+from fleetwarden.api.shapes import ById, Id, InPool, matching, of_chosen_pool
 
 router = Router(tags=["fleet"])
 
@@ -27,7 +27,7 @@ class Host(Schema):
     location: str
 
 
-class Instance(Schema):
+class Instance(InPool):
     id: int
     vast_id: int | None = Field(validation_alias="instance_id", description="Null until vast.ai confirms the rental.")
     label: str
@@ -70,9 +70,10 @@ def list_instances(
     request: HttpRequest, phase: Phase | None = None, vast_id: Id | None = None
 ) -> QuerySet[models.Instance]:
     """With no filter, the instances that are on the account now. `phase=gone` gives the past ones."""
+    rows = of_chosen_pool(models.Instance.objects.all())
     if phase is None and vast_id is None:
-        return freshness.marked(models.Instance.objects.live())
-    return matching(freshness.marked(models.Instance.objects.all()), phase=phase, instance_id=vast_id)
+        return freshness.marked(rows & models.Instance.objects.live())
+    return matching(freshness.marked(rows), phase=phase, instance_id=vast_id)
 
 
 @router.get("/instances/{int:id}", response=Instance)

@@ -114,15 +114,15 @@ class PolicyProposal(Schema):
 
     @staticmethod
     def resolve_field(approval: models.Approval) -> str:
-        return ", ".join(approval.arguments)
+        return ", ".join(approval.basis)
 
     @staticmethod
     def resolve_old(approval: models.Approval) -> str:
-        return ", ".join(approval.basis[name] for name in approval.arguments)
+        return ", ".join(approval.basis.values())
 
     @staticmethod
     def resolve_value(approval: models.Approval) -> str:
-        return ", ".join(approval.arguments.values())
+        return ", ".join(approval.arguments[name] for name in approval.basis)
 
     @staticmethod
     def resolve_status(approval: models.Approval) -> str:

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from ninja import Field, Router, Schema, Status
+from ninja import Field, Router, Status
 from ninja.pagination import paginate
 from pydantic import SkipValidation
 
@@ -14,7 +14,7 @@ from fleet.operations.steering import EndRule
 from fleet.text import redaction
 from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input, found
-from fleetwarden.api.shapes import ById, Id, Reason, matching, one_of
+from fleetwarden.api.shapes import ById, Id, InPool, Reason, matching, of_chosen_pool, one_of
 
 router = Router(tags=["rules"])
 RuleStatus: Any = one_of(models.Rule.Status.values)
@@ -28,7 +28,7 @@ Names = Annotated[list[str] | str, SkipValidation]
 Ids = Annotated[list[int] | str, SkipValidation]
 
 
-class Rule(Schema):
+class Rule(InPool):
     id: int
     text: str = Field(description="The rule in words.")
     kind: RuleKind
@@ -73,6 +73,7 @@ class NewRule(Reason):
     no_launches takes none. keep and no_launches need an end. A value may be text, as a person would type it."""
 
     kind: RuleKind
+    pool: str = Field("", description="Empty means the whole account, or `default` for a rule about the work.")
     countries: Names = Field([], description="Codes, names, EU, EEA or continents.")
     gpu_names: Names = []
     machine_ids: Ids = []
@@ -98,7 +99,7 @@ class NewRule(Reason):
 @router.get("/rules", response=list[Rule])
 @paginate(ById)
 def list_rules(request: HttpRequest, status: RuleStatus | None = None) -> QuerySet[models.Rule]:
-    return matching(models.Rule.objects.all(), status=status)
+    return matching(of_chosen_pool(models.Rule.objects.all()), status=status)
 
 
 @router.post("/rules", response={201: Rule}, auth=OPERATOR)

@@ -1,6 +1,7 @@
 """What all endpoints share: ids, request bodies, filters and paging."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Annotated, Any, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -9,7 +10,9 @@ from ninja import Field, Query, Schema
 from ninja.pagination import PaginationBase
 from pydantic import BeforeValidator, ConfigDict
 
+from fleet import pools
 from fleet.ledger.actions import MAX_REASON_CHARS
+from fleet.models import Pool
 from fleet.text.values import Typed
 
 Row = TypeVar("Row", bound=Model)
@@ -31,6 +34,24 @@ class Reason(Body):
 
 NO_REASON = Reason(reason="")
 CONFIRM: Any = Query(False, description="Says yes to removing a limit, or raising one tenfold.")  # type: ignore[type-arg]
+
+
+class InPool(Schema):
+    """A row that names its pool, once there are several."""
+
+    pool: str = Field("", exclude_if=not_, description="Left out with one pool, and for what is the whole account's.")
+
+    @staticmethod
+    def resolve_pool(row: Any, context: Any) -> str:
+        request = context["request"]
+        if not hasattr(request, "has_pools"):
+            request.has_pools = Pool.objects.exists()
+        return str(row.pool) if request.has_pools else ""
+
+
+def of_chosen_pool(rows: QuerySet[Row]) -> QuerySet[Row]:
+    """For ?pool=NAME."""
+    return matching(rows, pool=pools.chosen() or None)
 
 
 class Error(Schema):

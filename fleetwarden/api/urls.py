@@ -19,6 +19,7 @@ from fleetwarden.api import (
     knowledge,
     operations,
     policy,
+    pools,
     rules,
     runs,
     status,
@@ -27,6 +28,19 @@ from fleetwarden.api import (
 )
 from fleetwarden.api.shapes import Error
 
+BY_POOL = (
+    "status",
+    "policy",
+    "demand",
+    "instances",
+    "actions",
+    "rules",
+    "alerts",
+    "costs",
+    "tables",
+    "wakeups",
+    "operations",
+)
 REFUSAL = {"description": "Refused", "content": {"application/json": {"schema": Error.model_json_schema()}}}
 
 
@@ -43,8 +57,10 @@ class Api(NinjaAPI):
 def _schema(api: Api, path_prefix: str) -> OpenAPISchema:
     """It takes longer to build than any page, and changes only with the code."""
     schema = get_schema(api, path_prefix)
-    for methods in schema["paths"].values():
+    for path, methods in schema["paths"].items():
         for operation in methods.values():
+            if path.removeprefix(path_prefix).startswith(BY_POOL) and "{id}" not in path:
+                operation["parameters"] = [*operation.get("parameters", ()), pools.PARAMETER]
             operation["responses"]["4XX"] = REFUSAL
     return schema
 
@@ -69,12 +85,14 @@ api = Api(
     docs_decorator=_for_viewers,
 )
 errors.install(api)
+api.add_decorator(pools.in_asked_pool, mode="operation")
 for part in (
     status,
     costs,
     instances,
     actions,
     policy,
+    pools,
     rules,
     conversation,
     runs,

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from ninja import Field, Router, Schema, Status
+from ninja import Field, Router, Status
 from ninja.pagination import paginate
 
 from agent import models
@@ -11,14 +11,14 @@ from agent.triggers import occasions, wakeups
 from fleet.operations import perform
 from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input
-from fleetwarden.api.shapes import Body, ById, Id, matching, one_of
+from fleetwarden.api.shapes import Body, ById, Id, InPool, matching, one_of
 
 router = Router(tags=["wake-ups"])
 
 State = one_of(models.WakeUp.Status.values)
 
 
-class WakeUp(Schema):
+class WakeUp(InPool):
     id: int
     when: str
     about: str

@@ -153,9 +153,9 @@ def items(now: Status) -> list[Item]:
     policy = Policy.current()
     stored = CheckResult.objects.in_bulk()
     current = {
-        check.name: stored[check.name]
+        check.name: stored[check.full_name]
         for check in doctor.CHECKS
-        if check.name in stored and stored[check.name].basis == check.basis(policy)
+        if check.full_name in stored and stored[check.full_name].basis == check.basis(policy)
     }
     return [_item(step, {name: current.get(name) for name in step.checks}, now) for step in STEPS]
 

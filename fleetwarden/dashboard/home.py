@@ -7,11 +7,12 @@ from django.template.response import TemplateResponse
 
 from agent import tasks
 from agent.models import Run
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.admin import pages
 from fleet.core.guard import breaker
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.policy import Mode
+from fleet.links import in_pool, url_of
 from fleet.models import Action, Approval, Policy
 from fleet.reports.figures import Figures
 from fleet.reports.status import status
@@ -48,14 +49,16 @@ def _span(request: HttpRequest) -> str:
 
 def _context(span: str) -> dict[str, Any]:
     now = clock.now()
-    snapshot = store.load()
-    state = status(snapshot)
+    snapshots = store.load_all()
+    snapshot = next(each for each in snapshots if each.pool == pools.current())
+    state = status(snapshot, snapshots)
     # The approvals that this alert is about have their own cards.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
     alerts.sort(key=lambda alert: alert.acknowledged)
     waiting = list(Approval.objects.waiting())
     return {
         "status": state,
+        "pools": [(row, summary.of_pool(row), in_pool(url_of("admin:index"), row.name)) for row in state.pools],
         "verdict": summary.verdict(state),
         "ready": state.capacity.ready + state.capacity.own,
         "modes": [mode.value for mode in Mode if mode is not Mode.PAUSED],

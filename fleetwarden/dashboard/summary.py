@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.controls import policy
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import rollout
@@ -12,8 +12,9 @@ from fleet.core.values.records import Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.ledger import billing
 from fleet.models import FleetState
+from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Status
-from fleet.reports.status_text import HEADLINES, outcome_counts
+from fleet.reports.status_text import HEADLINES, outcome_counts, pool_headline
 from fleet.templatetags.display import duration, minutes
 
 
@@ -50,6 +51,8 @@ def verdict(status: Status) -> Verdict:
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
     if status.fleet.listed_at is None:
         return Verdict("bad", "The vast.ai account has never been read", "What runs and bills there is unknown.")
+    if status.pools and not pools.chosen():
+        return _of_all_pools(status.pools)
     if status.jobs.failing and status.demand.pending is not None:
         return Verdict("bad", "Jobs are failing", f"In the last 24 hours: {outcome_counts(status.jobs.last_day)}.")
     timeliness = status.capacity.timeliness
@@ -58,6 +61,25 @@ def verdict(status: Status) -> Verdict:
     else:
         tone = "good" if timeliness is Timeliness.ON_TIME else "warn"
     return Verdict(tone, HEADLINES[timeliness], _waits(status))
+
+
+def of_pool(row: PoolRow) -> Verdict:
+    tone = "warn"
+    if row.jobs_failing or row.timeliness in (Timeliness.LATE, Timeliness.WILL_BE_LATE):
+        tone = "bad"
+    elif row.timeliness is Timeliness.ON_TIME:
+        tone = "good"
+    return Verdict(tone, pool_headline(row), row.name)
+
+
+def _of_all_pools(rows: list[PoolRow]) -> Verdict:
+    """The worst news comes first, so that a healthy pool can't hide a sick one."""
+    verdicts = [of_pool(row) for row in rows if not row.archived]
+    worst = min(verdicts, key=lambda verdict: ("bad", "warn", "good").index(verdict.tone))
+    names = [verdict.detail for verdict in verdicts if verdict.headline == worst.headline]
+    if len(names) == len(verdicts):
+        return Verdict(worst.tone, worst.headline, "In every pool.")
+    return Verdict(worst.tone, worst.headline, f"In {', '.join(names)}.")
 
 
 def pause(snapshot: Snapshot) -> Pause | None:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from django.conf import settings
 from django.db import DatabaseError
 from django.utils.crypto import salted_hmac
 
-from fleet import clock
+from fleet import clock, pools
 from fleet.errors import FleetError
-from fleet.models import Policy
+from fleet.models import Policy, Pool
+from fleet.models.policy import SHARING_FIELDS
 from fleet.text.redaction import redact
 from fleetwarden import database
 from fleetwarden.doctor import curio, local, model, queue, services
@@ -19,6 +20,7 @@ from fleetwarden.doctor.finding import Finding, Grade, failure, skipped
 from fleetwarden.models import CheckResult
 
 QUEUE = ("DEMAND_URL", "DEMAND_QUERY")
+UNREAD = ("mode", *SHARING_FIELDS)
 VAST = ("VAST_API_KEY", "VAST_URL")
 MODEL = ("LLM_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY")
 
@@ -33,11 +35,24 @@ class Check:
     reads_policy: bool = False
     test: Callable[[], Finding] | None = None  # sends a real message, without which it hasn't passed
 
+    @property
+    def is_for_each_pool(self) -> bool:
+        return self.reads_policy or self.reads == QUEUE
+
+    @property
+    def full_name(self) -> str:
+        """In the current pool. Its result is kept under this."""
+        if self.is_for_each_pool and pools.current() != pools.DEFAULT:
+            return f"{self.name} ({pools.current()})"
+        return self.name
+
     def basis(self, policy: Policy) -> str:
         """A digest of all that its result depends on. It is keyed, because some of that is secret."""
         values = [getattr(settings, name) for name in self.reads]
+        if self.is_for_each_pool and pools.current() != pools.DEFAULT:
+            values += [pools.demand_url(), pools.demand_query()]
         if self.reads_policy:
-            values += [getattr(policy, field.name) for field in policy._meta.fields if field.name != "mode"]
+            values += [getattr(policy, field.name) for field in policy._meta.fields if field.name not in UNREAD]
         return salted_hmac("doctor", repr(values)).hexdigest()
 
 
@@ -91,8 +106,23 @@ CHECKS = (
 
 
 def examine(*, send_alert: bool, only: Collection[str] = ()) -> Iterator[tuple[str, Finding]]:
-    """Yields each check's name and finding as soon as it is known, and keeps it for the checklist."""
+    """Yields each check's name and finding as soon as it is known, and keeps it for the checklist.
+
+    A full examination repeats the checks of the worker, the offers and the queue for each further pool.
+    """
     blocked_by: dict[str, str] = {}
+    yield from _examine(blocked_by, send_alert, only)
+    if only or "Database" in blocked_by:
+        return
+    repeated = [check.name for check in CHECKS if check.is_for_each_pool]
+    for name in Pool.names()[1:]:
+        of_account = {check: cause for check, cause in blocked_by.items() if check not in repeated}
+        with pools.use(name):
+            findings = list(_examine(of_account, send_alert, repeated))
+        yield from findings
+
+
+def _examine(blocked_by: dict[str, str], send_alert: bool, only: Collection[str]) -> Iterator[tuple[str, Finding]]:
     unkept: list[tuple[Check, Finding]] = []
     can_keep = bool(only)  # otherwise not before the database has passed, since doctor must work without one
     for check in CHECKS:
@@ -104,8 +134,9 @@ def examine(*, send_alert: bool, only: Collection[str] = ()) -> Iterator[tuple[s
             blocked_by[check.name] = cause
         else:
             finding = _finding(check, send_alert)
+            finding = replace(finding, text=pools.in_own_terms(finding.text), fix=pools.in_own_terms(finding.fix))
         if finding.grade == Grade.FAILURE:
-            blocked_by[check.name] = check.name
+            blocked_by[check.name] = check.full_name
         is_untested = check.test and not send_alert and finding.grade == Grade.OK
         if not is_untested:
             unkept.append((check, finding))
@@ -113,7 +144,7 @@ def examine(*, send_alert: bool, only: Collection[str] = ()) -> Iterator[tuple[s
             can_keep = finding.grade == Grade.OK
         while can_keep and unkept:
             _keep(*unkept.pop())
-        yield check.name, finding
+        yield check.full_name, finding
 
 
 def _finding(check: Check, send_alert: bool) -> Finding:
@@ -131,5 +162,5 @@ def _keep(check: Check, finding: Finding) -> None:
     result = {"grade": finding.grade, "text": redact(finding.text), "fix": finding.fix, "checked_at": clock.now()}
     with suppress(DatabaseError):  # a full disk is among the things that doctor is run for
         CheckResult.objects.update_or_create(
-            name=check.name, defaults=result | {"basis": check.basis(Policy.current())}
+            name=check.full_name, defaults=result | {"basis": check.basis(Policy.current())}
         )

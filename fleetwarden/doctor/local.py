@@ -19,7 +19,7 @@ SIMILAR = 0.8
 def settings_and_files() -> Finding:
     file = settings.ENV_FILE
     written = env_file.read(file)
-    for name in sorted(written.keys() - variables.NAMES):
+    for name in sorted(written.keys() - variables.NAMES - settings.POOL_QUEUES.keys()):
         meant = difflib.get_close_matches(name.upper(), variables.NAMES, n=1, cutoff=SIMILAR)
         if meant:
             return warning(

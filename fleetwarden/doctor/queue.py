@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from django.conf import settings
 
-from fleet import checkin, store
+from fleet import checkin, pools, store
 from fleet.account import connections
 from fleet.controls.policy import bid_warning
 from fleet.controls.presets import PRESETS
@@ -24,9 +24,11 @@ SET_BY_VAST = ("CONTAINER_ID", "GPU_COUNT", "PUBLIC_IPADDR")
 
 
 def demand() -> Finding:
+    policy = Policy.current()
+    connections.check_queue_is_its_own(policy, (each for each in Policy.of_each_pool() if each.pool != policy.pool))
     source = connections.demand_source()
     reading = source.read()
-    queue = "The queue" if settings.DEMAND_URL else "The simulated queue"
+    queue = "The queue" if pools.demand_url() else "The simulated queue"
     running = "an unknown number" if reading.running is None else reading.running
     workers = "doesn't list its workers" if reading.workers is None else f"lists {len(reading.workers)} workers"
     text = f"{queue} has {reading.pending} jobs pending and {running} running, and {workers}."
@@ -34,9 +36,9 @@ def demand() -> Finding:
 
 
 def broker() -> Finding:
-    if urls.scheme(settings.DEMAND_URL).rpartition("+")[2] not in urls.PORTS:
+    if urls.scheme(pools.demand_url()).rpartition("+")[2] not in urls.PORTS:
         return skipped("DEMAND_URL names no Redis and no RabbitMQ.")
-    ours, name = urls.broker(settings.DEMAND_URL), BROKER_VARIABLES.get(_kind(), "")
+    ours, name = urls.broker(pools.demand_url()), BROKER_VARIABLES.get(_kind(), "")
     if not (url := Policy.current().variables.get(name)):
         return _finding(list(_exposure(ours, "DEMAND_URL")), f"Fleetwarden reaches the broker {WELL_GUARDED}.")
     try:
@@ -76,7 +78,7 @@ def serializer() -> Finding:
     chosen = variables.get("RQ_SERIALIZER", "").lower()
     if _kind() != "rq" or chosen not in flaws.SERIALIZERS:
         return skipped("Only the rq preset's RQ_SERIALIZER is checked.")
-    found = rq_serializers.of_waiting_jobs(settings.DEMAND_URL)
+    found = rq_serializers.of_waiting_jobs(pools.demand_url())
     for other in found.keys() - {chosen}:
         return failure(
             f"RQ_SERIALIZER is {chosen}, but {found[other]} of the {found.total()} waiting jobs that were looked at "
@@ -122,7 +124,7 @@ def _own_script(policy: Policy) -> Finding:
 
 
 def _kind() -> str:
-    return urls.scheme(settings.DEMAND_URL).partition("+")[0]
+    return urls.scheme(pools.demand_url()).partition("+")[0]
 
 
 def _exposure(broker: urls.Broker, name: str) -> Iterator[Advice]:

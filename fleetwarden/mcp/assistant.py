@@ -49,7 +49,7 @@ class Assistant:
 
     def use(self, spec: Spec[Any], arguments: Mapping[str, Any]) -> Result:
         """Every failure becomes a result. What may have changed something is noted in the conversation."""
-        tool = spec.bound(self)
+        tool = spec.bound(self, several_pools=True)
         try:
             given = tool.run(tool.parse(json.dumps(arguments)))
         except FleetError as error:

@@ -57,7 +57,8 @@ def _token(request: HttpRequest) -> ApiToken:
 
 
 def _serve(spec: Spec[Any]) -> None:
-    tool = spec.bound(None)
+    # An assistant reads the list once, so `pool` must be in it before a second pool is added.
+    tool = spec.bound(None, several_pools=True)
     described = tool.schema()["function"]
     takes_others = tool.arguments.model_config.get("extra") == "allow"
 

@@ -15,12 +15,18 @@ from agent.models import Run
 from agent.run import service
 from agent.tasks import RUN_EVERY, SCHEDULES, WATCH_EVERY, install_schedules
 from fleet import clock
+from fleet.controls import pools
 from fleet.core.watch.sight import LONGEST_STEP_MINUTES
-from fleet.models import Alert, FleetState
+from fleet.errors import FleetError
+from fleet.ledger.actors import COMMAND_LINE
+from fleet.models import Alert, FleetState, Pool
 from fleet.sandbox import store
 from fleetwarden import database
 
 FIRST_ADMIN = "admin"
+
+SECOND_POOL = "render"
+ITS_SETTINGS = {"max_wait_minutes": 240, "reserved_share": 0.25}
 
 DAY = timedelta(days=1)
 TIME_LIMIT_SECONDS = 24
@@ -41,6 +47,13 @@ def keep_schedules() -> None:
     """A clock that is set back leaves them due far ahead."""
     if Schedule.objects.filter(next_run__gt=clock.now() + RUN_EVERY + WATCH_EVERY, name__in=SCHEDULES).exists():
         install_schedules()
+
+
+def add_second_pool() -> None:
+    if not settings.SANDBOX:
+        raise FleetError("--two-pools is for the sandbox. On a live account, add a pool with `pool add`.")
+    if not Pool.several():
+        pools.add(SECOND_POOL, ITS_SETTINGS, COMMAND_LINE)
 
 
 def simulate_first_day() -> None:

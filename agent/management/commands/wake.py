@@ -1,8 +1,6 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand
-
 from agent.models import WakeUp
 from agent.operations import AddWakeUp
 from agent.triggers import occasions, wakeups
@@ -10,7 +8,7 @@ from fleet.management import terminal
 from fleet.operations import read
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Lists the wake-ups, sets one, or cancels one. `wake 'daily 08:00' --digest` sends a daily digest."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import CommandError
 from django.db import transaction
 
 from fleet import store
@@ -13,7 +13,7 @@ from fleet.operations.instances import Adopt
 from fleet.reports import status_text
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Lists the instances on the account that aren't ours, or takes them over. Adopted ones may be released."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

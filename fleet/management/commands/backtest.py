@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from django.conf import settings
-from django.core.management.base import BaseCommand
 from tqdm import tqdm
 
 from fleet import clock
@@ -27,7 +26,7 @@ MOST_SEEDS = 20
 DAY_FIRST = {"day-first": True, "month-first": False}
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Replays demand in a simulated market, and compares Fleetwarden's cost and waits with the alternatives."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -2,7 +2,6 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import call_command
-from django.core.management.base import BaseCommand
 
 from fleet import operations
 from fleet.controls import policy
@@ -10,7 +9,7 @@ from fleet.management import terminal
 from fleet.operations.whole_fleet import DrainAll
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Lists the operations, or does one: `do release 7000123`, `do snooze 4 ends_at=08:00`."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

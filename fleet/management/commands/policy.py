@@ -1,15 +1,13 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand
-
 from fleet import operations
 from fleet.controls import policy
 from fleet.management import terminal
 from fleet.models import Policy
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Shows Policy, or sets its fields, validated as in the admin."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

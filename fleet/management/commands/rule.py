@@ -1,9 +1,9 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import CommandError
 
-from fleet import clock, operations
+from fleet import clock, operations, pools
 from fleet.controls import policy, rule_input, rules
 from fleet.core.values.policy import RuleKind
 from fleet.ledger.actors import COMMAND_LINE
@@ -14,7 +14,7 @@ from fleet.operations.steering import EndRule
 EXAMPLE = "rule add cap instances=2 days=mon-fri hours=22:00-06:00"
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand, terminal.MixedCommand):
     help = f"Lists the standing rules, adds one ({EXAMPLE}), or answers one that the model drafted or wants to end."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -24,7 +24,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, verb: str | None, rule_id: str | None, terms: list[str], **options: Any) -> None:
         if verb is None:
-            lines = [_line(rule) for rule in Rule.objects.standing(clock.now()).order_by("id")]
+            listed = Rule.objects.in_pool() if pools.chosen() else Rule.objects.all()
+            lines = [_line(rule) for rule in listed.standing(clock.now()).order_by("id")]
         elif verb == "add":
             lines = self._add(rule_id or "", policy.parse(terms))
         elif terms or not (str(rule_id).isdecimal() and len(str(rule_id)) < 19):

@@ -2,15 +2,14 @@ import json
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand
-
+from fleet.management import terminal
 from fleet.models import columns
 from fleet.reports import status_text
 from fleet.reports.figures import Day
 from fleet.reports.status import Status, status
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Shows fleet, demand, spend and open alerts, as the last watch left them."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -2,14 +2,15 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import CommandError
 
+from fleet import pools
 from fleet.demand import urls
+from fleet.management import terminal
 from fleet.workers import tunnel
 
 
-class Command(BaseCommand):
+class Command(terminal.PoolCommand):
     help = "Prints a new key for the workers' SSH tunnel, with its line for authorized_keys. It changes nothing."
     needs_database = False
 
@@ -45,8 +46,8 @@ class Command(BaseCommand):
 
 
 def _broker() -> str:
-    if urls.scheme(settings.DEMAND_URL).rpartition("+")[2] not in urls.PORTS:
+    if urls.scheme(pools.demand_url()).rpartition("+")[2] not in urls.PORTS:
         raise CommandError("DEMAND_URL names no Redis and no RabbitMQ. Say what workers must reach, with --forward.")
-    broker = urls.broker(settings.DEMAND_URL)
+    broker = urls.broker(pools.demand_url())
     host = f"[{broker.host}]" if ":" in broker.host else broker.host
     return f"{host}:{broker.port}"

@@ -126,6 +126,8 @@ def _notes_on(figures: Figures) -> Iterator[str]:
     )
     yield str(figures.earned) or "Earnings are unknown: Policy has no usd_earned_per_job."
     yield f"Now: {status_text.one_line(status_text.spend_line(status()))}"
+    if figures.by_pool:
+        yield f"By pool: {', '.join(f'{each.pool} ${each.usd:.2f}' for each in figures.by_pool)}."
     if whole.bid_hours:
         yield f"In those days, {status_text.bid_results(whole.bid_hours, whole.evictions, whole.bids_saved_usd)}"
     gaps = [str(day.day) for day in figures.days if day.unread_minutes]

@@ -35,6 +35,7 @@ class Command(BaseCommand):
         parser.add_argument(
             "--proxy", default="127.0.0.1", help="the address whose X-Forwarded headers count (default: %(default)s)"
         )
+        parser.add_argument("--two-pools", action="store_true", help="give the sandbox a second pool")
         parts = parser.add_mutually_exclusive_group()
         parts.add_argument("--web-only", action="store_true", help="serve the site, and run no watch and no agent")
         parts.add_argument("--cluster-only", action="store_true", help="run the watch and the agent, and serve no site")
@@ -59,7 +60,7 @@ class Command(BaseCommand):
         if listener and not settings.PUBLIC_URL and options["host"] not in ("127.0.0.1", "localhost", "::1"):
             self.stderr.write("Without PUBLIC_URL, the site answers only to the names localhost and 127.0.0.1.")
         with watch.enforcing_without_storage():
-            self._set_up(with_site=listener is not None, new_secret_key=options["new_secret_key"])
+            self._set_up(with_site=listener is not None, options=options)
             if listener:
                 FleetState.change(site_url=web.local_url(listener))
         checks: list[Callable[[], None]] = [database.recover_if_restored, setup.keep_schedules]
@@ -80,9 +81,11 @@ class Command(BaseCommand):
                 _survive(check)
         raise FleetError("The web server has failed, for the reason above.")
 
-    def _set_up(self, *, with_site: bool, new_secret_key: bool) -> None:
+    def _set_up(self, *, with_site: bool, options: dict[str, Any]) -> None:
         with database.setup_lock():
-            setup.prepare(new_secret_key=new_secret_key)
+            setup.prepare(new_secret_key=options["new_secret_key"])
+            if options["two_pools"]:
+                setup.add_second_pool()
             setup.simulate_first_day()
             if with_site and (password := setup.create_first_admin()):
                 self.stdout.write(

@@ -9,7 +9,7 @@ from django.core.management import call_command
 from agent.memory import knowledge
 from agent.triggers import wakeups
 from fleet import alerts
-from fleet.controls import operations, rules
+from fleet.controls import operations, pools, rules
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.steps import StepKind
 from fleet.models import Change, FleetState, Instance, Policy, Rule
@@ -83,6 +83,8 @@ CASES = {
     "end_rule": (lambda yard: {"rule_id": rules.add(Rule(kind="cap", instances=2), ANN).id}, "has ended"),
     "ban": (lambda yard: {"machine_id": 77}, "Machine 77 is banned."),
     "unban": (lambda yard: {"machine_id": operations.ban(77, "bob").id}, "may be rented again"),
+    "add_pool": (lambda yard: {"pool": "render", "image": "render:2"}, "Added the pool render."),
+    "archive_pool": (lambda yard: {"pool": pools.add("render", {}, "bob").name}, "Archived the pool render."),
     "acknowledge": (alert, "acknowledged"),
     "snooze": (lambda yard: alert(yard) | {"ends_at": "14:00"}, "snoozed until 2026-03-02 14:00 UTC"),
     "add_note": (lambda yard: {"text": "Fridays are busy."}, "is saved"),
