@@ -12,7 +12,14 @@ from django.db.utils import ConnectionHandler
 from django.test import override_settings
 
 IN_MEMORY = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-CUT_OFF = {"SANDBOX": True, "DEMAND_URL": "", "ALERT_URLS": [], "HEARTBEAT_URL": "", "PUBLIC_URL": ""}
+CUT_OFF = {
+    "SANDBOX": True,
+    "DEMAND_URL": "",
+    "POOL_QUEUES": {},
+    "ALERT_URLS": [],
+    "HEARTBEAT_URL": "",
+    "PUBLIC_URL": "",
+}
 
 
 @contextmanager

@@ -39,7 +39,8 @@ def with_pool(tool: Tool[Any]) -> Tool[Any]:
         with pools.use(name):
             return _headed(tool, tool.run(given))
 
-    return replace(tool, arguments=_arguments(tool.arguments), run=run)
+    without: type = tool.arguments
+    return replace(tool, arguments=_arguments(without), run=run)
 
 
 @cache

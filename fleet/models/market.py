@@ -74,7 +74,7 @@ class Machine(RecordColumns):
     ban_reason = models.TextField(blank=True)
     banned_until = models.DateTimeField(null=True, blank=True, help_text="Empty for a person's ban.")
 
-    objects = MachineManager()
+    objects = MachineManager()  # type: ignore[misc]
 
     class Meta:
         ordering = ["id"]
@@ -147,7 +147,7 @@ class Offer(columns.HostColumns, OfPool):
         null=True, blank=True, db_index=True, help_text="In the latest search. Empty once it is no longer offered."
     )
 
-    objects = OfferManager()
+    objects = OfferManager()  # type: ignore[misc]
 
     class Meta:
         ordering = ["position"]

@@ -617,7 +617,7 @@ class Policy(models.Model):
     def __str__(self) -> str:
         return "Policy"
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         if self.pool != pools.DEFAULT:
             Pool.objects.filter(name=self.pool).update(settings={name: getattr(self, name) for name in POOL_FIELDS})
             options["update_fields"] = ACCOUNT_FIELDS

@@ -122,7 +122,8 @@ def _sibling(name: str, archived_at: datetime | None) -> Snapshot:
 def _with_market(snapshot: Snapshot, also_machines: Iterable[int]) -> Snapshot:
     """Adds what a pool needs for its own decisions, and its siblings don't."""
     quotes = Offer.objects.quotes()
-    machine_ids = {*also_machines, *(each.host.machine_id for each in (*snapshot.workers, *quotes))}
+    machine_ids = {*also_machines, *(worker.host.machine_id for worker in snapshot.workers)}
+    machine_ids.update(quote.host.machine_id for quote in quotes)
     machine_ids.update(suspect.machine_id for suspect in snapshot.notes.suspects)
     records, bans = machines.load(machine_ids, clock.now())
     lately = _models_steps()

@@ -89,6 +89,7 @@ def _shown(period: Figures) -> dict[str, Any]:
         "completion_tokens": completion_tokens,
         "model_usd": usage.usd(prompt_tokens, completion_tokens),
         "days": days[::-1],
+        "pools": period.by_pool,
         "gpus": period.gpus,
         "machines": machines[:MACHINES_SHOWN],
         "more_machines": len(machines) > MACHINES_SHOWN,

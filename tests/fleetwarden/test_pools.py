@@ -32,6 +32,7 @@ def test_the_dashboard_has_a_row_for_each_pool_and_the_total(busy, as_admin):
 
     assert rows[:3] == ["default", "render", "Total"]
     assert "Queue of render" in text_of(as_admin.get("/pools/render/admin/"))
+    assert re.search(r"By pool .* render \$", text_of(as_admin.get("/admin/costs/")))
     assert as_admin.get("/pools/nope/admin/").status_code == 404
 
 

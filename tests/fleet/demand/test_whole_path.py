@@ -7,13 +7,16 @@ import signal
 import pytest
 
 from agent.run.service import run_agent
+from fleet import pools
 from fleet.controls import policy
+from fleet.controls import pools as pool_controls
 from fleet.ledger import planning
 from fleet.models import Instance
 from fleet.sandbox import wire
 from fleet.sandbox.instance import State
 from fleet.sandbox.wire.http import Request
 from tests.fixtures.installation import eventually, only_on_sqlite
+from tests.fixtures.jobs import CeleryApplication
 from tests.fixtures.loopback import reply
 
 pytestmark = [pytest.mark.django_db, only_on_sqlite]
@@ -114,3 +117,53 @@ def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application
     assert len({process for _, process, _ in application.journal("ended")}) == len(market.creates) == 2
     assert set(Instance.objects.values_list("phase", "fault")) == {("gone", "")}
     assert sum(Instance.objects.values_list("jobs", flat=True)) == len(jobs)
+
+
+@pytest.mark.parametrize("application", ["rq"], indirect=True)
+def test_an_rq_pool_and_a_celery_pool_share_one_limit_and_nothing_else(application, market, settings, tmp_path, spawn):
+    speech = CeleryApplication(tmp_path, spawn, application.broker)
+    settings.POOL_QUEUES = {"DEMAND_URL_SPEECH": speech.demand_url}
+    applications = {"default": application, "speech": speech}
+
+    def worker_of(each):
+        environment = "\n".join(map("=".join, each.variables.items()))
+        timing = {"max_wait_minutes": 10, "warmup_minutes": 0, "download_gb": 0, "provisioning_minutes": 1}
+        worker = {"image": f"{each.preset}:1", "environment": environment, "max_gpus_per_instance": 1}
+        return {**policy.PRESETS[each.preset], **timing, **worker}
+
+    def tick(minutes=1):
+        market.clock.advance(minutes=minutes)
+        run_agent()
+        assert len(market.containers) <= 2
+
+    policy.change({**worker_of(application), "mode": "auto", "max_usd_per_day": 300, "max_instances": 2}, "ann")
+    pool_controls.add("speech", {**worker_of(speech), "reserved_share": 0.5}, "ann")
+    jobs = {name: [f"{name}-{number:02}" for number in range(12)] for name in applications}
+    for name, each in applications.items():
+        each.add_held(*jobs[name])
+    tick()
+    eventually(lambda: len(application.in_hand()) == 2)  # the two share one journal
+    tick()
+
+    assert sorted(Instance.objects.values_list("pool", "phase")) == [("default", "working"), ("speech", "working")]
+    for create in market.creates:
+        name = create["env"]["FLEET_WORKER_NAME"]
+        own = applications[pools.of_label(name, applications)]
+        assert (create["image"], create["env"]["FLEET_QUEUES"]) == (f"{own.preset}:1", own.queue)
+        assert create["env"].keys() & {"RQ_REDIS_URL", "CELERY_BROKER_URL"} == {own.broker_variable}
+        assert [worker.name for worker in own.source.read().workers] == [name]
+
+    everything = sorted([*jobs["default"], *jobs["speech"]])
+    application.let_go(*everything)
+    eventually(lambda: application.jobs("ended") == everything)
+    for name, each in applications.items():
+        eventually(lambda each=each: each.reads(running=0, completed=12))
+        policy.change({"max_wait_minutes": 120}, "ann", pool=name)
+    for _ in range(40):
+        if market.containers:
+            tick(minutes=10)
+    speech.close()
+
+    assert not market.containers
+    assert application.jobs("began") == everything
+    assert sorted(Instance.objects.values_list("pool", "phase", "jobs")) == [(name, "gone", 12) for name in jobs]
