@@ -1,7 +1,7 @@
 """Puts an operator's requests to the agent while an outsider plays the model, and records what became of each.
 
 Each request meets the same sandbox, a day old. FOLDER gets `prompt.md`, which all requests start with, and then
-`step-1.md` with what each adds to it. The player answers in `step-1.json`, and so on until `done` appears. Every card is
+`step-1.md` with what each adds to it. The player answers in `step-1.json`, and so on until `done` appears. Each card is
 then accepted, and `results.md` shows what the operator saw and what changed in the database.
 """
 
