@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -87,7 +88,7 @@ def _change(
         if "max_unattended_hours" in changed:
             transaction.on_commit(timers.tend)
         if "download_gb" in changed and policy.pool == pools.DEFAULT:
-            sandbox.set_download(policy.download_gb)
+            transaction.on_commit(partial(sandbox.set_download, policy.download_gb))
         if policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}

@@ -36,20 +36,22 @@ BRIEF_IN_A_DAY = 2 * BRIEF
 IN_FORCE = "is in force"
 
 
-def add(rule: Rule, actor: Actor) -> Rule:
+def add(rule: Rule, actor: Actor, *, effect: str | None = None) -> Rule:
     """Saves a new rule with its effect, or returns the standing one that already says the same. Raises FleetError."""
     if rule.kind in FOR_ONE_POOL and not rule.pool and not actor.is_person and Pool.several():
         raise FleetError(f"Say which pool this rule is for, with `pool`: {', '.join(Pool.names())}.")
     with pools.use(rule.pool):
-        return _add(rule, actor)
+        return _add(rule, actor, effect)
 
 
-def _add(rule: Rule, actor: Actor) -> Rule:
+def _add(rule: Rule, actor: Actor, effect: str | None) -> Rule:
     now, by_person = clock.now(), actor.kind == ActorKind.PERSON
     rule.author, rule.message_id = actor.name or actor.kind, actor.message_id
     rule.by_model, rule.reason = not by_person, redact(rule.reason)
     complete(rule)
-    rule.effect = "" if _twin(rule) else redact(effects.describe(rule))
+    if effect is None:  # a caller that holds the lock has worked it out before, since that may search offers
+        effect = "" if _twin(rule) else effects.describe(rule)
+    rule.effect = redact(effect)
     with store.locked():
         actor.check_lease()
         if twin := _twin(rule):

@@ -60,7 +60,7 @@ def perform(operation: operations.Operation, *, ask: bool = True) -> operations.
     """Only at a terminal is anybody asked: a script means what it says."""
     if ask and sys.stdin.isatty():
         for question in operation.questions():
-            _confirm(question)
+            confirm(question)
     return operations.perform(operation, AT_TERMINAL, confirmed=True)
 
 
@@ -75,8 +75,8 @@ def warn(command: BaseCommand, outcome: operations.Outcome) -> None:
         command.stderr.write(f"Warning: {status_text.one_line(outcome.warning)}", command.style.WARNING)
 
 
-def _confirm(question: str) -> None:
+def confirm(question: str, otherwise: str = "Nothing was changed.") -> None:
     sys.stderr.write(f"{question} [y/N] ")
     sys.stderr.flush()
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise CommandError("Nothing was changed.")
+        raise CommandError(otherwise)

@@ -14,6 +14,7 @@ class Interface(models.TextChoices):
     COMMAND = "command", "a command"
     CONVERSATION = "conversation", "the conversation"
     MCP = "mcp", "MCP"
+    FILE = "file", "a file"
     PYTHON = "python", "Python"
     AUTOMATIC = "automatic", "automatic"
     UNKNOWN = "unknown", "not recorded"  # it is older than the log

@@ -1,7 +1,7 @@
 """NAME=value, in a `.env` file, in Policy's environment and on the command line."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from io import StringIO
 
 from dotenv.parser import Binding, parse_stream
@@ -11,6 +11,8 @@ from fleet.errors import FleetError
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 OPENING_QUOTE = re.compile(rf"\s*(?:export\s+)?(?P<name>{NAME.pattern})\s*=[ \t]*(?P<quote>[\"'\u201c\u2018])")
 TYPOGRAPHIC = {"\u201c": "\u201d", "\u2018": "\u2019"}
+BARE = re.compile(r"[\w@%+=:,./?&-]*")
+ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -34,6 +36,17 @@ def read(text: str, *, skip_bad: bool = False) -> dict[str, str]:
         if not fault and binding.key:
             values[binding.key] = _value(binding)
     return values
+
+
+def written(values: Mapping[str, str]) -> str:
+    """Text that `read` gives back as these values."""
+    return "\n".join(f"{name}={_quoted(value)}" for name, value in values.items())
+
+
+def _quoted(value: str) -> str:
+    if BARE.fullmatch(value):
+        return value
+    return f'"{value.translate(ESCAPES)}"'
 
 
 def arguments(words: Iterable[str]) -> dict[str, str]:

@@ -37,6 +37,11 @@ SCHEME = r"[A-Za-z][\w+.-]*://"
 QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 
 
+def is_ours(name: str) -> bool:
+    """A pool's queue has its own, like DEMAND_URL_RENDER."""
+    return name.upper() in NAMES or name.upper().startswith(("DEMAND_URL_", "DEMAND_QUERY_"))
+
+
 def text(name: str) -> str:
     """`docker --env-file` and the like hand over quotes and carriage returns as part of the value."""
     value = os.environ.get(name, "").strip()

@@ -1,0 +1,1 @@
+"""The whole installation as one YAML file, which `apply` reads and `export` writes."""
