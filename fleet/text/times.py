@@ -16,14 +16,14 @@ FURTHEST = timedelta(days=3660)
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-DAY_GROUPS = {"weekday": "mon-fri", "workday": "mon-fri", "weekend": "sat-sun", "daily": "mon-sun", "day": "mon-sun"}
+DAY_GROUPS = {"weekday": "mon-fri", "workday": "mon-fri", "weekend": "sat-sun"}
+ANY_DAY = ("daily", "day", "days", "all")
 COMPOUNDS = {
     "weeknight": "weekday night",
     "weeknights": "weekdays night",
     "nightly": "daily night",
     "tonight": "today night",
     "everyday": "daily",
-    "all": "daily",
 }
 FILLERS = ("every", "each", "on", "and", "or", "in", "the", "at", "from")
 # The minutes after the day's start that each covers. A night runs on into the next day.
@@ -51,7 +51,6 @@ class Clock:
 
     minutes: int  # after the day's start, so that midnight and 24:00 are its end
     is_open: bool  # like 8 or 8:30, which may be before noon or after it
-    has_minutes: bool = True
 
     @property
     def readings(self) -> list[int]:
@@ -61,8 +60,8 @@ class Clock:
 
     @property
     def is_doubtful(self) -> bool:
-        """Whoever writes "at 5" seldom means 05:00, though a 24-hour clock says so."""
-        return self.is_open and not self.has_minutes and self.minutes < 6 * 60
+        """Whoever writes "at 5" or "at 5:30" seldom means the early morning, though a 24-hour clock says so."""
+        return self.is_open and self.minutes < 6 * 60
 
 
 @dataclass(frozen=True)
@@ -234,20 +233,20 @@ def _in_words(words: str, local: datetime, *, past: bool = False) -> datetime | 
     weekday = _weekday(name)
     if clock is None and (part or weekday is None):
         return None
-    minutes = _settled(clock, part) if clock else 0
     today = local.date()
+    named = {"yesterday": today - DAY, "today": today, "tomorrow": today + DAY}
+    exact = DATE.fullmatch(name) and _in_iso(name)
+    if exact and abs(exact.date() - today) <= FURTHEST:
+        named[name] = exact.date()
+    if name and name not in named and weekday is None:
+        return None
+    minutes = _settled(clock, part) if clock else 0
 
     def on(each: date) -> datetime:
         return datetime.combine(each + DAY * (minutes // MIDNIGHT), _time(minutes), local.tzinfo)
 
-    named = {"yesterday": today - DAY, "today": today, "tomorrow": today + DAY}
-    exact = DATE.fullmatch(name) and _in_iso(name)
     if name in named:
         return on(named[name])
-    if exact and abs(exact.date() - today) <= FURTHEST:
-        return on(exact.date())
-    if name and weekday is None:
-        return None
     around = (today + DAY * step for step in range(-8, 9))
     # In UTC, since Python compares two times of one zone by the clock's face, which repeats an hour in autumn.
     candidates = [on(each).astimezone(UTC) for each in around if weekday in (None, each.weekday())]
@@ -281,7 +280,7 @@ def _clock(words: str) -> Clock:
             return Clock(minutes % NOON + (NOON if parts["half"] == "p" else 0), is_open=False)
         if not parts["half"] and minutes <= MIDNIGHT:
             is_open = 1 <= hour <= 12 and not words.startswith("0")
-            return Clock(minutes, is_open, has_minutes=bool(parts["minute"]))
+            return Clock(minutes, is_open)
     raise FleetError(f"{words[:60]!r} is not a time of day. Write one like 06:00.")
 
 
@@ -290,7 +289,8 @@ def _settled(clock: Clock, part: str) -> int:
     if not part:
         if clock.is_doubtful:
             either = " or ".join(f"{_time(each):%H:%M}" for each in clock.readings)
-            raise FleetError(f"{clock.minutes // 60} could mean {either}. Write the one that you mean.")
+            typed = f"{clock.minutes // 60}:{clock.minutes % 60:02}".removesuffix(":00")
+            raise FleetError(f"{typed} could mean {either}. Write the one that you mean.")
         return clock.minutes
     for minutes in clock.readings:
         for candidate in (minutes, minutes + MIDNIGHT):
@@ -322,7 +322,7 @@ def _ends(text: str, part: str) -> tuple[int, int]:
 def _check_24_hours(text: str, since: Clock, until: Clock) -> None:
     if re.fullmatch(r"\d\d:\d\d\D+\d\d:\d\d", text.strip()):
         return
-    runs_backwards = since.is_open and until.is_open and until.minutes <= since.minutes
+    runs_backwards = until.is_open and until.minutes <= since.minutes < NOON + 60
     may_be_evening = since.is_open and "midnight" in text.casefold()
     if runs_backwards or may_be_evening or (since.is_doubtful and until.is_open):
         raise FleetError(f"{text[:60]!r} could mean morning or afternoon. Write it like 09:00-17:00 or 9am-5pm.")
@@ -336,7 +336,7 @@ def _are_several_days(names: list[str]) -> bool:
     if not names or any(name in ("today", "tomorrow", "yesterday") or name[0].isdigit() for name in names):
         return False
     try:
-        return len(_days(" ".join(names))) > 1 or names[0].endswith("days")
+        return len(_days(" ".join(names))) > 1 or any(name.endswith("days") or name in ANY_DAY for name in names)
     except FleetError:
         return False
 
@@ -344,7 +344,11 @@ def _are_several_days(names: list[str]) -> bool:
 def _days(words: str, later: int = 0) -> list[str]:
     chosen: set[int] = set()
     names = [name for name in re.split(r"[ ,;/&+]+", RANGE.sub("-", words)) if name and name not in FILLERS]
-    for name in names or [words]:
+    # Beside other days these add none: "all weekdays" and "every day mon-fri" leave out the weekend.
+    narrower = [name for name in names if name not in ANY_DAY]
+    if names and not narrower:
+        return list(WEEKDAYS)
+    for name in narrower or [words]:
         ends = DAY_GROUPS.get(name.removesuffix("s"), name).split("-")
         first = _weekday(ends[0])
         last = _weekday(ends[-1])

@@ -74,10 +74,37 @@ def test_hours_mean_what_people_mean(text, days, meant):
     assert "{:%H:%M}-{:%H:%M}".format(*times.hours(text, days)) == meant
 
 
-@pytest.mark.parametrize("text", ["9-5", "9:00-5:30", "1-5", "8-midnight"])
+@pytest.mark.parametrize("text", ["9-5", "9:00-5:30", "08:30-5:30", "09-5", "1-5", "1:30-5:00", "8-midnight"])
 def test_hours_that_could_be_in_either_half_of_the_day_are_refused(text):
     with pytest.raises(FleetError, match="morning or afternoon"):
         times.hours(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("friday at 5:30", "5:30 could mean 05:30 or 17:30"), ("2 months", "is not a time")]
+)
+def test_a_refusal_names_the_real_cause(text, cause):
+    with pytest.raises(FleetError, match=cause):
+        times.moment(text, "UTC", THURSDAY)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("all weekdays", "mon tue wed thu fri"),
+        ("every day mon-fri", "mon tue wed thu fri"),
+        ("daily on weekdays", "mon tue wed thu fri"),
+        ("weekend days", "sat sun"),
+        ("all weekend", "sat sun"),
+        ("all day friday", "fri"),
+        ("all mondays", "mon"),
+        ("all", "mon tue wed thu fri sat sun"),
+        ("all days", "mon tue wed thu fri sat sun"),
+    ],
+)
+def test_a_word_for_every_day_does_not_widen_the_days_beside_it(text, meant):
+    assert times.days(text) == meant.split()
+    assert times.weekly(f"{text} at 9am") == times.Weekly(meant.split(), time(9))
 
 
 def test_nights_need_their_hours_and_belong_to_the_evening_before():
