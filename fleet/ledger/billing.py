@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from fleet import clock, store
+from fleet.account import adoption
 from fleet.core.money import limits
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
@@ -22,7 +23,11 @@ MOST_NAMED = 10
 def still_billing(snapshot: Snapshot) -> str:
     """A few sentences for the person who has paused or drained."""
     snapshot = store.as_account(snapshot)
-    sentences = [*_ours(snapshot)] if snapshot.workers else [*_none_of_ours(snapshot)]
+    sentences = [*_earlier()]
+    if snapshot.workers:
+        sentences = [*_ours(snapshot), *sentences]
+    elif not sentences:
+        sentences = [*_none_of_ours(snapshot)]
     if snapshot.others_usd_per_hour:
         sentences.append(f"Instances that are not ours go on at ${snapshot.others_usd_per_hour:.2f} an hour.")
     return " ".join(sentences)
@@ -54,6 +59,8 @@ def drained(snapshot: Snapshot) -> Iterator[Concern]:
     """Holds from when a paused fleet's last instance has gone until something is rented or the pause ends."""
     if snapshot.policy.mode is not Mode.PAUSED or snapshot.workers or not snapshot.fleet_is_known(clock.now()):
         return
+    if adoption.earlier_workers().exists():
+        return
     pause = last_mode_change()
     if pause and (last := _gone_since(pause.at).order_by("-phase_since").first()):
         text = f"The fleet is drained and paused. {still_billing(snapshot)}"
@@ -82,6 +89,16 @@ def _ours(snapshot: Snapshot) -> Iterator[str]:
     if doubtful:
         count = len({action.instance_id for action in doubtful})
         yield f"For {count} of them, the last step hasn't been confirmed. {doubtful[0].outcome}"
+
+
+def _earlier() -> Iterator[str]:
+    """No drain touches these, though whoever lost the data folder takes them for ours."""
+    count = adoption.earlier_workers().count()
+    if count:
+        yield (
+            f"Instances that an earlier installation rented still bill ({count}). "
+            "To end them too, run `adopt --earlier`, and then drain again."
+        )
 
 
 def _none_of_ours(snapshot: Snapshot) -> Iterator[str]:

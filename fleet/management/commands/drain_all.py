@@ -72,7 +72,7 @@ class Command(BaseCommand):
                 self._say(f"{clock.now():%H:%M} UTC: {state}")
             clock.sleep(ROUND_SECONDS)
         if adoption.earlier_workers():
-            raise CommandError(f"{billing.still_billing(snapshot)} Run `adopt --earlier`, and then drain_all again.")
+            raise CommandError(billing.still_billing(snapshot))
         self._say(billing.still_billing(snapshot))
 
     def _drain_until_writable(self) -> None:

@@ -8,7 +8,9 @@ from django.core.management import CommandError, call_command
 from django.urls import reverse
 from playwright.sync_api import expect
 
+from fleet import operations
 from fleet.account import adoption
+from fleet.ledger.actors import person
 from fleet.models import Instance
 from fleet.sandbox.timers import ScheduledJob
 from tests.fixtures.fleet import Yard
@@ -69,6 +71,21 @@ def test_earlier_workers_are_named_and_a_command_adopts_just_those(yard, after_t
     assert not yard.world.scheduled and not yard.alerts()
     with pytest.raises(CommandError, match="no instance that an earlier installation rented"):
         call_command("adopt", "--earlier")
+
+
+def test_no_drain_says_that_nothing_bills_while_earlier_workers_do(yard, after_the_loss):
+    yard.worker()
+    with pytest.raises(CommandError) as failure:
+        call_command("drain_all", "--sandbox", stdout=StringIO())
+    on_the_site = operations.perform(operations.read("drain_all", {}), person("ann"))
+
+    for said in (str(failure.value), on_the_site.text):
+        assert "earlier installation rented still bill (2)" in said and "Nothing of ours" not in said
+    assert "fleet_drained" not in yard.alerts()
+
+    call_command("adopt", "--earlier", stdout=StringIO())
+    call_command("drain_all", "--sandbox", stdout=StringIO())
+    assert not yard.world.instances.keys() & after_the_loss
 
 
 def test_the_alerts_page_offers_to_adopt_them(page_as, yard, after_the_loss):
