@@ -105,6 +105,10 @@ class ChangeForm(UserChangeForm):  # type: ignore[type-arg]
                 f"Somebody changed {self.instance} after you opened this page (now: {now}), so nothing was saved. "
                 "Open it again from the list of users."
             )
+        # Whoever is saving this may have disabled their own password, and be logged in for the last time.
+        stays_admin = self.cleaned_data.get("role") == "admin" and self.cleaned_data.get("is_active", True)
+        if not stays_admin and _is_last_admin(self.instance):
+            raise forms.ValidationError(f"No other admin can log in, so {self.instance} must stay an active admin.")
         return super().clean()
 
 
@@ -156,7 +160,9 @@ class UserAdmin(ListAdmin, stock.UserAdmin):  # type: ignore[type-arg]
         return not outranked and super().has_change_permission(request, obj)
 
     def has_delete_permission(self, request: HttpRequest, obj: User | None = None) -> bool:
-        return obj != request.user and self.has_change_permission(request, obj)
+        if obj is not None and (obj == request.user or _is_last_admin(obj)):
+            return False
+        return self.has_change_permission(request, obj)
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)

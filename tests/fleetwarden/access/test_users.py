@@ -104,6 +104,17 @@ def test_the_last_admin_cannot_disable_their_password(eve):
     assert logged()[-1] == "set_password"
 
 
+def test_an_admin_without_a_password_cannot_remove_the_last_one_who_has_one(as_admin, eve):
+    me = User.objects.get(id=as_admin.session["_auth_user_id"])
+    as_admin.post(f"/admin/auth/user/{me.id}/password/", {"usable_password": "false", "unset-password": "1"})
+    assert not User.objects.get(id=me.id).has_usable_password()
+
+    for change in ({"is_active": ""}, {"role": "operator"}):
+        assert "No other admin can log in" in text_of(edit(as_admin, eve, **change))
+    assert as_admin.post(f"/admin/auth/user/{eve.id}/delete/", {"post": "yes"}).status_code == 403
+    assert log_in(PASSWORD) == 302
+
+
 def test_a_lockout_is_shown_is_not_prolonged_and_can_be_lifted(as_admin, as_operator, eve):
     for _ in range(4):
         log_in("wrong")
