@@ -114,10 +114,13 @@ def relay(asks: list[str], world, folder: Path) -> None:
                 results[number] = result
                 continue
             messages = request["messages"]
-            if not seen:
+            text = shown(messages[seen.get(number, 0) :])
+            if number not in seen:
+                start, _, text = text.rpartition("\n\n[operator")
+                text = f"[operator{text}"
                 tools = json.dumps(request["tools"], ensure_ascii=False)
-                (folder / "prompt.md").write_text(f"{shown(messages[:-1])}\n\n<tools>\n{tools}\n")
-            sections.append(f"## {number}\n{shown(messages[seen.get(number, len(messages) - 1) :])}\n")
+                (folder / "prompt.md").write_text(f"<tools>\n{tools}\n\n{start}\n")
+            sections.append(f"## {number}\n{text}\n")
             seen[number] = len(messages)
         if not sections:
             break
