@@ -4,7 +4,7 @@ Each answers for any queue: where it isn't Curio's, the answer changes nothing. 
 the market, and is the only module that reaches past them.
 """
 
-from fleet.core.curio.cluster import concerns, endangers, usable_own_rate, with_bars, with_work
+from fleet.core.curio.cluster import concerns, endangers, goes_in_every_mode, usable_own_rate, with_bars, with_work
 from fleet.core.curio.snark_market import (
     allowed_wait_minutes,
     hides_its_backlog,
@@ -18,6 +18,7 @@ __all__ = [
     "allowed_wait_minutes",
     "concerns",
     "endangers",
+    "goes_in_every_mode",
     "hides_its_backlog",
     "market_deadline",
     "next_market_record",

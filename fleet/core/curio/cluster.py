@@ -10,7 +10,6 @@ from datetime import datetime
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.curio import SNARK_MARKET_TASK, Cluster, TaskType
 from fleet.core.values.demand import Demand, QueueWorker
-from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.worker import Phase, Worker
 
@@ -72,11 +71,9 @@ def _listed(demand: Demand) -> tuple[TaskType, ...]:
 def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     demand = snapshot.known_demand(now)
     if snapshot.policy.worker_version in snapshot.notes.barred_versions:
-        fate = "Provers with these settings are destroyed at once."
-        if snapshot.policy.mode is Mode.OBSERVE:
-            fate = "In observe mode only a trial is destroyed, so destroy any other prover with these settings now."
         text = (
-            f"A rented prover joined a Curio cluster that keeps sectors. {ERASES} {fate} "
+            f"A rented prover joined a Curio cluster that keeps sectors. {ERASES} "
+            "Provers with these settings are destroyed at once. "
             f"No other is rented until the worker's settings change. {SAFE_WAYS}"
         )
         yield Concern(kind=AlertKind.CLUSTER_AT_RISK, severity=Severity.CRITICAL, subject="barred", text=text)
@@ -125,6 +122,11 @@ def endangers(snapshot: Snapshot, worker: Worker) -> bool:
     """One that is still booting with the same settings would join too. A stopped one can't until it is started."""
     would_join = worker.version in snapshot.notes.barred_versions
     return worker.phase is not Phase.STOPPED and (would_join or _has_intruded(snapshot, worker))
+
+
+def goes_in_every_mode(snapshot: Snapshot, worker: Worker) -> bool:
+    """We answer for a prover that we rented. One that a person set up may reach the storage nodes after all."""
+    return not worker.adopted and endangers(snapshot, worker)
 
 
 def _has_intruded(snapshot: Snapshot, worker: Worker) -> bool:

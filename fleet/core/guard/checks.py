@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from fleet.core import curio
 from fleet.core.forecast import need
 from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
@@ -122,8 +123,10 @@ def _disposition(case: Case) -> Disposition:
     if case.actor is ActorKind.PERSON:
         return Disposition.SEND
     if case.actor is ActorKind.WATCH:
-        sent = mode is not Mode.OBSERVE or (case.worker is not None and case.worker.watched_in_every_mode)
-        if sent:
+        worker = case.worker
+        if mode is not Mode.OBSERVE:
+            return Disposition.SEND
+        if worker and (worker.watched_in_every_mode or curio.goes_in_every_mode(case.snapshot, worker)):
             return Disposition.SEND
         return Disposition.OBSERVE
     return {Mode.AUTO: Disposition.SEND, Mode.APPROVE: Disposition.PROPOSE}.get(mode, Disposition.OBSERVE)

@@ -21,7 +21,7 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
     steps: dict[str, Step] = {}
     overtime = shedding.overtime(snapshot, now)
     for worker in snapshot.workers:
-        if observing and not worker.watched_in_every_mode:
+        if observing and not (worker.watched_in_every_mode or curio.goes_in_every_mode(snapshot, worker)):
             continue
         step = _due(snapshot, worker, overtime, now)
         if step:

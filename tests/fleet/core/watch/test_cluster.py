@@ -11,7 +11,7 @@ from fleet.core.values import curio
 from fleet.core.values.curio import Cluster, Storage, TaskType
 from fleet.core.values.demand import QueueWorker
 from fleet.core.values.policy import Mode
-from fleet.core.values.steps import ActorKind, StepKind
+from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
 from fleet.core.watch import shedding
 from fleet.core.watch.concerns import concerns
 from tests.fleet.core.desk import Desk
@@ -130,7 +130,7 @@ def test_a_rented_prover_in_a_cluster_with_storage_is_a_critical_alert(facts, to
     )
 
 
-@pytest.mark.parametrize("mode", ["auto", "approve", "paused"])
+@pytest.mark.parametrize("mode", ["auto", "approve", "paused", "observe"])
 def test_a_prover_that_joins_sectors_is_destroyed_and_none_is_rented_until_the_settings_change(mode):
     scene = Scene(worker_version="joins", mode=Mode(mode))
     joined = scene.rent()
@@ -139,6 +139,8 @@ def test_a_prover_that_joins_sectors_is_destroyed_and_none_is_rented_until_the_s
     scene.says = {"cluster": Cluster(storage=Storage(paths=3))}
     scene.watch(1)
     assert scene.steps() == {joined: StepKind.DESTROY, booting: StepKind.DESTROY}
+    destroy = Step(kind=StepKind.DESTROY, label=joined, reason="")
+    assert scene.judge(destroy, ActorKind.WATCH).disposition is Disposition.SEND
 
     scene.obey()
     scene.queue.clear()
@@ -161,6 +163,16 @@ def test_a_node_is_judged_whatever_it_runs_and_a_relay_is_left_alone(relay, path
     scene.says = {"cluster": Cluster(nodes=(name,), relays=(name,) * relay, storage=Storage(paths=paths))}
     scene.watch(1)
     assert bool(scene.steps()) is bool(scene.snapshot.notes.barred_versions) is destroyed
+
+
+def test_in_observe_mode_an_adopted_prover_only_raises_the_alert():
+    scene = Scene(mode=Mode.OBSERVE)
+    scene.bring_up(scene.rent())
+    scene.snapshot = replace(scene.snapshot, workers=(replace(scene.snapshot.workers[0], adopted=True, version=""),))
+    scene.says = {"cluster": Cluster(storage=Storage(paths=3))}
+    scene.watch(1)
+    assert not scene.steps()
+    assert [risk.subject for risk in cluster.concerns(scene.snapshot, scene.now)] == ["joined"]
 
 
 def test_missed_heartbeats_are_critical_while_a_rented_prover_may_be_the_cause():
