@@ -12,9 +12,11 @@ from fleet import clock, pools
 from fleet.checkin import tokens
 from fleet.core.guard import unattended
 from fleet.core.values import timeouts
+from fleet.core.values.demand import OutcomeRecord
 from fleet.core.values.policy import PolicyValues, RuleKind
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import CheckIn, Phase, Worker
+from fleet.core.watch import outcomes
 from fleet.errors import FleetError
 from fleet.models import FleetState, Instance, LogLine, Policy, Rule, columns
 from fleet.text import untrusted
@@ -59,6 +61,7 @@ class Orders:
     drain: bool
     benchmark_passed: bool | None
     may_destroy_itself: bool  # once it has heard nothing for half an hour, and has no job
+    failing_jobs: int  # how many have failed, while most do, and otherwise 0
 
 
 def authenticate(token: str) -> str:
@@ -89,16 +92,18 @@ def _record(label: str, report: Report) -> Orders:
         instance.save(update_fields=["check_in"])
         if report.log:
             _keep_log(instance, report.log if isinstance(report.log, str) else "\n".join(report.log), now)
+    state = FleetState.current()
     passed = timeouts.passes_benchmark(replace(worker, check_in=check_in), policy)
     return Orders(
         drain=worker.phase == Phase.DRAINING or passed is False,
         benchmark_passed=passed,
-        may_destroy_itself=_may_destroy_itself(worker, policy),
+        may_destroy_itself=_may_destroy_itself(worker, policy, state),
+        failing_jobs=outcomes.failing_jobs(worker, columns.from_json(OutcomeRecord, state.trend.get("outcomes", {}))),
     )
 
 
-def _may_destroy_itself(worker: Worker, policy: PolicyValues) -> bool:
-    now = clock.now() - FleetState.current().clock_lead
+def _may_destroy_itself(worker: Worker, policy: PolicyValues, state: FleetState) -> bool:
+    now = clock.now() - state.clock_lead
     keeping = Rule.objects.filter(kind=RuleKind.KEEP, vast_id=worker.instance_id).terms(now)
     return unattended.may_destroy_itself(Snapshot(policy=policy, rules=tuple(keeping)), worker, now)
 

@@ -13,7 +13,8 @@ from fleet.core.values.average import growth, next_peak
 from fleet.core.values.demand import OUTCOMES, Demand, Failures, Losses, Mark, OutcomeRecord, Outcomes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import Trend
-from fleet.core.values.worker import ACTIVE
+from fleet.core.values.worker import ACTIVE, Worker
+from fleet.core.watch.faults import FAILED_JOBS
 from fleet.core.watch.sight import LONGEST_STEP_MINUTES, minutes_between
 
 # Five failures in a row are alarming, and so is any share above the tolerated one that lasts.
@@ -83,6 +84,17 @@ def concerns(snapshot: Snapshot) -> Iterator[Concern]:
             why = "A job is lost when its worker vanishes, because retry_lost_jobs is off."
         text = f"{jobs} been lost since {losses.since:%d %b %H:%M} UTC, and won't run again unless you resubmit. {why}"
         yield Concern(kind=AlertKind.JOBS_LOST, subject=f"since {losses.since:%Y-%m-%d %H:%M}", text=text)
+
+
+def failing_jobs(worker: Worker, record: OutcomeRecord) -> int:
+    """How many have failed, while most do. The queue's total stands in where nothing counts this worker's."""
+    output = worker.tally.output
+    if output.counts_failures:
+        if output.recent_failed >= FAILED_JOBS and output.recent_failed > output.recent_done:
+            return worker.failed_jobs
+    elif record.failures and record.failures.prevail:
+        return record.failures.failed
+    return 0
 
 
 class _Counters:

@@ -1,5 +1,6 @@
 # Reports to the server and takes its orders. When the server has died, it ends this instance's bill.
 on_output() { :; }
+on_orders() { :; }
 holds_no_job() { [ "$running" = 0 ]; }
 # A queue that lists its workers knows best when one is up, so by default the phase is left to it.
 phase() { echo null; }
@@ -99,6 +100,7 @@ keep_checking_in() {
         fi
         last=$(date +%s) counted="$completed $failed"
         told benchmark_passed && mark passed
+        on_orders
         # While the server can't be reached, its last answer stands.
         if told drain || $leaving; then
             # A job may have begun while the order was on its way, so the server hears again at once.

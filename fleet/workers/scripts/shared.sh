@@ -2,10 +2,6 @@
 # tunnel.sh and check_in.sh follow it, and then the preset's own part. That defines `work`, which runs in a process of
 # its own for each slot, and it may replace these defaults. `state` is a new folder, and `needs` names variables.
 prepare() { :; }
-ended() {
-    echo "The worker of slot $FLEET_SLOT exited with status $1."
-    sleep "${RESTART_SECONDS:-10}"
-}
 # Whether a drain is a SIGTERM. Other workers look for the file `drain` themselves, or are drained by their queue.
 drains_by_signal=false
 
@@ -78,15 +74,30 @@ note() {
     mv "$state/next.$FLEET_SLOT" "$state/slot.$FLEET_SLOT"
 }
 
+jobs_done() { cut -d ' ' -f 2 "$state/slot.$FLEET_SLOT" 2>/dev/null || echo 0; }
+held_back() { marked drain || marked resting; }
+
+# A broken GPU can crash every job, and each crash uses up one of a job's runs. So the pause doubles while they go on.
+ended() {
+    echo "The worker of slot $FLEET_SLOT exited with status $1."
+    if [ $1 = 0 ] || held_back || [ "$(jobs_done)" != "$done_before" ] || [ $(($(date +%s) - began)) -gt 600 ]; then
+        pauses=1
+    fi
+    for _ in $(seq $pauses); do sleep "${RESTART_SECONDS:-10}"; done
+    [ $pauses = 16 ] || pauses=$((2 * pauses))
+}
+
 keep_working() {
     export FLEET_SLOT="$1" FLEET_PROCESS_NAME="$FLEET_WORKER_NAME.gpu$1"
     # With fewer processes than GPUs, each sees them all.
     [ "$FLEET_SLOTS" -lt "$gpus" ] || export CUDA_VISIBLE_DEVICES=$(($1 % gpus))
+    pauses=1
     until marked stopping || marked failed; do
-        if marked drain; then
+        if held_back; then
             sleep 1
             continue
         fi
+        began=$(date +%s) done_before=$(jobs_done)
         child "$1" work
         status=$?
         marked "slot.$1" && note 0 $(cut -d ' ' -f 2- "$state/slot.$1")

@@ -45,7 +45,8 @@ def test_a_report_is_stored_for_that_instance_alone(instance, warming_instance, 
     other = warming_instance("fw-abc-2")
     report = {"phase": "working", "running": 2, "completed": 31, "failed": 0}
 
-    assert post(report).json() == {"drain": False, "benchmark_passed": None, "may_destroy_itself": True}
+    orders = {"drain": False, "benchmark_passed": None, "may_destroy_itself": True, "failing_jobs": 0}
+    assert post(report).json() == orders
     assert (said(instance), said(other)) == (CheckIn(at=clock.now(), **report), None)
 
 

@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from fleet import clock
+from fleet.core.values.demand import Failures, OutcomeRecord
+from fleet.core.values.trend import Trend
 from fleet.core.values.worker import Phase
-from fleet.models import Policy
+from fleet.models import FleetState, Policy, columns
 from tests.fixtures.installation import eventually
 from tests.fixtures.rented_host import SLEEP, STAY
 
@@ -199,6 +202,42 @@ def test_a_command_is_kept_running_drained_by_one_signal_and_resumed(host, serve
     container.terminate()
     assert container.wait(20) == 0
     assert sorted(host.lines("journal")[7:]) == ["ended 0", "ended 1"]
+
+
+def test_a_command_whose_jobs_keep_failing_finishes_its_job_and_rests(host, server):
+    def queue_shows(failed):
+        spell = Failures(since=clock.now(), last_at=clock.now(), failed=failed, lead=5, alarming=True)
+        FleetState.change(trend=columns.to_json(Trend(outcomes=OutcomeRecord(failures=spell))))
+
+    rest = f"echo $1 >>rests; until rm rested 2>/dev/null; do {SLEEP} 0.03; done"
+    host.stand_in(sleep=f"case $1 in 35 | 300) {rest} ;; esac; exec {SLEEP} 0.03")
+    (host.folder / "worker").write_text(WORKER)
+    host.run("http", WORKER_COMMAND="sh worker")
+    host.lines("journal", 1)
+
+    queue_shows(600)
+    assert host.lines("rests", 1) == ["300"]
+    eventually(lambda: server.said(running=0))
+    queue_shows(650)
+    server.await_check_ins()
+    assert host.lines("journal") == ["began 0", "ended 0"]
+
+    (host.folder / "rested").touch()
+    host.lines("journal", 3)
+    server.await_check_ins()
+    assert host.lines("journal")[2:] == ["began 0"]
+    queue_shows(657)
+    assert host.lines("rests", 2) == ["300", "35"]
+
+
+def test_a_worker_that_keeps_crashing_waits_ever_longer_until_it_finishes_a_job(host):
+    host.stand_in(
+        sleep=f"[ $1 = 10 ] && printf . >>pauses || exec {SLEEP} 0.03",
+        rq='echo >>pauses; [ "$(wc -l <pauses)" = 7 ] && echo 1 1 0 >"$FLEET_STATE/slot.0"; exit 139',
+    )
+    host.run("rq", **RQ)
+
+    assert [len(line) for line in host.lines("pauses", 10)[1:9]] == [1, 2, 4, 8, 16, 16, 1, 2]
 
 
 def test_a_command_that_never_stays_up_is_never_reported_as_working(host, server):

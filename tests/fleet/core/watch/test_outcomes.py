@@ -8,6 +8,7 @@ from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.core.values.demand import Outcomes, QueueWorker
 from fleet.core.values.steps import ActorKind
 from fleet.core.values.worker import CheckIn
+from fleet.core.watch.outcomes import failing_jobs
 from tests.fleet.core.scene import Scene, launch_of, offer, warming
 
 
@@ -54,6 +55,16 @@ def test_without_totals_the_counters_of_rented_and_own_workers_are_added_up_also
     scene.queue_up = True
     scene.watch(5)
     assert totals(scene) == Outcomes(done=83 + 40, failed=8 + 1)
+
+
+def test_only_the_worker_whose_jobs_fail_is_told_to_slow_down():
+    scene = Scene()
+    healthy, broken = scene.working(1.0, 1.0)
+    scene.rates = {healthy: (60, 0), broken: (6, 600)}
+    scene.watch(2)
+    record = scene.snapshot.trend.outcomes
+    assert record.mostly_failing
+    assert [failing_jobs(scene[label], record) for label in (healthy, broken)] == [0, 20]
 
 
 def test_check_ins_count_where_the_queue_tells_nothing_even_while_it_is_down():
