@@ -136,7 +136,12 @@ def badge(state: str, tone: str = "") -> str:
 @register.inclusion_tag("admin/parts/meter.html")
 def meter(used: float, limit: float) -> dict[str, object]:
     percent = min(round(100 * used / limit), 100) if limit else 100
-    return {"percent": percent, "tone": "bad" if used > limit else "warn" if percent >= NEARLY_FULL else ""}
+    tone = ""
+    if used > limit:
+        tone = "bad"
+    elif percent >= NEARLY_FULL:
+        tone = "warn"
+    return {"percent": percent, "tone": tone}
 
 
 def _time(local: datetime, text: str) -> str:
