@@ -41,6 +41,8 @@ class Demand:
     resumable: bool = True  # False if a drained worker stops for good
     # A worker that doesn't answer is left out of `workers`, though it may hold a job.
     drops_silent: bool = field(default=False, compare=False)
+    # Some worker counts the jobs that it failed as completed, which shows its pace but not how many were done.
+    hides_failures: bool = field(default=False, compare=False)
     # The jobs in each rented worker's hand, from a queue that can't tell whether it is alive.
     held_by: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     # Two readings of the same work are equal, whatever else the source saw.

@@ -125,6 +125,8 @@ class _Counters:
             if had_total:
                 return None
             return by_workers
+        if demand.hides_failures:
+            return None
         if demand.completed is None:
             return by_workers
         if not had_total:

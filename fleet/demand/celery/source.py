@@ -131,6 +131,7 @@ class CelerySource:
             upcoming=backlog.upcoming + outcomes.upcoming + timed,
             workers=tuple(_unknown_load(worker) if worker.name in short else worker for worker in workers),
             drops_silent=True,
+            hides_failures=not all_counted,
         )
 
     def drain(self, name: str) -> bool:

@@ -140,6 +140,7 @@ def test_prefetched_tasks_still_wait_and_transport_options_are_followed(applicat
     demand = application.source.read()
 
     assert (demand.pending, demand.running, demand.completed, demand.failed) == (6, 1, None, None)
+    assert demand.hides_failures
     assert not redis_client.keys("*reply.celery.pidbox")
 
 

@@ -57,6 +57,15 @@ def test_without_totals_the_counters_of_rented_and_own_workers_are_added_up_also
     assert totals(scene) == Outcomes(done=83 + 40, failed=8 + 1)
 
 
+def test_what_a_plain_celery_worker_has_ended_is_not_called_done():
+    scene = Scene()
+    scene.queue["own"] = QueueWorker(name="own", completed=0)
+    read(scene, hides_failures=True)
+    scene.report("own", completed=40)
+    scene.watch(1)
+    assert totals(scene) == Outcomes()
+
+
 def test_only_the_worker_whose_jobs_fail_is_told_to_slow_down():
     scene = Scene()
     healthy, broken = scene.working(1.0, 1.0)
