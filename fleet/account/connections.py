@@ -95,7 +95,13 @@ def demand_source() -> DemandSource:
         return open_source(adapter.queue_url(pools.current()), task_types=(), session=adapter.session())
     if not pools.demand_url():
         raise DemandError("This pool has no queue. Set DEMAND_URL on the server, and restart it.")
-    return open_source(pools.demand_url(), task_types=Policy.current().task_type_list, query=pools.demand_query())
+    policy = Policy.current()
+    return open_source(
+        pools.demand_url(),
+        task_types=policy.task_type_list,
+        query=pools.demand_query(),
+        retry_lost_jobs=policy.retry_lost_jobs,
+    )
 
 
 def check_queue_is_its_own(policy: Policy, others: Iterable[Policy]) -> None:

@@ -12,6 +12,14 @@ from fleet.workers.scripts.leases import script
 DRAIN_SECONDS = 7 * 24 * 3600
 RECENT_ERROR_SECONDS = 1800
 COUNTERS = ("completed", "failed", "lost", "run_again")
+# Nothing is left in a queue that our workers have never used. A job in hand is covered too, if it mustn't run again.
+LIMIT_RERUNS = """
+if redis.call('EXISTS', KEYS[1]) == 0 then return end
+redis.call('SET', KEYS[2], ARGV[1], 'EX', 604800)
+for _, id in ipairs(ARGV[1] == '0' and redis.call('ZRANGE', KEYS[3], 0, 9999) or {}) do
+  if redis.call('EXISTS', ARGV[2] .. id) == 1 then redis.call('HSET', ARGV[2] .. id, 'last', 1) end
+end
+"""
 
 
 class Leases:
@@ -23,6 +31,11 @@ class Leases:
 
     def key(self, *parts: str) -> str:
         return f"{self._prefix}fleetwarden:{':'.join(parts)}"
+
+    def limit_reruns(self, most: int) -> None:
+        for queue in self._queues:
+            keys = (self.key(queue, part) for part in ("used", "most", "leases"))
+            self._redis.ask_if_allowed("EVAL", LIMIT_RERUNS, 3, *keys, most, self.key("hold", ""))
 
     def sweep(self) -> None:
         """Our workers do this too. When none is left, the operator's own would never get those jobs."""

@@ -58,7 +58,8 @@ class Process:
 
 
 class RqSource:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, most_reruns: int | None = None) -> None:
+        self._most_reruns = most_reruns
         self._broker = urls.broker(url)
         self._queues = schemes.queues(url)
         self._rq = self._broker.options.get("prefix", "").removesuffix(":") or "rq"
@@ -68,6 +69,8 @@ class RqSource:
             if redis.ask("EXISTS", f"{self._rq}:suspended"):
                 raise DemandError("RQ is suspended, so no worker would take a job. `rq resume` ends that.")
             leases = self._leases(redis)
+            if self._most_reruns is not None:
+                leases.limit_reruns(self._most_reruns)
             leases.sweep()
             now = redis.now()
             processes = self._processes(redis)

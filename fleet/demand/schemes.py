@@ -26,6 +26,7 @@ KINDS = (
         ("rq+redis", "rq+rediss"),
         urls.rq,
         "fleet.demand.rq:RqSource",
+        ("most_reruns",),
         default_queue="default",
     ),
     Kind(
@@ -33,6 +34,7 @@ KINDS = (
         ("celery+redis", "celery+rediss", "celery+amqp", "celery+amqps"),
         urls.celery,
         "fleet.demand.celery:CelerySource",
+        ("most_reruns",),
         default_queue="celery",
     ),
     Kind(

@@ -16,7 +16,7 @@ from fleet.demand.outcomes import Outcomes, commonest, counter, total
 from fleet.demand.report import MAX_PROCESSES
 from fleet.demand.source import DemandError
 from fleet.fetch import MEGABYTE
-from fleet.workers.scripts.amqp_holds import COUNTERS, STEPS, copied, declare, drain_mark, named
+from fleet.workers.scripts.amqp_holds import COUNTERS, STEPS, copied, declare, drain_mark, named, rerun_marks
 
 LOCK_SECONDS = 8
 LOOK_SECONDS = 2.0  # for which waiting tasks are kept from the workers, in all queues together
@@ -68,6 +68,18 @@ class Queues:
                 channel.tx_commit()
             else:
                 channel.queue_purge(name)
+
+    def limit_reruns(self, most: int) -> None:
+        for queue in self._names:
+            if not self.look_up(named(queue, "holders")):
+                continue
+            with suppress(amqp.AccessRefused), self._channel() as channel:
+                for limit, name, is_set in rerun_marks(channel, queue):
+                    if limit == most and not is_set:
+                        channel.basic_publish(amqp.Message("", delivery_mode=2), routing_key=name)
+                        channel.tx_commit()
+                    if limit != most and is_set:
+                        channel.queue_purge(name)
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:

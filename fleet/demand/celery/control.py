@@ -40,6 +40,9 @@ class Broker(Protocol):
     def mark(self, worker: str, *, drained: bool) -> None:
         """Leaves word for our own workers, which holds for one that joins later or starts again."""
 
+    def limit_reruns(self, most: int) -> None:
+        """Tells our own workers how often a task may run again, whatever they were launched with."""
+
     def knows(self, queue: str) -> bool: ...
 
     def broadcast(self, body: str) -> int:

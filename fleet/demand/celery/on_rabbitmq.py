@@ -70,6 +70,9 @@ class RabbitBroker:
     def mark(self, worker: str, *, drained: bool) -> None:
         self._queues.mark(worker, drained=drained)
 
+    def limit_reruns(self, most: int) -> None:
+        self._queues.limit_reruns(most)
+
     def stranded(self) -> int:
         """RabbitMQ queues a task again as soon as its worker's connection ends."""
         return 0

@@ -105,6 +105,9 @@ class RedisBroker:
         else:
             self._leases.resume(worker)
 
+    def limit_reruns(self, most: int) -> None:
+        self._leases.limit_reruns(most)
+
     def knows(self, queue: str) -> bool:
         return bool(self._redis.ask("EXISTS", self._bindings(queue), *self._lists(queue)))
 

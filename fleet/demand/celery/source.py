@@ -97,12 +97,15 @@ class Node:
 
 
 class CelerySource:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, most_reruns: int | None = None) -> None:
+        self._most_reruns = most_reruns
         self._broker = urls.broker(url)
         self._queues = schemes.queues(url)
 
     def read(self) -> Demand:
         with self._visit() as broker:
+            if self._most_reruns is not None:
+                broker.limit_reruns(self._most_reruns)
             backlog, outcomes = broker.read()
             answers = control.call(broker, INSPECTION)
             stranded = 0 if answers.listeners else broker.stranded()

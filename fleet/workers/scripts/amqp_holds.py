@@ -13,6 +13,7 @@ Queues, after `fleetwarden.QUEUE.`:
     errors                              the latest errors
     unreported                          lost tasks whose result is still to be written
     timed.SECONDS                       tasks that aren't due, which return after that long
+    most.NUMBER                         holds a message while the server allows a task to run again that often
     present                             has a consumer for each of our workers
 """
 
@@ -23,7 +24,15 @@ from typing import Any
 
 import amqp
 
-from fleet.workers.scripts.slot import BEAT_SECONDS, GRACE_SECONDS, LEASE_SECONDS, MOST_RERUNS, QUIET_SECONDS, Replaced
+from fleet.workers.scripts.slot import (
+    BEAT_SECONDS,
+    GRACE_SECONDS,
+    LEASE_SECONDS,
+    MOST_RERUNS,
+    QUIET_SECONDS,
+    USUAL_RERUNS,
+    Replaced,
+)
 
 RERUNS = "fleetwarden_reruns"
 STEPS = [4**power for power in range(9)]
@@ -51,6 +60,12 @@ def drain_mark(channel: Any, worker: str) -> Any:
     return name, declare(channel, name, most=1, unused=WEEK)
 
 
+def rerun_marks(channel: Any, queue: str) -> Any:
+    """Each limit that the server may set, its queue, and whether it is set."""
+    names = {most: named(queue, f"most.{most}") for most in (USUAL_RERUNS, 0)}
+    return [(most, name, declare(channel, name, most=1, unused=WEEK)) for most, name in names.items()]
+
+
 def copied(message: Any, **headers: Any) -> Any:
     """RabbitMQ drops a message whose history has a circle, and refuses one that names another user."""
     properties = {key: value for key, value in message.properties.items() if key not in ("expiration", "user_id")}
@@ -64,6 +79,7 @@ class Holds:
         self.app = app
         self.worker = worker
         self.holds = {}
+        self.most_reruns = {}
 
     def announce(self, channel, queues):
         """So that the server knows how many workers should answer it."""
@@ -104,6 +120,8 @@ class Holds:
         if time.monotonic() >= self.next_look:
             if drain_mark(self.channel, self.worker)[1]:
                 return "drained", None
+            for queue in queues:
+                self.most_reruns.update((queue, most) for most, _, is_set in rerun_marks(self.channel, queue) if is_set)
             sources[:0] = [(queue, named(queue, part)) for queue in queues for part in ("unreported", "back")]
         for queue, source in sources:
             self.prepare(queue)
@@ -150,7 +168,7 @@ class Holds:
 
     def hold(self, lane, queue, message):
         reruns = (message.headers or {}).get(RERUNS, 0)
-        fate = named(queue, "run_again" if reruns < MOST_RERUNS else "lost")
+        fate = named(queue, "run_again" if reruns < self.most_reruns.get(queue, MOST_RERUNS) else "lost")
         place = self.places.setdefault((lane, fate), SimpleNamespace(name=named(queue, uuid.uuid4().hex), told=0))
         copy = copied(message, **{RERUNS: reruns + 1})
         hold = SimpleNamespace(queue=queue, message=message, copy=copy, fate=fate, place=place)

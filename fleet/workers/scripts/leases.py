@@ -11,6 +11,7 @@ Keys, after the queue's own prefix and `fleetwarden:`:
     drain:WORKER    the instance must take no job
     QUEUE:leases    the holds, by when they fall silent
     QUEUE:used      one of our workers has taken a job
+    QUEUE:most      how often a job may run again, by the server's latest word
     QUEUE:counts    completed, failed, lost and run_again
     QUEUE:errors    the latest errors, each after its time
     QUEUE:timed     Celery tasks that aren't due, by when they are
@@ -104,7 +105,8 @@ if a.verb == 'take' then
    if item then return {'lost', item} end
    item = call(a.rq and 'LPOP' or 'RPOP', list(queue, suffix))
    if item then
-    local last = tonumber(call('GET', reruns(item)) or 0) >= a.most and 1 or 0
+    local most = tonumber(call('GET', base .. queue .. ':most')) or a.most
+    local last = tonumber(call('GET', reruns(item)) or 0) >= most and 1 or 0
     call('HSET', base .. 'hold:' .. a.id, 'queue', queue, 'suffix', suffix, 'item', item, 'last', last)
     call('HSET', base .. 'hold:' .. a.id, 'grace', a.grace)
     call('ZADD', base .. queue .. ':leases', now + a.quiet, a.id)

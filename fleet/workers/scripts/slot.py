@@ -12,7 +12,9 @@ LEASE_SECONDS = float(os.environ.get("JOB_LEASE_SECONDS", 160))
 QUIET_SECONDS = 0.3 * LEASE_SECONDS
 GRACE_SECONDS = LEASE_SECONDS - QUIET_SECONDS
 BEAT_SECONDS = LEASE_SECONDS / 16
-MOST_RERUNS = 0 if os.environ.get("FLEET_RETRY_LOST_JOBS") == "0" else 3
+USUAL_RERUNS = 3
+# As Policy stood at the launch. What the server has left in the broker since then comes first.
+MOST_RERUNS = 0 if os.environ.get("FLEET_RETRY_LOST_JOBS") == "0" else USUAL_RERUNS
 IDLE_SECONDS = 0.5  # between two looks at an empty queue
 CALL_SECONDS = 30
 FREE_FAILURES = 4

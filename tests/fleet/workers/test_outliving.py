@@ -10,6 +10,7 @@ import kombu
 import pytest
 import rq
 
+from fleet.demand import open_source
 from tests.fixtures.installation import eventually, only_on_sqlite
 from tests.fixtures.jobs import CELERY_APP
 from tests.fixtures.relay import relay_to
@@ -79,6 +80,23 @@ def test_a_job_that_crashes_its_process_runs_four_times_and_is_lost(application)
     eventually(lambda: application.reads(pending=0, running=0, completed=1, failed=0, run_again=3, lost=1))
 
     assert application.jobs("began") == [*["crash"] * 4, "next"]
+
+
+@on_each_broker
+@pytest.mark.parametrize("retried", [True, False])
+def test_a_running_worker_follows_a_change_of_retry_lost_jobs(application, retried):
+    application.add("first")
+    host = application.start_instance(NAME, FLEET_RETRY_LOST_JOBS=str(int(not retried)), **SHORT)
+    eventually(lambda: application.reads(completed=1))
+    open_source(application.demand_url, retry_lost_jobs=not retried).read()
+    open_source(application.demand_url, retry_lost_jobs=retried).read()
+    application.add("second")
+    eventually(lambda: application.reads(completed=2))
+    application.add_held("a")
+    eventually(lambda: "a" in application.jobs("began"))
+    vanish(host)
+
+    eventually(lambda: application.reads(running=0, lost=int(not retried), run_again=int(retried)))
 
 
 @on_all
