@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
@@ -38,6 +39,9 @@ class Command(BaseCommand):
     def handle(self, *args: Any, no_wait: bool, sandbox: bool, reason: str, **options: Any) -> None:
         if settings.SANDBOX and not sandbox:
             raise CommandError(ONLY_THE_SANDBOX)
+        host = urlsplit(settings.VAST_URL).hostname or ""
+        if not settings.SANDBOX and not f".{host}".endswith(".vast.ai"):  # a rehearsal's .env passes for a live one
+            self._say(f"VAST_URL points at {host}, so this drains the account there. Check that it is your real one.")
         drain = read(DrainAll.name, {"reason": reason})
         try:
             outcome = terminal.perform(drain)

@@ -72,6 +72,13 @@ def test_drain_all_never_passes_off_the_sandbox_for_the_account(yard, words):
     assert Policy.current().mode == "auto"
 
 
+def test_drain_all_says_when_its_account_is_not_at_vast_ai(db, settings):
+    Policy.current()
+    settings.SANDBOX = False
+    settings.VAST_URL = "http://127.0.0.1:9"
+    assert "VAST_URL points at 127.0.0.1" in run("drain_all", "--no-wait")
+
+
 def test_rule_lists_confirms_and_ends(yard):
     rule = rules.add(Rule(kind="cap", usd_per_hour="3"), Actor(kind=ActorKind.MODEL))
 
