@@ -7,6 +7,7 @@ from django.conf import settings
 from fleet import store
 from fleet.account import connections
 from fleet.core.curio import cluster, snark_market
+from fleet.core.planner import selling
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.demand.curio import CurioSource
@@ -93,7 +94,8 @@ def _long_values(policy: Policy) -> Iterator[Advice]:
 def _rate(policy: Policy, demand: Demand) -> Iterator[Advice]:
     if demand.self_limited and not snark_market.can_price(Snapshot(policy=policy.values), demand):
         unrated = policy.usd_per_fil is None
+        outcome = "it rents regardless" if selling.has_a_price(policy.values) else "the fleet doesn't grow for that"
         yield Advice(
-            "The cluster sells proofs, but the planner can't tell whether that pays, so it rents regardless.",
+            f"The cluster sells proofs, but the planner can't tell whether that pays, so {outcome}.",
             f"Run `{settings.PROGRAM} policy usd_per_fil=PRICE`." if unrated else "Grant what the Demand check names.",
         )

@@ -15,6 +15,7 @@ from fleet.core.values.average import PRIOR_HOURS
 from fleet.core.values.curio import CHALLENGES_PER_SLOT, MarketRecord
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
+from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.steps import Refusal
 from fleet.core.values.worker import Worker
@@ -42,6 +43,11 @@ ASSUMED_MARKUP = 3.0
 def is_selling(demand: Demand) -> bool:
     """Whether the fleet is sized by what the market pays, and not by a backlog."""
     return demand.self_limited
+
+
+def has_a_price(policy: PolicyValues) -> bool:
+    """Without one, a market that pays less than the rent would be filled up to the limits."""
+    return (policy.usd_per_fil, policy.usd_earned_per_job, policy.max_usd_per_job) != (None, None, None)
 
 
 def adjust(draft: Draft) -> None:
@@ -143,6 +149,8 @@ def market_summary(snapshot: Snapshot, now: datetime) -> str:
     text = finding(snapshot, now)
     if not market.watched_hours and not serving(snapshot) and (due := snark_market.next_probe(market)):
         return f"{text} That didn't repay a worker, so the next try is at {due:%H:%M} UTC."
+    if not has_a_price(snapshot.policy):
+        return f"{text} Whether that pays is unknown, so the fleet doesn't grow for it. Set usd_per_fil in Policy."
     if not snark_market.can_price(snapshot, demand):
         unreadable = snapshot.policy.usd_per_fil is not None
         if unreadable:
@@ -260,7 +268,7 @@ def _room(snapshot: Snapshot, now: datetime) -> float:
     """What the market may hold beyond the workers that are up or on their way."""
     market = snapshot.trend.snark_market
     demand = snapshot.known_demand(now)
-    if market is None or demand is None or not market.measured:
+    if market is None or demand is None or not market.measured or not has_a_price(snapshot.policy):
         return 0.0
     # A new wallet's challenges take the same GPU hours however many workers share them, so growth needn't wait.
     if not market.paid_per_hour and (market.poor_looks or not market.seen_usd):

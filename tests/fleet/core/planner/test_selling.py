@@ -100,8 +100,15 @@ def test_a_value_for_each_job_serves_where_fil_has_no_price():
     assert not Seller(400, GOOD, usd_per_fil=None, usd_earned_per_job=0.001).run(3).world.instances
 
 
-def test_without_any_value_the_market_is_served_and_the_plan_asks_for_one():
-    seller = Seller(200, POOR, usd_per_fil=None).run(2)
+def test_without_any_price_one_prover_sells_and_the_plan_asks_for_one():
+    seller = Seller(400, POOR, usd_per_fil=None).run(8)
+
+    assert len(seller.world.instances) == 1 and seller.most_workers <= 2  # a bargain may take its place
+    assert "doesn't grow for it. Set usd_per_fil" in seller.reason
+
+
+def test_with_only_a_limit_for_each_job_the_market_is_served_and_the_plan_asks_for_a_price():
+    seller = Seller(200, POOR, usd_per_fil=None, max_usd_per_job=0.012).run(2)
 
     ready = [seller.run(1).ready for _ in range(8)]  # it feels for the depth from both sides
     assert 150 <= sum(ready) / len(ready) <= 330
