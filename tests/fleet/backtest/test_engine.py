@@ -100,7 +100,7 @@ def test_an_empty_snark_market_keeps_one_worker_up():
 
 @pytest.mark.parametrize("jobs_per_hour", [150, 500])
 def test_the_fleet_grows_into_the_snark_market_and_stops_at_its_size(jobs_per_hour):
-    result = market(jobs_per_hour, 26)
+    result = market(jobs_per_hour, 26, max_usd_per_job=0.012)
     last_hours = result.series[-72:]
     capacity = sum(point.capacity for point in last_hours) / len(last_hours)
     assert 0.75 * jobs_per_hour <= capacity <= 1.2 * jobs_per_hour + 60
@@ -111,7 +111,7 @@ def test_growth_into_the_snark_market_stops_at_the_price_of_a_job():
     most = 0.0045
     result = market(5000, 20, max_usd_per_job=most)
     last = result.series[-1]
-    assert 0 < last.capacity < market(5000, 20).series[-1].capacity
+    assert 0 < last.capacity < market(5000, 20, max_usd_per_job=0.012).series[-1].capacity
     assert last.usd_per_hour / last.capacity <= 1.1 * most
 
 
