@@ -14,6 +14,7 @@ from django.db.models.expressions import Combinable
 from django.urls import reverse
 from django.utils import timezone
 
+from fleet import pools
 from fleet.admin import plotting
 from fleet.admin.plotting import Series, Shape
 from fleet.core.values.steps import StepKind
@@ -173,7 +174,7 @@ class Window:
 
     def _actions(self) -> list[Counter[StepKind]]:
         # Kind and status are filtered in the counts, so that the database has only the index on time to choose.
-        lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end)
+        lately = Action.objects.filter(created_at__gte=self.start, created_at__lt=self.end, pool=pools.current())
         kinds = sorted(MARKED)
         done = {kind.value: Count("pk", filter=Q(kind=kind, status=Action.Status.DONE)) for kind in kinds}
         rows = lately.values_list(self._slot_of("created_at")).annotate(**done).order_by()
