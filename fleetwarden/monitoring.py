@@ -120,7 +120,7 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
-        snapshots = store.load_all()
+        snapshots = store.load_all(with_offers=False)
         current = status(snapshots[0], snapshots)
         for part in (_agent, _fleet, _money):
             yield from part(current)

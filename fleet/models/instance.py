@@ -1,4 +1,5 @@
 import shlex
+from collections import defaultdict
 
 from django.db import models
 
@@ -25,6 +26,12 @@ class InstanceQuerySet(models.QuerySet["Instance"]):
 
     def pool_of(self, label: str) -> str | None:
         return self.filter(label=label).values_list("pool", flat=True).first()
+
+    def workers_by_pool(self) -> defaultdict[str, list[Worker]]:
+        workers = defaultdict(list)
+        for row in columns.rows(self.live().managed()):
+            workers[row["pool"]].append(_worker(row))
+        return workers
 
     def workers(self) -> tuple[Worker, ...]:
         return tuple(map(_worker, columns.rows(self.live().managed())))

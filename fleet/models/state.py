@@ -1,3 +1,4 @@
+import copy
 import secrets
 from datetime import timedelta
 
@@ -110,6 +111,16 @@ class FleetState(PoolColumns):
         if pools.current() != pools.DEFAULT:
             vars(state).update(PoolState.objects.values(*POOL_COLUMNS).get(pool_id=pools.current()))
         return state
+
+    @classmethod
+    def of_each_pool(cls) -> dict[str, "FleetState"]:
+        """What `current` gives in each, the archived ones included."""
+        first = cls.objects.get_or_create(pk=1)[0]
+        states = {pools.DEFAULT: first}
+        for own in PoolState.objects.values("pool_id", *POOL_COLUMNS):
+            state = states[own.pop("pool_id")] = copy.copy(first)
+            vars(state).update(own)
+        return states
 
     @classmethod
     def change(cls, **values: object) -> None:

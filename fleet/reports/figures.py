@@ -1,26 +1,26 @@
 """What a period cost and got done, for pages, the API, the metrics and the model. None is unknown, never zero."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any, TypeVar
 
-from django.db.models import Max
+from django.db.models import Manager, Max
 
 from fleet import clock, pools
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
-from fleet.models import FleetState, Instance, Pool, columns
-from fleet.models.history import COST_CATEGORIES, QueueDay
+from fleet.models import Earning, FleetState, Instance, Policy, Pool, columns
+from fleet.models.history import COST_CATEGORIES, BidDay, QueueDay
 from fleet.reports import earnings
 from fleet.reports.earnings import Earnings
 from fleet.store import costs
 from fleet.store.costs import Totals
 
-Part = TypeVar("Part")
+Row = TypeVar("Row", QueueDay, BidDay, Earning)
 
 MOST_UNTIMED = 0.05  # for each timed job. Beyond it, the share that was on time would flatter.
 
@@ -174,19 +174,25 @@ class Figures:
 
     @cached_property
     def _bids(self) -> dict[date, list[BidRecord]]:
-        return self._of_each_pool(lambda: costs.bids_by_day(self.first, self.last))
+        rows = self._of_each_day(BidDay.of_all_pools)
+        return {day: [costs.bid_record(row) for row in rows[day]] for day in rows}
 
     @cached_property
     def _earned(self) -> dict[date, Earnings]:
         if len(self._pools) == 1:
             return earnings.by_day(self.first, self.last, self._spent)
-        earned = self._of_each_pool(lambda: Figures(self.first, self.last)._earned)
-        return {day: earnings.total(parts) for day, parts in earned.items()}
+        earning = {row.pool for rows in self._of_each_day(Earning.of_all_pools).values() for row in rows}
+        earning.update(policy.pool for policy in Policy.of_each_pool() if policy.usd_earned_per_job is not None)
+        parts = defaultdict(list)
+        for name in sorted(earning):
+            with pools.use(name):
+                for day, earned in earnings.by_day(self.first, self.last).items():
+                    parts[day].append(earned)
+        return {day: earnings.total(parts[day]) for day in parts}
 
     @cached_property
     def _queue(self) -> dict[date, list[QueueDay]]:
-        days = (self.first, self.last)
-        return self._of_each_pool(lambda: {row.day: row for row in QueueDay.objects.filter(day__range=days)})
+        return self._of_each_day(QueueDay.of_all_pools)
 
     @cached_property
     def _pools(self) -> list[str]:
@@ -202,13 +208,11 @@ class Figures:
         spent = costs.by_pool(self.first, self.last)
         return [PoolSpending(pool=name, **_spending(totals)) for name, totals in spent.items()]
 
-    def _of_each_pool(self, read: Callable[[], Mapping[date, Part]]) -> dict[date, list[Part]]:
-        parts = defaultdict(list)
-        for name in self._pools:
-            with pools.use(name):
-                for day, part in read().items():
-                    parts[day].append(part)
-        return dict(parts)
+    def _of_each_day(self, table: "Manager[Row]") -> dict[date, list[Row]]:
+        rows = defaultdict(list)
+        for row in table.filter(pool__in=self._pools, day__range=(self.first, self.last)):
+            rows[row.day].append(row)
+        return dict(rows)
 
 
 def _spending(totals: Totals) -> dict[str, Any]:

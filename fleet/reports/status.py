@@ -161,11 +161,13 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
     """The snapshots are for callers that have loaded them already."""
     now = clock.now()
     state = FleetState.current()
-    snapshot = snapshot or store.load()
+    if snapshot is None:
+        of_all_pools = store.load_all(with_offers=False)
+        snapshot = next((each for each in of_all_pools if each.pool == pools.current()), None) or store.load()
     account = store.as_account(snapshot)
     rows = []
     if snapshot.siblings:
-        rows = pool_rows.of(of_all_pools or store.load_all())
+        rows = pool_rows.of(of_all_pools or store.load_all(with_offers=False))
     fresh = freshness.of(state)
     days = Figures(now.date() - timedelta(days=1), now.date())
     waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
@@ -249,9 +251,10 @@ def _fleet(snapshot: Snapshot, listing: freshness.Source) -> Fleet:
 def _recent(snapshot: Snapshot, state: FleetState) -> tuple[float, int]:
     """The dollars and the jobs of all pools in the last 24 hours."""
     usd, jobs = costs.recent(timedelta(days=1), state)
+    states = FleetState.of_each_pool() if snapshot.siblings else {}
     for sibling in snapshot.siblings:
         with pools.use(sibling.pool):
-            its_usd, its_jobs = costs.recent(timedelta(days=1), FleetState.current())
+            its_usd, its_jobs = costs.recent(timedelta(days=1), states[sibling.pool])
         usd += its_usd
         jobs += its_jobs
     return usd, jobs

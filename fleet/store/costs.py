@@ -141,9 +141,8 @@ def book_bids(before: BidRecord, after: BidRecord) -> None:
             BidDay.objects.create(day=clock.now().date(), **grown)
 
 
-def bids_by_day(first: date, last: date) -> dict[date, BidRecord]:
-    rows = BidDay.objects.filter(day__range=(first, last)).values("day", *BID_SUMS)
-    return {row["day"]: BidRecord(**{name: row[name] for name in BID_SUMS}) for row in rows}
+def bid_record(day: BidDay) -> BidRecord:
+    return BidRecord(**{name: getattr(day, name) for name in BID_SUMS})
 
 
 def _entries(first: date, last: date) -> QuerySet[CostEntry]:

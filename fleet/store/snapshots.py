@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import Q, QuerySet
@@ -62,18 +63,19 @@ def locked() -> Iterator[Policy]:
 
 def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     """The current pool's, with its siblings."""
-    own = _load(pools.current(), also_machines)
-    siblings = tuple(_sibling(name, archived_at) for name, archived_at in _pools() if name != own.pool)
-    return replace(own, siblings=siblings)
+    in_use, archived = _without_markets()
+    siblings = archived | in_use
+    own = _with_market(siblings.pop(pools.current()), also_machines, with_offers=True)
+    return replace(own, siblings=tuple(siblings.values()), **_of_account())
 
 
-def load_all(*, also_machines: Iterable[int] = ()) -> list[Snapshot]:
-    """Of the pools in use, `default` first."""
+def load_all(*, also_machines: Iterable[int] = (), with_offers: bool = True) -> list[Snapshot]:
+    """Of the pools in use, `default` first. A report needs no offers, which take long to read."""
     machine_ids = list(also_machines)
-    known = _pools()
-    in_use = [_load(name, machine_ids) for name, archived_at in known if not archived_at]
-    archived = [_sibling(name, archived_at) for name, archived_at in known if archived_at]
-    return list(core_pools.joined([*in_use, *archived])[: len(in_use)])
+    in_use, archived = _without_markets()
+    of_account = _of_account()
+    snapshots = [replace(_with_market(each, machine_ids, with_offers), **of_account) for each in in_use.values()]
+    return list(core_pools.joined([*snapshots, *archived.values()])[: len(snapshots)])
 
 
 def load_account() -> Snapshot:
@@ -92,66 +94,62 @@ def joined(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     """Each with the others as its siblings. A sibling that isn't among them, such as an archived pool, stays."""
     given = {snapshot.pool for snapshot in snapshots}
     others = [sibling for sibling in snapshots[0].siblings if sibling.pool not in given]
-    return list(
-        core_pools.joined(
-            [*snapshots, *others],
-        )
-    )[: len(snapshots)]
+    return list(core_pools.joined([*snapshots, *others])[: len(snapshots)])
 
 
-def _pools() -> list[tuple[str, datetime | None]]:
-    """Each with the time at which it was archived, if it was. What such a one has spent still counts."""
-    return [(pools.DEFAULT, None), *Pool.objects.values_list("name", "archived_at")]
-
-
-def _load(name: str, also_machines: Iterable[int]) -> Snapshot:
-    with pools.use(name):
-        return _with_market(_without_market(), also_machines)
-
-
-def _sibling(name: str, archived_at: datetime | None) -> Snapshot:
-    with pools.use(name):
-        snapshot = _without_market()
-    if archived_at is None:
-        return snapshot
-    # It holds no room, and claims no label: nothing would watch an instance that turned up with one.
-    policy = replace(snapshot.policy, reserved_share=0.0, min_instances=0)
-    return Snapshot(pool=name, label_prefix="", policy=policy, spend=snapshot.spend)
-
-
-def _with_market(snapshot: Snapshot, also_machines: Iterable[int]) -> Snapshot:
+def _with_market(snapshot: Snapshot, also_machines: Iterable[int], with_offers: bool) -> Snapshot:
     """Adds what a pool needs for its own decisions, and its siblings don't."""
-    quotes = Offer.objects.quotes()
-    machine_ids = {*also_machines, *(worker.host.machine_id for worker in snapshot.workers)}
-    machine_ids.update(quote.host.machine_id for quote in quotes)
-    machine_ids.update(suspect.machine_id for suspect in snapshot.notes.suspects)
-    records, bans = machines.load(machine_ids, clock.now())
+    with pools.use(snapshot.pool):
+        quotes = Offer.objects.quotes() if with_offers else ()
+        machine_ids = {*also_machines, *(worker.host.machine_id for worker in snapshot.workers)}
+        machine_ids.update(quote.host.machine_id for quote in quotes)
+        machine_ids.update(suspect.machine_id for suspect in snapshot.notes.suspects)
+        records, bans = machines.load(machine_ids, clock.now())
+        return replace(snapshot, quotes=quotes, machines=records, bans=bans, classes=machines.load_classes())
+
+
+def _of_account() -> dict[str, Any]:
     lately = _models_steps()
-    return replace(
-        snapshot,
-        quotes=quotes,
-        machines=records,
-        bans=bans,
-        classes=machines.load_classes(),
-        extra_launches=lately[Purpose.EXTRA],
-        replacements=lately[Purpose.REPLACEMENT],
-        others_usd_per_hour=_others_usd_per_hour(),
-    )
+    return {
+        "extra_launches": lately[Purpose.EXTRA],
+        "replacements": lately[Purpose.REPLACEMENT],
+        "others_usd_per_hour": _others_usd_per_hour(),
+    }
 
 
-def _without_market() -> Snapshot:
+def _without_markets() -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
+    """Of the pools in use, and of the archived ones, whose spend still counts."""
+    rows = list(Pool.objects.all())  # first, so that one that is being added has its state
+    states = FleetState.of_each_pool()
+    workers = Instance.objects.order_by("requested_at", "id").workers_by_pool()
+    asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
+    with pools.use(pools.DEFAULT):
+        first = Policy.current()
+    snapshots = {}
+    for policy in (first, *map(first.in_pool, rows)):
+        name = policy.pool
+        with pools.use(name):
+            own = [action for action in asked if action.pool == name]
+            snapshots[name] = _without_market(policy, states[name], workers[name], own)
+    archived = {row.name: _archived(snapshots.pop(row.name)) for row in rows if row.archived_at}
+    return snapshots, archived
+
+
+def _archived(snapshot: Snapshot) -> Snapshot:
+    """It holds no room, and claims no label: nothing would watch an instance that turned up with one."""
+    policy = replace(snapshot.policy, reserved_share=0.0, min_instances=0)
+    return replace(snapshot, policy=policy, label_prefix="", rules=(), notes=replace(snapshot.notes, want=None))
+
+
+def _without_market(policy: Policy, state: FleetState, workers: list[Worker], asked: list[Action]) -> Snapshot:
     now = clock.now()
-    state = FleetState.current()
-    asked = Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()
-    asked = asked.filter(pool=pools.current()).prefetch_related("instance")
-    policy = Policy.current()
     return Snapshot(
         pool=policy.pool,
         policy=policy.values,
         worker_flaws=flaws.of(policy),
         label_prefix=pools.label_prefix(state.label_prefix),
         rules=_rules(now, state.clock_lead),
-        workers=Instance.objects.in_pool().order_by("requested_at", "id").workers(),
+        workers=tuple(workers),
         proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
         rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
         quoted_at=state.quoted_at,

@@ -53,7 +53,7 @@ class NewPool(Body):
 
 @router.get("/pools", response=list[PoolRow])
 def list_pools(request: HttpRequest) -> list[PoolRow]:
-    return pool_rows.of(store.load_all())
+    return pool_rows.of(store.load_all(with_offers=False))
 
 
 @router.post("/pools", response={201: Pool}, auth=ADMIN)

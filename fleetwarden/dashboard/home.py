@@ -49,7 +49,7 @@ def _span(request: HttpRequest) -> str:
 
 def _context(span: str) -> dict[str, Any]:
     now = clock.now()
-    snapshots = store.load_all()
+    snapshots = store.load_all(with_offers=False)
     snapshot = next(each for each in snapshots if each.pool == pools.current())
     state = status(snapshot, snapshots)
     # The approvals that this alert is about have their own cards.

@@ -22,7 +22,7 @@ class Command(terminal.MixedCommand):
 
     def handle(self, *args: Any, verb: str | None, name: str | None, assignments: list[str], **options: Any) -> None:
         if verb is None:
-            rows = pool_rows.of(store.load_all())
+            rows = pool_rows.of(store.load_all(with_offers=False))
             self.stdout.write("\n".join(status_text.one_line(status_text.pool_line(row)) for row in rows))
             return
         if name is None:
