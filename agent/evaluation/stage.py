@@ -182,10 +182,11 @@ class Stage:
 
     def rents_only(self, wanted: Callable[[Host], bool], otherwise: str) -> None:
         """Of the whole market, exactly these hosts are left, and they still are in a month."""
-        passing = {quote.host for quote in self.world.search(store.load().policy, WHOLE_MARKET)}
+        snapshot = store.load()
+        passing = self.world.search(snapshot.policy, WHOLE_MARKET)
         for at in (clock.now(), clock.now() + timedelta(days=30)):
             binding = self.binding(at)
-            left = {host for host in passing if not any(rules_out(rule, host) for rule in binding)}
+            left = {quote.host for quote in passing if not any(rules_out(snapshot, rule, quote) for rule in binding)}
             expect(all(map(wanted, left)), otherwise)
             expect(left >= set(filter(wanted, self.market())), "Its rule shuts out more hosts than was asked.")
 

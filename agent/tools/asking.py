@@ -56,7 +56,11 @@ def query(caller: Caller, given: Question) -> str:
     return "\n".join([DATA, *table_lines(answer, room, table.most_chars), *remarks])
 
 
+def cells(figures: Mapping[str, Any], most_chars: int) -> list[str]:
+    return [untrusted.line(queries.written(cell, name), most_chars) for name, cell in figures.items()]
+
+
 def table_lines(answer: queries.Answer, tokens: int, most_chars: int = 80) -> list[str]:
     """The header, the rows that fit, and how many don't."""
-    rows = [row(untrusted.line(queries.written(cell), most_chars) for cell in each.values()) for each in answer.rows]
+    rows = [row(cells(each, most_chars)) for each in answer.rows]
     return fitted([row(answer.columns), *rows], tokens, more="{} more rows are left out.", total=answer.total + 1)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from agent.llm.tools import Arguments, Result
 from agent.memory import prompt
+from agent.tools.asking import Words
 from agent.tools.base import Caller, Id, tool
 from fleet.controls import rule_input, rules
 from fleet.core.values.policy import SINGULARS, RuleKind
@@ -17,7 +18,7 @@ from fleet.operations import perform
 from fleet.operations.steering import EndRule
 from fleet.text import untrusted
 
-AMOUNTS = ("instances", "usd_per_hour", "usd_per_day", "jobs_per_hour")
+AMOUNTS = ("instances", "usd_per_hour", "usd_per_day", "usd_total", "jobs_per_hour")
 Listed = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)]
 
 
@@ -27,13 +28,15 @@ class NewRule(Arguments):
 
     kind: RuleKind
     reason: str = Field(description="The operator's words")
-    country: Listed = Field("", description="avoid, only: like NO,PL or EU or Asia")
-    gpu_name: Listed = Field("", description="avoid, only: like 4090,5090")
-    machine_id: Id | None = Field(None, description="avoid, only")
-    host_id: Id | None = Field(None, description="avoid, only")
+    country: Listed = Field("", description="avoid, only, prefer: like NO,PL or EU")
+    gpu_name: Listed = Field("", description="Likewise: 4090,5090")
+    machine_id: Id | None = None
+    host_id: Id | None = None
+    where: Words = Field("", description="Or on offers' columns: usd_per_gpu_hour>0.3")
     existing: str = Field("", description="avoid, only: 'replace' also moves running workers off")
     usd_per_hour: float | None = Field(None, description="cap")
     usd_per_day: float | None = Field(None, description="cap")
+    usd_total: float | None = Field(None, description="cap, until ends_at")
     instances: int | None = Field(None, description="cap, floor")
     jobs_per_hour: float | None = Field(None, description="floor")
     jobs: int | None = Field(None, description="expect: arriving at starts_at")

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from agent.llm.tools import Arguments, Result
 from agent.models import Exhibit
+from agent.tools import asking
 from agent.tools.asking import Words
 from agent.tools.base import Caller, Id, tool
 from fleet import clock
@@ -83,7 +84,7 @@ def _text(cell: Any) -> str:
 
 def _table(given: Sight) -> Exhibit:
     answer = _answer(given, TABLE_ROWS)
-    rows = [list(map(_text, row.values())) for row in answer.rows]
+    rows = [asking.cells(row, CELL_CHARS) for row in answer.rows]
     return _exhibit(given, answer, len(rows), columns=answer.columns, rows=rows)
 
 

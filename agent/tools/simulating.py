@@ -21,6 +21,11 @@ from fleet.text import assignments, times
 MOST_RULES = 20
 NOTABLE_SHARE = 0.02  # of all the jobs
 ASSIGNED = re.compile(r"""["']?\b([A-Za-z_]+)["']? ?[=:] ?""")
+# Conditions have signs of their own, so they run up to the next term that says when or how the rule applies.
+WHERE = re.compile(
+    r"""["']?\bwhere\b["']?(?: ?[=:] ?| (?=\w+ ?[<>=!~]))(.*?)"""
+    r"""(?=["']?\b(?:existing|starts_at|ends_at|days|hours|zone|reason|pool|kind)["']? ?[=:]|$)"""
+)
 FIGURES = {
     "cost, $": "usd",
     "jobs started": "jobs_started",
@@ -115,7 +120,10 @@ def _remarks(answer: simulation.Answer) -> Iterator[str]:
 
 def pairs(text: str, assigned: re.Pattern[str] = ASSIGNED) -> tuple[str, dict[str, str]]:
     """What comes before the first NAME=VALUE, and the pairs."""
-    before, *parts = assigned.split(text.strip(" {}"))
+    text = text.strip(" {}")
+    before, *parts = assigned.split(WHERE.sub("", text))
+    for conditions in WHERE.findall(text):
+        parts += ["where", conditions]
     values = (re.sub(r"([,;]| and)$", "", value.strip()).strip("'\"") for value in parts[1::2])
     return before.strip(" ,:"), assignments.by_name(zip(parts[::2], values, strict=True))
 

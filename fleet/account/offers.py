@@ -1,5 +1,6 @@
 """The offer cache, and the daily budget of search rows that fills it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -17,6 +18,8 @@ from fleet.vast.errors import SearchQuotaSpent, VastError
 
 DAILY_ROWS = ranking.DAILY_ROWS
 LOOK_ROWS = 30
+FEW_PREFERRED = 5
+MOST_PREFERENCES_SEARCHED = 3
 COLUMNS = [field.name for field in Offer._meta.fields if field.name not in ("row", "pool", "id")]
 
 
@@ -32,7 +35,7 @@ def refresh(*, force: bool = False) -> bool:
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
     if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
         quotes = _search(replace(snapshot, rules=confirmed), min(rows, SEARCH_ROWS), keep_for_planner=force)
-    quotes = ranking.shortlist(snapshot, quotes)
+    quotes = with_preferred(snapshot, ranking.shortlist(snapshot, quotes))
     with store.locked():
         Offer.objects.current().update(position=None)
         _cache(quotes, first=0)
@@ -46,6 +49,16 @@ def look_for(snapshot: Snapshot, *, keep: bool = True) -> tuple[Quote, ...]:
     if keep:
         with store.locked():
             _cache(quotes, first=SEARCH_ROWS)
+    return quotes
+
+
+def with_preferred(snapshot: Snapshot, quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:
+    """What a rule prefers may be far down vast.ai's list. If there is no quota to look for it, these will do."""
+    for rule in hosts.preferences(snapshot, clock.now())[-MOST_PREFERENCES_SEARCHED:]:
+        if sum(hosts.names(snapshot, rule, quote) for quote in quotes) < FEW_PREFERRED:
+            with suppress(FleetError):
+                found = look_for(hosts.insisting(snapshot, rule), keep=False)
+                quotes = tuple({quote.id: quote for quote in (*quotes, *found)}.values())
     return quotes
 
 
@@ -110,8 +123,7 @@ def _pools_searching(now: datetime) -> int:
 
 
 def _search(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Quote, ...]:
-    wanted = [*snapshot.policy.gpu_names, *(name for rule in snapshot.rules for name in rule.gpu_names)]
-    where = hosts.where(snapshot, clock.now(), gpus.known(wanted))
+    where = hosts.where(snapshot, clock.now(), gpus.known(hosts.named_gpus(snapshot)))
     if not all(where.only.values()):
         return ()
     _spend_rows(rows, keep_for_planner=keep_for_planner)

@@ -9,11 +9,13 @@ from django.urls import URLPattern
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 
-from fleet import clock, roles
+from fleet import clock, roles, store
 from fleet.account import offers
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
+from fleet.core.planner import ranking
+from fleet.core.rules.offer_columns import speed_source
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.links import link
 from fleet.models import FleetState, HardwareClass, Instance, Machine, Offer, Pool
@@ -114,11 +116,13 @@ class OfferAdmin(RoleAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
         quoted_at = FleetState.current().quoted_at
         stale = quoted_at is not None and clock.now() - quoted_at > QUOTE_LIFETIME
+        snapshot = store.load()
+        ranked = [(each, speed_source(snapshot, each.quote)) for each in ranking.ranked(snapshot, clock.now())]
         return pages.render(
             request,
             "admin/fleet/offers.html",
             title=Pool.naming("Offers"),
-            ranked=offers.ranked(),
+            ranked=ranked,
             quoted_at=quoted_at,
             stale=stale,
         )

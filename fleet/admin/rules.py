@@ -25,16 +25,24 @@ TERMS = {
         "avoid gpu_name": "Rent nothing with these GPUs (like RTX 3090, 3060)",
         "avoid machine_id": "Rent nothing on these machines (their ids)",
         "avoid host_id": "Rent nothing from these hosts (their ids)",
+        "avoid where": "Rent nothing where this holds (like usd_per_gpu_hour>0.30)",
     },
     "Only": {
         "only country": "Rent only in these countries (like EU, Norway)",
         "only gpu_name": "Rent only with these GPUs (like RTX 4090, 5090)",
         "only machine_id": "Rent only on these machines (their ids)",
         "only host_id": "Rent only from these hosts (their ids)",
+        "only where": "Rent only where this holds (like vram_gb>=24, reliability>0.99)",
+    },
+    "Prefer": {
+        "prefer country": "Prefer these countries, unless they cost much more",
+        "prefer gpu_name": "Prefer these GPUs, unless they cost much more",
+        "prefer where": "Prefer offers where this holds (like gpus>=2)",
     },
     "Cap": {
         "cap usd_per_hour": "Stay within this many dollars an hour",
         "cap usd_per_day": "Stay within this many dollars in any 24 hours",
+        "cap usd_total": "Spend at most this many dollars in all, until the end",
         "cap instances": "Stay within this many instances",
     },
     "Floor": {

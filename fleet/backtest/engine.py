@@ -21,7 +21,7 @@ from fleet.core.guard.eligibility import repriced
 from fleet.core.planner import ranking
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.pools import as_sibling
-from fleet.core.rules import avoiding, schedule
+from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Quote, Rental
 from fleet.core.values.policy import DEFAULT_POOL, Mode, PolicyValues, RuleTerms
@@ -127,7 +127,7 @@ class Engine:
         share = ranking.DAILY_ROWS // (1 + len(snapshot.siblings))
         rows = ranking.rows_to_ask(share - self._rows_searched[now.date()], now)
         self._rows_searched[now.date()] += rows
-        allowed = [quote for quote in offered if not (snapshot.rules and avoiding(snapshot, quote.host, now))]
+        allowed = [quote for quote in offered if not (snapshot.rules and ranking.is_ruled_out(snapshot, quote, now))]
         self.snapshot = replace(snapshot, quotes=ranking.shortlist(snapshot, allowed[:rows]), quoted_at=now)
 
     def submit(self, step: Step, actor: ActorKind, *, launches: int = 0) -> Disposition:

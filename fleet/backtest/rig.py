@@ -16,6 +16,7 @@ from fleet.backtest.scenario import Scenario
 from fleet.core.rules.hosts import rules_out
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Quote, RentalStatus
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.sandbox.world import World
 
@@ -141,7 +142,8 @@ class _Rig:
         if missing <= 0 or len(self.nodes) >= self.policy.max_instances or room <= 0:
             return
         offered = self.world.search(self.policy, sys.maxsize if self.places else SEARCH_ROWS)
-        allowed = [quote for quote in offered if not any(rules_out(rule, quote.host) for rule in self.places)]
+        rated = Snapshot(policy=self.policy)
+        allowed = [quote for quote in offered if not any(rules_out(rated, rule, quote) for rule in self.places)]
         for quote in sorted(map(self._on_its_terms, allowed[:SEARCH_ROWS]), key=self._dearness):
             if self.rule.benchmarks:
                 size = self.world.typical_rate(quote.host)

@@ -168,10 +168,11 @@ def _changed(snapshot: Snapshot, question: Question, now: datetime) -> Snapshot:
         rules.complete(rule)
     kept = (rule for rule in snapshot.rules if rule.id not in question.without_rules)
     changed = replace(snapshot, policy=tried.values, rules=(*kept, *(r.confirmed_terms(id=0) for r in question.rules)))
-    moved = question.without_rules or any(rule.kind in hosts.PLACE_KINDS for rule in question.rules)
+    moved = question.without_rules or any(rule.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER) for rule in question.rules)
     if moved or SEARCH_FIELDS.intersection(question.policy):
         with suppress(FleetError):  # then the offers at hand must do
-            found = offers.look_for(replace(changed, rules=schedule.expanded(changed.rules, now, now)), keep=False)
+            ruled = replace(changed, rules=schedule.expanded(changed.rules, now, now))
+            found = offers.with_preferred(ruled, offers.look_for(ruled, keep=False))
             changed = replace(changed, quotes=tuple({quote.id: quote for quote in (*found, *changed.quotes)}.values()))
     return changed
 

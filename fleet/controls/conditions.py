@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from fleet import clock
 from fleet.account import gpus
+from fleet.core.rules import offer_columns
 from fleet.core.values.conditions import ORDERS, Condition
 from fleet.errors import FleetError
 from fleet.text import countries, numbers, times
@@ -84,6 +85,8 @@ class Reader:
             if re.search(r"(?i) or \(?$", written):
                 raise FleetError("All conditions must hold. For either of two values, write gpu=4090,5090.")
             written = re.sub(r"(?i)([,;&]+| and) *\(?$", "", written.strip()).strip(QUOTES)
+            if not written:
+                raise FleetError(f"The condition on {column} has no value.")
             conditions += self._conditions(column, comparison, written)
         return conditions
 
@@ -137,6 +140,24 @@ class Reader:
         return [Condition("day", comparison, (first,))]
 
 
+def on_offers(text: str) -> list[Condition]:
+    """For a rule, in which a word that no offer has would silently rule out all of them, or none."""
+    columns = offer_columns.COLUMNS
+    conditions = Reader({name: column.kind for name, column in columns.items()}).read(text)
+    if not conditions or not text.isprintable():
+        raise FleetError("Give a condition on an offer, like usd_per_gpu_hour>0.30.")
+    for condition in conditions:
+        column = columns[condition.column]
+        if condition.comparison == "~" and (condition.column != "gpu" or not all(condition.values)):
+            raise FleetError("In a rule, ~ is only for a part of a GPU's name, like gpu~RTX.")
+        known = {word.casefold() for word in column.words}
+        if known and not known >= {value.casefold() for value in condition.values}:
+            raise FleetError(f"{condition.column} is one of: {', '.join(column.words)}.")
+        if condition.column == "reliability" and max(condition.values) > 1:
+            raise FleetError("Give reliability as a share, like 0.99 or 99%.")
+    return conditions
+
+
 def _alternatives(written: str) -> list[str]:
     return [word.strip(QUOTES) for word in re.split(r"(?i)[,;|]| or ", written)]
 
@@ -151,6 +172,8 @@ def _values(column: str, kind: type, word: str) -> list[Any]:
         return list(gpus.resolved([word]))
     if column == "weekday":
         return list(times.days(word))
+    if column == "rental":
+        return [re.sub(r"(?i)^on.?demand$", "on-demand", word)]
     if kind is bool:
         return [truth(word)]
     if kind is str:

@@ -10,8 +10,8 @@ from fleet.account import offers
 from fleet.core import estimates
 from fleet.core.forecast import need
 from fleet.core.guard.eligibility import exclusion
-from fleet.core.money import limits
-from fleet.core.planner import resizing
+from fleet.core.money import limits, totals
+from fleet.core.planner import ranking, resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.market import Quote
@@ -37,16 +37,20 @@ def describe(rule: Rule) -> str:
     first = next(iter(schedule.expanded([terms], max(now, rule.starts_at), max(now, rule.starts_at) + WEEK)), None)
     if first is None:
         return "The rule ends before any of its days comes, so it will never apply."
-    if terms.kind in (*hosts.PLACE_KINDS, *FLOORS):
+    if terms.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER, *FLOORS):
         with suppress(FleetError):  # then the sentences say that no offer is known
             offers.refresh()
     snapshot, others = store.load(), Rule.objects.terms(now)
     start = max(first.starts_at, now)
     before = replace(snapshot, rules=_as_if_now(others, start, now))
-    after = replace(before, rules=(*before.rules, replace(first, starts_at=now, ends_at=None)))
+    after = replace(before, rules=(*before.rules, _from_now(first, now)))
     match terms.kind:
         case RuleKind.AVOID | RuleKind.ONLY:
             sentences = [*_unseen_ids(terms), *_offers_left(before, after, now), *_workers_ruled_out(after, first, now)]
+        case RuleKind.PREFER:
+            sentences = [*_unseen_ids(terms), _preference(before, after, now)]
+        case RuleKind.CAP if terms.usd_total is not None:
+            sentences = [*_total(before, after, now)]
         case RuleKind.CAP:
             sentences = [*_cap(before, after, first, now)]
         case RuleKind.FLOOR | RuleKind.EXPECT:
@@ -62,7 +66,15 @@ def describe(rule: Rule) -> str:
 def _as_if_now(rules: tuple[RuleTerms, ...], at: datetime, now: datetime) -> tuple[RuleTerms, ...]:
     """The rules that bind at that time, moved to the present, which is all that a snapshot knows."""
     then = (rule for rule in schedule.expanded(rules, at, at) if rule.binds(at))
-    return tuple(replace(rule, starts_at=now, ends_at=None) for rule in then)
+    return tuple(_from_now(rule, now) for rule in then)
+
+
+def _from_now(rule: RuleTerms, now: datetime) -> RuleTerms:
+    """A total means nothing without the length of its period."""
+    if rule.usd_total is None or rule.ends_at is None:
+        return replace(rule, starts_at=now, ends_at=None)
+    early = max(rule.starts_at - now, timedelta(0))
+    return replace(rule, starts_at=rule.starts_at - early, ends_at=rule.ends_at - early)
 
 
 def _unseen_ids(rule: RuleTerms) -> Iterator[str]:
@@ -98,15 +110,61 @@ def _offers_left(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[s
 
 def _allowed(snapshot: Snapshot, now: datetime) -> list[Quote]:
     confirmed = replace(snapshot, rules=tuple(replace(rule, confirmed=True) for rule in snapshot.rules))
-    return [quote for quote in snapshot.quotes if not exclusion(confirmed, quote, now)]
+    return [
+        quote for quote in ranking.on_best_terms(confirmed, snapshot.quotes) if not exclusion(confirmed, quote, now)
+    ]
 
 
 def _best_usd_per_job(snapshot: Snapshot, quotes: list[Quote]) -> float:
-    return min(quote.price.per_hour / estimates.host_rate(snapshot, quote.host) for quote in quotes)
+    """As the planner expects it, and as the Offers page shows it."""
+    on_demand = [replace(quote, price=quote.price.on_demand) for quote in quotes]
+    return min(offer.usd_per_job for offer in ranking.appraised(snapshot, on_demand, need.gap(snapshot, clock.now())))
+
+
+def _preference(before: Snapshot, after: Snapshot, now: datetime) -> str:
+    rule = after.rules[-1]
+    after = replace(after, quotes=offers.with_preferred(after, after.quotes))
+    allowed = _allowed(after, now)
+    preferred = [quote for quote in allowed if hosts.names(after, rule, quote)]
+    if not preferred:
+        return "No known offer meets it, so it changes nothing for now."
+    usd = _best_usd_per_job(before, preferred)
+    best = _best_usd_per_job(before, allowed)
+    verdict = f"It wins while a job costs at most {hosts.PREFERENCE:.0%} more."
+    if usd > best * (1 + hosts.PREFERENCE):
+        verdict = f"That is over {hosts.PREFERENCE:.0%} more, so other offers win for now."
+    return (
+        f"{len(preferred)} of the {len(allowed)} known offers meet it. A job on the best of them should cost "
+        f"${usd:.4f}, against ${best:.4f} on the best of all. {verdict} Running workers stay."
+    )
+
+
+def _total(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
+    total = totals.caps(after, now)[-1]
+    yield (
+        f"That is ${total.left / total.ends_in:.2f}/h on average for {total.ends_in:.0f} hours. "
+        f"${total.free_by(total.starts_in):.2f} may be spent at once, and the rest becomes free evenly."
+    )
+    if total.spent >= limits.CENT:
+        yield f"${total.spent:.2f} has been spent since its start."
+    yield f"The fleet has {resizing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h."
+    cuts = len(shedding.cuts(after, now))
+    if cuts:
+        yield f"The cap would release {cuts}, starting with the worst value."
+    to_end = limits.usd_per_hour(before) * before.policy.max_drain_minutes / 60
+    if to_end > total.left:
+        yield f"Finishing the jobs in hand may cost up to ${to_end:.2f}, which is more than the cap leaves."
+    empty = replace(after, workers=())
+    cheapest = min(_allowed(empty, now), key=lambda quote: quote.price.per_hour, default=None)
+    refusal = cheapest and limits.launch_refusal(empty, cheapest, now)
+    if refusal and refusal.limit == total.source:
+        yield "It is too little to rent even the cheapest offer."
 
 
 def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
-    workers = [w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(rule, w.host)]
+    workers = [
+        w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(snapshot, rule, w.quote)
+    ]
     named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
     these = f"The rule excludes {resizing.instances(len(workers))} that we rent ({named})"
     if not workers:
@@ -189,7 +247,7 @@ def _conflicts(
         meetings = ((a, b) for a in ours for b in theirs if _meet(a, b))
         if pair := next(meetings, None):
             floor, ceiling = pair if new.kind in FLOORS else reversed(pair)
-            if _keeps_short(snapshot, replace(ceiling, starts_at=now, ends_at=None), floor, now):
+            if _keeps_short(snapshot, _from_now(ceiling, now), floor, now):
                 winner = "that rule" if new.kind in FLOORS else "this one"
                 yield f"It conflicts with rule {other.id}. While both apply, {winner} wins and the fleet is smaller."
 

@@ -59,7 +59,8 @@ def terms_of(rule: Rule) -> dict[str, Any]:
     terms |= {"kind": rule.kind, "existing": rule.existing, "days": rule.days, "hours": rule.hours, "zone": rule.zone}
     if rule.pool:
         terms["pool"] = rule.pool
-    if rule.starts_at > clock.now():
+    # Written again from now, a total would forget what it has already spent.
+    if rule.starts_at > clock.now() or rule.usd_total is not None:
         terms["starts_at"] = rule.starts_at.isoformat()
     if rule.ends_at:
         terms["ends_at"] = rule.ends_at.isoformat()
@@ -72,7 +73,7 @@ def _read(name: str, value: Any, zone: str) -> Any:
         raise FleetError(f"A rule has no such term. {f'Did you mean {close[0]}?' if close else ', '.join(TERMS)}")
     if name in WHOLE:
         return int(numbers.given(value, name, places=0))
-    if name in ALL_SUBJECTS:
+    if name in ALL_SUBJECTS and name != "where":
         return numbers.given(value, name, places=getattr(Rule._meta.get_field(name), "decimal_places", None))
     if isinstance(value, datetime) and name in MOMENTS:
         return value

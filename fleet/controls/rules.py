@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from fleet import alerts, clock, pools, signals, store
 from fleet.account import gpus, offers, timers
-from fleet.controls import effects, rule_input
+from fleet.controls import conditions, effects, rule_input
 from fleet.controls.validation import InvalidValues, validate
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.policy import RuleKind
@@ -33,6 +33,7 @@ MAX_DRAFTS = 10
 # The model's keep and no_launches rules need no click if they are this short, unless it strings them together.
 BRIEF = timedelta(hours=4)
 BRIEF_IN_A_DAY = 2 * BRIEF
+COUNTABLE = timedelta(hours=23)
 IN_FORCE = "is in force"
 
 
@@ -129,9 +130,26 @@ def complete(rule: Rule) -> None:
         except FleetError as error:
             raise InvalidValues({"gpu_names": str(error)}) from None
         validate(rule)
+    if rule.where:
+        rule.where = " ".join(rule.where.split())
+        try:
+            rule.conditions = [
+                [each.column, each.comparison, list(each.values)] for each in conditions.on_offers(rule.where)
+            ]
+        except FleetError as error:
+            raise InvalidValues({"where": str(error)}) from None
+    _check_countable(rule)
     if rule.kind == RuleKind.FLOOR and (rule.instances or 0) > policy.max_instances:
         raise FleetError(f"A floor of {rule.instances} instances is above max_instances, {policy.max_instances}.")
     _check_ids(rule)
+
+
+def _check_countable(rule: Rule) -> None:
+    """Only the last day's spend is known by the quarter hour."""
+    if rule.usd_total is not None and rule.starts_at < clock.now() - COUNTABLE:
+        raise FleetError(
+            "A cap on the total can't start more than 23 hours in the past. Write one from now, for what is left."
+        )
 
 
 def _fit_to_batch(rule: Rule, lasts: timedelta) -> None:
@@ -233,6 +251,7 @@ def confirm(rule_id: int, by: str | Actor, *, ending: bool | None = None) -> Rul
     with _standing(rule_id) as rule:
         if _waits_to_end(rule, ending):
             return _end_by_person(rule, actor)
+        _check_countable(rule)
         asked = approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.ACCEPTED, by=actor.title)
         _log(rule, replace(actor, approval_id=asked), "add_rule", "Confirmed", reason=rule.reason)
         return _decide(rule, Status.ACTIVE, actor.title, "confirmed")
@@ -305,7 +324,7 @@ def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
 def _follow_up(rule: Rule) -> None:
     if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.status == Status.ENDED:
         proposals.void_for_floor(rule)
-    if rule.kind in hosts.PLACE_KINDS:
+    if rule.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER):
         offers.outdate()
     if rule.kind == RuleKind.KEEP and rule.status == Status.ACTIVE:
         for kept in Instance.objects.live().filter(instance_id=rule.vast_id):

@@ -10,6 +10,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 from fleet import pools
+from fleet.core.values.conditions import Condition
 from fleet.core.values.policy import SINGULARS, Repeat, RuleKind, RuleTerms
 from fleet.errors import FleetError
 from fleet.models import columns
@@ -20,10 +21,12 @@ from fleet.text.values import listed
 UNCONFIRMED_LIFETIME = timedelta(hours=24)
 MAX_LISTED = 100
 JOINED = re.compile(r" ?(?:\band\b|\bor\b|/) ?")
+OF_OFFERS = (*SINGULARS, "where")
 SUBJECTS: dict[RuleKind, tuple[str, ...]] = {
-    RuleKind.AVOID: tuple(SINGULARS),
-    RuleKind.ONLY: tuple(SINGULARS),
-    RuleKind.CAP: ("usd_per_hour", "usd_per_day", "instances"),
+    RuleKind.AVOID: OF_OFFERS,
+    RuleKind.ONLY: OF_OFFERS,
+    RuleKind.PREFER: OF_OFFERS,
+    RuleKind.CAP: ("usd_per_hour", "usd_per_day", "usd_total", "instances"),
     RuleKind.FLOOR: ("instances", "jobs_per_hour"),
     RuleKind.EXPECT: ("jobs",),
     RuleKind.KEEP: ("vast_id",),
@@ -38,6 +41,8 @@ WORDS = {
     "gpu_names": "with {}",
     "machine_ids": "on machine {}",
     "host_ids": "from host {}",
+    "where": "where {}",
+    "usd_total": "${:.2f} in all",
     "usd_per_hour": "${:.2f}/h",
     "usd_per_day": "${:.2f} in any 24 hours",
     "jobs_per_hour": "{:g} jobs/h",
@@ -48,6 +53,7 @@ WORDS = {
 SENTENCES = {
     RuleKind.AVOID: "Rent nothing {}",
     RuleKind.ONLY: "Rent only {}",
+    RuleKind.PREFER: "Prefer offers {}",
     RuleKind.CAP: "Stay within {}",
     RuleKind.FLOOR: "Keep ready at least {}",
     RuleKind.EXPECT: "Be ready for {}",
@@ -122,9 +128,12 @@ class Rule(models.Model):
     gpu_name = _only_entry("gpu_names", "")
     machine_id = _only_entry("machine_ids", None)
     host_id = _only_entry("host_ids", None)
+    where = models.CharField(max_length=500, blank=True, help_text="Conditions on an offer, as they were typed.")
+    conditions = models.JSONField(default=list, blank=True, help_text="The same, as they were understood.")
     existing = models.CharField("running workers", max_length=7, choices=Existing, default=Existing.KEEP)
     usd_per_hour = _dollars("$ per hour")
     usd_per_day = _dollars("$ per day")
+    usd_total = _dollars("$ in all")
     instances = models.PositiveSmallIntegerField(null=True, blank=True, help_text="Cap or floor.")
     jobs_per_hour = models.FloatField(
         null=True,
@@ -188,7 +197,7 @@ class Rule(models.Model):
     @property
     def subjects(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in ALL_SUBJECTS}
-        return {name: value for name, value in values.items() if value not in (None, [])}
+        return {name: value for name, value in values.items() if value not in (None, [], "")}
 
     @property
     def repeats(self) -> bool:
@@ -220,6 +229,7 @@ class Rule(models.Model):
     def confirmed_terms(self, **changes: Any) -> RuleTerms:
         lists = {name: tuple(getattr(self, name)) for name in SINGULARS}
         lists["countries"] = tuple(code for place in lists["countries"] for code in countries.members(place))
+        lists["conditions"] = tuple(Condition(column, sign, tuple(values)) for column, sign, values in self.conditions)
         special = {"kind": RuleKind(self.kind), "confirmed": True, "replaces": self.existing == self.Existing.REPLACE}
         return columns.read(RuleTerms, self, **special | lists | {"repeat": self._repeat()} | changes)
 
@@ -235,12 +245,16 @@ class Rule(models.Model):
         if len(given) != min(len(allowed), 1) or not set(given) <= set(allowed):
             takes = f"exactly one of: {', '.join(allowed)}" if allowed else "only its times"
             raise ValidationError(f"A rule of kind {kind} takes {takes}.")
-        if self.existing == self.Existing.REPLACE and allowed != tuple(SINGULARS):
+        if self.existing == self.Existing.REPLACE and kind not in (RuleKind.AVOID, RuleKind.ONLY):
             raise ValidationError({"existing": "Only an avoid or only rule can replace running workers."})
         if self.ends_at and self.starts_at and self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": "The end must come after the start."})
         if kind in MUST_END and not self.ends_at and not (self.repeats and kind is RuleKind.NO_LAUNCHES):
             raise ValidationError({"ends_at": f"A {kind} rule needs an end."})
+        if self.usd_total is not None and not self.ends_at:
+            raise ValidationError({"ends_at": "A cap on the total needs an end."})
+        if self.usd_total is not None and self.repeats:
+            raise ValidationError("A cap on the total can't repeat. For certain days or hours, cap usd_per_hour.")
         if kind is RuleKind.EXPECT and self.days and not self.hours:
             raise ValidationError({"hours": "Say when the jobs arrive, like 09:00."})
 

@@ -22,6 +22,7 @@ USUAL_LIMIT = 100
 MOST_READ = 2000  # of a stored table, when the question needs a column that the database doesn't have
 MOST_SAMPLED = 300
 LOOKUPS = {"<": "lt", "<=": "lte", ">": "gt", ">=": "gte", "~": "icontains"}
+SHARES = ("reliability", "on_time_share")  # in which 0.996 must not read as 1.00
 SORT_WORDS = re.compile(r"(?i)^\s*[-+]| (de|a)sc\w*")
 FALLING = re.compile(r"(?i)\s*-|.* desc")
 
@@ -51,7 +52,7 @@ def run(
         return query.answer(limit)
 
 
-def written(cell: Any) -> str:
+def written(cell: Any, column: str = "") -> str:
     """A cell as plain text."""
     if cell is None:
         return "unknown"
@@ -61,7 +62,7 @@ def written(cell: Any) -> str:
         return "no"
     if isinstance(cell, datetime):
         return f"{cell:%Y-%m-%d %H:%M}"
-    if isinstance(cell, float) and 0.00005 <= abs(cell) < 0.1:
+    if isinstance(cell, float) and (0.00005 <= abs(cell) < 0.1 or column in SHARES):
         return f"{cell:.4f}"
     if isinstance(cell, float):
         return f"{cell:z.2f}"

@@ -11,7 +11,7 @@ from typing import Any
 import requests
 
 from fleet import clock
-from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Charge, Quote, Rental, Timer, Where
+from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Bound, Charge, Quote, Rental, Timer, Where
 from fleet.core.values.policy import PolicyValues
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
@@ -26,6 +26,19 @@ CREATE_SECONDS = 30  # longer than other calls get: giving up leaves a doubt
 MAX_SEARCH_ROWS = 512
 MAX_GPU_NAMES = 1000
 SEARCH_NAMES = {"country": "geolocation"}
+# vast.ai's name for each number that a rule may bound, and how many of its units make one of ours.
+SEARCH_NUMBERS: dict[str, tuple[str, float]] = {
+    "cpu_ram_gb": ("cpu_ram", rows.MB_PER_GB),
+    "gpu_ram_gb": ("gpu_ram", rows.MB_PER_GB),
+    "cpu_cores": ("cpu_cores_effective", 1),
+    "download_mbps": ("inet_down", 1),
+    "cuda": ("cuda_max_good", 1),
+    "compute_capability": ("compute_cap", rows.CAPABILITY_SCALE),
+    "reliability": ("reliability", 1),
+    "num_gpus": ("num_gpus", 1),
+    "usd_per_hour": ("dph_total", 1),
+}
+SEARCH_OPERATORS = {"<": ("lt", min), "<=": ("lte", min), ">": ("gt", max), ">=": ("gte", max)}
 INSTANCES_PER_PAGE = 25
 CHARGES_PER_PAGE = 500
 MAX_PAGES = 400
@@ -70,6 +83,9 @@ class VastClient:
             for field, values in fields.items():
                 if values:
                     filters.setdefault(SEARCH_NAMES.get(field, field), {})[operator] = sorted(values)
+        for bound in where.bounds:
+            if bound.field in SEARCH_NUMBERS:
+                _tighten(filters, bound)
         return self._offers("search offers", filters, policy, min(limit, MAX_SEARCH_ROWS))
 
     def gpu_names(self) -> list[str]:
@@ -346,6 +362,16 @@ def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
     if policy.verified_only:
         filters["verified"] = {"eq": True}
     return filters
+
+
+def _tighten(filters: dict[str, Any], bound: Bound) -> None:
+    name, scale = SEARCH_NUMBERS[bound.field]
+    operator, tighter = SEARCH_OPERATORS[bound.comparison]
+    value = round(bound.value * scale, 6)
+    if value == int(value):
+        value = int(value)
+    limits = filters.setdefault(name, {})
+    limits[operator] = tighter(value, limits.get(operator, value))
 
 
 def _instance_path(instance_id: int) -> str:

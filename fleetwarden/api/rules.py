@@ -41,9 +41,11 @@ class Rule(InPool):
     gpu_name: str
     machine_id: int | None
     host_id: int | None
+    where: str
     existing: Existing
     usd_per_hour: float | None
     usd_per_day: float | None
+    usd_total: float | None
     instances: int | None
     jobs_per_hour: float | None
     jobs: int | None
@@ -68,9 +70,10 @@ class Rule(InPool):
 
 
 class NewRule(Reason):
-    """Takes one subject. avoid and only: countries, gpu_names, machine_ids or host_ids, or the singular of one.
-    cap: usd_per_hour, usd_per_day or instances. floor: instances or jobs_per_hour. expect: jobs. keep: vast_id.
-    no_launches takes none. keep and no_launches need an end. A value may be text, as a person would type it."""
+    """Takes one subject. avoid, only and prefer: where, countries, gpu_names, machine_ids or host_ids, or the singular
+    of one. cap: usd_per_hour, usd_per_day, usd_total or instances. floor: instances or jobs_per_hour. expect: jobs.
+    keep: vast_id. no_launches takes none. keep, no_launches and usd_total need an end.
+    A value may be text, as a person would type it."""
 
     kind: RuleKind
     pool: str = Field("", description="Empty means the whole account, or `default` for a rule about the work.")
@@ -82,9 +85,11 @@ class NewRule(Reason):
     gpu_name: str = ""
     machine_id: Whole = None
     host_id: Whole = None
+    where: str = Field("", description="Conditions on the columns of table offers, like `usd_per_gpu_hour>0.30`.")
     existing: Existing = Field("keep", description="replace moves the running workers off, the new before the old.")
     usd_per_hour: Amount = None
     usd_per_day: Amount = None
+    usd_total: Amount = None
     instances: Whole = None
     jobs_per_hour: Amount = None
     jobs: Whole = None

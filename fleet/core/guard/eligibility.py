@@ -59,7 +59,7 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "it was replaced"
     if is_unwanted_bid(snapshot, worker):
         return BIDS_ARE_OFF
-    rule = avoiding(snapshot, worker.host, now)
+    rule = avoiding(snapshot, worker.quote, now)
     if rule:
         return f"it is {_by_rule(rule)}"
     if launch_ban(snapshot, now):
@@ -150,7 +150,7 @@ def _cannot_run_the_image(policy: PolicyValues, host: Host) -> str:
 def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
     if not snapshot.rules:
         return None
-    rule = avoiding(snapshot, quote.host, now)
+    rule = avoiding(snapshot, quote, now)
     if rule is None or (not rule.confirmed and _only_avoided_offers_can_help(snapshot, now)):
         return None
     return Exclusion(_by_rule(rule), ExclusionKind.RULE)
@@ -163,7 +163,7 @@ def _by_rule(rule: RuleTerms) -> str:
 
 
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:
-    others = (quote for quote in snapshot.quotes if not avoiding(snapshot, quote.host, now))
+    others = (quote for quote in snapshot.quotes if not avoiding(snapshot, quote, now))
     return all(_unfit(snapshot, quote, now) for quote in others) and outlook(snapshot, now).late
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from fleet.core.values.market import Hardware, Host, RentalStatus
 from fleet.core.values.records import TrackRecord
 from fleet.core.values.snapshot import STALE_AFTER, Snapshot
-from fleet.core.values.spend import Cost, with_spent
+from fleet.core.values.spend import Cost, counting, with_spent
 from fleet.core.values.worker import BOOTING, HALTED, Launch, Phase, Worker
 
 DAY_HOURS = 24
@@ -57,7 +57,7 @@ class Books:
                 earned.busy_jobs += cost.jobs
 
     def closed(self, snapshot: Snapshot) -> Snapshot:
-        spend = snapshot.spend
+        spend = counting(snapshot.spend, snapshot.rules, self.now)
         for (since, until), usd in self._usd_by_span.items():
             if usd:
                 spend = with_spent(spend, usd, since, self.now, until=until)

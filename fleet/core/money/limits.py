@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from itertools import dropwhile
 
 from fleet.core.estimates import host_rate, start_usd, traffic_per_hour
-from fleet.core.money import admission, budget
+from fleet.core.money import admission, budget, totals
 from fleet.core.money.accrual import hourly_usd, reserved_usd
 from fleet.core.money.room import Extra
 from fleet.core.pools import whole
 from fleet.core.rules import hourly_ceiling, instance_ceiling
+from fleet.core.rules.offer_columns import HOURS_TO_REPAY_START
 from fleet.core.values.market import Host, Price, Quote
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
@@ -22,7 +23,6 @@ from fleet.core.values.worker import ACTIVE, Worker
 ROUNDING = 1e-9
 CENT = 0.01
 DAY_HOURS = 24
-HOURS_TO_REPAY_START = 12
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -200,17 +200,22 @@ def _after_cutback(new: _Addition) -> Refusal | None:
     )
 
 
-def _day_and_month(new: _Addition) -> Refusal | None:
-    snapshot = new.snapshot
-    now = new.now
-    burn = budget.burn_of(new.others, snapshot.policy, now)
-    reserve = budget.unattended_reserve(snapshot.policy)
-    burn = replace(
+def _burn_with(new: _Addition) -> budget.Burn:
+    burn = budget.burn_of(new.others, new.snapshot.policy, new.now)
+    reserve = budget.unattended_reserve(new.snapshot.policy)
+    return replace(
         burn,
         per_hour=burn.per_hour + new.per_hour,
         lump=burn.lump + new.download_usd,
         drain_hours=burn.drain_hours + reserve.total_seconds() / 3600,  # a dead server ends no drain
     )
+
+
+def _day_and_month(new: _Addition) -> Refusal | None:
+    snapshot = new.snapshot
+    now = new.now
+    burn = _burn_with(new)
+    reserve = budget.unattended_reserve(snapshot.policy)
     for period in budget.PERIODS:
         hours = max((new.stay + reserve).total_seconds() / 3600, _hours_to_afford(new, period))
         if not period.fits(snapshot, burn, hours, budget.LAUNCH_SHARE, now, foresees=not _is_alone(new)):
@@ -222,6 +227,25 @@ def _day_and_month(new: _Addition) -> Refusal | None:
                 f"and {1 - budget.LAUNCH_SHARE:.0%} of the limit is kept in reserve.",
                 source,
             )
+    return None
+
+
+def _totals(new: _Addition) -> Refusal | None:
+    hours = (new.stay + budget.unattended_reserve(new.snapshot.policy)) / totals.HOUR
+    for total in totals.caps(new.snapshot, new.now):
+        burn = _burn_with(new)
+        if not total.fits(burn, hours, budget.LAUNCH_SHARE):
+            cost = f"${total.cost(burn, hours):.2f} over the next {min(hours, total.ends_in):.1f} hours"
+            reserve = f"{1 - budget.LAUNCH_SHARE:.0%} of the cap is kept in reserve"
+            return Refusal(
+                f"With this instance, the fleet would cost {cost}. {total.standing}, and {reserve}.", total.source
+            )
+        if _is_alone(new) and not total.others_work:
+            too_fast = total.is_ahead()
+        else:
+            too_fast = not total.keeps_pace(burn, max(hours, totals.LAUNCH_HOURS), budget.LAUNCH_SHARE)
+        if too_fast:
+            return Refusal(f"{total.must_last}. With this instance it would go too fast.", total.source)
     return None
 
 
@@ -252,5 +276,6 @@ CHECKS: tuple[Callable[[_Addition], Refusal | None], ...] = (
     _hourly,
     _after_cutback,
     _day_and_month,
+    _totals,
     _with_siblings,
 )

@@ -17,6 +17,7 @@ from fleet.core.forecast import evictions, need
 from fleet.core.forecast.sizing import deadlines
 from fleet.core.forecast.spells import spells_above
 from fleet.core.guard.eligibility import LEAST_BID, Exclusion, exclusion
+from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Price, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
@@ -65,8 +66,12 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * snapshot.tuning.quick_boot)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in on_best_terms(snapshot, quotes, gap)]
     place = _place_usd_per_hour(snapshot, offers, gap)
-    offers.sort(key=lambda o: (not o.in_time, o.usd_per_job + place / min(o.jobs_per_hour, wanted), o.quote.id))
-    return offers
+
+    def order(offer: Ranked) -> tuple[bool, float, int]:
+        usd = offer.usd_per_job + place / min(offer.jobs_per_hour, wanted)
+        return not offer.in_time, usd / hosts.favour(snapshot, offer.quote), offer.quote.id
+
+    return sorted(offers, key=order)
 
 
 def least_stay_hours(snapshot: Snapshot) -> float:
@@ -112,10 +117,32 @@ def appraisal(snapshot: Snapshot, quote: Quote, stay: float, wanted: float, due_
 def on_best_terms(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap | None = None) -> Iterable[Quote]:
     """Each offer once: as a bid where that should cost less. A probe of our own image must not be cut short."""
     now = snapshot.listed_at
-    if not snapshot.policy.use_bids or snapshot.health.halted_at or not now or (gap and _is_urgent(snapshot, gap, now)):
+    if not snapshot.policy.use_bids or snapshot.health.halted_at or not now:
         return quotes
-    market = _market_rate(snapshot)
-    return [_cheaper_form(snapshot, quote, market) for quote in quotes]
+    quotes = list(quotes)
+    forms = quotes
+    if not (gap and _is_urgent(snapshot, gap, now)):
+        market = _market_rate(snapshot)
+        forms = [_cheaper_form(snapshot, quote, market) for quote in quotes]
+    if any(rule.conditions for rule in snapshot.rules):
+        return [_form_for_rules(snapshot, form, quote, now) for form, quote in zip(forms, quotes, strict=True)]
+    return forms
+
+
+def is_ruled_out(snapshot: Snapshot, quote: Quote, now: datetime) -> bool:
+    """On demand, and as a bid too."""
+    return all(hosts.avoiding(snapshot, form, now) for form in _forms(snapshot, quote))
+
+
+def _forms(snapshot: Snapshot, quote: Quote) -> list[Quote]:
+    if not snapshot.policy.use_bids or quote.min_bid is None or quote.min_bid >= quote.price.gpu_per_hour:
+        return [quote]
+    return [quote, quote.at_bid(max(quote.min_bid, LEAST_BID))]
+
+
+def _form_for_rules(snapshot: Snapshot, best: Quote, quote: Quote, now: datetime) -> Quote:
+    """A rule on the price or the kind of rental may allow only one form of an offer."""
+    return next((form for form in (best, *_forms(snapshot, quote)) if not hosts.avoiding(snapshot, form, now)), best)
 
 
 def full_price(snapshot: Snapshot, quote: Quote) -> Price:
@@ -161,10 +188,8 @@ def _market_rate(snapshot: Snapshot) -> float:
 
 
 def _cheaper_form(snapshot: Snapshot, quote: Quote, market: float) -> Quote:
-    if quote.min_bid is None or quote.min_bid >= quote.price.gpu_per_hour:
-        return quote
-    bid = quote.at_bid(max(quote.min_bid, LEAST_BID))
-    if _full_price(snapshot, bid, market).per_hour < quote.price.per_hour:
+    bid = _forms(snapshot, quote)[-1]
+    if bid is not quote and _full_price(snapshot, bid, market).per_hour < quote.price.per_hour:
         return bid
     return quote
 
@@ -207,9 +232,12 @@ def shortlist(snapshot: Snapshot, quotes: Sequence[Quote]) -> tuple[Quote, ...]:
     snapshot = replace(snapshot, machines={})  # The records of machines that we have no offer from aren't loaded.
     stay = least_stay_hours(snapshot)
     wanted = estimates.usable_rate(snapshot, math.inf)
-    best = sorted(
-        on_best_terms(snapshot, quotes[CHEAPEST_KEPT:]),
-        key=lambda quote: appraisal(snapshot, quote, stay, wanted, math.inf).usd_per_job,
-    )
+
+    def order(quote: Quote) -> tuple[bool, float]:
+        """vast.ai can't search by every condition of a rule."""
+        avoided = bool(snapshot.listed_at and hosts.avoiding(snapshot, quote, snapshot.listed_at))
+        return avoided, appraisal(snapshot, quote, stay, wanted, math.inf).usd_per_job / hosts.favour(snapshot, quote)
+
+    best = sorted(on_best_terms(snapshot, quotes[CHEAPEST_KEPT:]), key=order)
     kept = {quote.id for quote in (*quotes[:CHEAPEST_KEPT], *best[: SEARCH_ROWS - CHEAPEST_KEPT])}
     return tuple(quote for quote in quotes if quote.id in kept)

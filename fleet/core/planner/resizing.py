@@ -18,6 +18,7 @@ from fleet.core.guard.rollout import only_a_swap_fits
 from fleet.core.planner import ranking
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import keeping
+from fleet.core.rules.hosts import favour
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
@@ -273,19 +274,22 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     earlier_refusal = draft.refusal
     stack = _stack(snapshot, have)
     dearest = stack.layers[-1][0]
+    workers = (worker for worker in serving(snapshot) if not worker.unmatched)
+    least_liked = max(estimates.usd_per_job(snapshot, worker) / favour(snapshot, worker.quote) for worker in workers)
     gains: dict[int, tuple[float, float]] = {}
     offers = []
     for quote in ranking.on_best_terms(snapshot, draft.quotes):
         rate = estimates.usable_rate(snapshot, estimates.host_rate(snapshot, quote.host))
         rent = ranking.full_price(snapshot, quote).per_hour
         traffic = estimates.job_traffic(snapshot).usd_per_job(quote.price)
-        if rent / rate + traffic < dearest * (1 - snapshot.tuning.least_discount):
+        to_beat = min(dearest, least_liked * favour(snapshot, quote))
+        if rent / rate + traffic < to_beat * (1 - snapshot.tuning.least_discount):
             saving = _saving(snapshot, stack, quote, rent, rate)
             start = estimates.start_usd(snapshot, quote.host, quote.price)
             if saving > snapshot.tuning.payback * start:
                 gains[quote.id] = saving, start
                 offers.append(ranking.appraisal(snapshot, quote, max(stack.hours), rate, math.inf))
-    offers.sort(key=lambda offer: offer.usd_per_job)
+    offers.sort(key=lambda offer: offer.usd_per_job / favour(snapshot, offer.quote))
     if offers and (offer := draft.first_admissible(offers)):
         saving, start = gains[offer.quote.id]
         why = (

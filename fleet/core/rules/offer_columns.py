@@ -16,6 +16,7 @@ class OfferColumn:
     kind: type  # float stands for any number
     get: Callable[[Snapshot, Quote], Any]
     host_field: str = ""  # set where the column is simply that field of Host, by which vast.ai can search
+    words: tuple[str, ...] = ()  # all that it can hold, if that is known
 
 
 def _of_host(field: str, kind: type = float) -> OfferColumn:
@@ -54,15 +55,15 @@ COLUMNS = {
     "gpus": _of_host("num_gpus"),
     "gpu": _of_host("gpu_name", str),
     "country": _of_host("country", str),
-    "rental": OfferColumn(str, _rental),
+    "rental": OfferColumn(str, _rental, words=("bid", "on-demand")),
     "usd_per_hour": OfferColumn(float, lambda snapshot, quote: quote.price.per_hour),
     "usd_per_gpu_hour": OfferColumn(float, lambda snapshot, quote: quote.price.per_hour / max(quote.host.num_gpus, 1)),
     "on_demand_usd_per_hour": OfferColumn(float, lambda snapshot, quote: quote.price.on_demand.per_hour),
     "usd_per_tb": OfferColumn(float, lambda snapshot, quote: quote.price.dearest_per_tb),
-    "jobs_per_hour": OfferColumn(float, lambda snapshot, quote: estimates.host_rate(snapshot, quote.host)),
+    "jobs_per_hour": OfferColumn(float, lambda snapshot, quote: round(estimates.host_rate(snapshot, quote.host))),
     "usd_per_job": OfferColumn(float, _usd_per_job),
-    "speed": OfferColumn(str, speed_source),
-    "boot_minutes": OfferColumn(float, lambda snapshot, quote: estimates.boot_minutes(snapshot, quote.host)),
+    "speed": OfferColumn(str, speed_source, words=("measured", "same GPU", "guess")),
+    "boot_minutes": OfferColumn(float, lambda snapshot, quote: round(estimates.boot_minutes(snapshot, quote.host))),
     "ram_gb": _of_host("cpu_ram_gb"),
     "vram_gb": _of_host("gpu_ram_gb"),
     "cores": _of_host("cpu_cores"),

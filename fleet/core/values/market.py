@@ -112,12 +112,20 @@ class Quote:
         return replace(self, price=replace(self.price, gpu_per_hour=usd_per_hour, on_demand_per_hour=on_demand))
 
 
+@dataclass(frozen=True, slots=True)
+class Bound:
+    field: str  # of Host, or usd_per_hour
+    comparison: str  # <, <=, > or >=
+    value: float
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Where:
     """The values that a search allows and forbids, by the name of Host's field."""
 
     only: Mapping[str, frozenset[str | int]] = field(default_factory=dict)
     never: Mapping[str, frozenset[str | int]] = field(default_factory=dict)
+    bounds: tuple[Bound, ...] = ()
 
 
 class RentalStatus(StrEnum):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, time
 from enum import StrEnum
 
+from fleet.core.values.conditions import Condition
+
 DEFAULT_POOL = "default"
 SINGULARS = {"countries": "country", "gpu_names": "gpu_name", "machine_ids": "machine_id", "host_ids": "host_id"}
 
@@ -69,6 +71,7 @@ class PolicyValues:
 class RuleKind(StrEnum):
     AVOID = "avoid"
     ONLY = "only"
+    PREFER = "prefer"
     CAP = "cap"
     FLOOR = "floor"
     EXPECT = "expect"
@@ -98,7 +101,8 @@ class RuleTerms:
     repeat: Repeat | None = None  # a snapshot holds the rule once for each coming period instead
     confirmed: bool = True  # only an avoid rule binds unconfirmed, and it yields when work would be late
 
-    # avoid and only
+    # avoid, only and prefer
+    conditions: tuple[Condition, ...] = ()  # on the columns of an offer; all must hold
     countries: tuple[str, ...] = ()  # codes
     gpu_names: tuple[str, ...] = ()
     machine_ids: tuple[int, ...] = ()
@@ -107,6 +111,7 @@ class RuleTerms:
 
     usd_per_hour: float | None = None  # cap
     usd_per_day: float | None = None  # cap
+    usd_total: float | None = None  # cap, from its start to its end
     instances: int | None = None  # cap or floor
     jobs_per_hour: float | None = None  # floor
     jobs: int | None = None  # expect

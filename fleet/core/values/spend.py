@@ -1,15 +1,18 @@
 """Running totals of money spent, and what vast.ai's charges have shown about traffic."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from fleet.core.values.market import Charge, Price
+from fleet.core.values.policy import RuleTerms
 
 SLOT_SECONDS = 900
 # A slot counts in full until all of it is a day old, so the rolling day errs high.
 SLOTS = 24 * 3600 // SLOT_SECONDS + 1
+# A clock that is wrong for a while can hide a rule, and its count must be there when it comes back.
+IDLE_TOTALS_KEPT = 10
 
 PRIOR_JOBS = 1.0  # that moved nothing
 KEPT_SHARE = 0.95  # of the evidence, whenever more comes in
@@ -36,6 +39,16 @@ class Cost:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class PeriodSpend:
+    """What was spent in the period of one cap on a total. It is stored as JSON."""
+
+    key: str
+    starts_at: datetime
+    ends_at: datetime
+    usd: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Spend:
     """It is stored as JSON, so every field has a default."""
 
@@ -43,6 +56,7 @@ class Spend:
     last_slot: int = 0  # the newest one's number, counted from the epoch
     months: tuple[tuple[str, float], ...] = ()  # the latest three, in case the clock is put back
     charged_until: datetime | None = None  # vast.ai's charges already cover the time before this
+    totals: tuple[PeriodSpend, ...] = ()
 
 
 def spent_today(spend: Spend, now: datetime) -> float:
@@ -53,6 +67,40 @@ def spent_today(spend: Spend, now: datetime) -> float:
 def spent_this_month(spend: Spend, now: datetime) -> float:
     """Over the calendar month, in UTC."""
     return dict(spend.months).get(_month(now), 0.0)
+
+
+def spent_under(spend: Spend, cap: RuleTerms, now: datetime) -> float:
+    """In the period of a cap on a total. Until that is being counted, the last day's slots have to tell."""
+    for total in spend.totals:
+        if total.key == _key(cap):
+            return total.usd
+    usd = 0.0
+    if now <= cap.starts_at:
+        return usd
+    for number, in_slot in enumerate(slots_of_day(spend, now), _slot(now) - SLOTS + 1):
+        start = datetime.fromtimestamp(number * SLOT_SECONDS, UTC)
+        usd += in_slot * _share(start, min(start + timedelta(seconds=SLOT_SECONDS), now), cap.starts_at, now)
+    return usd
+
+
+def counting(spend: Spend, rules: Iterable[RuleTerms], now: datetime) -> Spend:
+    """Keeps a count for each cap on a total."""
+    totals = {
+        _key(cap): PeriodSpend(
+            key=_key(cap), starts_at=cap.starts_at, ends_at=cap.ends_at, usd=spent_under(spend, cap, now)
+        )
+        for cap in rules
+        if cap.usd_total is not None and cap.ends_at
+    }
+    if not totals:
+        return spend
+    idle = [total for total in spend.totals if total.key not in totals][-IDLE_TOTALS_KEPT:]
+    return replace(spend, totals=(*idle, *totals.values()))
+
+
+def _key(cap: RuleTerms) -> str:
+    """A rule that is only being tried has no id."""
+    return str(cap.id or (cap.starts_at, cap.ends_at))
 
 
 def month_start(now: datetime) -> datetime:
@@ -81,7 +129,8 @@ def with_spent(spend: Spend, usd: float, since: datetime, now: datetime, *, unti
     slots = slots_of_day(spend, now)
     _spread(slots, usd, since, until, now)
     month = spent_this_month(spend, now) + usd * _share(since, until, month_start(now), now)
-    return _stored(spend, slots, month, now)
+    totals = _with_usd(spend.totals, until, lambda total: usd * _share(since, until, total.starts_at, total.ends_at))
+    return replace(_stored(spend, slots, month, now), totals=totals)
 
 
 def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Iterable[Charge], now: datetime) -> Spend:
@@ -97,18 +146,39 @@ def with_charges(spend: Spend, day_charges: Iterable[Charge], month_charges: Ite
         scale = shortfall / sum(gaps)
         slots = [ours + gap * scale for ours, gap in zip(slots, gaps, strict=True)]
     month = max(spent_this_month(spend, now), sum(charge.usd for charge in month_charges))
-    return replace(_stored(spend, slots, month, now), charged_until=now)
+    # Nothing tells when the missed dollars were spent, so each total that has begun counts all of them.
+    missed = max(shortfall, month - spent_this_month(spend, now))
+    totals = _with_usd(spend.totals, now, lambda total: missed)
+    return replace(_stored(spend, slots, month, now), charged_until=now, totals=totals)
+
+
+def _with_usd(
+    totals: tuple[PeriodSpend, ...], begun_by: datetime, usd: Callable[[PeriodSpend], float]
+) -> tuple[PeriodSpend, ...]:
+    raised = []
+    for total in totals:
+        if total.starts_at <= begun_by:
+            total = replace(total, usd=total.usd + usd(total))
+        raised.append(total)
+    return tuple(raised)
 
 
 def summed(spends: Iterable[Spend], now: datetime) -> Spend:
     """The totals of several pools as one."""
     slots = [0.0] * SLOTS
     months: dict[str, float] = {}
+    totals: dict[str, PeriodSpend] = {}
     for spend in spends:
         slots = [total + usd for total, usd in zip(slots, slots_of_day(spend, now), strict=True)]
         for month, usd in spend.months:
             months[month] = months.get(month, 0.0) + usd
-    return Spend(slots=tuple(slots), last_slot=_slot(now), months=tuple(sorted(months.items())))
+        for period in spend.totals:
+            if period.key in totals:
+                period = replace(period, usd=period.usd + totals[period.key].usd)
+            totals[period.key] = period
+    return Spend(
+        slots=tuple(slots), last_slot=_slot(now), months=tuple(sorted(months.items())), totals=tuple(totals.values())
+    )
 
 
 def moved(spend: Spend, at: datetime, by: timedelta) -> Spend:
@@ -124,6 +194,7 @@ def _stored(spend: Spend, slots: list[float], month_usd: float, now: datetime) -
         last_slot=_slot(now),
         months=(*others, (month, month_usd)),
         charged_until=spend.charged_until,
+        totals=spend.totals,
     )
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import TypedDict
 
-from fleet.core.values.market import Host, Price, RentalStatus
+from fleet.core.values.market import Host, Price, Quote, RentalStatus
 from fleet.core.values.spend import Billed
 
 
@@ -218,6 +218,11 @@ class Worker:
     fault: Fault | None = None
     check_in: CheckIn | None = None
     tally: Tally = field(default_factory=Tally)
+
+    @property
+    def quote(self) -> Quote:
+        """Its host and price as an offer, for the rules."""
+        return Quote(id=self.offer_id or 0, host=self.host, price=self.price)
 
     @property
     def in_doubt(self) -> bool:

@@ -9,7 +9,7 @@ from fleet.core.forecast import backlog, need
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
-from fleet.core.money import budget, limits
+from fleet.core.money import budget, limits, totals
 from fleet.core.pools import whole
 from fleet.core.rules import instance_floor, keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
@@ -174,6 +174,9 @@ def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
         spent = period.spent(snapshot, now)
         if usd and (budget.standing_cutback(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
             yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), so the fleet is kept to a size that it can afford."
+    for total in totals.caps(snapshot, now):
+        if total.starts_in <= 0 and total.spent >= NEAR_LIMIT_SHARE * total.free_by(0.0):
+            yield f"{total.must_last}, so the fleet is kept to a size that it can afford."
 
 
 def _credit(snapshot: Snapshot) -> Iterator[Concern]:

@@ -121,7 +121,7 @@ def _unwanted(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "use_bids is off"
     if is_overdue(worker, snapshot.policy, now):
         return f"hasn't come back in {OUTBID_MINUTES // 60} hours"
-    rule = avoiding(snapshot, worker.host, now)
+    rule = avoiding(snapshot, worker.quote, now)
     if rule:
         return f"rule {rule.id} rules out its host"
     if not worker.adopted and worker.version != snapshot.policy.worker_version:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fleet.core.estimates import usable_rate, worker_rate, worst_first
 from fleet.core.guard.transitions import with_intent
-from fleet.core.money import budget
+from fleet.core.money import budget, totals
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
 from fleet.core.pools import in_planning_order, whole
@@ -111,6 +111,7 @@ def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
     """A sentence for each limit that the fleet passes, or would pass if it stayed as it is."""
     shedder = _Shedder(snapshot, now)
     sentences = [shedder.too_many(), shedder.too_dear(), *(shedder.short_of(period) for period in budget.PERIODS)]
+    sentences += map(shedder.used_up, totals.caps(snapshot, now))
     return [sentence for sentence in sentences if sentence]
 
 
@@ -201,6 +202,8 @@ class _Shedder:
             self._cut_all(self._misfits(lambda: not self.too_dear(), self._all()), reason, Limit.HOUR)
         for period in budget.PERIODS:
             self._period(period)
+        for total in totals.caps(self._snapshot, self._now):
+            self._total(total)
 
     def fleet(self) -> tuple[Worker, ...]:
         return tuple(self._fleet.values())
@@ -220,6 +223,7 @@ class _Shedder:
         self._fleet[draining.label] = replace(draining, phase=Phase.WORKING)
         short = (self.short_of(period, self._hours_to_end) for period in budget.PERIODS)
         breaches = (self._overpriced(draining), self.too_many(budget.SLACK), self.too_dear(budget.SLACK), *short)
+        breaches += tuple(map(self.used_up, totals.caps(self._snapshot, self._now)))
         breach = next(filter(None, breaches), "")
         if breach:
             self._fleet[draining.label] = draining
@@ -240,6 +244,35 @@ class _Shedder:
         self._cut_all(misfits, reason, period.limit)
         misfits = self._misfits(lambda: self._fits(period, self._hours_to_end, foresees=False), self._all())
         self._cut_all(misfits, reason, period.limit)
+
+    def _total(self, total: totals.Total) -> None:
+        """Cuts to a size that keeps the pace. The best worker alone may run ahead of it, but never past the total."""
+        if total.keeps_pace(self._burn(), totals.SHED_HOURS, budget.SHED_SHARE) and not self.used_up(total):
+            return
+        reason = f"{total.must_last}. At ${sum(map(reserved_usd, self._staying())):.2f}/h it goes too fast."
+
+        def lasts() -> bool:
+            hours = max(totals.LAUNCH_HOURS, self._hours_to_end)
+            return total.keeps_pace(self._burn(), hours, budget.SHED_SHARE)
+
+        running = self._running()
+        misfits = self._misfits(lasts, self._outbid() + running)
+        if running and running[-1] in misfits:
+            best = running[-1]
+            is_alone = all(worker in misfits for worker in running) and not total.others_work
+            if self._is_kept(best) or (is_alone and not total.is_ahead(totals.LONE_HOURS * reserved_usd(best))):
+                misfits = self._misfits(lasts, self._outbid() + running[:-1])
+        self._cut_all(misfits, reason, None)
+        reason = self.used_up(total)
+        self._cut_all(self._misfits(lambda: not self.used_up(total), self._all()), reason, None)
+
+    def used_up(self, total: totals.Total) -> str:
+        if total.fits(self._burn(), self._hours_to_end, budget.SHED_SHARE):
+            return ""
+        return f"{total.standing}, and the rest is needed to end the fleet within it."
+
+    def _burn(self) -> budget.Burn:
+        return budget.burn_of(self._fleet.values(), self._snapshot.policy, self._now)
 
     def _overpriced(self, worker: Worker) -> str:
         most = self._snapshot.policy.max_offer_usd_per_hour
@@ -275,8 +308,7 @@ class _Shedder:
     def _fits(self, period: budget.Period, hours: float, *, foresees: bool = True) -> bool:
         if period.usd(self._snapshot.policy) is None:
             return True
-        burn = budget.burn_of(self._fleet.values(), self._snapshot.policy, self._now)
-        return period.fits(self._snapshot, burn, hours, budget.SHED_SHARE, self._now, foresees=foresees)
+        return period.fits(self._snapshot, self._burn(), hours, budget.SHED_SHARE, self._now, foresees=foresees)
 
     def _misfits(self, fits: Callable[[], bool], candidates: list[Worker]) -> list[Worker]:
         """Those that must go. Each claim in turn keeps the most work that the room left by the others allows."""
@@ -327,7 +359,7 @@ class _Shedder:
         except Exception:  # a limit holds even when no worker's speed can be estimated
             return {worker.label: max(worker.host.num_gpus, 1) for worker in snapshot.workers}
 
-    def _cut_all(self, workers: list[Worker], reason: str, limit: Limit) -> None:
+    def _cut_all(self, workers: list[Worker], reason: str, limit: Limit | None) -> None:
         for worker in workers:
             self._cut(worker, reason, limit)
 

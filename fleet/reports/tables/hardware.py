@@ -27,10 +27,8 @@ from fleet.text import untrusted
 
 GUESSES = "An offer's figures are expected ones. Where the speed is a guess, that GPU model has never been measured."
 STALE_LISTING = "vast.ai's list of instances is out of date, so phases and prices may have changed."
-TIDIED: dict[str, Callable[[Any], Any]] = {
-    "gpu": untrusted.gpu_name,
-    **dict.fromkeys(("jobs_per_hour", "boot_minutes", "ram_gb", "vram_gb", "download_mbps"), round),
-}
+TIDIED = {"gpu": untrusted.gpu_name}
+SEARCHABLE = [name for name, column in offer_columns.COLUMNS.items() if column.host_field]
 RESTS_ON_SPEED = ("jobs_per_hour", "usd_per_job")
 
 
@@ -43,10 +41,6 @@ class Offered(NamedTuple):
 class Rented(NamedTuple):
     snapshot: Snapshot
     worker: Worker
-
-    @property
-    def quote(self) -> Quote:
-        return Quote(id=self.worker.offer_id or 0, host=self.worker.host, price=self.worker.price)
 
 
 def _of_quote(name: str, quote: Callable[[Any], Quote]) -> Column:
@@ -81,17 +75,11 @@ def _offers(asked: Asked) -> Found:
 
 def _search_for(asked: Asked) -> None:
     """The cache holds only the cheapest of all."""
-    terms: dict[str, Any] = {
-        "gpu_names": asked.equal("gpu"),
-        "countries": asked.equal("country"),
-        "machine_ids": tuple(map(int, asked.equal("machine"))),
-        "host_ids": tuple(map(int, asked.equal("host"))),
-    }
-    now = clock.now()
-    only = tuple(RuleTerms(kind=RuleKind.ONLY, starts_at=now, **{name: each}) for name, each in terms.items() if each)
-    if only:
+    searchable = tuple(each for each in asked.on(*SEARCHABLE) if each.comparison != "~")
+    if searchable:
         snapshot = store.load()
-        offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=only))
+        only = RuleTerms(kind=RuleKind.ONLY, starts_at=clock.now(), conditions=searchable)
+        offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=(only,)))
 
 
 OFFERS = Table(
@@ -120,7 +108,7 @@ def _fleet(asked: Asked) -> Found:
 def _speed(each: Rented) -> str:
     if each.worker.busy_hours:
         return "measured"
-    return offer_columns.speed_source(each.snapshot, each.quote)
+    return offer_columns.speed_source(each.snapshot, each.worker.quote)
 
 
 def _usd_per_job(each: Rented) -> float | None:
@@ -133,12 +121,12 @@ FLEET = Table(
     about="The workers as the planner sees them, the sick and the worst value first.",
     columns=[
         Column("instance", str, lambda each: each.worker.instance_id or "perhaps rented"),
-        *(_of_quote(name, lambda each: each.quote) for name in ("machine", "gpus", "gpu", "country", "rental")),
+        *(_of_quote(name, lambda each: each.worker.quote) for name in ("machine", "gpus", "gpu", "country", "rental")),
         Column("phase", str, lambda each: each.worker.phase),
         Column(
             "min_in_phase", float, lambda each: max((clock.now() - each.worker.phase_since) // timedelta(minutes=1), 0)
         ),
-        _of_quote("usd_per_hour", lambda each: each.quote),
+        _of_quote("usd_per_hour", lambda each: each.worker.quote),
         Column("jobs_per_hour", float, lambda each: round(estimates.worker_rate(each.snapshot, each.worker))),
         Column("speed", str, _speed),
         Column("usd_per_job", float, _usd_per_job),
