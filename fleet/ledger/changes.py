@@ -1,6 +1,8 @@
 """Writing the log of changes. Whatever changes something records it here, in the same transaction."""
 
 from collections.abc import Collection
+from copy import copy
+from datetime import datetime
 from typing import Any
 
 from fleet import clock, pools
@@ -55,3 +57,37 @@ def overtaken_by(change: Change, ignoring: Collection[int] = ()) -> Change | Non
         if not (fields and later_fields and fields.isdisjoint(later_fields)):
             return later
     return None
+
+
+def set_end(change: Change, until: datetime) -> None:
+    """Where it replaces a value that was itself only for a while, it goes back to the value from before that one."""
+    lasting = {}
+    timed = Change.objects.filter(subject=change.subject, id__lt=change.id, until__isnull=False)
+    for earlier in timed:
+        for name, value in _values_at_end(earlier).items():
+            if name in change.details.get("before", {}) and overtaken_by(_only(earlier, {name: value})) == change:
+                lasting[name] = value
+    if lasting:
+        change.details["lasting"] = lasting
+    change.until = until
+    change.save(update_fields=["details", "until"])
+
+
+def left_to_end(change: Change) -> Change | None:
+    """A timed change, less what somebody has changed since. A new value for one limit must not make another last."""
+    values = _values_at_end(change)
+    if not values:
+        return None if overtaken_by(change) else change
+    left = {name: value for name, value in values.items() if not overtaken_by(_only(change, {name: value}))}
+    return _only(change, left) if left else None
+
+
+def _values_at_end(change: Change) -> dict[str, Any]:
+    return {**change.details.get("before", {}), **change.details.get("lasting", {})}
+
+
+def _only(change: Change, before: dict[str, Any]) -> Change:
+    """A copy, not to be saved, that changed only these fields."""
+    part = copy(change)
+    part.details = {**change.details, "before": before}
+    return part

@@ -11,7 +11,7 @@ from django.db.models import Q
 from fleet import alerts, clock, pools, roles, signals, store
 from fleet.controls import rules
 from fleet.errors import FleetError, Forbidden, NotFound, Refused
-from fleet.ledger import approvals, proposals
+from fleet.ledger import approvals, changes, proposals
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Policy, Pool
@@ -234,8 +234,10 @@ def _accept_operation(approval: Approval, actor: Actor) -> Outcome:
         raise
     else:
         claimed.update(outcome=redact(str(outcome)))
-        # drain_all also releases instances, which its inverse leaves to the planner.
-        approval.changes.filter(Q(action=None) | Q(operation=operation.name)).update(until=approval.until)
+        if approval.until:
+            # drain_all also releases instances, which its inverse leaves to the planner.
+            for change in approval.changes.filter(Q(action=None) | Q(operation=operation.name)):
+                changes.set_end(change, approval.until)
     finally:
         alerts.tell(signals.approval_decided, Approval, approval=find(approval.id), reason="")
     return outcome

@@ -100,8 +100,9 @@ def end_timed_changes() -> None:
     for change in Change.objects.filter(until__lte=clock.now()).select_related("action"):
         if not Change.objects.filter(id=change.id).exclude(until=None).update(until=None):
             continue
-        if changes.overtaken_by(change) is None:
-            _end(change)
+        left = changes.left_to_end(change)
+        if left:
+            _end(left)
 
 
 def _end(change: Change) -> None:

@@ -124,6 +124,45 @@ def test_a_later_change_of_the_same_thing_cancels_the_inverse(yard, later):
     assert Policy.current().mode != "auto"
 
 
+def for_minutes(yard, minutes, name, **arguments):
+    card = decisions.propose(read(name, arguments), MODEL, until=yard.clock.now() + timedelta(minutes=minutes))
+    decisions.accept(card.id, ANN)
+
+
+def test_a_timed_change_on_top_of_another_goes_back_to_the_lasting_value(yard):
+    for minutes, usd in ((5, 500), (10, 600), (15, 700)):
+        for_minutes(yard, minutes, "set_policy", max_usd_per_day=usd)
+    yard.wait(12, every=6)
+    assert Policy.current().max_usd_per_day == 700
+    yard.wait(6, every=6)
+    assert Policy.current().max_usd_per_day == 250
+
+
+def test_a_timed_mode_that_is_extended_still_ends(yard):
+    yard.set(mode="approve")
+    for minutes in (5, 10):
+        for_minutes(yard, minutes, "set_mode", mode="auto")
+    yard.wait(6, every=6)
+    assert Policy.current().mode == "auto"
+    yard.wait(6, every=6)
+    assert Policy.current().mode == "approve"
+
+
+def test_a_value_that_a_person_set_between_two_timed_changes_lasts(yard):
+    for_minutes(yard, 5, "set_policy", max_usd_per_day=500)
+    do(BOB, "set_policy", max_usd_per_day=100)
+    for_minutes(yard, 5, "set_policy", max_usd_per_day=600)
+    yard.wait(6, every=6)
+    assert Policy.current().max_usd_per_day == 100
+
+
+def test_a_later_change_of_one_field_leaves_the_others_timed(yard):
+    for_minutes(yard, 5, "set_policy", max_usd_per_day=500, max_instances=40)
+    do(BOB, "set_policy", max_instances=35)
+    yard.wait(6, every=6)
+    assert (Policy.current().max_usd_per_day, Policy.current().max_instances) == (250, 35)
+
+
 def test_every_kind_waits_in_one_list_with_one_count(yard, api, as_operator):
     yard.set(max_launches_per_run=1)
     yard.proposals()
