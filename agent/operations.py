@@ -61,6 +61,8 @@ class AddNote(Operation):
                 changes.record(
                     actor, self.name, f"note {note.id}", f"Added note {note.id}: {note.text}", note_id=note.id
                 )
+            else:
+                changes.record_repeat(actor, f"note {note.id}")
         return Outcome(f"{note} is saved.", redaction.notice(self.text), row=note, refs={"notes": [note.id]})
 
     @classmethod
@@ -177,8 +179,10 @@ class AddWakeUp(Operation):
             newest = WakeUp.objects.values_list("id", flat=True).first() or 0
             wake_up = wakeups.add(self.when, self.about, _author(actor), with_digest=self.digest)
             text = f"{wake_up} is set {wake_up.when}."
-            if wake_up.id > newest:  # the same wake-up of a colleague's is not this actor's to undo
+            if wake_up.id > newest:
                 changes.record(actor, self.name, f"wake-up {wake_up.id}", text, wake_up_id=wake_up.id)
+            else:
+                changes.record_repeat(actor, f"wake-up {wake_up.id}")
         notice = f"{wakeups.prospect(wake_up)} {redaction.notice(self.about)}".strip()
         return Outcome(text, notice, row=wake_up, refs={"wake_ups": [wake_up.id]})
 

@@ -92,12 +92,12 @@ def start_rollout(by: str | Actor = "a program") -> int:
     return outdated
 
 
-def cancel_rollout(by: str | Actor = "a program") -> None:
+def cancel_rollout(by: str | Actor = "a program", *, logged_as: str = "cancel_rollout") -> None:
     with store.locked():
         if FleetState.current().rollout:
             FleetState.change(rollout=None)
             text = Pool.naming("Cancelled the rollout.")
-            changes.record(person(by), "cancel_rollout", "rollout", text, pool=pools.chosen())
+            changes.record(person(by), logged_as, "rollout", text, pool=pools.chosen())
 
 
 def proven_settings() -> dict[str, Any]:
@@ -111,7 +111,7 @@ def go_back(by: str | Actor) -> None:
     """Puts the worker's last settings that worked back into Policy, which also ends a rollout of the others."""
     with store.locked():
         policy.change(proven_settings(), by, logged_as="go_back")
-        cancel_rollout(by)
+        cancel_rollout(by, logged_as="go_back")  # or undo would start a rollout, and leave the settings
 
 
 def ban(machine_id: int, by: str | Actor, reason: str = "") -> Machine:

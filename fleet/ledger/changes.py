@@ -44,6 +44,13 @@ def record(
     )
 
 
+def record_repeat(actor: Actor, subject: str) -> None:
+    """Where a person has asked for what somebody else had added, it is theirs too, and no undo may remove it."""
+    last = Change.objects.filter(subject=subject).first()
+    if actor.is_person and last and last.author != actor.title:
+        record(actor, "repeat", subject, f"Asked for the same as {subject}, which was there already.")
+
+
 def overtaken_by(change: Change, ignoring: Collection[int] = ()) -> Change | None:
     """The first later change of the same thing. Of Policy or a note, that is a change of one of the same fields."""
     fields = change.details.get("before", {}).keys()

@@ -13,10 +13,11 @@ from fleet.controls import effects, policy, rule_input, rules
 from fleet.controls.validation import InvalidValues
 from fleet.core.guard import allowance
 from fleet.core.values.policy import RuleKind
+from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
-from fleet.models import Alert, Change, Policy, Rule
+from fleet.models import Alert, Approval, Change, Policy, Rule
 from fleet.models.policy import POOL_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.operations.base import Id, Operation, Outcome
 from fleet.text import times
@@ -144,6 +145,7 @@ class AddRule(Operation):
 
     def run(self, actor: Actor) -> Outcome:
         rule = rules.add(self._unsaved(), actor)
+        changes.record_repeat(actor, f"rule {rule.id}")
         return Outcome(
             f"Rule {rule.id} {rules.state(rule)}: {rule}. {rule.effect}".strip(), row=rule, refs=rules.refs(rule)
         )
@@ -187,6 +189,9 @@ class EndRule(Operation):
 
     @classmethod
     def inverse(cls, change: Change) -> Operation | None:
+        drafts = Approval.objects.filter(kind=Approval.Kind.RULE, subject_id=change.details.get("rule_id"))
+        if change.actor == ActorKind.PERSON and drafts.exclude(status=Approval.Status.ACCEPTED).exists():
+            return None  # a person's rule applies at once, and nobody had agreed to this one
         terms = change.details.get("terms")
         return AddRule(**terms) if terms else None
 

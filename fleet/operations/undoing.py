@@ -1,6 +1,6 @@
 """Taking changes back from the log: when their author asks, and when a change's own time is up."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
 
@@ -25,12 +25,34 @@ class Undo(Operation):
 
     name = "undo"
     button = "Undo"
+    can_be_proposed = False  # it would take back a change of whoever clicks, which no card can show
 
     def describe(self) -> str:
         return self.help()
 
     def describe_to(self, actor: Actor) -> str:
-        return f"This takes back your last change: {' '.join(map(str, _last_request(actor)))}"
+        made = _last_request(actor)
+        possible = []
+        refusals = []
+        for change in made:
+            try:
+                actor.require(inverse_of(change, ignoring=[each.id for each in made]).role)
+            except FleetError as error:
+                refusals.append(f"This can't be undone: {change} {error}")
+            else:
+                possible.append(str(change))
+        if not possible:
+            raise Refused(" ".join(refusals))
+        return " ".join(["This takes back your last change:", *possible, *refusals])
+
+    def basis(self) -> dict[str, str]:
+        newest = Change.objects.filter(actor=ActorKind.PERSON).values_list("id", flat=True).first()
+        return {"newest change": str(newest)}
+
+    def why_stale(self, shown: Mapping[str, str]) -> str:
+        if super().why_stale(shown):
+            return "There has been another change since this page was opened."
+        return ""
 
     def run(self, actor: Actor) -> Outcome:
         return take_back(_last_request(actor), [], actor)
@@ -83,7 +105,7 @@ def take_back(made: Iterable[Change], proposed: Iterable[Approval], actor: Actor
 def inverse_of(change: Change, ignoring: Collection[int] = ()) -> Operation:
     """Raises FleetError if it has none, or if that would overwrite somebody's later change."""
     if change.status in Action.CAME_TO_NOTHING:
-        raise FleetError(f"It was {change.status}, so there is nothing to take back.")
+        raise FleetError(f"It came to nothing ({change.status}), so there is nothing to take back.")
     later = changes.overtaken_by(change, ignoring)
     if later:
         raise FleetError(f"{later.author} has changed it since: {later}")

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 
 from agent.memory import knowledge
-from agent.models import WakeUp
 from fleet.controls import rules
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
@@ -55,13 +54,64 @@ def test_undo_never_puts_a_stale_value_back(yard):
     assert Policy.current().max_usd_per_day == 40
 
 
-def test_undo_spares_a_colleagues_identical_wake_up_and_rule(yard):
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("add_wake_up", {"when": "daily 08:00", "about": "Look."}),
+        ("add_note", {"text": "Lisbon."}),
+        ("add_rule", {"kind": "cap", "instances": 2}),
+    ],
+)
+def test_undo_spares_what_two_colleagues_asked_for_whoever_was_first(yard, name, arguments):
+    do(ANN, "set_policy", max_instances=7)
     for actor in (BOB, ANN):
-        do(actor, "add_wake_up", when="daily 08:00", about="Look.")
-        do(actor, "add_rule", kind="cap", instances=2)
-    with pytest.raises(FleetError, match="changed nothing"):
+        do(actor, name, **arguments)
+    logged = Change.objects.count()
+    for actor, why in ((ANN, "can't be taken back"), (BOB, "ann has changed it since")):
+        with pytest.raises(FleetError, match=why):
+            do(actor, "undo")
+    assert Change.objects.count() == logged and Policy.current().max_instances == 7
+
+
+def test_undo_does_only_what_its_page_showed(yard, as_admin):
+    as_admin.post("/admin/do/set_policy/?max_instances=7")
+    shown = as_admin.get("/admin/do/undo/").context["form"]["shown"].value()
+    as_admin.post("/admin/do/pause/")
+    assert "Nothing was done." in text_of(as_admin.post("/admin/do/undo/", {"shown": shown}, follow=True))
+    assert (Policy.current().mode, Policy.current().max_instances) == ("paused", 7)
+
+
+def test_a_dry_run_of_undo_promises_only_what_it_can_do(yard, api):
+    api.post("/pause")
+    assert "needs the admin role" in api.post("/operations/undo?dry_run=true", status=409)["error"]
+    api.post("/operations/reset_conversation")
+    assert "can't be taken back" in api.post("/operations/undo?dry_run=true", status=409)["error"]
+
+
+def test_no_card_offers_undo(yard):
+    with pytest.raises(FleetError, match="can't be proposed"):
+        decisions.propose(read("undo", {}), MODEL)
+
+
+def test_undoing_go_back_starts_no_rollout(yard):
+    yard.worker()
+    yard.world.add_jobs(50)
+    yard.wait(10)
+    do(BOB, "switch_image", image="prover:2")
+    do(ANN, "go_back")
+    assert set(Change.objects.filter(author="ann", subject="rollout").values_list("operation", flat=True)) == {
+        "go_back"
+    }
+    with pytest.raises(FleetError, match="can't be taken back"):
         do(ANN, "undo")
-    assert WakeUp.objects.get().is_active and Rule.objects.get().status == "active"
+
+
+def test_undoing_the_end_of_a_draft_never_confirms_it(yard):
+    draft = rules.add(Rule(kind="floor", instances=2), MODEL)
+    do(ANN, "end_rule", rule_id=draft.id)
+    with pytest.raises(FleetError, match="can't be taken back"):
+        do(ANN, "undo")
+    assert not Rule.objects.filter(status="active").exists()
 
 
 def test_undo_needs_the_role_of_the_inverse(yard, api):
