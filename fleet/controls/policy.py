@@ -166,7 +166,8 @@ def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
         if name in values and (name in ACCOUNT_FIELDS or (change.pool or pools.DEFAULT) == pools.current())
     }
     if before:
-        text = f"Kept {', '.join(f'{name} at {value}' for name, value in before.items())}, and cancelled its earlier end."
+        kept = ", ".join(f"{name} at {value}" for name, value in before.items())
+        text = f"Kept {kept}, and cancelled its earlier end."
         log.record(actor, "set_policy", "policy", text, pool=pools.chosen(), before=before)
 
 
