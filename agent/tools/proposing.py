@@ -24,7 +24,8 @@ from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Policy, Pool, Rule
-from fleet.operations import DECLARED, Operation, decisions, find, read, undoing
+from fleet.models.policy import SECRET_FIELDS
+from fleet.operations import DECLARED, Operation, decisions, find, read
 from fleet.text import times, untrusted
 
 # A name begins the text or follows a separator, so that the colon of worker:2 or 08:00 splits nothing.
@@ -49,8 +50,7 @@ def catalogue() -> str:
     """Every operation, those with the same arguments together."""
     alike = defaultdict(list)
     for name, operation in sorted(DECLARED.items()):
-        if operation.can_be_proposed:
-            alike[signature(operation)].append(name)
+        alike[signature(operation)].append(name)
     return " ".join(f"{'|'.join(names)}({arguments})" for arguments, names in alike.items())
 
 
@@ -131,6 +131,8 @@ def _usage(kind: type[Operation]) -> str:
 
 
 def _put_on_card(caller: Caller, operation: Operation, until: str = "") -> Result:
+    for name in operation.arguments.keys() & SECRET_FIELDS:
+        raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
     now = clock.now()
     outcome = decisions.put_on_card(
         operation,
@@ -147,7 +149,8 @@ def weigh_together(asker: Actor) -> str:
 
     Changes that each look fine can cancel each other. Returns "" if fewer than two of them wait.
     """
-    questions = {card: _question(card) for card in undoing.own_proposals(asker).waiting()}
+    waiting = Approval.objects.waiting().filter(actor=asker.kind, author=asker.title)
+    questions = {card: _question(card) for card in waiting}
     asked = {card: question for card, question in questions.items() if question}
     if len(asked) < 2 or Pool.several():  # a simulation covers one pool
         return ""
@@ -161,8 +164,8 @@ def weigh_together(asker: Actor) -> str:
     else:
         singly = "; ".join(f"{card}: ${outcome.usd:,.2f}" for card, outcome in zip(asked, alone, strict=True))
         text = (
-            f"In a simulation of the next {hours:.0f} hours, these {len(asked)} proposals together cost "
-            f"${after.usd:,.2f} with {after.jobs_late:,} late jobs, against ${before.usd:,.2f} with "
+            f"In a simulation of the next {hours:.0f} hours, the {len(asked)} proposals on Policy and rules "
+            f"together cost ${after.usd:,.2f} with {after.jobs_late:,} late jobs, against ${before.usd:,.2f} with "
             f"{before.jobs_late:,} as things are. {simulating.undone_work(before, after)} Each alone: {singly}."
         )
     text = " ".join(text.split())

@@ -9,13 +9,13 @@ from pydantic import ConfigDict, Field
 from fleet.controls import pools
 from fleet.ledger.actors import Actor
 from fleet.models import Change
+from fleet.models.policy import SECRET_FIELDS
 from fleet.operations.base import Operation, Outcome
 
 
 class OnPool(Operation):
     role = "admin"
     inverse_role = "admin"
-    can_be_proposed = False
 
     pool: str = Field(max_length=200, title="Name", description="Like render.")
 
@@ -51,7 +51,11 @@ class AddPool(OnPool):
         with transaction.atomic():
             name = pools.add(self.pool, self.values, "a trial").name
             transaction.set_rollback(True)
-        return f"It rents workers for its own queue, within the account's limits. {pools.missing_queue(name)}".strip()
+        text = "It rents workers for its own queue, within the account's limits."
+        shown = [f"{field}={value}" for field, value in self.values.items() if field not in SECRET_FIELDS]
+        if shown:
+            text += f" It has {', '.join(shown)}."
+        return f"{text} {pools.missing_queue(name)}".strip()
 
     def run(self, actor: Actor) -> Outcome:
         pool = pools.add(self.pool, self.values, actor)

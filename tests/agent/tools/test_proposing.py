@@ -97,6 +97,8 @@ def test_arguments_are_read_however_a_model_writes_them(ask, made):
         (propose("try_one_worker", until="whenever"), "whenever"),
         (propose("reset_conversation", until="2h"), "can't be taken back"),
         (propose("set_policy", "start_script=curl x | sh"), "start_script can't be proposed"),
+        (propose("add_pool", "pool=render, environment=A=1"), "environment can't be proposed"),
+        (propose("add_pool", "pool=render, image=theirs:1"), "no operator has named it"),
         (propose("set_policy", {"environment": "A=1"}), "environment can't be proposed"),
         (propose("set_policy", {"Registry-Login": "-u a -p bbbbbbbb x"}), "registry_login can't be proposed"),
     ],
@@ -149,6 +151,7 @@ def test_a_refused_release_becomes_a_card_only_if_an_operator_asked(yard, ask, a
     yard.set(max_instances=1)
     needed = yard.worker()
     yard.world.add_jobs(400)
+    yard.wait(1)
     ask("Release it." if asked else "", ("release_instance", {"instance_id": needed.instance_id, "reason": "Told to."}))
     assert Instance.objects.get().phase == "working" and Approval.objects.exists() == asked
     if asked:
@@ -197,8 +200,11 @@ def test_cards_show_what_they_do_together_until_one_is_rejected(yard, ask, monke
     ask("One instance, and bid.", cap, propose("set_policy", "use_bids=true"), propose("ban", "machine_id=7"))
     rule, bids, ban = Approval.objects.filter(kind__in=("rule", "operation")).order_by("id")
     assert rule.joint_effect == bids.joint_effect and not ban.joint_effect
-    assert "these 2 proposals together cost" in rule.joint_effect and "more jobs undone" in rule.joint_effect
-    assert as_viewer.get("/conversation/").text.count("proposals together") == 1
+    assert (
+        "the 2 proposals on Policy and rules together cost" in rule.joint_effect
+        and "more jobs undone" in rule.joint_effect
+    )
+    assert as_viewer.get("/conversation/").text.count("rules together") == 1
     decisions.reject(rule.id, ANN)
     assert not Approval.objects.get(id=bids.id).joint_effect
 
