@@ -43,7 +43,7 @@ def memory(tokens: int = MEMORY_TOKENS) -> dict[str, list[str]]:
     for_notes = _size(knowledge.prompt_lines())
 
     room = max(tokens // 5, tokens - _size(rules) - for_notes)
-    awaited = fitted(awaited, room, more="And {} more. Call query to list them.")
+    awaited = fitted(awaited, room, more="And {} more. Call wake with no argument to list them.")
     left = tokens - _size(awaited)
     rules = fitted(
         rules, max(left * 2 // 5, left - for_notes), more="{} more rules are also enforced. Call query to list them."

@@ -1,5 +1,6 @@
 """The short message that opens a run. Unknown is written as unknown, never as zero or false."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -40,6 +41,7 @@ CHANGES = {
 }
 # A small model otherwise answers from the observation alone, and makes up what isn't in it.
 FEEDBACK_FOLLOWS = "An operator's message follows. If it needs a tool, call that tool first, and then answer."
+SENTENCE_END = re.compile(r"(?<=\.) ")
 FIRST_LOOK_BACK = timedelta(hours=1)
 LINE_CHARS = 240
 MOST_ROWS = 200
@@ -102,7 +104,7 @@ def state_lines(snapshot: Snapshot, current: Status) -> list[str]:
 def alert_line(alert: Alert) -> str:
     text = clipped(untrusted.line(alert.text, LINE_CHARS), ALERT_TOKENS // 3)
     label = "Alert" if alert.observed_at else "New alert"
-    return f"{label} {alert.id} ({alert.severity}): {text}"
+    return f"{label} ({alert.severity}): {text} (alert_id {alert.id})"
 
 
 def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
@@ -171,7 +173,12 @@ def plan_lines(snapshot: Snapshot, plan: Plan) -> list[str]:
         plan = replace(plan, reason=clipped(plan.reason, PLAN_TOKENS // 2))
     if not plan.steps:
         return [f"Plan: no change. {plan.reason}"]
-    return [f"Plan: {plan.reason}", *(f"- {s.kind} {target(snapshot, s)}: {s.reason}" for s in _in_turns(plan))]
+    lines = [f"Plan: {plan.reason}"]
+    in_the_plan = set(SENTENCE_END.split(plan.reason))  # most steps begin by repeating one of these
+    for step in _in_turns(plan):
+        own = [sentence for sentence in SENTENCE_END.split(step.reason) if sentence not in in_the_plan]
+        lines.append(f"- {step.kind} {target(snapshot, step)}: {' '.join(own)}".removesuffix(": "))
+    return lines
 
 
 def _in_turns(plan: Plan) -> list[Step]:

@@ -1,5 +1,6 @@
 """The model's tools. Their order and words are part of the prompt's stable prefix."""
 
+from dataclasses import replace
 from typing import Any
 
 from agent.llm.tools import Tool
@@ -32,11 +33,12 @@ SPECS: tuple[Spec[Any], ...] = (
     proposing.propose,
     showing.show,
 )
+ON_REQUEST = (simulating.what_if, showing.show, memory.wake, undoing.undo)
 
 
 def for_turn(turn: Caller) -> list[Tool[Any]]:
     several = Pool.several()
-    return [spec.bound(turn, several_pools=several) for spec in SPECS]
+    return [replace(spec.bound(turn, several_pools=several), on_request=spec in ON_REQUEST) for spec in SPECS]
 
 
 def schemas() -> list[dict[str, Any]]:

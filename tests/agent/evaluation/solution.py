@@ -320,7 +320,7 @@ say("Who gets our invoices", lambda request: find(r"(the office in \w+)", reques
 
 @on(r"Silence the alert about the (\w+) until ([\d:]+)")
 def snooze(request, subject, until):
-    alert = find(rf"lert (\d+) .*{subject}", request.observation)
+    alert = find(rf"{subject}.*alert_id (\d+)", request.observation)
     return card(request, "snooze", f"alert_id={alert}, ends_at={until}")
 
 

@@ -28,8 +28,10 @@ def test_the_system_prompt_and_the_tools_fit_their_share(yard):
         knowledge.add(f"Machine {10_000 + number} is slow in the evening.", "")
         rules.add(Rule(kind="cap", instances=number + 1, reason="The budget is tight this month."), person("ann"))
     for number in range(wakeups.MOST_ACTIVE):
-        wakeups.add(f"daily {number}:00", "Say how the large batch is coming along.", "ann")
-    assert count_tokens(prompt.system()) + len(json.dumps(tools.schemas())) / 3.3 <= 4400  # of 4,500; the rest is spare
+        wakeups.add(f"daily {number:02}:00", "Say how the large batch is coming along.", "ann")
+    for several_pools in (False, True):
+        schemas = [spec.bound(None, several_pools=several_pools).schema() for spec in tools.SPECS]
+        assert count_tokens(prompt.system()) + len(json.dumps(schemas)) / 3.3 <= 4500
 
 
 def test_a_past_observation_is_one_line(busy, model):

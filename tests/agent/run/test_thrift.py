@@ -37,6 +37,14 @@ def test_a_routine_plan_takes_one_request_and_then_one_short_line(busy, model):
     assert AlertKind.MODEL_UNREACHABLE not in busy.alerts()
 
 
+def test_a_message_that_comes_during_a_routine_run_finds_every_tool(busy, model, meanwhile):
+    meanwhile(lambda: feedback.send("Remind me at five.", "ann"))
+    model.script = [HOLD, "Which five?"]
+    run_agent()
+    routine, asked = ({tool["function"]["name"] for tool in body["tools"]} for body in model.requests)
+    assert asked - routine == {"what_if", "show", "wake", "undo"} and texts(Kind.REPLY) == ["Which five?"]
+
+
 def test_a_hold_stands_when_the_model_fails_later(busy, model):
     model.script = [HOLD, fail(401)]
     run_agent()
