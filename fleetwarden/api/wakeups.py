@@ -48,11 +48,13 @@ def list_wake_ups(request: HttpRequest, status: State | None = None) -> QuerySet
 
 
 @router.post("/wakeups", response={201: SavedWakeUp}, auth=OPERATOR)
-def add_wake_up(request: HttpRequest, body: NewWakeUp) -> Status[SavedWakeUp]:
+def add_wake_up(request: HttpRequest, body: NewWakeUp) -> Status[models.WakeUp]:
     """If an active wake-up says the same, that one is returned."""
     with checking_input():
         outcome = perform(AddWakeUp(**body.model_dump()), actor_of(request))
-    return Status(201, SavedWakeUp.from_orm(outcome.row).model_copy(update={"notice": outcome.warning}))
+    wake_up = outcome.row
+    wake_up.notice = outcome.warning
+    return Status(201, wake_up)
 
 
 @router.post("/wakeups/{int:id}/cancel", response=WakeUp, auth=OPERATOR)

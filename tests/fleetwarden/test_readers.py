@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 from django.core.management import call_command
 
-from agent.tools import asking, ruling
+from agent.tools import ruling, simulating
 from agent.triggers import occasions
 from fleet import operations, store
 from fleet.controls import policy
@@ -98,9 +98,9 @@ def test_a_change_made_just_before_the_lock_is_not_overwritten(yard):
 
 
 def test_what_if_drops_no_rule(yard):
-    assert len(asking._rules(";".join(f"cap instances={count}" for count in range(1, 8)))) == 7
+    assert len(simulating._rules(";".join(f"cap instances={count}" for count in range(1, 8)))) == 7
     with pytest.raises(FleetError, match="At most 20 rules"):
-        asking._rules("cap instances=1;" * 21)
+        simulating._rules("cap instances=1;" * 21)
 
 
 @pytest.mark.parametrize(("night", "due"), [((3, 29), "01:30"), ((10, 25), "00:30")])
