@@ -24,7 +24,6 @@ from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Policy, Pool, Rule
-from fleet.models.policy import SECRET_FIELDS
 from fleet.operations import DECLARED, Operation, decisions, find, read
 from fleet.text import times, untrusted
 
@@ -131,8 +130,6 @@ def _usage(kind: type[Operation]) -> str:
 
 
 def _put_on_card(caller: Caller, operation: Operation, until: str = "") -> Result:
-    for name in operation.arguments.keys() & SECRET_FIELDS:
-        raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
     now = clock.now()
     outcome = decisions.put_on_card(
         operation,
