@@ -70,6 +70,7 @@ class Operation(Typed):
     button: ClassVar[str]
     danger: ClassVar[bool] = False  # it loses work or money that can't be had back
     inverse_role: ClassVar[str] = ""  # the role that its inverse needs; empty if it has none
+    can_be_proposed: ClassVar[bool] = True
     for_one_pool: ClassVar[bool] = False
 
     reason: str = Field(

@@ -168,6 +168,8 @@ def _decidable(approval_id: int, actor: Actor) -> Approval:
 
 def _proposable(operation: Operation) -> Operation:
     """Policy's values are stored as Policy would hold them, so that the card and the API show what it will get."""
+    if not operation.can_be_proposed:
+        raise FleetError(f"{operation.name} can't be proposed. An admin can do it on the site, or with a command.")
     for name in operation.arguments.keys() & SECRET_FIELDS:
         raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
     if not isinstance(operation, SetPolicy):
