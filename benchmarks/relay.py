@@ -75,9 +75,8 @@ def as_reply(reply: str | list) -> str | dict:
 
 def result_of(message) -> str:
     from conversation.models import Message
-    from fleet.core.values.steps import ActorKind
     from fleet.errors import FleetError
-    from fleet.ledger.actors import Actor
+    from fleet.ledger.actors import person
     from fleet.models import Approval, Change
     from fleet.operations import decisions
 
@@ -85,7 +84,7 @@ def result_of(message) -> str:
     lines = [f"[{each.speaker} {each.kind} {each.tool_name}] {each.text}" for each in said]
     for approval in Approval.objects.waiting():
         try:
-            outcome = decisions.accept(approval.id, Actor(ActorKind.PERSON, OPERATOR)).text
+            outcome = decisions.accept(approval.id, person(OPERATOR)).text
         except FleetError as error:
             outcome = f"FAILED: {error}"
         lines.append(f"[card accepted] {approval.title} | {approval.effect} -> {outcome}")
@@ -145,7 +144,7 @@ def main() -> None:
     parser.add_argument("asks", type=Path, help="a file with one request to a line")
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
-    options.folder.mkdir(parents=True)
+    options.folder.mkdir(parents=True, exist_ok=True)  # a second start takes up the answers that are there
     sandboxed.set_up()
 
     from fleet import clock
