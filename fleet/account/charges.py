@@ -10,6 +10,7 @@ from django.db.models.functions import Greatest
 
 from fleet import clock, pools, store
 from fleet.account import connections
+from fleet.core.money import accrual
 from fleet.core.money.charges import Bill, with_bills
 from fleet.core.values import spend
 from fleet.core.values.curio import SalesDay
@@ -18,7 +19,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.demand.curio import CurioSource
 from fleet.errors import FleetError
-from fleet.models import CostEntry, Earning, FleetState, Instance, Pool, columns
+from fleet.models import CostEntry, Earning, FleetState, Instance, Policy, Pool, columns
 from fleet.store import costs
 
 # vast.ai's last charges for an instance arrive within minutes. This also spans a night with the server off.
@@ -110,8 +111,11 @@ def _count(charged: dict[Instance, list[Charge]]) -> None:
 def _note(charges: dict[Instance, Decimal]) -> None:
     changed = []
     found = {}
+    download_gb = {policy.pool: policy.download_gb for policy in Policy.of_each_pool()}
     for instance, charged in charges.items():
         difference = charged - instance.spent_usd
+        if difference > 0 and instance.phase != Phase.GONE:
+            difference = max(difference - _reserved(instance, download_gb[instance.pool]), Decimal(0))
         if (charged, difference) == (instance.charged_usd, instance.charge_difference):
             continue
         # The first comparison of an adopted instance holds all that it cost before it was ours.
@@ -124,6 +128,11 @@ def _note(charges: dict[Instance, Decimal]) -> None:
     Instance.objects.bulk_create(
         changed, update_conflicts=True, unique_fields=["id"], update_fields=["charged_usd", "charge_difference"]
     )
+
+
+def _reserved(instance: Instance, download_gb: float) -> Decimal:
+    """vast.ai bills a booting worker's download before we book it, which is no surprise and must raise no alert."""
+    return columns.money(accrual.unaccrued_usd(instance.worker, download_gb, clock.now()))
 
 
 def book_sales(snapshot: Snapshot) -> None:

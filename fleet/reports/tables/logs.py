@@ -7,6 +7,7 @@ from django.db.models.functions import Coalesce, Concat, NullIf, Trim
 from django.utils import timezone
 
 from fleet import clock
+from fleet.core.values.steps import ActorKind
 from fleet.models import Action, Alert, Approval, Change
 from fleet.models.columns import rental_kind
 from fleet.reports.table import Asked, Column, Found, Table
@@ -45,7 +46,10 @@ ACTIONS = Table(
 def _changes(asked: Asked) -> Found:
     if stored.names_one(asked, "change", "subject"):
         return Found(records=Change.objects.all())
-    found = stored.lately(Change.objects.order_by("-at", "-id"), "at", asked, USUAL_DAYS)
+    changes = Change.objects.order_by("-at", "-id")
+    if not asked.on("actor", "by", "via", "operation"):
+        changes = changes.exclude(actor=ActorKind.PLANNER)  # or they would bury the one setting that a person changed
+    found = stored.lately(changes, "at", asked, USUAL_DAYS)
     found.hints.append("The planner's launches and releases are in table actions.")
     return found
 

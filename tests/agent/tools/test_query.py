@@ -126,6 +126,15 @@ def test_what_changed_and_who_did_it_takes_one_query(yard):
     assert not rows("changes", where="time>=yesterday, by=ann")
 
 
+def test_the_planners_launches_dont_bury_a_persons_change(yard):
+    policy.change({"max_instances": 7}, ANN)
+    yard.world.add_jobs(400)
+    yard.wait(5)
+    yard.run_planner()
+    assert "max_instances" in rows("changes")[0]["text"]
+    assert "Launch" in rows("changes", where="actor=planner")[0]["text"]
+
+
 def test_alerts_are_read_without_a_hosts_words(yard):
     now = clock.now()
     told = {"kind": "worker_sick", "severity": "warning", "opened_at": now, "last_seen_at": now}

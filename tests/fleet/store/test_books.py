@@ -57,6 +57,17 @@ def test_charges_above_our_count_raise_an_alert(yard):
     assert "more than" in yard.alerts()["charges_differ"].text
 
 
+def test_the_downloads_of_booting_workers_are_no_surprise(yard):
+    yard.world.add_jobs(4000)
+    for _ in range(3):
+        yard.rent()
+    for _ in range(16):
+        yard.wait(5)
+        charges.compare()
+        assert costs.totals(*today(yard)).charge_difference < 0.01
+    assert costs.totals(*today(yard)).traffic > 0.05
+
+
 def test_a_dud_is_banned_for_a_while_and_named_among_the_worst(yard):
     yard.world.add_jobs(400)
     good = yard.worker()
