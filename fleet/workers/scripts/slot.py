@@ -43,12 +43,13 @@ class Slot:
         draft.replace(self.file)
 
     def count(self, outcome):
-        """A broken GPU fails each job in a moment, and would burn the whole queue without the brake."""
+        """A broken GPU fails or crashes each job in a moment, and would burn the whole queue without the brake."""
         if outcome == "completed":
             self.completed += 1
             self.streak = 0
         if outcome == "failed":
             self.failed += 1
+        if outcome in ("failed", "abandoned"):
             self.streak += 1
             pause = min((self.streak - FREE_FAILURES) * BRAKE_STEP_SECONDS, LONGEST_BRAKE_SECONDS)
             self.braked_until = time.monotonic() + pause

@@ -11,6 +11,7 @@ import pytest
 import rq
 
 from fleet.demand import open_source
+from fleet.workers.scripts.slot import Slot
 from tests.fixtures.installation import eventually, only_on_sqlite
 from tests.fixtures.jobs import CELERY_APP
 from tests.fixtures.relay import relay_to
@@ -203,6 +204,15 @@ def test_a_forked_pool_counts_its_tasks_and_runs_a_crashed_one_again(application
     application.start_instance(NAME, CELERY_OPTIONS="--pool prefork --concurrency 2")
 
     eventually(lambda: application.reads(pending=0, running=0, completed=2, failed=2, run_again=3, lost=1))
+
+
+def test_a_forked_pool_whose_tasks_keep_crashing_slows_down(tmp_path, monkeypatch):
+    for name, value in {"FLEET_STATE": tmp_path, "FLEET_SLOT": 0, "FLEET_WORKER_NAME": NAME}.items():
+        monkeypatch.setenv(name, str(value))
+    slot = Slot()
+    for _ in range(40):
+        slot.count("abandoned")
+    assert not slot.may_take() and slot.failed == 0
 
 
 @on_rq
