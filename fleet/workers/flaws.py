@@ -20,7 +20,7 @@ SET_BY_VAST = ("CONTAINER_ID",)
 # A value may be a command that holds a URL, or a list of URLs. Celery puts a prefix like db+ before some.
 BETWEEN_URLS = re.compile(r"\s|[;,](?=\w{1,20}://)")
 UNENCRYPTED_URL = re.compile(
-    r"\b(redis|valkey|sentinel|amqp|pyamqp|librabbitmq|postgres|postgresql)(?:\+\w{1,20})?://(.*)", re.IGNORECASE
+    r"\b(redis|valkey|sentinel|amqp|pyamqp|librabbitmq|postgres|postgresql|http)(?:\+\w{1,20})?://(.*)", re.IGNORECASE
 )
 PRIVATE_DOMAINS = (".local", ".internal", ".localhost", ".home.arpa", ".ts.net")
 
@@ -86,7 +86,7 @@ def _passwords_in_the_clear(policy: Policy) -> Iterator[str]:
         if any(map(_exposes, BETWEEN_URLS.split(value))):
             yield (
                 f"{name} in Policy's environment would send a password across the internet unencrypted. "
-                f"Use TLS, as in rediss:// or amqps://, or the tunnel that `{settings.PROGRAM} tunnel` sets up."
+                f"Use TLS, as in rediss://, amqps:// or https://, or the tunnel that `{settings.PROGRAM} tunnel` sets up."
             )
 
 
@@ -96,6 +96,8 @@ def _exposes(word: str) -> bool:
     if not url:
         return False
     login, _, place = url[2].rstrip("'\"").rpartition("@")
+    if url[1].lower() == "http" and "/" in login:
+        return False  # That @ is in the path or the query.
     address, _, query = place.partition("?")
     options = parse_qs(query)
     if url[1].lower().startswith("postgres") and options.get("sslmode") != ["disable"]:
