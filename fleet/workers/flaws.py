@@ -14,7 +14,8 @@ from fleet.models.policy import HIDDEN, SECRET_FIELDS
 from fleet.workers import assembly, launch
 
 SERIALIZERS = ("json", "pickle")
-SERIALIZER_OPTION = re.compile(r"(?:^|\s)(?:--serializer[\s=]|-S)")
+SERIALIZER_OPTION = re.compile(r"(?:^|\s)(?:--serializer[\s=]|-S)\s*(\S*)")
+SERIALIZER_CLASSES = {"rq.serializers.JSONSerializer": "json", "rq.serializers.DefaultSerializer": "pickle"}
 TUNNEL = (*assembly.TUNNEL_LOGIN, "TUNNEL_FORWARDS")
 SET_BY_VAST = ("CONTAINER_ID",)
 # A value may be a command that holds a URL, or a list of URLs. Celery puts a prefix like db+ before some.
@@ -35,6 +36,14 @@ def is_private(host: str) -> bool:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return "." not in host or host.lower().endswith(PRIVATE_DOMAINS)
+
+
+def rq_serializer(policy: Policy) -> str:
+    """The one that workers would use. RQ_OPTIONS comes last on their command line, so it wins."""
+    named: list[str] = SERIALIZER_OPTION.findall(policy.variables.get("RQ_OPTIONS", ""))
+    if named:
+        return SERIALIZER_CLASSES.get(named[-1], named[-1])
+    return policy.variables.get("RQ_SERIALIZER", "").lower()
 
 
 def _placeholders(policy: Policy) -> Iterator[str]:

@@ -74,14 +74,13 @@ def start_script() -> Finding:
 
 
 def serializer() -> Finding:
-    variables = Policy.current().variables
-    chosen = variables.get("RQ_SERIALIZER", "").lower()
+    chosen = flaws.rq_serializer(Policy.current())
     if _kind() != "rq" or chosen not in flaws.SERIALIZERS:
-        return skipped("Only the rq preset's RQ_SERIALIZER is checked.")
+        return skipped("Only RQ's serializers json and pickle are checked.")
     found = rq_serializers.of_waiting_jobs(pools.demand_url())
     for other in found.keys() - {chosen}:
         return failure(
-            f"RQ_SERIALIZER is {chosen}, but {found[other]} of the {found.total()} waiting jobs that were looked at "
+            f"Workers use {chosen}, but {found[other]} of the {found.total()} waiting jobs that were looked at "
             f"are {other}. Rented workers would fail them.",
             "Enqueue with Queue(..., serializer=JSONSerializer), and use RQ_SERIALIZER=json once no pickled job waits.",
         )
@@ -92,7 +91,7 @@ def serializer() -> Finding:
         )
     if not found:
         return skipped("No job waits, so RQ_SERIALIZER can't be checked.")
-    return ok("The waiting jobs are JSON, as RQ_SERIALIZER says.")
+    return ok("The waiting jobs are JSON, as the workers expect.")
 
 
 def bids() -> Finding:

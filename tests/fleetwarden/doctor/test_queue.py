@@ -81,6 +81,9 @@ class Trap:
         ("JSON", ["json"] * 20 + ["pickle"], "FAIL"),
         ("pickle", ["json"], "FAIL"),
         ("pickle", ["pickle"], "warn"),
+        ("\nRQ_OPTIONS=--serializer json", ["pickle"], "FAIL"),
+        ("pickle\nRQ_OPTIONS=-v -S rq.serializers.JSONSerializer", ["json"], "ok"),
+        ("pickle\nRQ_OPTIONS=--serializer=speech.Packer", ["json"], "skip"),
     ],
 )
 def test_waiting_jobs_of_the_other_serializer_are_found(settings, redis_url, redis_client, chosen, waiting, grade):
