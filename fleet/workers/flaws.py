@@ -95,7 +95,7 @@ def _passwords_in_the_clear(policy: Policy) -> Iterator[str]:
         if any(map(_exposes, BETWEEN_URLS.split(value))):
             yield (
                 f"{name} in Policy's environment would send a password across the internet unencrypted. "
-                f"Use TLS, as in rediss://, amqps:// or https://, or the tunnel that `{settings.PROGRAM} tunnel` sets up."
+                f"Use TLS (rediss://, amqps:// or https://), or the tunnel that `{settings.PROGRAM} tunnel` sets up."
             )
 
 

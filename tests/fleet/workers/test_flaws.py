@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -75,6 +76,17 @@ def test_the_largest_environment_is_checked_quickly(unit):
     began = time.process_time()
     found(environment="A=" + unit * (31_000 // len(unit)))
     assert time.process_time() - began < 1
+
+
+@pytest.mark.parametrize("page", ["going-live", "demand", "workers"])
+def test_the_manuals_examples_have_no_flaw(settings, page):
+    settings.PUBLIC_URL = "https://fleet.example.com"
+    text = (settings.BASE_DIR / "docs" / f"{page}.md").read_text()
+    examples = re.findall(r"policy --preset (\w+)[^'`]*environment='([^']*)'", text)
+    assert examples
+    for preset, environment in examples:
+        settings.DEMAND_URL = f"{preset}+redis://127.0.0.1" if preset in ("rq", "celery") else "https://queue"
+        assert not found(preset=preset, environment=environment)
 
 
 def test_new_settings_with_a_flaw_rent_nothing_until_it_is_mended(yard):
