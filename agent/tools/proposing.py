@@ -49,7 +49,8 @@ def catalogue() -> str:
     """Every operation, those with the same arguments together."""
     alike = defaultdict(list)
     for name, operation in sorted(DECLARED.items()):
-        alike[signature(operation)].append(name)
+        if operation.can_be_proposed:
+            alike[signature(operation)].append(name)
     return " ".join(f"{'|'.join(names)}({arguments})" for arguments, names in alike.items())
 
 

@@ -18,6 +18,9 @@ from tests.fixtures.fleet import ANN
 from tests.fixtures.model import call, calls
 from tests.fleet.operations.test_interfaces import CASES
 
+# The model undoes with a tool of its own, which is tested below.
+PROPOSED = {name: kind for name, kind in DECLARED.items() if name != "undo"}
+
 
 @pytest.fixture
 def ask(yard, model):
@@ -51,16 +54,14 @@ def test_the_model_is_told_every_operation_and_its_arguments():
     told = next(each for each in tools.schemas() if each["function"]["name"] == "propose")["function"]["description"]
     groups = dict(part.rstrip(")").split("(") for part in told.split() if part.endswith(")"))
     arguments = {name: listed for names, listed in groups.items() for name in names.split("|")}
-    assert arguments.keys() == DECLARED.keys()
-    assert all(each in arguments[name] for name, kind in DECLARED.items() for each in kind.argument_names())
+    assert arguments.keys() == PROPOSED.keys()
+    assert all(each in arguments[name] for name, kind in PROPOSED.items() for each in kind.argument_names())
 
 
-@pytest.mark.parametrize("name", DECLARED)
+@pytest.mark.parametrize("name", PROPOSED)
 def test_no_operation_is_out_of_the_models_reach(yard, ask, name):
     set_up, words = CASES.get(name, (lambda yard: {}, ""))
     arguments = set_up(yard)
-    if name == "undo":
-        decisions.request(DECLARED["ban"](machine_id=5), ANN)
     changes = Change.objects.exclude(actor="watch").count()
 
     result = ask(f"Please {name} {arguments}", propose(name, ", ".join(f"{k}={v}" for k, v in arguments.items())))
