@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from fleet import clock, store
 from fleet.controls import operations, policy
@@ -12,7 +13,7 @@ from fleet.core.values.policy import Mode
 from fleet.errors import FleetError, Refused
 from fleet.ledger import billing
 from fleet.ledger.actors import Actor
-from fleet.models import Action, Change, FleetState, Instance, Policy
+from fleet.models import Action, Change, FleetState, Instance, Policy, Pool
 from fleet.operations.base import Operation, Outcome, normal_name, outcome_of
 from fleet.operations.instances import Release
 from fleet.reports import freshness
@@ -35,8 +36,17 @@ def _in_lower_case(typed: Any) -> Any:
     return typed
 
 
+def _no_pool(typed: str) -> str:
+    """Whoever names one pool doesn't mean to drain all of them, or to let all of them spend."""
+    if typed and Pool.several():
+        raise ValueError("This acts on all pools, so name none. To hold back one pool, add a cap rule for it")
+    return ""
+
+
 class ChangesMode(Operation):
     inverse_role = "admin"
+
+    pool: SkipJsonSchema[Annotated[str, AfterValidator(_no_pool)]] = ""
 
     def basis(self) -> dict[str, str]:
         return {"the mode": Policy.current().mode}

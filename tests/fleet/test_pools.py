@@ -159,6 +159,14 @@ def test_drain_all_empties_every_pool(two):
     assert not Instance.objects.live()
 
 
+@pytest.mark.parametrize("words", [("--sandbox", "drain_all"), ("pause",), ("set_mode", "observe")])
+def test_what_acts_on_all_pools_refuses_the_name_of_one(two, words):
+    for naming in ("pool=render", "--pool=render"):
+        with pytest.raises(Exception, match="acts on all pools"):
+            command("do", *words, naming)
+    assert Policy.current().mode == "auto"
+
+
 def test_without_the_database_every_pools_workers_are_released(two, clock):
     ids = {worker_in(two, name).instance_id for name in ("default", "render")}
 

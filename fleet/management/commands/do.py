@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import call_command
 
-from fleet import operations
+from fleet import operations, pools
 from fleet.controls import policy
 from fleet.management import terminal
 from fleet.operations.whole_fleet import DrainAll
@@ -28,7 +28,10 @@ class Command(terminal.PoolCommand):
         names = operations.find(name).argument_names()
         if given and names and "=" not in given[0]:
             given = [f"{names[0]}={given[0]}", *given[1:]]
-        operation = operations.read(name, policy.parse(given))
+        arguments = policy.parse(given)
+        if pools.chosen():
+            arguments.setdefault("pool", pools.chosen())
+        operation = operations.read(name, arguments)
         if check:
             terminal.report(
                 self, operations.Outcome(operation.describe_to(terminal.AT_TERMINAL), " ".join(operation.questions()))
