@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from fleet import clock, pools, store
 from fleet.account import offers
@@ -109,7 +110,7 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: A
         action.instance = Instance.objects.get(label=label)
     action.save()
     if verdict.disposition == Disposition.SEND:
-        _log(action, actor)
+        _log(action, step, actor)
     elif verdict.disposition == Disposition.PROPOSE:
         _ask(action, actor)
 
@@ -122,11 +123,14 @@ def _operation(action: Action) -> str:
     return "rent"
 
 
-def _log(action: Action, actor: Actor) -> None:
+def _log(action: Action, step: Step, actor: Actor) -> None:
     assert action.instance is not None
     label = action.instance.label
+    details: dict[str, Any] = {"label": label}
+    if step.successor_of:
+        details["successor_of"] = step.successor_of
     changes.record(
-        actor, _operation(action), f"instance {label}", f"{action}.", reason=action.reason, action=action, label=label
+        actor, _operation(action), f"instance {label}", f"{action}.", reason=action.reason, action=action, **details
     )
 
 

@@ -15,7 +15,7 @@ from fleet.core.values.worker import Purpose, Worker
 from fleet.errors import FleetError
 from fleet.ledger import actions
 from fleet.ledger.actors import Actor
-from fleet.models import Action, Instance
+from fleet.models import Action, Change, Instance
 
 TRIES = 3
 
@@ -68,19 +68,15 @@ def rent_successor(label: str, actor: Actor) -> list[Action]:
         )
         if offer is None:
             break
-        draft.launch(offer, _purpose(worker))
-        tried.append(actions.submit(draft.steps[0], actor))
+        draft.launch(offer, f"It takes over from {worker.title.lower()}.")
+        tried.append(actions.submit(changed(draft.steps[0], successor_of=label), actor))
     return tried
-
-
-def _purpose(worker: Worker) -> str:
-    return f"It takes over from {worker.title.lower()}."
 
 
 def _has_successor(worker: Worker) -> bool:
     """So that a second click rents no second one."""
-    lately = Action.objects.filter(kind=StepKind.LAUNCH, created_at__gt=clock.now() - timedelta(minutes=10))
-    return lately.filter(reason__startswith=_purpose(worker)).exclude(status__in=Action.IN_VAIN).exists()
+    lately = Change.objects.filter(at__gt=clock.now() - timedelta(minutes=10), details__successor_of=worker.label)
+    return lately.exclude(action__status__in=Action.IN_VAIN).exists()
 
 
 def refresh_offers() -> None:

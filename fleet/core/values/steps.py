@@ -33,6 +33,7 @@ class Step:
     purpose: Purpose = Purpose.WORK
     rule_id: int | None = None  # the rule that it was planned for
     pool: str = ""  # empty for that of the snapshot that it is judged against
+    successor_of: str = ""  # for a launch, the label of the worker that it takes over from
 
     @property
     def key(self) -> tuple[StepKind, str, str]:

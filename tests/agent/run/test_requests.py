@@ -10,8 +10,8 @@ from agent.triggers import feedback
 from conversation.models import Kind, Message
 from conversation.tokens import estimate
 from fleet import clock, store
-from fleet.controls import rules
-from fleet.ledger import proposals
+from fleet.controls import operations, rules
+from fleet.ledger import proposals, replacing
 from fleet.models import Action, Approval, Instance, Offer, Policy, Rule
 from fleet.operations import decisions
 from fleet.sandbox.arrivals import Shape
@@ -274,6 +274,14 @@ def test_a_worker_that_the_work_needs_is_replaced_and_never_taken_back(yard, ask
     assert [each.machine_id != stuck.machine_id for each in rented()] == [True]
     yard.run_planner()
     assert stuck not in rented()
+
+
+def test_a_worker_gets_one_successor_whatever_the_reason_of_a_launch_says(yard):
+    stuck = needed_worker(yard)
+    yard.set(max_instances=4)
+    operations.rent(yard.best_offer().id, ANN, f"It takes over from instance {stuck.instance_id}.")
+    assert [action.status for action in replacing.rent_successor(stuck.label, ANN)] == ["done"]
+    assert replacing.rent_successor(stuck.label, ANN) == []
 
 
 def test_with_no_room_the_successor_comes_once_the_old_worker_has_gone(yard, ask):
