@@ -71,8 +71,10 @@ def set_end(change: Change, until: datetime) -> None:
     lasting = {}
     timed = Change.objects.filter(subject=change.subject, id__lt=change.id, until__isnull=False)
     for earlier in timed:
+        undone = undone_since(earlier)
         for name, value in _values_at_end(earlier).items():
-            if name in change.details.get("before", {}) and overtaken_by(_only(earlier, {name: value})) == change:
+            is_next = overtaken_by(_only(earlier, {name: value}), undone) == change
+            if is_next and name in change.details.get("before", {}):
                 lasting[name] = value
     if lasting:
         change.details["lasting"] = lasting
@@ -82,11 +84,30 @@ def set_end(change: Change, until: datetime) -> None:
 
 def left_to_end(change: Change) -> Change | None:
     """A timed change, less what somebody has changed since. A new value for one limit must not make another last."""
-    values = _values_at_end(change)
-    if not values:
-        return None if overtaken_by(change) else change
-    left = {name: value for name, value in values.items() if not overtaken_by(_only(change, {name: value}))}
-    return _only(change, left) if left else None
+    undone = undone_since(change)
+    if overtaken_by(change, undone) is None:
+        return _only(change, _values_at_end(change))
+    left = {}
+    for name, value in _values_at_end(change).items():
+        if overtaken_by(_only(change, {name: value}), undone) is None:
+            left[name] = value
+    if left:
+        return _only(change, left)
+    return None
+
+
+def note_undoing(change: Change, actor: Actor) -> None:
+    """A model's undo may only have made a card, so this counts only if the request has changed the same thing."""
+    undoing = Change.objects.filter(subject=change.subject, request_id=actor.request_id).first()
+    if undoing:
+        change.details["undone_by"] = undoing.id
+        change.save(update_fields=["details"])
+
+
+def undone_since(change: Change) -> list[int]:
+    """Later changes that were undone, with what undid them. A slip that was taken back must not cancel an end."""
+    undone = Change.objects.filter(subject=change.subject, id__gt=change.id, details__has_key="undone_by")
+    return [change_id for each in undone for change_id in (each.id, each.details["undone_by"])]
 
 
 def _values_at_end(change: Change) -> dict[str, Any]:

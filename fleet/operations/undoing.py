@@ -97,6 +97,8 @@ def take_back(made: Iterable[Change], proposed: Iterable[Approval], actor: Actor
             )
         except FleetError as error:
             refusals.append(f"This was not undone: {change} {error}")
+        else:
+            changes.note_undoing(change, actor)
     if not outcomes:
         raise Refused(" ".join(refusals) or "Nothing was undone, because nothing came of it.")
     return _joined(outcomes, " ".join(refusals))
@@ -131,7 +133,7 @@ def _end(change: Change) -> None:
     reason = f"The time that was set for change {change.id} is up."
     actor = Actor(kind=ActorKind.PERSON, name=change.author, via=Interface.AUTOMATIC, reason=reason, undoes=True)
     try:
-        outcome = perform(inverse_of(change), actor, confirmed=True)
+        outcome = perform(inverse_of(change, changes.undone_since(change)), actor, confirmed=True)
     except FleetError as error:
         text = f"This change was to be taken back now, and couldn't be: {change} {error}"
         alerts.raise_alert(Concern(kind=AlertKind.NOT_TAKEN_BACK, subject=f"change {change.id}", text=text))

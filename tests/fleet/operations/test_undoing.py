@@ -206,6 +206,15 @@ def test_a_value_that_a_person_set_between_two_timed_changes_lasts(yard):
     assert Policy.current().max_usd_per_day == 100
 
 
+def test_a_slip_that_was_undone_leaves_a_timed_change_timed(yard):
+    for_minutes(yard, 5, "set_policy", max_usd_per_day=500)
+    do(BOB, "set_policy", max_usd_per_day=400)
+    do(BOB, "undo")
+    assert Policy.current().max_usd_per_day == 500
+    yard.wait(6, every=6)
+    assert Policy.current().max_usd_per_day == 250
+
+
 def test_a_later_change_of_one_field_leaves_the_others_timed(yard):
     for_minutes(yard, 5, "set_policy", max_usd_per_day=500, max_instances=40)
     do(BOB, "set_policy", max_instances=35)
