@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, Field
 
 from agent.llm.text import fitted, row
 from agent.llm.tools import Arguments
+from agent.tools import tables
 from agent.tools.base import Caller, tool
 from conversation.tokens import estimate
 from fleet.reports import query as queries
-from fleet.reports import tables
 from fleet.text import untrusted
 
 QUERY_TOKENS = 900

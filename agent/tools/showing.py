@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agent.llm.tools import Arguments, Result
 from agent.models import Exhibit
-from agent.tools import asking
+from agent.tools import asking, tables
 from agent.tools.asking import Words
 from agent.tools.base import Caller, Id, tool
 from fleet import clock
@@ -17,7 +17,7 @@ from fleet.controls import conditions
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError, NotFound
 from fleet.models import Instance
-from fleet.reports import query, tables
+from fleet.reports import query
 from fleet.reports.table import Row
 from fleet.text import untrusted
 

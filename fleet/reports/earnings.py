@@ -6,10 +6,13 @@ Dollars go by Policy's present `usd_per_fil` and `usd_earned_per_job`, for past 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date
+from typing import TypeVar
 
 from fleet.models import Earning, Policy
 from fleet.store import costs
 from fleet.store.costs import Totals
+
+Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +44,11 @@ class Earnings:
 
     def __str__(self) -> str:
         """A sentence, or "" when the revenue is unknown."""
-        fil = "" if self.revenue_fil is None else f"{self.revenue_fil:,.3f} FIL"
-        if self.revenue_usd is None or (profit := self.profit_usd) is None:
+        fil = ""
+        if self.revenue_fil is not None:
+            fil = f"{self.revenue_fil:,.3f} FIL"
+        profit = self.profit_usd
+        if self.revenue_usd is None or profit is None:
             return fil and f"Earned {fil} for ${self.cost_usd:,.2f}. Set usd_per_fil to see the profit."
         if fil:
             earned = f"${self.revenue_usd:,.2f} ({fil})"
@@ -78,8 +84,8 @@ def total(days: Collection[Earnings]) -> Earnings:
         jobs=sum(day.jobs for day in counted),
         revenue_usd=_sum(day.revenue_usd for day in counted),
         revenue_fil=_sum(day.revenue_fil for day in counted),
-        paid_proofs=None if paid is None else round(paid),
-        challenge_proofs=None if challenges is None else round(challenges),
+        paid_proofs=paid,
+        challenge_proofs=challenges,
     )
 
 
@@ -96,8 +102,10 @@ def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, us
     other_jobs = max(spent.jobs - paid - challenges, 0)
     if usd_per_fil is not None:
         usd = fil * usd_per_fil + other_jobs * (usd_per_job or 0.0)
+    elif usd_per_job is not None:
+        usd = (paid + other_jobs) * usd_per_job
     else:
-        usd = None if usd_per_job is None else (paid + other_jobs) * usd_per_job
+        usd = None
     return Earnings(
         cost_usd=float(spent.usd),
         jobs=paid + challenges + other_jobs,
@@ -108,7 +116,7 @@ def _earnings(spent: Totals, sold: Earning | None, usd_per_fil: float | None, us
     )
 
 
-def _sum(figures: Iterable[float | None]) -> float | None:
+def _sum(figures: Iterable[Number | None]) -> Number | None:
     known = [figure for figure in figures if figure is not None]
     if known:
         return sum(known)

@@ -232,16 +232,16 @@ def _outcomes(days: Collection[QueueDay]) -> dict[str, Any]:
 
 
 def _punctuality(days: Collection[QueueDay]) -> dict[str, Any]:
+    if not days:
+        return dict.fromkeys(("jobs_on_time", "jobs_late", "jobs_untimed", "on_time_share"))
     # A day's sum is negative if a wrong reading of the day before was taken back.
     started = sum(max(round(day.started), 0) for day in days)
     late = sum(max(min(round(day.late), round(day.started)), 0) for day in days)
     untimed = sum(max(round(day.untimed), 0) for day in days)
-    return {
-        "jobs_on_time": started - late if days else None,
-        "jobs_late": late if days else None,
-        "jobs_untimed": untimed if days else None,
-        "on_time_share": (started - late) / started if started and untimed <= MOST_UNTIMED * started else None,
-    }
+    share = None
+    if started and untimed <= MOST_UNTIMED * started:
+        share = (started - late) / started
+    return {"jobs_on_time": started - late, "jobs_late": late, "jobs_untimed": untimed, "on_time_share": share}
 
 
 def _bidding(days: Collection[BidRecord]) -> dict[str, Any]:

@@ -46,7 +46,9 @@ def _machines(title: str, rows: list[Machine]) -> str:
 
 def _table(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
-    return f"## {title}\n\n" + ("\n".join(lines) if len(lines) > 2 else "None yet.")
+    if len(lines) == 2:
+        lines = ["None yet."]
+    return "\n".join([f"## {title}", "", *lines])
 
 
 def _figures(row: RecordColumns) -> list[str]:
@@ -59,7 +61,9 @@ def _ban(machine: Machine) -> str:
     ban = machine.ban
     if not ban or not ban.holds(clock.now()):
         return ""
-    return f"{_plain(ban.reason)} ({f'until {ban.until:%Y-%m-%d %H:%M}' if ban.until else 'for good'})"
+    if ban.until:
+        return f"{_plain(ban.reason)} (until {ban.until:%Y-%m-%d %H:%M})"
+    return f"{_plain(ban.reason)} (for good)"
 
 
 def _plain(text: str) -> str:

@@ -195,12 +195,15 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
 
 
 def _queue(demand: Demand | None, snapshot: Snapshot, state: FleetState) -> Queue:
+    if demand is None:
+        unknown = dict.fromkeys(("pending", "running", "upcoming", "oldest_pending_seconds", "arrivals_per_hour"))
+        return Queue(**unknown, read_at=snapshot.demand_at, error=state.demand_error)
     return Queue(
-        pending=demand.pending if demand else None,
-        running=demand.running if demand else None,
-        upcoming=demand.upcoming if demand else None,
-        oldest_pending_seconds=demand.oldest_pending_seconds if demand else None,
-        arrivals_per_hour=snapshot.trend.arrivals_per_hour if demand else None,
+        pending=demand.pending,
+        running=demand.running,
+        upcoming=demand.upcoming,
+        oldest_pending_seconds=demand.oldest_pending_seconds,
+        arrivals_per_hour=snapshot.trend.arrivals_per_hour,
         read_at=snapshot.demand_at,
         error=state.demand_error,
     )

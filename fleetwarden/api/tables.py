@@ -7,8 +7,9 @@ from typing import Any, Literal
 from django.http import HttpRequest
 from ninja import Field, Query, Router, Schema
 
+from agent.tools import tables
 from fleet.admin import spreadsheet
-from fleet.reports import query, tables
+from fleet.reports import query
 from fleetwarden.api.errors import checking_input
 
 router = Router(tags=["tables"])
