@@ -3,6 +3,7 @@ from datetime import date
 import pytest
 
 from agent.tools import asking
+from agent.tools.tables import TABLES
 from conversation.tokens import estimate
 from fleet import clock
 from fleet.controls import operations, policy, rule_input, rules
@@ -10,7 +11,6 @@ from fleet.errors import FleetError
 from fleet.models import Alert, CostEntry, Instance
 from fleet.models.history import COST_CATEGORIES
 from fleet.reports import query
-from fleet.reports.tables import TABLES
 from fleet.sandbox.faults import ApiFault
 from tests.fixtures.fleet import ANN
 
@@ -149,6 +149,11 @@ def test_approvals_show_what_waits_and_what_has_expired(yard, use_tool):
     assert [row["status"] for row in rows("approvals")] == ["waiting"]
     yard.clock.advance(hours=3)
     assert rows("approvals", group_by="status") == [{"status": "expired", "count": 1}]
+
+
+def test_wake_ups_are_listed(yard, use_tool):
+    use_tool("wake", when="daily 08:00", about="Look at the bill.")
+    assert [row["about"] for row in rows("wake_ups", where="bill")] == ["Look at the bill."]
 
 
 def test_charges_stand_beside_our_count(yard):
