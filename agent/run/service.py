@@ -86,7 +86,7 @@ def run_agent(
     if arrived:
         queue_run(arrived)
     _publish(run)
-    if trigger is Run.Trigger.COMMAND:  # no cluster is there to do it
+    if trigger is Run.Trigger.COMMAND:  # django-q2 may not be running to take this task
         with alerts.contained("Reading workers' logs", atomic=False):
             error_lines.read_logs()
     return run

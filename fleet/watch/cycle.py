@@ -45,7 +45,7 @@ def watch() -> bool:
         logger.warning("%s", error)
         return False
     except Exception:
-        timers.tend()  # A watch that keeps failing is no dead server.
+        timers.tend()  # or the timers would end the workers, although this server is up
         raise
     # Outside the lease, so that the next watch never waits for the timers.
     timers.tend(since_last_watch=started_at - (last_watch or started_at))

@@ -34,7 +34,7 @@ def refusal(snapshot: Snapshot, extra: Extra, stay: timedelta, now: datetime) ->
 
 def obstacle(ledger: Ledger, pool: str, stay: timedelta) -> Load | None:
     """The limit that has no room for the pool's extra workers."""
-    ledger.late_drains = ledger.unattended / HOUR  # a dead server ends no drain
+    ledger.late_drains = ledger.unattended / HOUR  # draining workers bill on if this server dies
     full = without_room((ledger.instances(stay, draining=True), ledger.hourly(stay, draining=True)), pool)
     for period in budget.PERIODS:
         full = full or _unaffordable(ledger, pool, period, stay)
@@ -52,7 +52,7 @@ def _unaffordable(ledger: Ledger, pool: str, period: budget.Period, stay: timede
     full = next((load for load in loads if load.is_crowded), None)
     if full is None or not full.reserves[pool]:
         return full
-    # Its reserve is its own purse. The others are cut before they reach it, so their forecast doesn't count.
+    # The other pools are cut before they spend this one's reserve, so their forecast can't refuse a launch from it.
     if not ledger.active(pool):
         hours = shortest
     own = ledger.over(period, hours, budget.LAUNCH_SHARE, foresees=bool(ledger.active(pool)))

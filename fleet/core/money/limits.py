@@ -207,7 +207,7 @@ def _burn_with(new: _Addition) -> budget.Burn:
         burn,
         per_hour=burn.per_hour + new.per_hour,
         lump=burn.lump + new.download_usd,
-        drain_hours=burn.drain_hours + reserve.total_seconds() / 3600,  # a dead server ends no drain
+        drain_hours=burn.drain_hours + reserve.total_seconds() / 3600,  # it bills on if this server dies
     )
 
 

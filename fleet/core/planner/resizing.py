@@ -297,7 +297,7 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
             f"for a start that costs ${start:.2f}."
         )
         draft.launch(offer, why)
-    draft.refusal = earlier_refusal  # a bargain that doesn't fit holds no work up
+    draft.refusal = earlier_refusal  # an optional launch that is refused must not mark the plan as blocked
 
 
 def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: float) -> float:

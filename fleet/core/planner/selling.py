@@ -232,7 +232,7 @@ def _rent_bargain(draft: Draft) -> None:
         draft.launch(
             offer, f"The dearest worker costs ${dearest:.4f} a proof. A cheaper one should add ${gain:.2f} of profit."
         )
-    draft.refusal = earlier_refusal  # a bargain that doesn't fit holds no work up
+    draft.refusal = earlier_refusal  # an optional launch that is refused must not mark the plan as blocked
 
 
 def _hourly_profit(fleet: list[tuple[float, float]], own: float, depth: float, worth: float) -> float:
