@@ -116,9 +116,10 @@ class FleetState(PoolColumns):
     def of_each_pool(cls) -> dict[str, "FleetState"]:
         """What `current` gives in each, the archived ones included."""
         first = cls.objects.get_or_create(pk=1)[0]
-        states = {pools.DEFAULT: first}
+        states: dict[str, FleetState] = {pools.DEFAULT: first}
         for own in PoolState.objects.values("pool_id", *POOL_COLUMNS):
-            state = states[own.pop("pool_id")] = copy.copy(first)
+            state = copy.copy(first)
+            states[own.pop("pool_id")] = state
             vars(state).update(own)
         return states
 

@@ -20,10 +20,11 @@ from fleet.core.values.records import Rollout
 from fleet.core.watch import enforce
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor, new_request_id
-from fleet.models import Change, Policy, Pool, Rule, policy_checks
+from fleet.models import Change, Policy, Pool, Rule
 from fleet.models.change import Interface
 from fleet.models.policy import ACCOUNT_FIELDS, SECRET_FIELDS
 from fleet.text import assignments, times
+from fleet.text.values import listed
 from fleetwarden.fleet_file.reading import BadFile, Block, FleetFile, Text, Unset, suggestion
 
 NO_MODE = "The mode isn't kept in a file, so that applying one can't undo an emergency pause. Use `do set_mode`."
@@ -81,7 +82,7 @@ class _Work:
         for block in (self.file.policy, *self.file.pools.values()):
             typed = block.values.get("gpu_names")
             if typed and isinstance(typed, str):
-                gpus.known(policy_checks.listed(typed))
+                gpus.known(listed(typed))
 
     def _note(self, change: str) -> None:
         self.difference.changes.append(change)
