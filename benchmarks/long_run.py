@@ -34,7 +34,7 @@ def _in_memory(pools: bool) -> Iterator[Callable[[int], Any]]:
 
 
 @contextmanager
-def _in_service() -> Iterator[Callable[[int], Any]]:
+def _in_service(pools: bool) -> Iterator[Callable[[int], Any]]:
     from benchmarks import sandboxed
 
     sandboxed.set_up()
@@ -42,12 +42,16 @@ def _in_service() -> Iterator[Callable[[int], Any]]:
 
     from tests.fixtures.model import KEY, FakeModel
     from tests.safety.in_service import InService
+    from tests.safety.pools_in_service import PoolsInService
     from tests.safety.upgraded import Upgraded
 
     gc.freeze()  # as `serve` does
     gc.set_threshold(20_000)
     with FakeModel() as model, override_settings(OPENAI_BASE_URL=model.url, OPENAI_API_KEY=KEY):
-        yield lambda seed: (InService if seed % UPGRADE_EVERY else Upgraded)(seed, model)
+        if pools:
+            yield lambda seed: PoolsInService(seed, model)
+        else:
+            yield lambda seed: (InService if seed % UPGRADE_EVERY else Upgraded)(seed, model)
 
 
 def play(episode: Any, steps: int) -> Counter[str] | None:
@@ -87,7 +91,7 @@ def main() -> None:
     seeds = (seed for seed in itertools.count(options.seed) if seed not in passed)
     done = sum(counts["steps"] for counts in passed.values())
     with (
-        _in_memory(options.pools) if options.core else _in_service() as episode_of,
+        _in_memory(options.pools) if options.core else _in_service(options.pools) as episode_of,
         tqdm(total=options.steps, initial=done, unit="step", disable=None) as progress,
     ):
         while done < options.steps and len(failed) < 5:

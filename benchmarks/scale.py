@@ -58,9 +58,9 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
     seed.set_up(folder, database_url)
     from django.test import override_settings
 
-    from fleet import clock
+    from fleet import clock, pools
     from fleet.models import FleetState
-    from fleet.sandbox import store
+    from fleet.sandbox import store, wire
     from fleet.sandbox.server import SandboxServer
     from tests.fixtures.model import FakeModel
 
@@ -70,13 +70,17 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
     with store.use(world), SandboxServer() as server, FakeModel() as model:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         live = {"VAST_API_KEY": KEY, "VAST_URL": server.url, "DEMAND_URL": server.queue_url}
+        queues = {pools.variable("DEMAND_URL", name): server.url + wire.queue_path(name) for name in world.other_queues}
         live |= {"LLM_MODEL": "scripted", "OPENAI_BASE_URL": model.url}
-        with override_settings(SANDBOX=False, **live), clock.use(clock.SimulatedClock(world.now)) as simulated:
+        with (
+            override_settings(SANDBOX=False, POOL_QUEUES=queues, **live),
+            clock.use(clock.SimulatedClock(world.now)) as simulated,
+        ):
             figures = _background(world, simulated)
             client, pages = _client()
             gc.freeze()  # as `serve` does
             figures |= _pages(client, pages, requests)
-        figures |= _memory(folder, live, client, list(pages.values()))
+        figures |= _memory(folder, live | queues, client, list(pages.values()))
         server.shutdown()
     return figures
 
@@ -216,12 +220,14 @@ def report(tenth: Figures, full: Figures) -> None:
         print(f"| {title} | {small:.0f} | {large:.0f} | {large / small:.1f} | {cpu} | {target}: {verdict} |")
 
 
-def _seed_and_measure(share: float, database_url: str, requests: int) -> Figures:
+def _seed_and_measure(share: float, database_url: str, requests: int, pools: int) -> Figures:
     """In processes of their own, since Django takes one database, and memory isn't given back."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, database = f"{scratch}/data", f"--database-url={database_url}"
         print(f"Seeding and measuring {share:.0%} of the history.", file=sys.stderr)
-        subprocess.check_output([sys.executable, "-m", "benchmarks.seed", folder, f"--share={share}", database])
+        subprocess.check_output(
+            [sys.executable, "-m", "benchmarks.seed", folder, f"--share={share}", f"--pools={pools}", database]
+        )
         command = [sys.executable, "-m", "benchmarks.scale", f"--seeded={folder}", f"--requests={requests}", database]
         return json.loads(subprocess.check_output(command))
 
@@ -229,6 +235,7 @@ def _seed_and_measure(share: float, database_url: str, requests: int) -> Figures
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=20, help="for each page and query (default: 20)")
+    parser.add_argument("--pools", type=int, default=1, help="that share the instances (default: 1)")
     parser.add_argument("--postgres", nargs=2, default=["", ""], metavar="URL", help="two empty databases")
     parser.add_argument("--seeded", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--database-url", default="", help=argparse.SUPPRESS)
@@ -237,7 +244,7 @@ def main() -> None:
         print(json.dumps(measure(options.seeded, options.database_url, options.requests)))
     else:
         sizes = zip((0.1, 1), options.postgres, strict=True)
-        report(*(_seed_and_measure(share, url, options.requests) for share, url in sizes))
+        report(*(_seed_and_measure(share, url, options.requests, options.pools) for share, url in sizes))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from fleet import clock, store
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.controls import policy
 from fleet.core.guard import transitions
@@ -59,10 +59,11 @@ QUESTIONS = (
 
 
 def add_workers(world, count):
-    """They skip the guard and their boot. Policy then pins the fleet at its size, so that runs are quiet."""
+    """They skip the guard and their boot. Policy then pins the pool in hand at its size, so that runs are quiet."""
     size = len(world.instances) + count
     limits = {"max_usd_per_hour": 10 * size, "max_usd_per_day": 240 * size, "usd_per_fil": 3}
-    policy.change({"min_instances": size, "max_instances": size, **limits}, "ann")
+    own = count + sum(instance.pool == pools.current() for instance in world.instances.values())
+    policy.change({"min_instances": own, "max_instances": size, **limits}, "ann")
     snapshot, now = store.load(), clock.now()
     held = {instance.machine_id for instance in world.instances.values()}
     lasting = (quote for quote in world.search(limit=100_000) if (quote.ends_at - now).days > 2)
