@@ -11,6 +11,7 @@ from fleet.core.watch import observe
 from fleet.core.watch.account_shedding import AccountShedder
 from tests.safety.episode import Breach
 from tests.safety.pooled import PoolsInMemory
+from tests.safety.pools_in_service import PoolsInService
 
 
 def keep_busy(episode, watches):
@@ -35,6 +36,12 @@ def test_no_pool_passes_the_limits_or_harms_another_in_the_core():
         counts = episode.play(700)
     assert counts["launches for pool render"] and counts["the limit check _with_siblings"]
     assert counts["audits of a pool beside an unused reserve"]
+
+
+def test_no_pool_passes_the_limits_or_gets_anothers_secrets_in_the_service(db, model):
+    with PoolsInService(1, model) as episode:
+        counts = episode.play(25)
+    assert counts["launches for pool default"] and counts["launches for pool render"]
 
 
 def test_the_auditor_notices_a_launch_that_overlooks_the_other_pools(monkeypatch):
