@@ -6,7 +6,7 @@ from unittest.mock import patch
 from fleet import pools
 from fleet.controls import policy
 from fleet.controls import pools as pool_controls
-from fleet.models import Instance
+from fleet.models import Instance, PoolState
 from fleet.models.policy import ACCOUNT_FIELDS
 from tests.safety import wild_model
 from tests.safety.in_service import InService
@@ -65,3 +65,6 @@ class PoolsInService(Pooled, InService):
     def roll_out(self, image):
         with pools.use(self.in_hand):
             super().roll_out(image)
+
+    def booked_usd(self):
+        return super().booked_usd() + sum(map(float, PoolState.objects.values_list("total_usd", flat=True)))
