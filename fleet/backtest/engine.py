@@ -18,7 +18,7 @@ from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner, pools
 from fleet.core.guard import transitions
 from fleet.core.guard.eligibility import repriced
-from fleet.core.planner import ranking
+from fleet.core.planner import ranking, sharing
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.pools import as_sibling
 from fleet.core.rules import schedule
@@ -96,6 +96,7 @@ class Engine:
         if any(rule.repeat for rule in self.rules):
             self.snapshot = replace(self.snapshot, rules=schedule.expanded(self.rules, now, now))
         self.take(observe.observe(self.snapshot, self._read(), now))
+        self.snapshot = sharing.with_want(self.snapshot, now)
         for label in list(self._untold):
             self._tell_queue(label)
 

@@ -12,6 +12,7 @@ from fleet.account import adoption, connections, evictions
 from fleet.core.forecast import need
 from fleet.core.forecast.learning import LONGEST_GAP_HOURS
 from fleet.core.money import limits
+from fleet.core.planner import sharing
 from fleet.core.pools import rentals_of
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Rental
@@ -162,7 +163,7 @@ def follow_up(report: Report, entries: Sequence[Entry]) -> list[Snapshot]:
 def _learn(entry: Entry) -> Snapshot:
     snapshot = entry.update.snapshot
     with pools.use(snapshot.pool), alerts.contained("Learning the demand"), store.locked():
-        snapshot = observe.learn_demand(entry.before, snapshot, entry.at)
+        snapshot = sharing.with_want(observe.learn_demand(entry.before, snapshot, entry.at), entry.at)
         FleetState.change(trend=columns.to_json(snapshot.trend))
         if snapshot.notes.want != entry.update.snapshot.notes.want:
             # Read afresh: an executor may have retired a worker since the reading was entered.

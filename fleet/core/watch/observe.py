@@ -9,7 +9,6 @@ from fleet.core.forecast import belief
 from fleet.core.guard.transitions import created, found, released, retired, with_tally
 from fleet.core.guard.unattended import presumed_ending
 from fleet.core.money.accrual import Books
-from fleet.core.planner.sharing import with_want
 from fleet.core.pools import rentals_of
 from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
@@ -43,7 +42,7 @@ def learn_demand(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     if after.demand is not None:
         trend = belief.updated(before, after.demand, now)
         after = replace(after, trend=replace(trend, stillness=after.trend.stillness))
-    return with_want(replace(after, trend=outcomes.counted(before, after, now)), now)
+    return replace(after, trend=outcomes.counted(before, after, now))
 
 
 def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update:
