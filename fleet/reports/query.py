@@ -177,7 +177,7 @@ class _Query:
             return column.is_stored and all(value.isascii() for value in condition.values)
         return column.is_stored and condition.comparison != "~"
 
-    def _filtered(self, records: QuerySet[Any], condition: Condition) -> QuerySet[Any]:
+    def _filtered(self, records: QuerySet[Any], condition: Condition) -> Any:
         column = self.table.by_name[condition.column]
         if column.name == "day" and "time" in self.table.by_name:
             column = self.table.by_name["time"]
