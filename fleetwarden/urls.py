@@ -5,7 +5,7 @@ from django.views.generic import RedirectView
 from fleetwarden import monitoring
 from fleetwarden.api.errors import ROOT
 from fleetwarden.api.urls import api
-from fleetwarden.mcp.server import server as mcp
+from fleetwarden.mcp.server import mcp
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),

@@ -28,7 +28,8 @@ def addresses():
     """Each route, as `/admin/fleet/action/%(pk)s/change/`, with an address that names a row that it could act on."""
     ids = _ids()
     routes = [route for route in _routes() if route != OPERATION] + [OPERATION % {"name": name} for name in DECLARED]
-    return {route: PARAMETER.sub(lambda part: f"{part[1]}/{ids[part[1]]}", route) % WORDS for route in routes}
+    filled = {route: PARAMETER.sub(lambda part: f"{part[1]}/{ids[part[1]]}", route) for route in routes}
+    return {route: url.replace("/pools/%(name)s", "/pools/default") % WORDS for route, url in filled.items()}
 
 
 def operations():

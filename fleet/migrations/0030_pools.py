@@ -214,6 +214,7 @@ class Migration(migrations.Migration):
                 "abstract": False,
             },
         ),
+        migrations.AddIndex(model_name="sample", index=models.Index(fields=["pool", "id"], name="samples_by_id")),
         migrations.RunPython(set_aside, put_back),
         migrations.SeparateDatabaseAndState(
             state_operations=[

@@ -42,6 +42,7 @@ class Sample(OfPool):
         ordering = ["at"]
         indexes = [
             models.Index(fields=["pool", "at"]),
+            models.Index(fields=["pool", "id"], name="samples_by_id"),
             models.Index(fields=["pool", "at"], condition=models.Q(lasting=True), name="lasting_samples"),
         ]
 

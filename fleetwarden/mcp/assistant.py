@@ -19,6 +19,7 @@ from fleet.core.values.steps import ActorKind, Plan
 from fleet.errors import FleetError
 from fleet.ledger import planning
 from fleet.ledger.actors import Actor, new_request_id
+from fleet.models import Pool
 from fleet.models.change import Interface
 from fleet.text.redaction import redact
 from fleetwarden.models import ApiToken
@@ -49,7 +50,7 @@ class Assistant:
 
     def use(self, spec: Spec[Any], arguments: Mapping[str, Any]) -> Result:
         """Every failure becomes a result. What may have changed something is noted in the conversation."""
-        tool = spec.bound(self, several_pools=True)
+        tool = spec.bound(self, several_pools=Pool.several())
         try:
             given = tool.run(tool.parse(json.dumps(arguments)))
         except FleetError as error:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
 from django_mcpz.server import MCPServer, ToolError
 
 from agent.llm.text import fitted
@@ -14,7 +15,7 @@ from agent.tools import SPECS
 from agent.tools.base import Caller, Spec, tool
 from fleet import roles
 from fleet.ledger import planning
-from fleet.models import Alert
+from fleet.models import Alert, Pool
 from fleet.reports.status import status
 from fleetwarden.access.bearer import AnyToken
 from fleetwarden.mcp.assistant import Assistant
@@ -56,9 +57,8 @@ def _token(request: HttpRequest) -> ApiToken:
     return token
 
 
-def _serve(spec: Spec[Any]) -> None:
-    # An assistant reads the list once, so `pool` must be in it before a second pool is added.
-    tool = spec.bound(None, several_pools=True)
+def _serve(server: MCPServer, spec: Spec[Any], several_pools: bool) -> None:
+    tool = spec.bound(None, several_pools=several_pools)
     described = tool.schema()["function"]
     takes_others = tool.arguments.model_config.get("extra") == "allow"
 
@@ -77,12 +77,23 @@ def _serve(spec: Spec[Any]) -> None:
         return result.text
 
 
-server = MCPServer(
-    name="fleetwarden",
-    title="Fleetwarden",
-    version="1",
-    instructions=Path(__file__).with_name("instructions.md").read_text(encoding="utf-8"),
-    auth=_authenticate,
-)
-for each in (get_observation, *SPECS):
-    _serve(each)
+def _server(*, several_pools: bool) -> MCPServer:
+    server = MCPServer(
+        name="fleetwarden",
+        title="Fleetwarden",
+        version="1",
+        instructions=Path(__file__).with_name("instructions.md").read_text(encoding="utf-8"),
+        auth=_authenticate,
+    )
+    for each in (get_observation, *SPECS):
+        _serve(server, each, several_pools)
+    return server
+
+
+# The tools take `pool` only when there are several.
+_SERVERS = {several: _server(several_pools=several) for several in (False, True)}
+
+
+@csrf_exempt
+def mcp(request: HttpRequest) -> HttpResponse:
+    return _SERVERS[Pool.several()](request)

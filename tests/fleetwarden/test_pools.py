@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 
 import pytest
 
@@ -11,8 +12,10 @@ from agent.models import Run, WakeUp
 from agent.run import service
 from agent.triggers import feedback, wakeups
 from conversation.tokens import estimate
-from fleet.models import Instance, Policy, Pool, Rule
+from fleet.models import Instance, Policy, Pool, Rule, Sample
 from fleetwarden import doctor
+from fleetwarden.access import tokens
+from fleetwarden.serving import setup
 from tests.agent.scripts import accepting, this_run
 from tests.fixtures.model import call
 from tests.fixtures.pages import press, rows_of, scrape, text_of
@@ -187,3 +190,25 @@ def test_a_wake_up_watches_its_own_pools_queue(two):  # noqa: F811
         wakeups.check()
 
     assert dict(WakeUp.objects.values_list("pool", "status")) == {"default": "active", "render": "done"}
+
+
+def test_an_assistant_is_offered_the_pool_only_when_there_are_several(yard, client):
+    token = tokens.create("helper", "operator", "ann", for_assistant=True)
+
+    def ask(method, **params):
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return client.post("/mcp", body, "application/json", headers={"Authorization": f"Bearer {token}"}).text
+
+    assert "pool" not in ask("tools/list")
+    do("add_pool", pool="render")
+    assert '"pool"' in ask("tools/list")
+    assert "about pool render" in ask("tools/call", name="get_demand", arguments={"pool": "render"})
+
+
+def test_the_sandbox_starts_with_two_pools_that_both_have_work(db, clock):
+    setup.add_second_pool()
+    setup.add_second_pool()  # at the next start
+
+    setup.simulate(timedelta(minutes=45))
+
+    assert set(Sample.of_all_pools.filter(pending__gt=0).values_list("pool", flat=True)) == {"default", "render"}
