@@ -72,7 +72,7 @@ class Spec(Generic[Given]):
     read_only: bool
     decides_plan: bool = False
     only_asks: bool = False  # nothing changes before a person has seen it
-    explained_by: Callable[[], str] | None = None  # more of its description
+    explained_by: Callable[[bool], str] | None = None  # more of its description, by whether there are several pools
 
     def bound(self, turn: Caller | None, *, several_pools: bool = False) -> Tool[Given]:
         """Without a caller, the tool is good for its schema only."""
@@ -88,7 +88,7 @@ class Spec(Generic[Given]):
         name = self.function.__name__
         description = " ".join((getdoc(self.function) or "").split())
         if self.explained_by:
-            description += f" {self.explained_by()}"
+            description += f" {self.explained_by(several_pools)}"
         arguments = get_type_hints(self.function)["given"]
         bound = Tool(name, description, arguments, run, self.moves_money, self.read_only, self.decides_plan)
         if several_pools:
@@ -102,7 +102,7 @@ def tool(
     read_only: bool = False,
     decides_plan: bool = False,
     only_asks: bool = False,
-    explained_by: Callable[[], str] | None = None,
+    explained_by: Callable[[bool], str] | None = None,
 ) -> Callable[[Function[Given]], Spec[Given]]:
     return lambda function: Spec(function, moves_money, read_only, decides_plan, only_asks, explained_by)
 

@@ -25,6 +25,7 @@ from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Policy, Pool, Rule
 from fleet.operations import DECLARED, Operation, decisions, find, read
+from fleet.operations.pooling import OnPool
 from fleet.text import times, untrusted
 
 # A name begins the text or follows a separator, so that the colon of worker:2 or 08:00 splits nothing.
@@ -45,11 +46,11 @@ def signature(operation: type[Operation]) -> str:
     return ",".join(names)
 
 
-def catalogue() -> str:
-    """Every operation, those with the same arguments together."""
+def catalogue(several_pools: bool) -> str:
+    """Every operation, those with the same arguments together. With one pool, the prompt says nothing of pools."""
     alike = defaultdict(list)
     for name, operation in sorted(DECLARED.items()):
-        if operation.can_be_proposed:
+        if operation.can_be_proposed and (several_pools or not issubclass(operation, OnPool)):
             alike[signature(operation)].append(name)
     return " ".join(f"{'|'.join(names)}({arguments})" for arguments, names in alike.items())
 

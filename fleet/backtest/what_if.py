@@ -13,7 +13,9 @@ from fleet.backtest.engine import Engine
 from fleet.backtest.present import Present
 from fleet.controls import policy, rules
 from fleet.core.guard import transitions
+from fleet.core.money import limits
 from fleet.core.rules import hosts, schedule
+from fleet.core.values import spend
 from fleet.core.values.demand import Demand
 from fleet.core.values.policy import Mode, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
@@ -196,11 +198,23 @@ class _Trial:
         if self._jobs and self._jobs_at <= self.world.now:
             self.world.add_jobs(self._jobs)
             self._jobs = 0
+        self._let_siblings_spend(at)
         self.world.advance(at, self._engine.snapshot.policy.max_wait_minutes)
         limit = self._engine.tick().limited_by
         if limit:
             self._limits[limit] += 1
         self._most_instances = max(self._most_instances, len(self._engine.snapshot.workers))
+
+    def _let_siblings_spend(self, until: datetime) -> None:
+        """The other pools go on at their present cost, which uses up the day's and the month's limits too."""
+        since = self.world.now
+        hours = (until - since) / timedelta(hours=1)
+        snapshot = self._engine.snapshot
+        siblings = tuple(
+            replace(other, spend=spend.with_spent(other.spend, limits.usd_per_hour(other) * hours, since, until))
+            for other in snapshot.siblings
+        )
+        self._engine.snapshot = replace(snapshot, siblings=siblings)
 
     def outcome(self) -> Outcome:
         world = self.world

@@ -1,7 +1,8 @@
 """What the watch learns from outside, and how it enters the books."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import asdict, dataclass, replace
@@ -27,6 +28,8 @@ from fleet.models.history import QueueDay
 from fleet.text.redaction import redact
 from fleet.vast.client import VastClient
 from fleet.watch import clock_steps
+
+logger = logging.getLogger(__name__)
 
 # vast.ai answers about one instance every two seconds. The rest are asked about on the next watch.
 ASKING_TIME = timedelta(seconds=20)
@@ -92,7 +95,16 @@ def _read_queues() -> dict[str, QueueReading]:
                     readings[policy.pool] = _read_queue(source)
                 else:
                     under_way[policy.pool] = threads.submit(copy_context().run, _read_queue, source)
-    return readings | {name: reading.result() for name, reading in under_way.items()}
+    return readings | {name: _outcome(name, reading) for name, reading in under_way.items()}
+
+
+def _outcome(name: str, reading: "Future[QueueReading]") -> QueueReading:
+    """Whatever one queue's driver raises, the other pools are still watched."""
+    try:
+        return reading.result()
+    except Exception as error:
+        logger.exception("Reading the queue of pool %s failed.", name)
+        return QueueReading(error=f"Reading the queue failed ({type(error).__name__}). The server's log has the cause.")
 
 
 def _read_queue(source: DemandSource) -> QueueReading:

@@ -9,6 +9,7 @@ from django.db.models import Sum
 
 from fleet import operations, pools, store
 from fleet.account import charges, connections, offers
+from fleet.backtest import what_if
 from fleet.controls import operations as controls
 from fleet.controls import policy
 from fleet.controls import pools as pool_controls
@@ -183,6 +184,15 @@ def test_a_failing_queue_blinds_only_its_own_pool(two, settings):
     assert alert.pool == "render"
     assert alert.text.startswith("Pool render: ")
     assert "DEMAND_URL_RENDER must" in alert.text
+
+
+def test_a_queues_driver_that_breaks_stops_no_other_pools_watch(two, settings, monkeypatch):
+    settings.POOL_QUEUES = {"DEMAND_URL_RENDER": "rq+redis://127.0.0.1:1/0?queue=renders"}
+    monkeypatch.setattr("fleet.demand.rq.RqSource.read", lambda source: 1 / 0)
+
+    two.wait(1)
+
+    assert [row.pending is None for row in status().pools] == [False, True]
 
 
 def test_a_live_pool_without_a_url_never_gets_the_simulated_queue(two, settings):
@@ -369,6 +379,21 @@ def test_a_false_jump_of_the_clock_is_refunded_in_every_pool(two, clock):
 
 def blind_report(clock):
     return readings.Report(Reading(started_at=clock.now(), rentals=None, demand=None), {})
+
+
+def test_a_what_if_counts_what_the_other_pools_go_on_spending(two, clock):
+    worker = worker_in(two, "default")
+    with pools.use("render"):
+        offers.refresh()
+        snapshot = store.load()
+    trial = what_if._Trial(snapshot, snapshot.demand, clock.now())
+    later = clock.now() + timedelta(hours=10)
+
+    trial.run_until(later)
+
+    (before,), (after,) = snapshot.siblings, trial._engine.snapshot.siblings
+    grown = spend.spent_today(after.spend, later) - spend.spent_today(before.spend, later)
+    assert grown == pytest.approx(10 * worker.price.per_hour, rel=0.01)
 
 
 def test_commands_name_the_pool(two):

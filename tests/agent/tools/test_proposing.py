@@ -51,7 +51,7 @@ def click():
 
 
 def test_the_model_is_told_every_operation_and_its_arguments():
-    told = next(each for each in tools.schemas() if each["function"]["name"] == "propose")["function"]["description"]
+    told = tools.proposing.propose.bound(None, several_pools=True).description
     groups = dict(part.rstrip(")").split("(") for part in told.split() if part.endswith(")"))
     arguments = {name: listed for names, listed in groups.items() for name in names.split("|")}
     assert arguments.keys() == PROPOSED.keys()
