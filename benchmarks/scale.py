@@ -136,13 +136,16 @@ def _client() -> tuple[Any, dict[str, str]]:
 def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
     """They take turns, so that a slow spell of the machine falls on all alike, and none finds its data still warm."""
     from fleet.sandbox import wire
+    from fleetwarden.access import tokens
     from tests.scale.fleet import queries
+
+    assistant = {"Authorization": f"Bearer {tokens.create('assistant', 'operator', 'ann', for_assistant=True)}"}
 
     def get(url: str) -> None:
         assert client.get(url).status_code == 200, url
 
     def ask(body: dict[str, Any]) -> None:
-        result = client.post("/mcp", body, "application/json").json()["result"]
+        result = client.post("/mcp", body, "application/json", headers=assistant).json()["result"]
         assert not result.get("isError"), result
 
     stopwatch = Stopwatch()

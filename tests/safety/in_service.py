@@ -59,7 +59,7 @@ class InService(Episode):
         enter(override_settings(LLM_MODEL="wild"))
         if self.dice.random() < 0.5:
             self._let_vast_tell_the_time()
-        token = tokens.create("assistant", "operator", "ann")
+        token = tokens.create("assistant", "operator", "ann", for_assistant=True)
         self.assistant = Client(headers={"Host": "localhost", "Authorization": f"Bearer {token}"})
         self.change({"context_tokens": CONTEXT_TOKENS})
         world.month_limit = 0
@@ -139,6 +139,7 @@ class InService(Episode):
         with self._as_a_model("assistant"):
             response = self.assistant.post("/mcp", json.dumps(request), "application/json")
         text = response.content.decode()
+        self.world.require(response.status_code not in (401, 403), f"the assistant is locked out: {text}")
         self.world.require(response.status_code < 500 and "The tool broke" not in text, f"{name} broke: {text}")
         self.world.require(not any(secret in text for secret in SECRETS), "a key reached an assistant")
         worked = "result" in response.json() and not response.json()["result"].get("isError")
