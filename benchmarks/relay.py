@@ -37,7 +37,7 @@ def filled_in(asks: list[str]) -> list[str]:
     from fleet.models import Instance
 
     worker = Instance.objects.live().earliest("id")
-    return [ask.replace("{worker}", str(worker.id)).replace("{machine}", str(worker.machine_id)) for ask in asks]
+    return [ask.replace("{worker}", str(worker.instance_id)).replace("{machine}", str(worker.machine_id)) for ask in asks]
 
 
 def play(ask: str, replies: list, world) -> tuple[dict | None, str]:
@@ -113,6 +113,9 @@ def relay(asks: list[str], world, folder: Path) -> None:
                 results[number] = result
                 continue
             messages = request["messages"]
+            if "tools" not in request:  # a diagnosis, which stands apart from the conversation
+                sections.append(f"## {number} (a request of its own)\n{shown(messages)}\n")
+                continue
             text = shown(messages[seen.get(number, 0) :])
             if number not in seen:
                 start, _, text = text.rpartition("\n\n[operator")
