@@ -37,7 +37,9 @@ def filled_in(asks: list[str]) -> list[str]:
     from fleet.models import Instance
 
     worker = Instance.objects.live().earliest("id")
-    return [ask.replace("{worker}", str(worker.instance_id)).replace("{machine}", str(worker.machine_id)) for ask in asks]
+    return [
+        ask.replace("{worker}", str(worker.instance_id)).replace("{machine}", str(worker.machine_id)) for ask in asks
+    ]
 
 
 def play(ask: str, replies: list, world) -> tuple[dict | None, str]:

@@ -49,7 +49,9 @@ def query(caller: Caller, given: Question) -> str:
     terms = given.model_dump(include={"where", "group_by", "sort", "columns"})
     answer = queries.run(table, **terms, limit=min(given.limit or queries.USUAL_LIMIT, queries.USUAL_LIMIT))
     remarks = [*answer.notes, *(f"{HINT}{hint}" for hint in answer.hints)]
-    remarks = fitted([untrusted.line(remark, 400) for remark in remarks], QUERY_TOKENS * 2 // 5)
+    remarks = fitted(
+        [untrusted.line(remark, 400) for remark in remarks], QUERY_TOKENS * 2 // 5, more="{} more remarks are left out."
+    )
     if not answer.rows:
         return "\n".join(["No row matches.", *remarks])
     room = QUERY_TOKENS - estimate("\n".join([DATA, *remarks])) - 20

@@ -49,7 +49,7 @@ def get_demand(caller: Caller, given: Arguments) -> str:
 
 @tool(read_only=True)
 def get_fleet(caller: Caller, given: Arguments) -> str:
-    """Our instances, the sick and the worst value first."""
+    """Our instances, the sick first."""
     current = status()
     summary = status_text.one_line(status_text.fleet_line(current))
     if current.bids and current.bids.in_use:

@@ -93,7 +93,7 @@ def propose(caller: Caller, given: Proposal) -> Result:
 
 @tool(only_asks=True)
 def propose_policy(caller: Caller, given: Change) -> Result:
-    """Change a Policy field, once an admin accepts."""
+    """Change a Policy field for good, once an admin accepts."""
     return _put_on_card(caller, read("set_policy", {given.field: given.value, "reason": _reason(given.reason)}))
 
 

@@ -34,7 +34,7 @@ class NewRule(Arguments):
     host_id: Id | None = None
     where: Words = Field("", description="Or on offers' columns: usd_per_gpu_hour>0.3")
     existing: str = Field("", description="avoid, only: 'replace' also moves running workers off")
-    usd_per_hour: float | None = Field(None, description="cap")
+    usd_per_hour: float | None = Field(None, description="cap: in all")
     usd_per_day: float | None = Field(None, description="cap")
     usd_total: float | None = Field(None, description="cap, until ends_at")
     instances: int | None = Field(None, description="cap, floor")

@@ -48,9 +48,11 @@ class Supposition(Arguments):
 
 @tool(read_only=True)
 def what_if(caller: Caller, given: Supposition) -> str:
-    """Simulate cost and lateness with other Policy values, a rule or more jobs."""
+    """Simulate cost and lateness, also with other Policy values, a rule or more jobs."""
     answer = simulation.ask(_question(given))
-    shown = {"as it is": answer.without, "with the change": answer.changed}
+    shown = {"as it is": answer.without}
+    if given.policy or given.rule or given.without_rule_id or given.jobs:
+        shown["with the change"] = answer.changed
     if answer.announced:
         shown["also with an expect rule"] = answer.announced
     figures = dict(FIGURES)
@@ -86,8 +88,6 @@ def _question(given: Supposition) -> simulation.Question:
     if given.jobs_at and not given.jobs and given.jobs_at.strip().casefold() != "now":
         raise FleetError("jobs_at says when a batch arrives. Also give its size in jobs, or leave jobs_at out.")
     rules = _rules(given.rule)
-    if not (changes or rules or given.without_rule_id or given.jobs):
-        raise FleetError("Give something to try: policy, like max_usd_per_day=125, or a rule, or jobs.")
     question = simulation.Question(policy=changes, rules=rules, jobs=given.jobs, hours=given.hours)
     if given.without_rule_id:
         question = replace(question, without_rules=[given.without_rule_id])
@@ -142,7 +142,7 @@ def _rule(text: str) -> Rule:
 
 def _figure(value: Any, name: str) -> str:
     if isinstance(value, str):
-        return value or "none"
+        return value.replace("rule 0", "being tried") or "none"  # a rule that isn't saved has no number
     if name == "usd":
         return f"{value:.2f}"
     return f"{value:.0f}"

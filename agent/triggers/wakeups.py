@@ -120,6 +120,8 @@ def prospect(wake_up: WakeUp) -> str:
     sentences = []
     if wake_up.repeats and wake_up.next_at:
         sentences.append(f"It is next due on {wake_up.next_at.astimezone(ZoneInfo(wake_up.zone)):%a %d %b at %H:%M}.")
+    if wake_up.figure == "usd_per_day":
+        sentences.append("That is the spend of the last 24 hours, as for the daily limit, not of the calendar day.")
     if not wake_up.armed:
         sentences.append("That is already true, so the wake-up comes only after it has been false and is true again.")
     if not settings.ALERT_URLS:

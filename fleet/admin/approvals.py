@@ -6,7 +6,7 @@ from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import URLPattern
-from django.utils.html import escape, format_html
+from django.utils.html import format_html
 from django.views.decorators.http import require_POST
 from django_htmx.http import trigger_client_event
 
@@ -45,7 +45,7 @@ def decide(request: HttpRequest) -> HttpResponseBase:
         outcomes = _decided(request)
     except FleetError as error:
         if in_place:
-            return HttpResponse(escape(error))
+            return HttpResponse(str(error), status=409, content_type="text/plain; charset=utf-8")
         return pages.back_with_error(request, str(error))
     notice = redaction.notice(request.POST.get("why_not", ""))
     if in_place:

@@ -166,6 +166,8 @@ def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> It
         w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(snapshot, rule, w.quote)
     ]
     named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
+    if len(workers) > 5:
+        named += f" and {len(workers) - 5} more"
     these = f"The rule excludes {resizing.instances(len(workers))} that we rent ({named})"
     if not workers:
         yield "No running worker is affected."
@@ -225,7 +227,11 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
     draft = Draft(empty, now)
     resizing.close_gap(draft, need.gap(empty, now))
     gap = need.gap(draft.snapshot, now)
-    return draft, resizing.instances(gap.instances) if gap.instances else f"{gap.for_floor:.0f} jobs/h" * gap.is_open
+    if gap.instances:
+        return draft, resizing.instances(gap.instances)
+    if gap.is_open:
+        return draft, f"{gap.for_floor:.0f} jobs/h"
+    return draft, ""
 
 
 def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
@@ -241,7 +247,9 @@ def _conflicts(
     snapshot: Snapshot, new: RuleTerms, others: tuple[RuleTerms, ...], start: datetime, now: datetime
 ) -> Iterator[str]:
     """A floor and a ceiling conflict if, when they first meet, the ceiling keeps the floor out of reach."""
-    opposed = CEILINGS if new.kind in FLOORS else FLOORS if new.kind in CEILINGS else ()
+    if new.kind not in (*FLOORS, *CEILINGS):
+        return
+    opposed = CEILINGS if new.kind in FLOORS else FLOORS
     for other in (rule for rule in others if rule.kind in opposed):
         ours, theirs = (schedule.expanded([rule], start, max(start, other.starts_at) + WEEK) for rule in (new, other))
         meetings = ((a, b) for a in ours for b in theirs if _meet(a, b))

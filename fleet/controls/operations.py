@@ -135,5 +135,6 @@ def ban(machine_id: int, by: str | Actor, reason: str = "") -> Machine:
 def lift_ban(machine_id: int, by: str | Actor = "a program") -> Machine:
     with store.locked():
         text = f"Lifted the ban on machine {machine_id}."
-        changes.record(person(by), "unban", f"machine {machine_id}", text, machine_id=machine_id)
+        had_end = Machine.objects.filter(id=machine_id, banned_until__isnull=False).exists()
+        changes.record(person(by), "unban", f"machine {machine_id}", text, machine_id=machine_id, had_end=had_end)
         return machines.set_ban_in_all_pools(machine_id, None)

@@ -13,7 +13,7 @@ from fleet.controls import rules
 from fleet.errors import FleetError, Forbidden, NotFound, Refused
 from fleet.ledger import approvals, changes, proposals
 from fleet.ledger.actions import MAX_REASON_CHARS
-from fleet.ledger.actors import Actor
+from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Approval, Policy, Pool
 from fleet.models.policy import SECRET_FIELDS
 from fleet.operations import base
@@ -60,6 +60,7 @@ def accept_all(approval_ids: Sequence[int], actor: Actor) -> list[Outcome]:
     """Does nothing unless each of them can be decided. If one then fails, the error says what was done before it."""
     for approval_id in approval_ids:
         _decidable(approval_id, actor)
+    actor = replace(actor, request_id=actor.request_id or new_request_id())  # so that one undo takes all back
     outcomes: list[Outcome] = []
     for approval_id in approval_ids:
         try:

@@ -317,7 +317,9 @@ class Unban(Operation):
         return Outcome(f"{machine} may be rented again.", row=machine)
 
     @classmethod
-    def inverse(cls, change: Change) -> Operation:
+    def inverse(cls, change: Change) -> Operation | None:
+        if change.details.get("had_end"):
+            return None  # a person's ban is for good, which this one wasn't
         return Ban(machine_id=change.details["machine_id"])
 
     def _banned(self) -> Machine:

@@ -7,13 +7,12 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from fleet import models, operations, store
+from fleet import models, operations, pools, store
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Purpose
 from fleet.errors import Refused
 from fleet.ledger import billing, proposals
 from fleet.operations.base import outcome_of
-from fleet.operations.whole_fleet import DrainAll
 from fleetwarden.access.bearer import OPERATOR, actor_of, name_of
 from fleetwarden.api.errors import found
 from fleetwarden.api.instances import Host
@@ -115,7 +114,8 @@ def reject_action(request: HttpRequest, id: Id, body: Reason = NO_REASON) -> mod
 @router.post("/drain-all", response=Drain, auth=OPERATOR)
 def drain_all(request: HttpRequest) -> dict[str, object]:
     """Pauses, and releases every instance of ours."""
-    released = list(operations.perform(DrainAll(), actor_of(request)).actions)
+    operation = operations.read("drain_all", {"pool": pools.chosen()})
+    released = list(operations.perform(operation, actor_of(request)).actions)
     sentences = [billing.still_billing(store.load()), *billing.left_earlier(released)]
     return {"actions": released, "billing": " ".join(sentences)}
 

@@ -11,7 +11,7 @@ from ninja.errors import HttpError
 from ninja.pagination import paginate
 from pydantic import AwareDatetime
 
-from fleet import models, operations
+from fleet import models, operations, pools
 from fleet.core.values.steps import ActorKind
 from fleet.models.change import Interface
 from fleet.operations import decisions
@@ -119,6 +119,8 @@ def _arguments(request: HttpRequest) -> dict[str, Any]:
         raise HttpError(400, "") from None
     if not isinstance(arguments, dict):
         raise HttpError(422, "The body must be a JSON object.")
+    if pools.chosen():
+        arguments.setdefault("pool", pools.chosen())
     return arguments
 
 

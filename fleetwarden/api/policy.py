@@ -7,11 +7,10 @@ from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 from pydantic import ConfigDict, SkipValidation, create_model
 
-from fleet import models, operations
+from fleet import models, operations, pools
 from fleet.controls import policy
 from fleet.models.policy import SECRET_FIELDS, SHARING_FIELDS
 from fleet.operations import decisions
-from fleet.operations.whole_fleet import Pause
 from fleetwarden.access.bearer import ADMIN, OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input, found
 from fleetwarden.api.shapes import CONFIRM, ById, Id, one_of
@@ -95,7 +94,7 @@ def list_policy_changes(request: HttpRequest) -> db.QuerySet[models.PolicyChange
 @router.post("/pause", response=Policy, auth=OPERATOR)
 def pause(request: HttpRequest) -> models.Policy:
     """Stops the runs. Instances go on working and billing, and only an admin can choose another mode."""
-    operations.perform(Pause(), actor_of(request))
+    operations.perform(operations.read("pause", {"pool": pools.chosen()}), actor_of(request))
     return models.Policy.current()
 
 

@@ -7,6 +7,10 @@
 
   document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
     if (detail.successful || detail.xhr.getResponseHeader("HX-Redirect")) return;
+    if (detail.xhr.status === 409) {
+      refusalOf(target)?.replaceChildren(detail.xhr.responseText);
+      return;
+    }
     const cause = detail.xhr.status ? `The server answered ${detail.xhr.status} ${detail.xhr.statusText}.` : "The server didn't answer.";
     refusalOf(target)?.replaceChildren(`${cause} Nothing that you typed is lost, so you can try again.`);
   });

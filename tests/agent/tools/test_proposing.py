@@ -210,6 +210,13 @@ def test_cards_show_what_they_do_together_until_one_is_rejected(yard, ask, monke
     assert not Approval.objects.get(id=bids.id).joint_effect
 
 
+def test_a_what_if_with_no_change_is_a_forecast(yard, use_tool):
+    yard.world.add_jobs(300)
+    yard.wait(1)
+    result = use_tool("what_if", hours=3).text
+    assert "figure|as it is\n" in result and "jobs started|" in result
+
+
 def test_a_what_if_counts_the_work_that_is_left_undone(yard, use_tool):
     yard.set(max_wait_minutes=1440)
     yard.world.add_jobs(3000)

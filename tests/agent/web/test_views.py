@@ -154,7 +154,8 @@ def click(client, verb, approval):
 
 def test_a_second_approval_is_refused(as_operator, proposal):
     assert is_accepted(click(as_operator, "accept", Approval.objects.get()))
-    assert "isn't waiting for a click" in text_of(click(as_operator, "accept", Approval.objects.get()))
+    refusal = click(as_operator, "accept", Approval.objects.get())
+    assert refusal.status_code == 409 and "isn't waiting for a click" in refusal.text
     assert Instance.objects.count() == 1
 
 
@@ -176,7 +177,7 @@ def test_a_drafts_card_cannot_end_the_rule(as_operator, draft, model):
     model.script = [call("end_rule", rule_id=draft.pk, reason="It is Monday."), "Asked."]
     service.run_agent(force=True)
     ending, drafted = Approval.objects.all()
-    assert "isn't waiting for a click" in text_of(click(as_operator, "accept", drafted))
+    assert "isn't waiting for a click" in click(as_operator, "accept", drafted).text
     assert is_accepted(click(as_operator, "reject", ending))
     assert f"End rule {draft.pk}: Stay within $3.00/h rejected" in text_of(as_operator.get(HOME))
     assert Rule.objects.get().status == Rule.Status.ACTIVE

@@ -9,7 +9,7 @@ from fleet.controls import rules
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor, person
-from fleet.models import Approval, Change, Instance, Policy, Rule
+from fleet.models import Approval, Change, Instance, Machine, Policy, Rule
 from fleet.operations import decisions, perform, read
 from fleetwarden.access import tokens
 from tests.fixtures.fleet import ANN
@@ -254,3 +254,18 @@ def test_one_that_has_expired_never_answers_200(yard, program_as):
     yard.clock.advance(hours=25)
     assert "expired" in admin.post(f"/approvals/{old.id}/accept", status=409)["error"]
     assert (Policy.current().max_instances, Policy.current().mode) == (6, "auto")
+
+
+def test_undo_doesnt_make_a_lifted_ban_last_for_good(yard):
+    Machine.objects.create(id=7, ban_reason="It failed twice.", banned_until=yard.clock.now() + timedelta(days=1))
+    do(ANN, "unban", machine_id=7)
+    with pytest.raises(FleetError, match="can't be"):
+        do(ANN, "undo")
+    assert not Machine.objects.banned(yard.clock.now()).exists()
+
+
+def test_one_undo_takes_back_all_cards_that_were_accepted_together(yard):
+    values = ({"max_instances": 7}, {"max_usd_per_day": 90})
+    decisions.accept_all([decisions.propose(read("set_policy", each), MODEL).id for each in values], ANN)
+    do(ANN, "undo")
+    assert (Policy.current().max_instances, Policy.current().max_usd_per_day) == (30, 250)
