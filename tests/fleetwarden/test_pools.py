@@ -108,7 +108,7 @@ def test_the_api(busy, program_as):
     assert program_as("operator").post("/pools", {"name": "fourth"}, 403)
 
 
-@pytest.mark.parametrize("path", ["/drain_all", "/pause", "/operations/drain_all"])
+@pytest.mark.parametrize("path", ["/drain-all", "/pause", "/operations/drain_all"])
 def test_what_acts_on_all_pools_is_refused_for_one(busy, program_as, path):
     assert "acts on all pools" in program_as("admin").post(f"{path}?pool=render", {}, 422)["error"]
     assert Policy.current().mode == "auto"
