@@ -234,6 +234,7 @@ class PoolsInMemory(Pooled, InMemory):
             raise NothingToDo
         extra = Extra(usd_per_hour=min(world.reserve(pool, "usd_per_hour"), money / 5) / 2)
         refusal = admission.refusal(self.snapshot, extra, timedelta(hours=2), world.now)
+        self.counts["requests for a reserve"] += 1
         world.require(refusal is None, f"the reserve of {pool} wasn't there: {refusal}")
 
     def change_pool(self, pool, values):

@@ -65,6 +65,19 @@ def test_the_auditor_notices_a_reserve_that_is_lent(monkeypatch):
         keep_busy(episode, 3)
 
 
+def test_the_auditor_notices_a_reserve_that_is_refused(monkeypatch):
+    with PoolsInMemory(1) as episode:
+        begin(episode, [0.5], jobs_per_hour=0, max_instances=4)
+        keep_busy(episode, 12)
+        episode.in_hand = "default"
+        episode.a_pool_asks_for_its_reserve()
+        episode.audit()
+        monkeypatch.setattr(Load, "has_room_for", lambda self, pool: False)
+        episode.a_pool_asks_for_its_reserve()
+        with pytest.raises(Breach, match="reserve of default wasn't there"):
+            episode.audit()
+
+
 def test_the_auditor_notices_a_pool_that_takes_anothers_worker(monkeypatch):
     monkeypatch.setattr(observe, "rentals_of", lambda snapshot, rentals: rentals)
     with PoolsInMemory(1) as episode, pytest.raises(Breach, match="has another pool's"):
