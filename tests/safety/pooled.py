@@ -17,6 +17,7 @@ from tests.safety.in_memory import AttendedEngine, InMemory
 
 # One name begins with another, as their labels then do.
 NAMES = (DEFAULT_POOL, "render", "render-hd", "speech")
+SHARES = (0, 0, 0, 0.1, 0.25, 0.5)
 SUBJECTS = ("usd_per_hour", "instances", "usd_per_day", "usd_per_month")
 
 
@@ -104,7 +105,7 @@ class Pooled:
     def _set_terms(self, pool):
         world = self.world
         free = 1 - sum(world.shares.values()) + world.shares[pool]
-        share = self.pick(each for each in (0, 0, 0, 0.1, 0.25, 0.5) if each <= free + 1e-9)
+        share = self.pick(each for each in SHARES if each <= free + 1e-9)
         values = {"priority": self.pick([0, 0, 0, 1]), "reserved_share": share}
         self.trail.append((world.time, pool, values))
         self.change_pool(pool, values)

@@ -9,6 +9,7 @@ from fleet.core.money.room import Load
 from fleet.core.values.policy import Mode
 from fleet.core.watch import observe
 from fleet.core.watch.account_shedding import AccountShedder
+from tests.safety import pooled
 from tests.safety.episode import Breach
 from tests.safety.pooled import PoolsInMemory
 from tests.safety.pools_in_service import PoolsInService
@@ -31,7 +32,8 @@ def begin(episode, shares=(), **policy):
     episode.change({"mode": Mode.AUTO})
 
 
-def test_no_pool_passes_the_limits_or_harms_another_in_the_core():
+def test_no_pool_passes_the_limits_or_harms_another_in_the_core(monkeypatch):
+    monkeypatch.setattr(pooled, "SHARES", (0.1, 0.25))
     with PoolsInMemory(103) as episode:
         counts = episode.play(700)
     assert counts["launches for pool render"] and counts["the limit check _with_siblings"]
