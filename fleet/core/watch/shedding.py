@@ -9,12 +9,12 @@ from enum import IntEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from fleet.core import pools
 from fleet.core.estimates import usable_rate, worker_rate, worst_first
-from fleet.core.guard.transitions import with_intent
+from fleet.core.guard.transitions import released, with_intent
 from fleet.core.money import budget, totals
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.limits import ROUNDING
-from fleet.core.pools import in_planning_order, whole
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
 from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
@@ -74,7 +74,7 @@ def overtime(snapshot: Snapshot, now: datetime) -> dict[str, str]:
     verdicts = {worker.label: shedder.extend(worker) for worker in sorted(finishing, key=reserved_usd)}
     if snapshot.siblings:
         account = _shed_account(snapshot, now)
-        for pool in in_planning_order(account.ledger.pools.values()):
+        for pool in pools.in_planning_order(account.ledger.pools.values()):
             for worker in sorted(pool.workers, key=reserved_usd):
                 if drains.wants_overtime(pool, worker, now) and not verdicts.get(worker.label):
                     verdicts[worker.label] = account.extend(pool.pool, worker)
@@ -107,6 +107,20 @@ def _shed(snapshot: Snapshot, now: datetime) -> "_Shedder":
     return max(count_first, money_first, key=_Shedder.worth)
 
 
+def _totals_in_turn(snapshot: Snapshot, now: datetime) -> list[totals.Total]:
+    """The pools that come later give way first. Otherwise each would shed the whole excess of an account's total."""
+    if not any(rule.usd_total is not None for rule in snapshot.rules):
+        return []
+    siblings = []
+    for other in snapshot.siblings:
+        if pools.place(other) > pools.place(snapshot):
+            leaving = {worker.label for worker in in_shedding_order(other, now) if not keeping(other, worker, now)}
+            workers = (released(worker, now) if worker.label in leaving else worker for worker in other.workers)
+            other = replace(other, workers=tuple(workers))
+        siblings.append(other)
+    return totals.caps(replace(snapshot, siblings=tuple(siblings)), now)
+
+
 def breaches(snapshot: Snapshot, now: datetime) -> list[str]:
     """A sentence for each limit that the fleet passes, or would pass if it stayed as it is."""
     shedder = _Shedder(snapshot, now)
@@ -121,7 +135,7 @@ def with_cutbacks(snapshot: Snapshot, now: datetime) -> Snapshot:
     shared: tuple[Cutback, ...] = ()
     if snapshot.siblings:
         made = {cut.label: cut.limit for cut in _shed_account(snapshot, now).cuts}
-        shared = _cutbacks(whole(snapshot, now), made, now)
+        shared = _cutbacks(pools.whole(snapshot, now), made, now)
     if (own, shared) == (snapshot.notes.cutbacks, snapshot.notes.shared_cutbacks):
         return snapshot
     return replace(snapshot, notes=replace(snapshot.notes, cutbacks=own, shared_cutbacks=shared))
@@ -202,7 +216,7 @@ class _Shedder:
             self._cut_all(self._misfits(lambda: not self.too_dear(), self._all()), reason, Limit.HOUR)
         for period in budget.PERIODS:
             self._period(period)
-        for total in totals.caps(self._snapshot, self._now):
+        for total in _totals_in_turn(self._snapshot, self._now):
             self._total(total)
 
     def fleet(self) -> tuple[Worker, ...]:

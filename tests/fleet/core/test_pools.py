@@ -215,6 +215,14 @@ def test_what_a_pool_sheds_for_its_own_cap_spares_the_others():
     assert account.cuts() == {"render": 2}
 
 
+def test_the_excess_over_an_accounts_total_is_shed_once_and_by_priority():
+    account = Account(max_usd_per_hour=99, max_usd_per_day=9999)
+    account.pool("render", 12)
+    account.pool("speech", 4, priority=1)
+    account.rule(RuleKind.CAP, usd_total=75, ends_at=START + timedelta(hours=100))
+    assert account.cuts() == {"render": 12}
+
+
 def test_a_kept_worker_goes_last_whatever_its_pools_priority():
     account = Account(max_instances=1)
     account.pool("render", 1, priority=1)
