@@ -115,8 +115,9 @@ def relay(asks: list[str], world, folder: Path) -> None:
                 results[number] = result
                 continue
             messages = request["messages"]
-            if "tools" not in request:  # a diagnosis, which stands apart from the conversation
-                sections.append(f"## {number} (a request of its own)\n{shown(messages)}\n")
+            if number in seen and len(messages) <= seen[number]:  # a diagnosis, which isn't part of the conversation
+                tools = json.dumps(request.get("tools", []))
+                sections.append(f"## {number} (a request of its own)\n<tools>\n{tools}\n{shown(messages)}\n")
                 continue
             text = shown(messages[seen.get(number, 0) :])
             if number not in seen:

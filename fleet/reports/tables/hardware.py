@@ -29,6 +29,7 @@ GUESSES = "An offer's figures are expected ones. Where the speed is a guess, tha
 STALE_LISTING = "vast.ai's list of instances is out of date, so phases and prices may have changed."
 TIDIED = {"gpu": untrusted.gpu_name}
 SEARCHABLE = [name for name, column in offer_columns.COLUMNS.items() if column.host_field]
+ANY_USD_PER_HOUR = 1000.0
 RESTS_ON_SPEED = ("jobs_per_hour", "usd_per_job")
 
 
@@ -61,10 +62,7 @@ def _offers(asked: Asked) -> Found:
     snapshot = store.load()
     ranked = ranking.ranked(snapshot, clock.now())
     records = [Offered(snapshot, each, rank) for rank, each in enumerate(ranked, 1)]
-    notes.append(
-        "Only the cheapest offers were read, of those that pass Policy's hardware filter at up to "
-        f"${snapshot.policy.max_offer_usd_per_hour:.2f}/h, so others may match."
-    )
+    notes.append("Only the cheapest offers that pass Policy's hardware filter were read, so others may match.")
     notes.append(GUESSES)
     return Found(
         records=sorted(records, key=lambda each: each.ranked.quote.price.per_hour),
@@ -79,7 +77,9 @@ def _search_for(asked: Asked) -> None:
     if searchable:
         snapshot = store.load()
         only = RuleTerms(kind=RuleKind.ONLY, starts_at=clock.now(), conditions=searchable)
-        offers.look_for(replace(snapshot, policy=replace(snapshot.policy, gpu_names=()), rules=(only,)))
+        # Somebody who asks what an H100 costs wants its price, also if Policy wouldn't pay it.
+        policy = replace(snapshot.policy, gpu_names=(), max_offer_usd_per_hour=ANY_USD_PER_HOUR)
+        offers.look_for(replace(snapshot, policy=policy, rules=(only,)))
 
 
 OFFERS = Table(

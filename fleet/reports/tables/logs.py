@@ -13,6 +13,10 @@ from fleet.models.columns import rental_kind
 from fleet.reports.table import Asked, Column, Found, Table
 from fleet.reports.tables import stored
 
+HOW_OFFERS_ARE_CHOSEN = (
+    "Of the offers allowed at the time, the planner rents the one that should do the missing work at the least cost, "
+    "boot and traffic included. One with a lower hourly price was slower, less reliable or the wrong size."
+)
 USUAL_DAYS = 7
 AUTHOR = Coalesce(NullIf("author", Value("")), "actor", output_field=TextField())
 OUTCOME_AND_REASON = Trim(Concat("outcome", Value(" "), "reason", output_field=TextField()))
@@ -20,7 +24,7 @@ OUTCOME_AND_REASON = Trim(Concat("outcome", Value(" "), "reason", output_field=T
 
 def _actions(asked: Asked) -> Found:
     if stored.names_one(asked, "instance", "offer", "machine"):
-        return Found(records=Action.objects.all())
+        return Found(records=Action.objects.all(), hints=[HOW_OFFERS_ARE_CHOSEN])
     return stored.lately(Action.objects.order_by("-created_at", "-id"), "created_at", asked, USUAL_DAYS)
 
 

@@ -57,6 +57,7 @@ POLICY = Table(
     ],
     shown="field value",
     read=_policy,
+    searched="field",
 )
 
 
