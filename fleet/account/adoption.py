@@ -10,6 +10,7 @@ from django.db import transaction
 from fleet import clock, pools, store
 from fleet.account import timers
 from fleet.core.guard import transitions
+from fleet.core.pools import all_workers
 from fleet.core.values.market import Host, Price, Rental, RentalStatus
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.worker import Phase
@@ -65,7 +66,7 @@ def suggested_name(instance: Instance, snapshot: Snapshot) -> str:
 
 def free_names(snapshot: Snapshot) -> list[str]:
     """Workers in the queue that no instance is mapped to."""
-    taken = {worker.name for worker in snapshot.workers}
+    taken = {worker.name for worker in all_workers(snapshot)}
     listed = (snapshot.demand.workers if snapshot.demand else None) or ()
     return [worker.name for worker in listed if worker.name not in taken]
 
@@ -106,7 +107,7 @@ def check_adoptable(instance: Instance) -> None:
 def _check_name(name: str, instance: Instance, snapshot: Snapshot) -> None:
     if len(name) > MAX_NAME_CHARS or not name.isprintable():
         raise FleetError(f"A worker's name is one line of at most {MAX_NAME_CHARS} characters.")
-    for worker in snapshot.workers:
+    for worker in all_workers(snapshot):
         if name and worker.name == name and worker.label != instance.label:
             raise FleetError(f"Instance {worker.instance_id} is already mapped to the worker {name}.")
 

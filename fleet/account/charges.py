@@ -144,10 +144,7 @@ def book_sales(snapshot: Snapshot) -> None:
     if not (last_booked or demand.self_limited or any(day.paid for day in sales.days)):
         return
     days = {day.day: day for day in (*_missed(last_booked, sales.days[0].day), *sales.days)}
-    rented = {worker.name for worker in snapshot.workers}
-    own = sum(
-        proofs for name, proofs in sales.by_worker if name not in rented and not name.startswith(snapshot.label_prefix)
-    )
+    own = sum(proofs for name, proofs in sales.by_worker if not snapshot.is_rented(name))
     with store.locked():
         Earning.objects.bulk_create(
             [Earning(day=day.day, fil=columns.money(day.fil), paid_proofs=day.paid) for day in days.values()],

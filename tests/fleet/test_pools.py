@@ -8,10 +8,10 @@ from django.core.management import call_command
 from django.db.models import Sum
 
 from fleet import operations, pools, store
-from fleet.account import charges, connections, offers
+from fleet.account import adoption, charges, connections, offers
 from fleet.backtest import what_if
 from fleet.controls import operations as controls
-from fleet.controls import policy
+from fleet.controls import policy, rule_input, rules
 from fleet.controls import pools as pool_controls
 from fleet.core.values import spend
 from fleet.core.values.snapshot import Reading
@@ -411,3 +411,21 @@ def test_a_lone_pool_is_never_mentioned(yard):
     for words in (["status"], ["status", "--json"], ["policy"], ["changes"]):
         assert "pool" not in command(*words).lower()
     assert "priority" not in command("policy")
+
+
+def test_the_watch_holds_the_accounts_total_across_pools(two):
+    for name in ("default", "render", "render"):
+        worker_in(two, name)
+    before = two.world.books.spent()
+    rules.add(rule_input.unsaved("cap", {"usd_total": "2", "ends_at": "2d"}), ANN)
+
+    two.wait(8 * 60, every=20)
+
+    assert not Instance.objects.live().exists() and two.world.books.spent() - before <= 2
+
+
+def test_an_adopted_instance_cant_take_the_name_of_another_pools_worker(two):
+    taken = worker_in(two, "render")
+
+    with pytest.raises(FleetError, match="already mapped"):
+        adoption._check_name(taken.name, Instance(label="vast-1"), store.load())

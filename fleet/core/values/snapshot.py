@@ -77,6 +77,13 @@ class Snapshot:
             return False
         return self.demand.cluster.fetcher == worker.name
 
+    def is_rented(self, name: str) -> bool:
+        """Whether a queue's worker is or was any pool's. Pools on one cluster or broker see each other's workers."""
+        pools = (self, *self.siblings)
+        if any(pool.label_prefix and name.startswith(pool.label_prefix) for pool in pools):
+            return True
+        return any(worker.name == name for pool in pools for worker in pool.workers)
+
     def rejects(self, step: Step) -> bool:
         """Whether a person has just turned down a step like this one."""
         return any((rejection.kind, rejection.label) == (step.kind, step.label) for rejection in self.rejections)
@@ -108,9 +115,4 @@ class Update:
 
 def own_workers(snapshot: Snapshot, demand: Demand) -> list[QueueWorker]:
     """Those that take work and that we don't rent. One that we destroyed stays in Curio's list for a while."""
-    rented = {worker.name for worker in snapshot.workers}
-    return [
-        worker
-        for worker in demand.workers or ()
-        if worker.name not in rented and not worker.cordoned and not worker.name.startswith(snapshot.label_prefix)
-    ]
+    return [worker for worker in demand.workers or () if not worker.cordoned and not snapshot.is_rented(worker.name)]

@@ -7,6 +7,7 @@ from datetime import datetime
 from statistics import median_low
 
 from fleet.core import curio
+from fleet.core.pools import all_workers
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Reading, Snapshot
@@ -118,7 +119,7 @@ def with_orphans_pending(demand: Demand, snapshot: Snapshot) -> Demand:
     """The queue can't know that an instance is gone or stopped. We do, and its jobs need another worker."""
     if not demand.held_by:
         return demand
-    alive = {worker.name for worker in snapshot.workers if not worker.is_stopped}
+    alive = {worker.name for worker in all_workers(snapshot) if not worker.is_stopped}
     gone = {name for name, _ in demand.held_by if name.startswith(snapshot.label_prefix) and name not in alive}
     jobs = sum(count for name, count in demand.held_by if name in gone)
     return replace(
