@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from agent.llm.text import fitted
 from agent.memory import prompt
 from agent.models import KnowledgeEntry, Run
-from fleet import clock
+from fleet import clock, pools, store
 from fleet.account import offers
 from fleet.core.planner import ranking
 from fleet.core.rules import hosts
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
 from fleet.errors import FleetError
-from fleet.models import Approval
+from fleet.models import Approval, Pool
 from fleet.text import untrusted
 
 EVERY = timedelta(days=1)
@@ -42,10 +42,10 @@ def is_due() -> bool:
     return Run.objects.filter(started_at__lte=since).exists()
 
 
-def agenda(snapshot: Snapshot) -> list[str]:
+def agenda() -> list[str]:
     """Empty if there is nothing to review, so that no model is paid to say so."""
     rules = fitted(list(_rules()), RULE_TOKENS)
-    findings = fitted([*_costly_filters(snapshot), *_guessed_speeds(snapshot)], FINDING_TOKENS)
+    findings = fitted(_findings(), FINDING_TOKENS)
     if not (rules or findings or KnowledgeEntry.objects.current().exists()):
         return []
     return [TASK, *rules, *findings, *fitted(list(_already_asked()), DECLINED_TOKENS)]
@@ -56,9 +56,22 @@ def _rules() -> Iterator[str]:
         yield f"{prompt.rule_line(rule)} It is {(clock.now() - rule.created_at).days} days old."
 
 
-def _costly_filters(snapshot: Snapshot) -> Iterator[str]:
-    """Each limit is eased by itself, with a short search, since the cached offers hold only what passes them all."""
+def _findings() -> list[str]:
+    """Each day another pool comes first, since neither the time nor the tokens may reach to the last."""
+    snapshots = store.load_all()
+    first = clock.now().toordinal() % len(snapshots)
     give_up_at = clock.now() + LOOKING_TIME
+    findings: list[str] = []
+    for snapshot in snapshots[first:] + snapshots[:first]:
+        with pools.use(snapshot.pool):
+            findings += map(Pool.naming, [*_costly_filters(snapshot, give_up_at), *_guessed_speeds(snapshot)])
+    return findings
+
+
+def _costly_filters(snapshot: Snapshot, give_up_at: datetime) -> Iterator[str]:
+    """Each limit is eased by itself, with a short search, since the cached offers hold only what passes them all."""
+    if clock.now() >= give_up_at:
+        return
     try:
         as_it_is = _best_usd_per_job(snapshot)
         for words, eased in _eased(snapshot):

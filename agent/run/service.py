@@ -159,7 +159,7 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
         else:
             if model and review.is_due():
                 turn.run.trigger = Run.Trigger.REVIEW
-                turn.review = review.agenda(turn.snapshot)
+                turn.review = review.agenda()
             if not turn.review:
                 return _idle_ending(turn.plan)
     turn.observe()

@@ -14,9 +14,10 @@ from django.http import HttpRequest, HttpResponseBase
 
 from agent.llm import usage
 from agent.models import RequestedDiagnosis, Run
-from fleet import clock
+from fleet import clock, pools
 from fleet.admin import pages, spreadsheet
 from fleet.admin.forms import Form
+from fleet.models import Pool
 from fleet.models.history import COST_CATEGORIES
 from fleet.reports import figures
 from fleet.reports.figures import Figures, Spending
@@ -127,12 +128,23 @@ def _download(table: str, period: Figures) -> HttpResponseBase:
         name = "gpu"
         header = ["gpu", *spending]
         rows = ([gpu.gpu_name, *_cells(gpu)] for gpu in period.gpus)
+    elif table == "pools":
+        name = "pool"
+        header = ["day_utc", *spending, *CSV_RESULTS, "pool"]
+        rows = _days_of_pools(period)
     else:
         name = "day"
         header = ["day_utc", *spending, "prompt_tokens", "completion_tokens", *CSV_RESULTS]
         rows = map(_day_cells, _days(period))
     rounded = [[Decimal(f"{cell:.6f}") if isinstance(cell, float) else cell for cell in row] for row in rows]
     return spreadsheet.download(f"costs-by-{name}-{period.first}-{period.last}", header, rounded)
+
+
+def _days_of_pools(period: Figures) -> Iterator[list[object]]:
+    for pool in Pool.all_names():
+        with pools.use(pool):
+            days = Figures(period.first, period.last).days
+        yield from ([day.day, *_cells(day), *_cells(day, CSV_RESULTS), pool] for day in days)
 
 
 def _day_cells(day: Day) -> list[object]:

@@ -9,7 +9,7 @@ import pytest
 from agent import tools
 from agent.memory import prompt
 from agent.models import Run, WakeUp
-from agent.run import service
+from agent.run import review, service
 from agent.triggers import feedback, wakeups
 from conversation.tokens import estimate
 from fleet.models import Instance, Policy, Pool, Rule, Sample
@@ -218,3 +218,21 @@ def test_the_sandbox_starts_with_two_pools_that_both_have_work(db, clock):
     setup.simulate(timedelta(minutes=45))
 
     assert set(Sample.of_all_pools.filter(pending__gt=0).values_list("pool", flat=True)) == {"default", "render"}
+
+
+def test_the_costs_of_each_pool_can_be_downloaded(busy, as_admin):
+    assert "csv=pools" in as_admin.get("/admin/costs/").text
+    rows = rows_of(as_admin.get("/admin/costs/?csv=pools"))
+    total = sum(float(row["total"]) for row in rows_of(as_admin.get("/admin/costs/?csv=days")))
+
+    assert {row["pool"] for row in rows if float(row["total"])} == {"default", "render"}
+    assert sum(float(row["total"]) for row in rows) == pytest.approx(total, abs=1e-5)
+
+
+def test_the_daily_review_examines_every_pool(busy):
+    do("set_policy", pool="render", gpu_names="L40S")
+
+    findings = "\n".join(review.agenda())
+
+    assert "Pool render: With gpu_names=empty" in findings and "Pool default: With gpu_names" not in findings
+    assert "Pool render: We rent the" in findings and "Pool default: We rent the" in findings
