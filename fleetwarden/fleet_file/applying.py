@@ -70,7 +70,7 @@ class _Work:
         kept_pools = self._set_pools()
         self._set_rules()
         self._set_wake_ups()
-        for name in sorted(_made("add_pool", "pool").keys() & set(Pool.names()) - kept_pools):
+        for name in sorted(_pools_made() & set(Pool.names()) - kept_pools):
             try:
                 pool_controls.archive(name, self.actor)
             except FleetError as error:
@@ -112,7 +112,6 @@ class _Work:
             lines = []
             if name not in Pool.names():
                 pool_controls.add(name, {}, self.actor)
-                self._mark("add_pool", pool=name)
                 lines.append(f"Add the pool {name}.")
             with pools.use(name):
                 before = Policy.current()
@@ -202,6 +201,13 @@ class _Work:
 def _made(operation: str, key: str) -> dict[Any, Change]:
     made: QuerySet[Change] = Change.objects.filter(operation=operation, via=Interface.FILE)
     return {change.details[key]: change for change in made}
+
+
+def _pools_made() -> set[str]:
+    """One that a person has brought back since is theirs."""
+    added = Change.objects.filter(operation="add_pool").order_by("id")
+    last_via = {change.details["name"]: change.via for change in added}
+    return {name for name, via in last_via.items() if via == Interface.FILE}
 
 
 @contextmanager

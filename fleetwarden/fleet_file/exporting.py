@@ -43,7 +43,8 @@ def export() -> str:
 def _fields(pool: str, names: list[str]) -> dict[str, Any]:
     with pools.use(pool):
         current = Policy.current()
-    prefix = "WORKER" if pool == pools.DEFAULT else f"WORKER_{pool.upper().replace('-', '_')}"
+    # With one underscore, the TOKEN of render and the RENDER_TOKEN of default would be filled from one variable.
+    prefix = "WORKER" if pool == pools.DEFAULT else f"POOL_{pool.upper().replace('-', '_')}_"
     shown = policy.describe(current)
     fields: dict[str, Any] = {name: _escaped(shown[name]) for name in names if name not in SECRET_FIELDS}
     if current.registry_login:

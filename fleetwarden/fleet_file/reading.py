@@ -138,16 +138,33 @@ def _block(node: yaml.Node | None, what: str, environment: Mapping[str, str], li
     block = Block(line or (_line(node) if node else 1))
     for name, (name_line, value) in _entries(node, what).items():
         block.lines[name] = name_line
-        if name == "environment" and isinstance(value, yaml.MappingNode):
-            entries = _entries(value, name, as_typed=True)
+        if name == "environment" and isinstance(value, yaml.CollectionNode):
+            entries = _entries(_as_mapping(value), name, as_typed=True)
             block.environment = {key: _filled(_text(each), at, environment) for key, (at, each) in entries.items()}
             block.lines |= {f"environment.{key}": at for key, (at, _) in entries.items()}
         elif name == "start_script":  # its variables are the worker's, and the caller's would leak to every host
+            if isinstance(value, yaml.SequenceNode):
+                raise BadFile(name_line, "Write `start_script: |`, and the script's lines below it without dashes.")
             block.values[name] = _text(value)
         else:
             _check_no_split_number(name, value, name_line, block)
             block.values[name] = _filled(_text(value), name_line, environment)
     return block
+
+
+def _as_mapping(node: yaml.Node) -> yaml.Node:
+    """Docker Compose and dstack also take a list of NAME=value, in which a bare NAME stands for NAME=${NAME}."""
+    if not isinstance(node, yaml.SequenceNode):
+        return node
+    pairs = []
+    for item in node.value:
+        if not isinstance(item, yaml.ScalarNode):
+            raise BadFile(_line(item), "Write each variable as `- NAME=value`, or as `NAME: value` with no dash.")
+        name, equals, value = item.value.partition("=")
+        if not equals:
+            value = f"${{{name}}}"
+        pairs.append([yaml.ScalarNode(item.tag, text, item.start_mark, item.end_mark, '"') for text in (name, value)])
+    return yaml.MappingNode(node.tag, pairs, node.start_mark, node.end_mark)
 
 
 def _check_no_split_number(name: str, value: yaml.Node, line: int, block: Block) -> None:

@@ -1,6 +1,7 @@
 """`apply` and `export`, on files as people save them."""
 
 import io
+import re
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from agent.models import WakeUp
 from agent.triggers import wakeups
 from fleet import pools
+from fleet.controls import pools as pool_controls
 from fleet.controls import rule_input, rules
 from fleet.errors import FleetError
 from fleet.models import Change, Instance, Policy, Pool, Rule
@@ -208,3 +210,37 @@ def test_what_is_no_file_of_ours_is_refused(apply, content, cause):
 @given(st.text(st.sampled_from("ab $#'\"\\\n\r\t=é{}\u201c"), max_size=12))
 def test_a_variable_is_stored_as_it_was_given(value):
     assert assignments.read(assignments.written({"A": value, "B": "1"})) == {"A": value, "B": "1"}
+
+
+def test_an_environment_may_be_a_list_as_in_compose(apply):
+    apply("policy:\n  environment:\n    - A=1\n    - B=x=y, z\n    - C=${BROKER_URL}\n    - BROKER_URL\n    - D=null\n")
+    assert Policy.current().variables == {"A": "1", "B": "x=y, z", "C": BROKER, "BROKER_URL": BROKER, "D": "null"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("environment:\n    - VAST_API_KEY", "Line 3: VAST_API_KEY is one of"),
+        ("environment:\n    - A: 1", "Line 3: Write each variable"),
+        ("environment:\n    - A=1\n    - A=2", "Line 4: A is already given"),
+        ("start_script:\n    - cd /app\n    - ./work", "Line 2: Write `start_script"),
+    ],
+)
+def test_a_list_is_never_joined_into_something_else(apply, lines, cause):
+    with pytest.raises(FleetError, match=cause):
+        apply(f"policy:\n  {lines}\n")
+
+
+def test_a_pool_that_a_person_brought_back_survives_an_apply(apply):
+    apply("pools: {render: }")
+    apply("policy: {}")
+    pool_controls.add("render", {}, ANN)
+    assert apply("policy: {}") == "Nothing differs.\n"
+
+
+def test_an_export_never_gives_two_pools_secrets_one_name(apply):
+    apply(
+        "policy: {environment: {RENDER_HD_KEY: one}}\n"
+        "pools: {render: {environment: {HD_KEY: two}}, render-hd: {environment: {KEY: three}}}"
+    )
+    assert len(set(re.findall(r"\$\{\w+KEY\}", exported()))) == 3
