@@ -11,14 +11,15 @@ from fleet.core.guard import transitions
 from fleet.core.money import limits
 from fleet.core.planner import sharing
 from fleet.core.values.alert_kinds import AlertKind
+from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import Rental, RentalStatus
 from fleet.core.values.policy import Mode, PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.records import LaunchHealth
-from fleet.core.values.snapshot import Reading
+from fleet.core.values.snapshot import Reading, own_workers
 from fleet.core.values.spend import Spend, with_spent
 from fleet.core.values.steps import ActorKind, StepKind
 from fleet.core.values.worker import Output, Phase
-from fleet.core.watch import shedding
+from fleet.core.watch import shedding, sight
 from fleet.core.watch.concerns import concerns
 from fleet.core.watch.observe import observe
 from fleet.sandbox.arrivals import Shape
@@ -381,3 +382,43 @@ def test_a_latecomer_is_served_although_an_equal_has_work_for_the_whole_budget(l
     assert world.queue_of("speech").completed == 20
     assert world.books.on_time_share(180, "speech") == 1
     assert world.books.spent(world.now - timedelta(days=1)) <= limit.get("max_usd_per_day", 250)
+
+
+@pytest.mark.parametrize(("first", "cuts"), [("speech", {"render": 5}), ("render", {"render": 3, "speech": 2})])
+def test_only_the_excess_is_shed_for_the_accounts_total_and_by_priority(first, cuts):
+    account = Account()
+    account.pool("render", 6, priority=int(first == "render"), spent=4)
+    account.pool("speech", 2, priority=int(first == "speech"), spent=2)
+    account.rule(RuleKind.CAP, usd_total=60, starts_at=START - timedelta(hours=1), ends_at=START + timedelta(hours=11))
+    assert not account.cuts()
+
+    account.pool("render", 6, priority=int(first == "render"), spent=12)
+    account.desks["render"].change(rules=account["speech"].rules)
+    assert account.cuts() == cuts
+    assert "$14.00 of $60.00 is spent" in account.refusal("speech")
+
+
+def test_a_pools_total_counts_and_cuts_only_that_pool():
+    account = Account()
+    account.pool("render", 2, spent=5)
+    account.pool("speech", 2, spent=50)
+    period = {"starts_at": START - timedelta(hours=1), "ends_at": START + timedelta(hours=11)}
+    account.rule(RuleKind.CAP, pool="render", usd_total=5, **period)
+    assert account.cuts() == {"render": 2}
+    assert "$5.00 of $5.00" in account.refusal("render") and not account.refusal("speech")
+
+
+@pytest.mark.parametrize(("viewer", "other"), [("default", "render"), ("render", "default"), ("render", "speech")])
+def test_on_one_cluster_another_pools_workers_are_neither_the_operators_nor_dead(viewer, other):
+    account = Account()
+    for name in ("default", "render", "speech"):
+        account.pool(name, 2)
+    desk = account.desks[other]
+    prefix = desk.snapshot.label_prefix
+    names = (f"{prefix}0000000a", "adopted-rig")
+    desk.change(workers=tuple(replace(w, name=name) for w, name in zip(desk.snapshot.workers, names, strict=True)))
+    listed = tuple(QueueWorker(name=name) for name in (*names, f"{prefix}00000bad", "basement"))
+    demand = Demand(pending=0, running=1, workers=listed, held_by=((names[0], 1),))
+
+    assert [worker.name for worker in own_workers(account[viewer], demand)] == ["basement"]
+    assert sight.with_orphans_pending(demand, account[viewer]).pending == 0
