@@ -125,8 +125,11 @@ def _suspects() -> list[tuple[Instance, Errors]]:
         if fresh:
             reading.shown = [*reading.shown, *fresh][-KINDS_KEPT:]
             reading.save(update_fields=["shown"])
+    by_pool: defaultdict[str, dict[int, LogReading]] = defaultdict(dict)  # since each pool has its own image
+    for instance in patients:
+        by_pool[instance.pool][instance.pk] = readings[instance.pk]
     new = {
-        instance: {kind: line for kind, line in errors.items() if _is_new(kind, instance, readings)}
+        instance: {kind: line for kind, line in errors.items() if _is_new(kind, instance, by_pool[instance.pool])}
         for instance, errors in found.items()
     }
     return [

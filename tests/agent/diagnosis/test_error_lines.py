@@ -10,6 +10,7 @@ from agent.models import LogReading, RequestedDiagnosis
 from agent.run.service import run_agent
 from conversation.models import Message
 from fleet import store
+from fleet.controls import pools as pool_controls
 from fleet.controls import rules
 from fleet.core.values.alert_kinds import AlertKind
 from fleet.core.values.worker import Phase
@@ -19,6 +20,7 @@ from fleet.sandbox.instance import State
 from tests.agent.log_reader import log_reader
 from tests.agent.records import queued
 from tests.fixtures.model import call, fail
+from tests.fleet.test_pools import worker_in
 
 NO_GPU = "ERROR CUDA initialisation failed: no CUDA-capable device"
 
@@ -118,6 +120,15 @@ def test_a_line_that_most_workers_show_is_our_images(yard, model, write):
     for worker in workers:
         yard.world.instances[worker.instance_id].planted_log.append(NO_GPU)
     write(workers[0])
+    assert not model.requests
+
+
+def test_a_line_that_most_workers_of_a_small_pool_show_is_its_images(yard, model, write):
+    pool_controls.add("render", {}, "ann")
+    workers = [yard.worker() for _ in range(3)] + [worker_in(yard, "render") for _ in range(3)]
+    for worker in workers[3:]:
+        yard.world.instances[worker.instance_id].planted_log.append(NO_GPU)
+    write(workers[3])
     assert not model.requests
 
 
