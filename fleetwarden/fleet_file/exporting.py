@@ -30,11 +30,12 @@ class _TextDumper(yaml.SafeDumper):
 def export() -> str:
     others = [name for name in Pool.names() if name != pools.DEFAULT]
     in_force = Rule.objects.standing(clock.now()).filter(status=Rule.Status.ACTIVE).order_by("id")
+    wake_ups = WakeUp.objects.active().filter(pool__in=["", *Pool.names()]).order_by("id")
     sections = {
         "policy": _fields(pools.DEFAULT, [name for name in policy.FIELDS if name != "mode"]),
         "pools": {name: _fields(name, list(POOL_FIELDS)) for name in others},
         "rules": [_rule(rule) for rule in in_force if not rule.unconfirmed],
-        "wakeups": [_wake_up(wake_up) for wake_up in WakeUp.objects.active().order_by("id")],
+        "wakeups": [_wake_up(wake_up) for wake_up in wake_ups],
     }
     written = {name: section for name, section in sections.items() if section}
     return HEADING + yaml.dump(written, Dumper=_TextDumper, sort_keys=False, allow_unicode=True, width=120)
@@ -69,6 +70,7 @@ def _rule(rule: Rule) -> dict[str, Any]:
 
 def _wake_up(wake_up: WakeUp) -> dict[str, str]:
     fields = {"when": wake_up.when, "about": _escaped(wake_up.about), "digest": str(wake_up.digest).lower()}
+    fields["pool"] = wake_up.pool
     return {name: value for name, value in fields.items() if value}
 
 

@@ -244,3 +244,11 @@ def test_an_export_never_gives_two_pools_secrets_one_name(apply):
         "pools: {render: {environment: {HD_KEY: two}}, render-hd: {environment: {KEY: three}}}"
     )
     assert len(set(re.findall(r"\$\{\w+KEY\}", exported()))) == 3
+
+
+def test_a_wake_up_keeps_its_pool(apply):
+    wake_up = "  - {when: pending > 100, about: Busy., pool: %s}\n"
+    apply("pools: {render: , speech: }\nwakeups:\n" + wake_up % "render" + wake_up % "speech")
+
+    assert sorted(WakeUp.objects.active().values_list("pool", flat=True)) == ["render", "speech"]
+    assert "pool: speech" in exported() and apply(exported()) == "Nothing differs.\n"
