@@ -138,6 +138,8 @@ def _block(node: yaml.Node | None, what: str, environment: Mapping[str, str], li
     block = Block(line or (_line(node) if node else 1))
     for name, (name_line, value) in _entries(node, what).items():
         block.lines[name] = name_line
+        if name in ("environment", "start_script") and _is_folded(value):
+            raise BadFile(name_line, f"YAML would join these lines into one. Write `{name}: |` above them.")
         if name == "environment" and isinstance(value, yaml.CollectionNode):
             entries = _entries(_as_mapping(value), name, as_typed=True)
             block.environment = {key: _filled(_text(each), at, environment) for key, (at, each) in entries.items()}
@@ -150,6 +152,12 @@ def _block(node: yaml.Node | None, what: str, environment: Mapping[str, str], li
             _check_no_split_number(name, value, name_line, block)
             block.values[name] = _filled(_text(value), name_line, environment)
     return block
+
+
+def _is_folded(node: yaml.Node) -> bool:
+    if not isinstance(node, yaml.ScalarNode):
+        return False
+    return node.style == ">" or (not node.style and node.end_mark.line > node.start_mark.line)
 
 
 def _as_mapping(node: yaml.Node) -> yaml.Node:

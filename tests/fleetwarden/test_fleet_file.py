@@ -224,9 +224,11 @@ def test_an_environment_may_be_a_list_as_in_compose(apply):
         ("environment:\n    - A: 1", "Line 3: Write each variable"),
         ("environment:\n    - A=1\n    - A=2", "Line 4: A is already given"),
         ("start_script:\n    - cd /app\n    - ./work", "Line 2: Write `start_script"),
+        ("environment:\n    A=1\n    B=2", "Line 2: YAML would join"),
+        ("start_script: >\n    cd /app\n    ./work", "Line 2: YAML would join"),
     ],
 )
-def test_a_list_is_never_joined_into_something_else(apply, lines, cause):
+def test_lines_are_never_joined_into_something_else(apply, lines, cause):
     with pytest.raises(FleetError, match=cause):
         apply(f"policy:\n  {lines}\n")
 
