@@ -153,7 +153,10 @@ def _total(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
         yield f"The cap would release {cuts}, starting with the worst value."
     to_end = limits.usd_per_hour(before) * before.policy.max_drain_minutes / 60
     if to_end > total.left:
-        yield f"Finishing the jobs in hand may cost up to ${to_end:.2f}, which is more than the cap leaves."
+        yield (
+            f"Finishing the jobs in hand may cost up to ${to_end:.2f}, which is more than the cap leaves. "
+            "Jobs that still run when it is used up are cut off."
+        )
     empty = replace(after, workers=())
     cheapest = min(_allowed(empty, now), key=lambda quote: quote.price.per_hour, default=None)
     refusal = cheapest and limits.launch_refusal(empty, cheapest, now)

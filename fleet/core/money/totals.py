@@ -20,6 +20,7 @@ LAUNCH_HOURS = 8.0
 SHED_HOURS = 1.0
 # A lone worker may run this far ahead of the pace. Otherwise a small total would be spent on nothing but boots.
 LONE_HOURS = 4.0
+NEXT_WATCH_HOURS = budget.SLACK / 2 / HOUR
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,6 +77,14 @@ def caps(snapshot: Snapshot, now: datetime) -> list[Total]:
     """Those that bind now or later."""
     rules = (rule for rule in snapshot.rules if rule.usd_total is not None and rule.confirmed)
     return [_total(snapshot, rule, now) for rule in rules if rule.ends_at and now < rule.ends_at]
+
+
+def running_out(snapshot: Snapshot, now: datetime) -> Total | None:
+    """The cap that the fleet would pass before the next watch. A new one may be too small for a drain."""
+    for total in caps(snapshot, now):
+        if not total.fits(budget.burn_of(snapshot.workers, snapshot.policy, now), NEXT_WATCH_HOURS, share=1.0):
+            return total
+    return None
 
 
 def _total(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Total:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from fleet.core import curio
+from fleet.core.money import totals
 from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.policy import Mode
@@ -69,6 +70,7 @@ def _why_removed(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
 
 def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
     breach = overtime.get(worker.label)
+    total = totals.running_out(snapshot, now)
     if worker.tally.condemned:
         reason = "The last attempt to destroy it was not confirmed."
     elif worker.tally.drained:
@@ -77,6 +79,8 @@ def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], 
         reason = f"Its job has outlasted max_drain_minutes, and the limits leave no room for it to go on. {breach}"
     elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime:
         reason = f"Its {snapshot.policy.max_drain_minutes} minutes to finish its jobs are over (max_drain_minutes)."
+    elif total:
+        reason = f"{total.standing}, and the rest can't pay for its drain."
     elif worker.tally.missed_cordon:
         return Step(
             kind=StepKind.RELEASE, label=worker.label, reason="It is draining, but the queue may still give it jobs."

@@ -27,7 +27,7 @@ from fleet.reports.tables import TABLES
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.faults import ApiFault
 from fleet.sandbox.world import World
-from tests.fixtures.fleet import ANN
+from tests.fixtures.fleet import ANN, Yard
 
 START = datetime(2026, 3, 2, 12, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -176,6 +176,23 @@ def test_the_watch_holds_a_total_with_no_planner_and_no_queue(yard):
     yard.wait(8 * 60, every=15)
     assert not Instance.objects.live().exists() and yard.world.books.spent() - before <= 2
     assert f"cap rule {rule.id}" in workers[0].actions.get(kind="release").reason
+
+
+@pytest.mark.parametrize(("every", "minutes_paid"), [(1, 25), (5, 25), (5, 50)])
+def test_a_total_that_cannot_pay_for_the_drain_ends_it_early(make_world, db, clock, every, minutes_paid):
+    yard = Yard(make_world(gpu_jobs_per_hour=0.25), clock)
+    yard.set(expected_jobs_per_hour=0.25, max_drain_minutes=120)
+    workers = [yard.worker() for _ in range(3)]
+    yard.world.add_jobs(50)
+    yard.wait(12, every=12)  # into the next quarter of an hour, or a share of the downloads would count too
+    usd = round(sum(worker.price.per_hour for worker in workers) * minutes_paid / 60, 2)
+    before = yard.world.books.spent()
+    rule = add("cap", usd_total=usd, ends_at="2d")
+    assert "are cut off" in rule.effect
+    yard.wait(minutes_paid + 5, every=every)
+    assert not Instance.objects.live().exists()
+    assert usd / 2 < yard.world.books.spent() - before <= usd
+    assert f"cap rule {rule.id}" in workers[0].actions.get(kind="destroy").reason
 
 
 def test_a_draft_counts_from_its_start_once_it_is_confirmed(yard):
