@@ -31,6 +31,12 @@ def fitting(lines: Iterable[str], tokens: int) -> list[str]:
     return kept
 
 
+def room_for(lines: Sequence[str]) -> int:
+    """The least with which `fitting` keeps them all whole."""
+    sizes = [estimate(line) + 1 for line in lines]
+    return max(sum(sizes) + MORE_TOKENS, 2 * max(sizes, default=0))
+
+
 def echo_share(words: str, source: str) -> float:
     """How much of `words` is also in `source`, by short runs of characters, so that it works in any script."""
     ours = _runs(words)

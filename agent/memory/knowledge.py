@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from agent.llm.text import fitted
+from agent.llm.text import fitted, fitting, room_for
 from agent.models import MAX_NOTE_CHARS, KnowledgeEntry, NoteChange
 from conversation import threads
 from conversation.models import Speaker
@@ -24,8 +24,10 @@ PROMPT_TOKENS = 700
 MODEL_PIN_TOKENS = PROMPT_TOKENS // 2
 MOST_AT_EACH_END = 45  # of a tier: twice this many of the shortest notes overflow the prompt
 # In the order in which they enter the prompt, so that a talkative model can't crowd out an operator.
+PINNED_BY_MODEL = Q(pinned=True, author="", pinned_by="")
 TIERS = (
-    Q(pinned=True),
+    Q(pinned=True) & ~PINNED_BY_MODEL,
+    PINNED_BY_MODEL,
     Q(pinned=False) & ~Q(author=""),
     Q(pinned=False, author="", message_id__isnull=False),
     Q(pinned=False, author="", message_id__isnull=True),
@@ -132,12 +134,16 @@ def find(note_id: int) -> KnowledgeEntry:
 
 def prompt_lines(tokens: int = PROMPT_TOKENS) -> list[str]:
     lines = [line(note) for tier in TIERS for note in _from_both_ends(tier)]
-    return fitted(
-        lines,
-        tokens,
-        more="There are {} more notes. Call recall to search them.",
-        total=KnowledgeEntry.objects.current().count(),
-    )
+    notes = KnowledgeEntry.objects.current()
+    more = "There are {} more notes. Call recall to search them."
+    if len(fitting(lines, tokens)) < notes.filter(pinned=True).count():
+        more = "{} more notes, some pinned. Call recall first."
+    return fitted(lines, tokens, more=more, total=notes.count())
+
+
+def pinned_tokens() -> int:
+    """The room in which the pinned notes are shown whole."""
+    return room_for([line(note) for note in KnowledgeEntry.objects.current().filter(pinned=True)])
 
 
 def shown_line(note: KnowledgeEntry, lines: list[str]) -> str:

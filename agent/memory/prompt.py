@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from agent.llm.text import fitted, quoted
+from agent.llm.text import MORE_TOKENS, fitted, fitting, quoted
 from agent.memory import knowledge
 from agent.models import WakeUp
 from agent.triggers import wakeups
@@ -37,19 +37,29 @@ def system() -> str:
 
 
 def memory(tokens: int = MEMORY_TOKENS) -> dict[str, list[str]]:
-    """Wake-ups get a fifth of the room and rules two fifths of the rest. What one leaves, the others may use."""
-    rules = [rule_line(rule) for rule in standing_rules()]
+    """Wake-ups get a fifth of the room and rules two fifths of the rest. What one leaves, the others may use.
+
+    Pinned notes may take half of those shares. Code enforces a rule and fires a wake-up, but a note works only if read.
+    """
+    standing = standing_rules()
+    rules = [rule_line(rule) for rule in standing]
     awaited = [wakeups.line(each, WAKE_UP_CHARS) for each in WakeUp.objects.active().order_by("id")]
     for_notes = _size(knowledge.prompt_lines())
+    for_pins = knowledge.pinned_tokens() + MORE_TOKENS  # the line on what is left out may run over
 
-    room = max(tokens // 5, tokens - _size(rules) - for_notes)
+    room = max(_share(tokens // 5, tokens * 4 // 5 - for_pins), tokens - _size(rules) - for_notes)
     awaited = fitted(awaited, room, more="And {} more. Call wake with no argument to list them.")
     left = tokens - _size(awaited)
-    rules = fitted(
-        rules, max(left * 2 // 5, left - for_notes), more="{} more rules are also enforced. Call query to list them."
-    )
+    room = max(_share(left * 2 // 5, left - for_pins), left - for_notes)
+    if len(fitting(rules, room)) < len(rules):
+        rules = [rule_line(rule, reason_chars=0) for rule in standing]
+    rules = fitted(rules, room, more="{} more rules are also enforced. Call query to list them.")
     notes = knowledge.prompt_lines(min(knowledge.PROMPT_TOKENS, left - _size(rules)))
     return {"Rules": rules, "Notes": notes, "Wake-ups": awaited}
+
+
+def _share(usual: int, beside_pins: int) -> int:
+    return max(min(usual, beside_pins), usual // 2)
 
 
 def _size(lines: list[str]) -> int:
@@ -59,9 +69,13 @@ def _size(lines: list[str]) -> int:
 def standing_rules() -> list[Rule]:
     """Caps and floors first: they are few, and explain more of a plan than one more thing to avoid.
 
-    Then the newest, which an operator is likeliest to speak of.
+    Then the newest, which an operator is likeliest to speak of. The model's drafts can't crowd out a person's rule.
     """
-    return sorted(Rule.objects.standing(clock.now()), key=lambda rule: (rule.kind == RuleKind.AVOID, -rule.id))
+
+    def place(rule: Rule) -> tuple[bool, bool, int]:
+        return rule.status == Rule.Status.DRAFT, rule.kind == RuleKind.AVOID, -rule.id
+
+    return sorted(Rule.objects.standing(clock.now()), key=place)
 
 
 def rule_line(rule: Rule, reason_chars: int = REASON_CHARS) -> str:
