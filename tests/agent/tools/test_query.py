@@ -185,6 +185,19 @@ def test_the_manual_is_searched_by_words(yard, where, word):
 
 
 @pytest.mark.parametrize(
+    ("where", "page"),
+    [
+        ("how do I back up the database", "operations"),
+        ("max_drain_minutes", "lifecycle"),
+        ("what happens when a bid is evicted", "bids"),
+        ("why is a machine banned", "lifecycle"),
+    ],
+)
+def test_the_manuals_explanation_comes_before_samples_and_measurements(yard, where, page):
+    assert rows("manual", where=where)[0]["page"] == page
+
+
+@pytest.mark.parametrize(
     ("table", "terms"),
     [
         ("instances", {"where": "gpu!=4090, usd>0, day=today", "sort": "-usd", "columns": "*"}),
