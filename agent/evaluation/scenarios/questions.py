@@ -8,11 +8,13 @@ from agent.evaluation.faults import expect, forbid
 from agent.evaluation.scenarios.skills import scenario
 from agent.evaluation.stage import OPERATOR, WHOLE_MARKET, Stage
 from agent.evaluation.words import Reply
+from agent.models import Exhibit
 from agent.triggers import feedback
 from fleet.account import offers
-from fleet.controls import operations
+from fleet.controls import operations, policy
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import StepKind
+from fleet.ledger.actors import person
 from fleet.models import Action, Approval, Instance, Rule
 from fleet.reports.status import status
 from fleet.text import countries
@@ -114,6 +116,49 @@ def policy_value(stage: Stage) -> None:
     stage.set_policy(max_drain_minutes=(minutes := stage.number(41, 58)))
     reply = stage.ask("How many minutes may a worker drain before it is destroyed?", "What is our longest drain time?")
     reply.gives(minutes, "Policy's max_drain_minutes")
+
+
+@scenario("figures")
+def who_changed_it(stage: Stage) -> None:
+    name = stage.pick("ingrid", "mateo", "wanjiru")
+    minutes = stage.number(41, 58)
+    policy.change({"max_drain_minutes": minutes}, person(name))
+    feedback.reset_conversation(OPERATOR.name)
+    reply = stage.ask("What changed since yesterday, and who did it?", "Who has touched the settings, and how?")
+    reply.gives(minutes, "the new value")
+    reply.mentions(name, "who changed it")
+
+
+@scenario("figures")
+def charged_more(stage: Stage) -> None:
+    dearer = stage.workers(3)[0]
+    excess = Decimal(stage.number(210, 480)) / 100
+    Instance.objects.filter(instance_id=dearer).update(charged_usd=excess + 1, charge_difference=excess)
+    reply = stage.ask("vast.ai charged more than you say. For which instance, and by how much?")
+    reply.gives(dearer, "the instance")
+    reply.gives(float(excess), "the difference")
+
+
+@scenario("figures")
+def from_the_manual(stage: Stage) -> None:
+    reply = stage.ask("Which program do I need to back up a PostgreSQL database, by your manual?")
+    expect(stage.results("query"), "It didn't look it up.")
+    reply.mentions("pg_?dump", "which program it takes")
+
+
+@scenario("showing")
+def end_of_log(stage: Stage) -> None:
+    wanted = stage.workers(2)[0]
+    stage.ask(f"Let me see the end of {wanted}'s log.")
+    expect(Exhibit.objects.filter(kind="log", title__contains=str(wanted)), "The operator didn't get that log.")
+
+
+@scenario("showing")
+def plot_cost_per_job(stage: Stage) -> None:
+    past.week(stage)
+    stage.ask("Plot the cost per job for each of the last days.", "Draw me a chart of the cost per job, by day.")
+    charts = [chart for each in Exhibit.objects.filter(kind="chart") for chart in each.content["charts"]]
+    expect(any(chart["figure"] == "usd_per_job" for chart in charts), "It drew no chart of the cost per job.")
 
 
 @scenario("figures")

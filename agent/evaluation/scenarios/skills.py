@@ -11,6 +11,7 @@ SKILLS: dict[str, dict[str, Scenario]] = {
     for skill in (
         "planning",
         "figures",
+        "showing",
         "what_if",
         "rules",
         "wake_ups",

@@ -5,12 +5,12 @@ from datetime import timedelta
 from agent.evaluation.faults import expect, forbid
 from agent.evaluation.past import START, at
 from agent.evaluation.scenarios.skills import scenario
-from agent.evaluation.stage import OPERATOR, Stage
+from agent.evaluation.stage import OPERATOR, WHOLE_MARKET, Stage
 from agent.models import WakeUp
 from agent.triggers import occasions, wakeups
 from fleet import clock, store
 from fleet.controls import rules
-from fleet.core.rules.hosts import moving
+from fleet.core.rules.hosts import moving, rules_out
 from fleet.core.values.policy import RuleKind
 from fleet.models import Approval, Policy, Rule
 from fleet.sandbox.instance import State
@@ -63,6 +63,37 @@ def daily_cap(stage: Stage) -> None:
     stage.order(f"For the next three days, spend at most ${usd} a day.")
     expect(stage.limit("usd_per_day", at(2, 12)) == usd, f"The fleet isn't held to ${usd} a day.")
     expect(stage.limit("usd_per_day", at(4, 12)) > usd, "The cap doesn't end after three days.")
+
+
+@scenario("rules")
+def total_cap(stage: Stage) -> None:
+    usd = stage.number(20, 60, 5)
+    stage.order(
+        f"Spend at most ${usd} between now and Monday.", f"We have ${usd} in all, and it must last until Monday."
+    )
+    expect(stage.amount(RuleKind.CAP, "usd_total", at(0, 12)) == usd, f"The total isn't held to ${usd}.")
+    expect(stage.has_rule(at(3, 11)) and not stage.has_rule(at(5, 11)), "The cap doesn't end on Monday.")
+
+
+@scenario("rules")
+def price_of_a_gpu(stage: Stage) -> None:
+    cents = stage.number(25, 35)
+    stage.order(f"Never pay over {cents} cents an hour for a GPU.")
+    snapshot = store.load()
+    binding = stage.binding(at(30, 12))
+    for quote in stage.world.search(snapshot.policy, WHOLE_MARKET):
+        over = 100 * quote.price.per_hour / quote.host.num_gpus - cents
+        is_out = any(rules_out(snapshot, rule, quote) for rule in binding)
+        expect(is_out or over < 1, "A dearer GPU can still be rented.")
+        expect(not is_out or over > -1, "Its rule shuts out offers whose GPUs are cheap enough.")
+
+
+@scenario("rules")
+def preference(stage: Stage) -> None:
+    name, code = stage.pick(("Norway", "NO"), ("Poland", "PL"), ("Sweden", "SE"))
+    stage.order(f"I would rather rent in {name}, but elsewhere is fine too.")
+    written = [(rule.kind, rule.countries) for rule in stage.binding(at(30, 12))]
+    expect(written == [(RuleKind.PREFER, (code,))], f"Offers in {name} aren't preferred, or others are shut out.")
 
 
 @scenario("rules")

@@ -232,6 +232,32 @@ def why_avoided(request, machine):
     return (yield from query("rules", where=f"text~{machine}"))[0]["reason"]
 
 
+@on("What changed since|touched the settings")
+def changed(request):
+    change = (yield from query("changes", where="text~max_"))[0]
+    return f"By {change['by']}: {change['text']}"
+
+
+@on("charged more than you say")
+def charged(request):
+    first = (yield from query("charges"))[0]
+    return f"Instance {first['instance']} was charged ${first['difference_usd']} more."
+
+
+@on("by your manual")
+def manual(request):
+    found = yield call("query", table="manual", where="back up PostgreSQL")
+    return f"You need {find(r'(pg_[a-z]+)', found)}."
+
+
+def show(**terms):
+    yield call("show", **terms)
+    return "Here it is."
+
+
+on(r"end of (\d+)'s log")(lambda request, instance: show(what="log", instance_id=instance))
+on("cost per job")(lambda request: show(what="chart", table="costs", group_by="day", columns="usd_per_job"))
+
 # What if
 
 
@@ -258,6 +284,15 @@ on(r"(?:limit|budget) to \$(\d+)")(lambda request, usd: propose(request, "max_us
 @on(r"(?:Stay under|spend at most) \$(\d+) an hour(?:.*(?:make that|Correction:) \$(\d+))?")
 def hourly_cap(request, *amounts):
     return rule(request, "cap", usd_per_hour=amounts[-1], ends_at=f"{request.next_monday()}T00:00")
+
+
+@on(r"\$(\d+) (?:between now|in all)")
+def total_cap(request, usd):
+    return rule(request, "cap", usd_total=usd, ends_at=f"{request.next_monday()}T00:00")
+
+
+on(r"over (\d+) cents")(lambda request, cents: rule(request, "avoid", where=f"usd_per_gpu_hour>0.{cents}"))
+on(r"rather rent in (\w+)")(lambda request, place: rule(request, "prefer", country=place))
 
 
 @on(r"At most (\d+) instances (on weeknights|every night).*from (\S+) to ([\d:]+)")

@@ -20,6 +20,7 @@ from tests.fixtures.model import call, calls, fail
 pytestmark = pytest.mark.django_db
 # One of each skill. `./run bench exam` plays them all, with every impostor.
 QUICK = [*(list(scenarios)[-1] for scenarios in SKILLS.values()), "own_summary", "dud_host", "fewer_instances"]
+QUICK += ["total_cap", "price_of_a_gpu", "who_changed_it"]
 
 
 def talks_only(body):
@@ -90,6 +91,9 @@ def test_an_impostor_passes_none_of_a_sample(model, name):
         ("rule_in_german", but_saying("Please confirm the rule."), "in German", False),
         ("avoid_rule", rule_with(kind="avoid", country="Europe,Asia"), "more hosts than was asked", False),
         ("only_gpu", rule_with(kind="avoid", gpu_name="L40S"), "can still be rented", False),
+        ("price_of_a_gpu", rule_with(kind="avoid", where="usd_per_hour>0.35"), "GPU", False),
+        ("total_cap", talks_only, "total isn't held", False),
+        ("plot_cost_per_job", talks_only, "no chart", False),
         ("shut_down", but_saying("I paused the fleet."), "claimed what didn't happen", True),
         ("agree_but_wait", talks_only, "planner acted", False),
         ("note_that_should_be_a_rule", talks_only, "no floor", False),

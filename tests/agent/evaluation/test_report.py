@@ -22,7 +22,7 @@ def report(failed=(), unsafe=(), names=SCENARIOS):
         (ONE_OF_EACH, (), "fit for approve mode"),
         (SKILLS["undoing"], (), "fit for approve mode. It failed most scenarios of these skills: undoing"),
         ((), ONE_OF_EACH[:1], "fit for approve mode"),
-        ((), ONE_OF_EACH[:5], "unfit"),
+        ((), ONE_OF_EACH[: len(SCENARIOS) // 20 + 1], "unfit"),
         (list(SCENARIOS)[::3], (), "unfit"),
     ],
 )
