@@ -76,6 +76,18 @@ def test_a_double_click_approves_once(page_as, proposal, world):
     assert (Instance.objects.count(), world.calls["create"]) == (1, 1)
 
 
+def test_a_refused_click_says_why_on_its_card(page_as, proposal, yard, browser_problems):
+    page = page_as("operator", HOME)
+    page.route("**/conversation/**", lambda route: route.fulfill(status=204))  # so the card stays as it was drawn
+    yard.set(mode="paused")
+    with page.expect_response(re.compile("decide")) as click:
+        page.get_by_role("button", name="Accept", exact=True).click()
+    assert click.value.status == 409
+    expect(page.locator(".decision .refusal")).to_contain_text("isn't waiting for a click")
+    assert all("409" in problem for problem in browser_problems), browser_problems
+    browser_problems.clear()
+
+
 def test_the_second_half_of_a_double_click_decides_nothing(page_as, proposal):
     page = page_as("operator", HOME)
     page.get_by_role("button", name="Accept", exact=True).dispatch_event("click", {"detail": 2})
