@@ -185,6 +185,9 @@ class WakeUp(models.Model):
     when = models.TextField(help_text="In words. The fields below hold what it means.")
     about = models.TextField(blank=True)
     digest = models.BooleanField(default=False, help_text="The message holds yesterday's figures.")
+    then = models.CharField(
+        max_length=30, blank=True, help_text="The operation that is done then, in its author's name."
+    )
     author = models.TextField(blank=True, help_text="Empty for the model.")
     created_at = models.DateTimeField(db_index=True)
     status = models.CharField(max_length=9, choices=Status, default=Status.ACTIVE, db_index=True)
@@ -226,6 +229,8 @@ class WakeUp(models.Model):
 
     @property
     def subject(self) -> str:
+        if self.then and not (self.about or self.digest):
+            return "Stop renting"
         return self.about or "The digest"
 
 

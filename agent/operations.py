@@ -1,7 +1,7 @@
 """The operations on notes, wake-ups and the conversation."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from fleet.ledger import changes
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Change, FleetState, Policy
 from fleet.operations import decisions
-from fleet.operations.base import Id, Operation, Outcome, read
+from fleet.operations.base import DECLARED, Id, Operation, Outcome, read
 from fleet.reports import freshness
 from fleet.text import redaction
 
@@ -162,6 +162,8 @@ class AddWakeUp(Operation):
     )
     about: str = Field(default="", description=f"What to tell you, in at most {MAX_ABOUT_CHARS} characters.")
     digest: bool = Field(default=False, description="Adds yesterday's cost, jobs and lateness.")
+    # Nothing that spends more: the fleet may be quite another by then, and nobody is there to look.
+    then: Literal["", "pause", "drain_all"] = Field(default="", description="pause or drain_all, which is done then.")
 
     @classmethod
     def form_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,13 +174,18 @@ class AddWakeUp(Operation):
 
     def describe(self) -> str:
         when = occasions.read(self.when, Policy.current().time_zone, clock.now()).when
+        if self.then:
+            effect = DECLARED[self.then].help()
+            return f"With no further click, {self.then} is done for the whole fleet {when}. {effect} You get a message."
         return f"A message goes to your alert channels {when}. If a model is set, it adds its own words."
 
     def run(self, actor: Actor) -> Outcome:
         with store.locked():
             newest = WakeUp.objects.values_list("id", flat=True).first() or 0
-            wake_up = wakeups.add(self.when, self.about, _author(actor), with_digest=self.digest)
+            wake_up = wakeups.add(self.when, self.about, _author(actor), with_digest=self.digest, then=self.then)
             text = f"{wake_up} is set {wake_up.when}."
+            if self.then:
+                text += f" It then does {self.then}."
             if wake_up.id > newest:
                 changes.record(actor, self.name, f"wake-up {wake_up.id}", text, wake_up_id=wake_up.id)
             else:
@@ -191,7 +198,7 @@ class AddWakeUp(Operation):
         return CancelWakeUp(wake_up_id=change.details["wake_up_id"])
 
     def is_open_to_model(self) -> bool:
-        return True
+        return not self.then
 
 
 class CancelWakeUp(Operation):
@@ -221,7 +228,8 @@ class CancelWakeUp(Operation):
         return RestoreWakeUp(wake_up_id=change.details["wake_up_id"])
 
     def is_open_to_model(self) -> bool:
-        return True  # its tool refuses a person's wake-up unless a person has just asked
+        # Its tool refuses a person's wake-up unless a person has just asked.
+        return not wakeups.find(self.wake_up_id).then
 
 
 class RestoreWakeUp(Operation):
@@ -251,7 +259,7 @@ class RestoreWakeUp(Operation):
         return CancelWakeUp(wake_up_id=change.details["wake_up_id"])
 
     def is_open_to_model(self) -> bool:
-        return True
+        return not wakeups.find(self.wake_up_id).then
 
 
 class RunNow(Operation):

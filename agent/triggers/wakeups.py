@@ -1,6 +1,7 @@
 """Wake-ups: setting and cancelling them, noticing that one is due, and telling the person with or without a model."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -12,12 +13,14 @@ from agent.triggers import digest, occasions
 from agent.triggers.queueing import RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, pools, store
+from fleet import alerts, clock, operations, pools, store
 from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError, NotFound
+from fleet.ledger.actors import person
 from fleet.models import Alert, Policy
+from fleet.models.change import Interface
 from fleet.reports import outcomes, status_text
 from fleet.reports.status import Status, status
 from fleet.text import untrusted
@@ -31,25 +34,27 @@ ALERTS = (AlertKind.WAKE_UP, AlertKind.DIGEST)
 WAIT_FOR_MODEL = 2 * RUN_LEASE_DURATION
 
 
-def add(when: str, about: str, author: str, *, with_digest: bool = False) -> WakeUp:
+def add(when: str, about: str, author: str, *, with_digest: bool = False, then: str = "") -> WakeUp:
     """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
     now = clock.now()
     about = " ".join(redact(about).split())
     if len(about) > MAX_ABOUT_CHARS:
         raise FleetError(f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}.")
-    if not (about or with_digest):
+    if not (about or with_digest or then):
         raise FleetError("Say what the wake-up is about, or ask for the digest.")
     new = occasions.read(when, Policy.current().time_zone, now)
     new.about = about
     new.pool = pools.chosen()
     new.digest = with_digest
+    new.then = then
     new.author = author
     new.created_at = now
     if new.figure:
         figure = occasions.reading(new, status())
         new.armed = figure is None or not occasions.is_past(new, figure)
     with store.locked():
-        twin = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest, pool=new.pool).first()
+        same = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest, then=then)
+        twin = same.filter(pool=new.pool).first()
         if twin:
             return twin
         _check_room(new)
@@ -112,7 +117,8 @@ def find(wake_up_id: int) -> WakeUp:
 
 def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:
     where = wake_up.pool and f" in pool {wake_up.pool}"
-    return f'{wake_up}, {wake_up.when}{where}: "{untrusted.line(wake_up.subject, characters)}"'
+    then = wake_up.then and f", then {wake_up.then}"
+    return f'{wake_up}, {wake_up.when}{where}{then}: "{untrusted.line(wake_up.subject, characters)}"'
 
 
 def prospect(wake_up: WakeUp) -> str:
@@ -137,7 +143,9 @@ def check() -> None:
         current = status()
         with store.locked():
             woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes_in_its_pool(each, current)]
-        if settings.LLM_MODEL and current.mode is not Mode.PAUSED:
+        for wake_up in WakeUp.objects.untold().exclude(then=""):  # not just `woken`, in case we died after the lock
+            _act(wake_up)
+        if settings.LLM_MODEL and Policy.current().mode != Mode.PAUSED:
             recent = (clock.now() - WAIT_FOR_MODEL, clock.now() + WAIT_FOR_MODEL)
             unanswered = WakeUp.objects.untold().exclude(woke_at__range=recent)
             if woken:
@@ -148,6 +156,17 @@ def check() -> None:
         if ids:
             tell(ids)
             delivery.deliver_alerts()
+
+
+def _act(wake_up: WakeUp) -> None:
+    """Its operation pauses the fleet, so the news goes out at once, and a later check doesn't do it again."""
+    actor = replace(person(wake_up.author), via=Interface.AUTOMATIC, reason=f"{wake_up} came, {wake_up.when}.")
+    try:
+        with pools.use(""):
+            outcome = str(operations.perform(operations.read(wake_up.then, {}), actor, confirmed=True))
+    except FleetError as error:
+        outcome = str(error)
+    WakeUp.objects.untold().filter(id=wake_up.id).update(news=f"{wake_up.news}\n{outcome}")
 
 
 @transaction.atomic

@@ -210,6 +210,8 @@ def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     lacking = have.instances < (rule.instances or 0) or have.planned < rate
     if lacking and rule.starts_at < now + timedelta(minutes=boot):
         yield f"New workers take about {boot:.0f} min to boot, so they won't be ready when the rule starts."
+    elif rule.starts_at > now:
+        yield "The planner rents ahead, so that they are ready when the rule starts."
 
 
 def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft, str]:

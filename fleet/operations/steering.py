@@ -5,16 +5,18 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from pydantic import ConfigDict, Field, PrivateAttr
 
 from fleet import alerts, clock, pools, store
 from fleet.account import timers
+from fleet.alerts import delivery
 from fleet.controls import effects, policy, rule_input, rules
 from fleet.controls.validation import InvalidValues
 from fleet.core.guard import allowance
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
-from fleet.errors import FleetError, NotFound
+from fleet.errors import FleetError, NotFound, Refused
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
 from fleet.models import Alert, Approval, Change, Policy, Rule
@@ -230,6 +232,31 @@ class Acknowledge(OnAlert):
                 alerts.acknowledge(alert, actor.title)
                 changes.record(actor, self.name, f"alert {alert.id}", text)
         return Outcome(text, row=alert)
+
+
+class SendTestAlert(Operation):
+    """Sends a test message to each alert channel."""
+
+    name = "test_alerts"
+    button = "Send a test"
+
+    def describe(self) -> str:
+        return f"A test message goes to each address in ALERT_URLS. There are {len(self._urls())}."
+
+    def run(self, actor: Actor) -> Outcome:
+        body = f"This is a test from {actor.title}. Alerts arrive here."
+        # An entry is named by its place, as its address is a secret.
+        missed = [
+            str(place) for place, url in enumerate(self._urls(), 1) if not delivery.send(url, "Fleetwarden test", body)
+        ]
+        if missed:
+            raise Refused(f"The test didn't reach these entries of ALERT_URLS: {', '.join(missed)}.")
+        return Outcome("The test reached each address.")
+
+    def _urls(self) -> list[str]:
+        if not settings.ALERT_URLS:
+            raise FleetError("ALERT_URLS isn't set, so alerts show on the site only, and there is nothing to test.")
+        return list(settings.ALERT_URLS)
 
 
 class Snooze(OnAlert):

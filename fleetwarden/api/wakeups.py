@@ -1,4 +1,5 @@
 from datetime import datetime
+from typing import Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -23,6 +24,7 @@ class WakeUp(InPool):
     when: str
     about: str
     digest: bool
+    then: str = Field(description="The operation that is done then, if any.")
     status: State  # type: ignore[valid-type]
     author: str = Field(description="Empty for the model.")
     created_at: datetime
@@ -39,6 +41,7 @@ class NewWakeUp(Body):
     when: str = Field(description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(occasions.FIGURES)}.")
     about: str = Field("", description=f"What to tell you, in at most {models.MAX_ABOUT_CHARS} characters.")
     digest: bool = Field(False, description="Adds yesterday's cost, jobs and lateness.")
+    then: Literal["", "pause", "drain_all"] = Field("", description="An operation that is done then.")
 
 
 @router.get("/wakeups", response=list[WakeUp])

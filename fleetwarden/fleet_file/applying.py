@@ -178,7 +178,9 @@ class _Work:
         wish = operations.read(AddWakeUp.name, typed)
         assert isinstance(wish, AddWakeUp)
         active = WakeUp.objects.active()
-        exported = active.filter(when=wish.when, about=wish.about, digest=wish.digest, pool=wish.pool).first()
+        exported = active.filter(
+            when=wish.when, about=wish.about, digest=wish.digest, then=wish.then, pool=wish.pool
+        ).first()
         if exported:
             return exported.id
         if _is_past(wish.when):

@@ -97,7 +97,7 @@ CASES = {
     ),
     "reset_conversation": (lambda yard: {}, "A new conversation has begun."),
 }
-NOT_LOGGED = {"run_now", "undo"}  # the first changes nothing by itself, and test_undoing.py has the second
+NOT_LOGGED = {"run_now", "test_alerts", "undo"}  # two change nothing by themselves, and test_undoing.py has the last
 
 
 @pytest.fixture
