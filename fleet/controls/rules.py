@@ -206,7 +206,9 @@ def end(rule_id: int, actor: Actor, reason: str = "") -> Rule:
 def _end_by_person(rule: Rule, actor: Actor) -> Rule:
     approvals.close(Approval.Kind.RULE, rule.id, Approval.Status.REJECTED, by=actor.title)
     asked = approvals.close(Approval.Kind.RULE_ENDING, rule.id, Approval.Status.ACCEPTED, by=actor.title)
-    _log(rule, replace(actor, approval_id=asked), "end_rule", "Ended", terms=rule_input.terms_of(rule))
+    # A card with `until` finds its change by this id. Without it, a rule that was lifted for an hour is gone for good.
+    actor = replace(actor, approval_id=actor.approval_id or asked)
+    _log(rule, actor, "end_rule", "Ended", terms=rule_input.terms_of(rule))
     return _decide(rule, Status.ENDED, actor.title, "ended")
 
 

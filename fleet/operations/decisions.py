@@ -18,6 +18,7 @@ from fleet.models import Approval, Policy, Pool
 from fleet.models.policy import SECRET_FIELDS
 from fleet.operations import base
 from fleet.operations.base import Operation, Outcome, outcome_of
+from fleet.operations.instances import Release
 from fleet.operations.steering import SetPolicy
 from fleet.text import times
 from fleet.text.redaction import redact
@@ -202,6 +203,10 @@ def _check_is_named(operation: Operation, operators_words: str) -> None:
 def _check_can_end(operation: Operation, until: datetime) -> None:
     if not operation.inverse_role:
         raise FleetError(f"{operation.name} can't be taken back, so it takes no `until`.")
+    if isinstance(operation, Release):
+        raise FleetError(
+            "A released instance is destroyed, so release takes no `until`. To have it back, propose stop."
+        )
     if until <= clock.now():
         raise FleetError("`until` has already passed.")
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from agent.memory import knowledge
-from fleet.controls import rules
+from fleet.controls import rule_input, rules
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor, person
@@ -269,3 +269,21 @@ def test_one_undo_takes_back_all_cards_that_were_accepted_together(yard):
     decisions.accept_all([decisions.propose(read("set_policy", each), MODEL).id for each in values], ANN)
     do(ANN, "undo")
     assert (Policy.current().max_instances, Policy.current().max_usd_per_day) == (30, 250)
+
+
+@pytest.mark.parametrize(
+    ("kind", "terms"), [("avoid", {"where": "usd_per_gpu_hour>0.9"}), ("cap", {"usd_total": "20", "ends_at": "2d"})]
+)
+def test_a_rule_that_is_lifted_for_a_while_comes_back(yard, kind, terms):
+    rule = rules.add(rule_input.unsaved(kind, terms), ANN)
+    for_minutes(yard, 30, "end_rule", rule_id=rule.id)
+    yard.wait(20, every=20)
+    assert not Rule.objects.standing(yard.clock.now())
+    yard.wait(20, every=20)
+    assert list(map(str, Rule.objects.standing(yard.clock.now()))) == [str(rule)]
+
+
+def test_no_card_promises_to_bring_back_a_released_instance(yard):
+    release = read("release", {"instance": str(yard.worker().instance_id)})
+    with pytest.raises(FleetError, match="propose stop"):
+        decisions.propose(release, MODEL, until=yard.clock.now() + timedelta(hours=2))
