@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Q
-
 from fleet import alerts, clock, pools, roles, signals, store
 from fleet.controls import rules
 from fleet.errors import FleetError, Forbidden, NotFound, Refused
@@ -241,8 +239,9 @@ def _accept_operation(approval: Approval, actor: Actor) -> Outcome:
     else:
         claimed.update(outcome=redact(str(outcome)))
         if approval.until:
-            # drain_all also releases instances, which its inverse leaves to the planner.
-            for change in approval.changes.filter(Q(action=None) | Q(operation=operation.name)):
+            # An inverse leaves alone what else was done, such as drain_all's releases or a new pool's settings.
+            own = approval.changes.filter(operation=operation.name)
+            for change in own or approval.changes.filter(action=None):
                 changes.set_end(change, approval.until)
     finally:
         alerts.tell(signals.approval_decided, Approval, approval=find(approval.id), reason="")

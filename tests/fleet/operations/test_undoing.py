@@ -287,3 +287,9 @@ def test_no_card_promises_to_bring_back_a_released_instance(yard):
     release = read("release", {"instance": str(yard.worker().instance_id)})
     with pytest.raises(FleetError, match="propose stop"):
         decisions.propose(release, MODEL, until=yard.clock.now() + timedelta(hours=2))
+
+
+def test_a_pool_for_a_while_ends_without_an_alert(yard):
+    for_minutes(yard, 5, "add_pool", pool="render")
+    yard.wait(6, every=6)
+    assert Change.objects.first().operation == "archive_pool" and "not_taken_back" not in yard.alerts()
