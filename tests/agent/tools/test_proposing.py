@@ -59,7 +59,9 @@ def test_the_model_is_told_every_operation_and_its_arguments():
 
 
 @pytest.mark.parametrize("name", PROPOSED)
-def test_no_operation_is_out_of_the_models_reach(yard, ask, name):
+def test_no_operation_is_out_of_the_models_reach(yard, ask, name, settings, loopback):
+    if name == "test_alerts":
+        settings.ALERT_URLS = [loopback.url.replace("http", "json")]
     set_up, words = CASES.get(name, (lambda yard: {}, ""))
     arguments = set_up(yard)
     changes = Change.objects.exclude(actor="watch").count()
