@@ -355,12 +355,13 @@ def test_a_model_that_fills_every_argument_is_understood(use_tool, filler):
     assert list(map(str, Rule.objects.all())) == expected
 
 
-def test_fifty_rules_fit_the_prompt_with_their_reasons_and_the_rest_can_be_queried(yard, model, ask):
+def test_of_fifty_rules_the_newest_fit_the_prompt_and_the_rest_and_their_reasons_can_be_queried(yard, model, ask):
     for number in range(50):
         rules.add(Rule(kind="avoid", machine_id=900 + number, reason=f"It ate job {number}."), ANN)
     result = ask("Which rules are there?", query("rules"))
     system = model.requests[-1]["messages"][0]["content"]
-    assert 'Why: "It ate job 49."' in system and "more rules are also enforced" in system and estimate(system) < 1700
+    assert "It ate job 49." in result
+    assert "machine 949" in system and "more rules are also enforced" in system and estimate(system) < 1700
     assert estimate(result) <= 900 and f"{50 - len(table(result))} more rows are left out" in result
 
 
