@@ -181,7 +181,7 @@ def test_a_charge_with_odd_items_is_still_a_charge(items):
     assert (charge.usd, charge.download_usd, charge.upload_usd) == (2, 0, 0)
 
 
-def test_the_installations_sandbox_downloads_what_policy_says(db, clock):
+def test_the_installations_sandbox_downloads_what_policy_says(transactional_db, clock):
     policy.change({"download_gb": 0}, "ann")
     with sandbox.opened() as world:
         instance = world.instances[world.create(world.search()[0].id, "")]
@@ -205,7 +205,7 @@ def test_no_worker_is_replaced_by_one_whose_traffic_eats_the_saving(make_yard):
     assert resizing._saving(snapshot, stack, free_traffic, dear_traffic.per_hour, 60) > 0
 
 
-def test_a_rehearsals_market_follows_policy_too_and_a_live_account_gets_no_sandbox(db, clock, settings):
+def test_a_rehearsals_market_follows_policy_too_and_a_live_account_gets_no_sandbox(transactional_db, clock, settings):
     settings.SANDBOX = False
     policy.change({"download_gb": 1}, ANN)
     assert not sandbox.path().exists()
