@@ -84,7 +84,7 @@ def test_the_model_cannot_pile_up_drafts(yard):
     ("fields", "cause"),
     [
         ({"kind": "avoid"}, "exactly one of: countries"),
-        ({"kind": "cap", "jobs_per_hour": 4}, "exactly one of: usd_per_hour, usd_per_day, instances"),
+        ({"kind": "cap", "jobs_per_hour": 4}, "exactly one of: usd_per_hour, usd_per_day, usd_total, instances"),
         ({"kind": "floor", "jobs_per_hour": 4, "instances": 1}, "exactly one"),
         ({"kind": "avoid", "country": "Atlantis"}, "not a country's code or name"),
         ({"kind": "avoid", "country": "xx"}, "xx is not a country"),
@@ -92,7 +92,7 @@ def test_the_model_cannot_pile_up_drafts(yard):
         ({"kind": "floor", "jobs_per_hour": float("nan")}, "jobs_per_hour"),
         ({"kind": "floor", "instances": 400}, "above max_instances, 30"),
         ({"kind": "cap", "usd_per_hour": -1}, "usd_per_hour"),
-        ({"kind": "prefer", "country": "NO"}, "kind"),
+        ({"kind": "wish", "country": "NO"}, "kind"),
     ],
 )
 def test_a_bad_rule_names_its_cause(yard, fields, cause):
