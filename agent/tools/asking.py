@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from agent.llm.text import fitted, row
+from agent.llm.text import fitted, fitting, row
 from agent.llm.tools import Arguments
 from agent.tools import tables
 from agent.tools.base import Caller, tool
@@ -48,10 +48,9 @@ def query(caller: Caller, given: Question) -> str:
     table = tables.named(given.table)
     terms = given.model_dump(include={"where", "group_by", "sort", "columns"})
     answer = queries.run(table, **terms, limit=min(given.limit or queries.USUAL_LIMIT, queries.USUAL_LIMIT))
-    remarks = [*answer.notes, *(f"{HINT}{hint}" for hint in answer.hints)]
-    remarks = fitted(
-        [untrusted.line(remark, 400) for remark in remarks], QUERY_TOKENS * 2 // 5, more="{} more remarks are left out."
-    )
+    notes = fitted([untrusted.line(note, 400) for note in answer.notes], QUERY_TOKENS * 2 // 5)
+    hints = [untrusted.line(f"{HINT}{hint}", 400) for hint in answer.hints]
+    remarks = [*notes, *fitting(hints, QUERY_TOKENS // 2 - estimate("\n".join(notes)))]  # a hint may be left out unsaid
     if not answer.rows:
         return "\n".join(["No row matches.", *remarks])
     room = QUERY_TOKENS - estimate("\n".join([DATA, *remarks])) - 20

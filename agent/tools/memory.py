@@ -119,6 +119,6 @@ def wake(caller: Caller, given: Wish) -> Result:
             ids.append(old.id)
         if given.when:
             new = perform(AddWakeUp(when=given.when, about=given.about, digest=given.digest), actor).row
-            sentences += [wakeups.line(new), wakeups.prospect(new)]
+            sentences += [wakeups.line(new), wakeups.prospect(new), "You are woken then too, and can act or propose."]
             ids.append(new.id)
     return Result(" ".join(sentences).strip(), {"wake_ups": ids})
