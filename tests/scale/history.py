@@ -205,7 +205,8 @@ class History:
     def _insert(like, changes):
         """Rows like the given one, each with its changes. Returns their ids. The ORM would take ten times as long."""
         model, database = type(like), connection.cursor().db
-        fields = {field.attname: field for field in model._meta.concrete_fields}
+        # A table that each pool keeps for itself has its own key, `row`, which the database fills in.
+        fields = {field.attname: field for field in model._meta.concrete_fields if field.name != "row"}
         usual = {name: field.get_db_prep_save(getattr(like, name), database) for name, field in fields.items()}
 
         def prepared(name, value):
