@@ -23,8 +23,8 @@ NOTABLE_SHARE = 0.02  # of all the jobs
 ASSIGNED = re.compile(r"""["']?\b([A-Za-z_]+)["']? ?[=:] ?""")
 # Conditions have signs of their own, so they run up to the next term that says when or how the rule applies.
 WHERE = re.compile(
-    r"""["']?\bwhere\b["']?(?: ?[=:] ?| (?=\w+ ?[<>=!~]))(.*?)"""
-    r"""(?=["']?\b(?:existing|starts_at|ends_at|days|hours|zone|reason|pool|kind)["']? ?[=:]|$)"""
+    r"""(?s)["']?\bwhere\b["']?(?: ?[=:] ?| (?=\w+ ?[<>=!~]))(.*?)"""
+    r"""(?=["']?\b(?:existing|starts_at|ends_at|days|hours|zone|reason|pool|kind)["']? ?[=:]|\Z)"""
 )
 FIGURES = {
     "cost, $": "usd",

@@ -84,7 +84,7 @@ class Reader:
             comparison = SPELLINGS.get(sign.strip().casefold(), sign)
             if re.search(r"(?i) or \(?$", written):
                 raise FleetError("All conditions must hold. For either of two values, write gpu=4090,5090.")
-            written = re.sub(r"(?i)([,;&]+| and) *\(?$", "", written.strip()).strip(QUOTES)
+            written = re.sub(r"(?i)((?<![,;&])[,;&]+| and) *\(?$", "", written.strip()).strip(QUOTES)
             if not written:
                 raise FleetError(f"The condition on {column} has no value.")
             conditions += self._conditions(column, comparison, written)

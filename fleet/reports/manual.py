@@ -21,7 +21,7 @@ ASIDE_WEIGHT = 0.6
 ASIDE_PAGES = ("architecture", "backtest", "benchmarks", "rehearsal", "sandbox")
 SAMPLE = "Sample: "
 BLOCK = re.compile(r"```.*?```|(?:[^\n]+\n?)+", re.DOTALL)
-LINK = re.compile(r"!?\[([^\]]*)\]\([^)]*\)")
+LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
 TABLE_RULE = re.compile(r"[-|: ]+")
 
 
@@ -69,7 +69,8 @@ def _stems(text: str) -> list[str]:
     """A setting's name counts as a whole, and so does each word in it."""
     text = text.casefold()
     words = (re.sub(r"(?<=\w{3})(ing|ed|s)$", "", word) for word in re.findall(r"[^\W_]+", text))
-    return [*(word.removesuffix("e")[:STEM_CHARS] for word in words), *re.findall(r"\w+_\w+", text)]
+    names = [name for name in re.findall(r"\w+", text) if "_" in name]
+    return [*(word.removesuffix("e")[:STEM_CHARS] for word in words), *names]
 
 
 def _cut(page: str, markdown: str) -> Iterator[Passage]:

@@ -67,6 +67,7 @@ def test_under_cron_the_first_run_after_an_upgrade_backs_up_migrates_and_watches
     last = "app = 'fleetwarden' AND name = '0004_find_token_makers'"
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("DELETE FROM django_migrations WHERE app = 'fleetwarden' AND name >= '0004'")
+        database.execute("DROP TABLE fleetwarden_checkresult")
 
     sqlite_installation.output("run_agent")
 

@@ -29,7 +29,7 @@ from fleet.vast.errors import VastError
 from fleet.watch import cycle, readings, watch
 from tests.fixtures.fleet import ANN, Yard
 from tests.fleet.watch.test_clock_steps import vast_tells_the_time, wrong_by  # noqa: F401
-from tests.fleet.watch.test_stand_in import no_writes
+from tests.fleet.watch.test_storage_failure import no_writes
 
 HOUR = timedelta(hours=1)
 
