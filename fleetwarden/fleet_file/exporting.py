@@ -47,7 +47,9 @@ def _fields(pool: str, names: list[str]) -> dict[str, Any]:
     # With one underscore, the TOKEN of render and the RENDER_TOKEN of default would be filled from one variable.
     prefix = "WORKER" if pool == pools.DEFAULT else f"POOL_{pool.upper().replace('-', '_')}_"
     shown = policy.describe(current)
-    fields: dict[str, Any] = {name: _escaped(shown[name]) for name in names if name not in SECRET_FIELDS}
+    # A lone pool shows no priority or reserve.
+    plain = [name for name in names if name in shown and name not in SECRET_FIELDS]
+    fields: dict[str, Any] = {name: _escaped(shown[name]) for name in plain}
     if current.registry_login:
         fields["registry_login"] = f"${{{prefix}_REGISTRY_LOGIN}}"
     if current.variables:

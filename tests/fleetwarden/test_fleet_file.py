@@ -129,6 +129,12 @@ def test_an_export_holds_no_secret_and_no_mode_and_applying_it_changes_nothing(a
     assert apply(text).endswith("Nothing differs.\n") and Policy.current().mode == "paused"
 
 
+def test_a_new_installations_export_names_no_pool_and_changes_nothing(apply):
+    text = exported()
+    assert "max_usd_per_day: 250" in text and "priority" not in text and "pools" not in text
+    assert apply(text, "--check") == "Nothing differs.\n"
+
+
 def test_it_removes_only_what_a_file_made_and_a_deleted_line_loosens_no_limit(apply, yard):
     rules.add(Rule(kind="avoid", countries=["NO"]), ANN)
     rules.add(Rule(kind="floor", instances=1), ANN)
