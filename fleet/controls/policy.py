@@ -157,10 +157,10 @@ def _operation(changes: Mapping[str, list[str]]) -> str:
 
 def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
     """Whoever pauses during a timed pause means it to last, so this cancels the inverse of that change."""
-    current = describe(Policy.current())
+    current = Policy.current()
     timed = Change.objects.filter(subject="policy", until__isnull=False)
     before = {
-        name: current[name]
+        name: shown(name, getattr(current, name))
         for change in timed
         for name in change.details["before"]
         if name in values and (name in ACCOUNT_FIELDS or (change.pool or pools.DEFAULT) == pools.current())
