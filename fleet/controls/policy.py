@@ -1,6 +1,5 @@
 """Changing Policy: validated, recorded, and by a person only."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import partial
@@ -34,7 +33,7 @@ from fleet.models.policy import (
 )
 from fleet.sandbox import store as sandbox
 from fleet.text import assignments, numbers, redaction
-from fleet.text.values import listed, truth
+from fleet.text.values import did_you_mean, listed, truth
 
 FIELDS = {field.name: field for field in Policy._meta.fields if field.name != "id"}
 DOUBTFUL_RISE = 10
@@ -276,8 +275,7 @@ def _new_gpu_names(policy: Policy, values: Mapping[str, Any]) -> list[str]:
 
 def _field(name: str) -> "models.Field[Any, Any]":
     if name not in FIELDS:
-        close = difflib.get_close_matches(name, FIELDS, n=1)
-        raise FleetError(f"Policy has no field {name!r}.{f' Did you mean {close[0]}?' if close else ''}")
+        raise FleetError(f"Policy has no field {name!r}. {did_you_mean(name, FIELDS)}".strip())
     return FIELDS[name]
 
 

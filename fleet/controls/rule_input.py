@@ -1,6 +1,5 @@
 """A rule from its terms as they are typed, in a form, on the command line or by a model."""
 
-import difflib
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -13,6 +12,7 @@ from fleet.errors import FleetError
 from fleet.models import Policy, Pool, Rule
 from fleet.models.rule import ALL_SUBJECTS
 from fleet.text import numbers, times, zones
+from fleet.text.values import did_you_mean
 
 TERMS = (
     *ALL_SUBJECTS,
@@ -69,8 +69,8 @@ def terms_of(rule: Rule) -> dict[str, Any]:
 
 def _read(name: str, value: Any, zone: str) -> Any:
     if name not in TERMS:
-        close = difflib.get_close_matches(name, TERMS, n=1)
-        raise FleetError(f"A rule has no such term. {f'Did you mean {close[0]}?' if close else ', '.join(TERMS)}")
+        advice = did_you_mean(name, TERMS) or ", ".join(TERMS)
+        raise FleetError(f"A rule has no such term. {advice}")
     if name in WHOLE:
         return int(numbers.given(value, name, places=0))
     if name in ALL_SUBJECTS and name != "where":

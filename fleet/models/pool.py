@@ -1,6 +1,5 @@
 """A pool: one queue, with its worker and its offer filter. Also the base of the rows that each pool has its own of."""
 
-import difflib
 from typing import Any, ClassVar, Self, TypeVar
 
 from django.core.serializers.json import DjangoJSONEncoder
@@ -8,6 +7,7 @@ from django.db import models
 
 from fleet import pools
 from fleet.errors import NotFound
+from fleet.text.values import did_you_mean
 
 Row = TypeVar("Row", bound=models.Model)
 
@@ -59,10 +59,8 @@ class Pool(models.Model):
             return name
         if name in cls.all_names():
             raise NotFound(f"Pool {name} is archived. Adding it again brings it back.")
-        close = difflib.get_close_matches(name[:60], names, n=1)
-        if close:
-            raise NotFound(f"There is no pool {typed[:60]!r}. Did you mean {close[0]}?")
-        raise NotFound(f"There is no pool {typed[:60]!r}. Choose from {', '.join(names)}.")
+        advice = did_you_mean(name, names) or f"Choose from {', '.join(names)}."
+        raise NotFound(f"There is no pool {typed[:60]!r}. {advice}")
 
 
 class InPool(models.Manager[Row]):

@@ -1,6 +1,5 @@
 """What an operation declares, how its arguments are read, and the one way in which it is carried out."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Action, Change, Pool
 from fleet.text import redaction
-from fleet.text.values import Typed
+from fleet.text.values import Typed, did_you_mean
 
 Id = Annotated[int, Field(ge=0, lt=2**63)]  # the most that a database column holds
 
@@ -229,7 +228,4 @@ def _problem(kind: type[Operation], problem: Any) -> str:
 
 
 def _suggestion(typed: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(typed[:60], known, n=1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"Choose from {', '.join(known)}."
+    return did_you_mean(typed, known) or f"Choose from {', '.join(known)}."

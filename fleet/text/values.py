@@ -1,6 +1,8 @@
 """Truths and lists as people type them, and the base of all typed arguments, which reads their text."""
 
+import difflib
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -55,3 +57,11 @@ def _types(annotation: Any) -> set[Any]:
     if get_origin(annotation) in (Union, UnionType):
         return {each for member in get_args(annotation) for each in _types(member)} - {type(None)}
     return {get_origin(annotation) or annotation}
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """The question that names the closest one. Empty if none is close."""
+    close = difflib.get_close_matches(typed[:60], list(known), n=1)
+    if close:
+        return f"Did you mean {close[0]}?"
+    return ""

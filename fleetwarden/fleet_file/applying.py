@@ -24,8 +24,8 @@ from fleet.models import Change, Policy, Pool, Rule
 from fleet.models.change import Interface
 from fleet.models.policy import ACCOUNT_FIELDS, SECRET_FIELDS
 from fleet.text import assignments, times
-from fleet.text.values import listed
-from fleetwarden.fleet_file.reading import BadFile, Block, FleetFile, Text, Unset, suggestion
+from fleet.text.values import did_you_mean, listed
+from fleetwarden.fleet_file.reading import BadFile, Block, FleetFile, Text, Unset
 
 NO_MODE = "The mode isn't kept in a file, so that applying one can't undo an emergency pause. Use `do set_mode`."
 
@@ -237,7 +237,7 @@ def _policy_values(block: Block, current: Policy) -> dict[str, Any]:
         if name == "mode":
             raise BadFile(block.line_of(name), NO_MODE)
         if name not in policy.FIELDS:
-            close = suggestion(name, policy.FIELDS).partition("There are")[0]
+            close = did_you_mean(name, policy.FIELDS)
             raise BadFile(block.line_of(name), f"Policy has no field {name}. {close}".strip())
         if not isinstance(value, Unset):
             values[name] = value

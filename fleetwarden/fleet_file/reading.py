@@ -1,14 +1,14 @@
 """Reading the file into text that knows its line. What the text means is left to the readers of the forms."""
 
-import difflib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import yaml
 
 from fleet.errors import FleetError
 from fleet.operations.base import normal_name
+from fleet.text.values import did_you_mean
 from fleetwarden.config import variables
 
 MAX_BYTES = 256 * 1024
@@ -62,7 +62,8 @@ def read(content: bytes, environment: Mapping[str, str]) -> FleetFile:
     for name, (line, node) in _entries(root, "the file").items():
         section = name.replace("_", "")
         if section not in SECTIONS:
-            raise BadFile(line, f"There is no section {name}. {suggestion(section, SECTIONS)}")
+            advice = did_you_mean(section, SECTIONS) or f"There are {', '.join(SECTIONS)}."
+            raise BadFile(line, f"There is no section {name}. {advice}")
         sections[section] = node
     pools = _entries(sections.get("pools"), "pools", as_typed=True)
     return FleetFile(
@@ -71,13 +72,6 @@ def read(content: bytes, environment: Mapping[str, str]) -> FleetFile:
         rules=[_block(node, "a rule", environment) for node in _items(sections.get("rules"), "rules")],
         wake_ups=[_block(node, "a wake-up", environment) for node in _items(sections.get("wakeups"), "wakeups")],
     )
-
-
-def suggestion(typed: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(typed[:60], known, n=1)
-    if close:
-        return f"Did you mean {close[0]}?"
-    return f"There are {', '.join(known)}."
 
 
 def _composed(content: bytes) -> yaml.Node:

@@ -1,4 +1,3 @@
-import difflib
 import json
 from argparse import ArgumentParser
 from itertools import product
@@ -14,6 +13,7 @@ from agent.evaluation.scratch import scratch_installation
 from fleet.controls import policy
 from fleet.models import Policy
 from fleet.reports.status_text import one_line
+from fleet.text.values import did_you_mean
 
 MOST_SEEDS = 100
 GIVE_UP_AFTER = 3  # scenarios in a row in which the model's server gave no reply at all
@@ -84,10 +84,8 @@ class Command(BaseCommand):
 def _chosen(names: list[str]) -> list[str]:
     for name in names:
         if name not in SCENARIOS and name not in SKILLS:
-            close = difflib.get_close_matches(name, [*SCENARIOS, *SKILLS], n=1)
-            raise CommandError(
-                f"There is no scenario {name!r}. {f'Did you mean {close[0]}?' if close else 'See --list.'}"
-            )
+            advice = did_you_mean(name, [*SCENARIOS, *SKILLS]) or "See --list."
+            raise CommandError(f"There is no scenario {name!r}. {advice}")
     return list(dict.fromkeys(each for name in names for each in SKILLS.get(name, [name]))) or list(SCENARIOS)
 
 
