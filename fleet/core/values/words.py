@@ -1,0 +1,37 @@
+"""Counts and sums of money inside a sentence, written one way everywhere."""
+
+import math
+from decimal import Decimal
+
+NOISE = 1e-6  # dollars. Less than this is what floating point leaves of nothing.
+
+
+def plural(count: float | None, one: str, many: str = "") -> str:
+    """`plural(1, "job")` is "1 job", and `plural(2, "job is", "jobs are")` is "2 jobs are". The count is rounded."""
+    many = many or f"{one}s"
+    if count is None:
+        return f"an unknown number of {many}"
+    written = f"{count:,.0f}"
+    if written == "1":
+        return f"1 {one}"
+    return f"{written} {many}"
+
+
+def dollars(amount: float | Decimal | None, places: int = 2) -> str:
+    """A sum too small for `places` gets two digits, so that a cost is never shown as nothing."""
+    if amount is None:
+        return "unknown"
+    size = abs(float(amount))
+    if size < NOISE:
+        return f"${0:.{places}f}"
+    if size < 0.95 * 10**-places:
+        places = 1 - math.floor(math.log10(size))
+    sign = "-" if amount < 0 else ""
+    return f"{sign}${abs(amount):,.{places}f}"
+
+
+def rule_named(rule_id: int | None, kind: str = "") -> str:
+    """One whose effect is being worked out has no number yet."""
+    if not rule_id:
+        return "the new rule"
+    return f"{kind} rule {rule_id}".strip()
