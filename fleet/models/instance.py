@@ -53,6 +53,7 @@ class Instance(columns.HostColumns):
     name = models.TextField("worker name", blank=True)
     purpose = models.CharField(max_length=16, choices=columns.choices(Purpose), default=Purpose.WORK.value)
     version = models.CharField("worker version", max_length=16, blank=True)
+    workers_per_gpu = models.IntegerField("workers per GPU", default=1)
 
     phase = models.CharField(max_length=10, choices=columns.choices(Phase))
     phase_since = models.DateTimeField()

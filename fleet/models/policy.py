@@ -16,7 +16,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import DatabaseError, models
 
 from fleet import pools
-from fleet.core.values.policy import Mode, PolicyValues
+from fleet.core.values.policy import MOST_WORKERS_PER_GPU, Mode, PolicyValues
 from fleet.models import columns, policy_checks
 from fleet.models.pool import Pool, name_field
 from fleet.text import redaction, zones
@@ -404,6 +404,24 @@ class Policy(models.Model):
             "Nothing is rented while one is neither here nor in the environment.",
         ),
         Group.WORKER,
+    )
+    workers_per_gpu = _whole(
+        "workers per GPU",
+        DEFAULTS.workers_per_gpu,
+        1,
+        MOST_WORKERS_PER_GPU,
+        "How many jobs run on each GPU at once. A running instance keeps the number that it started with.",
+        Group.WORKER,
+    )
+    vram_per_worker_gb = _number(
+        "VRAM per worker (GB)",
+        None,
+        0.1,
+        1000,
+        "The most GPU memory that one job needs. With it, Fleetwarden finds the best number of workers per GPU "
+        "for each kind of hardware, up to what fits. Empty keeps to workers per GPU.",
+        Group.WORKER,
+        Trait.CHANGES_SEARCH,
     )
     disk_gb = _whole(
         "disk (GB)",

@@ -7,6 +7,7 @@ from enum import StrEnum
 from fleet.core.values.conditions import Condition
 
 DEFAULT_POOL = "default"
+MOST_WORKERS_PER_GPU = 16
 SINGULARS = {"countries": "country", "gpu_names": "gpu_name", "machine_ids": "machine_id", "host_ids": "host_id"}
 
 
@@ -47,6 +48,8 @@ class PolicyValues:
     expected_jobs_per_hour: float = 60.0
     min_benchmark_jobs_per_hour: float | None = None  # per GPU
 
+    workers_per_gpu: int = 1
+    vram_per_worker_gb: float | None = None  # with it, the best number of workers is found by measuring
     disk_gb: int = 150
     download_gb: float = 80.0
     warmup_minutes: int = 30  # from the end of the download to the first job

@@ -203,6 +203,7 @@ class Worker:
     adopted: bool = False
     purpose: Purpose = Purpose.WORK
     version: str = ""
+    workers_per_gpu: int = 1  # as it was launched, whatever Policy says since
     status: RentalStatus | None = None  # None until a listing has shown it
     status_message: str = ""
     ends_at: datetime | None = None
