@@ -43,9 +43,9 @@ def refresh(*, force: bool = False) -> bool:
     return True
 
 
-def look_for(snapshot: Snapshot, *, keep: bool = True) -> tuple[Quote, ...]:
+def look_for(snapshot: Snapshot, *, keep: bool = True, rows: int = LOOK_ROWS) -> tuple[Quote, ...]:
     """A short search under a snapshot's Policy and rules, for what the cache may lack. What it keeps can be rented."""
-    quotes = _search(snapshot, LOOK_ROWS, keep_for_planner=True)
+    quotes = _search(snapshot, rows, keep_for_planner=True)
     if keep:
         with store.locked():
             _cache(quotes, first=SEARCH_ROWS)

@@ -46,8 +46,24 @@ def deliver_alerts() -> None:
         _deliver(alert)
 
 
-def send(url: str, title: str, body: str, severity: Severity = Severity.INFO) -> bool:
-    return bool(_send_to([url], title, body, severity))
+def check_addresses(*, test_from: str = "") -> list[str]:
+    """What is wrong with ALERT_URLS. With `test_from`, each address is also sent a test in that name."""
+    import apprise
+
+    understood = [url for url in settings.ALERT_URLS if apprise.Apprise().add(url)]
+    reached = set(understood)
+    if test_from:
+        body = f"This is a test from {test_from}. Alerts arrive here."
+        reached = _send_to(understood, "Fleetwarden test", body, Severity.INFO)
+    problems = []
+    # An entry is named by its place and scheme, as the rest of it is a secret.
+    for number, url in enumerate(settings.ALERT_URLS, start=1):
+        entry = f"entry {number} ({url.partition(':')[0]}://)"
+        if url not in understood:
+            problems.append(f"Apprise doesn't understand {entry}.")
+        elif url not in reached:
+            problems.append(f"The test didn't reach {entry}.")
+    return problems
 
 
 def send_unrecorded(alert: Alert) -> bool:

@@ -241,22 +241,19 @@ class SendTestAlert(Operation):
     button = "Send a test"
 
     def describe(self) -> str:
-        return f"A test message goes to each address in ALERT_URLS. There are {len(self._urls())}."
+        self._check_there_is_an_address()
+        return f"A test message goes to each address in ALERT_URLS. There are {len(settings.ALERT_URLS)}."
 
     def run(self, actor: Actor) -> Outcome:
-        body = f"This is a test from {actor.title}. Alerts arrive here."
-        # An entry is named by its place, as its address is a secret.
-        missed = [
-            str(place) for place, url in enumerate(self._urls(), 1) if not delivery.send(url, "Fleetwarden test", body)
-        ]
-        if missed:
-            raise Refused(f"The test didn't reach these entries of ALERT_URLS: {', '.join(missed)}.")
+        self._check_there_is_an_address()
+        problems = delivery.check_addresses(test_from=actor.title)
+        if problems:
+            raise Refused(" ".join([*problems, "Check ALERT_URLS."]))
         return Outcome("The test reached each address.")
 
-    def _urls(self) -> list[str]:
+    def _check_there_is_an_address(self) -> None:
         if not settings.ALERT_URLS:
             raise FleetError("ALERT_URLS isn't set, so alerts show on the site only, and there is nothing to test.")
-        return list(settings.ALERT_URLS)
 
 
 class Snooze(OnAlert):

@@ -70,16 +70,7 @@ def offer_yield() -> Finding:
 def alert_urls(*, send: bool) -> Finding:
     if not settings.ALERT_URLS:
         return _unset("ALERT_URLS isn't set, so alerts show on the site only.", "Set ALERT_URLS to an Apprise URL.")
-    import apprise
-
-    problems = []
-    # An entry is named by its place and scheme, as the rest of it is a secret.
-    for number, url in enumerate(settings.ALERT_URLS, start=1):
-        entry = f"entry {number} ({url.partition(':')[0]}://)"
-        if not apprise.Apprise().add(url):
-            problems.append(f"Apprise doesn't understand {entry}.")
-        elif send and not delivery.send(url, "Fleetwarden test", "This is a test from `doctor`. Alerts arrive here."):
-            problems.append(f"The test didn't reach {entry}.")
+    problems = delivery.check_addresses(test_from="the checks for going live" if send else "")
     if problems:
         return failure(
             " ".join(problems), "Check ALERT_URLS against Apprise's list. A plain webhook is json://host/path."

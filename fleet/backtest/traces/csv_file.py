@@ -1,7 +1,8 @@
 """Demand from a CSV file: counts per step, or one row per job."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import product
@@ -49,7 +50,8 @@ def _trace(name: str, table: Table, options: CsvOptions) -> Trace:
     _check_period(table, times)
     column = _count_column(table, options.count_column, time_columns, times)
     if column is None:
-        return from_times(f"{name}, one row per job at {_quoted(table.name(time_columns[0]))}", times)
+        trace = from_times(f"{name}, one row per job at {_quoted(table.name(time_columns[0]))}", times)
+        return replace(trace, period_seconds=_rounding(times))
     values, unit = _counts(table, column)
     known = [(at, value) for at, value in zip(times, values, strict=True) if value is not None]
     missing = len(values) - len(known)
@@ -71,7 +73,16 @@ def _trace(name: str, table: Table, options: CsvOptions) -> Trace:
         left_out = f", leaving out {missing:,} without a figure"
     else:
         left_out = ""
-    return from_spans(f"{name}, {_quoted(title)} {arrivals.how}{left_out}", arrivals.spans, arrivals.step)
+    trace = from_spans(f"{name}, {_quoted(title)} {arrivals.how}{left_out}", arrivals.spans, arrivals.step)
+    return replace(trace, period_seconds=arrivals.step)
+
+
+def _rounding(times: list[datetime]) -> float:
+    """The seconds to which the jobs' times were rounded, such as a day's where they are only dates."""
+    moments = sorted(set(times))
+    if len(moments) == len(times):
+        return 0.0
+    return math.gcd(*map(round, gaps(moments)))
 
 
 def _time_columns(table: Table, chosen: str | None) -> list[int]:

@@ -31,6 +31,7 @@ class Trace:
     source: str  # where it came from and how it was read
     start: datetime
     series: Series
+    period_seconds: float = 0.0  # within which its file doesn't say when a job came
 
     @property
     def jobs(self) -> int:
@@ -41,7 +42,18 @@ class Trace:
         if steps >= len(self.series.counts):
             return self
         source = f"{self.source}, the first {days:g} of its {self.series.hours / 24:.3g} days"
-        return Trace(source, self.start, replace(self.series, counts=self.series.counts[:steps]))
+        return replace(self, source=source, series=replace(self.series, counts=self.series.counts[:steps]))
+
+    def too_coarse_for(self, wait_minutes: float) -> str:
+        """A warning, if a burst that would be late can hide within one period."""
+        minutes = self.period_seconds / 60
+        if minutes <= wait_minutes:
+            return ""
+        return (
+            f"The file's periods last {minutes:,.0f} minutes, which is longer than the wait of {wait_minutes:,.0f}. "
+            "It doesn't show the bursts within a period, so real waits and costs may be far from these. "
+            "Use a file with shorter periods, or with the exact time of each job."
+        )
 
     def scaled(self, jobs_per_hour: float) -> "Trace":
         """The same shape at another mean rate."""
@@ -66,9 +78,7 @@ def from_times(source: str, times: Sequence[datetime]) -> Trace:
 
 
 def from_spans(source: str, spans: Sequence[Span], step: float = STEP_SECONDS) -> Trace:
-    if STEP_SECONDS <= step <= LONGEST_STEP_SECONDS:
-        step = step
-    else:
+    if not STEP_SECONDS <= step <= LONGEST_STEP_SECONDS:
         step = STEP_SECONDS
     start = min(span.start for span in spans)
     jobs: dict[int, float] = {}

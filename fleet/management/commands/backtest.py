@@ -10,20 +10,18 @@ from tqdm import tqdm
 
 from fleet import clock
 from fleet.backtest import profit, report, study
-from fleet.backtest.traces import CsvOptions, Trace, history, read_csv
+from fleet.backtest.request import DAY_FIRST, DAYS, Request
+from fleet.backtest.traces import CsvOptions
 from fleet.backtest.traces.figures import Meaning
 from fleet.backtest.traces.table import MOST_BYTES
-from fleet.backtest.traces.trace import MOST_DAYS, from_shape
+from fleet.backtest.traces.trace import MOST_DAYS
 from fleet.controls import policy
 from fleet.errors import FleetError
 from fleet.management import terminal
-from fleet.models import Policy, Rule
 from fleet.sandbox.arrivals import SHAPES
 from fleet.sandbox.snark_market import SnarkTerms
 
-SHAPE_JOBS_PER_HOUR = 300
 MOST_SEEDS = 20
-DAY_FIRST = {"day-first": True, "month-first": False}
 
 
 class Command(terminal.PoolCommand):
@@ -40,7 +38,7 @@ class Command(terminal.PoolCommand):
         demand.add_argument(
             "--days",
             type=terminal.number(0.01, MOST_DAYS),
-            default=14,
+            default=DAYS,
             help="replay a file's first days, or a history's last days (default 14)",
         )
         demand.add_argument(
@@ -112,8 +110,7 @@ class Command(terminal.PoolCommand):
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        setup = _setup(options)
-        setup.check()
+        setup = _request(options).setup()
         fil = options["snark_market"]
         if fil:
             self.stdout.write(profit.study(setup, SnarkTerms(fil_per_proof=fil, price_swing=options["price_swing"])))
@@ -132,26 +129,7 @@ class Command(terminal.PoolCommand):
         self.stdout.write(f"Report: {page}\nData:   {page.with_suffix('.json')}")
 
 
-def _setup(options: dict[str, Any]) -> study.Setup:
-    tried = Policy.current()
-    changes = policy.parse(options["set"])
-    if "mode" in changes:
-        raise FleetError("A backtest always acts as in mode auto. Leave mode out of --set.")
-    policy.assign(tried, changes)
-    trace = _trace(options)
-    lasting = Rule.objects.filter(status=Rule.Status.ACTIVE, ends_at=None).order_by("id")
-    return study.Setup(
-        trace=trace.scaled(options["jobs_per_hour"]) if options["jobs_per_hour"] else trace,
-        policy=tried.values,
-        rules={} if options["no_rules"] else {str(rule): rule.confirmed_terms() for rule in lasting},
-        changes={name: policy.shown(name, getattr(tried, name)) for name in changes},
-        **{name: options[name] for name in ("seeds", "peers", *study.MARKET_FIELDS)},
-        weighs_bids=True,
-    )
-
-
-def _trace(options: dict[str, Any]) -> Trace:
-    days = options["days"]
+def _request(options: dict[str, Any]) -> Request:
     reading = CsvOptions(
         day_first=DAY_FIRST.get(options["dates"]),
         time_column=options["time_column"],
@@ -159,15 +137,12 @@ def _trace(options: dict[str, Any]) -> Trace:
         meaning=options["values"],
         missing_as_zero=options["missing_as_zero"],
     )
-    if options["csv"]:
-        return read_csv(options["csv"], reading).first(days)
-    if reading != CsvOptions():
-        raise FleetError("--dates, --values and the like say how to read a CSV file, and none was named.")
-    if options["samples"]:
-        return history.from_samples(days)
-    if options["curio"]:
-        return history.from_curio(days)
-    return from_shape(options["shape"] or "daily", options["jobs_per_hour"] or SHAPE_JOBS_PER_HOUR, days)
+    return Request(
+        **{name: options[name] for name in ("csv", "samples", "curio", "shape", "days", "jobs_per_hour", "no_rules")},
+        reading=reading,
+        changes=policy.parse(options["set"]),
+        conditions={name: options[name] for name in ("seeds", "peers", *study.MARKET_FIELDS)},
+    )
 
 
 def _show(bar: "tqdm[Any]", share: float) -> None:
