@@ -21,6 +21,7 @@ from fleet import clock
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Plan, Step, StepKind
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Phase
 from fleet.models import Action, Alert, Instance
 from fleet.reports import status_text
@@ -108,9 +109,9 @@ def alert_line(alert: Alert) -> str:
 
 
 def _gist(current: Status, alerts: list[Alert], plan: Plan) -> str:
-    state = f"{status_text.figure(current.demand.pending)} pending, {current.fleet.instances} instances."
+    state = f"{status_text.figure(current.demand.pending)} pending, {plural(current.fleet.instances, 'instance')}."
     if current.pools:
-        state = f"{len(current.pools)} pools, {current.fleet.instances} instances."
+        state = f"{plural(len(current.pools), 'pool')}, {plural(current.fleet.instances, 'instance')}."
     new = ", ".join(dict.fromkeys(str(alert) for alert in alerts if not alert.observed_at))
     steps = ", ".join(f"{kind} {count}" for kind, count in Counter(step.kind for step in plan.steps).items())
     if new:

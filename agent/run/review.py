@@ -14,6 +14,7 @@ from fleet.core.planner import ranking
 from fleet.core.rules import hosts
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.words import dollars, plural
 from fleet.errors import FleetError
 from fleet.models import Approval, Pool
 from fleet.text import untrusted
@@ -53,7 +54,7 @@ def agenda() -> list[str]:
 
 def _rules() -> Iterator[str]:
     for rule in sorted(prompt.standing_rules(), key=lambda rule: rule.id):
-        yield f"{prompt.rule_line(rule)} It is {(clock.now() - rule.created_at).days} days old."
+        yield f"{prompt.rule_line(rule)} It is {plural((clock.now() - rule.created_at).days, 'day')} old."
 
 
 def _findings() -> list[str]:
@@ -80,8 +81,8 @@ def _costly_filters(snapshot: Snapshot, give_up_at: datetime) -> Iterator[str]:
             best = _best_usd_per_job(eased)
             if as_it_is and best and best <= as_it_is * (1 - WORTHWHILE_SAVING):
                 yield (
-                    f"{words}, a job on the best offer should cost ${best:.4f} in place of ${as_it_is:.4f}. "
-                    "Only the operator knows whether the work allows that."
+                    f"{words}, a job on the best offer should cost {dollars(best, 4)} "
+                    f"in place of {dollars(as_it_is, 4)}. Only the operator knows whether the work allows that."
                 )
     except FleetError:
         return  # tomorrow's review searches again

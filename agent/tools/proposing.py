@@ -20,6 +20,7 @@ from fleet.controls import rule_input
 from fleet.controls.validation import InvalidValues
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.steps import ActorKind
+from fleet.core.values.words import dollars, plural
 from fleet.errors import FleetError
 from fleet.ledger.actions import MAX_REASON_CHARS
 from fleet.ledger.actors import Actor
@@ -164,10 +165,11 @@ def weigh_together(asker: Actor) -> str:
     except FleetError as error:
         text = f"The {len(asked)} proposals that wait couldn't be simulated together. {error}"
     else:
-        singly = "; ".join(f"{card}: ${outcome.usd:,.2f}" for card, outcome in zip(asked, alone, strict=True))
+        singly = "; ".join(f"{card}: {dollars(outcome.usd)}" for card, outcome in zip(asked, alone, strict=True))
         text = (
-            f"In a simulation of the next {hours:.0f} hours, the {len(asked)} proposals on Policy and rules "
-            f"together cost ${after.usd:,.2f} with {after.jobs_late:,} late jobs, against ${before.usd:,.2f} with "
+            f"In a simulation of the next {plural(hours, 'hour')}, the {len(asked)} proposals on Policy and rules "
+            f"together cost {dollars(after.usd)} with {plural(after.jobs_late, 'late job')}, "
+            f"against {dollars(before.usd)} with "
             f"{before.jobs_late:,} as things are. {simulating.undone_work(before, after)} Each alone: {singly}."
         )
     text = " ".join(text.split())

@@ -14,6 +14,7 @@ from agent.tools.base import Caller, Id, tool
 from fleet import clock
 from fleet.backtest import what_if as simulation
 from fleet.controls import rule_input
+from fleet.core.values.words import dollars, plural
 from fleet.errors import FleetError
 from fleet.models import Policy, Pool, Rule
 from fleet.text import assignments, times
@@ -62,7 +63,9 @@ def what_if(caller: Caller, given: Supposition) -> str:
         [title, *(_figure(getattr(each, name), name) for each in shown.values())] for title, name in figures.items()
     ]
     rows.append(["cost of the jobs still waiting, $", *(_cost_of_the_rest(each, answer) for each in shown.values())])
-    opening = f"This simulates the next {answer.hours:.0f} hours, starting from the present fleet. Nothing was changed."
+    opening = (
+        f"This simulates the next {plural(answer.hours, 'hour')}, starting from the present fleet. Nothing was changed."
+    )
     if Pool.several():
         opening += " The other pools are taken to go on at their present cost, and the figures leave them out."
     return "\n".join([opening, row(["figure", *shown]), *map(row, rows), *_remarks(answer)])
@@ -76,8 +79,8 @@ def undone_work(before: simulation.Outcome, after: simulation.Outcome) -> str:
         return ""
     usd = more * usd_per_job
     return (
-        f"That leaves {more:,} more jobs undone, which would cost about ${usd:,.2f} later and may be late by then. "
-        f"With them, it comes to ${after.usd + usd:,.2f} against ${before.usd:,.2f}."
+        f"That leaves {more:,} more jobs undone, which would cost about {dollars(usd)} later and may be late by then. "
+        f"With them, it comes to {dollars(after.usd + usd)} against {dollars(before.usd)}."
     )
 
 
@@ -113,7 +116,7 @@ def _remarks(answer: simulation.Answer) -> Iterator[str]:
     if answer.evictions_per_hour is not None:
         yield f"Each bid is assumed to have {answer.evictions_per_hour:.2f} evictions an hour."
     if answer.credit is not None and answer.credit < answer.changed.usd:
-        yield f"The credit is ${answer.credit:.2f}, which doesn't cover this cost."
+        yield f"The credit is {dollars(answer.credit)}, which doesn't cover this cost."
     if answer.cut_short:
         yield "The simulation was cut short to answer in time, so later effects are missing."
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from fleet import clock
+from fleet.core.values.words import dollars, plural
 from fleet.reports import status_text
 from fleet.reports.figures import Day, Figures
 from fleet.reports.status import status
@@ -16,18 +17,18 @@ def yesterday() -> str:
     if day not in [each.day for each in figures.days]:
         return f"Nothing is recorded for yesterday ({day:%a %d %b}, UTC)."
     last, *earlier = reversed(figures.days)
-    cost = f"Yesterday ({day:%a %d %b}, UTC) cost ${last.usd:,.2f}"
+    cost = f"Yesterday ({day:%a %d %b}, UTC) cost {dollars(last.usd)}"
     if earlier:
-        cost += f" (the day before: ${earlier[0].usd:,.2f})"
+        cost += f" (the day before: {dollars(earlier[0].usd)})"
     done = f"Jobs done: {figure(last.jobs, '{:,.0f}')}"
     if last.usd_per_job is not None:
-        done += f" at ${last.usd_per_job:.4f} each"
+        done += f" at {dollars(last.usd_per_job, 4)} each"
     sentences = [f"{cost}.", f"{done}.", f"In the whole queue: {status_text.outcome_counts(last.outcomes)}."]
     if last.on_time_share is not None:
         sentences.append(f"Jobs on time: {last.on_time_share:.1%} ({last.jobs_late:,} late).")
     sentences.append(_untimed(last))
     if last.unread_minutes:
-        sentences.append(f"The queue wasn't read for {last.unread_minutes:,} minutes of that day.")
+        sentences.append(f"The queue wasn't read for {plural(last.unread_minutes, 'minute')} of that day.")
     sentences.append(str(Figures(day, day).earned))
     return " ".join(filter(None, sentences))
 

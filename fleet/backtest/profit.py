@@ -86,7 +86,7 @@ def _as_text(contenders: Sequence[Sequence[Takings]]) -> str:
     for runs in contenders:
         figures = ((r.revenue_usd, r.result.usd, r.profit_usd, r.paid, r.challenges, r.result.launches) for r in runs)
         *dollars, paid, challenges, launches = map(fmean, zip(*figures, strict=True))
-        money = "".join(f"{'-' * (usd < 0)}${abs(usd):,.2f}".rjust(11) for usd in dollars)
+        money = "".join(f"{'-' * (usd < 0)}{dollars(abs(usd))}".rjust(11) for usd in dollars)
         sizes = " | ".join(dict.fromkeys(run.result.settings for run in runs))
         lines.append(
             f"{runs[0].result.name:18}{money}{paid:13,.0f}{challenges:12,.0f}{launches:10,.0f}  {sizes}".rstrip()

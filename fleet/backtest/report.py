@@ -11,6 +11,7 @@ from django.template.loader import render_to_string
 
 from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result
 from fleet.backtest.study import MARKET_FIELDS, Setup, Study
+from fleet.core.values.words import dollars, plural
 
 COLUMNS = (
     *("$ per 1,000 jobs", "vs ours", "on time", "p95 wait", "total $"),
@@ -40,7 +41,7 @@ def describe(setup: Setup) -> str:
     else:
         period = f"{series.hours:.3g} hours"
     return (
-        f"Demand: {trace.source}. {trace.jobs:,} jobs over {period} from {trace.start:%Y-%m-%d %H:%M} UTC, "
+        f"Demand: {trace.source}. {plural(trace.jobs, 'job')} over {period} from {trace.start:%Y-%m-%d %H:%M} UTC, "
         f"{series.jobs_per_hour:,.1f} an hour on average."
     )
 
@@ -51,14 +52,14 @@ def verdict(study: Study) -> str:
     wait = study.setup.policy.max_wait_minutes
     if not ours.jobs:
         return f"Fleetwarden finished no job. {_why_late(study)} {_named(rivals, ours, 'On time')}".strip()
-    started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {wait} minutes"
+    started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {plural(wait, 'minute')}"
     if ours.on_time < ON_TIME:
         others = _named(rivals, ours, "On time") or f"No alternative reached {ON_TIME:.0%} either."
         return " ".join(filter(None, (f"{started}, short of {ON_TIME:.0%}.", _why_late(study), others)))
     if not rivals:
         return f"{started}. No alternative reached {ON_TIME:.0%}."
     if not rivals[0].usd:
-        spent = f"spent ${ours.usd:,.2f}" if ours.usd else "rented nothing"
+        spent = f"spent {dollars(ours.usd)}" if ours.usd else "rented nothing"
         return f"{started}, and {spent}. Your own GPUs alone were on time."
     cheaper = [rival for rival in rivals[1:] if (rival.usd_per_job or 0.0) < (ours.usd_per_job or 0.0)]
     best = f"Per job it cost {_gap(ours, rivals[0])} the cheapest alternative that was on time ({rivals[0].name})."
@@ -79,14 +80,11 @@ def on_bids(study: Study) -> str:
         return f"{subject} {'found' if used else 'would have found'} no bid worth placing."
     return (
         f"{subject} {'paid' if used else 'would have paid'} {_gap(bids, on_demand)} on demand for each job "
-        f"(${bids.usd:,.2f} against ${on_demand.usd:,.2f} in all), with {percent(bids.on_time)} of the jobs on time "
-        f"against {percent(on_demand.on_time)}. Bids made up {bids.bids:,} of its {bids.launches:,} launches. "
-        f"They met {_counted(bids.evictions, 'eviction')}, which made {_counted(bids.jobs_evicted, 'job')} start again."
+        f"({dollars(bids.usd)} against {dollars(on_demand.usd)} in all), "
+        f"with {percent(bids.on_time)} of the jobs on time against {percent(on_demand.on_time)}. "
+        f"Bids made up {bids.bids:,} of its {plural(bids.launches, 'launch', 'launches')}. "
+        f"They met {plural(bids.evictions, 'eviction')}, which made {plural(bids.jobs_evicted, 'job')} start again."
     )
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _why_late(study: Study) -> str:

@@ -13,6 +13,7 @@ from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result, Waste, lower_bou
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.backtest.traces import Trace
 from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.words import plural
 from fleet.errors import FleetError
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.world import World
@@ -102,7 +103,7 @@ class Setup:
             raise FleetError(f"No job arrives in that time: {self.trace.source}.")
         if self.trace.jobs > MOST_JOBS:
             raise FleetError(
-                f"That is {self.trace.jobs:,} jobs, and a replay takes {MOST_JOBS:,} at most. "
+                f"That is {plural(self.trace.jobs, 'job')}, and a replay takes {MOST_JOBS:,} at most. "
                 "Scale the demand with --jobs-per-hour, or shorten it with --days."
             )
         if not any(self.scenario(seed).new_world().search(self.policy) for seed in self.seeds):

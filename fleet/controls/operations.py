@@ -11,6 +11,7 @@ from fleet.core.planner import ranking
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.steps import Step, StepKind
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Phase, Purpose
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import actions, changes, executors, settlement, unrecorded
@@ -55,7 +56,7 @@ def try_one_worker(by: str | Actor) -> Action:
         else:
             why = "No offer passes Policy's offer filter."
         raise FleetError(f"There is no offer to try. {why}")
-    reason = f"{person(by).title} asked to try one worker, at an expected ${ranked[0].usd_per_job:.4f} a job."
+    reason = f"{person(by).title} asked to try one worker, at an expected {dollars(ranked[0].usd_per_job, 4)} a job."
     reason = f"{reason} {person(by).reason}".strip()
     step = Step(kind=StepKind.LAUNCH, quote=ranked[0].quote, purpose=Purpose.TRIAL, reason=reason)
     return actions.submit(step, person(by))

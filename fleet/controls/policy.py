@@ -15,6 +15,7 @@ from fleet.controls import validation
 from fleet.controls.presets import PRESETS as PRESETS
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import LaunchHealth
+from fleet.core.values.words import dollars
 from fleet.demand import schemes
 from fleet.errors import FleetError
 from fleet.ledger import billing, proposals
@@ -129,7 +130,7 @@ def daily_limit_is_chosen() -> bool:
 def _check_daily_limit_is_chosen() -> None:
     if not daily_limit_is_chosen():
         usd = Policy.current().max_usd_per_day
-        problem = f"Choose a daily limit before the switch to auto. Nobody has chosen the present ${usd:,.0f}."
+        problem = f"Choose a daily limit before the switch to auto. Nobody has chosen the present {dollars(usd, 0)}."
         raise validation.InvalidValues({"max_usd_per_day": problem})
 
 

@@ -6,6 +6,7 @@ from urllib.parse import unquote_to_bytes
 import requests
 
 from fleet.core.values.demand import Demand
+from fleet.core.values.words import plural
 from fleet.demand.outcomes import counter
 from fleet.demand.report import checked
 from fleet.demand.source import DemandError, address, split_url
@@ -43,7 +44,7 @@ class HttpSource:
         age = counter(reply.headers.get("Age", "")) or 0
         if age > MOST_CACHED_SECONDS:
             raise DemandError(
-                f"{self._queue.title} answered from a cache, with figures that are {age // 60} minutes old. "
+                f"{self._queue.title} answered from a cache, with figures that are {plural(age // 60, 'minute')} old. "
                 "Have it send Cache-Control: no-store."
             )
 

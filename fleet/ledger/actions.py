@@ -14,6 +14,7 @@ from fleet.core.guard.eligibility import repriced
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Purpose
 from fleet.errors import FleetError
 from fleet.ledger import approvals, changes, executors
@@ -135,7 +136,7 @@ def _log(action: Action, step: Step, actor: Actor) -> None:
 
 
 def _ask(action: Action, actor: Actor) -> None:
-    terms = [f"${action.usd_per_hour:.3f}/h"]
+    terms = [f"{dollars(action.usd_per_hour, 3)}/h"]
     if action.is_bid:
         terms.append("as a bid")
     quote = action.quote

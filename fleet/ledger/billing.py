@@ -11,6 +11,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import deadline
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Phase
 from fleet.core.watch.observe import UNLISTED_BILLS_FOR
 from fleet.models import Action, Instance, PolicyChange
@@ -29,7 +30,7 @@ def still_billing(snapshot: Snapshot) -> str:
     elif not sentences:
         sentences = [*_none_of_ours(snapshot)]
     if snapshot.others_usd_per_hour:
-        sentences.append(f"Instances that are not ours go on at ${snapshot.others_usd_per_hour:.2f} an hour.")
+        sentences.append(f"Instances that are not ours go on at {dollars(snapshot.others_usd_per_hour)} an hour.")
     return " ".join(sentences)
 
 
@@ -73,11 +74,8 @@ def last_mode_change() -> PolicyChange | None:
 
 def _ours(snapshot: Snapshot) -> Iterator[str]:
     workers = snapshot.workers
-    if len(workers) == 1:
-        subject = "1 instance still bills"
-    else:
-        subject = f"{len(workers)} instances still bill"
-    yield f"{subject}, at ${limits.usd_per_hour(snapshot):.2f} an hour."
+    subject = plural(len(workers), "instance still bills", "instances still bill")
+    yield f"{subject}, at {dollars(limits.usd_per_hour(snapshot))} an hour."
     if all(worker.phase is Phase.DRAINING for worker in workers):
         last = max(filter(None, (deadline(worker, snapshot.policy) for worker in workers)))
         if last > clock.now():

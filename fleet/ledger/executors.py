@@ -11,6 +11,7 @@ from fleet.core.guard import transitions
 from fleet.core.values import curio
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.steps import StepKind
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Phase, Worker
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor
@@ -82,7 +83,7 @@ def _launch(instance: Instance) -> Outcome:
 
 def rented_as(instance_id: int, instance: Instance) -> str:
     if instance.is_bid:
-        bid = f", with a bid of ${instance.gpu_per_hour:.3f}/h for its GPUs"
+        bid = f", with a bid of {dollars(instance.gpu_per_hour, 3)}/h for its GPUs"
     else:
         bid = ""
     return f"Rented as instance {instance_id}{bid}."

@@ -3,6 +3,7 @@ from decimal import Decimal
 from django.db import models
 
 from fleet.core.values.demand import Outcomes
+from fleet.core.values.words import dollars
 from fleet.models import columns
 from fleet.models.instance import Instance
 from fleet.models.pool import OfPool
@@ -119,7 +120,7 @@ class CostEntry(models.Model):
         constraints = [models.UniqueConstraint(fields=["instance", "day"], name="one_cost_entry_a_day")]
 
     def __str__(self) -> str:
-        return f"${self.usd:.2f} on {self.day}"
+        return f"{dollars(self.usd)} on {self.day}"
 
     @property
     def usd(self) -> Decimal:

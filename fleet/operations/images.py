@@ -11,6 +11,7 @@ from fleet.controls import policy
 from fleet.core.guard import rollout
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.records import Rollout
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Fault
 from fleet.errors import FleetError
 from fleet.ledger.actors import Actor, person
@@ -125,7 +126,7 @@ def _workers_fail(new: list[Instance]) -> str:
         return under_way.halted
     failed = {row.machine_id for row in new if row.fault and row.fault != Fault.CONTRACT_ENDING}
     if len(failed) >= 2 and 2 * len(failed) > len(new):
-        return f"Its workers failed on {len(failed)} machines, in {len(new)} launches."
+        return f"Its workers failed on {plural(len(failed), 'machine')}, in {plural(len(new), 'launch', 'launches')}."
     return ""
 
 

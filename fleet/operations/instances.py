@@ -12,6 +12,7 @@ from fleet.core.guard.checks import APPLIES_TO
 from fleet.core.values.market import Quote
 from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import changes
@@ -42,8 +43,8 @@ class Rent(Operation):
         download = Policy.current().download_gb * quote.price.download_per_gb
         sentences = [
             f"It has {quote.host.num_gpus} \N{MULTIPLICATION SIGN} {quote.host.gpu_name}, in {quote.host.location}.",
-            f"It bills ${quote.price.per_hour:.3f} an hour until it is released,",
-            f"and about ${download:.2f} for its download.",
+            f"It bills {dollars(quote.price.per_hour, 3)} an hour until it is released,",
+            f"and about {dollars(download)} for its download.",
         ]
         if quote.price.is_bid:
             sentences.append("Another renter can evict it without notice, which interrupts the job in hand.")
@@ -56,7 +57,7 @@ class Rent(Operation):
     def why_stale(self, shown: Mapping[str, str]) -> str:
         price = self._quote().price.per_hour
         if "price" in shown and price > float(shown["price"]) * PRICE_TOLERANCE:
-            return f"Offer {self.offer_id} has gone up to ${price:.3f}/h."
+            return f"Offer {self.offer_id} has gone up to {dollars(price, 3)}/h."
         return ""
 
     def run(self, actor: Actor) -> Outcome:
@@ -333,13 +334,13 @@ def described(instance: Instance) -> str:
     parts = []
     if instance.gpu_name:
         parts.append(f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}")
-    parts += [f"${costs.hourly_usd(instance):.3f}/h", instance.phase]
+    parts += [f"{dollars(costs.hourly_usd(instance), 3)}/h", instance.phase]
     if costs.is_stopped(instance):
-        parts.append(f"${instance.price.per_hour:.3f}/h when it runs")
+        parts.append(f"{dollars(instance.price.per_hour, 3)}/h when it runs")
     if instance.is_bid:
         parts.append("a bid")
     if instance.running:
-        parts.append("1 job in hand" if instance.running == 1 else f"{instance.running} jobs in hand")
+        parts.append(f"{plural(instance.running, 'job')} in hand")
     if instance.owner != Instance.Owner.OURS and instance.vast_label:
         parts.append(f"labelled {instance.vast_label}")
     return f"{instance}: {', '.join(parts)}"

@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from fleet import clock, store
 from fleet.controls import operations, policy
 from fleet.core.values.policy import Mode
+from fleet.core.values.words import dollars, plural
 from fleet.errors import FleetError, Refused
 from fleet.ledger import billing
 from fleet.ledger.actors import Actor
@@ -161,7 +162,7 @@ class DrainAll(Pause):
         minutes = Policy.longest_drain() // timedelta(minutes=1)
         return (
             f"Every instance of ours ({Instance.objects.live().managed().count()} now) gets no new work, has up to "
-            f"{minutes} minutes for the jobs in hand, and is then destroyed. Nothing is "
+            f"{plural(minutes, 'minute')} for the jobs in hand, and is then destroyed. Nothing is "
             "rented until an admin resumes the fleet, so work will be late."
         )
 
@@ -190,7 +191,7 @@ class TryOneWorker(Operation):
 
     def describe(self) -> str:
         return (
-            f"The best offer is rented in any mode, for at most ${Policy.current().max_offer_usd_per_hour:.2f} an "
+            f"The best offer is rented in any mode, for at most {dollars(Policy.current().max_offer_usd_per_hour)} an "
             "hour. You get an alert when it finishes a job or fails. In observe and paused modes it is then released."
         )
 

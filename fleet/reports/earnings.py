@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import TypeVar
 
+from fleet.core.values.words import dollars
 from fleet.models import Earning, Policy
 from fleet.store import costs
 from fleet.store.costs import Totals
@@ -49,17 +50,17 @@ class Earnings:
             fil = f"{self.revenue_fil:,.3f} FIL"
         profit = self.profit_usd
         if self.revenue_usd is None or profit is None:
-            return fil and f"Earned {fil} for ${self.cost_usd:,.2f}. Set usd_per_fil to see the profit."
+            return fil and f"Earned {fil} for {dollars(self.cost_usd)}. Set usd_per_fil to see the profit."
         if fil:
-            earned = f"${self.revenue_usd:,.2f} ({fil})"
+            earned = f"{dollars(self.revenue_usd)} ({fil})"
         else:
-            earned = f"${self.revenue_usd:,.2f}"
+            earned = dollars(self.revenue_usd)
         if self.margin_usd_per_job is None:
             each = ""
         else:
-            each = f", or ${abs(self.margin_usd_per_job):.4f} a job"
+            each = f", or {dollars(abs(self.margin_usd_per_job), 4)} a job"
         result = "profit" if profit >= 0 else "loss"
-        return f"Earned {earned} for ${self.cost_usd:,.2f}: a {result} of ${abs(profit):,.2f}{each}."
+        return f"Earned {earned} for {dollars(self.cost_usd)}: a {result} of {dollars(abs(profit))}{each}."
 
 
 def by_day(first: date, last: date, spent: dict[date, Totals] | None = None) -> dict[date, Earnings]:

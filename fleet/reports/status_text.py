@@ -7,6 +7,7 @@ from django.utils.text import capfirst
 from fleet import clock, pools
 from fleet.core.forecast.need import Timeliness
 from fleet.core.values.demand import Outcomes
+from fleet.core.values.words import dollars, plural
 from fleet.reports.figures import Day
 from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Bids, Capacity, Money, Status
@@ -38,10 +39,15 @@ def lines(status: Status) -> list[str]:
 
 
 def pool_line(row: PoolRow) -> str:
-    spent = f"24 h ${row.last_day_usd:.2f}, month ${row.month_usd:.2f}"
+    spent = f"24 h {dollars(row.last_day_usd)}, month {dollars(row.month_usd)}"
     if row.archived:
         return f"Pool {row.name} (archived): {spent}."
-    parts = [f"{figure(row.pending)} pending", f"{row.instances} instances", f"${row.usd_per_hour:.2f}/h", spent]
+    parts = [
+        f"{figure(row.pending)} pending",
+        plural(row.instances, "instance"),
+        f"{dollars(row.usd_per_hour)}/h",
+        spent,
+    ]
     if row.priority:
         parts.append(f"priority {row.priority}")
     if row.reserved_share:
@@ -119,17 +125,18 @@ def fleet_line(status: Status) -> str:
 def spend_line(status: Status) -> str:
     spend = status.spend
     if status.fleet.listed_at is None:
-        return f"Spend: unknown. The limits are ${spend.max_usd_per_hour:.2f}/h and ${spend.max_usd_per_day:.2f} a day."
+        limits = f"{dollars(spend.max_usd_per_hour)}/h and {dollars(spend.max_usd_per_day)} a day"
+        return f"Spend: unknown. The limits are {limits}."
     if spend.max_usd_per_month is None:
         month_limit = ""
     else:
-        month_limit = f" of ${spend.max_usd_per_month:.2f}"
+        month_limit = f" of {dollars(spend.max_usd_per_month)}"
     parts = [
-        f"${spend.usd_per_hour:.2f}/h of ${spend.max_usd_per_hour:.2f}",
-        f"24 h ${spend.last_day_usd:.2f} of ${spend.max_usd_per_day:.2f}",
-        f"month ${spend.month_usd:.2f}{month_limit} (forecast ${spend.month_forecast_usd:.0f})",
-        f"per job {figure(spend.usd_per_job, '${:.4f}')}",
-        f"credit {figure(spend.credit_usd, '${:.2f}')}",
+        f"{dollars(spend.usd_per_hour)}/h of {dollars(spend.max_usd_per_hour)}",
+        f"24 h {dollars(spend.last_day_usd)} of {dollars(spend.max_usd_per_day)}",
+        f"month {dollars(spend.month_usd)}{month_limit} (forecast {dollars(spend.month_forecast_usd, 0)})",
+        f"per job {dollars(spend.usd_per_job, 4)}",
+        f"credit {dollars(spend.credit_usd)}",
     ]
     if spend.runway_hours is None:
         runway = ""
@@ -148,7 +155,7 @@ def _runway(spend: Money) -> str:
     if days > 365:
         span = "over a year"
     else:
-        span = f"{days:.0f} days" if days > 30 else f"{hours:.0f} h"
+        span = plural(days, "day") if days > 30 else f"{hours:.0f} h"
     if spend.usd_per_hour or spend.others_usd_per_hour:
         return span
     return f"{span} at the last day's pace"
@@ -163,15 +170,14 @@ def bids_line(bids: Bids) -> str:
 
 def bid_results(hours: float, evictions: int, saved_usd: float) -> str:
     if saved_usd >= 0:
-        saving = f"saved about ${saved_usd:.2f} against"
+        saving = f"saved about {dollars(saved_usd)} against"
     else:
-        saving = f"cost about ${-saved_usd:.2f} more than"
-    evicted = f"{evictions} eviction{'s' * (evictions != 1)}"
-    return f"bids ran for {hours:.1f} h, had {evicted} and {saving} renting on demand."
+        saving = f"cost about {dollars(-saved_usd)} more than"
+    return f"bids ran for {hours:.1f} h, had {plural(evictions, 'eviction')} and {saving} renting on demand."
 
 
 def day_line(title: str, day: Day) -> str:
-    sentences = [f"{title} (UTC): ${day.usd:.2f} for {figure(day.jobs)} jobs."]
+    sentences = [f"{title} (UTC): {dollars(day.usd)} for {plural(day.jobs, 'job')}."]
     if day.jobs_late is not None:
         sentences.append(f"The queue's jobs: {outcome_counts(day.outcomes)}.")
         sentences.append(f"Of those that ran, {day.jobs_on_time} started in time and {day.jobs_late} did not.")
@@ -185,7 +191,9 @@ def day_line(title: str, day: Day) -> str:
         sentences.append(f"The Snark Market paid {day.revenue_fil:.3f} FIL.")
     profit = day.profit_usd
     if profit is not None:
-        sentences.append(f"Revenue ${day.revenue_usd:.2f}, {'loss' if profit < 0 else 'profit'} ${abs(profit):.2f}.")
+        sentences.append(
+            f"Revenue {dollars(day.revenue_usd)}, {'loss' if profit < 0 else 'profit'} {dollars(abs(profit))}."
+        )
     return " ".join(sentences)
 
 

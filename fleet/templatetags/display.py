@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from fleet import clock, links
+from fleet.core.values.words import dollars, plural
 
 register = template.Library()
 register.simple_tag(links.link, name="link")
@@ -52,8 +53,10 @@ def simulated() -> str:
 def usd(amount: Number, places: int = 2) -> str:
     if amount is None:
         return DASH
-    sign = "\N{MINUS SIGN}" if round(float(amount), places) < 0 else ""
-    return f"{sign}${abs(amount):,.{places}f}"
+    return dollars(amount, places).replace("-", "\N{MINUS SIGN}")
+
+
+register.filter(plural)
 
 
 @register.filter
@@ -80,7 +83,7 @@ def duration(span: timedelta | None) -> str:
     if hours > 365 * 24:
         return "over a year"
     if hours >= 48:
-        return f"{hours // 24} days"
+        return plural(hours // 24, "day")
     if hours:
         if minutes:
             return f"{hours} h {minutes} min"

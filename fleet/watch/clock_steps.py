@@ -21,6 +21,7 @@ from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.records import Cutback
 from fleet.core.values.snapshot import Snapshot, Update
 from fleet.core.values.spend import Cost, Spend
+from fleet.core.values.words import plural
 from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
 from fleet.store.costs import SUMMED
@@ -251,7 +252,7 @@ def _restamp(first: datetime, last: datetime, by: timedelta) -> None:
 def _spoken(span: timedelta) -> str:
     minutes = abs(span) / timedelta(minutes=1)
     if minutes < 120:
-        return f"{minutes:.0f} minutes"
+        return plural(minutes, "minute")
     if minutes < 2880:
-        return f"{minutes / 60:.0f} hours"
-    return f"{minutes / 1440:.0f} days"
+        return plural(minutes / 60, "hour")
+    return plural(minutes / 1440, "day")

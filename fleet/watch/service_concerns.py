@@ -10,6 +10,7 @@ from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
+from fleet.core.values.words import dollars, plural
 from fleet.ledger import billing
 from fleet.models import Action, Approval, FleetState
 from fleet.store import costs
@@ -75,7 +76,7 @@ def _outages(state: FleetState, snapshot: Snapshot) -> Iterator[Concern]:
     if severity:
         text = (
             f"Demand has been unknown since {state.demand_failing_since:%H:%M} UTC. After "
-            f"{snapshot.policy.max_blind_minutes} minutes the fleet shrinks to "
+            f"{plural(snapshot.policy.max_blind_minutes, 'minute')} the fleet shrinks to "
             f"min_instances ({snapshot.policy.min_instances})."
         )
         yield Concern(kind=AlertKind.DEMAND_UNREACHABLE, severity=severity, text=f"{text} {state.demand_error}")
@@ -148,7 +149,7 @@ def _differing_charges() -> Iterator[Concern]:
     # Charging less than we counted is expected: a conflict in vast.ai's rules is counted the dearer way.
     if totals.charge_difference > max(CHARGES_MAY_DIFFER_USD, totals.usd * CHARGES_MAY_DIFFER_SHARE):
         text = (
-            f"vast.ai has charged ${totals.charge_difference:.2f} more than the ${totals.usd:.2f} counted here "
+            f"vast.ai has charged {dollars(totals.charge_difference)} more than the {dollars(totals.usd)} counted here "
             "since yesterday, and not for traffic. The limits count that too. Its billing page shows what it was for."
         )
         yield Concern(kind=AlertKind.CHARGES_DIFFER, text=text)
@@ -173,8 +174,9 @@ def _earlier_workers() -> Iterator[Concern]:
         named += f" and {len(earlier) - NAMED_INSTANCES} more"
     text = (
         f"An earlier installation of Fleetwarden, perhaps one whose data was lost, rented these instances: {named}. "
-        f"They bill ${sum(map(costs.hourly_usd, earlier)):.2f} an hour outside the limits, and any timer that it set "
-        "will destroy them. Adopt them on this alert's page, or with the command adopt --earlier. "
+        f"They bill {dollars(sum(map(costs.hourly_usd, earlier)))} an hour outside the limits, "
+        "and any timer that it set will destroy them. "
+        "Adopt them on this alert's page, or with the command adopt --earlier. "
         "If that installation still runs, leave them to it."
     )
     yield Concern(kind=AlertKind.EARLIER_WORKERS, severity=Severity.CRITICAL, text=text)

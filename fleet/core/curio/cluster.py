@@ -11,6 +11,7 @@ from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.curio import SNARK_MARKET_TASK, Cluster, TaskType
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.snapshot import Snapshot, own_workers
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Phase, Worker
 
 INDEX_ERASED_AFTER_MINUTES = 126
@@ -171,7 +172,8 @@ def _missed_heartbeats(cluster: Cluster) -> Iterator[str]:
         return
     if storage.unreached:
         yield (
-            f"Curio's checks of {_paths(storage.unreached)} have failed for {storage.unreached_minutes:.0f} minutes. "
+            f"Curio's checks of {_paths(storage.unreached)} have failed "
+            f"for {plural(storage.unreached_minutes, 'minute')}. "
             f"After {INDEX_ERASED_AFTER_MINUTES} it deletes such a path from the sector index."
         )
     if storage.silent:

@@ -14,6 +14,7 @@ from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.trend import HISTORY_SLOTS, SLOTS_PER_HOUR, Cohorts, Oddity, Totals, Trend, Unlisted
 from fleet.core.values.tuning import Tuning
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Phase
 
 LONGEST_GAP_HOURS = 1.0  # two readings further apart than this say nothing about rates
@@ -141,7 +142,7 @@ def _without_dropped_jobs(snapshot: Snapshot, jobs: float, failed: int, now: dat
     if len(trend.history) > 1:
         rate = trend.mean_arrivals(snapshot.tuning.peak_hours)
     arrivals = replace(trend.arrivals, amount=min(trend.arrivals.amount, rate * trend.arrivals.weight))
-    text = f"{jobs:,.0f} jobs left the queue unfinished, so they no longer count as demand."
+    text = f"{plural(jobs, 'job')} left the queue unfinished, so that work no longer counts as demand."
     many = max(snapshot.policy.expected_jobs_per_hour, FASTEST_LEAP * MISCOUNT_JOBS)
     if jobs - failed > many and not trend.untaken and not trend.outcomes.failing:
         trend = replace(trend, oddity=Oddity(at=now, text=text))

@@ -13,6 +13,7 @@ from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.tuning import Tuning
+from fleet.core.values.words import plural, rule_named
 from fleet.core.values.worker import Worker
 
 TOLERANCE = Tuning.tolerance
@@ -148,7 +149,9 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
                 instances=max(instances, least.instances),
                 jobs_per_hour=max(rate, least.jobs_per_hour),
                 hours=min((starts - now).total_seconds() / 3600 or math.inf, least.hours),
-                source=floor_source(rule.id) if rule.jobs is None else f"rule {rule.id}, for {rule.jobs} jobs",
+                source=floor_source(rule.id)
+                if rule.jobs is None
+                else f"{rule_named(rule.id)}, for {plural(rule.jobs, 'job')}",
                 rule_id=rule.id,
             )
     return least
@@ -156,7 +159,7 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
 
 def floor_source(rule_id: int) -> str:
     """How the reason of a step names the rule that it is for."""
-    return f"floor rule {rule_id}"
+    return rule_named(rule_id, "floor")
 
 
 def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:

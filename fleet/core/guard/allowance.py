@@ -11,6 +11,7 @@ from fleet.core.rules.bounds import instance_floor, launch_ban
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Refusal, Step, StepKind
 from fleet.core.values.timeouts import REJECTION_STANDS
+from fleet.core.values.words import plural
 
 MAX_OPEN_DOUBTS = 3
 
@@ -30,7 +31,8 @@ class Allowance:
 def for_people(snapshot: Snapshot) -> Allowance | None:
     """The bound on launches in doubt, which holds a person back too. None while it is far off."""
     doubts = sum(worker.in_doubt for worker in all_workers(snapshot))
-    why = f"{doubts} launches may or may not have rented an instance. New launches wait until that is known."
+    why = f"{plural(doubts, 'launch', 'launches')} may or may not have rented an instance. "
+    why += "New launches wait until that is known."
     if doubts >= MAX_OPEN_DOUBTS:
         return Allowance(0, Refusal(why))
     return None
@@ -77,7 +79,7 @@ def while_blind(snapshot: Snapshot, now: datetime) -> Allowance | None:
     if not snapshot.is_blind(now):
         return None
     why = (
-        f"Demand has been unknown for over {policy.max_blind_minutes} minutes (max_blind_minutes), "
+        f"Demand has been unknown for over {plural(policy.max_blind_minutes, 'minute')} (max_blind_minutes), "
         f"so the fleet may not grow past {policy.min_instances} (min_instances)."
     )
     return Allowance(policy.min_instances - len(serving(snapshot)) - _proposed(snapshot), Refusal(why))
@@ -122,7 +124,9 @@ def _bounds(snapshot: Snapshot, now: datetime, made: int) -> Iterator[Allowance]
         why = breaker.halt_reason(snapshot, now) or _probing(snapshot, allowed)
         yield Allowance(allowed - _proposed(snapshot), Refusal(why))
     most = snapshot.policy.max_launches_per_run
-    yield Allowance(most - made, Refusal(f"One run may make {most} launches (max_launches_per_run)."))
+    yield Allowance(
+        most - made, Refusal(f"One run may make {plural(most, 'launch', 'launches')} (max_launches_per_run).")
+    )
 
 
 def _settings_have_worked(snapshot: Snapshot) -> bool:

@@ -14,6 +14,7 @@ from fleet.core.values.market import Quote
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind, Verdict
+from fleet.core.values.words import plural
 from fleet.core.values.worker import ACTIVE, HALTED, Phase, Purpose, Worker
 
 EXTRA_LAUNCHES_A_DAY = 3
@@ -337,7 +338,7 @@ def _keeps_the_floor(case: Case) -> str:
         move = rollout.next_move(snapshot, case.now)
         if (move and move.label == worker.label) or must_move(snapshot, worker, case.now):
             return ""
-    return f"The fleet must keep {floor} instances (min_instances or a floor rule), so none can be spared."
+    return f"The fleet must keep {plural(floor, 'instance')} (min_instances or a floor rule), so none can be spared."
 
 
 def _keeps_needed_capacity(case: Case) -> str:

@@ -13,6 +13,7 @@ from fleet.core.values.market import Host, Quote, RentalStatus
 from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin
+from fleet.core.values.words import dollars, plural, rule_named
 from fleet.core.values.worker import Worker
 
 LEAST_BID = 0.001  # that vast.ai takes, in dollars an hour
@@ -90,12 +91,11 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
         return Exclusion(f"{quote.disk_gb:.0f} GB of disk, under {policy.disk_gb}")
     most = policy.max_offer_usd_per_hour
     if quote.price.per_hour > most + ROUNDING:
-        phrase = f"${quote.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})"
+        phrase = f"{dollars(quote.price.per_hour)}/h, over max_offer_usd_per_hour ({dollars(most)})"
         return Exclusion(phrase, ExclusionKind.PRICE)
     if quote.price.dearest_per_tb > policy.max_usd_per_tb + ROUNDING:
-        phrase = (
-            f"${quote.price.dearest_per_tb:.2f} a TB of traffic, over max_usd_per_tb (${policy.max_usd_per_tb:.2f})"
-        )
+        most = dollars(policy.max_usd_per_tb)
+        phrase = f"{dollars(quote.price.dearest_per_tb)} a TB of traffic, over max_usd_per_tb ({most})"
         return Exclusion(phrase, ExclusionKind.TRAFFIC)
     return _unavailable(snapshot, quote, now)
 
@@ -125,7 +125,7 @@ def _filtered(policy: PolicyValues, host: Host) -> str:
         if has < least:
             return f"{has:.4g} {unit}, under {least:g}"
     if host.num_gpus > (policy.max_gpus_per_instance or host.num_gpus):
-        return f"{host.num_gpus} GPUs, over max_gpus_per_instance"
+        return f"{plural(host.num_gpus, 'GPU')}, over max_gpus_per_instance"
     if policy.verified_only and not host.verified:
         return "not verified"
     if policy.gpu_names and not any(same_gpu(name, host.gpu_name) for name in policy.gpu_names):
@@ -158,8 +158,8 @@ def _avoided(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | Non
 
 def _by_rule(rule: RuleTerms) -> str:
     if rule.kind is RuleKind.AVOID:
-        return f"avoided by rule {rule.id}"
-    return f"not allowed by rule {rule.id}"
+        return f"avoided by {rule_named(rule.id)}"
+    return f"not allowed by {rule_named(rule.id)}"
 
 
 def _only_avoided_offers_can_help(snapshot: Snapshot, now: datetime) -> bool:
@@ -181,7 +181,7 @@ def repriced(chosen: Quote, current: Quote, tolerance: float) -> tuple[Quote, st
     was = chosen.price.per_hour
     now = current.price.per_hour
     if now > was * tolerance:
-        return current, f"Offer {current.id} has gone up from ${was:.3f}/h to ${now:.3f}/h."
+        return current, f"Offer {current.id} has gone up from {dollars(was, 3)}/h to {dollars(now, 3)}/h."
     return current, ""
 
 
@@ -192,8 +192,8 @@ def bid_flaw(quote: Quote) -> str:
     if quote.min_bid is None:
         return "it names no lowest bid"
     if bid > on_demand:
-        return f"a bid of ${bid:.3f}/h is above its on-demand price of ${on_demand:.3f}/h"
+        return f"a bid of {dollars(bid, 3)}/h is above its on-demand price of {dollars(on_demand, 3)}/h"
     least = max(quote.min_bid, LEAST_BID)
     if not bid >= least:  # not `<`, which a NaN would pass
-        return f"a bid of ${bid:.3f}/h is under its lowest bid of ${least:.3f}/h"
+        return f"a bid of {dollars(bid, 3)}/h is under its lowest bid of {dollars(least, 3)}/h"
     return ""

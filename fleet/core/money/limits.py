@@ -18,7 +18,8 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, slots_of_day, spent_this_month, spent_today
 from fleet.core.values.steps import Refusal
 from fleet.core.values.timeouts import expected_warmup_minutes
-from fleet.core.values.worker import ACTIVE, Worker
+from fleet.core.values.words import dollars, plural
+from fleet.core.values.worker import ACTIVE, HALTED, Worker
 
 ROUNDING = 1e-9
 CENT = 0.01
@@ -132,7 +133,7 @@ def _refusal(addition: _Addition) -> Refusal | None:
 def _credit(new: _Addition) -> Refusal | None:
     credit = new.snapshot.credit
     if credit is not None and credit <= 0:
-        return Refusal(f"The vast.ai account has no credit (${credit:.2f}).")
+        return Refusal(f"The vast.ai account has no credit ({dollars(credit)}).")
     return None
 
 
@@ -140,16 +141,15 @@ def _instances(new: _Addition) -> Refusal | None:
     most, source = instance_ceiling(new.snapshot, new.now, new.stay)
     if len(new.others) < most:
         return None
-    return Refusal(
-        f"The limit is {most} instances ({source}), and {len(new.others)} are rented: no room is left.", source
-    )
+    rented = plural(len(new.others), "is rented", "are rented")
+    return Refusal(f"The limit is {plural(most, 'instance')} ({source}), and {rented}: no room is left.", source)
 
 
 def _offer_price(new: _Addition) -> Refusal | None:
     most = new.snapshot.policy.max_offer_usd_per_hour
     if new.price.per_hour <= most + ROUNDING:
         return None
-    why = f"The price of ${new.price.per_hour:.2f}/h is over the limit of ${most:.2f}/h"
+    why = f"The price of {dollars(new.price.per_hour)}/h is over the limit of {dollars(most)}/h"
     return Refusal(f"{why} (max_offer_usd_per_hour).", "max_offer_usd_per_hour")
 
 
@@ -165,10 +165,10 @@ def _job_price(new: _Addition) -> Refusal | None:
     if new.per_hour + start / HOURS_TO_REPAY_START <= most * rate + ROUNDING:
         return None
     if start:
-        boot = f", with ${start:.2f} for its boot and download,"
+        boot = f", with {dollars(start)} for its boot and download,"
     else:
         boot = ""
-    why = f"At {_spoken_price(new)} for {rate:.0f} jobs/h{boot} a job would cost over ${most:.4f}"
+    why = f"At {_spoken_price(new)} for {rate:.0f} jobs/h{boot} a job would cost over {dollars(most, 4)}"
     return Refusal(f"{why} (max_usd_per_job).", "max_usd_per_job")
 
 
@@ -177,15 +177,17 @@ def _hourly(new: _Addition) -> Refusal | None:
     room = most - sum(map(reserved_usd, new.others))
     if new.per_hour <= room + ROUNDING:
         return None
-    left = f"${max(room, 0):.2f}/h is left of ${most:.2f}/h ({source})"
+    left = f"{dollars(max(room, 0))}/h is left of {dollars(most)}/h ({source})"
+    if any(worker.phase in HALTED and worker.price.is_bid for worker in new.others):
+        left += ". Bids that aren't running count in full, because they may start again by themselves"
     return Refusal(f"The instance would cost {_spoken_price(new)}, and only {left}.", source)
 
 
 def _spoken_price(new: _Addition) -> str:
     traffic = new.per_hour - new.price.per_hour
     if traffic >= CENT:
-        return f"${new.per_hour:.2f}/h (${traffic:.2f} of it for traffic)"
-    return f"${new.per_hour:.2f}/h"
+        return f"{dollars(new.per_hour)}/h ({dollars(traffic)} of it for traffic)"
+    return f"{dollars(new.per_hour)}/h"
 
 
 def _after_cutback(new: _Addition) -> Refusal | None:
@@ -194,7 +196,7 @@ def _after_cutback(new: _Addition) -> Refusal | None:
     if cutback is None or sum(worker.phase in ACTIVE for worker in new.others) < max(cutback.size, 1):
         return None
     return Refusal(
-        f"The fleet was cut to {cutback.size} to fit ${cutback.usd:.2f}/h. It stays at that size until "
+        f"The fleet was cut to {cutback.size} to fit {dollars(cutback.usd)}/h. It stays at that size until "
         f"{cutback.until:%d %b %H:%M} UTC, unless the hourly limit is raised.",
         hourly_ceiling(new.snapshot, new.now, new.stay)[1],
     )
@@ -222,8 +224,8 @@ def _day_and_month(new: _Addition) -> Refusal | None:
             limit, source = period.ceiling(snapshot, now)
             most = limit or 0.0
             return Refusal(
-                f"With this instance, the fleet would cost ${burn.usd(hours):.2f} over the next {hours:.1f} hours. "
-                f"Only ${max(most - period.spent(snapshot, now), 0):.2f} is left of ${most:.2f} ({source}), "
+                f"With this instance, the fleet would cost {dollars(burn.usd(hours))} over the next {hours:.1f} hours. "
+                f"Only {dollars(max(most - period.spent(snapshot, now), 0))} is left of {dollars(most)} ({source}), "
                 f"and {1 - budget.LAUNCH_SHARE:.0%} of the limit is kept in reserve.",
                 source,
             )
@@ -235,7 +237,7 @@ def _totals(new: _Addition) -> Refusal | None:
     for total in totals.caps(new.snapshot, new.now):
         burn = _burn_with(new)
         if not total.fits(burn, hours, budget.LAUNCH_SHARE):
-            cost = f"${total.cost(burn, hours):.2f} over the next {min(hours, total.ends_in):.1f} hours"
+            cost = f"{dollars(total.cost(burn, hours))} over the next {min(hours, total.ends_in):.1f} hours"
             reserve = f"{1 - budget.LAUNCH_SHARE:.0%} of the cap is kept in reserve"
             return Refusal(
                 f"With this instance, the fleet would cost {cost}. {total.standing}, and {reserve}.", total.source

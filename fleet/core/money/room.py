@@ -19,6 +19,7 @@ from fleet.core.rules.bounds import daily_caps, daily_ceiling, hourly_ceiling, i
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import SLOT_SECONDS, SLOTS, month_end, slots_of_day, spent_this_month
+from fleet.core.values.words import rule_named
 from fleet.core.values.worker import ACTIVE, Worker
 
 ROUNDING = 1e-9
@@ -151,7 +152,7 @@ class Ledger:
                 until = min(until, (cap.ends_at - self.now) / HOUR)
             if starts_in > self.drain / HOUR:
                 yield from self._days(
-                    cap.usd_per_day or 0.0, f"cap rule {cap.id}", burns, hours, margin, starts_in, until
+                    cap.usd_per_day or 0.0, rule_named(cap.id, "cap"), burns, hours, margin, starts_in, until
                 )
 
     def _days(

@@ -11,6 +11,7 @@ from fleet.core.money import budget
 from fleet.core.values.policy import RuleTerms
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import spent_under
+from fleet.core.values.words import dollars, plural, rule_named
 from fleet.core.values.worker import ACTIVE
 
 HOUR = timedelta(hours=1)
@@ -66,11 +67,11 @@ class Total:
 
     @property
     def standing(self) -> str:
-        return f"${self.spent:.2f} of ${self.usd:.2f} is spent ({self.source})"
+        return f"{dollars(self.spent)} of {dollars(self.usd)} is spent ({self.source})"
 
     @property
     def must_last(self) -> str:
-        return f"{self.standing}, and the rest has to last for {self.ends_in - max(self.starts_in, 0):.0f} hours"
+        return f"{self.standing}, and the rest has to last for {plural(self.ends_in - max(self.starts_in, 0), 'hour')}"
 
 
 def caps(snapshot: Snapshot, now: datetime) -> list[Total]:
@@ -92,7 +93,7 @@ def _total(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Total:
     if rule.pool:
         siblings = ()
     return Total(
-        source=f"cap rule {rule.id}",
+        source=rule_named(rule.id, "cap"),
         usd=rule.usd_total or 0.0,
         spent=sum(spent_under(pool.spend, rule, now) for pool in (snapshot, *siblings)),
         starts_in=(rule.starts_at - now) / HOUR,

@@ -15,6 +15,7 @@ from fleet.core.rules.hosts import PLACE_KINDS
 from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Refusal, Step, StepKind
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Purpose, Worker
 
 
@@ -71,8 +72,8 @@ class Draft:
     def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK, rule_id: int | None = None) -> None:
         quote = offer.quote
         reason = (
-            f"{why} Offer {quote.id} ({quote.host.num_gpus}x {quote.host.gpu_name}, ${quote.price.per_hour:.2f}/h) "
-            f"should do {offer.jobs_per_hour:.0f} jobs/h at ${offer.usd_per_job:.4f} each, "
+            f"{why} Offer {quote.id} ({quote.host.num_gpus}x {quote.host.gpu_name}, {dollars(quote.price.per_hour)}/h) "
+            f"should do {offer.jobs_per_hour:.0f} jobs/h at {dollars(offer.usd_per_job, 4)} each, "
             f"ready in {offer.boot_minutes:.0f} min.{ranking.bid_terms(self.snapshot, quote)}"
         )
         self._add(Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose, rule_id=rule_id))

@@ -14,6 +14,7 @@ from fleet.core.rules import keeping
 from fleet.core.values.market import QUOTE_LIFETIME
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Plan, StepKind
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Phase, Worker
 
 BARGAIN_SEARCH_EVERY = timedelta(hours=1)
@@ -90,7 +91,7 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
     idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
     if idle:
         usd = sum(worker.price.per_hour for worker in idle)
-        return f"{resizing.instances(len(idle))}, at ${usd:.2f}/h, went unneeded for an hour."
+        return f"{resizing.instances(len(idle))}, at {dollars(usd)}/h, went unneeded for an hour."
     return ""
 
 

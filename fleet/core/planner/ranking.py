@@ -21,6 +21,7 @@ from fleet.core.rules import hosts
 from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Price, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import hours_under_contract
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import ACTIVE
 
 PRICE_TOLERANCE = 1.10  # past this, an offer is no longer the one that was chosen, whatever the limits allow
@@ -158,7 +159,7 @@ def bid_terms(snapshot: Snapshot, quote: Quote) -> str:
         return ""
     rate = _market_rate(snapshot) * evictions.machine_factor(snapshot, quote.host.machine_id)
     return (
-        f" It is a bid, and would cost ${quote.price.on_demand.per_hour:.2f}/h on demand. "
+        f" It is a bid, and would cost {dollars(quote.price.on_demand.per_hour)}/h on demand. "
         f"The cost of a job allows for an eviction every {1 / rate:.1f} hours."
     )
 

@@ -24,6 +24,7 @@ from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Refusal
 from fleet.core.values.trend import SLOTS_PER_HOUR
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Phase, Purpose, Worker
 
 
@@ -43,8 +44,8 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
             offers = [offer for offer in offers if offer.usd_per_job <= most]
             if not offers:
                 draft.refusal = Refusal(
-                    f"With its boot and download, a job would cost ${cheapest:.4f} on the best offer, "
-                    f"over ${most:.4f} (max_usd_per_job)."
+                    f"With its boot and download, a job would cost {dollars(cheapest, 4)} on the best offer, "
+                    f"over {dollars(most, 4)} (max_usd_per_job)."
                 )
                 return
         offer = draft.first_admissible(offers)
@@ -71,9 +72,7 @@ def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
 
 
 def instances(count: int) -> str:
-    if count == 1:
-        return f"{count} instance"
-    return f"{count} instances"
+    return plural(count, "instance")
 
 
 def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
@@ -163,7 +162,7 @@ def _may_release(worker: Worker) -> bool:
 
 def _value(draft: Draft, worker: Worker) -> str:
     usd = estimates.usd_per_job(draft.snapshot, worker)
-    cost = f"${usd:.4f} a job (${worker.price.per_hour:.2f}/h)"
+    cost = f"{dollars(usd, 4)} a job ({dollars(worker.price.per_hour)}/h)"
     return f"{worker.title} is the worst value that can be spared, at {cost}."
 
 
@@ -293,8 +292,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     if offers and (offer := draft.first_admissible(offers)):
         saving, start = gains[offer.quote.id]
         why = (
-            f"The dearest worker costs ${dearest:.4f} a job. Moving work to a cheaper one should save ${saving:.2f}, "
-            f"for a start that costs ${start:.2f}."
+            f"The dearest worker costs {dollars(dearest, 4)} a job. Moving work to a cheaper one "
+            f"should save {dollars(saving)}, for a start that costs {dollars(start)}."
         )
         draft.launch(offer, why)
     draft.refusal = earlier_refusal  # an optional launch that is refused must not mark the plan as blocked

@@ -18,6 +18,7 @@ from fleet.core.values.market import QUOTE_LIFETIME, Quote
 from fleet.core.values.policy import PolicyValues
 from fleet.core.values.snapshot import Snapshot, own_workers
 from fleet.core.values.steps import Refusal
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import Worker
 
 # A step past what is known to sell is a bet of one boot for each worker. It grows with how far sales have left the
@@ -100,7 +101,7 @@ def step_into_market(draft: Draft) -> None:
         if offers and not paying and not draft.steps:
             draft.refusal = Refusal(
                 f"{finding(draft.snapshot, now)} On the best offer a paid proof would cost "
-                f"${offers[0].usd_per_job:.4f}, with its boot and its challenge proofs, so no more is rented."
+                f"{dollars(offers[0].usd_per_job, 4)}, with its boot and its challenge proofs, so no more is rented."
             )
         planned = len(draft.steps)
         if not paying:
@@ -132,11 +133,11 @@ def step_out_of_market(draft: Draft) -> None:
         if sold * worth >= KEEP_SHARE * worker.price.per_hour or unpriced or not _can_go(draft, worker):
             continue
         if snark_market.can_price(snapshot, demand):
-            earns = f", worth ${sold * worth:.2f}/h,"
+            earns = f", worth {dollars(sold * worth)}/h,"
         else:
             earns = ""
         draft.release(
-            worker, f"{why} {worker.title} adds {sold:.0f} proofs/h{earns} for ${worker.price.per_hour:.2f}/h."
+            worker, f"{why} {worker.title} adds {sold:.0f} proofs/h{earns} for {dollars(worker.price.per_hour)}/h."
         )
 
 
@@ -167,9 +168,9 @@ def finding(snapshot: Snapshot, now: datetime) -> str:
     cost = market_usd_per_job(snapshot)
     pays = ""
     if market.seen_usd is not None:
-        pays = f"${market.seen_usd:.4f} a proof"
+        pays = f"{dollars(market.seen_usd, 4)} a proof"
         if cost:
-            pays += f", against a cost of ${cost:.4f}"
+            pays += f", against a cost of {dollars(cost, 4)}"
     if not market.watched_hours:
         if market.seen_at is None:
             return "The Snark Market shows no work until 1 prover is up."
@@ -230,7 +231,9 @@ def _rent_bargain(draft: Draft) -> None:
     if offer:
         gain = gains[offer.quote]
         draft.launch(
-            offer, f"The dearest worker costs ${dearest:.4f} a proof. A cheaper one should add ${gain:.2f} of profit."
+            offer,
+            f"The dearest worker costs {dollars(dearest, 4)} a proof. "
+            f"A cheaper one should add {dollars(gain)} of profit.",
         )
     draft.refusal = earlier_refusal  # an optional launch that is refused must not mark the plan as blocked
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.words import rule_named
 from fleet.core.values.worker import Worker
 
 BETWEEN_RUNS = timedelta(minutes=5)
@@ -73,14 +74,14 @@ def launch_ban(snapshot: Snapshot, now: datetime) -> str:
     if rule is None:
         return ""
     if rule.ends_at:
-        return f"Rule {rule.id} forbids launches until {rule.ends_at:%d %b %H:%M} UTC."
-    return f"Rule {rule.id} forbids launches."
+        return f"{rule_named(rule.id).capitalize()} forbids launches until {rule.ends_at:%d %b %H:%M} UTC."
+    return f"{rule_named(rule.id).capitalize()} forbids launches."
 
 
 def ceiling(snapshot: Snapshot, subject: str, now: datetime, ahead: timedelta) -> tuple[Any, str]:
     ceilings = [(getattr(snapshot.policy, f"max_{subject}"), f"max_{subject}")]
     ceilings += [
-        (getattr(rule, subject), f"cap rule {rule.id}") for rule in _binding(snapshot, RuleKind.CAP, now, ahead)
+        (getattr(rule, subject), rule_named(rule.id, "cap")) for rule in _binding(snapshot, RuleKind.CAP, now, ahead)
     ]
     return min((each for each in ceilings if each[0] is not None), key=lambda each: each[0])
 

@@ -1,7 +1,9 @@
-"""Counts and sums of money inside a sentence, written one way everywhere."""
+"""Counts, sums of money and other parts of sentences, written one way everywhere."""
 
 import math
 from decimal import Decimal
+
+from fleet.core.values.policy import Mode
 
 NOISE = 1e-6  # dollars. Less than this is what floating point leaves of nothing.
 
@@ -35,3 +37,14 @@ def rule_named(rule_id: int | None, kind: str = "") -> str:
     if not rule_id:
         return "the new rule"
     return f"{kind} rule {rule_id}".strip()
+
+
+def held_back_by(mode: Mode, *, launches_wait: bool) -> str:
+    """For beside work that lacks workers: how the mode is the cause, if it is, and what a person can do."""
+    if mode is Mode.OBSERVE:
+        return "The mode is observe, so nothing is rented for the work. To rent, switch to approve or auto."
+    if mode is Mode.PAUSED:
+        return "The fleet is paused, so nothing is rented for the work until an admin resumes it."
+    if mode is Mode.APPROVE and launches_wait:
+        return "The mode is approve, so launches wait for a click under Approvals."
+    return ""

@@ -10,6 +10,7 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
 from fleet.core.money import budget, limits, totals
+from fleet.core.money.accrual import hourly_usd
 from fleet.core.pools import whole
 from fleet.core.rules import instance_floor, keeping
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
@@ -17,8 +18,9 @@ from fleet.core.values.policy import DEFAULT_POOL, Mode
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
+from fleet.core.values.words import dollars, held_back_by, plural
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import drains, outcomes, shedding
+from fleet.core.watch import drains, findings, outcomes, shedding
 from fleet.core.watch.account_shedding import AccountShedder
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
@@ -80,21 +82,25 @@ def _of_pool(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
 def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     """Work that is late, rather than work that a launch may yet save. A queue that gives no ages has the forecast."""
     demand = snapshot.known_demand(now)
-    timeliness = need.outlook(snapshot, now).timeliness
+    outlook = need.outlook(snapshot, now)
+    timeliness = outlook.timeliness
     if demand is None:
         return
+    cause = held_back_by(snapshot.policy.mode, launches_wait=outlook.proposed > 0)
     most = curio.allowed_wait_minutes(snapshot, demand)
     minutes = (demand.oldest_pending_seconds or 0) / 60
     if timeliness is Timeliness.LATE:
         yield Concern(
             kind=AlertKind.WORK_LATE,
             severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
-            text=f"{demand.pending} jobs are pending, and the oldest has waited {minutes:.0f} minutes. "
-            f"A job should start within {most}.",
+            text=f"{plural(demand.pending, 'job is', 'jobs are')} pending, "
+            f"and the oldest has waited {plural(minutes, 'minute')}. "
+            f"A job should start within {most}. {cause}".strip(),
         )
     elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
-        text = f"{demand.pending} jobs are pending, and some can't start within {most} minutes of arriving."
-        yield Concern(kind=AlertKind.WORK_LATE, text=text)
+        pending = plural(demand.pending, "job is pending", "jobs are pending")
+        text = f"{pending}, and some can't start within {plural(most, 'minute')} of arriving. {cause}"
+        yield Concern(kind=AlertKind.WORK_LATE, text=text.strip())
 
 
 def _overdue_upcoming(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
@@ -104,7 +110,8 @@ def _overdue_upcoming(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     overdue = backlog.overdue_upcoming(snapshot, demand)
     if overdue:
         text = (
-            f"{overdue} jobs have been upcoming for over {backlog.UPCOMING_PATIENCE.total_seconds() / 60:.0f} minutes "
+            f"{plural(overdue, 'job has', 'jobs have')} been upcoming "
+            f"for over {backlog.UPCOMING_PATIENCE.total_seconds() / 60:.0f} minutes "
             "without becoming pending, so nothing is rented for them. Check the step that should produce them."
         )
         yield Concern(kind=AlertKind.WORK_LATE, subject="upcoming", text=text)
@@ -116,11 +123,13 @@ def _oddities(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
     if trend.oddity and abs(now - trend.oddity.at) < ODDITY_STANDS:
         yield "", trend.oddity.text
     if trend.stillness and trend.stillness.frozen:
-        same = f"The queue has shown work, and exactly the same figures, for {trend.stillness.minutes:.0f} minutes."
+        same = (
+            f"The queue has shown work, and exactly the same figures, for {plural(trend.stillness.minutes, 'minute')}."
+        )
         yield "frozen", f"{same} Demand counts as unknown until they change. Check whatever serves DEMAND_URL."
     if trend.untaken and trend.untaken.set_aside:
         jobs = trend.untaken.set_aside
-        stay = "1 job stays" if jobs == 1 else f"{jobs:,} jobs stay"
+        stay = plural(jobs, "job stays", "jobs stay")
         advice = "Nothing is rented for that work, apart from one more try a day. Look at the oldest job in the queue."
         yield "untaken", f"{stay} pending although workers are idle. {advice}"
     if trend.last and trend.last.pending > max(policy.max_instances, 1) * policy.expected_jobs_per_hour * ABSURD_HOURS:
@@ -141,12 +150,12 @@ def _budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     severity = Severity.WARNING
     if sentences and snapshot.policy.mode is Mode.OBSERVE:
         severity = Severity.CRITICAL
-        sentences.append("In observe mode nothing is released.")
+        sentences.append(_only_observed([cut.worker for cut in cuts]))
     elif sentences and any(worker.unmatched for worker in snapshot.workers):
         severity = Severity.CRITICAL
         sentences.append("Adopted instances that match no worker count too, and only a person can release them.")
     elif cuts:
-        sentences.append(f"Fleetwarden is releasing {len(cuts)}, starting with the worst value.")
+        sentences.append(f"Fleetwarden is releasing {plural(len(cuts), 'instance')}, the worst value first.")
     text = " ".join(sentences or _held_down(snapshot, now))
     if text:
         yield Concern(kind=AlertKind.BUDGET_REACHED, severity=severity, text=text)
@@ -159,37 +168,56 @@ def _shared_budget(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     severity = Severity.WARNING
     if sentences and snapshot.policy.mode is Mode.OBSERVE:
         severity = Severity.CRITICAL
-        sentences.append("In observe mode nothing is released.")
+        sentences.append(_only_observed(shedding.cut_for_account(snapshot, now)))
     text = " ".join(sentences or _held_down(whole(snapshot, now), now))
     if text:
         yield Concern(kind=AlertKind.BUDGET_REACHED, subject="all pools", severity=severity, text=text)
 
 
+def _only_observed(cut: list[Worker]) -> str:
+    """What would have happened. A trial is watched in every mode, so it does go."""
+    spared = [worker for worker in cut if not worker.watched_in_every_mode]
+    if not cut:
+        return "In observe mode nothing is released."
+    if not spared:
+        return f"Fleetwarden is releasing {findings.named(cut)}."
+    saving = dollars(sum(map(hourly_usd, spared)))
+    return (
+        f"In observe mode nothing is released. In any other mode Fleetwarden would release {findings.named(spared)}, "
+        f"and save {saving}/h. Do that yourself, change the mode, or raise the limit."
+    )
+
+
 def _held_down(snapshot: Snapshot, now: datetime) -> Iterator[str]:
+    so = "so the fleet is kept to a size that it can afford"
+    is_enforced = snapshot.policy.mode is not Mode.OBSERVE
+    if not is_enforced:
+        so = "and in observe mode nothing is released to stay within it"
     cutback = budget.standing_cutback(snapshot, Limit.HOUR, now)
-    if cutback:
-        yield f"The fleet was cut to {cutback.size} instances to fit ${cutback.usd:.2f}/h."
+    if cutback and is_enforced:
+        yield f"The fleet was cut to {plural(cutback.size, 'instance')} to fit {dollars(cutback.usd)}/h."
     for period in budget.PERIODS:
         usd, source = period.ceiling(snapshot, now)
         spent = period.spent(snapshot, now)
         if usd and (budget.standing_cutback(snapshot, period.limit, now) or spent >= NEAR_LIMIT_SHARE * usd):
-            yield f"${spent:.2f} of ${usd:.2f} is spent ({source}), so the fleet is kept to a size that it can afford."
+            yield f"{dollars(spent)} of {dollars(usd)} is spent ({source}), {so}."
     for total in totals.caps(snapshot, now):
         if total.starts_in <= 0 and total.spent >= NEAR_LIMIT_SHARE * total.free_by(0.0):
-            yield f"{total.must_last}, so the fleet is kept to a size that it can afford."
+            yield f"{total.must_last}, {so}."
 
 
 def _credit(snapshot: Snapshot) -> Iterator[Concern]:
     credit = snapshot.credit
     runway = limits.runway_hours(snapshot)
     if credit is not None and credit <= 0:
-        text = f"The vast.ai account has no credit (${credit:.2f}). Instances stop, and their disks go on billing."
+        text = f"The vast.ai account has no credit ({dollars(credit)}). Instances stop, and their disks go on billing."
         yield Concern(kind=AlertKind.CREDIT_LOW, severity=Severity.CRITICAL, text=text)
     elif credit is not None and runway is not None and runway < LOW_RUNWAY_HOURS:
         yield Concern(
             kind=AlertKind.CREDIT_LOW,
             severity=Severity.CRITICAL if runway < CRITICAL_RUNWAY_HOURS else Severity.WARNING,
-            text=f"The account spends ${credit / runway:.2f}/h, so ${credit:.2f} of credit lasts {runway:.1f} hours.",
+            text=f"The account spends {dollars(credit / runway)}/h, "
+            f"so {dollars(credit)} of credit lasts {runway:.1f} hours.",
         )
 
 
@@ -204,7 +232,7 @@ def _idle_workers(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
         return
     subject = f"{idle[0].title} has" if len(idle) == 1 else f"{len(idle)} workers have"
     text = (
-        f"{subject} had no work for over half an hour, at ${sum(w.price.per_hour for w in idle):.2f} an hour. "
+        f"{subject} had no work for over half an hour, at {dollars(sum(w.price.per_hour for w in idle))} an hour. "
         f"In {mode} mode no idle worker is released. Release what you don't need, or switch to auto."
     )
     yield Concern(kind=AlertKind.WORKERS_IDLE, text=text)
@@ -263,18 +291,18 @@ def _worker(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[Conce
     if worker.phase is Phase.STOPPED:
         yield _stopped(snapshot, worker, now)
     if worker.phase is Phase.OUTBID and _is_left_alone(snapshot, worker):
-        text = f"{worker.title} was outbid, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. "
+        text = f"{worker.title} was outbid, and its disk bills {dollars(worker.price.disk_per_hour * 24)} a day. "
         text += "It may start again by itself, and stays until a person releases it."
         yield Concern(kind=AlertKind.INSTANCE_STOPPED, subject=subject, text=text)
     doubted = worker.tally.doubted_per_hour
     if doubted is not None:
-        text = f"vast.ai lists {worker.title.lower()} at ${doubted:.2f}/h, which looks wrong. "
+        text = f"vast.ai lists {worker.title.lower()} at {dollars(doubted)}/h, which looks wrong. "
         text += "Fleetwarden will use that price if the next listing agrees."
         yield Concern(kind=AlertKind.ODD_READING, subject=f"price of {subject}", text=text)
     if price_rose(worker):
         was = worker.tally.agreed_per_hour
         price = worker.price.per_hour
-        text = f"{worker.title} was rented at ${was:.2f}/h and now costs ${price:.2f}/h."
+        text = f"{worker.title} was rented at {dollars(was)}/h and now costs {dollars(price)}/h."
         yield Concern(kind=AlertKind.PRICE_ROSE, subject=subject, text=text)
 
 
@@ -306,5 +334,5 @@ def _stopped(snapshot: Snapshot, worker: Worker, now: datetime) -> Concern:
     severity = Severity.WARNING
     if now - worker.phase_since >= STOPPED_CRITICAL_AFTER:
         severity = Severity.CRITICAL
-    text = f"{worker.title} is stopped, and its disk bills ${worker.price.disk_per_hour * 24:.2f} a day. {fate}"
+    text = f"{worker.title} is stopped, and its disk bills {dollars(worker.price.disk_per_hour * 24)} a day. {fate}"
     return Concern(kind=AlertKind.INSTANCE_STOPPED, severity=severity, subject=worker.label, text=text)

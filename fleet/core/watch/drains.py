@@ -9,6 +9,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import STALE_AFTER, Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import is_overdue
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Phase, Worker
 from fleet.core.watch.faults import OFFLINE_MINUTES
 
@@ -52,9 +53,9 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
             kind=AlertKind.LONG_DRAIN,
             severity=Severity.CRITICAL if overtime >= CRITICAL_OVERTIME else Severity.WARNING,
             subject=worker.label,
-            text=f"{worker.title} was released {draining / timedelta(minutes=1):.0f} minutes ago and is still on a "
-            f"job, at ${worker.price.per_hour:.2f}/h. It may finish while the limits allow. If the job hangs, destroy "
-            "the instance. If such jobs are normal, raise max_drain_minutes.",
+            text=f"{worker.title} was released {plural(draining / timedelta(minutes=1), 'minute')} ago "
+            f"and is still on a job, at {dollars(worker.price.per_hour)}/h. It may finish while the limits allow. "
+            "If the job hangs, destroy the instance. If such jobs are normal, raise max_drain_minutes.",
         )
 
 

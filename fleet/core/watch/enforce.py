@@ -11,6 +11,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import Step, StepKind
 from fleet.core.values.timeouts import STOPPED_MINUTES, is_overdue
+from fleet.core.values.words import plural
 from fleet.core.values.worker import ACTIVE, HALTED, Phase, Worker
 from fleet.core.watch import drains, outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
@@ -78,7 +79,7 @@ def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], 
     elif breach:
         reason = f"Its job has outlasted max_drain_minutes, and the limits leave no room for it to go on. {breach}"
     elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime:
-        reason = f"Its {snapshot.policy.max_drain_minutes} minutes to finish its jobs are over (max_drain_minutes)."
+        reason = f"Its {snapshot.policy.max_drain_minutes} min to finish its jobs are over (max_drain_minutes)."
     elif total:
         reason = f"{total.standing}, and the rest can't pay for its drain."
     elif worker.tally.missed_cordon:
@@ -108,7 +109,7 @@ def _blind_drain(snapshot: Snapshot, leaving: set[str], now: datetime) -> Iterat
     order = shedding.in_shedding_order(snapshot, now)
     candidates = [worker for worker in order if worker.label not in leaving and not keeping(snapshot, worker, now)]
     reason = (
-        f"Demand has been unknown for {policy.max_blind_minutes} minutes (max_blind_minutes), "
+        f"Demand has been unknown for {plural(policy.max_blind_minutes, 'minute')} (max_blind_minutes), "
         f"so the fleet shrinks to {policy.min_instances} (min_instances)."
     )
     for worker in candidates[: max(staying - policy.min_instances, 0)]:

@@ -8,6 +8,7 @@ from fleet.core.rules import keeping
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline, expected_warmup_minutes, passes_benchmark
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Fault, Launch, Phase, Purpose, Worker
 from fleet.core.watch import drains, faults
 from fleet.core.watch.blame import price_rose
@@ -28,6 +29,8 @@ ADVICE = {
 
 def findings(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[str, ...]:
     """The verdict first, then the evidence, then any advice."""
+    if worker.phase is Phase.GONE:
+        return tuple(_in_hindsight(snapshot, worker, now))
     if worker.fault:
         verdict = f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}."
     else:
@@ -42,6 +45,33 @@ def findings(snapshot: Snapshot, worker: Worker, now: datetime) -> tuple[str, ..
     )
 
 
+def _in_hindsight(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
+    """What vast.ai and the queue last said of a worker that has gone is no longer so."""
+    if worker.fault:
+        yield f"{worker.title} {faults.DESCRIPTIONS[worker.fault]}."
+    else:
+        yield "The automatic checks found no fault."
+    ago = _span(minutes_between(worker.phase_since, now))
+    if worker.instance_id is None:
+        yield f"vast.ai never listed it, and the launch was given up {ago} ago."
+    else:
+        yield f"It has been gone for {ago}, and no longer bills."
+    if worker.tally.ending:
+        yield ending([worker])
+    if worker.status is RentalStatus.LOADING:
+        error = faults.start_error(worker)
+        if error:
+            yield f"Its last status showed that {error}."
+    if worker.ready_at is None:
+        yield "It never became ready."
+    elif worker.tally.output.source:
+        yield f"It finished {plural(worker.jobs, 'job')} and failed {worker.failed_jobs}."
+    yield from _machine(snapshot, worker, now)
+    if worker.fault:
+        yield ADVICE[worker.fault]
+        yield "vast.ai keeps no log of an instance that has gone. Its page has any lines that it sent us."
+
+
 def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     """How a trial ended, or "" while it goes on."""
     if worker.purpose is not Purpose.TRIAL or worker.on_trial:
@@ -49,17 +79,21 @@ def trial_result(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     return f"{_trials_work(snapshot, worker, now)} {_trials_timer(snapshot, worker, now)}".strip()
 
 
+def named(workers: Sequence[Worker]) -> str:
+    """Like "instances 7, 8 and 3 more"."""
+    ids = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:MOST_NAMED])
+    if len(workers) > MOST_NAMED:
+        ids += f" and {len(workers) - MOST_NAMED} more"
+    if len(workers) == 1:
+        return f"instance {ids}"
+    return f"instances {ids}"
+
+
 def ending(workers: Sequence[Worker]) -> str:
     """How workers that ended for want of us, and in the same way, did so."""
     how = workers[0].tally.ending
     assert how is not None
-    named = ", ".join(str(worker.instance_id) for worker in workers[:MOST_NAMED])
-    if len(workers) > MOST_NAMED:
-        named += f" and {len(workers) - MOST_NAMED} more"
-    if len(workers) == 1:
-        subject = f"Instance {named}"
-    else:
-        subject = f"Instances {named}"
+    subject = named(workers).capitalize()
     if not how.timer_was_due:
         return f"{subject} heard nothing from Fleetwarden for half an hour, and most likely ended for that reason."
     if how.heard_nothing:
@@ -100,7 +134,7 @@ def _trials_work(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return " ".join(("The trial failed.", *findings(snapshot, worker, now)))
     if worker.ready_at is None or (worker.tally.launch is not Launch.WORKED and not worker.jobs):
         return f"The trial ended early: {worker.title.lower()} was {worker.phase} before its first job."
-    ready = f"{worker.title} was ready after {minutes_between(worker.requested_at, worker.ready_at):.0f} minutes"
+    ready = f"{worker.title} was ready after {plural(minutes_between(worker.requested_at, worker.ready_at), 'minute')}"
     if worker.jobs:
         return f"The trial passed. {ready}, and has finished its first job."
     if worker.tally.output.source:
@@ -127,7 +161,7 @@ def _phase(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     if worker.phase in (Phase.LOADING, Phase.WARMING):
         yield (
             f"At {worker.host.download_mbps:.0f} Mbit/s, downloading {snapshot.policy.download_gb:.0f} GB and warming "
-            f"up should take about {expected_warmup_minutes(worker.host, snapshot.policy):.0f} minutes."
+            f"up should take about {plural(expected_warmup_minutes(worker.host, snapshot.policy), 'minute')}."
         )
     if worker.status is RentalStatus.LOADING and (error := faults.start_error(worker)):
         yield f"Its status shows that {error}."
@@ -139,8 +173,8 @@ def _span(minutes: float) -> str:
     if minutes < 1.5:
         return "a minute or less"
     if minutes < 180:
-        return f"{minutes:.0f} minutes"
-    return f"{minutes / 60:.0f} hours"
+        return plural(minutes, "minute")
+    return plural(minutes / 60, "hour")
 
 
 def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
@@ -149,31 +183,32 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
         rate = worker.check_in.benchmark_jobs_per_hour
         yield f"Its benchmark of {rate:.0f} jobs/h {'passes' if passes else 'is under the pass mark'}."
     if output.source:
-        yield f"It has finished {worker.jobs} jobs and failed {worker.failed_jobs}."
+        yield f"It has finished {plural(worker.jobs, 'job')} and failed {worker.failed_jobs}."
     elif worker.ready_at:
         yield "Neither the queue nor a check-in counts its jobs, so its speed is unknown."
     if output.stalled_minutes >= faults.STALL_MINUTES / 3:
-        yield f"It has finished nothing in {output.stalled_minutes:.0f} minutes, although there was work to do."
+        yield f"It has finished nothing in {plural(output.stalled_minutes, 'minute')}, although there was work to do."
     if output.cordoned:
         yield "It is cordoned, so the queue gives it no new work."
     own = faults.pace(worker)
     if own:
-        yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at ${own.usd_per_job:.4f} a job."
+        cost = dollars(own.usd_per_job, 4)
+        yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at {cost} a job."
         usual = faults.Examination(snapshot).usual_pace
         if usual:
-            yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at ${usual.usd_per_job:.4f}."
+            yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at {dollars(usual.usd_per_job, 4)}."
 
 
 def _machine(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:
     machine_id = worker.host.machine_id
     record = snapshot.machines.get(machine_id)
     if record and record.failures:
-        yield f"Machine {machine_id} has failed {record.failures} of {record.launches} launches."
+        yield f"Machine {machine_id} has failed {record.failures} of {plural(record.launches, 'launch', 'launches')}."
     ban = snapshot.bans.get(machine_id)
     if ban and ban.holds(now):
         yield f"Machine {machine_id} is banned {f'until {ban.until:%d %b %H:%M} UTC' if ban.until else 'for good'}."
     if price_rose(worker):
-        yield f"Its price rose from ${worker.tally.agreed_per_hour:.2f}/h to ${worker.price.per_hour:.2f}/h."
+        yield f"Its price rose from {dollars(worker.tally.agreed_per_hour)}/h to {dollars(worker.price.per_hour)}/h."
 
 
 def _caveats(snapshot: Snapshot, worker: Worker, now: datetime) -> Iterator[str]:

@@ -14,6 +14,7 @@ from fleet.core.values.market import Quote, Rental, RentalStatus
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import OUTBID_MINUTES, is_overdue
+from fleet.core.values.words import dollars
 from fleet.core.values.worker import ACTIVE, Phase, Worker
 from fleet.core.watch.sight import Sight, minutes_between
 
@@ -149,4 +150,5 @@ def _too_dear(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     saving = max(estimates.start_usd(snapshot, worker.host, price) - restart, 0.0)
     if saving * evictions.returns_per_hour(snapshot.notes.bids, waited) >= price.disk_per_hour:
         return ""
-    return f"its disk, at ${price.disk_per_hour:.3f}/h, costs more than the chance of saving ${saving:.2f} on a start"
+    disk = dollars(price.disk_per_hour, 3)
+    return f"its disk, at {disk}/h, costs more than the chance of saving {dollars(saving)} on a start"

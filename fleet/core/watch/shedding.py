@@ -13,14 +13,15 @@ from fleet.core import pools
 from fleet.core.estimates import usable_rate, worker_rate, worst_first
 from fleet.core.guard.transitions import released, with_intent
 from fleet.core.money import budget, totals
-from fleet.core.money.accrual import reserved_usd
-from fleet.core.money.limits import ROUNDING
+from fleet.core.money.accrual import hourly_usd, reserved_usd
+from fleet.core.money.limits import ROUNDING, usd_per_hour
 from fleet.core.rules import hourly_ceiling, instance_ceiling, keeping
 from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
-from fleet.core.values.worker import ACTIVE, BOOTING, Phase, Worker
+from fleet.core.values.words import dollars, plural
+from fleet.core.values.worker import ACTIVE, BOOTING, HALTED, Phase, Worker
 from fleet.core.watch import drains
 from fleet.core.watch.account_shedding import AccountShedder
 
@@ -63,6 +64,12 @@ def cuts(snapshot: Snapshot, now: datetime) -> list[Cut]:
     workers = {worker.label: worker for worker in snapshot.workers if worker.label not in leaving}
     shared = (cut for cut in _shed_account(snapshot, now).cuts if cut.label in workers)
     return own + [Cut(workers[cut.label], cut.reason, cut.limit) for cut in shared]
+
+
+def cut_for_account(snapshot: Snapshot, now: datetime) -> list[Worker]:
+    """Of all pools."""
+    labels = {cut.label for cut in _shed_account(snapshot, now).cuts}
+    return [worker for pool in (snapshot, *snapshot.siblings) for worker in pool.workers if worker.label in labels]
 
 
 def overtime(snapshot: Snapshot, now: datetime) -> dict[str, str]:
@@ -263,7 +270,7 @@ class _Shedder:
         """Cuts to a size that keeps the pace. The best worker alone may run ahead of it, but never past the total."""
         if total.keeps_pace(self._burn(), totals.SHED_HOURS, budget.SHED_SHARE) and not self.used_up(total):
             return
-        reason = f"{total.must_last}. At ${sum(map(reserved_usd, self._staying())):.2f}/h it goes too fast."
+        reason = f"{total.must_last}. At {self._counted_rate()} it goes too fast."
 
         def lasts() -> bool:
             hours = max(totals.LAUNCH_HOURS, self._hours_to_end)
@@ -292,21 +299,42 @@ class _Shedder:
         most = self._snapshot.policy.max_offer_usd_per_hour
         if worker.price.per_hour <= most * PRICE_TOLERANCE:
             return ""
-        return f"It costs ${worker.price.per_hour:.2f}/h, over max_offer_usd_per_hour (${most:.2f})."
+        return f"It costs {dollars(worker.price.per_hour)}/h, over max_offer_usd_per_hour ({dollars(most)})."
 
     def too_many(self, ahead: timedelta | None = None) -> str:
         most, source = instance_ceiling(self._snapshot, self._now, ahead or self._ahead)
         count = len(self._staying())
-        if count > most:
-            return f"{count} instances are rented, and the limit is {most} ({source})."
-        return ""
+        if count <= most:
+            return ""
+        rented = plural(count, "instance is rented", "instances are rented")
+        if count < len(self._fleet):
+            rented += ", apart from those that are leaving"
+        return f"{rented}, and the limit is {most} ({source})."
 
     def too_dear(self, ahead: timedelta | None = None) -> str:
         most, source = hourly_ceiling(self._snapshot, self._now, ahead or self._ahead)
         rate = sum(map(reserved_usd, self._staying()))
         if rate <= most + ROUNDING:
             return ""
-        return f"The fleet costs ${rate:.2f}/h, and the limit is ${most:.2f}/h ({source})."
+        billed = dollars(usd_per_hour(self._snapshot))
+        limit = f"the limit is {dollars(most)}/h ({source})"
+        if billed == dollars(rate):
+            return f"The fleet costs {billed}/h, and {limit}."
+        return f"The fleet costs {billed}/h now. It counts as {self._counted_rate()}, and {limit}."
+
+    def _counted_rate(self) -> str:
+        """With the reason wherever it isn't the bill that the dashboard shows."""
+        staying = self._staying()
+        rate = dollars(sum(map(reserved_usd, staying)))
+        if rate == dollars(usd_per_hour(self._snapshot)):
+            return f"{rate}/h"
+        above_bill = [worker for worker in staying if reserved_usd(worker) > hourly_usd(worker)]
+        differences = {
+            "with the instances that may start again by themselves": any(w.phase in HALTED for w in above_bill),
+            "with its jobs' traffic": any(worker.tally.traffic_per_hour for worker in above_bill),
+            "without the instances that are leaving": len(staying) < len(self._fleet),
+        }
+        return f"{rate}/h {' and '.join(words for words, holds in differences.items() if holds)}"
 
     def short_of(self, period: budget.Period, within_hours: float | None = None) -> str:
         hours = within_hours or max(period.shed_hours, self._hours_to_end)
@@ -314,9 +342,9 @@ class _Shedder:
             return ""
         most, source = period.ceiling(self._snapshot, self._now)
         return (
-            f"${period.spent(self._snapshot, self._now):.2f} of ${most:.2f} is spent "
-            f"({source}), and at ${sum(map(reserved_usd, self._staying())):.2f}/h the rest would last under "
-            f"{hours:.0f} hours."
+            f"{dollars(period.spent(self._snapshot, self._now))} of {dollars(most)} is spent "
+            f"({source}), and at {self._counted_rate()} the rest would last under "
+            f"{plural(hours, 'hour')}."
         )
 
     def _fits(self, period: budget.Period, hours: float, *, foresees: bool = True) -> bool:

@@ -7,6 +7,7 @@ from django.db import transaction
 from fleet import store
 from fleet.account import adoption
 from fleet.controls import operations
+from fleet.core.values.words import dollars
 from fleet.management import terminal
 from fleet.models import Instance
 from fleet.operations.instances import Adopt
@@ -50,7 +51,7 @@ def _adopted(instance: Instance, worker: str) -> str:
 def _candidates() -> list[str]:
     snapshot = store.load()
     return [
-        f"{row.instance_id}: {row.num_gpus}x {row.gpu_name}, ${row.price.per_hour:.2f}/h, label {row.vast_label!r}, "
-        f"worker {adoption.suggested_name(row, snapshot) or 'unknown'}"
+        f"{row.instance_id}: {row.num_gpus}x {row.gpu_name}, {dollars(row.price.per_hour)}/h, "
+        f"label {row.vast_label!r}, worker {adoption.suggested_name(row, snapshot) or 'unknown'}"
         for row in adoption.foreign()
     ]

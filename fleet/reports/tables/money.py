@@ -10,6 +10,7 @@ from django.db.models import CharField, F, Sum
 from django.db.models.functions import Cast, Substr
 
 from fleet import clock, store
+from fleet.core.values.words import dollars
 from fleet.models import CostEntry, FleetState, Instance
 from fleet.models.history import COST_CATEGORIES
 from fleet.reports import status_text
@@ -122,12 +123,13 @@ def _days(asked: Asked) -> Found:
 def _notes_on(figures: Figures) -> Iterator[str]:
     whole = figures.total
     yield (
-        f"Days are UTC, and today isn't over. From {figures.first} to {figures.last} the fleet cost ${whole.usd:.2f}."
+        f"Days are UTC, and today isn't over. "
+        f"From {figures.first} to {figures.last} the fleet cost {dollars(whole.usd)}."
     )
     yield str(figures.earned) or "Earnings are unknown: Policy has no usd_earned_per_job."
     yield f"Now: {status_text.one_line(status_text.spend_line(status()))}"
     if figures.by_pool:
-        yield f"By pool: {', '.join(f'{each.pool} ${each.usd:.2f}' for each in figures.by_pool)}."
+        yield f"By pool: {', '.join(f'{each.pool} {dollars(each.usd)}' for each in figures.by_pool)}."
     if whole.bid_hours:
         yield f"In those days, {status_text.bid_results(whole.bid_hours, whole.evictions, whole.bids_saved_usd)}"
     gaps = [str(day.day) for day in figures.days if day.unread_minutes]
@@ -186,7 +188,7 @@ def _notes_on_charges() -> Iterator[str]:
     foreign = Instance.objects.live().filter(owner=Instance.Owner.FOREIGN).count()
     if foreign:
         usd = store.load().others_usd_per_hour
-        yield f"vast.ai also charges ${usd:.2f}/h for instances that we don't manage ({foreign}). They aren't here."
+        yield f"vast.ai also charges {dollars(usd)}/h for instances that we don't manage ({foreign}). They aren't here."
     if Instance.objects.live().filter(owner=Instance.Owner.ADOPTED).exists():
         yield "An adopted instance's charges include the time before it was ours."
 

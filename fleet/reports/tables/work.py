@@ -17,6 +17,7 @@ from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.words import dollars
 from fleet.models import Sample
 from fleet.reports.table import HIGHEST, MEAN, Asked, Column, Figure, Found, Table, sums
 from fleet.reports.tables import stored
@@ -77,7 +78,7 @@ def _forecast(asked: Asked) -> Found:
     notes = [
         f"These are guesses for the next 24 hours, in {asked.zone} time. They hold the fleet as it is now, while the "
         "planner will rent and release to fit the work. Capacity is in jobs, and pending is at the hour's end.",
-        f"At the usual pace the month will cost about ${limits.month_forecast(snapshot, now):.0f}.",
+        f"At the usual pace the month will cost about {dollars(limits.month_forecast(snapshot, now), 0)}.",
     ]
     hints = ["what_if simulates what the planner would do."]
     return Found(records=list(_coming_hours(snapshot, demand, now)), notes=notes, hints=hints)

@@ -332,7 +332,7 @@ def test_findings_give_the_verdict_the_evidence_and_advice():
     scene.watch(60)
     verdict, *evidence, advice = findings(scene.snapshot, scene[label], scene.now)
     assert verdict == "Instance 103 is too slow for its price."
-    assert {"The fleet typically does 60, at $0.0167.", "Machine 3 has failed 1 of 1 launches."} <= set(evidence)
+    assert {"The fleet typically does 60, at $0.0167.", "Machine 3 has failed 1 of 1 launch."} <= set(evidence)
     assert "Another machine" in advice
 
 

@@ -13,7 +13,7 @@ def test_a_price_that_is_far_off_counts_only_once_a_second_listing_shows_it(conf
     scene.show(label, price=Price(gpu_per_hour=2000))
     scene.watch(1)
     assert not scene.steps() and spent_today(scene.snapshot.spend, scene.now) < 1
-    assert "$2000.00/h" in scene.alerts()["odd_reading"].text
+    assert "$2,000.00/h" in scene.alerts()["odd_reading"].text
 
     scene.show(label, price=Price(gpu_per_hour=2000 if confirmed else 0.2))
     scene.watch(1)
