@@ -6,7 +6,7 @@ would tell them.
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
@@ -25,6 +25,7 @@ from fleet.core.rules import schedule
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Quote, Rental
 from fleet.core.values.policy import DEFAULT_POOL, Mode, PolicyValues, RuleTerms
+from fleet.core.values.slots import launch_variables
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.steps import ActorKind, Disposition, Plan, Step, StepKind, Verdict
 from fleet.core.values.worker import Phase, Worker
@@ -60,7 +61,9 @@ class Outside(Protocol):
     def credit(self) -> float | None: ...
     def search(self, policy: PolicyValues, limit: int = ...) -> tuple[Quote, ...]: ...
     def quote(self, offer_id: int, disk_gb: float) -> Quote | None: ...
-    def create(self, offer_id: int, label: str, *, disk_gb: float, bid: float | None) -> int | None: ...
+    def create(
+        self, offer_id: int, label: str, *, disk_gb: float, bid: float | None, environment: Mapping[str, str]
+    ) -> int | None: ...
     def destroy(self, instance_id: int) -> bool: ...
     def drain(self, name: str, pool: str) -> bool: ...
     def resume(self, name: str, pool: str) -> bool: ...
@@ -200,8 +203,10 @@ class Engine:
     def _launch(self, quote: Quote, label: str) -> None:
         now = self.world.now
         self._requote(quote.id, None)
+        environment = launch_variables(self.snapshot.workers[-1].workers_per_gpu)
+        disk_gb = self.snapshot.policy.disk_gb
         try:
-            vast_id = self.world.create(quote.id, label, disk_gb=self.snapshot.policy.disk_gb, bid=quote.price.bid)
+            vast_id = self.world.create(quote.id, label, disk_gb=disk_gb, bid=quote.price.bid, environment=environment)
         except CreateInDoubt:
             return
         except FleetError:

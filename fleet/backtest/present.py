@@ -5,6 +5,7 @@ same short time.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -134,7 +135,9 @@ class Present:
     def quote(self, offer_id: int, disk_gb: float = 0) -> Quote | None:
         return next((quote for quote in self._snapshot.quotes if quote.id == offer_id), None)
 
-    def create(self, offer_id: int, label: str, *, disk_gb: float = 0, bid: float | None = None) -> int:
+    def create(
+        self, offer_id: int, label: str, *, disk_gb: float, bid: float | None, environment: Mapping[str, str]
+    ) -> int:
         quote = self.quote(offer_id)
         assert quote is not None
         self._last_id += 1

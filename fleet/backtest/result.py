@@ -7,7 +7,9 @@ from datetime import datetime, timedelta
 from fleet.backtest.scenario import Scenario
 from fleet.core.values.demand import Demand
 from fleet.core.values.market import Host
-from fleet.sandbox.instance import State
+from fleet.core.values.policy import MOST_WORKERS_PER_GPU, PolicyValues
+from fleet.sandbox.instance import Instance, State
+from fleet.sandbox.jobs import JobShape
 from fleet.sandbox.world import World
 
 ON_TIME = 0.95  # the share of jobs that a contender must start in time before its cost counts
@@ -42,6 +44,7 @@ class Result:
     settings: str = ""
     jobs: int
     unfinished: int = 0
+    failed: int = 0  # tries that raised an error
     on_time: float
     mean_wait_minutes: float = 0.0
     p95_wait_minutes: float = 0.0
@@ -92,6 +95,7 @@ class Recorder:
             settings=settings,
             jobs=books.jobs_done,
             unfinished=demand.pending + (demand.running or 0),
+            failed=world.queue.failed,
             on_time=books.on_time_share(self._scenario.policy.max_wait_minutes),
             mean_wait_minutes=sum(minutes * jobs for minutes, jobs in world.queue.waits.items())
             / (books.jobs_done or 1),
@@ -111,15 +115,20 @@ class Recorder:
         arrived = world.queue.completed + world.queue.withdrawn + demand.pending + (demand.running or 0)
         rate = (arrived - self._arrived) / (self._every * self._scenario.tick_hours)
         self._arrived = arrived
-        shares = (world.share_of(instance) for instance in world.instances.values() if instance.state is State.WORKING)
+        working = (instance for instance in world.instances.values() if instance.state is State.WORKING)
         return Point(
             at=world.now,
             arrivals_per_hour=max(rate, 0.0),
             pending=demand.pending,
             workers=len(world.instances),
-            capacity=sum(world.true_rate(Host(machine_id=share.machine.id, num_gpus=share.size)) for share in shares),
+            capacity=sum(_true_rate(world, instance) for instance in working),
             usd_per_hour=world.books.usd_per_hour,
         )
+
+
+def _true_rate(world: World, instance: Instance) -> float:
+    host = Host(machine_id=instance.machine_id, num_gpus=world.share_of(instance).size)
+    return world.true_rate(host, instance.workers_per_gpu)
 
 
 def _waste(world: World) -> Waste:
@@ -171,13 +180,21 @@ def _supply(scenario: Scenario, world: World) -> list[tuple[float, float]]:
         time = world.seconds(world.now + timedelta(hours=hour))
         for quote in world.market.matching(scenario.policy, time, {}):
             machine = world.market.machines[quote.host.machine_id]
-            rate = world.true_rate(quote.host)
+            rate = world.true_rate(quote.host, _best_workers_per_gpu(scenario.policy, world.conditions.job, quote.host))
             bid = quote.min_bid if scenario.policy.use_bids else None
             usd = min(bid or math.inf, quote.price.gpu_per_hour) + quote.price.disk_per_hour
             terms = usd / rate, rate / quote.host.num_gpus * machine.gpus
             best[machine.id] = min(best.get(machine.id, terms), terms)
     own = world.conditions.own_gpus * world.conditions.gpu_jobs_per_hour
     return [(0.0, own), *sorted(terms for key, terms in best.items() if not world.nature_of(key).is_bad)]
+
+
+def _best_workers_per_gpu(policy: PolicyValues, job: JobShape, host: Host) -> int:
+    most = policy.workers_per_gpu
+    if policy.vram_per_worker_gb:
+        most = max(most, min(int(host.gpu_ram_gb / policy.vram_per_worker_gb), MOST_WORKERS_PER_GPU))
+    fitting = (workers for workers in range(1, most + 1) if job.fits(workers, host.gpu_ram_gb))
+    return max(fitting, key=job.gain, default=1)
 
 
 def _most_on_time(arrivals: list[int], per_step: float, patience: int) -> float:

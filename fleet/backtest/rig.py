@@ -2,7 +2,7 @@
 
 The rivals get more than their real versions have: draining, a start limit that fits these boots, replacement of any
 worker that stops finishing jobs, a memory for the machines that really are bad, and no limit on launches per run or
-dollars per day.
+dollars per day. They run Policy's workers_per_gpu on every GPU.
 """
 
 import sys
@@ -16,6 +16,7 @@ from fleet.backtest.scenario import Scenario
 from fleet.core.rules.hosts import rules_out
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Quote, RentalStatus
+from fleet.core.values.slots import launch_variables
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import expected_warmup_minutes
 from fleet.sandbox.world import World
@@ -113,7 +114,7 @@ class _Rig:
             failed = (report.failed or 0) - node.failed
             node.completed, node.failed = node.completed + done, node.failed + failed
             if not node.ready and self.rule.benchmarks:
-                node.size = self.world.true_rate(node.quote.host)
+                node.size = self.world.true_rate(node.quote.host, self.policy.workers_per_gpu)
             if not node.ready or done > failed or (not failed and (node.busy or not backlog)):
                 node.ready = True
                 node.deadline = now + SILENCE_LIMIT
@@ -146,7 +147,7 @@ class _Rig:
         allowed = [quote for quote in offered if not any(rules_out(rated, rule, quote) for rule in self.places)]
         for quote in sorted(map(self._on_its_terms, allowed[:SEARCH_ROWS]), key=self._dearness):
             if self.rule.benchmarks:
-                size = self.world.typical_rate(quote.host)
+                size = self.world.typical_rate(quote.host, self.policy.workers_per_gpu)
             else:
                 size = quote.host.num_gpus
             fits = size - (1 + self.spare_gpus) * size / quote.host.num_gpus < missing and quote.price.per_hour <= room
@@ -171,7 +172,13 @@ class _Rig:
         self.launches += 1
         name = f"node-{self.launches}"
         start_limit = timedelta(minutes=20 + 1.5 * expected_warmup_minutes(quote.host, self.policy))
-        instance_id = self.world.create(quote.id, name, disk_gb=self.policy.disk_gb, bid=quote.price.bid)
+        instance_id = self.world.create(
+            quote.id,
+            name,
+            disk_gb=self.policy.disk_gb,
+            bid=quote.price.bid,
+            environment=launch_variables(self.policy.workers_per_gpu),
+        )
         if instance_id is not None:
             self.nodes.append(Node(id=instance_id, name=name, quote=quote, size=size, deadline=now + start_limit))
         return instance_id is not None

@@ -128,6 +128,7 @@ class Instance(columns.HostColumns):
             label=self.vast_label,
             status=RentalStatus(self.status or RentalStatus.UNKNOWN),
             started_at=self.requested_at,
+            gpu_use=None,
             outbid=self.phase == Phase.OUTBID,
         )
 

@@ -9,13 +9,15 @@ from random import Random
 from typing import Any, overload
 
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental
-from fleet.core.values.policy import DEFAULT_POOL, PolicyValues
+from fleet.core.values.policy import DEFAULT_POOL, MOST_WORKERS_PER_GPU, PolicyValues
+from fleet.core.values.slots import WORKERS_VARIABLE
 from fleet.errors import FleetError
 from fleet.sandbox import logs
 from fleet.sandbox.auction import Auction, Rival, new_rival, next_rival_at
 from fleet.sandbox.chance import dice
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.instance import HALTED, STATUS, Instance, State
+from fleet.sandbox.jobs import JobShape
 from fleet.sandbox.machines import HOUR, Nature
 from fleet.sandbox.market import NO_GPUS, Held, Market, Share, market_of
 from fleet.sandbox.queue import Prover, WorkQueue
@@ -156,16 +158,28 @@ class Account:
     def nature_of(self, machine_id: int) -> Nature:
         return self.natures.get(machine_id, self.market.machines[machine_id].nature_with_the_image)
 
-    def true_rate(self, host: Host) -> float:
+    def true_rate(self, host: Host, workers_per_gpu: int = 1) -> float:
         """Jobs per hour that this host does while it works."""
         rate = self.market.machines[host.machine_id].jobs_per_gpu_hour * host.num_gpus
+        rate *= self.conditions.job.gain(workers_per_gpu)
         if self.nature_of(host.machine_id) is Nature.SLOW:
             return rate / 3
         return rate
 
-    def typical_rate(self, host: Host) -> float:
+    def typical_rate(self, host: Host, workers_per_gpu: int = 1) -> float:
         """Jobs per hour of the median healthy host with this hardware."""
-        return self.market.machines[host.machine_id].typical_jobs_per_gpu_hour * host.num_gpus
+        rate = self.market.machines[host.machine_id].typical_jobs_per_gpu_hour * host.num_gpus
+        return rate * self.conditions.job.gain(workers_per_gpu)
+
+    def reshape_jobs(self, job: JobShape) -> None:
+        """For every job that starts from now on."""
+        self.conditions = replace(self.conditions, job=job)
+        self._rentals.clear()
+        for instance in self.instances.values():
+            prover = self.prover_of(instance)
+            if prover:
+                prover.job = job
+                prover.gpu_ram_gb = self.share_of(instance).machine.gpu.ram_mb / 1000
 
     @overload
     def create(self, offer_id: int, label: str, *, bid: None = None, **options: Any) -> int: ...
@@ -216,6 +230,7 @@ class Account:
             nature=self.nature_of(machine.id),
             image=image,
             bad_image=image in self.bad_images,
+            workers_per_gpu=_workers_per_gpu(environment or {}),
             shares_gpus=not share.positions.isdisjoint(held.get(machine.id, NO_GPUS)),
             environment=dict(environment or {}),
             start_script=start_script,
@@ -335,7 +350,14 @@ class Account:
             ssh_port=10_000 + instance.id % 30_000,
             outbid=instance.shown_state(self.time) is State.OUTBID,
             is_bid=instance.is_bid,  # its price is the bid: vast.ai's row has no on-demand price
+            gpu_use=self._gpu_use(instance),
         )
+
+    def _gpu_use(self, instance: Instance) -> float | None:
+        """As if it always had work, since nobody looks at the figure at any other time."""
+        if instance.state is State.WORKING:
+            return self.conditions.job.gpu_use(instance.workers_per_gpu)
+        return None
 
     def logs(self, instance_id: int) -> list[str]:
         instance = self.instances[instance_id]
@@ -409,11 +431,25 @@ class Account:
             machine, _, size = self.share_of(instance)
             rate = machine.jobs_per_gpu_hour / (3 if instance.nature is Nature.SLOW else 1)
             failure_share = 0.8 if instance.nature is Nature.FAILS_JOBS else 0.0
-            prover = Prover(name=instance.name, job_seconds=HOUR / rate, failure_share=failure_share)
+            prover = Prover(
+                name=instance.name,
+                job_seconds=HOUR / rate,
+                failure_share=failure_share,
+                workers_per_gpu=instance.workers_per_gpu,
+                gpu_ram_gb=machine.gpu.ram_mb / 1000,
+                job=self.conditions.job,
+            )
             prover.retries_lost_jobs = instance.environment.get("FLEET_RETRY_LOST_JOBS") != "0"
             prover = queue.provers.setdefault(instance.id, prover)
             queue.join(instance.id, min(size, self.conditions.gpus_used or size))
             prover.stalled = state is State.STALLED
+
+
+def _workers_per_gpu(environment: Mapping[str, str]) -> int:
+    asked = environment.get(WORKERS_VARIABLE, "1")
+    if asked in map(str, range(1, MOST_WORKERS_PER_GPU + 1)):
+        return int(asked)
+    return 1
 
 
 def _pool_in(label: str) -> str:

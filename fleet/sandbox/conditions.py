@@ -1,5 +1,6 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fleet.sandbox.jobs import JobShape
 from fleet.sandbox.snark_market import SnarkTerms
 
 
@@ -19,7 +20,8 @@ class Conditions:
     has_inbox: bool = True  # the key may read the notices of evictions
     redelivery_minutes: float = 10.0  # until the queue hands out again a job whose worker was evicted
 
-    gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter
+    gpu_jobs_per_hour: float = 60.0  # a typical GPU that passes the default offer filter, with one worker
+    job: JobShape = field(default_factory=JobShape)
     ram_sets_speed: bool = True  # as it does for a prover
     gpus_used: int | None = None  # by one instance at most
     download_gb: float = 80.0

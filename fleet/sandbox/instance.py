@@ -91,6 +91,7 @@ class Instance:
     nature: Nature
     image: str = ""
     bad_image: bool = False
+    workers_per_gpu: int = 1
     shares_gpus: bool = False  # rented on top of another of the account's instances
     environment: dict[str, str] = field(default_factory=dict)
     start_script: str = ""

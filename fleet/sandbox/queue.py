@@ -9,6 +9,7 @@ from heapq import heapify, heapreplace
 
 from fleet.core.values.curio import DEADLINE_MINUTES, FETCHED_JOBS
 from fleet.core.values.demand import QueueWorker
+from fleet.sandbox.jobs import JobShape
 from fleet.sandbox.snark_market import SnarkMarket
 
 # Jobs differ a little in length. The mean is 1.
@@ -16,6 +17,8 @@ JOB_LENGTHS = (1.0, 0.9, 1.08, 0.96, 1.12, 0.93, 1.04, 0.88, 1.1, 0.99)
 GOLDEN_RATIO = 0.6180339887  # spreads a worker's failures evenly over its attempts
 
 HOSTS_ERROR = "RuntimeError: CUDA error: an illegal memory access was encountered"
+MEMORY_ERROR = "torch.OutOfMemoryError: CUDA out of memory"
+MEMORY_ERROR_SECONDS = 30.0  # with the pause that a preset's worker takes after it
 ERRORS_KEPT = 20
 
 MARKET_LOW, MARKET_HIGH = 5, FETCHED_JOBS
@@ -25,7 +28,7 @@ MARKET_SHELF_SECONDS = 600  # after this, another prover has taken the job
 
 @dataclass(slots=True)
 class Slot:
-    """One GPU of a prover, and the job that it took last."""
+    """One place for a job on a prover, and the job that it took last."""
 
     free_at: float
     started_at: float | None = None  # None once that job is accounted for
@@ -47,6 +50,9 @@ class Prover:
     name: str
     job_seconds: float
     failure_share: float = 0.0
+    workers_per_gpu: int = 1
+    gpu_ram_gb: float = 0.0
+    job: JobShape = field(default_factory=JobShape)
     slots: list[Slot] = field(default_factory=list)  # empty while it is down
     cordoned: bool = False
     stalled: bool = False
@@ -60,6 +66,12 @@ class Prover:
     @property
     def running(self) -> int:
         return sum(slot.started_at is not None for slot in self.slots)
+
+    def jobs_on_gpu(self, position: int, at: float) -> int:
+        """With the one that this slot is about to start. A job that failed for want of memory holds none."""
+        first = position - position % self.workers_per_gpu
+        neighbours = self.slots[first:position] + self.slots[position + 1 : first + self.workers_per_gpu]
+        return 1 + sum(slot.started_at is not None and slot.free_at >= at and not slot.error for slot in neighbours)
 
     def report(self) -> QueueWorker:
         completed = self.completed - self.uncounted[0]
@@ -123,7 +135,7 @@ class WorkQueue:
 
     def join(self, key: int, gpus: int) -> None:
         prover = self.provers[key]
-        prover.slots = [Slot(self.time) for _ in range(gpus)]
+        prover.slots = [Slot(self.time) for _ in range(gpus * prover.workers_per_gpu)]
         prover.stalled = False
         if self.self_limited:
             self._fetch(self.time)
@@ -155,7 +167,7 @@ class WorkQueue:
             self.run_again += 1
 
     def run(self, until: float) -> None:
-        """Hands each job to the GPU that has been free for longest."""
+        """Hands each job to the slot that has been free for longest."""
         takers = [
             (slot.free_at, key, position, slot, prover)
             for key, prover in self.provers.items()
@@ -168,7 +180,7 @@ class WorkQueue:
             start = max(free_at, self.jobs[0], self.time)
             if start > until:
                 break
-            self._start(prover, slot, start)
+            self._start(prover, position, start)
             heapreplace(takers, (slot.free_at, key, position, slot, prover))
         self.time = until
         for prover in self.provers.values():
@@ -176,15 +188,21 @@ class WorkQueue:
                 if slot.free_at <= until:
                     self._finish(prover, slot)
 
-    def _start(self, prover: Prover, slot: Slot, at: float) -> None:
+    def _start(self, prover: Prover, position: int, at: float) -> None:
+        slot = prover.slots[position]
         self._finish(prover, slot)
         prover.attempts += 1
         fails = prover.attempts * GOLDEN_RATIO % 1 < prover.failure_share
         # A job that is going to fail keeps its place in the line.
         slot.arrived_at = None if fails else self.jobs.popleft()
         slot.started_at = at
-        slot.free_at = at + prover.job_seconds * JOB_LENGTHS[prover.attempts % len(JOB_LENGTHS)]
+        sharing = prover.jobs_on_gpu(position, at)
+        seconds = prover.job_seconds * JOB_LENGTHS[prover.attempts % len(JOB_LENGTHS)]
+        slot.free_at = at + seconds * prover.job.slowdown(sharing)
         slot.error = HOSTS_ERROR if fails else ""
+        if not fails and not prover.job.fits(sharing, prover.gpu_ram_gb):
+            slot.error = MEMORY_ERROR
+            slot.free_at = at + MEMORY_ERROR_SECONDS
         if not fails and self.bad_jobs and prover.attempts * GOLDEN_RATIO % 1 < self.bad_jobs.share:
             slot.error = self.bad_jobs.error
             slot.free_at = at + self.bad_jobs.seconds
@@ -205,7 +223,7 @@ class WorkQueue:
             self.waits[minutes] = self.waits.get(minutes, 0) + 1
             self.completed += 1
             prover.completed += 1
-            prover.busy_gpu_seconds += slot.free_at - slot.started_at
+            prover.busy_gpu_seconds += (slot.free_at - slot.started_at) / prover.workers_per_gpu
             if self.market:
                 self.market.deliver(slot.arrived_at, slot.free_at, prover.name)
         slot.started_at = None

@@ -92,6 +92,7 @@ def rental(row: Row) -> Rental | None:
         ssh_host=ssh_host if HOSTNAME.fullmatch(ssh_host) else "",
         ssh_port=whole(row.get("ssh_port"), high=65_535),
         is_bid=row.get("is_bid") is True,
+        gpu_use=_gpu_use(row),
     )
 
 
@@ -177,6 +178,14 @@ def _host(row: Row) -> Host | None:
         location=untrusted.name(location.lstrip(", "), 60),
         download_mbps=number(row.get("inet_down")) or 0.0,
     )
+
+
+def _gpu_use(row: Row) -> float | None:
+    """vast.ai's documents say a fraction, and its rows suggest percent. Where it could be either, the busier counts."""
+    use = number(row.get("gpu_util"), high=100)
+    if use is not None and use > 1:
+        return use / 100
+    return use
 
 
 def _gpu_ids(value: object) -> tuple[int, ...]:

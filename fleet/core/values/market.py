@@ -152,6 +152,7 @@ class Rental:
     ssh_host: str = ""
     ssh_port: int | None = None
     is_bid: bool = False
+    gpu_use: float | None = field(default=None, compare=False)  # the share of its GPUs' time, a minute or two ago
     outbid: bool = field(default=False, compare=False)  # there is evidence that its stop was an eviction
 
 

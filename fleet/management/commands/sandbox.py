@@ -17,6 +17,7 @@ from fleet.sandbox.snark_market import SnarkTerms
 DEFAULT_PORT = 8100
 MOST_JOBS = 20_000
 EVICTED_MINUTES = 30
+JOB_OPTIONS = {"gpu_share": "gpu_share", "job_vram_gb": "vram_gb", "sharing_loss": "sharing_loss"}
 INSTRUCTIONS = """The simulated vast.ai and queue are listening. They take any key. Ctrl-C stops them.
 
   VAST_URL={server.url}
@@ -47,11 +48,29 @@ class Command(BaseCommand):
         staging.add_argument("--snark-market", action="store_true", help="turn the queue into a Snark Market, for good")
         staging.add_argument("--evict", type=int, metavar="INSTANCE", help="another renter takes this bid's GPUs")
         staging.add_argument("--fail-jobs", action="store_true", help="every job raises an error, until --clear")
+        staging.add_argument(
+            "--gpu-share",
+            type=terminal.number(0.01, 1),
+            metavar="SHARE",
+            help="for how much of its time a job holds the GPU",
+        )
+        staging.add_argument(
+            "--job-vram-gb", type=terminal.number(0, 1000), metavar="GB", help="the GPU memory that a job really needs"
+        )
+        staging.add_argument(
+            "--sharing-loss",
+            type=terminal.number(0, 1),
+            metavar="SHARE",
+            help="how much longer a job takes for each other job on its GPU",
+        )
         staging.add_argument("--clear", action="store_true", help="end all injected faults")
 
     def handle(
         self, *args: Any, port: int, add_jobs: int | None, inject: list[str], clear: bool, **options: Any
     ) -> None:
+        shape = {field: options[option] for option, field in JOB_OPTIONS.items() if options[option] is not None}
+        if shape:
+            self.stdout.write(_reshape_jobs(shape))
         if options["snark_market"]:
             with store.opened() as world:
                 world.conditions = replace(world.conditions, snark_market=True, snark_terms=SnarkTerms(price_swing=0.5))
@@ -63,6 +82,8 @@ class Command(BaseCommand):
             return
         if add_jobs is not None or inject or clear or options["fail_jobs"]:
             self.stdout.write(_stage(add_jobs or 0, inject, clear, options["fail_jobs"]))
+            return
+        if shape:
             return
         with _listen(port) as server, suppress(KeyboardInterrupt):
             with store.opened():
@@ -77,6 +98,12 @@ def _listen(port: int) -> SandboxServer:
         return SandboxServer(port)
     except (OSError, OverflowError) as error:
         raise FleetError(f"Can't listen on port {port} ({error}). Choose another with --port.") from None
+
+
+def _reshape_jobs(shape: dict[str, float]) -> str:
+    with store.opened() as world:
+        world.reshape_jobs(replace(world.conditions.job, **shape))
+        return world.conditions.job.description
 
 
 def _evict(instance_id: int) -> str:
