@@ -44,23 +44,31 @@ def describe(rule: Rule) -> str:
     start = max(first.starts_at, now)
     before = replace(snapshot, rules=_as_if_now(others, start, now))
     after = replace(before, rules=(*before.rules, _from_now(first, now)))
+    sentences = _sentences(snapshot, before, after, first, now)
+    return " ".join([*sentences, *list(_conflicts(snapshot, terms, others, start, now))[:MOST_CONFLICTS]])
+
+
+def _sentences(snapshot: Snapshot, before: Snapshot, after: Snapshot, terms: RuleTerms, now: datetime) -> list[str]:
+    """`terms` are those of the rule's first period."""
     match terms.kind:
         case RuleKind.AVOID | RuleKind.ONLY:
-            sentences = [*_unseen_ids(terms), *_offers_left(before, after, now), *_workers_ruled_out(after, first, now)]
+            sentences = [*_unseen_ids(terms), *_offers_left(before, after, now), *_workers_ruled_out(after, terms, now)]
         case RuleKind.PREFER:
             sentences = [*_unseen_ids(terms), _preference(before, after, now)]
         case RuleKind.CAP if terms.usd_total is not None:
             sentences = [*_total(before, after, now)]
         case RuleKind.CAP:
-            sentences = [*_cap(before, after, first, now)]
+            sentences = [*_cap(before, after, terms, now)]
         case RuleKind.FLOOR | RuleKind.EXPECT:
-            sentences = [*_floor(before, first, now)]
+            sentences = [*_floor(before, terms, now)]
+        case RuleKind.DEADLINE:
+            sentences = ["The jobs of its period are due by its end."]
         case RuleKind.KEEP:
-            sentences = [*_keep(snapshot, first, now)]
+            sentences = [*_keep(snapshot, terms, now)]
         case RuleKind.NO_LAUNCHES:
             pending = f", and {snapshot.demand.pending} jobs are pending" if snapshot.demand else ""
             sentences = [f"The fleet stays at {resizing.instances(len(snapshot.workers))} or fewer{pending}."]
-    return " ".join([*sentences, *list(_conflicts(snapshot, terms, others, start, now))[:MOST_CONFLICTS]])
+    return sentences
 
 
 def _as_if_now(rules: tuple[RuleTerms, ...], at: datetime, now: datetime) -> tuple[RuleTerms, ...]:

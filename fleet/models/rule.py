@@ -29,6 +29,7 @@ SUBJECTS: dict[RuleKind, tuple[str, ...]] = {
     RuleKind.CAP: ("usd_per_hour", "usd_per_day", "usd_total", "instances"),
     RuleKind.FLOOR: ("instances", "jobs_per_hour"),
     RuleKind.EXPECT: ("jobs",),
+    RuleKind.DEADLINE: (),
     RuleKind.KEEP: ("vast_id",),
     RuleKind.NO_LAUNCHES: (),
 }
@@ -57,6 +58,7 @@ SENTENCES = {
     RuleKind.CAP: "Stay within {}",
     RuleKind.FLOOR: "Keep ready at least {}",
     RuleKind.EXPECT: "Be ready for {}",
+    RuleKind.DEADLINE: "Finish this period's jobs by its end",
     RuleKind.KEEP: "Keep {}",
     RuleKind.NO_LAUNCHES: "Rent nothing more",
 }
@@ -231,6 +233,7 @@ class Rule(models.Model):
         lists["countries"] = tuple(code for place in lists["countries"] for code in countries.members(place))
         lists["conditions"] = tuple(Condition(column, sign, tuple(values)) for column, sign, values in self.conditions)
         special = {"kind": RuleKind(self.kind), "confirmed": True, "replaces": self.existing == self.Existing.REPLACE}
+        special["takes_backlog"] = self.starts_at <= (self.created_at or self.starts_at)
         return columns.read(RuleTerms, self, **special | lists | {"repeat": self._repeat()} | changes)
 
     def _repeat(self) -> Repeat | None:
@@ -255,6 +258,10 @@ class Rule(models.Model):
             raise ValidationError({"ends_at": "A cap on the total needs an end."})
         if self.usd_total is not None and self.repeats:
             raise ValidationError("A cap on the total can't repeat. For certain days or hours, cap usd_per_hour.")
+        if kind is RuleKind.DEADLINE and self.days and not self.hours:
+            raise ValidationError({"hours": "Say from when to when, like 22:00-07:00. The jobs are due at the end."})
+        if kind is RuleKind.DEADLINE and not self.ends_at and not self.hours:
+            raise ValidationError({"ends_at": "Say when the jobs are due, or give hours for a deadline that repeats."})
         if kind is RuleKind.EXPECT and self.days and not self.hours:
             raise ValidationError({"hours": "Say when the jobs arrive, like 09:00."})
 

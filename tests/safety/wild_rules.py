@@ -13,7 +13,7 @@ AMOUNTS = ("usd_per_hour", "usd_per_day", "instances", "jobs_per_hour", "jobs", 
 def draw(dice, world, kind=None):
     kind, now = kind or dice.choice(list(RuleKind)), world.now.replace(second=0, microsecond=0)
     starts_at = now + timedelta(minutes=0 if kind is RuleKind.KEEP else dice.choice([0, 0, 20, 90]))
-    must_end = kind in (RuleKind.KEEP, RuleKind.NO_LAUNCHES, RuleKind.EXPECT)
+    must_end = kind in (RuleKind.KEEP, RuleKind.NO_LAUNCHES, RuleKind.EXPECT, RuleKind.DEADLINE)
     minutes = dice.choice([30, 60, 180] if must_end else [60, 180, 600, None])
     repeats = kind not in (RuleKind.KEEP, RuleKind.EXPECT) and dice.random() < 0.25
     return RuleTerms(
@@ -64,5 +64,6 @@ def _subject(dice, world, kind):
         RuleKind.EXPECT: [{"jobs": dice.choice([100, 50_000])}],
         RuleKind.KEEP: [{"vast_id": each.id} for each in rented] or [{"vast_id": 1}],
         RuleKind.NO_LAUNCHES: [{}],
+        RuleKind.DEADLINE: [{}],
     }
     return dice.choice(choices[kind])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from fleet.core.values.policy import Repeat, RuleTerms
+from fleet.core.values.policy import Repeat, RuleKind, RuleTerms
 
 DAY = timedelta(days=1)
 HORIZON = 3 * DAY  # no decision looks further ahead than a warm-up and a drain, of a day each at most
@@ -16,8 +16,8 @@ def expanded(rules: Iterable[RuleTerms], start: datetime, end: datetime) -> tupl
     return tuple(period for rule in rules for period in _occurrences(rule, start, end + HORIZON))
 
 
-def periods(repeat: Repeat, start: datetime, end: datetime) -> list[tuple[datetime, datetime]]:
-    """Those that touch the time from `start` to `end`, in UTC. Periods that meet are one."""
+def periods(repeat: Repeat, start: datetime, end: datetime, *, joined: bool = True) -> list[tuple[datetime, datetime]]:
+    """Those that touch the time from `start` to `end`, in UTC. If `joined`, periods that meet are one."""
     zone = ZoneInfo(repeat.zone)
     found: list[tuple[datetime, datetime]] = []
     first = (start.astimezone(zone) - DAY).date()
@@ -26,7 +26,7 @@ def periods(repeat: Repeat, start: datetime, end: datetime) -> list[tuple[dateti
         begins = _real_time(day, repeat.since, zone)
         ends = _real_time(day + DAY if repeat.until <= repeat.since else day, repeat.until, zone)
         if day.weekday() in repeat.weekdays and begins < ends:
-            if found and found[-1][1] == begins:
+            if joined and found and found[-1][1] == begins:
                 begins = found.pop()[0]
             found.append((begins, ends))
     return [(begins, ends) for begins, ends in found if start < ends and begins <= end]
@@ -49,8 +49,13 @@ def _occurrences(rule: RuleTerms, start: datetime, end: datetime) -> Iterator[Ru
     if rule.repeat is None:
         yield rule
         return
-    for begins, ends in periods(rule.repeat, max(start, rule.starts_at), end):
+    joined = rule.kind is not RuleKind.DEADLINE  # or one of 07:00-07:00 would never come
+    for begins, ends in periods(rule.repeat, max(start, rule.starts_at), end, joined=joined):
         if rule.overlaps(begins, ends):
             yield replace(
-                rule, repeat=None, starts_at=max(begins, rule.starts_at), ends_at=min(ends, rule.ends_at or ends)
+                rule,
+                repeat=None,
+                starts_at=max(begins, rule.starts_at),
+                ends_at=min(ends, rule.ends_at or ends),
+                takes_backlog=rule.takes_backlog and begins <= rule.starts_at,
             )

@@ -78,6 +78,7 @@ class RuleKind(StrEnum):
     CAP = "cap"
     FLOOR = "floor"
     EXPECT = "expect"
+    DEADLINE = "deadline"
     KEEP = "keep"
     NO_LAUNCHES = "no_launches"
 
@@ -119,6 +120,7 @@ class RuleTerms:
     jobs_per_hour: float | None = None  # floor
     jobs: int | None = None  # expect
     vast_id: int | None = None  # keep
+    takes_backlog: bool = True  # deadline: it is also for the jobs that came before its start
 
     def binds(self, at: datetime) -> bool:
         return self.starts_at <= at and (self.ends_at is None or at < self.ends_at)
