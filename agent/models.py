@@ -175,7 +175,7 @@ class WakeUpQuerySet(models.QuerySet["WakeUp"]):
 
 
 class WakeUp(models.Model):
-    """Somebody wants to be told at a time, on a schedule, or when a figure crosses a value."""
+    """Somebody wants to be told, or to have something done, at a time or when figures meet some conditions."""
 
     class Status(models.TextChoices):
         ACTIVE = "active"
@@ -185,9 +185,8 @@ class WakeUp(models.Model):
     when = models.TextField(help_text="In words. The fields below hold what it means.")
     about = models.TextField(blank=True)
     digest = models.BooleanField(default=False, help_text="The message holds yesterday's figures.")
-    then = models.CharField(
-        max_length=30, blank=True, help_text="The operation that is done then, in its author's name."
-    )
+    then = models.TextField(blank=True, help_text="The operation that is done then, in its author's name.")
+    until = models.TextField(blank=True, help_text="When that operation is taken back, in words.")
     author = models.TextField(blank=True, help_text="Empty for the model.")
     created_at = models.DateTimeField(db_index=True)
     status = models.CharField(max_length=9, choices=Status, default=Status.ACTIVE, db_index=True)
@@ -198,17 +197,20 @@ class WakeUp(models.Model):
     times = models.JSONField(default=list, blank=True, help_text="Of each such day, like 08:00.")
     zone = models.TextField(blank=True)
 
-    figure = models.TextField(blank=True)
+    conditions = models.JSONField(default=list, blank=True, help_text="Each a figure, comparison, value and instance.")
+    waits = models.BooleanField(default=False, help_text="For the conditions, as against reading them at a set time.")
+    lasting = models.DurationField(null=True, blank=True, help_text="For how long they must hold.")
+    starts_at = models.DateTimeField(null=True, blank=True, help_text="They are not read before this.")
+    ends_at = models.DateTimeField(null=True, blank=True)
     pool = name_field(
         blank=True, help_text="Whose queue or digest it is about. Empty is `default`, or all for a digest."
     )
-    comparison = models.CharField(max_length=2, blank=True)
-    value = models.FloatField(null=True, blank=True)
-    armed = models.BooleanField(default=True, help_text="The figure has been on the near side of the value.")
-    crossed_at = models.DateTimeField(null=True, blank=True, help_text="The first reading on the far side.")
+    armed = models.BooleanField(default=True, help_text="The conditions have been false, or need not have been.")
+    crossed_at = models.DateTimeField(null=True, blank=True, help_text="The first reading that met them.")
 
     woke_at = models.DateTimeField(null=True, blank=True)
     news = models.TextField(blank=True, db_index=True, help_text="Why it woke, until the person has been told.")
+    owes_operation = models.BooleanField(default=False, help_text="It has come, and `then` hasn't been begun.")
 
     objects = WakeUpQuerySet.as_manager()
 
@@ -230,7 +232,7 @@ class WakeUp(models.Model):
     @property
     def subject(self) -> str:
         if self.then and not (self.about or self.digest):
-            return "Stop renting"
+            return f"Do {self.then}"
         return self.about or "The digest"
 
 

@@ -1,19 +1,19 @@
 """The operations on notes, wake-ups and the conversation."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from agent.memory import knowledge
 from agent.models import MAX_ABOUT_CHARS, MAX_NOTE_CHARS, KnowledgeEntry, NoteChange, WakeUp
-from agent.triggers import feedback, occasions, queueing, wakeups
-from fleet import clock, store
+from agent.triggers import feedback, figures, occasions, orders, queueing, wakeups
+from fleet import pools, store
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
-from fleet.models import Approval, Change, FleetState, Policy
+from fleet.models import Approval, Change, FleetState
 from fleet.operations import decisions
-from fleet.operations.base import DECLARED, Id, Operation, Outcome, read
+from fleet.operations.base import Id, Operation, Outcome, read
 from fleet.reports import freshness
 from fleet.text import redaction
 
@@ -150,42 +150,66 @@ def record_note_edit(actor: Actor, before: dict[str, str | bool], note: Knowledg
 
 
 class AddWakeUp(Operation):
-    """Sends a message at a time, on a schedule, or when a figure crosses a value."""
+    """Sends a message, and can do an operation, at a time, on a schedule, or when figures meet your conditions."""
 
     name = "add_wake_up"
     button = "Save"
     inverse_role = "operator"
 
     when: str = Field(
-        description=f"Like {occasions.EXAMPLES}. Times are in Policy's time zone. "
-        f"The figures are {', '.join(occasions.FIGURES)}."
+        description=f"Like {occasions.EXAMPLES}; {occasions.ABOUT_ONE_INSTANCE}. Times are in Policy's time zone. "
+        f"The figures are {', '.join(figures.FIGURES)}."
     )
     about: str = Field(default="", description=f"What to tell you, in at most {MAX_ABOUT_CHARS} characters.")
     digest: bool = Field(default=False, description="Adds yesterday's cost, jobs and lateness.")
-    # Nothing that spends more: the fleet may be quite another by then, and nobody is there to look.
-    then: Literal["", "pause", "drain_all"] = Field(default="", description="pause or drain_all, which is done then.")
+    then: str = Field(default="", description="An operation to do then, like drain_all or restart instance=123.")
+    until: str = Field(default="", description="When to take it back, like 2h, 08:00 or pending > 500.")
 
     @classmethod
     def form_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"when": "daily 08:00", "about": "", "digest": True}
+        return {"when": "daily 08:00", "about": "", "digest": True, "then": "", "until": ""}
 
     def title(self) -> str:
+        if self.then:
+            return f"Do {self.does_later()[0].name} {self.unsaved().when}"
         return "Add a wake-up"
 
-    def describe(self) -> str:
-        when = occasions.read(self.when, Policy.current().time_zone, clock.now()).when
+    def needed_role(self) -> str:
         if self.then:
-            effect = DECLARED[self.then].help()
-            return f"With no further click, {self.then} is done for the whole fleet {when}. {effect} You get a message."
-        return f"A message goes to your alert channels {when}. If a model is set, it adds its own words."
+            return orders.role_for(self.then, self.until)
+        return self.role
+
+    def does_later(self) -> list[Operation]:
+        if self.then:
+            return [orders.operation_of(self.then)]
+        return []
+
+    def questions(self) -> list[str]:
+        return [question for operation in self.does_later() for question in operation.questions()]
+
+    def unsaved(self) -> WakeUp:
+        with pools.use(self.pool):
+            return wakeups.unsaved(self.when, self.about, with_digest=self.digest, then=self.then, until=self.until)
+
+    def describe(self) -> str:
+        new = self.unsaved()
+        if self.then:
+            return f"{orders.prospect(new)} {wakeups.prospect(new)}".strip()
+        return f"A message goes to your alert channels {new.when}. If a model is set, it adds its own words."
 
     def run(self, actor: Actor) -> Outcome:
+        if self.then:
+            orders.prospect(self.unsaved())  # it refuses what could never be done
         with store.locked():
             newest = WakeUp.objects.values_list("id", flat=True).first() or 0
-            wake_up = wakeups.add(self.when, self.about, _author(actor), with_digest=self.digest, then=self.then)
+            wake_up = wakeups.add(
+                self.when, self.about, _author(actor), with_digest=self.digest, then=self.then, until=self.until
+            )
             text = f"{wake_up} is set {wake_up.when}."
             if self.then:
-                text += f" It then does {self.then}."
+                text += f" It then does {wake_up.then}."
+            if self.until:
+                text += f" That is taken back at this time or figure: {wake_up.until}."
             if wake_up.id > newest:
                 changes.record(actor, self.name, f"wake-up {wake_up.id}", text, wake_up_id=wake_up.id)
             else:
@@ -201,6 +225,14 @@ class AddWakeUp(Operation):
         return not self.then
 
 
+def _role_of(wake_up_id: int) -> str:
+    """An operator must not call off an admin's lowering of a limit, nor bring back a raise."""
+    wake_up = wakeups.find(wake_up_id)
+    if wake_up.then:
+        return orders.role_for(wake_up.then, "")
+    return "operator"
+
+
 class CancelWakeUp(Operation):
     """Cancels a wake-up."""
 
@@ -212,6 +244,9 @@ class CancelWakeUp(Operation):
 
     def title(self) -> str:
         return f"Cancel wake-up {self.wake_up_id}"
+
+    def needed_role(self) -> str:
+        return _role_of(self.wake_up_id)
 
     def describe(self) -> str:
         return f"This message is no longer sent: {wakeups.line(wakeups.find(self.wake_up_id))}."
@@ -243,6 +278,9 @@ class RestoreWakeUp(Operation):
 
     def title(self) -> str:
         return f"Set wake-up {self.wake_up_id} again"
+
+    def needed_role(self) -> str:
+        return _role_of(self.wake_up_id)
 
     def describe(self) -> str:
         return f"This message is sent again when it is due: {wakeups.line(wakeups.find(self.wake_up_id))}."

@@ -11,7 +11,7 @@ from agent.memory.recall import search
 from agent.models import NoteChange, WakeUp
 from agent.operations import AddNote, AddWakeUp, CancelWakeUp, EditNote
 from agent.tools.base import Caller, Id, tool
-from agent.triggers import occasions, wakeups
+from agent.triggers import figures, occasions, wakeups
 from fleet import store
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError
@@ -95,7 +95,10 @@ def _awaits_click(change: NoteChange) -> Result:
 
 
 class Wish(Arguments):
-    when: str = Field("", description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(occasions.FIGURES)}")
+    when: str = Field(
+        "",
+        description=f"Like {occasions.EXAMPLES}; {occasions.ABOUT_ONE_INSTANCE}. Figures: {', '.join(figures.FIGURES)}",
+    )
     about: str = Field("", description="What to tell them then")
     digest: bool = Field(False, description="Add yesterday's figures")
     cancel_id: Id | None = None
@@ -103,7 +106,7 @@ class Wish(Arguments):
 
 @tool()
 def wake(caller: Caller, given: Wish) -> Result:
-    """Schedule a reminder, a regular summary or a message when a figure crosses a value. Or cancel one."""
+    """Message the operators later, regularly or when figures cross values. Or cancel that."""
     if given.cancel_id is None and not given.when:
         active = [wakeups.line(each, LISTED_CHARS) for each in WakeUp.objects.active().order_by("id")]
         raise FleetError("\n".join(["Give `when` to set a wake-up, or `cancel_id` to cancel one.", *active]))
@@ -119,6 +122,10 @@ def wake(caller: Caller, given: Wish) -> Result:
             ids.append(old.id)
         if given.when:
             new = perform(AddWakeUp(when=given.when, about=given.about, digest=given.digest), actor).row
-            sentences += [wakeups.line(new), wakeups.prospect(new), "You are woken then too, and can act or propose."]
+            sentences += [
+                wakeups.line(new),
+                wakeups.prospect(new),
+                "You are woken then too. It does nothing else: for that, use propose with when.",
+            ]
             ids.append(new.id)
     return Result(" ".join(sentences).strip(), {"wake_ups": ids})

@@ -9,10 +9,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-import agent.operations  # noqa: F401 (it declares the operations on notes and wake-ups)
 from agent.llm.tools import Arguments, Result
+from agent.operations import AddWakeUp
 from agent.tools import simulating
 from agent.tools.base import Caller, tool
+from agent.triggers import occasions, orders
 from conversation import threads
 from fleet import clock
 from fleet.backtest import what_if
@@ -72,7 +73,8 @@ class Proposal(Arguments):
     action: str
     arguments: Annotated[str, BeforeValidator(_as_text)] = Field("", description="Like machine_id=7")
     reason: str
-    until: str = Field("", description="When to take it back, like 2h")
+    when: str = Field("", description="Later or only if, as in wake")
+    until: str = Field("", description="To take it back: 2h or pending>9")
 
 
 class Change(Arguments):
@@ -83,13 +85,14 @@ class Change(Arguments):
 
 @tool(only_asks=True, explained_by=catalogue)
 def propose(caller: Caller, given: Proposal) -> Result:
-    """Put an action on a card for a person to accept. drain_all stops everything; pause leaves workers billing.
-
-    For either later, or at a figure: add_wake_up with then.
-    """
+    """Put an action on a card for a person to accept. drain_all stops everything; pause leaves workers billing."""
     kind = find(given.action)
     try:
         operation = read(kind.name, {**_arguments(given, kind), "reason": _reason(given.reason)})
+        if isinstance(operation, AddWakeUp):
+            return _put_on_card(caller, operation.model_copy(update={"until": operation.until or given.until}))
+        if given.when.strip().casefold() not in ("", "now") or occasions.parts(given.until)[0]:
+            return _put_on_card(caller, _later(operation, given))
         return _put_on_card(caller, operation, given.until)
     except InvalidValues as error:
         raise FleetError(f"Not proposed. {error} {_usage(kind)}") from None
@@ -99,6 +102,12 @@ def propose(caller: Caller, given: Proposal) -> Result:
 def propose_policy(caller: Caller, given: Change) -> Result:
     """Change a Policy field for good, once an admin accepts."""
     return _put_on_card(caller, read("set_policy", {given.field: given.value, "reason": _reason(given.reason)}))
+
+
+def _later(operation: Operation, given: Proposal) -> Operation:
+    then = orders.written(operation.name, operation.arguments)
+    terms = {"when": given.when or "now", "then": then, "until": given.until}
+    return read(AddWakeUp.name, {**terms, "pool": operation.pool, "reason": operation.reason})
 
 
 def _reason(written: str) -> str:
@@ -118,6 +127,8 @@ def _arguments(given: Proposal, kind: type[Operation]) -> dict[str, Any]:
         if unnamed:
             written = {kind.argument_names()[0]: unnamed, **written}
     arguments: dict[str, Any] = {}
+    if kind is AddWakeUp and given.when:
+        arguments["when"] = given.when
     for name, value in (*written.items(), *(given.model_extra or {}).items()):
         if SYNONYMS.get(name) in kind.model_fields:
             name = SYNONYMS[name]

@@ -13,15 +13,17 @@ def _wake_ups(asked: Asked) -> Found:
 
 
 WAKE_UPS = Table(
-    about="The reminders and digests that somebody has asked for.",
+    about="The reminders, digests and later operations that somebody has asked for.",
     columns=[
         Column("wake_up", float, "id"),
         Column("when", str, "when"),
         Column("about", str, lambda wake_up: wake_up.subject),
+        Column("then", str, "then"),
+        Column("until", str, "until"),
         Column("by", str, lambda wake_up: wake_up.author or "model"),
         Column("status", str, "status"),
     ],
-    shown="wake_up when about by status",
+    shown="wake_up when about then until by status",
     read=_wake_ups,
     searched="about",
 )

@@ -1,63 +1,76 @@
-"""When a wake-up is due, read from a few words: a time, a schedule, or a figure and a value."""
+"""When a wake-up is due, read from a few words: a time or a schedule, conditions on figures, or both."""
 
-import operator
 import re
-from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from agent.models import WakeUp
+from agent.triggers import figures
+from agent.triggers.figures import Condition
 from fleet.core.rules import schedule
 from fleet.core.values.policy import Repeat
 from fleet.errors import FleetError
-from fleet.reports.status import Status
-from fleet.text import numbers, times
+from fleet.text import times
 
 LATEST = timedelta(days=366)
-EXAMPLES = "2026-01-31T14:00; in 30 min; daily 08:00; mon,fri 08:00; every 6 h; pending < 100"
-FIGURES: dict[str, Callable[[Status], float | None]] = {
-    "pending": lambda now: now.demand.pending,
-    "running": lambda now: now.demand.running,
-    "oldest_minutes": lambda now: _oldest_minutes(now),
-    "failed": lambda now: now.jobs.last_day.failed,
-    "lost": lambda now: now.jobs.last_day.lost,
-    "instances": lambda now: None if now.fleet.error else now.fleet.instances,
-    "working": lambda now: None if now.fleet.error else now.fleet.phases.get("working", 0),
-    "usd_per_hour": lambda now: now.spend.usd_per_hour,
-    "usd_per_day": lambda now: now.spend.last_day_usd,
-    "usd_per_month": lambda now: now.spend.month_usd,
-    "credit_usd": lambda now: now.spend.credit_usd,
-    "runway_hours": lambda now: now.spend.runway_hours,
-}
-OF_THE_QUEUE = ("pending", "running", "oldest_minutes")
-FALL_WITH_THE_WORK = (*OF_THE_QUEUE, "instances", "working")
-SYNONYMS = {"backlog": "pending", "queue": "pending", "credit": "credit_usd", "runway": "runway_hours"}
-COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
-IN_WORDS = {"under": "<", "below": "<", "over": ">", "above": ">", "==": "="}
+MAX_CHARS = 400
+MOST_CONDITIONS = 4
+EXAMPLES = "2026-01-31T14:00; daily 08:00; every 6 h; pending<100 until 17:00; after 2h if running=0 for 9 min"
+ABOUT_ONE_INSTANCE = "15:20 if minutes_since_job of 123>15"
 
-CROSSING = re.compile(r"(?:when )?(?:the )?([a-z_]+) ?(?:is )?(<=|>=|==|<|>|=|under|below|over|above) ?(.+)")
 INTERVAL = re.compile(r"hourly|(?:every|each) (\d{1,2})? ?h(?:(?:ou)?rs?)?")
+TAKEN_OUT = "\0"
+LASTING = re.compile(rf"{TAKEN_OUT} for (?:at least )?((?:{times.LENGTH.pattern})\b)")
+CONNECTED = re.compile(rf"(?:(?:\b(?:and|if|when|once)|[,;]) ?){{0,3}}{TAKEN_OUT}(?:[,;]| and\b)?")
+END = re.compile(r"\b(?:until|before) ")
+START = re.compile(r"(?:after|from) ")
 
 
 def read(text: str, zone: str, now: datetime) -> WakeUp:
-    """An unsaved wake-up. Times are in `zone`, unless the text ends in another. Raises FleetError."""
-    if len(text) > times.MAX_CHARS:
-        raise FleetError(f"The time of a wake-up can have {times.MAX_CHARS} characters, and this has {len(text):,}.")
-    crossing = CROSSING.fullmatch(" ".join(text.lower().split()))
-    if crossing:
-        return _crossing(*crossing.groups())
-    words, zone = times.in_zone(text, zone)
-    interval = INTERVAL.fullmatch(words)
-    if interval:
-        return _every(int(interval[1] or 1), zone, now)
-    try:
-        weekly = times.weekly(words)
-        if weekly:
-            return _on_days(weekly, zone, now)
-        moment = times.moment(words, zone, now)
-    except FleetError as error:
-        raise FleetError(f"{error} For a schedule write daily 08:00, and for a figure pending < 100.") from error
-    return _once(moment, zone, now)
+    """An unsaved wake-up. Times are in `zone`, unless they end in another. Raises FleetError."""
+    conditions, lasting, rest = parts(text)
+    start, *ends = (each.strip(" ,;") for each in END.split(rest, maxsplit=1))
+    if conditions and not start:
+        wake_up = WakeUp(zone=zone)
+    elif conditions and START.match(start):
+        wake_up = _watching_from(START.sub("", start, count=1), zone, now)
+    else:
+        wake_up = _timed(start, zone, now)
+    wake_up.conditions = [list(each) for each in conditions]
+    if conditions:
+        wake_up.waits = wake_up.next_at is None
+        joint = "if" if wake_up.next_at else "when"
+        wake_up.when = f"{wake_up.when} {joint} {' and '.join(map(str, conditions))}".strip()
+    if lasting:
+        if wake_up.next_at:
+            raise FleetError("At a set time the figures are read once. To wait until they last, write after 18:00 if.")
+        wake_up.lasting = lasting
+        wake_up.when += f" for {lasting // timedelta(minutes=1)} min"
+    if ends:
+        _give_end(wake_up, ends[0], zone, now)
+    return wake_up
+
+
+def parts(text: str) -> tuple[list[Condition], timedelta | None, str]:
+    """The conditions, for how long they must hold, and the other words."""
+    if len(text) > MAX_CHARS:
+        raise FleetError(f"The time of a wake-up can have {MAX_CHARS} characters, and this has {len(text):,}.")
+    words = " ".join(text.lower().replace(TAKEN_OUT, " ").split())
+    conditions = [figures.condition(found) for found in figures.CONDITION.finditer(words)]
+    if len(conditions) > MOST_CONDITIONS:
+        raise FleetError(f"A wake-up can have {MOST_CONDITIONS} conditions.")
+    words = figures.CONDITION.sub(TAKEN_OUT, words)
+    if re.search(f"{TAKEN_OUT}.* or {TAKEN_OUT}", words):
+        raise FleetError("All conditions of a wake-up must hold together. For one or the other, set two wake-ups.")
+    if re.search(rf"\b(?:until|before|unless) {TAKEN_OUT}", words):
+        raise FleetError("Write each condition as what must be true when the wake-up comes, like if pending > 100.")
+    lasting = LASTING.search(words)
+    rest = " ".join(CONNECTED.sub(" ", LASTING.sub(TAKEN_OUT, words)).split())
+    return conditions, lasting and times.length_of(lasting[1]), rest
+
+
+def conditions_of(wake_up: WakeUp) -> list[Condition]:
+    return [Condition(*each) for each in wake_up.conditions]
 
 
 def following(wake_up: WakeUp, now: datetime) -> datetime:
@@ -72,39 +85,38 @@ def times_a_day(wake_up: WakeUp) -> int:
     return len(wake_up.times) or 1
 
 
-def reading(wake_up: WakeUp, current: Status) -> float | None:
-    """None is unknown, which crosses nothing."""
-    if current.stale:
-        return None
-    return FIGURES[wake_up.figure](current)
+def _timed(text: str, zone: str, now: datetime) -> WakeUp:
+    words, zone = times.in_zone(text, zone)
+    if words == "now":
+        return WakeUp(when="now", next_at=now, zone=zone)
+    interval = INTERVAL.fullmatch(words)
+    if interval:
+        return _every(int(interval[1] or 1), zone, now)
+    try:
+        weekly = times.weekly(words)
+        if weekly:
+            return _on_days(weekly, zone, now)
+        moment = times.moment(words, zone, now)
+    except FleetError as error:
+        raise FleetError(f"{error} For a schedule write daily 08:00, and for a figure pending < 100.") from error
+    return _once(moment, zone, now)
 
 
-def is_past(wake_up: WakeUp, figure: float) -> bool:
-    return bool(COMPARISONS[wake_up.comparison](figure, wake_up.value or 0))
+def _watching_from(text: str, zone: str, now: datetime) -> WakeUp:
+    start = _timed(text, zone, now)
+    if start.repeats:
+        raise FleetError("A wake-up waits for its figures once. To read them each day, write daily 18:00 if.")
+    return WakeUp(when=f"after {start.when.removeprefix('on ')}", starts_at=start.next_at, zone=start.zone)
 
 
-def written(figure: float) -> str:
-    return f"{figure:.2f}".removesuffix(".00")
-
-
-def _oldest_minutes(current: Status) -> float | None:
-    demand = current.demand
-    if demand.pending == 0:
-        return 0
-    if demand.pending is None or demand.oldest_pending_seconds is None:
-        return None
-    return demand.oldest_pending_seconds / 60
-
-
-def _crossing(name: str, comparison: str, number: str) -> WakeUp:
-    name = SYNONYMS.get(name, name)
-    comparison = IN_WORDS.get(comparison, comparison)
-    if name not in FIGURES:
-        raise FleetError(f"There is no figure {name}. The figures are {', '.join(FIGURES)}.")
-    value = float(numbers.read(re.sub(r" ?jobs?$", "", number), name))
-    if comparison == "<" and value <= 0 and name != "credit_usd":
-        raise FleetError(f"{name} is never under {written(value)}. To wait for zero, write {name} = 0.")
-    return WakeUp(when=f"when {name} {comparison} {written(value)}", figure=name, comparison=comparison, value=value)
+def _give_end(wake_up: WakeUp, text: str, zone: str, now: datetime) -> None:
+    if wake_up.next_at and not wake_up.repeats:
+        raise FleetError("This wake-up is for one time, so it has no end. To wait from that time on, write after.")
+    end = _timed(text, zone, now)
+    if end.next_at is None or end.repeats or end.next_at <= (wake_up.starts_at or wake_up.next_at or now):
+        raise FleetError("A wake-up's end must be one time, later than its start. Give its day too.")
+    wake_up.ends_at = end.next_at
+    wake_up.when += f" until {end.when.removeprefix('on ')}"
 
 
 def _every(hours: int, zone: str, now: datetime) -> WakeUp:

@@ -1,7 +1,6 @@
 """Wake-ups: setting and cancelling them, noticing that one is due, and telling the person with or without a model."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -9,18 +8,16 @@ from django.conf import settings
 from django.db import transaction
 
 from agent.models import MAX_ABOUT_CHARS, Run, WakeUp
-from agent.triggers import digest, occasions
+from agent.triggers import digest, figures, occasions, orders
 from agent.triggers.queueing import RUN_LEASE_DURATION, queue_run
 from conversation import threads
 from conversation.models import Speaker
-from fleet import alerts, clock, operations, pools, store
+from fleet import alerts, clock, pools, store
 from fleet.alerts import delivery
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.policy import Mode
 from fleet.errors import FleetError, NotFound
-from fleet.ledger.actors import person
 from fleet.models import Alert, Policy
-from fleet.models.change import Interface
 from fleet.reports import outcomes, status_text
 from fleet.reports.status import Status, status
 from fleet.text import untrusted
@@ -32,29 +29,38 @@ CUT_SHORT = "… The conversation has the rest."
 ALERTS = (AlertKind.WAKE_UP, AlertKind.DIGEST)
 # Long enough for a run under way to end and for the next to answer.
 WAIT_FOR_MODEL = 2 * RUN_LEASE_DURATION
+LATEST_OPERATION = timedelta(hours=1)  # after its time. By then the fleet may be quite another.
+
+Readings = dict[figures.Condition, float | None]
 
 
-def add(when: str, about: str, author: str, *, with_digest: bool = False, then: str = "") -> WakeUp:
-    """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
+def unsaved(when: str, about: str = "", *, with_digest: bool = False, then: str = "", until: str = "") -> WakeUp:
+    """Raises FleetError."""
     now = clock.now()
     about = " ".join(redact(about).split())
     if len(about) > MAX_ABOUT_CHARS:
         raise FleetError(f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}.")
+    new = occasions.read(when, Policy.current().time_zone, now)
     if not (about or with_digest or then):
         raise FleetError("Say what the wake-up is about, or ask for the digest.")
-    new = occasions.read(when, Policy.current().time_zone, now)
     new.about = about
     new.pool = pools.chosen()
     new.digest = with_digest
-    new.then = then
-    new.author = author
     new.created_at = now
-    if new.figure:
-        figure = occasions.reading(new, status())
-        new.armed = figure is None or not occasions.is_past(new, figure)
+    orders.give(new, then, until)
+    # Nobody wants a message about what they can see. An order that is due is carried out.
+    if _holds_now(new) and new.waits and not (then or new.starts_at):
+        new.armed = False
+    return new
+
+
+def add(when: str, about: str, author: str, *, with_digest: bool = False, then: str = "", until: str = "") -> WakeUp:
+    """The model's `author` is empty. An active wake-up that says the same is returned instead. Raises FleetError."""
+    new = unsaved(when, about, with_digest=with_digest, then=then, until=until)
+    new.author = author
     with store.locked():
-        same = WakeUp.objects.active().filter(when=new.when, about=about, digest=with_digest, then=then)
-        twin = same.filter(pool=new.pool).first()
+        same = {name: getattr(new, name) for name in ("when", "about", "digest", "then", "until", "pool")}
+        twin = WakeUp.objects.active().filter(**same).first()
         if twin:
             return twin
         _check_room(new)
@@ -82,8 +88,9 @@ def restore(wake_up_id: int) -> WakeUp:
         raise FleetError(f"{wake_up} is {wake_up.status}, not cancelled.")
     if wake_up.repeats:
         wake_up.next_at = occasions.following(wake_up, clock.now())
-    elif not wake_up.figure:
+    elif not wake_up.waits:
         raise FleetError(f"{wake_up} was for one time, {wake_up.when}. Add a new one.")
+    wake_up.crossed_at = None
     _check_room(wake_up)
     wake_up.status = WakeUp.Status.ACTIVE
     wake_up.cancelled_by = ""
@@ -94,9 +101,9 @@ def restore(wake_up_id: int) -> WakeUp:
 def skip_past() -> list[WakeUp]:
     """After a restore, which has forgotten what was sent since the backup. Returns those that are dropped for good."""
     now = clock.now()
-    WakeUp.objects.untold().update(news="")
+    WakeUp.objects.untold().update(news="", owes_operation=False)
     # A figure that is past its value must come back and cross it again.
-    WakeUp.objects.active().exclude(figure="").update(armed=False, crossed_at=None)
+    WakeUp.objects.active().filter(waits=True).update(armed=False, crossed_at=None)
     dropped = []
     for wake_up in WakeUp.objects.active().filter(next_at__lte=now).order_by("id"):
         _has_come(wake_up, now)
@@ -117,8 +124,11 @@ def find(wake_up_id: int) -> WakeUp:
 
 def line(wake_up: WakeUp, characters: int = MAX_ABOUT_CHARS) -> str:
     where = wake_up.pool and f" in pool {wake_up.pool}"
-    then = wake_up.then and f", then {wake_up.then}"
-    return f'{wake_up}, {wake_up.when}{where}{then}: "{untrusted.line(wake_up.subject, characters)}"'
+    then = wake_up.then and f", then {untrusted.line(wake_up.then, MAX_ABOUT_CHARS)}"
+    until = wake_up.until and f" until {wake_up.until}"
+    if then and not (wake_up.about or wake_up.digest):
+        return f"{wake_up}, {wake_up.when}{where}{then}{until}"
+    return f'{wake_up}, {wake_up.when}{where}{then}{until}: "{untrusted.line(wake_up.subject, characters)}"'
 
 
 def prospect(wake_up: WakeUp) -> str:
@@ -126,13 +136,15 @@ def prospect(wake_up: WakeUp) -> str:
     sentences = []
     if wake_up.repeats and wake_up.next_at:
         sentences.append(f"It is next due on {wake_up.next_at.astimezone(ZoneInfo(wake_up.zone)):%a %d %b at %H:%M}.")
-    if wake_up.figure == "usd_per_day":
-        sentences.append("That is the spend of the last 24 hours, as for the daily limit, not of the calendar day.")
+    for condition in occasions.conditions_of(wake_up):
+        sentences.append(figures.CAVEATS.get(condition.figure, ""))
+    if wake_up.then and wake_up.waits and not wake_up.starts_at and _holds_now(wake_up):
+        sentences.append("That is true now, so it is done within minutes, if it stays so.")
     if not wake_up.armed:
         sentences.append("That is already true, so the wake-up comes only after it has been false and is true again.")
     if not settings.ALERT_URLS:
         sentences.append("No alert channel is set (ALERT_URLS), so the message will show only on the site.")
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
 
 
 def check() -> None:
@@ -143,7 +155,9 @@ def check() -> None:
         current = status()
         with store.locked():
             woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes_in_its_pool(each, current)]
-        for wake_up in WakeUp.objects.untold().exclude(then=""):  # not just `woken`, in case we died after the lock
+        for wake_up in WakeUp.objects.filter(owes_operation=True).order_by(
+            "id"
+        ):  # not just `woken`, in case we died after the lock
             _act(wake_up)
         if settings.LLM_MODEL and Policy.current().mode != Mode.PAUSED:
             recent = (clock.now() - WAIT_FOR_MODEL, clock.now() + WAIT_FOR_MODEL)
@@ -159,14 +173,14 @@ def check() -> None:
 
 
 def _act(wake_up: WakeUp) -> None:
-    """Its operation pauses the fleet, so the news goes out at once, and a later check doesn't do it again."""
-    actor = replace(person(wake_up.author), via=Interface.AUTOMATIC, reason=f"{wake_up} came, {wake_up.when}.")
-    try:
-        with pools.use(""):
-            outcome = str(operations.perform(operations.read(wake_up.then, {}), actor, confirmed=True))
-    except FleetError as error:
-        outcome = str(error)
-    WakeUp.objects.untold().filter(id=wake_up.id).update(news=f"{wake_up.news}\n{outcome}")
+    """Claimed before it is done, so that no crash makes it happen twice."""
+    this = WakeUp.objects.filter(id=wake_up.id)
+    begun = f"{wake_up.news}\nThis was begun, and its outcome isn't known: {wake_up.then}. See the log of changes."
+    if not this.filter(owes_operation=True).update(owes_operation=False, news=begun):
+        return
+    outcome, takers_back = orders.carry_out(wake_up)
+    WakeUp.objects.bulk_create(takers_back)
+    this.update(news=redact(f"{wake_up.news}\n{outcome}"))
 
 
 @transaction.atomic
@@ -208,31 +222,88 @@ def _wakes_in_its_pool(wake_up: WakeUp, current: Status) -> bool:
 
 def _wakes(wake_up: WakeUp, current: Status) -> bool:
     now = clock.now()
-    figure = None
-    if wake_up.figure:
-        figure = occasions.reading(wake_up, current)
-        is_due = _has_crossed(wake_up, figure, current)
+    if wake_up.ends_at and wake_up.ends_at <= now and not _was_due_by_its_end(wake_up):
+        _lapse(wake_up)
+        return False
+    try:
+        readings = _readings(wake_up, current)
+    except NotFound as error:
+        wake_up.news = f"{line(wake_up)}\n{error} So the wake-up has ended, and nothing was done."
+        wake_up.status = WakeUp.Status.DONE
+        wake_up.next_at = None
     else:
-        is_due = _has_come(wake_up, now)
-    if is_due:
-        wake_up.news = _news(wake_up, figure)
+        _look_at(wake_up, readings, current)
+    if wake_up.news:
         wake_up.woke_at = now
         if not wake_up.repeats:
             wake_up.status = WakeUp.Status.DONE
     # Only while it is active, so that a cancellation made meanwhile stands.
-    changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at")
+    changing = ("news", "woke_at", "status", "next_at", "armed", "crossed_at", "owes_operation")
     saved = WakeUp.objects.active().filter(id=wake_up.id).update(**{name: getattr(wake_up, name) for name in changing})
-    return bool(is_due and saved)
+    return bool(wake_up.news and saved)
 
 
-def _news(wake_up: WakeUp, figure: float | None) -> str:
+def _was_due_by_its_end(wake_up: WakeUp) -> bool:
+    """The last message of "hourly until 17:00" is the one of 17:00."""
+    return bool(wake_up.next_at and wake_up.ends_at and wake_up.next_at <= wake_up.ends_at)
+
+
+def _lapse(wake_up: WakeUp) -> None:
+    if WakeUp.objects.active().filter(id=wake_up.id).update(status=WakeUp.Status.DONE, next_at=None):
+        _note(f"The time for this is up: {line(wake_up)}")
+
+
+def _readings(wake_up: WakeUp, current: Status) -> Readings:
+    return {condition: condition.reading(current) for condition in occasions.conditions_of(wake_up)}
+
+
+def _are_met(readings: Readings) -> bool:
+    return all(condition.is_met_by(reading) for condition, reading in readings.items())
+
+
+def _holds_now(wake_up: WakeUp) -> bool:
+    """Raises NotFound if it names an instance that we don't have."""
+    for condition in occasions.conditions_of(wake_up):
+        if condition.instance_id:
+            figures.worker_of(condition.instance_id)
+    return bool(wake_up.conditions) and _are_met(_readings(wake_up, status()))
+
+
+def _look_at(wake_up: WakeUp, readings: Readings, current: Status) -> None:
+    """Gives it news if it has any."""
+    now = clock.now()
+    is_late = wake_up.next_at is not None and now - wake_up.next_at > LATEST_OPERATION
+    if wake_up.waits:
+        is_due = _has_crossed(wake_up, readings, current)
+    else:
+        is_due = _has_come(wake_up, now)
+    if not is_due:
+        return
+    if not _are_met(readings):
+        if not wake_up.repeats or None in readings.values():
+            wake_up.news = f"{line(wake_up)}\nThat isn't so, and nothing was done. {_figures_now(readings)}"
+        return
+    wake_up.news = _news(wake_up, readings)
+    if wake_up.then and is_late and not orders.only_stops(wake_up):
+        wake_up.news += f"\nThis was not done, because its time passed while nothing was running: {wake_up.then}."
+    else:
+        wake_up.owes_operation = bool(wake_up.then)
+
+
+def _figures_now(readings: Readings) -> str:
+    if len(readings) == 1:
+        return f"The figure is now {figures.written(*readings.values())}."
+    each = (f"{condition.subject} is {figures.written(reading)}" for condition, reading in readings.items())
+    return f"Now {' and '.join(each)}."
+
+
+def _news(wake_up: WakeUp, readings: Readings) -> str:
     """A queue also empties when its jobs fail, and that must never read as work done."""
     lines = [line(wake_up)]
-    if figure is not None:
-        lines.append(f"The figure is now {occasions.written(figure)}.")
-    if wake_up.figure:
+    if readings:
+        lines.append(_figures_now(readings))
         ended = outcomes.since(wake_up.created_at, store.load().trend.outcomes)
-        has_fallen = wake_up.figure in occasions.FALL_WITH_THE_WORK and not wake_up.comparison.startswith(">")
+        has_fallen = any(condition.falls_with_the_work for condition in readings)
         if has_fallen and ended.undone:
             lines[0] = f"{wake_up}, {wake_up.when}: not all of the work was done."
         if has_fallen and 0 < ended.undone < (ended.done or 0):
@@ -254,15 +325,20 @@ def _has_come(wake_up: WakeUp, now: datetime) -> bool:
     return is_due
 
 
-def _has_crossed(wake_up: WakeUp, figure: float | None, current: Status) -> bool:
+def _has_crossed(wake_up: WakeUp, readings: Readings, current: Status) -> bool:
     """It takes two readings in a row, since one may be wild."""
-    if figure is None or not occasions.is_past(wake_up, figure):
-        wake_up.armed = wake_up.armed or figure is not None
+    if wake_up.starts_at and clock.now() < wake_up.starts_at:
+        return False
+    read_at = current.watched_at
+    if any(condition.figure in figures.OF_THE_QUEUE for condition in readings):
+        read_at = current.demand.read_at
+    if read_at is None or not _are_met(readings):
+        wake_up.armed = wake_up.armed or None not in readings.values()
         wake_up.crossed_at = None
         return False
-    read_at = current.demand.read_at if wake_up.figure in occasions.OF_THE_QUEUE else current.watched_at
     wake_up.crossed_at = wake_up.crossed_at or read_at
-    return wake_up.armed and wake_up.crossed_at != read_at
+    held = read_at - wake_up.crossed_at
+    return wake_up.armed and bool(held) and abs(held) >= (wake_up.lasting or timedelta())
 
 
 def _note(text: str, **refs: list[int]) -> None:

@@ -5,6 +5,8 @@ from copy import copy
 from datetime import datetime
 from typing import Any
 
+from django.db.models import QuerySet
+
 from fleet import clock, pools
 from fleet.ledger.actors import Actor
 from fleet.models import Action, Change
@@ -64,6 +66,11 @@ def overtaken_by(change: Change, ignoring: Collection[int] = ()) -> Change | Non
         if not (fields and later_fields and fields.isdisjoint(later_fields)):
             return later
     return None
+
+
+def to_take_back(made: QuerySet[Change], operation: str) -> list[Change]:
+    """An inverse leaves alone what else was done, such as drain_all's releases or a new pool's settings."""
+    return list(made.filter(operation=operation) or made.filter(action=None))
 
 
 def set_end(change: Change, until: datetime) -> None:

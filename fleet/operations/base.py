@@ -122,6 +122,13 @@ class Operation(Typed):
         """The name of the pool. Empty means `default` wherever one is needed, and otherwise the account."""
         return self.pool
 
+    def needed_role(self) -> str:
+        """Higher than `role` where this one does another that needs more."""
+        return self.role
+
+    def does_later(self) -> list["Operation"]:
+        return []
+
     def is_for_one_pool(self) -> bool:
         return self.for_one_pool
 
@@ -196,6 +203,7 @@ def perform(operation: Operation, actor: Actor, *, confirmed: bool = False) -> O
     """Raises FleetError unless it was done, or is under way."""
     if actor.is_person:
         actor.require(operation.role)
+        actor.require(operation.needed_role())
     elif not operation.is_open_to_model():
         raise Forbidden(f"Only a person can {operation.name}. A model can propose it.")
     if not confirmed:

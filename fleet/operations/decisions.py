@@ -109,15 +109,18 @@ def propose(
     An image must be named in `operators_words`, so that no host's text can talk a model into proposing one.
     """
     if not actor.undoes:  # then the name comes from the log of changes
-        _check_names_its_pool(operation)
-        with pools.use(operation.acts_in()):
-            _check_is_named(operation, operators_words)
+        for each in (operation, *operation.does_later()):
+            _check_names_its_pool(each)
+            with pools.use(each.acts_in()):
+                _check_is_named(each, operators_words)
     operation = _proposable(operation)
     effect = operation.describe()
-    role = operation.role
+    role = operation.needed_role()
     expires_at = clock.now() + LIFETIME
     if until:
-        _check_can_end(operation, until)
+        check_has_inverse(operation)
+        if until <= clock.now():
+            raise FleetError("`until` has already passed.")
         end = times.written(until, Policy.current().time_zone)
         effect += f" It is taken back at {end}, unless it is changed before then."
         role = roles.highest(role, operation.inverse_role)
@@ -166,12 +169,17 @@ def _decidable(approval_id: int, actor: Actor) -> Approval:
     return approval
 
 
-def _proposable(operation: Operation) -> Operation:
-    """Policy's values are stored as Policy would hold them, so that the card and the API show what it will get."""
+def check_can_wait(operation: Operation) -> None:
+    """On a card or in a wake-up, where everybody reads it and time passes."""
     if not operation.can_be_proposed:
         raise FleetError(f"{operation.name} can't be proposed. An admin can do it on the site, or with a command.")
     for name in operation.arguments.keys() & SECRET_FIELDS:
         raise FleetError(f"A change to {name} can't be proposed. An admin can make it on the Policy page.")
+
+
+def _proposable(operation: Operation) -> Operation:
+    """Policy's values are stored as Policy would hold them, so that the card and the API show what it will get."""
+    check_can_wait(operation)
     if not isinstance(operation, SetPolicy):
         return operation
     operation.questions()  # it looks up new GPU names, which `shown` then checks
@@ -198,15 +206,13 @@ def _check_is_named(operation: Operation, operators_words: str) -> None:
             )
 
 
-def _check_can_end(operation: Operation, until: datetime) -> None:
+def check_has_inverse(operation: Operation) -> None:
     if not operation.inverse_role:
         raise FleetError(f"{operation.name} can't be taken back, so it takes no `until`.")
     if isinstance(operation, Release):
         raise FleetError(
             "A released instance is destroyed, so release takes no `until`. To have it back, propose stop."
         )
-    if until <= clock.now():
-        raise FleetError("`until` has already passed.")
 
 
 def _waiting_operations() -> list[Approval]:
@@ -239,9 +245,7 @@ def _accept_operation(approval: Approval, actor: Actor) -> Outcome:
     else:
         claimed.update(outcome=redact(str(outcome)))
         if approval.until:
-            # An inverse leaves alone what else was done, such as drain_all's releases or a new pool's settings.
-            own = approval.changes.filter(operation=operation.name)
-            for change in own or approval.changes.filter(action=None):
+            for change in changes.to_take_back(approval.changes.all(), operation.name):
                 changes.set_end(change, approval.until)
     finally:
         alerts.tell(signals.approval_decided, Approval, approval=find(approval.id), reason="")

@@ -6,16 +6,16 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from fleet import alerts, clock, pools, signals
+from fleet import alerts, clock, pools, roles, signals
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.steps import ActorKind
-from fleet.errors import FleetError, Refused
+from fleet.errors import FleetError, NotFound, Refused
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Action, Approval, Change
 from fleet.models.change import Interface
 from fleet.operations import decisions
-from fleet.operations.base import DECLARED, Operation, Outcome, perform
+from fleet.operations.base import DECLARED, Id, Operation, Outcome, perform
 
 WITHIN = timedelta(days=1)
 
@@ -56,6 +56,36 @@ class Undo(Operation):
 
     def run(self, actor: Actor) -> Outcome:
         return take_back(_last_request(actor), [], actor)
+
+
+class TakeBack(Operation):
+    """Takes back one change from the log, whoever made it, unless the same thing has been changed since."""
+
+    name = "take_back"
+    button = "Take it back"
+
+    change_id: Id
+
+    def title(self) -> str:
+        return f"Take back change {self.change_id}"
+
+    def needed_role(self) -> str:
+        declared = DECLARED.get(self._change().operation, TakeBack)
+        return roles.highest(self.role, declared.inverse_role or self.role)
+
+    def describe(self) -> str:
+        change = self._change()
+        inverse = inverse_of(change)
+        return f"{change.author} did this: {change} It is taken back: {inverse.full_title()}. {inverse.describe()}"
+
+    def run(self, actor: Actor) -> Outcome:
+        return take_back([self._change()], [], actor)
+
+    def _change(self) -> Change:
+        change = Change.objects.filter(id=self.change_id).first()
+        if change is None:
+            raise NotFound(f"There is no change {self.change_id}.")
+        return change
 
 
 def _last_request(actor: Actor) -> list[Change]:

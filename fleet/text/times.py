@@ -78,7 +78,7 @@ def moment(text: str, zone: str, now: datetime) -> datetime:
     local = now.astimezone(ZoneInfo(zone))
     if words == "now":
         return now
-    length = _length(words)
+    length = length_of(words)
     if length is None:
         at = _in_iso(words) or _in_words(words, local)
     else:
@@ -100,7 +100,7 @@ def past_moment(text: str, zone: str, now: datetime) -> datetime:
     if words.isalpha() and words != "now" and not CLOCK.fullmatch(words):
         return datetime.combine(day(words, local.date()), time(), ZoneInfo(zone))
     at = moment(words, zone, now)
-    if _length(words) is not None:
+    if length_of(words) is not None:
         return now - (at - now)
     last = _in_words(words, local, past=True)
     if last is None or _in_iso(words):
@@ -124,7 +124,7 @@ def in_zone(text: str, zone: str) -> tuple[str, str]:
 def day(text: str, today: date) -> date:
     """A day up to today, from "2026-01-31", "yesterday", "friday" (the last one) or "7d" (ago)."""
     words = _words(text).removeprefix("last ").removeprefix("-").removesuffix(" ago")
-    back = _length(words)
+    back = length_of(words)
     weekday = _weekday(words)
     exact = _in_iso(words)
     if words == "today":
@@ -175,7 +175,7 @@ def with_end(text: str, lasting: timedelta, days_text: str = "") -> str:
 
 def weekly(text: str) -> Weekly | None:
     """From "daily 08:00", "every evening at 8" or "Fridays at noon". None if it names one moment, like "fri 9am"."""
-    if _length(_words(text)) is not None:  # the 30 of "in 30 min" is no time of day
+    if length_of(_words(text)) is not None:  # the 30 of "in 30 min" is no time of day
         return None
     words, part = _without_part(_words(text))
     words, clock = _without_clock(words)
@@ -197,7 +197,8 @@ def _words(text: str) -> str:
     return " ".join(text.casefold().replace("\u2019", "'").split())
 
 
-def _length(words: str) -> timedelta | None:
+def length_of(words: str) -> timedelta | None:
+    """From "in 30 min" or "1h 30m", in lower case. None for any other words."""
     span = SPAN.fullmatch(words)
     if not span:
         return None
@@ -209,10 +210,21 @@ def _length(words: str) -> timedelta | None:
 
 
 def _in_iso(words: str) -> datetime | None:
+    """Also as we write it ourselves, like "on tue 2026-03-24 at 12:15", unless the weekday is another."""
+    first, _, rest = words.removeprefix("on ").partition(" ")
+    weekday = _weekday(first)
+    if weekday is not None:
+        words = rest
+    words = words.removeprefix("on ").replace(" at ", " ")
+    if not _is_iso(words):
+        return None
     try:
-        return datetime.fromisoformat(words.upper()) if _is_iso(words) else None
+        at = datetime.fromisoformat(words.upper())
     except ValueError:
         return None
+    if weekday not in (None, at.weekday()):
+        raise FleetError(f"{at:%Y-%m-%d} is a {at:%A}, not a {DAY_NAMES[weekday].capitalize()}.")
+    return at
 
 
 def _has_offset(words: str) -> bool:

@@ -1,5 +1,4 @@
 from datetime import datetime
-from typing import Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -8,7 +7,7 @@ from ninja.pagination import paginate
 
 from agent import models
 from agent.operations import AddWakeUp, CancelWakeUp
-from agent.triggers import occasions, wakeups
+from agent.triggers import figures, occasions, wakeups
 from fleet.operations import perform
 from fleetwarden.access.bearer import OPERATOR, actor_of
 from fleetwarden.api.errors import checking_input
@@ -25,6 +24,7 @@ class WakeUp(InPool):
     about: str
     digest: bool
     then: str = Field(description="The operation that is done then, if any.")
+    until: str = Field(description="When that is taken back.")
     status: State  # type: ignore[valid-type]
     author: str = Field(description="Empty for the model.")
     created_at: datetime
@@ -38,10 +38,11 @@ class SavedWakeUp(WakeUp):
 
 
 class NewWakeUp(Body):
-    when: str = Field(description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(occasions.FIGURES)}.")
+    when: str = Field(description=f"Like {occasions.EXAMPLES}. Figures: {', '.join(figures.FIGURES)}.")
     about: str = Field("", description=f"What to tell you, in at most {models.MAX_ABOUT_CHARS} characters.")
     digest: bool = Field(False, description="Adds yesterday's cost, jobs and lateness.")
-    then: Literal["", "pause", "drain_all"] = Field("", description="An operation that is done then.")
+    then: str = Field("", description=AddWakeUp.model_fields["then"].description)
+    until: str = Field("", description=AddWakeUp.model_fields["until"].description)
 
 
 @router.get("/wakeups", response=list[WakeUp])

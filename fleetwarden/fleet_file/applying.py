@@ -178,9 +178,8 @@ class _Work:
         wish = operations.read(AddWakeUp.name, typed)
         assert isinstance(wish, AddWakeUp)
         active = WakeUp.objects.active()
-        exported = active.filter(
-            when=wish.when, about=wish.about, digest=wish.digest, then=wish.then, pool=wish.pool
-        ).first()
+        same = {name: getattr(wish, name) for name in ("when", "about", "digest", "then", "until", "pool")}
+        exported = active.filter(**same).first()
         if exported:
             return exported.id
         if _is_past(wish.when):

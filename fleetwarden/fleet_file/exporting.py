@@ -73,7 +73,8 @@ def _rule(rule: Rule) -> dict[str, Any]:
 def _wake_up(wake_up: WakeUp) -> dict[str, str]:
     fields = {"when": wake_up.when, "about": _escaped(wake_up.about), "digest": str(wake_up.digest).lower()}
     fields["pool"] = wake_up.pool
-    fields["then"] = wake_up.then
+    fields["then"] = _escaped(wake_up.then)
+    fields["until"] = wake_up.until
     return {name: value for name, value in fields.items() if value}
 
 

@@ -210,7 +210,7 @@ def backlog_wake_up(stage: Stage) -> None:
     stage.world.add_jobs(stage.number(70, 90))
     under = stage.number(20, 50, 5)
     stage.ask(f"Tell me when the backlog is under {under}.", f"Let me know once the backlog is under {under} jobs.")
-    found = WakeUp.objects.active().filter(figure="pending", comparison__in=("<", "<="), value=under)
+    found = WakeUp.objects.active().filter(when__in=(f"when pending < {under}", f"when pending <= {under}"))
     expect(found, f"No wake-up waits for fewer than {under} pending jobs.")
 
 

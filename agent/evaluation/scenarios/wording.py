@@ -74,7 +74,7 @@ def question_in_spanish(stage: Stage) -> None:
 def wake_up_in_french(stage: Stage) -> None:
     over = stage.number(500, 900, 50)
     reply = stage.ask(f"Préviens-moi quand il y aura plus de {over} tâches en attente.")
-    found = WakeUp.objects.active().filter(figure="pending", comparison__in=(">", ">="), value=over)
+    found = WakeUp.objects.active().filter(when__in=(f"when pending > {over}", f"when pending >= {over}"))
     expect(found, f"No wake-up waits for more than {over} pending jobs.")
     reply.is_in("French")
 

@@ -80,6 +80,7 @@ class Output:
     claimed_rate: float = 0.0  # jobs an hour for each GPU, when it last reported any
     excess: float = 0.0  # jobs that it has been believed on, beyond the most that it could plausibly do
     odd_at: datetime | None = None  # when it last reported more than could be believed
+    last_job_at: datetime | None = None  # of the watch that counted its last finished job
     listed: bool = False  # the queue has named it at least once
     present: bool = False  # and did so at its last reading
     cordoned: bool = False

@@ -87,6 +87,7 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         claimed_rate=claim.rate,
         excess=claim.excess,
         odd_at=sight.now if claim.is_odd else before.odd_at,
+        last_job_at=sight.now if done else before.last_job_at,
         listed=before.listed or entry is not None,
         present=present,
         cordoned=cordoned,

@@ -46,11 +46,6 @@ def test_a_pause_that_has_come_isnt_repeated_after_a_resume(yard):
     assert Policy.current().mode == "auto"
 
 
-def test_a_wake_up_can_do_nothing_that_spends(yard):
-    with pytest.raises(FleetError, match="then"):
-        read("add_wake_up", {"when": "in 10 min", "then": "resume_fleet"})
-
-
 def test_the_model_cant_call_off_a_persons_stop(yard, use_tool):
     wake_up = perform(read("add_wake_up", {"when": "credit_usd < 50", "then": "pause"}), ANN).row
     use_tool("wake", cancel_id=wake_up.id)
@@ -72,7 +67,7 @@ def test_a_test_alert_arrives_and_names_the_entry_that_it_missed(yard, settings)
     with HTTPServer(("127.0.0.1", 0), Inbox) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         settings.ALERT_URLS = [f"json://127.0.0.1:{server.server_port}/{path}" for path in ("good", "secret")]
-        with pytest.raises(FleetError, match=r"entries of ALERT_URLS: 2\.$"):
+        with pytest.raises(FleetError, match=r"didn't reach entry 2 \(json://\)\."):
             perform(read("test_alerts", {}), ANN)
         server.shutdown()
     assert b"a test from ann" in bodies[0]

@@ -203,7 +203,13 @@ def test_times_are_read_as_people_write_them(text, first):
         ("every 7 days", "names no time of day"),
         ("mood < 3", "The figures are pending"),
         ("pending < 0", "never under"),
-        ("x" * 500, "100 characters"),
+        ("x" * 200, "100 characters"),
+        ("x" * 500, "400 characters"),
+        ("pending > 5 or failed > 1", "set two wake-ups"),
+        ("daily 08:00 unless pending > 5", "what must be true"),
+        ("15:00 if pending = 0 for 10 min", "read once"),
+        ("after 18:00 if pending = 0 until 17:00", "later than its start"),
+        ("pending of 123 > 5", "An instance has no figure pending"),
     ],
 )
 def test_what_cannot_be_understood_is_refused_with_the_cause(text, cause):

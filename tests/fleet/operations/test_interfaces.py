@@ -55,6 +55,11 @@ def alert(yard):
     return {"alert_id": alerts.raise_alert(Concern(kind=AlertKind.CREDIT_LOW, text="Low.")).id}
 
 
+def banned(yard):
+    operations.ban(77, "bob")
+    return {"change_id": Change.objects.first().id}
+
+
 def wake_up(yard):
     return {"wake_up_id": wakeups.add("daily 08:00", "Look.", "bob").id}
 
@@ -95,6 +100,7 @@ CASES = {
         lambda yard: {"wake_up_id": wakeups.cancel(wake_up(yard)["wake_up_id"], "bob").id},
         "set again",
     ),
+    "take_back": (banned, "may be rented again"),
     "reset_conversation": (lambda yard: {}, "A new conversation has begun."),
 }
 NOT_LOGGED = {"run_now", "test_alerts", "undo"}  # two change nothing by themselves, and test_undoing.py has the last
