@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.db.models import Q
 from django_q.models import Failure, Schedule
 
@@ -14,6 +15,7 @@ from agent.models import Run
 from agent.run import service
 from agent.triggers import wakeups
 from agent.triggers.queueing import queue_run
+from conversation import threads
 from conversation.models import Thread
 from fleet import alerts, clock, store, watch
 from fleet.core.values.policy import Mode
@@ -25,6 +27,8 @@ logger = logging.getLogger(__name__)
 WATCH_EVERY = timedelta(minutes=1)
 RUN_EVERY = timedelta(minutes=5)
 WATCH_LASTS = 2 * WATCH_EVERY  # a run that finds the last watch older than this watches for itself
+# Whoever presses Run now, or writes, may just have added the jobs.
+FOR_A_PERSON: dict[str, timedelta] = {Run.Trigger.PERSON: timedelta(0), Run.Trigger.FEEDBACK: timedelta(seconds=5)}
 FAILURES_KEPT = timedelta(days=7)
 SCHEDULES = {"watch": ("agent.tasks.watch_scheduled", WATCH_EVERY), "agent": ("agent.tasks.run_scheduled", RUN_EVERY)}
 
@@ -68,6 +72,8 @@ def run_scheduled() -> None:
     with _logged("run"):
         now = clock.now()
         this_period = Q(trigger=Run.Trigger.SCHEDULE, started_at__range=(now - RUN_EVERY / 2, now + RUN_EVERY / 2))
+        if settings.LLM_MODEL and threads.unread_feedback(threads.active_thread(now)).exists():
+            this_period &= ~Q(model="")  # a run from before the model was set has left the message waiting
         service.run_agent(trigger=Run.Trigger.SCHEDULE, unless=this_period, watch_lasts=WATCH_LASTS)
         # django-q2 never prunes these.
         Failure.objects.filter(stopped__lt=now - FAILURES_KEPT).delete()
@@ -76,10 +82,11 @@ def run_scheduled() -> None:
 def run_queued(trigger: str, after: int) -> None:
     """Any run later than run `after` has already seen what this one was queued for."""
     done = Q(id__gt=after)
-    if trigger == Run.Trigger.PERSON:  # a scheduled run may have skipped the message that the person wants tried
-        done &= Q(trigger=trigger) | ~Q(model="")
+    if trigger == Run.Trigger.PERSON:  # another run may have used an older reading, or skipped a message
+        done &= Q(trigger=trigger)
+    watch_lasts = FOR_A_PERSON.get(trigger, WATCH_LASTS)
     with _logged("run"):
-        service.run_agent(trigger=Run.Trigger(trigger), unless=done, watch_lasts=WATCH_LASTS)
+        service.run_agent(trigger=Run.Trigger(trigger), unless=done, watch_lasts=watch_lasts)
 
 
 def diagnose(thread_id: int) -> None:

@@ -1,5 +1,6 @@
 """Links by URL name, which is the only way to reach the layers above this one."""
 
+from django.conf import settings
 from django.urls import NoReverseMatch, get_script_prefix, reverse
 from django.utils.html import format_html
 
@@ -14,6 +15,11 @@ def url_of(name: str, *args: object) -> str:
         return reverse(name, args=args)
     except NoReverseMatch:
         return ""
+
+
+def absolute(name: str, site: str) -> str:
+    """For programs, whose addresses stand under no pool. `site` is used where PUBLIC_URL isn't set."""
+    return (settings.PUBLIC_URL or site.rstrip("/")) + in_pool(reverse(name), None)
 
 
 def in_pool(url: str, name: str | None) -> str:

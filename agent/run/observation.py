@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from django.conf import settings
 from django.db.models import Q
 
 from agent.llm.text import fitted, fitting
@@ -76,7 +77,9 @@ def observe(thread: Thread, snapshot: Snapshot, plan: Plan, review: Sequence[str
         *_unanswered(thread),
         *(f"A wake-up is due. {wake_up.news}" for wake_up in due),
     ]
-    if due:
+    if due and not settings.ALERT_URLS:
+        lines.append("Give the operators this news. No alert channel is set, so it shows only on the site.")
+    elif due:
         lines.append("Your reply goes to the operators' alert channels, so give them this news.")
     lines += fitted(list(_since_last(thread)), HISTORY_TOKENS)
     lines += fitted(plan_lines(snapshot, plan), PLAN_TOKENS, more="And {} more steps.")

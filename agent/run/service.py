@@ -41,6 +41,12 @@ MODEL_TIME = timedelta(seconds=settings.LLM_RUN_SECONDS)
 LEAST_MODEL_TIME = min(timedelta(seconds=30), MODEL_TIME)
 WAIT_FOR_WATCH = timedelta(seconds=30)
 PAUSED = Plan(steps=(), reason="The fleet is paused.")
+STAND_INS = {
+    Mode.OBSERVE: "and in observe mode the plan is only recorded: nothing was rented or released",
+    Mode.APPROVE: "so the planner put its plan up for approval",
+    Mode.AUTO: "so the planner applied its plan",
+    Mode.PAUSED: "and the fleet was paused while the planner applied its plan",
+}
 FATES = {
     Disposition.REFUSE: "would be refused",
     Disposition.OBSERVE: "would only be recorded",
@@ -68,6 +74,8 @@ def run_agent(
     with watch.enforcing_without_storage(), leases.held(RUN_LEASE, RUN_LEASE_DURATION) as lease:
         if not watched_within(watch_lasts) and not watch.watch() and lease:
             _await_watch()
+            if trigger is Run.Trigger.PERSON:  # that watch may have read the queue before the click
+                watch.watch()
         if lease is None:
             return None
         _recover_abandoned()
@@ -240,7 +248,7 @@ def _stand_in(turn: Turn, because: str, agreed: Plan | None) -> list[Action]:
     if applied.held:
         result = "and the plan stays held"
     elif applied.plan.steps:
-        result = "so the planner applied its plan"
+        result = STAND_INS[Mode(Policy.current().mode)]
     else:
         result = "and the plan changes nothing"
     if applied.steps_left:
@@ -271,6 +279,8 @@ def _publish(run: Run) -> None:
 def _record(run: Run, snapshot: Snapshot, plan: Plan) -> None:
     run.mode = snapshot.policy.mode
     run.plan_reason = redact(plan.reason)
+    if plan.steps and run.mode is Mode.OBSERVE:
+        run.plan_reason += " In observe mode that is only recorded."
     run.plan = [
         {"kind": step.kind, "target": observation.target(snapshot, step), "reason": step.reason} for step in plan.steps
     ]

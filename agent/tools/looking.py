@@ -62,7 +62,7 @@ def get_fleet(caller: Caller, given: Arguments) -> str:
 
 @tool(read_only=True)
 def get_offers(caller: Caller, given: Arguments) -> str:
-    """The best offers that may be rented, by expected cost per job."""
+    """The best offers that may be rented, as the planner ranks them."""
     best = query.run(hardware.OFFERS, where="excluded=no", sort="rank", columns=OFFER_COLUMNS)
     notes = [untrusted.line(note, 200) for note in best.notes]
     excluded = Counter(offer.excluded.kind for offer in offers.ranked() if offer.excluded)

@@ -16,6 +16,7 @@ from agent.models import RequestedDiagnosis
 from agent.tools.base import Caller, Id, tool
 from conversation.models import Thread
 from fleet import alerts
+from fleet.alerts import delivery
 from fleet.controls import operations
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.errors import FleetError
@@ -97,4 +98,5 @@ def raise_alert(caller: Caller, given: Call) -> Result:
             f"{MAX_OPEN_ALERTS} of your alerts are open and unanswered. Put this one in your reply instead."
         )
     alert = alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, severity=given.severity, subject=subject))
-    return Result("The alert is open." if alert.count == 1 else "That alert was already open.", {"alerts": [alert.id]})
+    result = "The alert is open." if alert.count == 1 else "That alert was already open."
+    return Result(f"{result} {delivery.where_heard()}", {"alerts": [alert.id]})

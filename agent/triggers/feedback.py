@@ -34,7 +34,10 @@ def send(text: str, author: str, *, key: str = "", preface: str = "") -> Message
 def why_unread() -> str:
     """What keeps the model from reading feedback, or "" if the next run will."""
     if not settings.LLM_MODEL:
-        return "No model is set (LLM_MODEL), so your message stays unread until you set one."
+        return (
+            "No model is set, so your message stays unread. Set LLM_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY in .env "
+            f"and restart, and the next run answers it. `{settings.PROGRAM} status` has the figures meanwhile."
+        )
     return ""
 
 

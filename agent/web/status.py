@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.conf import settings
+
 from agent.models import Run
-from agent.triggers import news
+from agent.triggers import digest, news
 from agent.web import feed
 from conversation import requests
 from conversation.models import Kind, Thread
@@ -26,6 +28,11 @@ class Status:
     put_off_until: datetime | None  # when a message on which the model keeps failing is tried again
     waiting: list[Approval]
     more_waiting: int
+    waits_for_a_model: bool
+
+    @property
+    def figures_meanwhile(self) -> str:
+        return digest.yesterday()
 
 
 def of(thread: Thread) -> Status:
@@ -51,4 +58,5 @@ def of(thread: Thread) -> Status:
         put_off_until=put_off_until,
         waiting=waiting[:WAITING_SHOWN],
         more_waiting=len(waiting[WAITING_SHOWN:]),
+        waits_for_a_model=thread.is_active and not settings.LLM_MODEL and news.has_open_feedback(),
     )

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -5,13 +6,16 @@ from django.contrib import admin
 from django.core.exceptions import NON_FIELD_ERRORS
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, reverse
+from django.views.decorators.http import require_POST
 
 from fleet import operations, roles
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
 from fleet.admin.forms import Form, TypedMoment
-from fleet.controls import rule_input, rules
+from fleet.controls import rule_input, rule_problems, rules
 from fleet.controls.validation import InvalidValues
 from fleet.errors import FleetError
 from fleet.models import Approval, FleetState, Policy, Rule
@@ -19,6 +23,7 @@ from fleet.models.rule import ALL_SUBJECTS
 from fleet.templatetags.display import badge
 from fleet.text import countries
 
+REQUIRED = "This field is required."
 TERMS = {
     "Avoid": {
         "avoid country": "Rent nothing in these countries (like Norway, PL or Asia)",
@@ -51,6 +56,7 @@ TERMS = {
         "expect jobs": "Be ready for this many jobs, which arrive at the start",
     },
     "For a while": {
+        "deadline": "Finish the jobs by the end (needs no value)",
         "keep vast_id": "Keep this instance (its id), even if it is idle or sick",
         "no_launches": "Rent nothing more (needs no value)",
     },
@@ -95,27 +101,60 @@ class RuleForm(Form):
         self.fields["zone"].initial = Policy.current().time_zone
         self.suggestions = [*countries.REGIONS, *sorted(countries.names().values()), *FleetState.current().gpu_names]
 
+    @property
+    def preview_url(self) -> str:
+        return reverse("admin:fleet_rule_preview")
+
     def clean(self) -> None:
-        takes_value = " " in self.cleaned_data.get("terms", "")
-        if "terms" in self.cleaned_data and takes_value != bool(self.cleaned_data.get("value", takes_value)):
-            self.add_error("value", "This field is required." if takes_value else "This rule takes no value.")
+        """Checks the rule as far as it could be read, so that all its faults show at once."""
+        if "terms" not in self.cleaned_data:
+            return
+        subject = self.cleaned_data["terms"].partition(" ")[2]
+        if "value" in self.cleaned_data and bool(subject) != bool(self.cleaned_data["value"]):
+            self.add_error("value", REQUIRED if subject else "This rule takes no value.")
+        unread = [subject if name == "value" else name for name in self.errors]
+        terms = self._terms()
+        self._show(rule_problems.of(terms.pop("kind"), terms, unread=unread))
 
     def operation(self) -> operations.Operation:
-        given = dict(self.cleaned_data)
-        (kind, _, subject) = given.pop("terms").partition(" ")
-        value = given.pop("value")
-        given["existing"] = Rule.Existing.REPLACE if given.pop("replace") else ""
-        return operations.read("add_rule", {"kind": kind, **given, subject: value})
+        return operations.read("add_rule", self._terms())
 
     def refuse(self, error: FleetError) -> None:
-        """Shows each problem beside its field."""
-        problems = error.problems if isinstance(error, InvalidValues) else {NON_FIELD_ERRORS: str(error)}
+        self._show(error.problems if isinstance(error, InvalidValues) else {NON_FIELD_ERRORS: str(error)})
+
+    def _terms(self) -> dict[str, Any]:
+        given = dict(self.cleaned_data)
+        kind, _, subject = given.pop("terms").partition(" ")
+        value = given.pop("value", "")
+        given["existing"] = Rule.Existing.REPLACE if given.pop("replace") else ""
+        if subject:
+            given[subject] = value
+        return {"kind": kind, **given}
+
+    def _show(self, problems: Mapping[str, str]) -> None:
+        """Each beside its field."""
         for name, text in problems.items():
             if rule_input.LISTS.get(name, name) in ALL_SUBJECTS:
                 field = "value"
             else:
                 field = {"existing": "replace"}.get(name, name)
             self.add_error(field if field in self.fields else None, text)
+
+
+@require_POST
+def preview(request: HttpRequest) -> HttpResponse:
+    """What the rule in the form would do. It saves nothing."""
+    form = RuleForm(request.POST)
+    shown: dict[str, Any] = {}
+    try:
+        if form.is_valid():
+            operation = form.operation()
+            shown = {"title": operation.title(), "effect": operation.describe()}
+    except FleetError as error:
+        form.refuse(error)
+    problems = [error for errors in form.errors.as_data().values() for error in errors]
+    shown["problems"] = [text for error in problems for text in error.messages if text != REQUIRED]
+    return TemplateResponse(request, "admin/fleet/rule_preview.html", shown)
 
 
 @admin.register(Rule)
@@ -127,6 +166,9 @@ class RuleAdmin(RoleAdmin):
     by_pool = True
     list_display = ["what", "state", time_column("starts_at", "from"), time_column("ends_at", "until"), "author"]
     list_filter = ["status", "kind"]
+
+    def routes(self) -> list[URLPattern]:
+        return [self.route("preview/", preview, "preview", roles.OPERATE)]
 
     def page_context(self, request: HttpRequest, row: Rule) -> dict[str, Any]:
         kinds = (Approval.Kind.RULE, Approval.Kind.RULE_ENDING)

@@ -66,6 +66,13 @@ def check_addresses(*, test_from: str = "") -> list[str]:
     return problems
 
 
+def where_heard() -> str:
+    """For whoever raises or expects a message. Whether it arrives is known only later, on the alert's page."""
+    if settings.ALERT_URLS:
+        return "It goes to the alert channels."
+    return "No alert channel is set (ALERT_URLS), so it shows only on the site."
+
+
 def send_unrecorded(alert: Alert) -> bool:
     """For an alert that can't be stored. Returns whether anybody was reached."""
     urls = set(settings.ALERT_URLS)

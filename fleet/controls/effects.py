@@ -19,6 +19,7 @@ from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.records import LaunchHealth, WatchNotes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import Spend, spent_today
+from fleet.core.values.words import dollars, plural
 from fleet.core.values.worker import Phase
 from fleet.core.watch import shedding
 from fleet.errors import FleetError
@@ -66,7 +67,9 @@ def _sentences(snapshot: Snapshot, before: Snapshot, after: Snapshot, terms: Rul
         case RuleKind.KEEP:
             sentences = [*_keep(snapshot, terms, now)]
         case RuleKind.NO_LAUNCHES:
-            pending = f", and {snapshot.demand.pending} jobs are pending" if snapshot.demand else ""
+            pending = (
+                f", and {plural(snapshot.demand.pending, 'job is', 'jobs are')} pending" if snapshot.demand else ""
+            )
             sentences = [f"The fleet stays at {resizing.instances(len(snapshot.workers))} or fewer{pending}."]
     return sentences
 
@@ -99,21 +102,21 @@ def _unseen_ids(rule: RuleTerms) -> Iterator[str]:
 
 def _offers_left(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
     had, left = _allowed(before, now), _allowed(after, now)
-    counted = f"{len(left)} of the {len(had)} known offers are left"
+    counted = f"{len(left)} of the {plural(len(had), 'known offer')} {'is' if len(left) == 1 else 'are'} left"
     if len(left) < FEW_OFFERS:
         try:
             left = _allowed(replace(after, quotes=offers.look_for(after)), now)
         except FleetError:
             yield f"{counted}. The search for others failed."
             return
-        counted = f"A new search found {len(left)} offers"
+        counted = f"A new search found {plural(len(left), 'offer')}"
     if not left:
         ids = [str(rule.id) for rule in before.rules if rule.kind in hosts.PLACE_KINDS and had]
         rules = f" and rule {', '.join(ids[:10])}" if ids else ""
         yield f"Together with Policy's offer filter{rules}, it leaves no offer at all, so nothing can be rented."
         return
-    was = f", against ${_best_usd_per_job(before, had):.4f} without the rule" if had else ""
-    yield f"{counted}. A job on the best one should cost ${_best_usd_per_job(after, left):.4f}{was}."
+    was = f", against {dollars(_best_usd_per_job(before, had), 4)} without the rule" if had else ""
+    yield f"{counted}. A job on the best one should cost {dollars(_best_usd_per_job(after, left), 4)}{was}."
 
 
 def _allowed(snapshot: Snapshot, now: datetime) -> list[Quote]:
@@ -143,26 +146,26 @@ def _preference(before: Snapshot, after: Snapshot, now: datetime) -> str:
         verdict = f"That is over {hosts.PREFERENCE:.0%} more, so other offers win for now."
     return (
         f"{len(preferred)} of the {len(allowed)} known offers meet it. A job on the best of them should cost "
-        f"${usd:.4f}, against ${best:.4f} on the best of all. {verdict} Running workers stay."
+        f"{dollars(usd, 4)}, against {dollars(best, 4)} on the best of all. {verdict} Running workers stay."
     )
 
 
 def _total(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
     total = totals.caps(after, now)[-1]
     yield (
-        f"That is ${total.left / total.ends_in:.2f}/h on average for {total.ends_in:.0f} hours. "
-        f"${total.free_by(total.starts_in):.2f} may be spent at once, and the rest becomes free evenly."
+        f"That is {dollars(total.left / total.ends_in)}/h on average for {plural(total.ends_in, 'hour')}. "
+        f"{dollars(total.free_by(total.starts_in))} may be spent at once, and the rest becomes free evenly."
     )
     if total.spent >= limits.CENT:
-        yield f"${total.spent:.2f} has been spent since its start."
-    yield f"The fleet has {resizing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h."
+        yield f"{dollars(total.spent)} has been spent since its start."
+    yield f"The fleet has {resizing.instances(len(before.workers))} at {dollars(limits.usd_per_hour(before))}/h."
     cuts = len(shedding.cuts(after, now))
     if cuts:
         yield f"The cap would release {cuts}, starting with the worst value."
     to_end = limits.usd_per_hour(before) * before.policy.max_drain_minutes / 60
     if to_end > total.left:
         yield (
-            f"Finishing the jobs in hand may cost up to ${to_end:.2f}, which is more than the cap leaves. "
+            f"Finishing the jobs in hand may cost up to {dollars(to_end)}, which is more than the cap leaves. "
             "Jobs that still run when it is used up are cut off."
         )
     empty = replace(after, workers=())
@@ -184,7 +187,7 @@ def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> It
         yield "No running worker is affected."
     elif rule.replaces:
         starts = sum(estimates.start_usd(snapshot, worker.host, worker.price) for worker in workers)
-        yield f"{these}. Each is released once its successor works, and the new boots cost about ${starts:.2f}."
+        yield f"{these}. Each is released once its successor works, and the new boots cost about {dollars(starts)}."
     else:
         yield f"{these}. Running workers stay, because the rule doesn't ask to replace them."
 
@@ -195,8 +198,8 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
     if getattr(rule, subject) >= most:
         yield f"It changes nothing for now, since the limit is already {most:g} ({source})."
         return
-    fleet = f"The fleet has {resizing.instances(len(before.workers))} at ${limits.usd_per_hour(before):.2f}/h"
-    spent = f", and has spent ${spent_today(before.spend, now):.2f} in 24 hours" if subject == "usd_per_day" else ""
+    fleet = f"The fleet has {resizing.instances(len(before.workers))} at {dollars(limits.usd_per_hour(before))}/h"
+    spent = f", and has spent {dollars(spent_today(before.spend, now))} in 24 hours" if subject == "usd_per_day" else ""
     cuts = len(shedding.cuts(after, now))
     effect = f"The cap would release {cuts}, starting with the worst value." if cuts else "That fits under the cap."
     yield f"{fleet}{spent}. {effect}"
@@ -204,7 +207,7 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
 
 def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     draft, short = _rent_for(snapshot, rule, now)
-    fleet = f"{resizing.instances(len(draft.steps))} at about ${limits.usd_per_hour(draft.snapshot):.2f}/h"
+    fleet = f"{resizing.instances(len(draft.steps))} at about {dollars(limits.usd_per_hour(draft.snapshot))}/h"
     rate = bounds.floor_rate(snapshot, rule, now)
     if rule.jobs:
         yield f"Starting all those jobs within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
@@ -250,7 +253,7 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
 def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     for worker in (worker for worker in snapshot.workers if worker.instance_id == rule.vast_id):
         hours = ((rule.ends_at or now) - max(rule.starts_at, now)) / timedelta(hours=1)
-        yield f"The instance will cost ${worker.price.per_hour * hours:.2f} over those {hours:.1f} hours."
+        yield f"The instance will cost {dollars(worker.price.per_hour * hours)} over those {hours:.1f} hours."
         yield "Only a money limit, or a person, can release it meanwhile."
         if worker.ends_at and rule.ends_at and worker.ends_at < rule.ends_at:
             yield f"Its contract ends earlier, at {worker.ends_at:%d %b %H:%M} UTC."

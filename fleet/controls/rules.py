@@ -17,6 +17,7 @@ from fleet.controls.validation import InvalidValues, validate
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.steps import ActorKind
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError, NotFound
 from fleet.ledger import approvals, changes, proposals
@@ -155,7 +156,8 @@ def _check_countable(rule: Rule) -> None:
 def _fit_to_batch(rule: Rule, lasts: timedelta) -> None:
     """The planner stays ready for a batch no longer than its jobs may wait, so a later end would be ignored."""
     too_long = (
-        f"An expect rule is for jobs that arrive at its start, and lasts {lasts / timedelta(minutes=1):.0f} minutes. "
+        f"An expect rule is for jobs that arrive at its start, "
+        f"and lasts {plural(lasts / timedelta(minutes=1), 'minute')}. "
         "Give only the start. To stay ready for longer, add a floor rule."
     )
     if not rule.repeats:

@@ -92,6 +92,8 @@ def apply_verdict(action: Action, snapshot: Snapshot, verdict: Verdict, actor: A
     now = clock.now()
     action.status = STATUSES[verdict.disposition]
     action.outcome = redact(verdict.refusal)
+    if verdict.disposition == Disposition.OBSERVE:
+        action.outcome = "Observe mode only records it."
     action.updated_at = now
     action.purpose = step.purpose
     action.rule_id = step.rule_id

@@ -18,7 +18,8 @@ from fleet.models import Action, Instance, PolicyChange
 from fleet.models.instance import InstanceQuerySet
 
 JUST_GONE = timedelta(minutes=10)  # a person may still have it on their screen
-MOST_NAMED = 10
+MOST_NAMED = 5
+MOST_EXPLAINED = 2
 
 
 def still_billing(snapshot: Snapshot) -> str:
@@ -35,14 +36,37 @@ def still_billing(snapshot: Snapshot) -> str:
 
 
 def left_earlier(released: Iterable[Action]) -> list[str]:
-    """A line for each instance that draining everything didn't have to release, so that all are accounted for."""
+    """The instances that draining everything didn't have to release, so that all are accounted for."""
     leaving = Instance.objects.managed().filter(phase=Phase.DRAINING) | _gone_since(clock.now() - JUST_GONE)
     others = leaving.exclude(instance_id=None).exclude(id__in=[action.instance_id for action in released])
-    lines = [_fate(instance) for instance in others.order_by("-phase_since")[:MOST_NAMED]]
-    more = others.count() - len(lines)
-    if more > 0:
-        return [*lines, f"Others that were already leaving: {more}."]
+    if others.count() <= MOST_EXPLAINED:
+        return [_fate(instance) for instance in others.order_by("-phase_since")]
+    groups = {"Already draining": Phase.DRAINING, "Gone in the last minutes": Phase.GONE}
+    ids = {title: others.filter(phase=phase).values_list("instance_id", flat=True) for title, phase in groups.items()}
+    return [f"{title}: {_listed(numbers)}." for title, numbers in ids.items() if numbers]
+
+
+def summaries(actions: Iterable[Action]) -> list[str]:
+    """One line for all the steps that ended alike."""
+    alike: dict[tuple[str, str, str], list[Action]] = {}
+    for action in actions:
+        alike.setdefault((action.kind, action.status, action.outcome), []).append(action)
+    lines = []
+    for (kind, status, outcome), group in alike.items():
+        if len(group) == 1:
+            lines.append(group[0].summary)
+        else:
+            targets = _listed(action.target.removeprefix("instance ") for action in group)
+            lines.append(f"{kind.capitalize()} each of {targets}: {status}. {outcome}".strip())
     return lines
+
+
+def _listed(ids: Iterable[object]) -> str:
+    names = sorted(map(str, ids))
+    more = len(names) - MOST_NAMED
+    if more > 0:
+        return f"{', '.join(names[:MOST_NAMED])} and {more} more"
+    return ", ".join(names)
 
 
 def _fate(instance: Instance) -> str:
@@ -82,7 +106,7 @@ def _ours(snapshot: Snapshot) -> Iterator[str]:
             when = f"by {last:%H:%M} UTC"
         else:
             when = "which is overdue"
-        yield f"The watch destroys each when it has drained, {when}. You get an alert once nothing bills."
+        yield f"The watch destroys each when it has drained, {when}. An alert says when nothing bills."
     doubtful = Action.objects.filter(status=Action.Status.DOUBTFUL)
     if doubtful:
         count = len({action.instance_id for action in doubtful})
@@ -103,7 +127,7 @@ def _none_of_ours(snapshot: Snapshot) -> Iterator[str]:
     if not snapshot.fleet_is_known(clock.now()):
         yield "No instance of ours is on the books, but vast.ai hasn't confirmed that. Check its console."
     elif _gone_since(clock.now() - UNLISTED_BILLS_FOR).filter(instance_id=None).exclude(tally__absences=0).exists():
-        yield "vast.ai lists no instance of ours. A recent launch never showed up there. You get an alert if it does."
+        yield "vast.ai lists no instance of ours. A recent launch never showed up there. An alert opens if it does."
     else:
         yield "Nothing of ours bills: vast.ai lists no instance of ours."
 

@@ -12,6 +12,7 @@ from django.db import models
 from fleet import pools
 from fleet.core.values.conditions import Condition
 from fleet.core.values.policy import SINGULARS, Repeat, RuleKind, RuleTerms
+from fleet.core.values.words import dollars, plural
 from fleet.errors import FleetError
 from fleet.models import columns
 from fleet.models.pool import name_field
@@ -37,18 +38,19 @@ ALL_SUBJECTS = tuple(dict.fromkeys(name for names in SUBJECTS.values() for name 
 # These are about one queue's work, so one that names no pool is a rule of `default`.
 FOR_ONE_POOL = ("floor", "expect", "deadline")
 MUST_END = (RuleKind.KEEP, RuleKind.NO_LAUNCHES)
+COUNTED = {"instances": "instance", "jobs": "job"}
 WORDS = {
     "countries": "in {}",
     "gpu_names": "with {}",
     "machine_ids": "on machine {}",
     "host_ids": "from host {}",
     "where": "where {}",
-    "usd_total": "${:.2f} in all",
-    "usd_per_hour": "${:.2f}/h",
-    "usd_per_day": "${:.2f} in any 24 hours",
+    "usd_total": "{} in all",
+    "usd_per_hour": "{}/h",
+    "usd_per_day": "{} in any 24 hours",
     "jobs_per_hour": "{:g} jobs/h",
-    "instances": "{} instances",
-    "jobs": "{:,} jobs",
+    "instances": "{}",
+    "jobs": "{}",
     "vast_id": "instance {}",
 }
 SENTENCES = {
@@ -244,10 +246,6 @@ class Rule(models.Model):
         return Repeat(weekdays=weekdays, since=since, until=until, zone=self.zone or "UTC")
 
     def _check_terms(self, kind: RuleKind) -> None:
-        allowed, given = SUBJECTS[kind], list(self.subjects)
-        if len(given) != min(len(allowed), 1) or not set(given) <= set(allowed):
-            takes = f"exactly one of: {', '.join(allowed)}" if allowed else "only its times"
-            raise ValidationError(f"A rule of kind {kind} takes {takes}.")
         if self.existing == self.Existing.REPLACE and kind not in (RuleKind.AVOID, RuleKind.ONLY):
             raise ValidationError({"existing": "Only an avoid or only rule can replace running workers."})
         if self.ends_at and self.starts_at and self.ends_at <= self.starts_at:
@@ -264,13 +262,22 @@ class Rule(models.Model):
             raise ValidationError({"ends_at": "Say when the jobs are due, or give hours for a deadline that repeats."})
         if kind is RuleKind.EXPECT and self.days and not self.hours:
             raise ValidationError({"hours": "Say when the jobs arrive, like 09:00."})
+        # Last, so that a rule whose subject was refused still has its times checked.
+        allowed = SUBJECTS[kind]
+        if len(self.subjects) != min(len(allowed), 1) or not set(self.subjects) <= set(allowed):
+            takes = f"exactly one of: {', '.join(allowed)}" if allowed else "only its times"
+            raise ValidationError(f"A rule of kind {kind} takes {takes}.")
 
     def _subject_in_words(self) -> str:
         for name, value in self.subjects.items():
             if name in SINGULARS:
                 *others, last = map(countries.described if name == "countries" else str, value)
                 value = f"{', '.join(others)} or {last}" if others else last
-            return "1 instance" if (name, value) == ("instances", 1) else WORDS[name].format(value)
+            elif name in COUNTED:
+                value = plural(value, COUNTED[name])
+            elif name.startswith("usd_"):
+                value = dollars(value)
+            return WORDS[name].format(value)
         return ""
 
     def _repeat_in_words(self) -> str:

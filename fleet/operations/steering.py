@@ -1,6 +1,7 @@
 """Operations on Policy, rules and alerts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import ConfigDict, Field, PrivateAttr
 from fleet import alerts, clock, pools, store
 from fleet.account import timers
 from fleet.alerts import delivery
-from fleet.controls import effects, policy, rule_input, rules
+from fleet.controls import effects, policy, rule_input, rule_problems, rules
 from fleet.controls.validation import InvalidValues
 from fleet.core.guard import allowance
 from fleet.core.values.policy import RuleKind
@@ -146,7 +147,8 @@ class AddRule(Operation):
         return f"It applies {rule.period}. {effects.describe(rule)}".strip()
 
     def run(self, actor: Actor) -> Outcome:
-        rule = rules.add(self._unsaved(), actor)
+        with self._naming_every_problem():
+            rule = rules.add(self._unsaved(), actor)
         changes.record_repeat(actor, f"rule {rule.id}")
         return Outcome(
             f"Rule {rule.id} {rules.state(rule)}: {rule}. {rule.effect}".strip(), row=rule, refs=rules.refs(rule)
@@ -160,11 +162,22 @@ class AddRule(Operation):
         return True  # most of its rules become drafts, which wait for a click
 
     def _unsaved(self) -> Rule:
-        return rule_input.unsaved(self.kind, {**(self.model_extra or {}), "reason": self.reason})
+        return rule_input.unsaved(self.kind, self._terms())
+
+    def _terms(self) -> dict[str, Any]:
+        return {**(self.model_extra or {}), "reason": self.reason}
+
+    @contextmanager
+    def _naming_every_problem(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidValues as error:
+            raise InvalidValues({**error.problems, **rule_problems.of(self.kind, self._terms())}) from None
 
     def _completed(self) -> Rule:
-        rule = self._unsaved()
-        rules.complete(rule)
+        with self._naming_every_problem():
+            rule = self._unsaved()
+            rules.complete(rule)
         return rule
 
 

@@ -17,7 +17,7 @@ from fleet.ledger.actors import Actor
 from fleet.models import Action, Change, FleetState, Instance, Policy, Pool
 from fleet.operations.base import Operation, Outcome, normal_name, outcome_of
 from fleet.operations.instances import Release
-from fleet.reports import freshness
+from fleet.reports import freshness, mode_effect
 
 PAUSED = "Instances go on working and billing, and the limits are still enforced."
 MODES = {
@@ -104,7 +104,10 @@ class SetMode(ChangesMode):
         limits = Policy.current()
         if self.max_usd_per_day:
             policy.assign(limits, self._values())
-        return MODES[self.mode].format(hour=limits.max_usd_per_hour, day=limits.max_usd_per_day)
+        text = MODES[self.mode].format(hour=limits.max_usd_per_hour, day=limits.max_usd_per_day)
+        if self.mode in (Mode.AUTO, Mode.APPROVE) and limits.mode in (Mode.OBSERVE, Mode.PAUSED):
+            return f"{text} {mode_effect.in_auto(store.load_all(with_offers=False))}".strip()
+        return text
 
     def questions(self) -> list[str]:
         if not self.max_usd_per_day:
@@ -171,7 +174,7 @@ class DrainAll(Pause):
         snapshot = store.load_account()
         paused = f"Paused at {clock.now():%H:%M} UTC."
         sentences = [billing.still_billing(snapshot), *billing.left_earlier(released)]
-        refusals = [action.summary for action in released if action.status == Action.Status.REFUSED]
+        refusals = billing.summaries(action for action in released if action.status == Action.Status.REFUSED)
         if refusals:
             raise Refused(" ".join([paused, *refusals, *sentences]))
         if not snapshot.workers and snapshot.fleet_is_known(clock.now()):
@@ -192,7 +195,7 @@ class TryOneWorker(Operation):
     def describe(self) -> str:
         return (
             f"The best offer is rented in any mode, for at most {dollars(Policy.current().max_offer_usd_per_hour)} an "
-            "hour. You get an alert when it finishes a job or fails. In observe and paused modes it is then released."
+            "hour. An alert says when it finishes a job or fails. In observe and paused modes it is then released."
         )
 
     def run(self, actor: Actor) -> Outcome:

@@ -23,7 +23,7 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Alert, Approval, FleetState
-from fleet.reports import freshness, outcomes, pool_rows
+from fleet.reports import freshness, mode_effect, outcomes, pool_rows
 from fleet.reports.figures import Day, Figures
 from fleet.reports.pool_rows import PoolRow
 from fleet.store import costs
@@ -149,6 +149,7 @@ class Status:
     rules_waiting: int
     policy_proposals_waiting: int = 0
     alerts: list[OpenAlert]
+    mode_effect: str = ""  # what the mode keeps from happening, in all pools
     today: Day | None = None  # in UTC
     yesterday: Day | None = None
     bids: Bids | None = None
@@ -186,6 +187,7 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
         policy_proposals_waiting=Approval.objects.waiting().filter(operation="set_policy").count() if waiting else 0,
         rules_waiting=waiting[Approval.Kind.RULE] + waiting[Approval.Kind.RULE_ENDING],
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
+        mode_effect=mode_effect.of(snapshot.policy.mode, of_all_pools if snapshot.siblings else [snapshot]),
         today=days.day(days.last),
         yesterday=days.day(days.first),
         bids=_bids(snapshot, now),

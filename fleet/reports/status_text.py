@@ -23,6 +23,10 @@ HEADLINES = {
 
 
 def lines(status: Status) -> list[str]:
+    return list(filter(None, [*_figures(status), status.mode_effect]))
+
+
+def _figures(status: Status) -> list[str]:
     bids = [bids_line(status.bids)] if status.bids and status.bids.in_use else []
     if status.pools:
         of_one = [demand_line(status), jobs_line(status), capacity_line(status), *bids] if pools.chosen() else []

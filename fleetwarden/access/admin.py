@@ -12,7 +12,7 @@ from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import time_column, two_lines
 from fleet.admin.forms import Form
 from fleet.errors import FleetError
-from fleet.links import link
+from fleet.links import absolute, link
 from fleet.templatetags.display import badge, when
 from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
@@ -60,7 +60,7 @@ class TokenAdmin(RoleAdmin):
             if form.is_valid():
                 # Shown in this very answer: a redirect would have to keep the secret in a cookie or the session.
                 secret = tokens.create(**form.cleaned_data, by=pages.actor_of(request))
-                return pages.render(request, "admin/new_token.html", title="The new API token", secret=secret)
+                return _new_token(request, secret, for_assistant=form.cleaned_data["for_assistant"])
         except FleetError as error:
             form.add_error("name", str(error))
         consequence = (
@@ -77,6 +77,14 @@ class TokenAdmin(RoleAdmin):
         if token.revoked_at:
             return two_lines(badge("revoked"), when(token.revoked_at))
         return two_lines(badge("valid", "good"), link("Revoke", "admin:fleetwarden_apitoken_revoke", token.id))
+
+
+def _new_token(request: HttpRequest, secret: str, *, for_assistant: bool) -> HttpResponse:
+    site = request.build_absolute_uri("/")
+    shown = {"title": "The new API token", "reference": absolute("api:openapi-view", site)}
+    if for_assistant:
+        shown = {"title": "The assistant's new token", "mcp": absolute("mcp", site)}
+    return pages.render(request, "admin/new_token.html", secret=secret, **shown)
 
 
 def revoke(request: HttpRequest, pk: int) -> HttpResponseBase:

@@ -18,6 +18,7 @@ from fleet import pools
 from fleet.admin import plotting
 from fleet.admin.plotting import Series, Shape
 from fleet.core.values.steps import StepKind
+from fleet.core.values.words import plural
 from fleet.models import Action, Sample
 from fleet.templatetags.display import figure, usd
 
@@ -117,7 +118,7 @@ class Window:
         ]
         tips = [
             f"needed {figure(m.need)}, arriving {figure(m.arrivals_per_hour)}\n"
-            f"ready {figure(m.working)}, booting {figure(m.booting)}\n{figure(m.pending)} jobs waiting"
+            f"ready {figure(m.working)}, booting {figure(m.booting)}\n{plural(m.pending, 'job')} waiting"
             for m in self.means
         ]
         return self._chart("Demand and capacity, jobs an hour", series, tips, "{:,.6g}".format)
@@ -127,7 +128,7 @@ class Window:
         series = [Series("spend", spend, filled=True)]
         if limit <= LIMIT_IN_VIEW * max(filter(None, spend), default=0):
             series.append(Series("limit", [limit] * len(spend)))
-        tips = [f"{usd(means.usd_per_hour)} an hour\n{figure(means.instances)} instances" for means in self.means]
+        tips = [f"{usd(means.usd_per_hour)} an hour\n{plural(means.instances, 'instance')}" for means in self.means]
         return self._chart("Spend, dollars an hour", series, tips, _dollars)
 
     def _chart(self, title: str, series: list[Series], tips: list[str], label: Callable[[float], str]) -> Chart:

@@ -56,6 +56,7 @@ def _context(span: str) -> dict[str, Any]:
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
     alerts.sort(key=lambda alert: alert.acknowledged)
     waiting = list(Approval.objects.waiting())
+    last_run = Run.objects.exclude(ending=Run.Ending.RUNNING).first()
     return {
         "status": state,
         "pools": [(row, summary.of_pool(row), in_pool(url_of("admin:index"), row.name)) for row in state.pools],
@@ -63,7 +64,8 @@ def _context(span: str) -> dict[str, Any]:
         "ready": state.capacity.ready + state.capacity.own,
         "modes": [mode.value for mode in Mode if mode is not Mode.PAUSED],
         "model": settings.LLM_MODEL,
-        "last_run": Run.objects.exclude(ending=Run.Ending.RUNNING).first(),
+        "last_run": last_run,
+        "last_steps": last_run and last_run.plan and summary.steps_of(last_run.id),
         "running": Run.objects.filter(ending=Run.Ending.RUNNING).first(),
         "next_run_at": tasks.next_run_at(),
         "now": now,

@@ -1,6 +1,7 @@
 """The dashboard's first line, and the states of a pause and a rollout."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet import clock, pools
@@ -10,8 +11,9 @@ from fleet.core.guard import rollout
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import Rollout
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.words import held_back_by
 from fleet.ledger import billing
-from fleet.models import FleetState
+from fleet.models import Action, FleetState
 from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Status
 from fleet.reports.status_text import HEADLINES, outcome_counts, pool_headline
@@ -60,7 +62,14 @@ def verdict(status: Status) -> Verdict:
         tone = "bad"
     else:
         tone = "good" if timeliness is Timeliness.ON_TIME else "warn"
-    return Verdict(tone, HEADLINES[timeliness], _waits(status))
+    return _with_cause(Verdict(tone, HEADLINES[timeliness], _waits(status)), status, timeliness)
+
+
+def _with_cause(verdict: Verdict, status: Status, timeliness: Timeliness) -> Verdict:
+    if timeliness in (Timeliness.ON_TIME, Timeliness.UNKNOWN):
+        return verdict
+    cause = held_back_by(status.mode, launches_wait=status.capacity.proposed > 0)
+    return replace(verdict, detail=f"{verdict.detail} {cause}".strip())
 
 
 def of_pool(row: PoolRow) -> Verdict:
@@ -80,6 +89,12 @@ def _of_all_pools(rows: list[PoolRow]) -> Verdict:
     if len(names) == len(verdicts):
         return Verdict(worst.tone, worst.headline, "In every pool.")
     return Verdict(worst.tone, worst.headline, f"In {', '.join(names)}.")
+
+
+def steps_of(run_id: int) -> str:
+    """What became of a run's steps, which its plan doesn't tell. Like "3 done, 2 failed"."""
+    statuses = Counter(Action.objects.filter(run_id=run_id).values_list("status", flat=True))
+    return ", ".join(f"{count} {status}" for status, count in statuses.most_common())
 
 
 def pause(snapshot: Snapshot) -> Pause | None:
@@ -104,7 +119,11 @@ def _waits(status: Status) -> str:
     if not demand.pending:
         return "No job is waiting."
     if capacity.timeliness is Timeliness.LATE:
-        return f"The oldest job has waited {minutes((demand.oldest_pending_seconds or 0) / 60)}, {allowed}."
+        waited = minutes((demand.oldest_pending_seconds or 0) / 60)
+        return f"The oldest job has waited {waited}. Only {minutes(capacity.max_wait_minutes)} is allowed."
     if capacity.wait_minutes is None:
         return "No worker is ready or booting."
-    return f"The longest wait should be {minutes(capacity.wait_minutes)}, {allowed}."
+    forecast = f"With the workers that are ready or booting, a job would wait up to {minutes(capacity.wait_minutes)}"
+    if capacity.wait_minutes > capacity.max_wait_minutes:
+        return f"{forecast}. Only {minutes(capacity.max_wait_minutes)} is allowed."
+    return f"{forecast}, {allowed}."

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from fleet.core import estimates
 from fleet.core.forecast import evictions, need
@@ -43,17 +44,43 @@ class Ranked:
     usd_per_job: float
     in_time: bool = True  # ready before the work that it is for is due
     excluded: Exclusion | None = None
+    # Only `ranked` fills these in. Its order goes by the first, which is `usd_per_job` weighed by the other two.
+    ranked_at_usd: float = 0.0
+    place_usd: float = 0.0  # for the place that it takes among max_instances, spread over its jobs
+    is_preferred: bool = False
+
+
+class _Weighed(NamedTuple):
+    offer: Ranked
+    place_usd: float
+    favour: float
+
+    @property
+    def usd(self) -> float:
+        return (self.offer.usd_per_job + self.place_usd) / self.favour
 
 
 def ranked(snapshot: Snapshot, now: datetime) -> tuple[Ranked, ...]:
     """Best first, then those that can't be ready in time, then the excluded."""
-    offers = appraised(snapshot, snapshot.quotes, need.gap(snapshot, now))
-    marked = (replace(offer, excluded=exclusion(snapshot, offer.quote, now)) for offer in offers)
+    marked = (
+        replace(
+            each.offer,
+            excluded=exclusion(snapshot, each.offer.quote, now),
+            ranked_at_usd=each.usd,
+            place_usd=each.place_usd,
+            is_preferred=each.favour > 1,
+        )
+        for each in _weighed(snapshot, snapshot.quotes, need.gap(snapshot, now))
+    )
     return tuple(sorted(marked, key=lambda offer: bool(offer.excluded)))
 
 
 def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[Ranked]:
     """Best first for this gap, whether or not they may be rented."""
+    return [each.offer for each in _weighed(snapshot, quotes, gap)]
+
+
+def _weighed(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list[_Weighed]:
     spell = spells_above(snapshot, gap.capacity.planned + gap.jobs_per_hour / 2).hours_left()
     stay = max(spell, least_stay_hours(snapshot))
     if gap.instances or gap.for_floor:
@@ -67,12 +94,11 @@ def appraised(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> lis
     due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * snapshot.tuning.quick_boot)
     offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in on_best_terms(snapshot, quotes, gap)]
     place = _place_usd_per_hour(snapshot, offers, gap)
-
-    def order(offer: Ranked) -> tuple[bool, float, int]:
-        usd = offer.usd_per_job + place / min(offer.jobs_per_hour, wanted)
-        return not offer.in_time, usd / hosts.favour(snapshot, offer.quote), offer.quote.id
-
-    return sorted(offers, key=order)
+    weighed = (
+        _Weighed(offer, place / min(offer.jobs_per_hour, wanted), hosts.favour(snapshot, offer.quote))
+        for offer in offers
+    )
+    return sorted(weighed, key=lambda each: (not each.offer.in_time, each.usd, each.offer.quote.id))
 
 
 def least_stay_hours(snapshot: Snapshot) -> float:

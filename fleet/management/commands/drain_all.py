@@ -49,7 +49,7 @@ class Command(BaseCommand):
             self.stderr.write(str(error))
             self._drain_until_writable()
             outcome = terminal.perform(drain)
-        self._say("Paused.", *(action.summary for action in outcome.actions), *billing.left_earlier(outcome.actions))
+        self._say("Paused.", *billing.summaries(outcome.actions), *billing.left_earlier(outcome.actions))
         if no_wait:
             self._say(billing.still_billing(store.load_account()))
         else:

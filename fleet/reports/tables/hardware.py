@@ -64,6 +64,9 @@ def _offers(asked: Asked) -> Found:
     records = [Offered(snapshot, each, rank) for rank, each in enumerate(ranked, 1)]
     notes.append("Only the cheapest offers that pass Policy's hardware filter were read, so others may match.")
     notes.append(GUESSES)
+    costs_in_order = [each.usd_per_job for each in ranked if not each.excluded]
+    if costs_in_order != sorted(costs_in_order):
+        notes.append("The rank goes by usd_per_job, and also by size, boot time and what rules prefer.")
     return Found(
         records=sorted(records, key=lambda each: each.ranked.quote.price.per_hour),
         notes=notes,

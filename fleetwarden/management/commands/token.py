@@ -4,6 +4,8 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from fleet.ledger.actors import COMMAND_LINE
+from fleet.links import absolute
+from fleet.models import FleetState
 from fleet.roles import ROLES
 from fleetwarden.access import tokens
 from fleetwarden.models import ApiToken
@@ -26,6 +28,9 @@ class Command(BaseCommand):
             raise CommandError(f"Name the token to {verb}.")
         elif verb == "create":
             self.stdout.write(tokens.create(name, role, COMMAND_LINE, for_assistant=options["assistant"]))
+            if options["assistant"]:  # not on standard output, which a script takes for the token
+                address = absolute("mcp", FleetState.current().site_url or "http://127.0.0.1:8000")
+                self.stderr.write(f"It works only at {address}, as the header Authorization: Bearer TOKEN.", str)
         elif name in valid:
             tokens.revoke(valid[name], COMMAND_LINE)
             self.stdout.write(f"The token {name} is revoked.")

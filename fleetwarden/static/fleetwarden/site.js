@@ -1,5 +1,6 @@
 "use strict";
 {
+  const PHONE_WIDTH = 680;
   const cookie = (name) => document.cookie.split("; ").find((pair) => pair.startsWith(`${name}=`))?.split("=")[1];
 
   // The server writes times in this zone. The login page sets it, so it is known before any time is shown.
@@ -23,8 +24,28 @@
         cell.classList.toggle("blank", cell.textContent.trim() === "–");
       });
     });
-  labelCells();
-  document.addEventListener("htmx:afterSwap", labelCells);
+
+  // So do those of a table that is too wide for any screen. Its edge would otherwise cut $0.0049 to $0.00.
+  const fitTables = () => {
+    labelCells();
+    document.querySelectorAll("#result_list, table.cards").forEach((table) => {
+      const frame = table.parentElement;
+      table.classList.toggle("stacked", innerWidth <= PHONE_WIDTH);
+      if (frame.scrollWidth > frame.clientWidth + 1) table.classList.add("stacked");
+    });
+  };
+  fitTables();
+  document.addEventListener("htmx:afterSwap", fitTables);
+  addEventListener("resize", fitTables);
+
+  // A form that was refused opens at its errors, which on a phone would lie below the fold.
+  const errors = document.querySelector("[data-errors]") ?? document.querySelector(".errorlist");
+  if (errors) {
+    errors.closest("details")?.setAttribute("open", "");
+    errors.tabIndex = -1;
+    errors.focus({ preventScroll: true });
+    errors.scrollIntoView({ block: errors.offsetHeight < innerHeight ? "center" : "start" });
+  }
 
   // Logging in again in another tab changes the token, which would make this page's forms expire.
   const tokenAtLoad = cookie("csrftoken");
