@@ -9,6 +9,9 @@ MAX_NOTE_CHARS = 400
 MAX_ABOUT_CHARS = 200
 
 
+FATES_OF_A_PLAN: dict[str, str] = {Mode.OBSERVE: "was only recorded", Mode.APPROVE: "was put up for approval"}
+
+
 class Run(models.Model):
     """One turn of the agent. Its messages and actions name it by its id."""
 
@@ -65,6 +68,21 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"Run {self.id}"
+
+    def get_ending_display(self) -> str:
+        """The words for a plan that was carried out are true only in auto mode, and only if there was a plan."""
+        if not self.plan and self.ending == self.Ending.PLANNER:
+            return str(self.Ending.QUIET.label)
+        if not self.plan and self.ending == self.Ending.FALLBACK:
+            return "the model failed"
+        fate = FATES_OF_A_PLAN.get(self.mode)
+        if fate and self.ending == self.Ending.PLANNER:
+            return f"the plan {fate}"
+        if fate and self.ending == self.Ending.APPLIED:
+            return f"the model agreed, and the plan {fate}"
+        if fate and self.ending == self.Ending.FALLBACK:
+            return f"the model failed, and the plan {fate}"
+        return str(self.Ending(self.ending).label)
 
     @property
     def broke_off(self) -> bool:

@@ -71,7 +71,7 @@ def test_many_proposals_do_not_bury_the_figures(yard, as_operator):
 def test_run_now_queues_a_run_unless_the_fleet_is_paused(yard, as_operator, django_capture_on_commit_callbacks):
     with django_capture_on_commit_callbacks(execute=True):
         press(as_operator, "/admin/do/run_now/")
-        assert "There are no runs until an admin chooses a mode" in press(as_operator, "/admin/do/pause/")
+        assert "until an admin resumes the fleet" in press(as_operator, "/admin/do/pause/")
         assert "doesn't run" in press(as_operator, "/admin/do/run_now/")
     assert not OrmQ.objects.exists()
 
