@@ -16,6 +16,7 @@ from django.db import InterfaceError, InternalError, OperationalError
 
 from fleet.errors import FleetError
 from fleet.text.redaction import redact
+from fleetwarden import command_list
 
 OUR_APPS = ("fleetwarden", "agent", "fleet", "conversation")
 BORROWED_COMMANDS = ("qcluster", "createsuperuser", "changepassword", "axes_reset")
@@ -42,6 +43,11 @@ def main() -> None:
 
 
 class Utility(ManagementUtility):
+    def main_help_text(self, commands_only: bool = False) -> str:
+        if commands_only or "--all" in self.argv:
+            return str(super().main_help_text(commands_only))
+        return command_list.text()
+
     def fetch_command(self, subcommand: str) -> BaseCommand:
         from fleetwarden import database
         from fleetwarden.access import commands as access_commands

@@ -2,6 +2,10 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+from django.core.management import get_commands
+
+from fleetwarden import cli, command_list
 from tests.fixtures.installation import only_on_sqlite
 from tests.fleetwarden.config.test_settings import LIVE
 
@@ -77,3 +81,19 @@ def test_under_cron_the_first_run_after_an_upgrade_backs_up_migrates_and_watches
     [backup] = (sqlite_installation.data_dir / "backups").iterdir()
     with closing(sqlite3.connect(backup)) as database:
         assert not database.execute(f"SELECT 1 FROM django_migrations WHERE {last}").fetchone()
+
+
+def test_help_has_a_short_line_for_each_of_our_commands_and_none_that_is_gone(capsys):
+    cli.Utility(["fleetwarden", "help"]).execute()
+    lines = capsys.readouterr().out.splitlines()
+
+    listed = {line.split()[0] for line in lines if line.startswith("  ")} - command_list.OF_A_CLONE.keys()
+    ours = {name for name, app in get_commands().items() if app.partition(".")[0] in cli.OUR_APPS}
+    assert ours <= listed <= get_commands().keys()
+    assert "makemigrations" not in listed and max(map(len, lines)) <= 82
+
+
+@pytest.mark.parametrize("arguments", [["--all"], ["--commands"], ["makemigrations"]])
+def test_djangos_commands_stay_within_reach(capsys, arguments):
+    cli.Utility(["fleetwarden", "help", *arguments]).execute()
+    assert "makemigrations" in capsys.readouterr().out
