@@ -16,7 +16,7 @@ from django.db import InterfaceError, InternalError, OperationalError
 
 from fleet.errors import FleetError
 from fleet.text.redaction import redact
-from fleetwarden import command_list
+from fleetwarden.management import command_list
 
 OUR_APPS = ("fleetwarden", "agent", "fleet", "conversation")
 BORROWED_COMMANDS = ("qcluster", "createsuperuser", "changepassword", "axes_reset")

@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 from django.core.management import get_commands
 
-from fleetwarden import cli, command_list
+from fleetwarden import cli
+from fleetwarden.management import command_list
 from tests.fixtures.installation import only_on_sqlite
 from tests.fleetwarden.config.test_settings import LIVE
 
