@@ -9,6 +9,7 @@ from agent.memory import knowledge
 from agent.models import MAX_ABOUT_CHARS, MAX_NOTE_CHARS, KnowledgeEntry, NoteChange, WakeUp
 from agent.triggers import feedback, figures, occasions, orders, queueing, wakeups
 from fleet import pools, store
+from fleet.alerts import delivery
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Change, FleetState
@@ -195,7 +196,7 @@ class AddWakeUp(Operation):
         new = self.unsaved()
         if self.then:
             return f"{orders.prospect(new)} {wakeups.prospect(new)}".strip()
-        return f"A message goes to your alert channels {new.when}. If a model is set, it adds its own words."
+        return f"A message is written {new.when}. If a model is set, it adds its own words. {delivery.where_heard()}"
 
     def run(self, actor: Actor) -> Outcome:
         if self.then:

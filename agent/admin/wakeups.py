@@ -18,7 +18,7 @@ def _active_ids(chosen: QuerySet[WakeUp]) -> list[int]:
 @admin.register(WakeUp)
 class WakeUpAdmin(RoleAdmin):
     intro = (
-        "A wake-up sends a message to your alert channels at a time, on a schedule, or when a figure crosses a value."
+        "A wake-up sends a message, here and to ALERT_URLS, at a time, on a schedule, or when a figure crosses a value."
     )
     when_empty = (
         "Add one for a daily digest, which needs no model, or ask the agent to tell you when something happens."

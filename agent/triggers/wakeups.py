@@ -191,7 +191,7 @@ def tell(ids: Iterable[int], reply: str = "") -> None:
             continue
         if reply:
             text = f"{wake_up.news}\n{reply}"
-            noted = f"{wake_up} went out with the model's reply."
+            noted = f"{wake_up} came, and its message holds the model's reply. {delivery.where_heard()}"
         else:
             text = noted = "\n".join([wake_up.news, *digest.present(leaving_out=ALERTS)])
         if len(text) > alerts.MAX_TEXT_CHARS:
