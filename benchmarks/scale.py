@@ -6,16 +6,13 @@ The product runs as on a live account, against the sandbox and a scripted model 
 import argparse
 import gc
 import json
-import logging
 import math
 import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -28,7 +25,6 @@ Figures = dict[str, tuple[float, float | None]]  # by name: the figure, and for 
 
 TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "reading": 2000, "page": 200, "query": 200, "memory": 200}
 ROUNDS = 10
-KEY = "a-key-for-the-sandbox"
 
 
 class Stopwatch:
@@ -56,33 +52,13 @@ class Stopwatch:
 
 def measure(folder: Path, database_url: str, requests: int) -> Figures:
     seed.set_up(folder, database_url)
-    from django.test import override_settings
+    from fleet import clock
 
-    from fleet import clock, pools
-    from fleet.models import FleetState
-    from fleet.sandbox import store, wire
-    from fleet.sandbox.server import SandboxServer
-    from tests.fixtures.model import FakeModel
-
-    logging.disable(logging.WARNING)
-    with clock.use(clock.SimulatedClock(FleetState.current().watched_at)), store.opened() as world:
-        FleetState.change(kind="live")
-    with store.use(world), SandboxServer() as server, FakeModel() as model:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        live = {"VAST_API_KEY": KEY, "VAST_URL": server.url, "DEMAND_URL": server.queue_url}
-        queues = {pools.variable("DEMAND_URL", name): server.url + wire.queue_path(name) for name in world.other_queues}
-        live |= {"LLM_MODEL": "scripted", "OPENAI_BASE_URL": model.url}
-        with (
-            override_settings(SANDBOX=False, POOL_QUEUES=queues, **live),
-            clock.use(clock.SimulatedClock(world.now)) as simulated,
-        ):
-            figures = _background(world, simulated)
-            client, pages = _client()
-            gc.freeze()  # as `serve` does
-            figures |= _pages(client, pages, requests)
-        figures |= _memory(folder, live | queues, client, list(pages.values()))
-        server.shutdown()
-    return figures
+    with seed.live_account() as account, clock.use(clock.SimulatedClock(account.world.now)) as simulated:
+        figures = _background(account.world, simulated)
+        client, pages = seed.client_and_pages()
+        gc.freeze()  # as `serve` does
+        return figures | _pages(client, pages, requests)
 
 
 def _background(world: Any, simulated: Any) -> Figures:
@@ -118,21 +94,6 @@ def _background(world: Any, simulated: Any) -> Figures:
     }
 
 
-def _client() -> tuple[Any, dict[str, str]]:
-    from django.contrib.auth.models import User
-    from django.test import Client
-
-    from fleetwarden.access import tokens
-    from tests.scale.fleet import pages
-
-    client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
-    client.force_login(User.objects.create_superuser("ann"), "django.contrib.auth.backends.ModelBackend")
-    answers = {route: (url, client.get(url).status_code) for route, url in pages().items()}
-    if missing := [f"{url} ({status})" for url, status in answers.values() if status not in (200, 301, 302, 403, 405)]:
-        print("Left out, because a GET shows no page:", ", ".join(missing), file=sys.stderr)
-    return client, {route: url for route, (url, status) in answers.items() if status == 200}
-
-
 def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
     """They take turns, so that a slow spell of the machine falls on all alike, and none finds its data still warm."""
     from fleet.sandbox import wire
@@ -158,53 +119,6 @@ def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
 
 def _p95(values: list[float]) -> float:
     return sorted(values)[math.ceil(0.95 * len(values)) - 1]
-
-
-def _memory(folder: Path, variables: dict[str, str], client: Any, urls: list[str]) -> Figures:
-    """The peak of each process of a real `serve`, after a watch, a run with a model, and every page, eight at once."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    import requests
-
-    from agent.models import Run
-    from agent.triggers import feedback
-    from fleet.models import FleetState
-    from tests.fixtures.installation import eventually, group_members
-
-    login = f"sessionid={client.cookies['sessionid'].value}"
-    headers = {"Authorization": client.defaults["HTTP_AUTHORIZATION"], "Cookie": login}
-    watched_at, runs, _ = FleetState.current().watched_at, Run.objects.count(), feedback.send("All well?", "ann")
-    with _serving(folder, variables) as server:
-        eventually(lambda: FleetState.current().watched_at > watched_at)
-        eventually(lambda: Run.objects.count() > runs and Run.objects.first().model_calls)
-        with ThreadPoolExecutor(8) as pool:
-            for response in pool.map(lambda url: requests.get(server.url + url, headers=headers), urls * 2):
-                assert response.status_code == 200 and not response.history, response.url
-        return {
-            "memory (MB), web server": (_peak_megabytes(server.process.pid), None),
-            "memory (MB), largest in the cluster": (max(map(_peak_megabytes, group_members(server.cluster()))), None),
-        }
-
-
-@contextmanager
-def _serving(folder: Path, variables: dict[str, str]) -> Iterator[Any]:
-    from django.db import connections
-
-    from tests.fixtures.installation import Installation
-
-    if (database := folder / "sandbox.sqlite3").exists():
-        connections.close_all()
-        database.rename(folder / "live.sqlite3")
-        connections["default"].settings_dict["NAME"] = folder / "live.sqlite3"
-    server = Installation(folder).serve(DATA_DIR=str(folder), **variables)
-    try:
-        yield server.await_greeting()
-    finally:
-        server.kill()
-
-
-def _peak_megabytes(pid: int) -> float:
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def _each(summary: Callable[[Any], float], times: list[tuple[float, float]]) -> tuple[float, float]:

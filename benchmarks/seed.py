@@ -1,10 +1,17 @@
 """Makes a sandbox installation with 500 live instances and two years of history, to measure or to look at."""
 
 import argparse
+import logging
 import os
+import subprocess
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import django
 from django.core.management import call_command
@@ -12,6 +19,19 @@ from django.core.management import call_command
 INSTANCES = 500
 # The fleet's last watch is this long ago, which leaves a benchmark simulated time to spend.
 HEAD_START = timedelta(hours=1)
+KEY = "a-key-for-the-sandbox"
+
+
+@dataclass(frozen=True)
+class Account:
+    world: Any
+    model: Any
+    settings: dict[str, str]
+    queues: dict[str, str]  # of the pools other than `default`
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.settings | self.queues
 
 
 def set_up(folder: Path, database_url: str = "", **variables: str) -> None:
@@ -52,6 +72,55 @@ def seed(share: float, instances: int, pool_count: int) -> None:
             simulated.advance(minutes=10)
             service.run_agent()
     store.save(world)
+
+
+def apart(scratch: Path, share: float, instances: int, pool_count: int, database_url: str) -> Path:
+    """Seeds in a process of its own, since Django takes one database, and memory isn't given back."""
+    folder = scratch / "data"
+    sizes = [f"--share={share}", f"--instances={instances}", f"--pools={pool_count}"]
+    subprocess.check_output([sys.executable, "-m", "benchmarks.seed", folder, *sizes, f"--database-url={database_url}"])
+    return folder
+
+
+@contextmanager
+def live_account() -> Iterator[Account]:
+    """The seeded data as a live account's, with the sandbox and a scripted model on loopback."""
+    from django.test import override_settings
+
+    from fleet import clock, pools
+    from fleet.models import FleetState
+    from fleet.sandbox import store, wire
+    from fleet.sandbox.server import SandboxServer
+    from tests.fixtures.model import FakeModel
+
+    logging.disable(logging.WARNING)
+    with clock.use(clock.SimulatedClock(FleetState.current().watched_at)), store.opened() as world:
+        FleetState.change(kind="live")
+    with store.use(world), SandboxServer() as server, FakeModel() as model:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        live = {"VAST_API_KEY": KEY, "VAST_URL": server.url, "DEMAND_URL": server.queue_url}
+        live |= {"LLM_MODEL": "scripted", "OPENAI_BASE_URL": model.url}
+        queues = {pools.variable("DEMAND_URL", name): server.url + wire.queue_path(name) for name in world.other_queues}
+        with override_settings(SANDBOX=False, POOL_QUEUES=queues, **live):
+            yield Account(world, model, live, queues)
+        server.shutdown()
+
+
+def client_and_pages() -> tuple[Any, dict[str, str]]:
+    """An admin's browser, which has an API token too, and an address for each route that shows a page."""
+    from django.contrib.auth.models import User
+    from django.test import Client
+
+    from fleetwarden.access import tokens
+    from tests.scale.fleet import pages
+
+    client = Client(headers={"Host": "localhost", "Authorization": f"Bearer {tokens.create('scale', 'admin', 'ann')}"})
+    client.force_login(User.objects.create_superuser("ann"), "django.contrib.auth.backends.ModelBackend")
+    answers = {route: (url, client.get(url).status_code) for route, url in pages().items()}
+    missing = [f"{url} ({status})" for url, status in answers.values() if status not in (200, 301, 302, 403, 405)]
+    if missing:
+        print("Left out, because a GET shows no page:", ", ".join(missing), file=sys.stderr)
+    return client, {route: url for route, (url, status) in answers.items() if status == 200}
 
 
 def main() -> None:
