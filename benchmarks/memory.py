@@ -8,11 +8,12 @@ import re
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import requests
 
@@ -39,17 +40,36 @@ class Gauge:
         self._thread.join()
 
     def _sample(self) -> None:
-        from tests.fixtures.installation import group_members
-
         while not self._stopped.wait(SAMPLE_EVERY_SECONDS):
-            sizes = [_megabytes(pid) for pid in (self._server.process.pid, *group_members(self._server.cluster()))]
-            self.samples.append((sum(sizes), sizes[0], len(sizes)))
+            sizes = [_size(pid) for pid in _family(self._server.process.pid)]
+            libraries = max(size.libraries for size in sizes)
+            together = libraries + sum(size.own for size in sizes)
+            self.samples.append((together, libraries + sizes[0].own, len(sizes)))
 
 
-def _megabytes(pid: int) -> float:
-    with suppress(OSError, TypeError):  # it has ended meanwhile
-        return int(re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) * 1024 / 1e6
-    return 0.0
+class Size(NamedTuple):
+    """In megabytes."""
+
+    own: float  # its share of the pages that no file backs
+    libraries: float  # whole, since other programs on this machine would take a share of them
+
+
+def _family(first: int) -> list[int]:
+    family = [first]
+    for pid in family:
+        with suppress(OSError):  # it has ended meanwhile
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                family += map(int, (thread / "children").read_text().split())
+    return family
+
+
+def _size(pid: int) -> Size:
+    try:
+        text = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except OSError:
+        return Size(0.0, 0.0)
+    megabytes = Counter({name: int(kb) * 1024 / 1e6 for name, kb in re.findall(r"(\w+):\s*(\d+) kB", text)})
+    return Size(megabytes["Pss"] - megabytes["Pss_File"], megabytes["Rss"] - megabytes["Anonymous"])
 
 
 def measure(folder: Path, database_url: str, rounds: int) -> None:

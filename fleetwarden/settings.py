@@ -148,6 +148,7 @@ Q_CLUSTER = {
     "name": "fleetwarden",
     "orm": "default",
     "workers": 4,  # tasks that wait for the model hold leases, so some are always free for the watch
+    "recycle": 1,  # a worker that has done a task holds tens of megabytes, and a fresh fork almost none
     "queue_limit": 1,  # a task that is fetched ahead is out of other clusters' reach
     "timeout": TASK_SECONDS,
     "retry": TASK_SECONDS

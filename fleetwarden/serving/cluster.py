@@ -4,14 +4,17 @@ The child leads a process group of its own, and stops when its standard input cl
 asks, and also when the parent is killed.
 """
 
+import gc
 import os
 import select
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 import django
+from django.conf import settings
 
 # A task that is cut off after this is like one cut off by a crash: the ledger settles what it was doing.
 GRACE_SECONDS = 15
@@ -46,6 +49,7 @@ class ClusterProcess:
 
 
 def _run() -> None:
+    gc.disable()  # or it would leave gaps in the shared pages, which a worker copies as it fills them
     django.setup()
     from django.db import connections
     from django_q.cluster import Cluster
@@ -53,6 +57,7 @@ def _run() -> None:
 
     scheduler()  # the cluster's own first tick is 30 s away
     connections.close_all()
+    _share_code()
     cluster = Cluster()
     cluster.start()
     while cluster.sentinel.is_alive() and not select.select([sys.stdin], [], [], 1)[0]:
@@ -61,6 +66,16 @@ def _run() -> None:
     signal.alarm(GRACE_SECONDS)
     cluster.stop()
     _kill_group()
+
+
+def _share_code() -> None:
+    """Loads once what the workers would each load for themselves, so that they share its pages."""
+    import_module("agent.tasks")
+    if settings.LLM_MODEL:
+        import_module("agent.llm.transport")
+    # A collection writes to every object that it looks at, which would give each process its own copy after all.
+    gc.freeze()
+    gc.enable()
 
 
 def _kill_group(*_: object) -> None:
