@@ -85,7 +85,10 @@ class Change(Arguments):
 
 @tool(only_asks=True, explained_by=catalogue)
 def propose(caller: Caller, given: Proposal) -> Result:
-    """Put an action on a card for a person to accept. drain_all stops everything; pause leaves workers billing."""
+    """Put an action on a card for a person to accept.
+
+    drain_all stops everything, destroy_all mid-job; pause only stops renting.
+    """
     kind = find(given.action)
     try:
         operation = read(kind.name, {**_arguments(given, kind), "reason": _reason(given.reason)})

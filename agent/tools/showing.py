@@ -14,6 +14,7 @@ from agent.tools.base import Caller, Id, tool
 from fleet import clock
 from fleet.account import connections
 from fleet.controls import conditions
+from fleet.core.values.words import plural
 from fleet.core.values.worker import Phase
 from fleet.errors import FleetError, NotFound
 from fleet.models import Instance
@@ -28,13 +29,12 @@ MOST_BARS = 25
 MOST_SERIES = 6
 MOST_CHARTS = 6
 LOG_LINES = 60
+MOST_LOG_LINES = 500
 MOST_IN_AN_HOUR = 30
 HOUR = timedelta(hours=1)
 
 
 class Sight(Arguments):
-    unlisted = ("limit",)
-
     what: Literal["chart", "table", "log"]
     table: str = Field("", description="Like the next four, as in query")
     where: Words = ""
@@ -47,7 +47,7 @@ class Sight(Arguments):
 
 @tool()
 def show(caller: Caller, given: Sight) -> Result:
-    """Put a chart, a table or a log's end before the operator. You won't see it."""
+    """Put a chart, a table (with CSV) or a log's end before the operator. You won't see it."""
     if Exhibit.objects.filter(created_at__range=(clock.now() - HOUR, clock.now())).count() >= MOST_IN_AN_HOUR:
         raise FleetError(f"At most {MOST_IN_AN_HOUR} things can be shown in an hour.")
     exhibit = {"chart": _chart, "table": _table, "log": _log}[given.what](given)
@@ -187,18 +187,20 @@ def _log(given: Sight) -> Exhibit:
     instance = Instance.objects.managed().filter(instance_id=given.instance_id).first()
     if instance is None:
         raise NotFound(f"We have never rented an instance {given.instance_id}.")
+    count = min(given.limit or LOG_LINES, MOST_LOG_LINES)
     lines = []
     notes = "The host wrote this, and vast.ai passed it on."
     trouble = ""
     if instance.phase != Phase.GONE:
         try:
-            lines = untrusted.log_lines(connections.vast().logs(given.instance_id, LOG_LINES), LOG_LINES)
+            lines = untrusted.log_lines(connections.vast().logs(given.instance_id, count), count)
         except FleetError:
             trouble = " vast.ai's log can't be read now."
     if not lines:
-        newest = instance.log_lines.order_by("-id").values_list("text", flat=True)[:LOG_LINES]
-        lines = untrusted.log_lines("\n".join(reversed(newest)), LOG_LINES)
+        newest = instance.log_lines.order_by("-id").values_list("text", flat=True)[:count]
+        lines = untrusted.log_lines("\n".join(reversed(newest)), count)
         notes = f"The worker sent this with its check-ins.{trouble}"
     if not lines:
         raise FleetError(f"There is no log of instance {given.instance_id} to show.{trouble}")
-    return Exhibit(title=f"The end of instance {given.instance_id}'s log", notes=notes, content={"lines": lines})
+    title = f"The end of instance {given.instance_id}'s log ({plural(len(lines), 'line')})"
+    return Exhibit(title=title, notes=notes, content={"lines": lines})

@@ -3,13 +3,13 @@
 import operator
 import re
 from collections.abc import Callable, Iterable
-from datetime import timedelta
 from typing import NamedTuple
 
-from fleet import clock, store
+from fleet import store
 from fleet.core.values.worker import Worker
 from fleet.errors import FleetError, NotFound
 from fleet.reports.status import Status
+from fleet.reports.tables.hardware import minutes_since_job
 from fleet.text import numbers
 
 FIGURES: dict[str, Callable[[Status], float | None]] = {
@@ -31,7 +31,7 @@ FIGURES: dict[str, Callable[[Status], float | None]] = {
     "runway_hours": lambda now: now.spend.runway_hours,
 }
 OF_AN_INSTANCE: dict[str, Callable[[Worker], float | None]] = {
-    "minutes_since_job": lambda worker: minutes_since_job(worker),
+    "minutes_since_job": minutes_since_job,
     "running": lambda worker: worker.running,
     "jobs": lambda worker: worker.jobs if worker.tally.output.source else None,
     "failed": lambda worker: worker.failed_jobs if worker.tally.output.counts_failures else None,
@@ -112,16 +112,6 @@ def worker_of(instance_id: int) -> Worker:
         if worker.instance_id == instance_id:
             return worker
     raise NotFound(f"We have no instance {instance_id} now.")
-
-
-def minutes_since_job(worker: Worker) -> float | None:
-    """Or since it was rented, if it has finished none."""
-    since = worker.tally.output.last_job_at
-    if since is None and worker.jobs:
-        return None
-    if since is None and worker.ready_at and not worker.tally.output.source:
-        return None  # nothing counts its jobs
-    return max((clock.now() - (since or worker.requested_at)) / timedelta(minutes=1), 0)
 
 
 def written(figure: float | None) -> str:

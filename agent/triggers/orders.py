@@ -17,7 +17,7 @@ from fleet.models import Change, Policy
 from fleet.models.change import Interface
 from fleet.operations import Operation, decisions, find, perform, read
 from fleet.operations.steering import SetPolicy
-from fleet.operations.whole_fleet import DrainAll, Pause, ResumeFleet, SetMode
+from fleet.operations.whole_fleet import DestroyAll, DrainAll, Pause, ResumeFleet, SetMode
 from fleet.text import assignments, times
 
 MAX_CHARS = 2000
@@ -53,7 +53,7 @@ def written(name: str, arguments: Mapping[str, Any]) -> str:
 
 
 def only_stops(wake_up: WakeUp) -> bool:
-    return shlex.split(wake_up.then)[0] in (Pause.name, DrainAll.name)
+    return shlex.split(wake_up.then)[0] in (Pause.name, DrainAll.name, DestroyAll.name)
 
 
 def role_for(then: str, until: str) -> str:

@@ -10,13 +10,14 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_POST
 from django_htmx.http import trigger_client_event
 
+from agent.models import Exhibit
 from agent.operations import CancelWakeUp
 from agent.triggers import feedback
 from agent.web import feed, markup, status
 from conversation import export, search, threads
 from conversation.models import Message, Thread
 from fleet import clock
-from fleet.admin import pages
+from fleet.admin import pages, spreadsheet
 from fleet.errors import FleetError
 from fleet.operations import perform, read
 from fleet.text import redaction
@@ -81,6 +82,11 @@ def download(request: HttpRequest, pk: int, extension: str) -> HttpResponseBase:
         content_type=f"{content_type}; charset=utf-8",
         headers={"Content-Disposition": content_disposition_header(True, f"conversation-{pk}.{extension}")},
     )
+
+
+def download_table(request: HttpRequest, pk: int) -> HttpResponseBase:
+    content = get_object_or_404(Exhibit, pk=pk, kind="table").content
+    return spreadsheet.download(f"table-{pk}", content["columns"], content["rows"])
 
 
 def _page(request: HttpRequest, shown: Thread, stretch: feed.Stretch, linked: int | None = None) -> HttpResponseBase:

@@ -76,6 +76,25 @@ def drain_all(by: str | Actor) -> list[Action]:
             ]
             steps = [Step(kind=StepKind.RELEASE, label=worker.label, reason=reason) for worker in staying]
             admitted += actions.admit(snapshot, steps, actor)
+    return _sent(admitted, actor)
+
+
+def destroy_all(actor: Actor) -> list[Action]:
+    """As `drain_all`, with no time for the jobs in hand."""
+    reason = f"{actor.title} asked to destroy everything and pause. {actor.reason}".strip()
+    with store.locked():
+        policy.change({"mode": Mode.PAUSED}, actor, logged_as="destroy_all")
+        admitted = []
+        for snapshot in store.load_all():
+            # One that is only perhaps rented has no id to destroy. Its release ends it as soon as it shows.
+            kinds = {True: StepKind.RELEASE, False: StepKind.DESTROY}
+            left = (worker for worker in snapshot.workers if not (worker.in_doubt and worker.phase == Phase.DRAINING))
+            steps = [Step(kind=kinds[worker.in_doubt], label=worker.label, reason=reason) for worker in left]
+            admitted += actions.admit(snapshot, steps, actor)
+    return _sent(admitted, actor)
+
+
+def _sent(admitted: list[Action], actor: Actor) -> list[Action]:
     until = clock.now() + settlement.SENDING_TIME
     return [executors.send(action, actor) if clock.now() < until else action for action in admitted]
 

@@ -170,18 +170,42 @@ class DrainAll(Pause):
         )
 
     def run(self, actor: Actor) -> Outcome:
-        released = operations.drain_all(actor)
-        snapshot = store.load_account()
-        paused = f"Paused at {clock.now():%H:%M} UTC."
-        sentences = [billing.still_billing(snapshot), *billing.left_earlier(released)]
-        refusals = billing.summaries(action for action in released if action.status == Action.Status.REFUSED)
-        if refusals:
-            raise Refused(" ".join([paused, *refusals, *sentences]))
-        if not snapshot.workers and snapshot.fleet_is_known(clock.now()):
-            return Outcome(" ".join([paused, *sentences]), actions=released)
-        if snapshot.workers and freshness.of(FleetState.current()).watch.stale:
-            sentences.append("The watch isn't running, so nothing is destroyed until you run `drain_all` or `serve`.")
-        return Outcome(paused, warning=" ".join(sentences), actions=released)
+        return _ended(operations.drain_all(actor))
+
+
+def _ended(released: list[Action]) -> Outcome:
+    snapshot = store.load_account()
+    paused = f"Paused at {clock.now():%H:%M} UTC."
+    sentences = [billing.still_billing(snapshot), *billing.left_earlier(released)]
+    refusals = billing.summaries(action for action in released if action.status == Action.Status.REFUSED)
+    if refusals:
+        raise Refused(" ".join([paused, *refusals, *sentences]))
+    if not snapshot.workers and snapshot.fleet_is_known(clock.now()):
+        return Outcome(" ".join([paused, *sentences]), actions=released)
+    if snapshot.workers and freshness.of(FleetState.current()).watch.stale:
+        sentences.append("The watch isn't running, so nothing is destroyed until you run `drain_all` or `serve`.")
+    return Outcome(paused, warning=" ".join(sentences), actions=released)
+
+
+class DestroyAll(Pause):
+    """Pauses, and destroys every instance of ours at once. The jobs in hand are interrupted."""
+
+    name = "destroy_all"
+    button = "Destroy everything and pause"
+    danger = True
+    inverse_role = ""
+
+    def title(self) -> str:
+        return self.button
+
+    def describe(self) -> str:
+        return (
+            f"Every instance of ours ({Instance.objects.live().managed().count()} now) is destroyed at once with its "
+            "disk, and the jobs in hand are interrupted. Nothing is rented until an admin resumes the fleet."
+        )
+
+    def run(self, actor: Actor) -> Outcome:
+        return _ended(operations.destroy_all(actor))
 
 
 class TryOneWorker(Operation):

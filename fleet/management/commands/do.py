@@ -1,12 +1,14 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import call_command
+from django.conf import settings
+from django.core.management import CommandError, call_command
 
 from fleet import operations, pools
 from fleet.controls import policy
 from fleet.management import terminal
-from fleet.operations.whole_fleet import DrainAll
+from fleet.management.commands.drain_all import ONLY_THE_SANDBOX
+from fleet.operations.whole_fleet import DestroyAll, DrainAll
 
 
 class Command(terminal.PoolCommand):
@@ -19,7 +21,9 @@ class Command(terminal.PoolCommand):
         parser.add_argument(
             "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
         )
-        parser.add_argument("--sandbox", action="store_true", help="for drain_all: say that you mean the sandbox")
+        parser.add_argument(
+            "--sandbox", action="store_true", help="for drain_all and destroy_all: say that you mean the sandbox"
+        )
 
     def handle(self, *args: Any, name: str | None, given: list[str], check: bool, yes: bool, **options: Any) -> None:
         if name is None:
@@ -40,6 +44,8 @@ class Command(terminal.PoolCommand):
             call_command(
                 "drain_all", sandbox=options["sandbox"], reason=operation.reason, stdout=self.stdout, stderr=self.stderr
             )
+        elif isinstance(operation, DestroyAll) and settings.SANDBOX and not options["sandbox"]:
+            raise CommandError(ONLY_THE_SANDBOX)
         else:
             terminal.report(self, terminal.perform(operation, ask=not yes))
 

@@ -120,6 +120,16 @@ def _usd_per_job(each: Rented) -> float | None:
     return None
 
 
+def minutes_since_job(worker: Worker) -> float | None:
+    """Or since it was rented, if it has finished none."""
+    since = worker.tally.output.last_job_at
+    if since is None and worker.jobs:
+        return None
+    if since is None and worker.ready_at and not worker.tally.output.source:
+        return None  # nothing counts its jobs
+    return max((clock.now() - (since or worker.requested_at)) / timedelta(minutes=1), 0)
+
+
 FLEET = Table(
     about="The workers as the planner sees them, the sick and the worst value first.",
     columns=[
@@ -134,6 +144,7 @@ FLEET = Table(
         Column("speed", str, _speed),
         Column("usd_per_job", float, _usd_per_job),
         Column("jobs_running", float, lambda each: each.worker.running),
+        Column("minutes_since_job", float, lambda each: minutes_since_job(each.worker), round),
         Column("fault", str, lambda each: each.worker.fault or "none"),
     ],
     shown="instance",

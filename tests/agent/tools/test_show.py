@@ -8,6 +8,7 @@ from agent.run.service import run_agent
 from agent.triggers import feedback
 from conversation.models import Message
 from fleet import clock
+from fleet.controls import operations
 from fleet.models import CostEntry, LogLine
 from tests.fixtures.model import call, calls
 
@@ -73,3 +74,19 @@ def test_the_operator_sees_a_hosts_log_and_no_model_ever_does(yard, week, model,
     assert page.locator(".exhibit path").count() == 1 and page.locator(".exhibit tbody tr").count() == 6
     page.set_viewport_size({"width": 390, "height": 2400})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_table_can_be_downloaded_and_its_text_stays_text(yard, use_tool, client_as):
+    operations.ban(7, "=cmd()")
+    use_tool("show", what="table", table="changes", columns="by")
+    address = f"/conversation/tables/{Exhibit.objects.get().id}.csv"
+    client = client_as("viewer")
+    assert address in client.get("/conversation/").text
+    assert '"\'=cmd()"' in b"".join(client.get(address).streaming_content).decode()
+
+
+def test_a_log_has_as_many_lines_as_were_asked_for(yard, use_tool, monkeypatch):
+    worker = yard.worker()
+    monkeypatch.setattr(type(yard.world), "logs", lambda *_: [f"line {number}" for number in range(300)])
+    use_tool("show", what="log", instance_id=worker.instance_id, limit=100)
+    assert len(Exhibit.objects.get().content["lines"]) == 100

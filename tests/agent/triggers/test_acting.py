@@ -71,3 +71,17 @@ def test_a_test_alert_arrives_and_names_the_entry_that_it_missed(yard, settings)
             perform(read("test_alerts", {}), ANN)
         server.shutdown()
     assert b"a test from ann" in bodies[0]
+
+
+def test_destroy_all_waits_for_no_job_and_leaves_other_peoples_instances(yard):
+    yard.worker()
+    yard.world.add_jobs(200)
+    yard.rent()
+    theirs = yard.world.rent_by_hand("theirs")
+    yard.wait(5)
+
+    perform(read("destroy_all", {}), ANN)
+    yard.wait(1)
+
+    assert Policy.current().mode == "paused"
+    assert [instance.instance_id for instance in Instance.objects.live()] == [theirs]

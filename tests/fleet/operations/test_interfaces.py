@@ -70,6 +70,7 @@ CASES = {
     "resume_fleet": (after({"mode": "approve"}, {"mode": "paused"}), "The mode is approve."),
     "set_mode": (lambda yard: {"mode": "Observe"}, "The mode is observe."),
     "drain_all": (after(), "Paused"),
+    "destroy_all": (after(), "Paused"),
     "try_one_worker": (lambda yard: {}, "Rented as instance"),
     "start_rollout": (after({"image": "prover:2"}), "Workers to replace: 1."),
     "switch_image": (after(image="prover:2"), "The image is prover:2. Workers to replace: 1."),
@@ -103,6 +104,7 @@ CASES = {
     "take_back": (banned, "may be rented again"),
     "reset_conversation": (lambda yard: {}, "A new conversation has begun."),
 }
+LOGGED_AS = {"take_back": "unban"}
 NOT_LOGGED = {"run_now", "test_alerts", "undo"}  # two change nothing by themselves, and test_undoing.py has the last
 
 
@@ -145,7 +147,7 @@ def test_it_is_done_and_logged(yard, interfaces, name, via):
     done, said = interfaces[via](name, arguments)
 
     assert done and words in said
-    change = Change.objects.filter(via=via, operation=name).get()
+    change = Change.objects.filter(via=via, operation=LOGGED_AS.get(name, name)).get()
     assert change.actor == "person" and "Because." in change.reason
 
 
