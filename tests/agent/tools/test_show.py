@@ -79,7 +79,7 @@ def test_the_operator_sees_a_hosts_log_and_no_model_ever_does(yard, week, model,
 def test_a_table_can_be_downloaded_and_its_text_stays_text(yard, use_tool, client_as):
     operations.ban(7, "=cmd()")
     use_tool("show", what="table", table="changes", columns="by")
-    address = f"/conversation/tables/{Exhibit.objects.get().id}.csv"
+    address = f"/conversation/exhibit/{Exhibit.objects.get().id}.csv"
     client = client_as("viewer")
     assert address in client.get("/conversation/").text
     assert '"\'=cmd()"' in b"".join(client.get(address).streaming_content).decode()
