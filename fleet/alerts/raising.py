@@ -54,6 +54,7 @@ POOL_KINDS = (
     AlertKind.PLAN_BLOCKED,
     AlertKind.CLUSTER_AT_RISK,
     AlertKind.WORKERS_IDLE,
+    AlertKind.WORKERS_PER_GPU,
 )
 EVENT_LIFETIME = timedelta(hours=24)
 RANK = {severity.value: rank for rank, severity in enumerate(Severity)}

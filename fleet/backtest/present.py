@@ -15,6 +15,7 @@ from fleet.core.guard.eligibility import share_gpus
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, RentalStatus
 from fleet.core.values.policy import DEFAULT_POOL, PolicyValues
+from fleet.core.values.slots import WORKERS_VARIABLE
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.values.worker import HALTED, Phase
@@ -147,7 +148,7 @@ class Present:
             name=label,
             host=quote.host,
             price=quote.price if bid is None else quote.at_bid(bid).price,
-            rate=estimates.host_rate(self._snapshot, quote.host),
+            rate=estimates.host_rate(self._snapshot, quote.host, int(environment[WORKERS_VARIABLE])),
             ready_at=self._ready_at(quote.host, self.now),
         )
         return self._last_id

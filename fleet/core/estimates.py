@@ -1,12 +1,14 @@
 """What to expect of a host: its speed, its boot time, its chance of failing and its cost per job.
 
 Each estimate starts from the policy, moves toward the hardware class's record, and from there toward the machine's own,
-in proportion to the evidence. A class's speed starts from that of its GPU model.
+in proportion to the evidence. A class's speed starts from that of its GPU model. Speeds are compared as they
+would be with one worker on each GPU, and `slots` says what further workers add.
 """
 
 import math
 from collections import defaultdict
 
+from fleet.core import slots
 from fleet.core.values.average import blend
 from fleet.core.values.curio import gpus_with_ram
 from fleet.core.values.demand import Demand
@@ -28,21 +30,41 @@ UNTRIED = TrackRecord()
 UNMEASURED = JobTraffic()
 
 
-def host_rate(snapshot: Snapshot, host: Host) -> float:
-    """Jobs an hour, for all of the host's GPUs."""
+def host_rate(snapshot: Snapshot, host: Host, workers_per_gpu: int | None = None) -> float:
+    """Jobs an hour, for all of the host's GPUs. By default with as many workers as a launch would get now."""
     trend = snapshot.trend
     per_gpu = trend.gpu_rates.get(host.gpu_name) or _guessed_rate(snapshot, trend.best_gpu_rate)
     per_gpu *= _gpu_share(snapshot, host) * trend.unlisted.speed_share
     kind = snapshot.classes.get(host.hardware)
     if kind and kind.busy_gpu_hours > 0:
-        per_gpu += (kind.busy_jobs / kind.busy_gpu_hours - per_gpu) * _class_weight(kind, snapshot.tuning)
+        per_gpu += (_gpu_rate(snapshot, host.gpu_name, kind) - per_gpu) * _class_weight(kind, snapshot.tuning)
     elif trend.best_gpu_rate:
         per_gpu *= snapshot.tuning.untried_class_hope
     per_gpu *= gpus_used(snapshot, host) / max(host.num_gpus, 1)
     record = snapshot.machines.get(host.machine_id)
     if record:
-        per_gpu = blend(record.busy_jobs, record.busy_gpu_hours, per_gpu, snapshot.tuning.prior_gpu_hours)
+        hours = slots.one_worker_hours(snapshot, host.gpu_name, record)
+        per_gpu = blend(record.busy_jobs, hours, per_gpu, snapshot.tuning.prior_gpu_hours)
+    per_gpu *= slots.gain(snapshot, host.gpu_name, workers_per_gpu or slots.for_launch(snapshot, host))
     return max(per_gpu * max(host.num_gpus, 1), SLOWEST_JOBS_PER_HOUR)
+
+
+def _gpu_rate(snapshot: Snapshot, gpu_name: str, record: TrackRecord) -> float:
+    return record.busy_jobs / slots.one_worker_hours(snapshot, gpu_name, record)
+
+
+def host_slots(snapshot: Snapshot, host: Host) -> int:
+    """How many jobs a launch would hold at once."""
+    return gpus_used(snapshot, host) * slots.for_launch(snapshot, host)
+
+
+def worker_slots(snapshot: Snapshot, worker: Worker) -> int:
+    """A start script of the operator's may ignore the number. Slots that stay empty while work waits aren't there."""
+    gpus = gpus_used(snapshot, worker.host)
+    most_running = worker.tally.output.most_running
+    if worker.busy_hours and most_running:
+        return min(max(most_running, gpus), gpus * worker.workers_per_gpu)
+    return gpus * worker.workers_per_gpu
 
 
 def gpus_used(snapshot: Snapshot, host: Host) -> int:
@@ -59,7 +81,8 @@ def gpu_rates(snapshot: Snapshot) -> dict[str, float]:
     for hardware, kind in snapshot.classes.items():
         gpu_name = hardware.gpu_name
         if kind.busy_gpu_hours > 0 and hardware.ram_tier_gb >= ram_tier(snapshot.policy.min_ram_gb):
-            jobs[gpu_name] += _class_weight(kind, snapshot.tuning) * kind.busy_jobs / kind.busy_gpu_hours
+            hours = slots.one_worker_hours(snapshot, gpu_name, kind)
+            jobs[gpu_name] += _class_weight(kind, snapshot.tuning) * kind.busy_jobs / hours
             weights[gpu_name] += _class_weight(kind, snapshot.tuning)
     return {name: blend(jobs[name], weights[name], guess, snapshot.tuning.prior_classes) for name in jobs}
 
@@ -111,15 +134,20 @@ def class_trust(snapshot: Snapshot, host: Host) -> float:
 
 def best_gpu_rate(snapshot: Snapshot) -> float | None:
     """Of the fastest hardware class that has been measured."""
-    measured = (kind for kind in snapshot.classes.values() if kind.busy_gpu_hours >= 1 and kind.busy_jobs)
-    return max((kind.busy_jobs / kind.busy_gpu_hours for kind in measured), default=None)
+    rates = (
+        _gpu_rate(snapshot, hardware.gpu_name, kind)
+        for hardware, kind in snapshot.classes.items()
+        if kind.busy_gpu_hours >= 1 and kind.busy_jobs
+    )
+    return max(rates, default=None)
 
 
 def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     """Jobs an hour when it has work. Only its busy time counts, so an idle worker is not a slow one."""
     benchmark = worker.check_in and worker.check_in.benchmark_jobs_per_hour
-    prior = host_rate(snapshot, worker.host)
+    prior = host_rate(snapshot, worker.host, worker.workers_per_gpu)
     if benchmark:  # It is capped, or a host that lies about its speed would get honest workers released.
+        benchmark *= slots.gain(snapshot, worker.host.gpu_name, worker.workers_per_gpu)
         prior = min(
             benchmark, MOST_BENCHMARK_RATIO * max(prior, snapshot.policy.expected_jobs_per_hour * worker.host.num_gpus)
         )

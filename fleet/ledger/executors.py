@@ -8,7 +8,7 @@ from django.db.models import F
 from fleet import checkin, clock, pools, store
 from fleet.account import connections, offers, timers
 from fleet.core.guard import transitions
-from fleet.core.values import curio
+from fleet.core.values import curio, slots
 from fleet.core.values.market import RentalStatus
 from fleet.core.values.steps import StepKind
 from fleet.core.values.words import dollars
@@ -125,6 +125,7 @@ def _launch_spec(instance: Instance) -> LaunchSpec:
             **curio.prover_environment(instance.host, policy.min_ram_gb),
             **policy.variables,
             **launch.environment(policy),
+            **slots.launch_variables(instance.workers_per_gpu),
             **checkin.environment(instance.label),
             **names,
         },

@@ -16,6 +16,7 @@ class RecordColumns(OfPool):
     boots = models.IntegerField(default=0)
     boot_minutes = models.FloatField(default=0)
     busy_gpu_hours = models.FloatField(default=0)
+    shared_hours = models.JSONField(default=list, blank=True)
     busy_jobs = models.BigIntegerField(default=0)
     jobs = models.BigIntegerField(default=0)
     spent_usd = columns.money_field("spent ($)")

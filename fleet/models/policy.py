@@ -307,7 +307,7 @@ class Policy(models.Model):
         DEFAULTS.expected_jobs_per_hour,
         0.01,
         1e7,
-        "How many jobs one GPU finishes in an hour. This is a first guess, which measurements replace.",
+        "How many jobs one GPU with one worker finishes in an hour. This is a first guess, which measurements replace.",
         Group.WORK,
     )
     min_benchmark_jobs_per_hour = _number(
@@ -410,7 +410,8 @@ class Policy(models.Model):
         DEFAULTS.workers_per_gpu,
         1,
         MOST_WORKERS_PER_GPU,
-        "How many jobs run on each GPU at once. A running instance keeps the number that it started with.",
+        "How many jobs run on each GPU at once. A running instance keeps the number that it started with. "
+        "Curio ignores this field and the next.",
         Group.WORKER,
     )
     vram_per_worker_gb = _number(
@@ -691,7 +692,15 @@ class Policy(models.Model):
     @property
     def values(self) -> PolicyValues:
         gpu_names = tuple(name.replace("_", " ") for name in listed(self.gpu_names))
-        return columns.read(PolicyValues, self, mode=Mode(self.mode), gpu_names=gpu_names)
+        if self.shares_gpus:
+            return columns.read(PolicyValues, self, mode=Mode(self.mode), gpu_names=gpu_names)
+        alone = {"workers_per_gpu": 1, "vram_per_worker_gb": None}
+        return columns.read(PolicyValues, self, mode=Mode(self.mode), gpu_names=gpu_names, **alone)
+
+    @property
+    def shares_gpus(self) -> bool:
+        """Whether the worker can be told to run several jobs on a GPU."""
+        return self.preset not in (self.Preset.CURIO, self.Preset.CUZK) and "FLEET_SLOTS" not in self.variable_names
 
     @property
     def worker_version(self) -> str:

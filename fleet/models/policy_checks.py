@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from django.conf import settings
 
 from fleet.core.values.policy import Mode
+from fleet.core.values.slots import WORKERS_VARIABLE
 from fleet.text import assignments, zones
 
 # vast.ai's limits.
@@ -48,6 +49,9 @@ def _conflicts(policy: Checked) -> Problems:
         yield "max_compute_capability", f"{newest:g} is less than min_compute_capability, {oldest:g}."
     if policy.download_gb > policy.disk_gb:
         yield "download_gb", f"{policy.download_gb:g} GB doesn't fit on a disk of {policy.disk_gb} GB."
+    if (policy.workers_per_gpu > 1 or policy.vram_per_worker_gb) and "FLEET_SLOTS" in policy.variable_names:
+        field = "vram_per_worker_gb" if policy.vram_per_worker_gb else "workers_per_gpu"
+        yield field, "The variable FLEET_SLOTS already fixes the number of workers. Use only one of the two."
     if policy.mode in (Mode.AUTO, Mode.APPROVE) and not policy.can_launch:
         yield "image", f"Mode {policy.mode} rents workers, so it needs an image or a vast.ai template."
 
@@ -73,6 +77,8 @@ def _environment(policy: Checked) -> Problems:
     try:
         for name in assignments.read(policy.environment).keys() & SET_AT_LAUNCH:
             yield "environment", f"Each worker gets its own {name} at launch. Remove that line."
+        if WORKERS_VARIABLE in policy.variables:
+            yield "environment", f"Each launch gets {WORKERS_VARIABLE}. Remove that line, and set workers_per_gpu."
     except assignments.BadLine as error:
         yield "environment", f"Line {error.number} is not NAME=VALUE: {error}"
 

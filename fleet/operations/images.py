@@ -21,6 +21,7 @@ from fleet.operations.base import Operation, Outcome, perform
 
 TRIAL_LASTS = timedelta(days=1)  # from the first launch with the new image
 COMPARED_WITH = timedelta(days=14)  # of the earlier image's workers
+NOT_THE_IMAGES = ("", Fault.CONTRACT_ENDING, Fault.CROWDED)  # of faults
 LEAST_JOBS = 30  # fewer say more about chance than about an image
 SLOWER_BY = 0.2
 MORE_FAILURES = 0.1
@@ -124,14 +125,14 @@ def _workers_fail(new: list[Instance]) -> str:
     under_way = store.load().rollout
     if under_way and under_way.halted:
         return under_way.halted
-    failed = {row.machine_id for row in new if row.fault and row.fault != Fault.CONTRACT_ENDING}
+    failed = {row.machine_id for row in new if row.fault not in NOT_THE_IMAGES}
     if len(failed) >= 2 and 2 * len(failed) > len(new):
         return f"Its workers failed on {plural(len(failed), 'machine')}, in {plural(len(new), 'launch', 'launches')}."
     return ""
 
 
 def _jobs_fail(new: list[Instance], old: list[Instance]) -> str:
-    share = _failed_share(new)
+    share = _failed_share([row for row in new if row.fault != Fault.CROWDED])
     earlier = _failed_share(old) or 0.0
     if share is not None and share >= earlier + MORE_FAILURES:
         return f"{share:.0%} of its jobs failed, against {earlier:.0%} before."
@@ -155,11 +156,11 @@ def _is_slower(new: list[Instance], old: list[Instance]) -> str:
     return ""
 
 
-def _rates(workers: list[Instance]) -> dict[str, float]:
-    """Jobs for each busy GPU-hour, by the GPU's name."""
-    jobs = defaultdict[str, int](int)
-    hours = defaultdict[str, float](float)
+def _rates(workers: list[Instance]) -> dict[tuple[str, int], float]:
+    """Jobs for each busy GPU-hour, by the GPU's name and the number of workers on it."""
+    jobs = defaultdict[tuple[str, int], int](int)
+    hours = defaultdict[tuple[str, int], float](float)
     for row in workers:
-        jobs[row.gpu_name] += row.busy_jobs
-        hours[row.gpu_name] += row.busy_hours * row.num_gpus
+        jobs[row.gpu_name, row.workers_per_gpu] += row.busy_jobs
+        hours[row.gpu_name, row.workers_per_gpu] += row.busy_hours * row.num_gpus
     return {gpu: jobs[gpu] / hours[gpu] for gpu in jobs if jobs[gpu] >= LEAST_JOBS and hours[gpu]}

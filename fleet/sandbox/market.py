@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fleet.core.rules import same_gpu
 from fleet.core.values.market import GB_PER_TB, Host, Price, Quote
 from fleet.core.values.policy import PolicyValues
+from fleet.core.values.slots import least_vram_gb
 from fleet.sandbox.conditions import Conditions
 from fleet.sandbox.machines import Machine, build_machine
 
@@ -137,7 +138,7 @@ def _sizes_for(policy: PolicyValues, machine: Machine) -> Iterable[int]:
 def _passes(policy: PolicyValues, host: Host) -> bool:
     return (
         host.cpu_ram_gb >= policy.min_ram_gb
-        and host.gpu_ram_gb >= policy.min_vram_gb
+        and host.gpu_ram_gb >= least_vram_gb(policy)
         and host.cpu_cores >= policy.min_cpu_cores
         and host.download_mbps >= policy.min_download_mbps
         and host.cuda >= policy.min_cuda

@@ -13,6 +13,7 @@ import requests
 from fleet import clock
 from fleet.core.values.market import GB_PER_TB, SEARCH_ROWS, Bound, Charge, Quote, Rental, Timer, Where
 from fleet.core.values.policy import PolicyValues
+from fleet.core.values.slots import least_vram_gb
 from fleet.fetch import MEGABYTE, FetchError, NotSent, fetch, new_session
 from fleet.text import untrusted
 from fleet.vast import rows
@@ -339,7 +340,7 @@ class VastClient:
 def _offer_filter(policy: PolicyValues) -> dict[str, Any]:
     least = {
         "cpu_ram": policy.min_ram_gb * rows.MB_PER_GB,
-        "gpu_ram": policy.min_vram_gb * rows.MB_PER_GB,
+        "gpu_ram": least_vram_gb(policy) * rows.MB_PER_GB,
         "cpu_cores_effective": policy.min_cpu_cores,
         "inet_down": policy.min_download_mbps,
         "cuda_max_good": policy.min_cuda,

@@ -51,9 +51,10 @@ def updated(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
 
 def _ordinary(snapshot: Snapshot, last: Totals, now: datetime) -> float:
     """The most jobs that could unsurprisingly have come, or got done, since then."""
-    gpus = sum(worker.host.num_gpus for worker in snapshot.workers if worker.ready_at)
+    slots = sum(worker.slots for worker in snapshot.workers if worker.ready_at)
     per_gpu = max(snapshot.policy.expected_jobs_per_hour, snapshot.trend.best_gpu_rate or 0.0)
-    pace = max(snapshot.trend.arrivals_per_hour or 0.0, max(gpus, last.workers) * per_gpu, snapshot.trend.done_per_hour)
+    fleet_pace = max(slots, last.workers) * per_gpu
+    pace = max(snapshot.trend.arrivals_per_hour or 0.0, fleet_pace, snapshot.trend.done_per_hour)
     hours = max((now - last.at) / timedelta(hours=1), LEAST_HOURS)
     return snapshot.tuning.surprise_leeway * pace * hours + FEW_JOBS
 

@@ -13,7 +13,7 @@ from fleet.core.values.steps import StepKind
 from fleet.core.values.timeouts import hours_under_contract
 from fleet.core.values.worker import ACTIVE, Worker
 
-LONG_JOBS_PER_HOUR = 4  # on one GPU
+LONG_JOBS_PER_HOUR = 4  # in one slot
 WEEK_MINUTES = 7 * 24 * 60
 
 
@@ -36,7 +36,7 @@ class Capacity:
     instances: int
     steady: float  # the part that works now, with no end in sight
     changing: tuple[Source, ...]  # the rest
-    free_gpus: int = 0  # that hold no job, booting and proposed ones included
+    free_slots: int = 0  # that hold no job, booting and proposed ones included
 
     @property
     def planned(self) -> float:
@@ -88,13 +88,13 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         if worker.ready_at is None:
             booting += rate
             start, chance = _boot_ahead(snapshot, worker, now)
-            gpus = estimates.gpus_used(snapshot, worker.host)
-            changing.append(Source(sure * chance, start, max(end, start), _at_once(gpus, rate) * chance))
-            free += gpus
+            slots = estimates.worker_slots(snapshot, worker)
+            changing.append(Source(sure * chance, start, max(end, start), _at_once(slots, rate) * chance))
+            free += slots
             continue
         ready += rate
         if worker.running is not None:
-            free += max(estimates.gpus_used(snapshot, worker.host) - worker.running, 0)
+            free += max(estimates.worker_slots(snapshot, worker) - worker.running, 0)
         if end < math.inf:
             changing.append(Source(sure, 0.0, end))
         else:
@@ -106,10 +106,10 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         proposed += rate
         chance = min(trust, estimates.class_trust(snapshot, quote.host))
         chance *= 1 - estimates.failure_chance(snapshot, quote.host)
-        gpus = estimates.gpus_used(snapshot, quote.host)
+        slots = estimates.host_slots(snapshot, quote.host)
         boot = estimates.boot_minutes(snapshot, quote.host) / 60
-        changing.append(Source(rate * chance, boot, math.inf, _at_once(gpus, rate) * chance))
-        free += gpus
+        changing.append(Source(rate * chance, boot, math.inf, _at_once(slots, rate) * chance))
+        free += slots
 
     own = own_rate(snapshot, demand) if demand else 0.0
     return Capacity(
@@ -120,14 +120,14 @@ def capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         instances=len(workers) + len(quotes),
         steady=steady + own,
         changing=tuple(changing),
-        free_gpus=free,
+        free_slots=free,
     )
 
 
-def _at_once(gpus: int, rate: float) -> float:
-    """Each GPU starts one job as soon as it is up. That matters only for long jobs, where the rate would miss it."""
-    if rate < LONG_JOBS_PER_HOUR * gpus:
-        return gpus
+def _at_once(slots: int, rate: float) -> float:
+    """Each slot starts one job as soon as it is up. That matters only for long jobs, where the rate would miss it."""
+    if rate < LONG_JOBS_PER_HOUR * slots:
+        return slots
     return 0.0
 
 

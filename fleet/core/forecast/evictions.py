@@ -68,7 +68,7 @@ def wait_in_hand(snapshot: Snapshot) -> float:
     if not snapshot.policy.use_bids:
         return 0.0
     workers = [worker for worker in snapshot.workers if worker.phase in ACTIVE]
-    on_bids = sum(worker.host.num_gpus for worker in workers if worker.price.is_bid)
-    share = on_bids / max(sum(worker.host.num_gpus for worker in workers), 1)
+    on_bids = sum(worker.slots for worker in workers if worker.price.is_bid)
+    share = on_bids / max(sum(worker.slots for worker in workers), 1)
     boot = typical_boot_minutes(snapshot)
     return share * min(BOOTS_IN_HAND * boot, max(snapshot.policy.max_wait_minutes - boot, 0.0) / 2) / 60

@@ -177,8 +177,9 @@ def _finished_unseen(snapshot: Snapshot, demand: Demand, now: datetime) -> int:
     if last is None:
         return 0
     jobs = _growth(last.completed, demand.completed, last.peak) or 0
-    gpus = max(snapshot.policy.max_instances, last.workers, 1)
-    pace = max(gpus * snapshot.policy.expected_jobs_per_hour, snapshot.trend.done_per_hour)
+    workers_per_gpu = max([snapshot.policy.workers_per_gpu, *(worker.workers_per_gpu for worker in snapshot.workers)])
+    slots = max(snapshot.policy.max_instances, last.workers, 1) * workers_per_gpu
+    pace = max(slots * snapshot.policy.expected_jobs_per_hour, snapshot.trend.done_per_hour)
     hours = max((now - last.at) / timedelta(hours=1), LONGEST_GAP_HOURS)
     if jobs > last.pending + FASTEST_LEAP * pace * hours:
         return 0
@@ -254,8 +255,8 @@ def _guessed_completions(snapshot: Snapshot, demand: Demand, hours: float, busy:
     if busy:
         return capacity * hours
     if demand.running is not None:
-        gpus = len(own_workers(snapshot, demand)) + sum(worker.host.num_gpus for worker in working)
-        return capacity * hours * min(demand.running / max(gpus, 1), 1)
+        slots = len(own_workers(snapshot, demand)) + sum(worker.slots for worker in working)
+        return capacity * hours * min(demand.running / max(slots, 1), 1)
     rate = min(capacity, trend.arrivals_per_hour or 0) * snapshot.tuning.hidden_arrivals_share
     if rate > snapshot.tuning.negligible_share * capacity:
         return rate * hours

@@ -119,13 +119,13 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
 
 
 def room(snapshot: Snapshot, demand: Demand, have: Capacity) -> float:
-    """The most that there are jobs for. A job can't be divided, so a GPU is of no use without one of its own."""
+    """The most that there are jobs for. A job can't be divided, so a slot is of no use without one of its own."""
     trend = snapshot.trend
     per_gpu = gpu_rate(snapshot)
     jobs = (
         backlog.without_untaken(demand, trend.untaken).pending
         + backlog.expected_upcoming(snapshot, demand)
-        - have.free_gpus
+        - have.free_slots
     )
     if per_gpu >= LONG_JOBS_PER_HOUR:  # and those to come, once the first two have shown that there is a flow
         flow = max(trend.arrivals.amount - 2, 0.0) / max(trend.arrivals.weight, 0.25)
@@ -137,12 +137,12 @@ def gpu_rate(snapshot: Snapshot) -> float:
     return snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour
 
 
-def _rented_gpu_rate(snapshot: Snapshot) -> float:
-    """The fleet's mean. If its GPUs prove slow, more of them still finish a job no sooner."""
+def _rented_slot_rate(snapshot: Snapshot) -> float:
+    """The fleet's mean. If its slots prove slow, more of them still finish a job no sooner."""
     workers = serving(snapshot)
-    gpus = sum(estimates.gpus_used(snapshot, worker.host) for worker in workers)
-    if gpus:
-        return sum(estimates.worker_rate(snapshot, worker) for worker in workers) / gpus
+    slots = sum(estimates.worker_slots(snapshot, worker) for worker in workers)
+    if slots:
+        return sum(estimates.worker_rate(snapshot, worker) for worker in workers) / slots
     return gpu_rate(snapshot)
 
 
@@ -175,7 +175,7 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
     at_this_time = [jobs for start in range(len(hours) - 24, -1, -24) for jobs in hours[start : start + span]]
     any_time = max(hours, default=0.0) * min(trend.late.value(0.0, 1) / tuning.late_for_peak, 1.0)
     rate = min(exposure, 1.0) * max(lately, any_time, *at_this_time)
-    rate = min(rate, _rented_gpu_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more GPUs than jobs
+    rate = min(rate, _rented_slot_rate(snapshot) * max(sum(trend.history[-3:]), *hours, 0.0))  # no more slots than jobs
     if rate >= tuning.least_reserve:
         return rate
     return 0.0

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from fleet.core import curio, estimates
+from fleet.core import curio, estimates, slots
 from fleet.core.values.average import PACE_HOURS, PRIOR_HOURS, SPEED_MEMORY_HOURS, blend, shows_speed
 from fleet.core.values.curio import gpus_with_ram
 from fleet.core.values.demand import Demand
@@ -53,6 +53,7 @@ def slow_gpu_rate(snapshot: Snapshot) -> float | None:
         output = worker.tally.output
         if output.recent_busy_hours >= PACE_HOURS:
             rate = output.recent_busy_jobs / output.recent_busy_hours / max(worker.host.num_gpus, 1)
+            rate /= slots.gain(snapshot, worker.host.gpu_name, worker.workers_per_gpu)
             if worker.fault is Fault.TOO_SLOW:
                 slow = rate
             elif slow and rate > 2 * slow:
@@ -67,16 +68,18 @@ def one_gpu_version(snapshot: Snapshot) -> str | None:
     measured = [w for w in snapshot.workers if w.busy_hours >= MEASURED_HOURS and w.busy_jobs and w.version == version]
     # A host whose RAM has room for one job says nothing about the worker.
     large = [worker for worker in measured if gpus_with_ram(worker.host, snapshot.policy.min_ram_gb) > 1]
+    # Nor does one that holds a job for each GPU, and only ignores the number of workers that it was given.
+    large = [w for w in large if not w.host.num_gpus <= w.tally.output.most_running <= w.workers_per_gpu]
     if not large:
         return known
-    singles = [worker.busy_jobs / worker.busy_hours for worker in measured if worker.host.num_gpus == 1]
+    singles = [_one_worker_rate(snapshot, worker) for worker in measured if worker.host.num_gpus == 1]
     if singles:
         one = sum(singles) / len(singles)
     else:
         one = snapshot.policy.expected_jobs_per_hour
-    if any(worker.tally.output.most_running > 1 for worker in large):
+    if any(worker.tally.output.most_running > worker.workers_per_gpu for worker in large):
         return None
-    slow = [worker for worker in large if _gains_nothing(worker, one)]
+    slow = [worker for worker in large if _gains_nothing(snapshot, worker, one)]
     # A worker that doesn't say how many jobs it holds may only be on a slow host.
     proof = any(worker.tally.output.most_running for worker in slow) or (len(slow) > 1 and bool(singles))
     if proof and 2 * len(slow) > len(large):
@@ -84,8 +87,12 @@ def one_gpu_version(snapshot: Snapshot) -> str | None:
     return known
 
 
-def _gains_nothing(worker: Worker, one: float) -> bool:
-    return worker.busy_jobs / worker.busy_hours < one * (1 + USEFUL_SHARE * (worker.host.num_gpus - 1))
+def _one_worker_rate(snapshot: Snapshot, worker: Worker) -> float:
+    return worker.busy_jobs / worker.busy_hours / slots.gain(snapshot, worker.host.gpu_name, worker.workers_per_gpu)
+
+
+def _gains_nothing(snapshot: Snapshot, worker: Worker, one: float) -> bool:
+    return _one_worker_rate(snapshot, worker) < one * (1 + USEFUL_SHARE * (worker.host.num_gpus - 1))
 
 
 def next_unlisted(snapshot: Snapshot, demand: Demand, completed: int, hours: float, *, busy: bool) -> Unlisted:

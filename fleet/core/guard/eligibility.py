@@ -11,6 +11,7 @@ from fleet.core.rules import avoiding, is_unwanted_bid, same_gpu
 from fleet.core.rules.bounds import launch_ban
 from fleet.core.values.market import Host, Quote, RentalStatus
 from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
+from fleet.core.values.slots import least_vram_gb
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import contract_margin
 from fleet.core.values.words import dollars, plural, rule_named
@@ -116,7 +117,7 @@ def _unavailable(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion |
 def _filtered(policy: PolicyValues, host: Host) -> str:
     for has, least, unit in (
         (host.cpu_ram_gb, policy.min_ram_gb, "GB of RAM"),
-        (host.gpu_ram_gb, policy.min_vram_gb, "GB of VRAM"),
+        (host.gpu_ram_gb, least_vram_gb(policy), "GB of VRAM"),
         (host.cpu_cores, policy.min_cpu_cores, "cores"),
         (host.download_mbps, policy.min_download_mbps, "Mbit/s"),
         (host.cuda, policy.min_cuda, "as its CUDA version"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Unpack
 
-from fleet.core import estimates
+from fleet.core import estimates, slots
 from fleet.core.estimates import traffic_per_hour
 from fleet.core.guard.eligibility import exclusion
 from fleet.core.money.accrual import Books, settle
@@ -22,6 +22,7 @@ def with_step(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "")
     """The fleet once the step is admitted, before any call is made. A launch adds a worker under `label`, last."""
     if step.kind is StepKind.LAUNCH:
         worker = requested(step, label or f"planned-{len(snapshot.workers)}", snapshot.policy, now)
+        worker = replace(worker, workers_per_gpu=slots.for_launch(snapshot, worker.host))
         traffic = traffic_per_hour(snapshot, worker.host, worker.price)
         if traffic:
             worker = with_tally(worker, traffic_per_hour=traffic)
@@ -92,7 +93,7 @@ def released(worker: Worker, now: datetime) -> Worker:
         drained=False,
         released_stopped=worker.is_stopped,
         # A job may have begun since the last reading, and Celery may have fetched the one after it.
-        last_job=worker.jobs + worker.failed_jobs + 3 * max(worker.running or 0, worker.host.num_gpus),
+        last_job=worker.jobs + worker.failed_jobs + 3 * max(worker.running or 0, worker.slots),
         held_job_at=now if worker.running else None,
     )
 

@@ -1,7 +1,7 @@
 """What each worker has cost. Where the bill is uncertain, the estimate errs high."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from fleet.core.values.market import Hardware, Host, RentalStatus
@@ -19,6 +19,7 @@ class _Earned:
     usd: float = 0.0
     jobs: int = 0
     busy_gpu_hours: float = 0.0
+    shared_hours: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     busy_jobs: int = 0
 
 
@@ -33,18 +34,18 @@ class Books:
         self._machines: defaultdict[int, _Earned] = defaultdict(_Earned)
         self._classes: defaultdict[Hardware, _Earned] = defaultdict(_Earned)
 
-    def enter(self, host: Host, cost: Cost, since: datetime, until: datetime, busy_hours: float = 0.0) -> None:
+    def enter(self, worker: Worker, cost: Cost, since: datetime, until: datetime, busy_hours: float = 0.0) -> None:
         """A download counts at the end of the span."""
         self._usd_by_span[since, until] += cost.usd - cost.traffic
         self._usd_by_span[until, until] += cost.traffic
-        self._record(host, cost, busy_hours)
+        self._record(worker.host, cost, busy_hours, worker.workers_per_gpu)
 
     def enter_late(self, host: Host, cost: Cost, since: datetime, until: datetime) -> None:
         """For a cost that only vast.ai's charges have shown, and that arose at any time in the span."""
         self._usd_by_span[since, until] += cost.usd
         self._record(host, cost, 0.0)
 
-    def _record(self, host: Host, cost: Cost, busy_hours: float) -> None:
+    def _record(self, host: Host, cost: Cost, busy_hours: float, workers_per_gpu: int = 1) -> None:
         usd = cost.usd
         if not (usd or cost.jobs or cost.failed or cost.failed_jobs or busy_hours):
             return
@@ -55,6 +56,8 @@ class Books:
             if busy_hours:
                 earned.busy_gpu_hours += busy_hours * host.num_gpus
                 earned.busy_jobs += cost.jobs
+            if busy_hours and workers_per_gpu > 1:
+                earned.shared_hours[workers_per_gpu] += busy_hours * host.num_gpus
 
     def closed(self, snapshot: Snapshot) -> Snapshot:
         spend = counting(snapshot.spend, snapshot.rules, self.now)
@@ -70,11 +73,15 @@ class Books:
 
 def _plus(record: TrackRecord | None, earned: _Earned) -> TrackRecord:
     record = record or TrackRecord()
+    shared = dict(record.shared_hours)
+    for workers_per_gpu, hours in earned.shared_hours.items():
+        shared[workers_per_gpu] = shared.get(workers_per_gpu, 0.0) + hours
     return replace(
         record,
         spent_usd=record.spent_usd + earned.usd,
         jobs=record.jobs + earned.jobs,
         busy_gpu_hours=record.busy_gpu_hours + earned.busy_gpu_hours,
+        shared_hours=tuple(shared.items()),
         busy_jobs=record.busy_jobs + earned.busy_jobs,
     )
 
@@ -209,6 +216,6 @@ def settle(worker: Worker, books: Books) -> Worker:
     if worker.tally.launch is Launch.FAILED:
         wasted = booting_today(worker, books.now)
         last = replace(last, booting=last.booting - wasted, failed=last.failed + wasted)
-    books.enter(worker.host, last, since, until)
+    books.enter(worker, last, since, until)
     tally = replace(worker.tally, accrued_until=until, download_due=False, booting_usd=0.0)
     return replace(worker, spent_usd=worker.spent_usd + last.usd, tally=tally)

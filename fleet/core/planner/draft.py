@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
+from fleet.core import slots
 from fleet.core.guard import allowance, breaker, transitions
 from fleet.core.guard.eligibility import exclusion, unwelcome
 from fleet.core.money import limits
@@ -71,9 +72,13 @@ class Draft:
 
     def launch(self, offer: Ranked, why: str, purpose: Purpose = Purpose.WORK, rule_id: int | None = None) -> None:
         quote = offer.quote
+        workers_per_gpu = slots.for_launch(self.snapshot, quote.host)
+        shared = ""
+        if workers_per_gpu > 1:
+            shared = f" with {workers_per_gpu} workers on each GPU"
         reason = (
             f"{why} Offer {quote.id} ({quote.host.num_gpus}x {quote.host.gpu_name}, {dollars(quote.price.per_hour)}/h) "
-            f"should do {offer.jobs_per_hour:.0f} jobs/h at {dollars(offer.usd_per_job, 4)} each, "
+            f"should do {offer.jobs_per_hour:.0f} jobs/h{shared} at {dollars(offer.usd_per_job, 4)} each, "
             f"ready in {offer.boot_minutes:.0f} min.{ranking.bid_terms(self.snapshot, quote)}"
         )
         self._add(Step(kind=StepKind.LAUNCH, reason=reason, quote=quote, purpose=purpose, rule_id=rule_id))

@@ -52,6 +52,7 @@ class AlertKind(StrEnum):
     TIMER_FAILING = "timer_failing"
     WORKERS_ENDED = "workers_ended"
     WORKERS_IDLE = "workers_idle"
+    WORKERS_PER_GPU = "workers_per_gpu"
     EARLIER_WORKERS = "earlier_workers"
 
 

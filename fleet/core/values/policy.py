@@ -48,6 +48,7 @@ class PolicyValues:
     expected_jobs_per_hour: float = 60.0
     min_benchmark_jobs_per_hour: float | None = None  # per GPU
 
+    shares_gpus: bool = True  # False for a worker that can't be told how many jobs to run on a GPU
     workers_per_gpu: int = 1
     vram_per_worker_gb: float | None = None  # with it, the best number of workers is found by measuring
     disk_gb: int = 150

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from fleet.core.values.market import Hardware
+from fleet.core.values.slots import GpuUse, Setback
 from fleet.core.values.worker import Fault
 
 
@@ -15,6 +16,7 @@ class TrackRecord:
     boots: int = 0
     boot_minutes: float = 0.0  # summed over `boots`
     busy_gpu_hours: float = 0.0
+    shared_hours: tuple[tuple[int, float], ...] = ()  # of those, by the number of workers on a GPU, where that isn't 1
     busy_jobs: int = 0
     jobs: int = 0
     spent_usd: float = 0.0
@@ -141,4 +143,6 @@ class WatchNotes:
     shared_cutbacks: tuple[Cutback, ...] = ()  # where it was the sum of the pools that didn't fit
     want: Want | None = None
     suspects: tuple[Suspect, ...] = ()
+    setbacks: tuple[Setback, ...] = ()
+    gpu_use: GpuUse = field(default_factory=GpuUse)
     bids: BidRecord = field(default_factory=BidRecord)

@@ -1,13 +1,15 @@
-"""What has been learned about running several workers on each GPU. It is stored as JSON, within WatchNotes."""
+"""What has been learned about running several workers on each GPU. All of it is stored as JSON."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from fleet.core.values.average import Average
-from fleet.core.values.market import Hardware
+from fleet.core.values.market import Hardware, Host
+from fleet.core.values.policy import PolicyValues
 
 WORKERS_VARIABLE = "FLEET_WORKERS_PER_GPU"
 ANY_GPU = ""  # stands for the models that haven't been measured
+SAME_MEMORY = 1.02  # cards of one size report slightly different figures
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,6 +48,22 @@ class Setback:
     until: datetime
     hosts_own: bool = False  # another host does well with no more memory, so it says nothing about others
 
+    def holds(self, version: str, now: datetime) -> bool:
+        return self.version == version and now < self.until
+
+    def has_less_than(self, host: Host, workers_per_gpu: int) -> bool:
+        """Whether each of its workers had clearly less memory than each would have there."""
+        return self.vram_gb * SAME_MEMORY < host.gpu_ram_gb / workers_per_gpu
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GpuUse:
+    """The share of their time for which busy workers' GPUs are in use."""
+
+    setup: str = ""  # the worker's version and workers_per_gpu, for which it was measured
+    average: Average = field(default_factory=Average)
+    mostly_idle: bool = False
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SlotRecord:
@@ -54,9 +72,11 @@ class SlotRecord:
     aims: dict[str, int] = field(default_factory=dict)  # the number for each model's next launch, room allowing
     version: str = ""  # of the worker that `proven` is about
     proven: dict[str, int] = field(default_factory=dict)  # the highest number that has worked on each model
-    setbacks: tuple[Setback, ...] = ()
-    gpu_use: Average = field(default_factory=Average)  # of busy workers, over hours of work
-    mostly_idle: bool = False
+
+
+def least_vram_gb(policy: PolicyValues) -> float:
+    """Of a card that may be rented."""
+    return max(policy.min_vram_gb, policy.vram_per_worker_gb or 0.0)
 
 
 def launch_variables(workers_per_gpu: int) -> dict[str, str]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from fleet.core.values.average import Average
 from fleet.core.values.curio import MarketRecord
 from fleet.core.values.demand import OutcomeRecord
+from fleet.core.values.slots import SlotRecord
 from fleet.core.values.spend import JobTraffic
 
 SLOTS_PER_HOUR = 2
@@ -122,8 +123,9 @@ class Trend:
     launch_usd_per_job: float | None = None  # what a job costs on the workers that we have lately rented
     start_usd_per_rate: float | None = None  # what their starts cost, for each job an hour
     failure_share: float | None = None  # of launches
-    best_gpu_rate: float | None = None  # of the fastest hardware class measured
+    best_gpu_rate: float | None = None  # of the fastest hardware class measured; like the next, with one worker a GPU
     gpu_rates: dict[str, float] = field(default_factory=dict)  # by GPU model
+    slots: SlotRecord = field(default_factory=SlotRecord)
     snark_market: MarketRecord | None = None
     done_per_hour: float = 0.0  # between the last two readings
     one_gpu_version: str | None = None  # the worker version that uses one GPU however many there are

@@ -48,6 +48,7 @@ class Fault(StrEnum):
     OFFLINE = "offline"
     TAKES_NO_WORK = "takes_no_work"
     FAILING_JOBS = "failing_jobs"
+    CROWDED = "crowded"  # by the number of workers on each GPU, which was our choice
     TOO_SLOW = "too_slow"
     FAILED_BENCHMARK = "failed_benchmark"
     CONTRACT_ENDING = "contract_ending"
@@ -77,7 +78,7 @@ class Output:
     failures_in_a_row: int = 0
     own_failures: int = 0  # since jobs last failed on the other machines too
     cordoned_minutes: float = 0.0  # for which it has taken no jobs although we take it to be working
-    claimed_rate: float = 0.0  # jobs an hour for each GPU, when it last reported any
+    claimed_rate: float = 0.0  # jobs an hour for each slot, when it last reported any
     excess: float = 0.0  # jobs that it has been believed on, beyond the most that it could plausibly do
     odd_at: datetime | None = None  # when it last reported more than could be believed
     last_job_at: datetime | None = None  # of the watch that counted its last finished job
@@ -132,6 +133,7 @@ class Tally:
     status_minutes: float = 0.0  # how long it has been seen in its present status
     excused_minutes: float = 0.0  # time in this phase that doesn't count against its deadline
     output: Output = Output()
+    strain: float = 0.0  # the evidence that its jobs fail because too many share a GPU
 
     name_unknown: bool = False  # adopted under a name that the queue hasn't confirmed
     launch: Launch | None = None  # None for an instance whose start we didn't follow
@@ -169,6 +171,7 @@ class TallyChanges(TypedDict, total=False):
     absences: int
     absent_since: datetime | None
     output: Output
+    strain: float
     name_unknown: bool
     launch: Launch | None
     boot_unseen: bool
@@ -225,6 +228,11 @@ class Worker:
     def quote(self) -> Quote:
         """Its host and price as an offer, for the rules."""
         return Quote(id=self.offer_id or 0, host=self.host, price=self.price)
+
+    @property
+    def slots(self) -> int:
+        """Its places for jobs."""
+        return max(self.host.num_gpus, 1) * self.workers_per_gpu
 
     @property
     def in_doubt(self) -> bool:

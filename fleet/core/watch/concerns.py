@@ -20,7 +20,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.timeouts import deadline
 from fleet.core.values.words import dollars, held_back_by, plural
 from fleet.core.values.worker import ACTIVE, Fault, Phase, Worker
-from fleet.core.watch import drains, findings, outcomes, shedding
+from fleet.core.watch import crowding, drains, findings, outcomes, shedding
 from fleet.core.watch.account_shedding import AccountShedder
 from fleet.core.watch.blame import price_rose
 from fleet.core.watch.faults import DESCRIPTIONS
@@ -39,6 +39,7 @@ KINDS = frozenset(
         AlertKind.WORKER_SICK,
         AlertKind.WORKER_UNMATCHED,
         AlertKind.WORKERS_IDLE,
+        AlertKind.WORKERS_PER_GPU,
         AlertKind.INSTANCE_STOPPED,
         AlertKind.PRICE_ROSE,
         AlertKind.ROLLOUT_HALTED,
@@ -68,6 +69,7 @@ def _of_pool(snapshot: Snapshot, now: datetime) -> tuple[Concern, ...]:
         *_late_work(snapshot, now),
         *outcomes.concerns(snapshot),
         *drains.concerns(snapshot, now),
+        *crowding.concerns(snapshot, now),
         *_budget(snapshot, now),
         *_idle_workers(snapshot, now),
         *_overdue_upcoming(snapshot, now),

@@ -8,6 +8,7 @@ from statistics import median_high, median_low
 from fleet.core.estimates import UNTRIED, worker_rate
 from fleet.core.forecast.backlog import FEW_JOBS
 from fleet.core.guard.transitions import with_tally
+from fleet.core.slots import one_worker_hours
 from fleet.core.values.average import PACE_HOURS, blend
 from fleet.core.values.market import Hardware, RentalStatus
 from fleet.core.values.snapshot import Snapshot
@@ -40,6 +41,7 @@ DESCRIPTIONS = {
     Fault.OFFLINE: "went offline",
     Fault.TAKES_NO_WORK: "takes no work",
     Fault.FAILING_JOBS: "fails its jobs",
+    Fault.CROWDED: "can't run so many workers on each GPU",
     Fault.TOO_SLOW: "is too slow for its price",
     Fault.FAILED_BENCHMARK: "failed its benchmark",
     Fault.CONTRACT_ENDING: "is near the end of its contract",
@@ -61,7 +63,7 @@ class Examination:
 
     def fault(self, worker: Worker, sight: Sight, *, seen: bool) -> Fault | None:
         """A fault stands until it can be judged again, and clears if the worker recovers before it is removed."""
-        if worker.phase not in ACTIVE or not seen:
+        if worker.phase not in ACTIVE or not seen or worker.fault is Fault.CROWDED:
             return worker.fault
         fault = worker.fault
         if sight.can_judge_workers:
@@ -98,7 +100,7 @@ class Examination:
                 stalled = [other.tally.output.stalled_minutes >= STALL_MINUTES / 2 for other in peers]
                 return (worker.unproven or len(stalled) > 1) and not _most(stalled)
             case Fault.TOO_SLOW:
-                return worker.unproven or self.usual_pace is not None
+                return worker.unproven or self.usual_pace(worker) is not None
             case Fault.EXITED | Fault.OFFLINE:
                 return not _most([_is_down(other) for other in peers])
         return True
@@ -118,9 +120,9 @@ class Examination:
             troubled |= {suspect.machine_id: True for suspect in suspects if suspect.fault is Fault.FAILING_JOBS}
         return _most(list(troubled.values()))
 
-    @cached_property
-    def usual_pace(self) -> Pace | None:
-        return _typical(self._veterans)
+    def usual_pace(self, worker: Worker) -> Pace | None:
+        """Of those with as many workers on a GPU, since the number is our choice and not the host's."""
+        return self._paces.get((worker.workers_per_gpu, None))
 
     def _work_fault(self, worker: Worker) -> Fault | None:
         if worker.phase is not Phase.WORKING:
@@ -130,7 +132,7 @@ class Examination:
         if worker.tally.output.cordoned_minutes >= CORDONED_MINUTES and not worker.running:
             return Fault.TAKES_NO_WORK
         stalled = worker.tally.output.stalled_minutes
-        if stalled >= STALL_MINUTES and stalled / 60 * self._gpu_rate(worker) >= STALL_JOBS:
+        if stalled >= STALL_MINUTES and stalled / 60 * self._slot_rate(worker) >= STALL_JOBS:
             return Fault.TAKES_NO_WORK
         if self._is_too_slow(worker):
             return Fault.TOO_SLOW
@@ -140,14 +142,13 @@ class Examination:
         """Where only newcomers fail, the image is broken, and they must go."""
         return self.jobs_are_bad and (is_veteran(worker) or any(map(has_failures, self._veterans)))
 
-    def _gpu_rate(self, worker: Worker) -> float:
+    def _slot_rate(self, worker: Worker) -> float:
         """Its own measured rate falls as it stalls, so the stall is judged by what it did before."""
         output = worker.tally.output
         hours = worker.busy_hours - output.stalled_minutes / 60
-        gpus = max(worker.host.num_gpus, 1)
         if worker.busy_jobs >= STALL_JOBS and hours > 0:
-            return worker.busy_jobs / hours / gpus
-        return worker_rate(self._snapshot, worker) / gpus
+            return worker.busy_jobs / hours / worker.slots
+        return worker_rate(self._snapshot, worker) / worker.slots
 
     def _is_too_slow(self, worker: Worker) -> bool:
         """Workers that run now are the standard, because jobs may have been shorter last week."""
@@ -155,7 +156,7 @@ class Examination:
         own = pace(worker)
         if own is None or output.stalled_minutes >= STALL_MINUTES / 3 or self._excused_by_bad_jobs(worker):
             return False
-        standard = self.usual_pace or self._lone_pace(worker)
+        standard = self.usual_pace(worker) or self._lone_pace(worker)
         if standard is None or own.usd_per_job < standard.usd_per_job:
             return False
         gpu_hours = worker.host.num_gpus * output.recent_busy_hours
@@ -164,7 +165,7 @@ class Examination:
             and usual.jobs_per_gpu_hour * gpu_hours >= MEASURED_JOBS
             and own.jobs_per_gpu_hour < SLOW_RATE_SHARE * usual.jobs_per_gpu_hour
             and own.usd_per_job > SLOW_COST_FACTOR * usual.usd_per_job
-            for usual in (standard, self._class_paces.get(worker.host.hardware))
+            for usual in (standard, self._paces.get((worker.workers_per_gpu, worker.host.hardware)))
         )
 
     def _lone_pace(self, worker: Worker) -> Pace | None:
@@ -174,9 +175,10 @@ class Examination:
         if len(self._veterans) > 1 or (snapshot.trend.slow_gpu_rate is not None and worker.fault is None):
             return None
         own = snapshot.machines.get(host.machine_id, UNTRIED)
-        kinds = snapshot.classes.values()
-        jobs = max(sum(kind.busy_jobs for kind in kinds) - own.busy_jobs, 0)
-        hours = max(sum(kind.busy_gpu_hours for kind in kinds) - own.busy_gpu_hours, 0.0)
+        kinds = snapshot.classes
+        jobs = max(sum(kind.busy_jobs for kind in kinds.values()) - own.busy_jobs, 0)
+        hours = sum(one_worker_hours(snapshot, hardware.gpu_name, kind) for hardware, kind in kinds.items())
+        hours = max(hours - one_worker_hours(snapshot, host.gpu_name, own), 0.0)
         rate = blend(jobs, hours, snapshot.policy.expected_jobs_per_hour, PACE_HOURS)
         return Pace(rate, snapshot.trend.launch_usd_per_job or worker.price.per_hour / rate / max(host.num_gpus, 1))
 
@@ -185,11 +187,13 @@ class Examination:
         return [worker for worker in self._snapshot.workers if is_veteran(worker)]
 
     @cached_property
-    def _class_paces(self) -> dict[Hardware, Pace | None]:
-        classes = defaultdict(list)
+    def _paces(self) -> dict[tuple[int, Hardware | None], Pace | None]:
+        """By the number of workers on a GPU: of each class, and under None of all."""
+        groups = defaultdict(list)
         for worker in self._veterans:
-            classes[worker.host.hardware].append(worker)
-        return {hardware: _typical(workers) for hardware, workers in classes.items()}
+            for hardware in (worker.host.hardware, None):
+                groups[worker.workers_per_gpu, hardware].append(worker)
+        return {group: _typical(workers) for group, workers in groups.items()}
 
 
 def pace(worker: Worker) -> Pace | None:

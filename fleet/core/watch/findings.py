@@ -21,6 +21,7 @@ ADVICE = {
     Fault.OFFLINE: "The host has lost its link to vast.ai. Only the host can fix that.",
     Fault.TAKES_NO_WORK: "Check that it can reach the queue, runs the right task types, and isn't cordoned.",
     Fault.FAILING_JOBS: "Read its logs for GPU, memory or driver errors.",
+    Fault.CROWDED: "The machine isn't blamed, and the next launches get fewer. Check vram_per_worker_gb.",
     Fault.TOO_SLOW: "The host is probably throttled or shared. Another machine will do more for the money.",
     Fault.FAILED_BENCHMARK: "If healthy hosts fail it too, lower min_benchmark_jobs_per_hour.",
     Fault.CONTRACT_ENDING: "Only the host can extend a contract, so it is drained before vast.ai stops it.",
@@ -194,7 +195,7 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
     if own:
         cost = dollars(own.usd_per_job, 4)
         yield f"With work waiting it does {own.jobs_per_gpu_hour:.0f} jobs/h per GPU, at {cost} a job."
-        usual = faults.Examination(snapshot).usual_pace
+        usual = faults.Examination(snapshot).usual_pace(worker)
         if usual:
             yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at {dollars(usual.usd_per_job, 4)}."
 

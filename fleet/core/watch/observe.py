@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from fleet.core import curio
+from fleet.core import curio, slots
 from fleet.core.forecast import belief
 from fleet.core.guard.transitions import created, found, released, retired, with_tally
 from fleet.core.guard.unattended import presumed_ending
@@ -14,7 +14,7 @@ from fleet.core.values.market import Rental
 from fleet.core.values.snapshot import Reading, Snapshot, Update
 from fleet.core.values.timeouts import DOUBT_MINUTES
 from fleet.core.values.worker import Phase, Worker
-from fleet.core.watch import blame, outbid, outcomes, phases, shedding
+from fleet.core.watch import blame, crowding, outbid, outcomes, phases, shedding
 from fleet.core.watch.faults import Examination
 from fleet.core.watch.sight import Sight, bounded, sight_of, stillness_of, with_orphans_pending
 
@@ -42,6 +42,7 @@ def learn_demand(before: Snapshot, after: Snapshot, now: datetime) -> Snapshot:
     if after.demand is not None:
         trend = belief.updated(before, after.demand, now)
         after = replace(after, trend=replace(trend, stillness=after.trend.stillness))
+    after = replace(after, trend=replace(after.trend, slots=slots.learned(after, now)))
     return replace(after, trend=outcomes.counted(before, after, now))
 
 
@@ -68,7 +69,8 @@ def observe_fleet(snapshot: Snapshot, reading: Reading, now: datetime) -> Update
         gone += update.gone
         costs += update.costs
 
-    after = curio.with_bars(_examined(after, sight, fleet.rentals))
+    after = curio.with_bars(_examined(snapshot, after, sight, fleet.rentals))
+    after = crowding.with_gpu_use(snapshot, after, fleet.rentals)
     # Strays join last, because the records of their machines may not have been loaded.
     if fleet.strays:
         after = replace(after, workers=(*after.workers, *fleet.strays))
@@ -110,13 +112,14 @@ def _with_reading(
     )
 
 
-def _examined(snapshot: Snapshot, sight: Sight, rentals: dict[int, Rental]) -> Snapshot:
+def _examined(before: Snapshot, snapshot: Snapshot, sight: Sight, rentals: dict[int, Rental]) -> Snapshot:
     examination = Examination(snapshot)
     workers = []
     for worker in map(examination.without_shared_failures, snapshot.workers):
         fault = examination.fault(worker, sight, seen=worker.instance_id in rentals)
         workers.append(worker if fault is worker.fault else replace(worker, fault=fault))
-    return blame.with_outcomes(replace(snapshot, workers=tuple(workers)), examination, sight.now)
+    snapshot = crowding.judged(before, replace(snapshot, workers=tuple(workers)), sight)
+    return blame.with_outcomes(snapshot, examination, sight.now)
 
 
 @dataclass(slots=True)

@@ -46,8 +46,8 @@ def progress(worker: Worker, sight: Sight, *, runs: bool) -> Progress:
         present = entry is not None
         cordoned = bool(entry and entry.cordoned)
 
-    # A GPU that is free shows that what is pending isn't work for it.
-    full = running is None or running >= max(min(before.most_running, worker.host.num_gpus), 1)
+    # A slot that is free shows that what is pending isn't work for it.
+    full = running is None or running >= max(min(before.most_running, worker.slots), 1)
     busy = count.was_read and worker.phase is Phase.WORKING and full and not cordoned
     in_a_row = 0 if done else before.failures_in_a_row + failures
     # Time in which jobs mostly fail would teach that the hardware is slow.
@@ -134,7 +134,7 @@ class _Claim:
     """How many of the jobs that a worker reports are believed."""
 
     done: int
-    rate: float  # as reported, for each GPU
+    rate: float  # as reported, for each slot
     excess: float
     is_odd: bool = False
 
@@ -143,17 +143,16 @@ def _checked_claim(worker: Worker, count: _Count, sight: Sight) -> _Claim:
     """A host that inflates its counter must not pass for the best value in the fleet."""
     before = worker.tally.output
     hours = sight.gap_minutes / 60
-    gpus = max(worker.host.num_gpus, 1)
-    gpu_rate = sight.gpu_rate
+    slot_rate = sight.slot_rate
     if count.source != "queue":
-        gpu_rate = min(gpu_rate, sight.counted_gpu_rate)
-    most = LEEWAY * gpus * gpu_rate
+        slot_rate = min(slot_rate, sight.counted_slot_rate)
+    most = LEEWAY * worker.slots * slot_rate
     # Time in which its counter stood still is in its favour, since the counter may only have gone unread.
     excess = before.excess - most * hours
     done = count.new_jobs
     if not done:
         return _Claim(0, before.claimed_rate, excess)
-    rate = done / gpus / max(hours, 1 / 60)
+    rate = done / worker.slots / max(hours, 1 / 60)
     is_odd = excess + done > most * AHEAD_HOURS + AHEAD_JOBS
     if is_odd:
         done = min(done, math.ceil(most / LEEWAY * hours))

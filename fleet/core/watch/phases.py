@@ -84,7 +84,7 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
     status = rental.status if rental else None
     cost = accrual.cost(worker, status, (until - since).total_seconds() / 3600, made.done, traffic, now)
     cost = accrual.with_failures(worker, cost, made.failed)
-    books.enter(worker.host, cost, since, until, made.busy_hours)
+    books.enter(worker, cost, since, until, made.busy_hours)
     job_usd = 0.0
     if not (made.done or made.failed):
         job_usd = accrual.job_usd_today(worker, now) + cost.working

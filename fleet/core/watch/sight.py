@@ -42,8 +42,8 @@ class Sight:
     work_waited: bool  # at both readings
     queue_moved: bool  # somebody finished a job between them
     lists_most_workers: bool = False  # most of our working instances are still in the queue's list, if there is one
-    gpu_rate: float = math.inf  # what the fleet as a whole shows one GPU to do
-    counted_gpu_rate: float = math.inf  # what the queue's own count leaves room for
+    slot_rate: float = math.inf  # what the fleet as a whole shows one slot to do
+    counted_slot_rate: float = math.inf  # what the queue's own count leaves room for
 
     @property
     def can_judge_workers(self) -> bool:
@@ -77,12 +77,12 @@ def sight_of(snapshot: Snapshot, reading: Reading, now: datetime) -> Sight:
     working = [worker for worker in snapshot.workers if worker.phase is Phase.WORKING]
     counted = math.inf
     if working and demand and demand.completed is not None:
-        counted = max(trend.done_per_hour, trend.arrivals_per_hour or 0.0) / sum(w.host.num_gpus or 1 for w in working)
+        counted = max(trend.done_per_hour, trend.arrivals_per_hour or 0.0) / sum(worker.slots for worker in working)
     listed = [worker.name in (queue or ()) for worker in working if worker.tally.output.listed]
     return Sight(
         lists_most_workers=queue is not None and 2 * sum(listed) >= len(listed),
-        gpu_rate=max(median_low([_gpu_rate(worker) for worker in working] or [0.0]), expected),
-        counted_gpu_rate=max(counted, expected),
+        slot_rate=max(median_low([_slot_rate(worker) for worker in working] or [0.0]), expected),
+        counted_slot_rate=max(counted, expected),
         now=now,
         started_at=reading.started_at,
         policy=snapshot.policy,
@@ -101,11 +101,11 @@ def minutes_between(start: datetime, end: datetime) -> float:
     return (end - start).total_seconds() / 60
 
 
-def _gpu_rate(worker: Worker) -> float:
+def _slot_rate(worker: Worker) -> float:
     claimed = worker.tally.output.claimed_rate
     if not worker.busy_hours:
         return claimed
-    return max(worker.busy_jobs / worker.busy_hours / (worker.host.num_gpus or 1), claimed)
+    return max(worker.busy_jobs / worker.busy_hours / worker.slots, claimed)
 
 
 def _moved(before: Demand, after: Demand, queue: Mapping[str, QueueWorker]) -> bool:

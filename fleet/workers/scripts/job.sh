@@ -8,6 +8,8 @@ phase() {
 # In tenths of a second. It grows while jobs keep failing, so that a broken host can't burn the queue.
 brake() {
     tenths=$(($1 < 5 ? 0 : $1 > 64 ? 300 : ($1 - 4) * 5))
+    # A worker that finds no memory beside the others on its GPU fails every job, until the server backs off.
+    [ "${FLEET_WORKERS_PER_GPU:-1}" = 1 ] || [ $1 -lt 2 ] || [ $completed != 0 ] || tenths=300
     sleep "$((tenths / 10)).$((tenths % 10))"
 }
 

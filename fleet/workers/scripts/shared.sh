@@ -133,7 +133,7 @@ stop() {
 
 main() {
     gpus=${GPU_COUNT:-$(nvidia-smi -L | grep -c ^GPU)} || gpus=1
-    export FLEET_SLOTS="${FLEET_SLOTS:-$gpus}"
+    export FLEET_SLOTS="${FLEET_SLOTS:-$((gpus * ${FLEET_WORKERS_PER_GPU:-1}))}"
     slots=$(seq 0 $((FLEET_SLOTS - 1)))
     # All output goes to the container's log, and to ours. Given the file, a command that opens /dev/stderr would empty it.
     mkfifo "$state/pipe"

@@ -20,6 +20,7 @@ CALL_SECONDS = 30
 FREE_FAILURES = 4
 BRAKE_STEP_SECONDS = 0.5
 LONGEST_BRAKE_SECONDS = 30
+SHARES_GPU = os.environ.get("FLEET_WORKERS_PER_GPU", "1") != "1"
 
 
 class Slot:
@@ -52,6 +53,9 @@ class Slot:
         if outcome in ("failed", "abandoned"):
             self.streak += 1
             pause = min((self.streak - FREE_FAILURES) * BRAKE_STEP_SECONDS, LONGEST_BRAKE_SECONDS)
+            # One that finds no memory beside the others fails every job, until the server backs off.
+            if SHARES_GPU and self.streak > 1 and not self.completed:
+                pause = LONGEST_BRAKE_SECONDS
             self.braked_until = time.monotonic() + pause
 
     def drained(self):
