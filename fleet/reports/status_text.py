@@ -123,7 +123,8 @@ def fleet_line(status: Status) -> str:
     if fleet.stale:
         minutes = abs(clock.now() - fleet.listed_at).total_seconds() / 60
         trouble = f" That is stale: vast.ai last listed them {minutes:.0f} min ago.{trouble}"
-    return f"Fleet: {fleet.instances} of {fleet.max_instances} instances{phases and f' ({phases})'}.{others}{trouble}"
+    rented = f"{fleet.instances} of {plural(fleet.max_instances, 'instance')}"
+    return f"Fleet: {rented}{phases and f' ({phases})'}.{others}{trouble}"
 
 
 def spend_line(status: Status) -> str:

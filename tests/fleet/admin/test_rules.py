@@ -3,9 +3,12 @@ from datetime import UTC, datetime
 import pytest
 
 from fleet.controls import rules
+from fleet.controls.validation import InvalidValues
 from fleet.core.values.steps import ActorKind
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Rule
+from fleet.operations import perform, read
+from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import decide, press
 
 LIST = "/admin/fleet/rule/"
@@ -63,3 +66,32 @@ def test_a_draft_is_confirmed_kept_and_ended_by_clicks(as_operator):
     assert "rejected" in decide(as_operator, "reject")
     assert Rule.objects.values_list("status", "ending_reason").get() == ("active", "")
     assert "has ended" in press(as_operator, f"/admin/do/end_rule/?rule_id={rule.pk}")
+
+
+@pytest.mark.parametrize(
+    ("given", "faulty"),
+    [
+        ({"terms": "avoid country", "value": "Norge", "days": "funday", "hours": "late"}, "value days hours"),
+        ({"terms": "avoid gpu_name", "value": "4900", "starts_at": "soonish", "zone": "Mars"}, "value starts_at zone"),
+        ({"terms": "cap instances", "value": "-1", "ends_at": "2020-01-01", "replace": "on"}, "value ends_at replace"),
+        ({"terms": "keep vast_id", "value": ""}, "value ends_at"),
+        ({"terms": "no_launches", "ends_at": "soonish"}, "ends_at"),
+        ({"terms": "no_launches", "hours": "late"}, "hours"),
+    ],
+)
+def test_all_faults_show_at_once_and_none_that_only_follows_from_another(as_operator, given, faulty):
+    errors = as_operator.post(f"{LIST}add/", given).context["form"].errors
+    assert {name: len(texts) for name, texts in errors.items()} == dict.fromkeys(faulty.split(), 1)
+
+
+def test_a_program_is_told_all_faults_too(db):
+    with pytest.raises(InvalidValues) as refusal:
+        perform(read("add_rule", {"kind": "avoid", "country": "Norge", "days": "funday", "ends_at": "soonish"}), ANN)
+    assert refusal.value.problems.keys() == {"countries", "days", "ends_at"}
+
+
+def test_a_preview_saves_nothing_and_is_for_operators(as_operator, as_viewer, yard):
+    given = {"terms": "cap usd_per_hour", "value": "3"}
+    assert "Stay within $3.00/h. It applies from" in press(as_operator, f"{LIST}preview/", **given)
+    assert as_viewer.post(f"{LIST}preview/", given).status_code == 403
+    assert not Rule.objects.exists()
