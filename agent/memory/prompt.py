@@ -13,8 +13,8 @@ from fleet.core.values.policy import RuleKind
 from fleet.models import Policy, Rule
 
 # Rules, notes and wake-ups share this. It is what the instructions and the tools leave of their 4,500 tokens.
-MEMORY_TOKENS = 900
-POOL_ARGUMENT_TOKENS = 130  # that the tools grow by when there are several pools
+MEMORY_TOKENS = 870
+POOL_ARGUMENT_TOKENS = 100  # that the tools grow by when there are several pools
 REASON_CHARS = 80
 WAKE_UP_CHARS = 25
 

@@ -99,7 +99,7 @@ class Wish(Arguments):
         "",
         description=f"Like {occasions.EXAMPLES}; {occasions.ABOUT_ONE_INSTANCE}. Figures: {', '.join(figures.FIGURES)}",
     )
-    about: str = Field("", description="What to tell them then")
+    about: str = ""
     digest: bool = Field(False, description="Add yesterday's figures")
     cancel_id: Id | None = None
 
