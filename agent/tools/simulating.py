@@ -107,6 +107,10 @@ def _cost_of_the_rest(outcome: simulation.Outcome, answer: simulation.Answer) ->
 
 
 def _remarks(answer: simulation.Answer) -> Iterator[str]:
+    if answer.backlog_without:
+        yield f"As it is: {answer.backlog_without}"
+    if answer.backlog_changed not in ("", answer.backlog_without):
+        yield f"With the change: {answer.backlog_changed}"
     undone = undone_work(answer.without, answer.changed)
     if undone:
         yield undone

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fleet.core import estimates
-from fleet.core.forecast import evictions, need, sizing
+from fleet.core.forecast import evictions, need, periods, recurring, sizing
 from fleet.core.guard.eligibility import share_gpus
 from fleet.core.values.demand import Demand, QueueWorker
 from fleet.core.values.market import SEARCH_ROWS, Host, Price, Quote, Rental, RentalStatus
@@ -45,6 +45,7 @@ class Present:
         self.started = self.late = self.longest_wait = 0.0
         self.queue = deque([at, jobs] for at, jobs in sizing.cohorts(snapshot, demand, now))
         self._snapshot = snapshot
+        self._present_rate = recurring.seen_rate(snapshot)
         self._completed = demand.completed or 0
         self._own = need.gap(snapshot, now).capacity.own
         self._own_names = [
@@ -82,20 +83,20 @@ class Present:
         if count > 0:
             self.queue.append([self.now.timestamp(), count])
 
-    def advance(self, to: datetime, wait_minutes: float) -> None:
+    def advance(self, to: datetime, judged_by: Snapshot) -> None:
         hours = (to - self.now) / HOUR
         self.add_jobs(self._arrivals_per_hour() * hours)
         takers = [worker for worker in self._up() if not worker.cordoned]
         rate = self._own + sum(worker.rate for worker in takers)
-        done = self._work(rate * hours, wait_minutes)
+        done = self._work(rate * hours, judged_by)
         for worker in self._workers.values():
             worker.busy = done > 0 and worker.rate > 0 and any(worker is taker for taker in takers)
             worker.completed += done * worker.rate / rate if worker.busy else 0.0
         self._evict(hours)
         self.now = to
 
-    def overdue(self, wait_minutes: float) -> float:
-        return sum(jobs for at, jobs in self.queue if self.now.timestamp() - at > wait_minutes * 60)
+    def overdue(self, judged_by: Snapshot) -> float:
+        return sum(jobs for at, jobs in self.queue if periods.is_overdue(judged_by, at, self.now))
 
     # The rest is what the engine asks of a world. This one has a single queue, whichever pool that is.
 
@@ -185,18 +186,18 @@ class Present:
     def _arrivals_per_hour(self) -> float:
         trend = self._snapshot.trend
         if not self.repeats_yesterday:
-            return trend.arrivals_per_hour or 0.0
+            return self._present_rate
         slots = int(self.now.timestamp() / 3600 * SLOTS_PER_HOUR) - int(self._start.timestamp() / 3600 * SLOTS_PER_HOUR)
         return trend.history[-DAY_SLOTS - 1 + slots % DAY_SLOTS] * SLOTS_PER_HOUR
 
-    def _work(self, room: float, wait_minutes: float) -> float:
+    def _work(self, room: float, judged_by: Snapshot) -> float:
         done = 0.0
         while self.queue and done < room:
             at, jobs = self.queue[0]
             taken = min(jobs, room - done)
             waited = (self.now.timestamp() - at) / 60
             done += taken
-            self.late += taken * (waited > wait_minutes)
+            self.late += taken * periods.is_overdue(judged_by, at, self.now)
             self.longest_wait = max(self.longest_wait, waited)
             if taken < jobs:
                 self.queue[0][1] -= taken

@@ -75,6 +75,7 @@ class Recorder:
     def __init__(self, scenario: Scenario, world: World) -> None:
         self._scenario = scenario
         self._world = world
+        world.queue.deadlines = scenario.deadlines(world)
         self._every = scenario.tick_count // MOST_POINTS + 1
         self._ticks = self._plans = self._arrived = 0
         self._points: list[Point] = []
@@ -152,7 +153,9 @@ def lower_bound(scenario: Scenario) -> Result:
     step_hours = world.arrivals.step_seconds / 3600
     steps = range(math.ceil(scenario.hours / step_hours))
     arrivals = [world.arrivals.count(step, world.seed, world.start) for step in steps]
-    patience = math.ceil(scenario.policy.max_wait_minutes / 60 / step_hours)
+    periods = (deadline.due - max(deadline.since, 0.0) for deadline in scenario.deadlines(world))
+    longest_wait_hours = max([scenario.policy.max_wait_minutes * 60, *periods]) / 3600
+    patience = math.ceil(longest_wait_hours / step_hours)
 
     # Each machine, from the cheapest up, gets the jobs that all cheaper ones together couldn't start in time.
     usd = done = capacity = 0.0

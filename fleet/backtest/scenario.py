@@ -1,10 +1,14 @@
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.forecast import periods
+from fleet.core.rules import schedule
+from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.timeouts import plan_period
 from fleet.core.values.tuning import TUNING, Tuning
+from fleet.sandbox.queue import Deadline
 from fleet.sandbox.world import World
 
 TICK = timedelta(minutes=5)  # the longest
@@ -34,6 +38,17 @@ class Scenario:
     @property
     def tick_count(self) -> int:
         return round(self.hours / self.tick_hours) + 1
+
+    def deadlines(self, world: World) -> list[Deadline]:
+        """Every contender is judged by them, though only our planner knows of them."""
+        rules = (rule for rule in self.rules if rule.kind is RuleKind.DEADLINE)
+        edge = periods.EDGE.total_seconds()
+        found = []
+        for rule in schedule.expanded(rules, world.start, world.start + timedelta(hours=self.hours)):
+            due = world.seconds(rule.ends_at or rule.starts_at)
+            since = -math.inf if rule.takes_backlog else world.seconds(rule.starts_at) - edge
+            found.append(Deadline(since=since, until=due - edge, due=due))
+        return sorted(found, key=lambda deadline: deadline.due)
 
     def ticks(self, world: World) -> Iterator[datetime]:
         """Advances the world to each tick, the first at its start and the last at the scenario's end."""

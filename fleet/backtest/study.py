@@ -12,7 +12,7 @@ from fleet.backtest.peers import PEERS
 from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result, Waste, lower_bound
 from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.backtest.traces import Trace
-from fleet.core.values.policy import PolicyValues, RuleTerms
+from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.words import plural
 from fleet.errors import FleetError
 from fleet.sandbox.conditions import Conditions
@@ -81,6 +81,10 @@ class Setup:
     evictions_per_hour: float = Conditions().evictions_per_hour
     weighs_bids: bool = False  # replays Fleetwarden once more, with use_bids the other way
 
+    @property
+    def has_deadlines(self) -> bool:
+        return any(rule.kind is RuleKind.DEADLINE for rule in self.rules.values())
+
     def scenario(self, seed: int) -> Scenario:
         """The workers are what Policy says they are, and the last jobs get their allowed wait too."""
         policy = self.policy
@@ -94,6 +98,8 @@ class Setup:
         )
         new_world = partial(World, seed, self.trace.start, conditions=conditions, arrivals=series)
         hours = series.hours + min(policy.max_wait_minutes / 60, LONGEST_TAIL_HOURS)
+        if self.has_deadlines:
+            hours += 24  # the longest period of one that repeats
         rules = tuple(replace(rule, starts_at=self.trace.start) for rule in self.rules.values())
         return UntilDone(new_world, hours, policy, rules, demand_hours=series.hours)
 

@@ -12,8 +12,10 @@ from fleet.account import offers
 from fleet.backtest.engine import Engine
 from fleet.backtest.present import Present
 from fleet.controls import policy, rules
+from fleet.core.forecast import sizing
 from fleet.core.guard import transitions
 from fleet.core.money import limits
+from fleet.core.planner import completion, completion_text
 from fleet.core.rules import hosts, schedule
 from fleet.core.values import spend
 from fleet.core.values.demand import Demand
@@ -70,6 +72,9 @@ class Answer:
     changed: Outcome
     announced: Outcome | None  # of a batch that an expect rule has announced
     evictions_per_hour: float | None = None  # that it assumes for each bid; None if there was no bid
+    # When the jobs that wait now will be done, in the dashboard's words. Empty if none waits.
+    backlog_without: str = ""
+    backlog_changed: str = ""
 
 
 def ask(question: Question) -> Answer:
@@ -84,7 +89,7 @@ def ask(question: Question) -> Answer:
     if batch:
         question = replace(question, jobs=batch.jobs or 0, jobs_at=batch.starts_at)
     jobs_at = max(question.jobs_at or now, now)
-    hours = _hours(question, changed, max([jobs_at, *(rule.starts_at for rule in question.rules)]) - now)
+    hours = _hours(question, changed, max([jobs_at, *(rule.starts_at for rule in question.rules)]) - now, now)
 
     trials = [_Trial(snapshot, demand, now), _Trial(changed, demand, now, question.jobs, jobs_at)]
     if question.jobs and jobs_at > now and not any(rule.jobs for rule in question.rules):
@@ -102,7 +107,21 @@ def ask(question: Question) -> Answer:
         changed=other,
         announced=announced[0] if announced else None,
         evictions_per_hour=next((trial.world.evictions_per_hour for trial in trials if trial.world.has_bids), None),
+        backlog_without=_backlog(snapshot, demand, 0, now),
+        backlog_changed=_backlog(changed, demand, question.jobs if jobs_at == now else 0, now),
     )
+
+
+def _backlog(snapshot: Snapshot, demand: Demand, more_jobs: int, now: datetime) -> str:
+    snapshot = replace(snapshot, rules=schedule.expanded(snapshot.rules, now, now))
+    if more_jobs:
+        cohorts = (*sizing.cohorts(snapshot, demand, now), (now.timestamp(), float(more_jobs)))
+        demand = replace(demand, pending=demand.pending + more_jobs)
+        snapshot = replace(snapshot, demand=demand, trend=replace(snapshot.trend, cohorts=cohorts, doubt=None))
+    found = completion.of(snapshot, now)
+    if found is None:
+        return ""
+    return completion_text.described(snapshot, found, now)
 
 
 def side_by_side(questions: Sequence[Question], leaving_out: Collection[int]) -> tuple[float, list[Outcome]]:
@@ -144,7 +163,7 @@ def _run(trials: Sequence["_Trial"], snapshot: Snapshot, now: datetime, hours: f
     return at
 
 
-def _hours(question: Question, changed: Snapshot, until_last_change: timedelta) -> float:
+def _hours(question: Question, changed: Snapshot, until_last_change: timedelta, now: datetime) -> float:
     if not 0 <= question.jobs <= MOST_JOBS:
         raise FleetError(f"A batch can have up to {MOST_JOBS:,} jobs.")
     wait = min(changed.policy.max_wait_minutes / 60, HOURS)
@@ -152,7 +171,9 @@ def _hours(question: Question, changed: Snapshot, until_last_change: timedelta) 
         least = until_last_change / timedelta(hours=1) + wait + 1
     else:
         least = 0.0
-    hours = max(question.hours or HOURS, least)
+    ends = (rule.ends_at for rule in changed.rules if rule.kind is RuleKind.DEADLINE and not rule.repeat)
+    past_deadlines = (min((end - now) / timedelta(hours=1) + 1, MOST_HOURS) for end in ends if end)
+    hours = max(question.hours or max([HOURS, *past_deadlines]), least)
     if not 1 <= hours <= MOST_HOURS:
         raise FleetError(f"A simulation covers 1 to {MOST_HOURS} hours from now, and this one would need {hours:.0f}.")
     return hours
@@ -199,7 +220,7 @@ class _Trial:
             self.world.add_jobs(self._jobs)
             self._jobs = 0
         self._let_siblings_spend(at)
-        self.world.advance(at, self._engine.snapshot.policy.max_wait_minutes)
+        self.world.advance(at, self._engine.snapshot)
         limit = self._engine.tick().limited_by
         if limit:
             self._limits[limit] += 1
@@ -222,7 +243,7 @@ class _Trial:
         return Outcome(
             usd=self._engine.spent_usd,
             jobs_started=round(world.started),
-            jobs_late=round(world.late + world.overdue(self._engine.snapshot.policy.max_wait_minutes)),
+            jobs_late=round(world.late + world.overdue(self._engine.snapshot)),
             jobs_waiting=demand.pending,
             longest_wait_minutes=max(world.longest_wait, (demand.oldest_pending_seconds or 0) / 60),
             most_instances=self._most_instances,

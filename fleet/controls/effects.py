@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from fleet import clock, store
 from fleet.account import offers
 from fleet.core import estimates
-from fleet.core.forecast import need
+from fleet.core.forecast import need, periods
 from fleet.core.guard.eligibility import exclusion
 from fleet.core.money import limits, totals
-from fleet.core.planner import ranking, resizing
+from fleet.core.planner import completion, completion_text, ranking, resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.market import Quote
@@ -19,13 +19,14 @@ from fleet.core.values.policy import RuleKind, RuleTerms
 from fleet.core.values.records import LaunchHealth, WatchNotes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import Spend, spent_today
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import dollars, plural, rule_named
 from fleet.core.values.worker import Phase
 from fleet.core.watch import shedding
 from fleet.errors import FleetError
 from fleet.models import Instance, Offer, Rule
 
 WEEK = timedelta(days=7)
+ROOM_FOR_BIDS = timedelta(hours=6)
 FEW_OFFERS = 5
 MOST_CONFLICTS = 3
 FLOORS = (RuleKind.FLOOR, RuleKind.EXPECT)
@@ -38,7 +39,7 @@ def describe(rule: Rule) -> str:
     first = next(iter(schedule.expanded([terms], max(now, rule.starts_at), max(now, rule.starts_at) + WEEK)), None)
     if first is None:
         return "The rule ends before any of its days comes, so it will never apply."
-    if terms.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER, *FLOORS):
+    if terms.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER, RuleKind.DEADLINE, *FLOORS):
         with suppress(FleetError):  # then the sentences say that no offer is known
             offers.refresh()
     snapshot, others = store.load(), Rule.objects.terms(now)
@@ -63,7 +64,7 @@ def _sentences(snapshot: Snapshot, before: Snapshot, after: Snapshot, terms: Rul
         case RuleKind.FLOOR | RuleKind.EXPECT:
             sentences = [*_floor(before, terms, now)]
         case RuleKind.DEADLINE:
-            sentences = ["The jobs of its period are due by its end."]
+            sentences = [*_deadline(snapshot, terms, now)]
         case RuleKind.KEEP:
             sentences = [*_keep(snapshot, terms, now)]
         case RuleKind.NO_LAUNCHES:
@@ -208,7 +209,7 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
 def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
     draft, short = _rent_for(snapshot, rule, now)
     fleet = f"{resizing.instances(len(draft.steps))} at about {dollars(limits.usd_per_hour(draft.snapshot))}/h"
-    rate = bounds.floor_rate(snapshot, rule, now)
+    rate = need.floor_rate(snapshot, rule, now)
     if rule.jobs:
         yield f"Starting all those jobs within {snapshot.policy.max_wait_minutes} min takes {rate:.0f} jobs/h."
     if not draft.quotes:
@@ -227,7 +228,7 @@ def _floor(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
 
 def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft, str]:
     """The planner's own launches for this floor alone, from an empty fleet, and what they leave missing."""
-    rate = max(bounds.floor_rate(snapshot, rule, now) - need.gap(snapshot, now).capacity.own, 0.0)
+    rate = max(need.floor_rate(snapshot, rule, now) - need.gap(snapshot, now).capacity.own, 0.0)
     floor = RuleTerms(kind=RuleKind.FLOOR, starts_at=now, instances=rule.instances, jobs_per_hour=rate)
     empty = replace(
         snapshot,
@@ -248,6 +249,32 @@ def _rent_for(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> tuple[Draft
     if gap.is_open:
         return draft, f"{gap.for_floor:.0f} jobs/h"
     return draft, ""
+
+
+def _deadline(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
+    policy = snapshot.policy
+    end = rule.ends_at or now
+    after = replace(snapshot, rules=(*snapshot.rules, rule))
+    found = completion.of(after, now)
+    if found and found.deadline and found.deadline.rule_id == rule.id:
+        yield completion_text.described(after, found, now)
+        without = completion.of(snapshot, now)
+        if without and without.done_at:
+            done = periods.spoken(snapshot, without.done_at)
+            yield f"Without the rule, they would be done by {done}, for about {dollars(without.usd)}."
+    else:
+        span = f"from {periods.spoken(snapshot, rule.starts_at)} are due by {periods.spoken(snapshot, end)}"
+        yield f"Jobs that arrive {span}, and not within {plural(policy.max_wait_minutes, 'minute')}."
+        if found and not rule.takes_backlog:
+            yield "Those that wait now keep their wait."
+    if snapshot.known_demand(now) is None:
+        yield "The queue can't be read, so the cost is unknown."
+    for other in periods.deadlines(snapshot, now):
+        if max(rule.starts_at, now) < other.ends_at < end:
+            yield f"Jobs that {rule_named(other.rule_id)} also covers are due by its earlier end."
+            break
+    if not policy.use_bids and end - max(rule.starts_at, now) >= ROOM_FOR_BIDS:
+        yield "There is time for bids, which may cost less, but use_bids is off."
 
 
 def _keep(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:

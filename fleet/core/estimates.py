@@ -155,6 +155,13 @@ def worker_rate(snapshot: Snapshot, worker: Worker) -> float:
     return max(rate, SLOWEST_JOBS_PER_HOUR)
 
 
+def job_hours(snapshot: Snapshot) -> float:
+    """How long a job takes. On a GPU that several workers share, it may take as many times as long."""
+    sharing = max([snapshot.policy.workers_per_gpu, *(worker.workers_per_gpu for worker in snapshot.workers)])
+    rate = snapshot.trend.best_gpu_rate or snapshot.policy.expected_jobs_per_hour
+    return sharing / max(rate, SLOWEST_JOBS_PER_HOUR)
+
+
 def nominal_boot_minutes(policy: PolicyValues, host: Host) -> float:
     return max(policy.provisioning_minutes + expected_warmup_minutes(host, policy), QUICKEST_BOOT_MINUTES)
 

@@ -124,10 +124,13 @@ class Books:
             limit = min(max_wait_minutes, MARKET_DEADLINE_MINUTES)
         else:
             limit = max_wait_minutes
-        overdue = sum(at < queue.time - limit * 60 for at in (*queue.jobs, *(at for _, at in queue.orphans)))
+        waiting = (*queue.jobs, *(at for _, at in queue.orphans))
+        overdue = sum((queue.due_of(at) or at + limit * 60) < queue.time for at in waiting)
         known = queue.completed + queue.withdrawn + overdue
         if known:
-            return sum(jobs for minutes, jobs in queue.waits.items() if minutes <= limit) / known
+            in_time = (minutes for minutes in queue.waits if minutes <= limit)
+            by_wait = sum(queue.waits[minutes] - queue.deadline_waits.get(minutes, 0) for minutes in in_time)
+            return (by_wait + queue.met_deadline) / known
         return 1.0
 
     def wait_minutes(self, quantile: float) -> int:

@@ -45,6 +45,15 @@ class BadJobs:
     seconds: float = 10.0  # until one raises
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deadline:
+    """Jobs that arrive from `since` to `until` must be finished by `due`."""
+
+    since: float
+    until: float
+    due: float
+
+
 @dataclass(slots=True, kw_only=True)
 class Prover:
     name: str
@@ -98,6 +107,9 @@ class WorkQueue:
     bad_jobs: BadJobs | None = None
     withdrawn: int = 0
     waits: dict[int, int] = field(default_factory=dict)  # completed jobs by minutes waited, rounded up
+    deadlines: list[Deadline] = field(default_factory=list)  # the earliest end first
+    deadline_waits: dict[int, int] = field(default_factory=dict)  # the part of `waits` that had a deadline
+    met_deadline: int = 0
 
     @property
     def pending(self) -> int:
@@ -114,6 +126,9 @@ class WorkQueue:
     @property
     def commonest_error(self) -> str:
         return max(self.errors, key=self.errors.count, default="")
+
+    def due_of(self, arrived_at: float) -> float | None:
+        return next((each.due for each in self.deadlines if each.since <= arrived_at < each.until), None)
 
     def up(self) -> list[Prover]:
         return [prover for prover in self.provers.values() if prover.slots]
@@ -221,6 +236,10 @@ class WorkQueue:
         else:
             minutes = math.ceil((slot.started_at - slot.arrived_at) / 60)
             self.waits[minutes] = self.waits.get(minutes, 0) + 1
+            due = self.due_of(slot.arrived_at)
+            if due is not None:
+                self.deadline_waits[minutes] = self.deadline_waits.get(minutes, 0) + 1
+                self.met_deadline += slot.free_at <= due
             self.completed += 1
             prover.completed += 1
             prover.busy_gpu_seconds += (slot.free_at - slot.started_at) / prover.workers_per_gpu

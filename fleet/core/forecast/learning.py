@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from itertools import accumulate
 
 from fleet.core import curio, estimates
-from fleet.core.forecast import backlog, speeds
+from fleet.core.forecast import backlog, periods, recurring, speeds
 from fleet.core.rules import bounds
 from fleet.core.values.average import PRIOR_HOURS, SPEED_MEMORY_HOURS, Average, growth, next_peak, shows_speed
 from fleet.core.values.demand import Demand
@@ -98,6 +97,7 @@ def _continued(snapshot: Snapshot, demand: Demand, last: Totals, hours: float, n
         gpu_rates=estimates.gpu_rates(snapshot),
         snark_market=curio.next_market_record(snapshot, demand, done, hours, now),
         promise=backlog.next_promise(trend.promise, demand, arrived, now),
+        periods=periods.to_remember(snapshot, now),
     )
 
 
@@ -135,9 +135,8 @@ def _without_dropped_jobs(snapshot: Snapshot, jobs: float, failed: int, now: dat
     if trend.cohorts:
         since = trend.cohorts[0][0]
     span = max(int((now.timestamp() - since) / 3600 * SLOTS_PER_HOUR), 0) + 2
-    tops = accumulate(sorted(trend.history[-span:], reverse=True))
-    level = max([0.0, *((total - jobs) / count for count, total in enumerate(tops, start=1))])
-    trend = replace(trend, history=(*trend.history[:-span], *(min(slot, level) for slot in trend.history[-span:])))
+    lately = recurring.without_peaks(list(trend.history[-span:]), jobs)
+    trend = replace(trend, history=(*trend.history[:-span], *lately))
     rate = 0.0
     if len(trend.history) > 1:
         rate = trend.mean_arrivals(snapshot.tuning.peak_hours)
@@ -168,6 +167,7 @@ def _restarted(snapshot: Snapshot, demand: Demand, now: datetime) -> Trend:
         cohorts=backlog.first_cohorts(demand, now),
         slack_since=None,
         most_work=None,
+        periods=periods.to_remember(snapshot, now),
     )
 
 
@@ -289,13 +289,14 @@ def _own_speed(snapshot: Snapshot, demand: Demand, hours: float, busy: bool) -> 
 
 def started_late(snapshot: Snapshot, last: Totals) -> bool:
     """The queue's own age counts too. The cohorts alone would miss jobs that were already overdue when they came."""
-    overdue = (last.oldest_pending_seconds or 0) > snapshot.policy.max_wait_minutes * 60
+    age = last.oldest_pending_seconds
+    overdue = bool(age) and periods.is_overdue(snapshot, last.at.timestamp() - (age or 0.0), last.at)
     return _head_is_late(snapshot, last.at) or (overdue and not snapshot.trend.untaken)
 
 
 def _head_is_late(snapshot: Snapshot, at: datetime) -> bool:
     cohorts = snapshot.trend.cohorts
-    return bool(cohorts) and at.timestamp() - cohorts[0][0] > snapshot.policy.max_wait_minutes * 60
+    return bool(cohorts) and periods.is_overdue(snapshot, cohorts[0][0], at)
 
 
 def _late_share(snapshot: Snapshot, done: float, since: datetime, hours: float) -> Average:

@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from fleet.core import curio, estimates
-from fleet.core.forecast import evictions, sizing
+from fleet.core.forecast import evictions, periods, recurring, sizing
 from fleet.core.forecast.capacity import Capacity, capacity
 from fleet.core.forecast.sizing import Deadlines, cohorts, deadlines
 from fleet.core.rules import bounds
 from fleet.core.values.demand import Demand
+from fleet.core.values.policy import RuleTerms
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.trend import Period
 from fleet.core.values.tuning import Tuning
 from fleet.core.values.words import plural, rule_named
 from fleet.core.values.worker import Worker
@@ -41,6 +43,7 @@ class Outlook:
     own: float
     wait_minutes: float | None  # the longest that a pending job should wait; None if unknown or nothing will take it
     timeliness: Timeliness
+    deadline: Period | None = None  # of the pending jobs
 
     @property
     def late(self) -> bool:
@@ -66,6 +69,7 @@ class Gap:
     first_miss: float | None  # hours until a job would be late without it
     room: float = math.inf  # the jobs an hour of as many more GPUs as there are jobs for
     tolerance: float = Tuning.tolerance
+    deadline: Period | None = None  # of the pending jobs
 
     @property
     def for_floor(self) -> float:
@@ -104,7 +108,7 @@ def outlook(snapshot: Snapshot, now: datetime) -> Outlook:
         wait = _longest_wait_minutes(snapshot, demand, have, now)
         timeliness = _timeliness(snapshot, demand, have, wait, now)
     rates = {"ready": have.ready, "booting": have.booting, "proposed": have.proposed, "own": have.own}
-    return Outlook(need=need, wait_minutes=wait, timeliness=timeliness, **rates)
+    return Outlook(need=need, wait_minutes=wait, timeliness=timeliness, deadline=missing.deadline, **rates)
 
 
 def gap(snapshot: Snapshot, now: datetime) -> Gap:
@@ -118,7 +122,7 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
     room = sizing.room(snapshot, demand, have)
-    short = max(min(short, room), sizing.reserve(snapshot, demand, 1) - have.planned, 0.0)
+    short = max(min(short, room), sizing.reserve(snapshot, demand, 1, now) - have.planned, 0.0)
     doubt = snapshot.trend.doubt
     if doubt:
         short = min(short, max(doubt.ceiling - have.planned, 0.0))
@@ -127,7 +131,13 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
         short = 0.0
         miss = None
     return Gap(
-        capacity=have, floor=least, for_work=short, first_miss=miss, room=room, tolerance=snapshot.tuning.tolerance
+        capacity=have,
+        floor=least,
+        for_work=short,
+        first_miss=miss,
+        room=room,
+        tolerance=snapshot.tuning.tolerance,
+        deadline=sizing.deadline_in_hand(snapshot, demand, now),
     )
 
 
@@ -143,7 +153,7 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
     for rule in bounds.floors(snapshot, now, timedelta(hours=lead_hours)):
         starts = max(rule.starts_at, now)
         instances = rule.instances or 0
-        rate = bounds.floor_rate(snapshot, rule, now)
+        rate = floor_rate(snapshot, rule, now)
         if instances > least.instances or rate > least.jobs_per_hour:
             least = Floor(
                 instances=max(instances, least.instances),
@@ -155,6 +165,21 @@ def floor(snapshot: Snapshot, now: datetime, lead_hours: float) -> Floor:
                 rule_id=rule.id,
             )
     return least
+
+
+def floor_rate(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> float:
+    """The jobs an hour that it asks for. A batch comes on top of the steady work, and all of it must start in time."""
+    if rule.jobs is None:
+        return rule.jobs_per_hour or 0.0
+    deadline = periods.deadline_for(snapshot, rule.starts_at.timestamp(), now)
+    hours = snapshot.policy.max_wait_minutes / 60
+    if deadline:
+        hours = periods.hours_to_start(snapshot, deadline, rule.starts_at)
+    for_batch = bounds.batch_rate(rule.jobs, hours)
+    # Once the batch may have come, the backlog speaks for the other work.
+    if now >= rule.starts_at:
+        return for_batch
+    return recurring.steady_rate(snapshot.trend) + for_batch
 
 
 def floor_source(rule_id: int) -> str:
@@ -169,13 +194,13 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     rate = trend.arrivals_per_hour or 0.0
     rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share - evictions.wait_in_hand(snapshot)
-    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    due = deadlines(snapshot, demand, now, wait=wait)
     for_backlog = _steady_rate(snapshot, due) / estimates.trust(demand, snapshot.tuning)
-    return max(rate, for_backlog, reserve_to_keep(snapshot, demand))
+    return max(rate, for_backlog, reserve_to_keep(snapshot, demand, now))
 
 
-def reserve_to_keep(snapshot: Snapshot, demand: Demand) -> float:
-    return sizing.reserve(snapshot, demand, 3) * (1 + snapshot.tuning.tolerance)
+def reserve_to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
+    return sizing.reserve(snapshot, demand, 3, now) * (1 + snapshot.tuning.tolerance)
 
 
 def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -187,7 +212,7 @@ def can_spare(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
     left = gap(rest, now)
     if left.capacity == capacity(snapshot, now):
         return True
-    due = deadlines(rest, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+    due = sizing.allowed(rest, demand, now)
     enough = left.capacity.planned + 1 > (snapshot.trend.arrivals_per_hour or 0.0)
     return enough and not left.jobs_per_hour and not left.instances and due.first_miss(left.capacity) is None
 
@@ -221,7 +246,7 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
     if missing.for_work:
         return max(missing.capacity.planned + missing.for_work, missing.floor.jobs_per_hour)
     wait = sizing.planned_wait(snapshot, demand)
-    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    due = deadlines(snapshot, demand, now, wait=wait)
     for_backlog = min(_steady_rate(snapshot, due), missing.capacity.planned)
     return max(snapshot.trend.arrivals_per_hour or 0.0, for_backlog, missing.floor.jobs_per_hour)
 
@@ -229,21 +254,38 @@ def _need(snapshot: Snapshot, demand: Demand, missing: Gap, now: datetime) -> fl
 def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float | None, now: datetime) -> Timeliness:
     if not demand.pending:
         return Timeliness.ON_TIME
-    if (demand.oldest_pending_seconds or 0) / 60 > curio.allowed_wait_minutes(snapshot, demand):
+    if _oldest_is_late(snapshot, demand, now):
         return Timeliness.LATE
     if _will_be_late(snapshot, demand, have, now):
         return Timeliness.WILL_BE_LATE
     if wait is None:
         return Timeliness.WAITING
-    if wait > snapshot.policy.max_wait_minutes:
+    if sizing.deadline_in_hand(snapshot, demand, now):
+        at_risk = sizing.allowed(snapshot, demand, now).first_miss(have) is not None
+    else:
+        at_risk = wait > snapshot.policy.max_wait_minutes
+    if at_risk:
         return Timeliness.AT_RISK
     return Timeliness.ON_TIME
+
+
+def _oldest_is_late(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
+    """A deadline that has passed needs no age from the queue."""
+    age = demand.oldest_pending_seconds
+    if age is None:
+        arrived_at = min((at for at, _ in cohorts(snapshot, demand, now)), default=now.timestamp())
+    else:
+        arrived_at = now.timestamp() - age
+    deadline = periods.deadline_for(snapshot, arrived_at, now)
+    if deadline and not demand.market_pending:
+        return now >= deadline.ends_at
+    return (age or 0) / 60 > curio.allowed_wait_minutes(snapshot, demand)
 
 
 def _will_be_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:
     """Plans use nearly all of the wait, so a miss within their tolerance is no news."""
     wait = snapshot.policy.max_wait_minutes / 60 * (1 + snapshot.tuning.tolerance)
-    due = deadlines(snapshot, demand, now, wait=wait, rate=0.0, ahead=0.0)
+    due = deadlines(snapshot, demand, now, wait=wait, margin=False)
     missed = due.missed(have, estimates.typical_boot_minutes(snapshot) / 60)
     return missed >= max(snapshot.tuning.tolerance * demand.pending, 1)
 

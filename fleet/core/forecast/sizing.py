@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.core import curio, estimates
-from fleet.core.forecast import backlog, evictions
+from fleet.core.forecast import backlog, evictions, periods, recurring
 from fleet.core.forecast.capacity import LONG_JOBS_PER_HOUR, Capacity, serving
 from fleet.core.forecast.spells import spells_above
 from fleet.core.values.demand import Demand
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.trend import Cohorts
+from fleet.core.values.trend import Cohorts, Period
 
 UPCOMING_HOURS = 1.25  # how far ahead a queue counts its upcoming jobs
 
@@ -55,25 +55,55 @@ def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
     return trend.cohorts or backlog.first_cohorts(demand, now)
 
 
+def deadline_in_hand(snapshot: Snapshot, demand: Demand, now: datetime) -> Period | None:
+    """The one that the pending jobs fall under. Of several, the first that hasn't passed."""
+    ruled = periods.deadlines(snapshot, now)
+    if not ruled or not demand.pending:
+        return None
+    covering = {periods.covering(ruled, at) for at, _ in cohorts(snapshot, demand, now)}
+    return min(filter(None, covering), key=lambda each: (each.ends_at <= now, each.ends_at), default=None)
+
+
 def deadlines(
-    snapshot: Snapshot, demand: Demand, now: datetime, *, wait: float, rate: float, ahead: float
+    snapshot: Snapshot,
+    demand: Demand,
+    now: datetime,
+    *,
+    wait: float,
+    rate: float = 0.0,
+    ahead: float = 0.0,
+    margin: bool = True,
 ) -> Deadlines:
-    """For the pending jobs, the look-ahead's, and `ahead` hours of arrivals at `rate`, if each may wait `wait`."""
+    """For the pending jobs, the look-ahead's, and `ahead` hours of arrivals at `rate`, if each may wait `wait`.
+
+    The jobs of a deadline rule are due by its end instead, or with `margin` somewhat sooner.
+    """
     seconds = now.timestamp()
+    ruled = periods.deadlines(snapshot, now)
+
+    def due_in(arrived_at: float) -> float:
+        deadline = periods.covering(ruled, arrived_at)
+        if deadline is None:
+            return (arrived_at - seconds) / 3600 + wait
+        hours = periods.hours_to_start(snapshot, deadline, now)
+        if margin:
+            hours -= periods.margin_hours(snapshot, deadline, min(arrived_at, seconds))
+        if arrived_at > seconds:
+            return max(hours, (arrived_at - seconds) / 3600)  # it can't start before it has come
+        return hours
+
     market_hours, market_jobs = curio.market_deadline(demand, wait)
     share = 0.0
     if demand.pending:
         share = 1 - market_jobs / demand.pending
-    dues = [((at - seconds) / 3600 + wait, jobs * share) for at, jobs in cohorts(snapshot, demand, now)]
-    dues.append((market_hours, market_jobs))
-    # The look-ahead and the arrival rate foretell the same jobs.
-    upcoming = backlog.expected_upcoming(snapshot, demand)
-    if upcoming > rate * min(ahead, UPCOMING_HOURS):
-        dues.append((wait + UPCOMING_HOURS, upcoming))
-        if ahead > UPCOMING_HOURS:
-            dues.append((wait + ahead, rate * (ahead - UPCOMING_HOURS)))
-    else:
-        dues.append((wait + ahead, rate * ahead))
+    arrivals = [(at, jobs * share) for at, jobs in cohorts(snapshot, demand, now)]
+    arrivals += [(seconds + hours * 3600, jobs) for hours, jobs in _to_come(snapshot, demand, rate, ahead)]
+    dues = [(market_hours, float(market_jobs))]
+    soonest = math.inf
+    for at, jobs in reversed(arrivals):
+        if jobs > 0:
+            soonest = min(soonest, due_in(at))  # jobs start in order, so none is due later than one behind it
+            dues.append((soonest, jobs))
 
     points = []
     total = 0.0
@@ -82,6 +112,19 @@ def deadlines(
             total += jobs
             points.append((hours, total))
     return Deadlines(tuple(points))
+
+
+def allowed(snapshot: Snapshot, demand: Demand, now: datetime) -> Deadlines:
+    """When the jobs that exist would really be late."""
+    return deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, margin=False)
+
+
+def _to_come(snapshot: Snapshot, demand: Demand, rate: float, ahead: float) -> list[tuple[float, float]]:
+    """The hours by which so many more jobs will have arrived. The look-ahead and the rate foretell the same jobs."""
+    upcoming = backlog.expected_upcoming(snapshot, demand)
+    if upcoming > rate * min(ahead, UPCOMING_HOURS):
+        return [(UPCOMING_HOURS, upcoming), (ahead, rate * (ahead - UPCOMING_HOURS))]
+    return [(ahead, rate * ahead)]
 
 
 def planned_wait(snapshot: Snapshot, demand: Demand) -> float:
@@ -106,15 +149,28 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
     else:
         rate = 0.0
     # The less of the wait a boot leaves, the less a later launch can put right, and the further this one must look.
-    haste = min(max(1 - (wait - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
+    left = wait
+    deadline = periods.deadline_for(snapshot, now.timestamp(), now)
+    if deadline:
+        left = periods.hours_to_start(snapshot, deadline, now)
+        left -= periods.margin_hours(snapshot, deadline, now.timestamp())
+    haste = min(max(1 - (left - boot) / (tuning.roomy_hours * scale), 0.0), 1.0)
     wait *= 1 - tuning.haste_margin * haste
     window = tuning.shortest_work_hours * scale * (1 - haste * tuning.haste_cut)
     ahead = _lasting_hours(snapshot, rate, have.planned) * scale + haste * boot
-    due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
-    lost = due.missed(have, wait - snapshot.policy.max_wait_minutes / 60)
-    if lost:
-        window += tuning.catch_up_share * wait * min(lost / max(demand.pending, 1), 1.0)
-        due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=max(ahead, boot + window - wait))
+    lost = allowed(snapshot, demand, now).missed(have, 0.0)
+    catch_up = wait
+    if lost and deadline_in_hand(snapshot, demand, now):  # a long max_wait_minutes is no reason to be slow about these
+        catch_up = min(wait, tuning.full_wait_minutes / 60)
+    window += tuning.catch_up_share * catch_up * min(lost / max(demand.pending, 1), 1.0)
+    ahead = max(ahead, boot + window - wait)
+    if ahead > 0:
+        rate = min(rate, recurring.flowing_rate(snapshot, now))
+    if deadline:  # all that arrives before the end is due by then too
+        last_arrival = (deadline.ends_at - now - 2 * periods.EDGE) / periods.HOUR
+        ahead = max(min(max(left, boot + window), last_arrival), 0.0)
+        rate = min(rate, recurring.steady_rate(trend, ahead))
+    due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)
     return due.shortfall(have, boot, window), due
 
 
@@ -154,19 +210,21 @@ def _lasting_hours(snapshot: Snapshot, rate: float, planned: float) -> float:
     return max(sum(hours for _, hours in past) / (len(past) + 1) - snapshot.tuning.lasting_hours, 0.0)
 
 
-def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float) -> float:
+def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float, now: datetime) -> float:
     """When jobs can't wait for a boot, capacity has to be there before them.
 
     It is enough for a busy hour like the last few, and for the busiest that this time of day has brought in a week.
-    The more jobs are late all the same, the nearer it comes to the week's busiest hour.
+    The more jobs are late all the same, the nearer it comes to the week's busiest hour. Only work that recurs counts.
     """
-    trend = snapshot.trend
     tuning = snapshot.tuning
     boot = estimates.typical_boot_minutes(snapshot) / 60
     beyond = (boot - snapshot.policy.max_wait_minutes / 60) / estimates.time_scale(snapshot)
     exposure = beyond / tuning.exposure_hours + tuning.exposure_at_boot
     if exposure <= 0 or curio.hides_its_backlog(demand):
         return 0.0
+    if periods.deadline_for(snapshot, now.timestamp() + boot * boots_ahead * 3600, now):
+        return 0.0
+    trend = recurring.recurring(snapshot)
     hours = trend.hourly_arrivals()
     if not any(hours[-tuning.silent_hours :]):
         hours = []

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from fleet.core import estimates
-from fleet.core.forecast import need
+from fleet.core.forecast import need, periods
 from fleet.core.forecast.capacity import Capacity, serving
 from fleet.core.guard import rollout
 from fleet.core.guard.allowance import launch_allowance
@@ -201,6 +201,8 @@ def _decision(draft: Draft, gap: need.Gap) -> str:
         share = gap.capacity.planned / (gap.capacity.planned + gap.for_work)
         return f"That is {share:.0%} of the need, close enough to hold."
     on_time = f"Nothing more is needed yet to start jobs within {snapshot.policy.max_wait_minutes} min"
+    if gap.deadline and gap.deadline.ends_at > draft.now:
+        on_time = f"Nothing more is needed yet to finish the jobs {periods.by_deadline(snapshot, gap.deadline)}"
     kept = _why_kept(snapshot, gap, draft.now)
     return f"{on_time}{kept}. {draft.obstacle or selling.market_summary(snapshot, draft.now)}".strip()
 
@@ -217,6 +219,6 @@ def _why_kept(snapshot: Snapshot, gap: need.Gap, now: datetime) -> str:
         return f", and instance {rule.vast_id} is kept by rule {rule.id}"
     if count <= floor.instances or floor.jobs_per_hour > most:
         return f", and the fleet of {count} is kept for the floor ({floor.source})"
-    if demand and (reserve := need.reserve_to_keep(snapshot, demand)) > most:
+    if demand and (reserve := need.reserve_to_keep(snapshot, demand, now)) > most:
         return f", and {reserve:.0f} jobs/h are kept in reserve, as a launch would be ready too late"
     return f", and shrinking the fleet of {count} would not pay"

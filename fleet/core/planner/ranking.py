@@ -92,13 +92,28 @@ def _weighed(snapshot: Snapshot, quotes: Iterable[Quote], gap: need.Gap) -> list
     work = snapshot.tuning.shortest_work_hours * estimates.time_scale(snapshot)
     # When no boot could make it, being quick still matters more than being cheap.
     due_minutes = max((due - work) * 60, estimates.typical_boot_minutes(snapshot) * snapshot.tuning.quick_boot)
-    offers = [appraisal(snapshot, quote, stay, wanted, due_minutes) for quote in on_best_terms(snapshot, quotes, gap)]
+    forms = on_best_terms(snapshot, quotes, gap)
+    if gap.deadline and gap.first_miss and gap.for_work > gap.for_floor and snapshot.tuning.backlog_stay:
+        wanted = max(gap.room, estimates.least_useful(snapshot.policy, snapshot.tuning))
+        offers = [
+            appraisal(snapshot, each, _stay_for_deadline(snapshot, each, gap), wanted, due_minutes) for each in forms
+        ]
+    else:
+        offers = [appraisal(snapshot, each, stay, wanted, due_minutes) for each in forms]
     place = _place_usd_per_hour(snapshot, offers, gap)
     weighed = (
         _Weighed(offer, place / min(offer.jobs_per_hour, wanted), hosts.favour(snapshot, offer.quote))
         for offer in offers
     )
     return sorted(weighed, key=lambda each: (not each.offer.in_time, each.usd, each.offer.quote.id))
+
+
+def _stay_for_deadline(snapshot: Snapshot, quote: Quote, gap: need.Gap) -> float:
+    """Until the jobs are done. Speed beyond the gap isn't wasted, but ends the work sooner."""
+    boot = estimates.boot_minutes(snapshot, quote.host) / 60
+    planned = gap.capacity.planned
+    rate = max(estimates.host_rate(snapshot, quote.host), gap.for_work)
+    return boot + max((gap.first_miss or 0.0) - boot, 0.0) * (planned + gap.for_work) / (planned + rate)
 
 
 def least_stay_hours(snapshot: Snapshot) -> float:
@@ -197,7 +212,7 @@ def _is_urgent(snapshot: Snapshot, gap: need.Gap, now: datetime) -> bool:
     demand = snapshot.known_demand(now)
     if demand is None:
         return False
-    due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60, rate=0.0, ahead=0.0)
+    due = deadlines(snapshot, demand, now, wait=snapshot.policy.max_wait_minutes / 60)
     miss = due.first_miss(gap.capacity)
     return miss is not None and miss * 60 < estimates.typical_boot_minutes(snapshot)
 

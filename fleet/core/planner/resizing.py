@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from fleet.core import estimates, rules
-from fleet.core.forecast import need
+from fleet.core.forecast import need, periods, sizing
 from fleet.core.forecast.capacity import Capacity, capacity, serving
 from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
 from fleet.core.guard.rollout import only_a_swap_fits
@@ -65,10 +65,10 @@ def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
         return f"The floor{when} is {instances(floor.instances)} ({floor.source}), with {have.instances} planned."
     if gap.for_floor >= gap.for_work:
         return f"The floor{when} is {floor.jobs_per_hour:.0f} jobs/h ({floor.source}), with {have.planned:.0f} planned."
-    return (
-        f"Starting every job within {snapshot.policy.max_wait_minutes} min takes "
-        f"{math.ceil(gap.for_work)} jobs/h more than the {have.planned:.0f} planned."
-    )
+    aim = f"Starting every job within {snapshot.policy.max_wait_minutes} min"
+    if gap.deadline:
+        aim = f"Finishing the jobs that are due {periods.by_deadline(snapshot, gap.deadline)}"
+    return f"{aim} takes {math.ceil(gap.for_work)} jobs/h more than the {have.planned:.0f} planned."
 
 
 def instances(count: int) -> str:
@@ -107,8 +107,16 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:
-    gap = need.gap(need.without(draft.snapshot, worker), draft.now)
-    return bool(gap.jobs_per_hour or gap.instances)
+    """A gap is what a launch could close, so it leaves out the last jobs of a burst, which are due before a boot."""
+    snapshot = draft.snapshot
+    gap = need.gap(need.without(snapshot, worker), draft.now)
+    if gap.jobs_per_hour or gap.instances:
+        return True
+    if snapshot.demand is None or not snapshot.tuning.tail_hours:
+        return False
+    wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share
+    miss = sizing.deadlines(snapshot, snapshot.demand, draft.now, wait=wait).first_miss(gap.capacity)
+    return miss is not None and miss < snapshot.tuning.tail_hours * estimates.time_scale(snapshot)
 
 
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:
@@ -261,17 +269,28 @@ def bargain_in_question(snapshot: Snapshot, now: datetime) -> bool:
     """Whether there is a measured worker with work to do, and enough history to say for how long."""
     demand = snapshot.known_demand(now)
     trend = snapshot.trend
-    if demand is None or snapshot.rollout or snapshot.proposals or not trend.arrivals_per_hour:
+    if demand is None or snapshot.rollout or snapshot.proposals:
         return False
     measured = any(worker.busy_hours >= 0.5 and not worker.unmatched for worker in serving(snapshot))
-    return measured and len(trend.history) > snapshot.tuning.burst_hours * SLOTS_PER_HOUR
+    has_history = bool(trend.arrivals_per_hour) and len(trend.history) > snapshot.tuning.burst_hours * SLOTS_PER_HOUR
+    return measured and (has_history or _backlog_hours(snapshot, now) > snapshot.tuning.burst_hours)
+
+
+def _backlog_hours(snapshot: Snapshot, now: datetime) -> float:
+    """For how long the jobs of a deadline will keep the fleet busy. Unlike a spell's length, that is known."""
+    demand = snapshot.known_demand(now)
+    deadline = demand and sizing.deadline_in_hand(snapshot, demand, now)
+    if demand is None or not deadline:
+        return 0.0
+    left = (deadline.ends_at - now).total_seconds() / 3600
+    return snapshot.tuning.backlog_stay * min(capacity(snapshot, now).hours_for(demand.pending) or left, left)
 
 
 def rent_bargain(draft: Draft, have: Capacity) -> None:
     """Only the launch is planned. Once the newcomer works there is a surplus, and the worst value leaves first."""
     snapshot = draft.snapshot
     earlier_refusal = draft.refusal
-    stack = _stack(snapshot, have)
+    stack = _stack(snapshot, have, _backlog_hours(snapshot, draft.now))
     dearest = stack.layers[-1][0]
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
     least_liked = max(estimates.usd_per_job(snapshot, worker) / favour(snapshot, worker.quote) for worker in workers)
@@ -306,7 +325,7 @@ def _saving(snapshot: Snapshot, stack: Stack, quote: Quote, rent: float, rate: f
     return saving - unused * rent * max(stack.hours)
 
 
-def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
+def _stack(snapshot: Snapshot, have: Capacity, backlog_hours: float) -> Stack:
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
     rates = ((worker, estimates.usable_rate(snapshot, estimates.worker_rate(snapshot, worker))) for worker in workers)
     layers = sorted((estimates.usd_per_job(snapshot, worker), rate) for worker, rate in rates)
@@ -317,5 +336,5 @@ def _stack(snapshot: Snapshot, have: Capacity) -> Stack:
         spells = spells_above(snapshot, have.own + top - rate / 2)
         lasting = spells.needed and spells.age >= snapshot.tuning.burst_hours
         longest = min(longest, snapshot.tuning.spells_of_stay * spells.hours_left() if lasting else 0.0)
-        hours.append(longest)
+        hours.append(max(longest, backlog_hours))
     return Stack(layers, tops, hours)

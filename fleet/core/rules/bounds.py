@@ -10,7 +10,8 @@ from fleet.core.values.words import rule_named
 from fleet.core.values.worker import Worker
 
 BETWEEN_RUNS = timedelta(minutes=5)
-BATCH_SHARE_OF_WAIT = 0.85  # the rest is for a worker that fails or is slow
+BATCH_MARGIN = 0.15  # of the wait, for a worker that fails or is slow
+LONGEST_BATCH_MARGIN_HOURS = 0.3  # a longer wait leaves time to rent another
 
 
 def hourly_ceiling(snapshot: Snapshot, now: datetime, ahead: timedelta) -> tuple[float, str]:
@@ -37,7 +38,8 @@ def floors(snapshot: Snapshot, now: datetime, ahead: timedelta = timedelta(0)) -
         if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.confirmed:
             if rule.jobs and now >= rule.starts_at + expectation(policy):
                 continue
-            launches = max(rule.instances or 0, floor_rate(snapshot, rule, now) / policy.expected_jobs_per_hour)
+            rate = rule.jobs_per_hour or batch_rate(rule.jobs or 0, policy.max_wait_minutes / 60)
+            launches = max(rule.instances or 0, rate / policy.expected_jobs_per_hour)
             runs = min(launches, policy.max_instances) // policy.max_launches_per_run
             if rule.overlaps(now, now + ahead + (runs * BETWEEN_RUNS if ahead else ahead)):
                 yield rule
@@ -48,15 +50,10 @@ def expectation(policy: PolicyValues) -> timedelta:
     return timedelta(minutes=max(policy.max_wait_minutes, 30))
 
 
-def floor_rate(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> float:
-    """The jobs an hour that it asks for. A batch comes on top of the usual work, and all of it must start in time."""
-    if rule.jobs is None:
-        return rule.jobs_per_hour or 0.0
-    # Once the batch may have come, the measured arrivals include it.
-    for_batch = rule.jobs / (BATCH_SHARE_OF_WAIT * snapshot.policy.max_wait_minutes / 60)
-    if now >= rule.starts_at:
-        return for_batch
-    return (snapshot.trend.arrivals_per_hour or 0.0) + for_batch
+def batch_rate(jobs: int, hours: float) -> float:
+    """The jobs an hour that start a batch within that time, with some of it to spare."""
+    hours = max(hours, BETWEEN_RUNS / timedelta(hours=1))
+    return jobs / (hours - min(BATCH_MARGIN * hours, LONGEST_BATCH_MARGIN_HOURS))
 
 
 def instance_floor(snapshot: Snapshot, now: datetime) -> int:

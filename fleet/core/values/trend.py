@@ -28,6 +28,17 @@ class Promise:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Period:
+    """Of a deadline rule, or of an expect rule if it has `jobs`. It is stored as JSON."""
+
+    starts_at: datetime
+    ends_at: datetime
+    rule_id: int = 0
+    jobs: int | None = None
+    takes_backlog: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Doubt:
     """A surprising reading, which waits for the next to bear it out."""
 
@@ -135,6 +146,7 @@ class Trend:
     stillness: Stillness | None = None
     untaken: Untaken | None = None
     promise: Promise | None = None
+    periods: tuple[Period, ...] = ()  # that have begun in the past week
 
     def mean_arrivals(self, hours: float) -> float:
         """Jobs an hour, over as much of the last `hours` as we have seen."""

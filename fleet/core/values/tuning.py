@@ -55,6 +55,8 @@ class Tuning:
 
     # How much to rent.
     stake_margin: float = 0.045  # of the wait, for a backlog as large as all recent work
+    deadline_margin: float = 0.25  # of the time that a deadline leaves after a boot, and at most one more launch's
+    burst_share: float = 0.25  # of a burst's busiest half-hour: those next to it that have more are part of it
     lasting_hours: float = 4.0  # launches provide for what a rise in arrivals has tended to last beyond this
     shortest_work_hours: float = 0.45  # scaled; no worker is rented for less
     roomy_hours: float = 0.7  # scaled; of the wait left after a boot; with less, launches are hurried
@@ -83,6 +85,7 @@ class Tuning:
     launches_per_search: int = 15
 
     # What to release.
+    tail_hours: float = 0.25  # scaled; jobs that are due this soon keep the workers that can still start them in time
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
     # Smaller workers wait behind a worse one that is too large to spare. After this long, they go first.
     out_of_order_after: timedelta = timedelta(hours=1)
@@ -96,6 +99,7 @@ class Tuning:
     payback: float = 1.2  # times its start, since the best-looking offer tends to be the most overrated
     burst_hours: float = 2.0  # a spell younger than this may be a burst, which ends before a replacement has paid
     spells_of_stay: float = 2.0  # a bargain is kept through lulls, and so outlasts the present spell
+    backlog_stay: float = 1.0  # of the time for which the jobs of a deadline will keep the fleet busy
     least_discount: float = 0.12  # a smaller difference is within the error of two speeds
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core import curio
-from fleet.core.forecast import backlog, need
+from fleet.core.forecast import backlog, need, periods
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
@@ -91,7 +91,11 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     cause = held_back_by(snapshot.policy.mode, launches_wait=outlook.proposed > 0)
     most = curio.allowed_wait_minutes(snapshot, demand)
     minutes = (demand.oldest_pending_seconds or 0) / 60
-    if timeliness is Timeliness.LATE:
+    if timeliness is Timeliness.LATE and outlook.deadline and outlook.deadline.ends_at <= now:
+        pending = plural(demand.pending, "job is", "jobs are")
+        text = f"{pending} pending, and the work was due {periods.by_deadline(snapshot, outlook.deadline)}. {cause}"
+        yield Concern(kind=AlertKind.WORK_LATE, severity=Severity.CRITICAL, text=text.strip())
+    elif timeliness is Timeliness.LATE:
         yield Concern(
             kind=AlertKind.WORK_LATE,
             severity=Severity.CRITICAL if minutes > 2 * most else Severity.WARNING,
@@ -99,7 +103,7 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
             f"and the oldest has waited {plural(minutes, 'minute')}. "
             f"A job should start within {most}. {cause}".strip(),
         )
-    elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None:
+    elif timeliness is Timeliness.WILL_BE_LATE and demand.oldest_pending_seconds is None and not outlook.deadline:
         pending = plural(demand.pending, "job is pending", "jobs are pending")
         text = f"{pending}, and some can't start within {plural(most, 'minute')} of arriving. {cause}"
         yield Concern(kind=AlertKind.WORK_LATE, text=text.strip())

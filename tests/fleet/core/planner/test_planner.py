@@ -130,9 +130,13 @@ def test_a_wait_shorter_than_a_boot_keeps_capacity_above_the_arrivals():
     assert LAUNCH in desk.kinds()
 
 
-def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
+def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_on_two_days():
     desk = Desk(max_wait_minutes=15)
     desk.flow(0, 2)
+    desk.flow(300, 2)
+    desk.flow(0, 21.5)
+    assert desk.steps() == []
+    desk.flow(0, 0.5)
     desk.flow(300, 2)
     desk.flow(0, 12)
     assert desk.steps() == []
@@ -143,8 +147,9 @@ def test_a_short_wait_rents_ahead_of_the_hour_that_was_busy_yesterday():
 def test_a_reserve_is_named_and_lapses_when_jobs_stop_coming():
     desk = Desk(max_wait_minutes=15)
     desk.working(5, usd=0.9)
-    desk.flow(300, 4, pending=300, waited_minutes=60)
-    desk.flow(0, 10)
+    for _ in range(2):
+        desk.flow(300, 4, pending=300, waited_minutes=60)
+        desk.flow(0, 10)
     assert desk.steps() == [] and "in reserve" in desk.plan().reason
     desk.flow(0, 18)
     assert desk.kinds() == [RELEASE] * 5
