@@ -41,6 +41,8 @@ CORRECTIONS: dict[str, dict[str, Any]] = {
     "peak-reserve": {"late_for_peak": NEVER},
     "forgiving": {"late_memory_hours": NEVER},
     "failure-share": {"prior_fleet_launches": NEVER},
+    "last-jobs": {"tail_hours": 0.0},
+    "lone-burst": {"burst_share": 0.0},
     "fresh-search": {"launches_per_search": NEVER},
 }
 # These stay whatever they cost, because a test shows the fault that each prevents.

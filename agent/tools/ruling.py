@@ -42,7 +42,7 @@ class NewRule(Arguments):
     jobs: int | None = Field(None, description="expect: arriving at starts_at")
     vast_id: Id | None = Field(None, description="keep: the instance")
     starts_at: str = Field("", description="Like 2026-01-31T14:00, friday 09:00 or 2h")
-    ends_at: str = Field("", description="Likewise")
+    ends_at: str = Field("", description="Likewise. deadline: jobs are due")
     days: Listed = Field("", description="To repeat: like mon-fri")
     hours: str = Field("", description="To repeat: like 22:00-06:00")
 

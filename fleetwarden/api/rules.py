@@ -72,7 +72,8 @@ class Rule(InPool):
 class NewRule(Reason):
     """Takes one subject. avoid, only and prefer: where, countries, gpu_names, machine_ids or host_ids, or the singular
     of one. cap: usd_per_hour, usd_per_day, usd_total or instances. floor: instances or jobs_per_hour. expect: jobs.
-    keep: vast_id. no_launches takes none. keep, no_launches and usd_total need an end.
+    keep: vast_id. no_launches and deadline take none. keep, no_launches and usd_total need an end, and deadline an
+    end or hours.
     A value may be text, as a person would type it."""
 
     kind: RuleKind
