@@ -16,7 +16,7 @@ from fleet.core.values import spend
 from fleet.core.values.curio import SalesDay
 from fleet.core.values.market import Charge
 from fleet.core.values.snapshot import Snapshot
-from fleet.core.values.worker import Phase
+from fleet.core.values.worker import Phase, Worker
 from fleet.demand.curio import CurioSource
 from fleet.errors import FleetError
 from fleet.models import CostEntry, Earning, FleetState, Instance, Policy, Pool, columns
@@ -44,10 +44,8 @@ def compare() -> None:
     with store.locked():
         charged = {row: by_instance[row.instance_id] for row in _followed() if row.instance_id in by_instance}
         news = {row: charges for row, charges in charged.items() if _total(charges) != row.charged_usd}
-        for name in sorted({row.pool for row in news}):
-            with pools.use(name):
-                _count({row: charges for row, charges in news.items() if row.pool == name})
-        _note({row: _total(by_instance[row.instance_id]) for row in _followed() if row in charged})
+        counted = _count(news)
+        _note({row: _total(charges) for row, charges in charged.items()}, counted)
         FleetState.change(charges_compared_at=clock.now(), charges_failing_since=None)
 
 
@@ -89,8 +87,10 @@ def _total(charges: list[Charge]) -> Decimal:
     return sum((columns.money(charge.usd) for charge in charges), Decimal(0))
 
 
-def _count(charged: dict[Instance, list[Charge]]) -> None:
-    """Books what we had missed, also for instances that have gone."""
+def _count(charged: dict[Instance, list[Charge]]) -> dict[str, Worker]:
+    """Books what we had missed, also for instances that have gone. Returns the workers as they are then, by label."""
+    if not charged:
+        return {}
     entries = CostEntry.objects.filter(instance__in=columns.among(row.id for row in charged)).order_by()
     booked = dict(entries.values_list("instance").annotate(Sum("traffic")))
     bills = {
@@ -102,20 +102,33 @@ def _count(charged: dict[Instance, list[Charge]]) -> None:
         )
         for row, charges in charged.items()
     }
-    gone = [row.worker for row in charged if row.phase == Phase.GONE]
-    live = store.load(also_machines=[worker.host.machine_id for worker in gone])
-    before = replace(live, workers=(*live.workers, *gone))
-    store.save(before, with_bills(before, bills, clock.now()))
+    gone: dict[str, list[Worker]] = {row.pool: [] for row in charged}
+    for row in charged:
+        if row.phase == Phase.GONE:
+            gone[row.pool].append(row.worker)
+    machine_ids = [row.machine_id for row in charged if row.phase == Phase.GONE]
+    snapshots = {each.pool: each for each in store.load_all(also_machines=machine_ids, with_offers=False)}
+    counted = {}
+    for name, its_gone in gone.items():
+        with pools.use(name):
+            live = snapshots.get(name) or store.load(also_machines=machine_ids)  # an archived pool is billed late too
+        before = replace(live, workers=(*live.workers, *its_gone))
+        update = with_bills(before, bills, clock.now())
+        store.save(before, update)
+        counted |= {worker.label: worker for worker in update.snapshot.workers}
+    return counted
 
 
-def _note(charges: dict[Instance, Decimal]) -> None:
+def _note(charges: dict[Instance, Decimal], counted: dict[str, Worker]) -> None:
+    """`counted` has the workers that are newer than their rows."""
     changed = []
     found = {}
     download_gb = {policy.pool: policy.download_gb for policy in Policy.of_each_pool()}
     for instance, charged in charges.items():
-        difference = charged - instance.spent_usd
+        worker = counted.get(instance.label) or instance.worker
+        difference = charged - columns.money(worker.spent_usd)
         if difference > 0 and instance.phase != Phase.GONE:
-            difference = max(difference - _reserved(instance, download_gb[instance.pool]), Decimal(0))
+            difference = max(difference - _reserved(worker, download_gb[instance.pool]), Decimal(0))
         if (charged, difference) == (instance.charged_usd, instance.charge_difference):
             continue
         # The first comparison of an adopted instance holds all that it cost before it was ours.
@@ -130,9 +143,9 @@ def _note(charges: dict[Instance, Decimal]) -> None:
     )
 
 
-def _reserved(instance: Instance, download_gb: float) -> Decimal:
+def _reserved(worker: Worker, download_gb: float) -> Decimal:
     """vast.ai bills a booting worker's download before we book it, which is no surprise and must raise no alert."""
-    return columns.money(accrual.unaccrued_usd(instance.worker, download_gb, clock.now()))
+    return columns.money(accrual.unaccrued_usd(worker, download_gb, clock.now()))
 
 
 def book_sales(snapshot: Snapshot) -> None:

@@ -6,7 +6,6 @@ before, works while the database takes no writes, and does no harm when two serv
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeVar
 
@@ -17,7 +16,7 @@ from fleet.core.guard.transitions import with_tally
 from fleet.core.guard.unattended import CLOSE, HOUR, Chore
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
 from fleet.core.values.market import Timer
-from fleet.core.values.snapshot import Snapshot, Update
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase, Worker
 from fleet.models import Alert, FleetState, Instance
 from fleet.models.state import OUR_KIND_OF_LABEL
@@ -218,12 +217,9 @@ class _Round:
                 clock.sleep(error.wait.total_seconds())
 
     def _record(self) -> None:
-        if all(self._with_timer(worker) == worker for worker in self._snapshot.workers):
-            return
-        with store.locked():
-            for before in store.load_all():
-                workers = tuple(map(self._with_timer, before.workers))
-                store.save(before, Update(snapshot=replace(before, workers=workers)))
+        changed = [worker.label for worker in self._snapshot.workers if self._with_timer(worker) != worker]
+        if changed:
+            store.change_workers(changed, self._with_timer)
 
     def _with_timer(self, worker: Worker) -> Worker:
         if worker.instance_id is None or self._only not in (None, worker.instance_id) or worker.tally.ending:

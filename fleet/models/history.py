@@ -6,7 +6,7 @@ from fleet.core.values.demand import Outcomes
 from fleet.core.values.words import dollars
 from fleet.models import columns
 from fleet.models.instance import Instance
-from fleet.models.pool import OfPool
+from fleet.models.pool import OfPool, name_field
 
 COST_CATEGORIES = ("working", "booting", "idle", "failed", "disk", "traffic")
 
@@ -99,12 +99,7 @@ class BidDay(OfPool):
         return f"Bids on {self.day}"
 
 
-class CostEntry(models.Model):
-    """What one instance cost, in dollars, on one UTC day."""
-
-    instance = models.ForeignKey(Instance, models.PROTECT, related_name="costs")
-    day = models.DateField(db_index=True)
-    machine_id = models.BigIntegerField("machine")
+class CostColumns(models.Model):
     working = columns.money_field()
     booting = columns.money_field()
     idle = columns.money_field()
@@ -116,6 +111,17 @@ class CostEntry(models.Model):
     charge_difference = columns.money_field(help_text="What vast.ai charged above our count, found on this day.")
 
     class Meta:
+        abstract = True
+
+
+class CostEntry(CostColumns):
+    """What one instance cost, in dollars, on one UTC day."""
+
+    instance = models.ForeignKey(Instance, models.PROTECT, related_name="costs")
+    day = models.DateField(db_index=True)
+    machine_id = models.BigIntegerField("machine")
+
+    class Meta:
         verbose_name_plural = "cost entries"
         constraints = [models.UniqueConstraint(fields=["instance", "day"], name="one_cost_entry_a_day")]
 
@@ -125,6 +131,19 @@ class CostEntry(models.Model):
     @property
     def usd(self) -> Decimal:
         return sum((getattr(self, category) for category in COST_CATEGORIES), Decimal(0))
+
+
+class CostDay(CostColumns):
+    """The sum of one pool's cost entries on a UTC day that is over, so that a year is quick to read."""
+
+    pool = name_field()
+    day = models.DateField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["day", "pool"], name="one_cost_day")]
+
+    def __str__(self) -> str:
+        return f"Costs of pool {self.pool} on {self.day}"
 
 
 class Earning(OfPool):

@@ -3,6 +3,7 @@
 from fleet.store.snapshots import (
     as_account,
     change_worker,
+    change_workers,
     check_kind,
     joined,
     load,
@@ -17,6 +18,7 @@ from fleet.store.snapshots import (
 __all__ = [
     "as_account",
     "change_worker",
+    "change_workers",
     "check_kind",
     "joined",
     "load",

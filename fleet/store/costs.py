@@ -1,19 +1,23 @@
-"""The books: what each instance cost on each day, and what it was spent on."""
+"""The books: what each instance cost on each day, and what it was spent on.
 
+The days up to some day are closed: each has its sum in a CostDay. Whoever changes an entry calls `reopen` for its day.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Max, QuerySet, Sum
 
 from fleet import clock, pools
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Update
 from fleet.core.values.worker import HALTED, Phase
 from fleet.models import CostEntry, FleetState, Instance, Sample, columns
-from fleet.models.history import COST_CATEGORIES, BidDay
+from fleet.models.history import COST_CATEGORIES, BidDay, CostDay
 
 SUMMED = (*COST_CATEGORIES, "jobs", "failed_jobs", "charge_difference")
 BID_SUMS = ("hours", "evictions", "discount_usd", "lost_usd")
@@ -30,6 +34,9 @@ class Totals:
     jobs: int = 0
     failed_jobs: int = 0
     charge_difference: Decimal = Decimal(0)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(**{name: getattr(self, name) + getattr(other, name) for name in SUMMED})
 
     @property
     def usd(self) -> Decimal:
@@ -58,11 +65,14 @@ def hourly_usd(instance: Instance) -> float:
 
 def totals(first: date, last: date) -> Totals:
     """Days are UTC, as vast.ai's are, and both ends count."""
-    return _totals(_entries(first, last).aggregate(**_sums()))
+    return sum(by_day(first, last).values(), Totals())
 
 
 def by_day(first: date, last: date) -> dict[date, Totals]:
-    return {row["day"]: _totals(row) for row in _entries(first, last).values("day").annotate(**_sums()).order_by("day")}
+    parts = _closed_and_open(first, last)
+    return {
+        row["day"]: _totals(row) for part in parts for row in part.values("day").annotate(**_sums()).order_by("day")
+    }
 
 
 def by_machine(first: date, last: date, limit: int | None = None) -> dict[int, Totals]:
@@ -77,7 +87,25 @@ def by_gpu(first: date, last: date) -> dict[str, Totals]:
 
 def by_pool(first: date, last: date) -> dict[str, Totals]:
     """The dearest first."""
-    return _dearest("instance__pool", first, last, None)
+    spent: dict[str, Totals] = defaultdict(Totals)
+    for part, column in zip(_closed_and_open(first, last), ("pool", "instance__pool"), strict=True):
+        for row in part.values(column).annotate(**_sums()):
+            spent[row[column]] += _totals(row)
+    return dict(sorted(spent.items(), key=lambda item: (-item[1].usd, item[0])))
+
+
+def close_days(today: date) -> None:
+    """Call under the lock. Yesterday stays open, since a watch after midnight still books to it."""
+    entries = CostEntry.objects.filter(day__gt=_last_closed(), day__lt=today - timedelta(days=1))
+    rows = entries.values("day", "instance__pool").annotate(**_sums())
+    CostDay.objects.bulk_create(
+        CostDay(day=row["day"], pool=row["instance__pool"], **vars(_totals(row))) for row in rows
+    )
+
+
+def reopen(first: date) -> None:
+    """Call under the lock. This day and all later ones are read from their entries, until they are closed again."""
+    CostDay.objects.filter(day__gte=first).delete()
 
 
 def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
@@ -91,6 +119,7 @@ def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
 def book_differences(found: Mapping[Instance, Decimal]) -> None:
     """Call under the lock."""
     today = clock.now().date()
+    reopen(today)
     stored = {entry.instance_id: entry for entry in CostEntry.objects.filter(day=today)}
     entries = []
     for instance, usd in found.items():
@@ -106,6 +135,7 @@ def book(update: Update, rows: Mapping[str, Instance]) -> None:
     costs = update.costs
     if not costs:
         return
+    reopen(min(cost.at.date() for cost in costs))
     machine_ids = {worker.label: worker.host.machine_id for worker in (*update.snapshot.workers, *update.gone)}
     stored = CostEntry.objects.filter(
         instance__in={rows[cost.label].id for cost in costs}, day__in={cost.at.date() for cost in costs}
@@ -143,6 +173,19 @@ def book_bids(before: BidRecord, after: BidRecord) -> None:
 
 def bid_record(day: BidDay) -> BidRecord:
     return BidRecord(**{name: getattr(day, name) for name in BID_SUMS})
+
+
+def _last_closed() -> date:
+    return CostDay.objects.aggregate(day=Max("day"))["day"] or date.min
+
+
+def _closed_and_open(first: date, last: date) -> tuple[QuerySet[Any], QuerySet[Any]]:
+    """The sums of the closed days, and the entries of the days after them."""
+    last_closed = _last_closed()
+    closed = CostDay.objects.filter(day__range=(first, min(last, last_closed)))
+    if pools.chosen():
+        closed = closed.filter(pool=pools.chosen())
+    return closed, _entries(max(first, last_closed + timedelta(days=1)), last)
 
 
 def _entries(first: date, last: date) -> QuerySet[CostEntry]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -79,9 +79,11 @@ def load_all(*, also_machines: Iterable[int] = (), with_offers: bool = True) -> 
 
 
 def load_account() -> Snapshot:
-    """The workers and the spend of all pools as one, for what is the same in each. It can't be saved."""
-    with pools.use(pools.DEFAULT):
-        return as_account(load())
+    """The workers and the spend of all pools as one, with no offers or records. It can't be saved."""
+    in_use, archived = _without_markets()
+    siblings = archived | in_use
+    first = siblings.pop(pools.DEFAULT)
+    return as_account(replace(first, siblings=tuple(siblings.values())))
 
 
 def as_account(snapshot: Snapshot) -> Snapshot:
@@ -202,12 +204,15 @@ def save_worker(before: Worker | None, after: Worker) -> Instance:
 
 def change_worker(label: str, change: Callable[[Worker], Worker]) -> None:
     """Does nothing to a worker that has gone meanwhile."""
+    change_workers([label], change)
+
+
+def change_workers(labels: Collection[str], change: Callable[[Worker], Worker]) -> None:
+    """Of any pools, as they are now. Those that have gone meanwhile are left out."""
     with locked():
-        row = Instance.objects.live().managed().filter(label=label).first()
-        if row:
-            worker = row.worker
-            with pools.use(row.pool):
-                save_worker(worker, change(worker))
+        for name, workers in Instance.objects.filter(label__in=labels).workers_by_pool().items():
+            with pools.use(name):
+                _save_workers([(worker, change(worker)) for worker in workers])
 
 
 def retire(label: str) -> None:

@@ -24,7 +24,7 @@ from fleet.core.values.spend import Cost, Spend
 from fleet.core.values.words import plural
 from fleet.models import Approval, CostEntry, FleetState, HardwareClass, Instance, Machine, Rule, Sample, columns
 from fleet.models.history import COST_CATEGORIES
-from fleet.store.costs import SUMMED
+from fleet.store.costs import SUMMED, reopen
 
 IN_STEP = timedelta(minutes=5)  # clocks this close agree
 LEAP = timedelta(minutes=20)  # no schedule leaves this long between two watches
@@ -218,6 +218,7 @@ def _refund(costs: tuple[Cost, ...], share: float) -> None:
     """What was booked on days still to come moves to today, less this share of what was billed by the hour."""
     today = clock.now().date()
     rows = Instance.objects.managed()
+    reopen(today)
     for early in CostEntry.objects.filter(day__gt=today):
         _book(early.instance, {name: getattr(early, name) for name in SUMMED})
         early.delete()

@@ -17,7 +17,7 @@ from fleet.ledger import actions, changes, proposals, settlement, unrecorded
 from fleet.ledger.actors import Actor
 from fleet.models import FleetState, Policy
 from fleet.operations import decisions, images, undoing
-from fleet.store import history, leases
+from fleet.store import costs, history, leases
 from fleet.watch import clock_steps, readings, service_concerns, storage_failure
 from fleet.watch.storage_failure import enforcing_without_storage
 
@@ -158,7 +158,10 @@ def _keep_house(last_watch: datetime | None, *, vast_answers: bool) -> None:
     state = FleetState.current()
     due = state.housekept_at is None or abs(clock.now() - state.housekept_at) >= HOUSEKEEPING_EVERY
     if due:
-        history.thin(clock_steps.trusted_now())
+        now = clock_steps.trusted_now()
+        history.thin(now)
+        with store.locked():
+            costs.close_days(now.date())
         FleetState.change(housekept_at=clock.now())
     if not vast_answers:
         return

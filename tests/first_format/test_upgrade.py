@@ -4,6 +4,7 @@ import gzip
 import json
 import sqlite3
 from contextlib import closing
+from datetime import date, timedelta
 
 import pytest
 from django.apps import apps
@@ -39,9 +40,10 @@ from fleet.models import (
     columns,
     formats,
 )
+from fleet.models.history import CostDay
 from fleet.operations import decisions
 from fleet.sandbox import store
-from fleet.store import snapshots
+from fleet.store import costs, snapshots
 from fleet.watch import watch
 from fleetwarden.access import tokens
 from fleetwarden.cli import OUR_APPS
@@ -281,3 +283,16 @@ def test_the_renamed_fields_of_format_2_are_carried_over():
     assert notes.cutbacks[0].size == 2
     assert [each.hardware for each in notes.suspects] == [Hardware("RTX 4090", 256), Hardware("odd", 0)]
     assert columns.from_stored(Trend, {"format": 2, "level": {"poor_looks": 3}}).snark_market.poor_looks == 3
+
+
+@pytest.mark.parametrize("first", [DATABASE, second_release.DATABASE], indirect=True, ids=["1", "2"])
+def test_its_costs_are_the_same_once_their_days_are_closed(first, upgraded):
+    days = [date.fromisoformat(day) for (day,) in first.execute("SELECT day FROM fleet_costentry ORDER BY day")]
+    working, jobs = first.execute("SELECT sum(working), sum(jobs) FROM fleet_costentry").fetchone()
+    before = costs.by_day(days[0], days[-1])
+    costs.close_days(days[-1] + timedelta(days=2))
+
+    assert set(CostDay.objects.values_list("day", "pool")) == {(day, "default") for day in days}
+    assert costs.by_day(days[0], days[-1]) == before
+    total = costs.totals(days[0], days[-1])
+    assert (float(total.working), total.jobs) == (pytest.approx(working), jobs)

@@ -32,6 +32,7 @@ from fleet.models import (
     columns,
 )
 from fleet.models.history import BidDay, QueueDay
+from fleet.store import costs
 from fleet.store.history import EVERY_SAMPLE_FOR, LASTING_SAMPLES_FOR
 
 FULL_DAYS = 730
@@ -62,6 +63,7 @@ class History:
         self.actions = self._insert(self._action(), self._actions())
         self._insert(InstanceEvent(), self._events())
         self._insert(CostEntry(working=9, idle=2, disk=1, jobs=900), self._costs())
+        costs.reopen(self.start.date())
         self._insert(Sample(pending=40, need=9e3, ready=9e3, instances=500, usd_per_hour=400), self._samples())
         self._insert(Alert(kind="worker_sick", severity="warning", text=self._text(2)), self._alerts())
         self._write_conversation()
