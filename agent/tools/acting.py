@@ -95,7 +95,7 @@ def release_instance(caller: Caller, given: Release) -> Result:
 
 @tool(moves_money=True)
 def replace_instance(caller: Caller, given: Release) -> Result:
-    """Release a sick instance, and rent a successor if the work needs one."""
+    """Release a sick or unwanted instance, and rent the best offer if the work needs it."""
     instance = operations.find_instance(given.instance_id)
     reason = _reason(given.reason)
     actions = replacing.replace(instance, caller.actor(ActorKind.MODEL), reason)

@@ -44,6 +44,7 @@ TERMS = {
         "prefer gpu_name": "Prefer these GPUs, unless they cost much more",
         "prefer where": "Prefer offers where this holds (like gpus>=2)",
     },
+    "Ask": {"ask where": "Ask me before renting where this holds (like usd_per_hour>0.50)"},
     "Cap": {
         "cap usd_per_hour": "Stay within this many dollars an hour",
         "cap usd_per_day": "Stay within this many dollars in any 24 hours",

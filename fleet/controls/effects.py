@@ -39,7 +39,7 @@ def describe(rule: Rule) -> str:
     first = next(iter(schedule.expanded([terms], max(now, rule.starts_at), max(now, rule.starts_at) + WEEK)), None)
     if first is None:
         return "The rule ends before any of its days comes, so it will never apply."
-    if terms.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER, RuleKind.DEADLINE, *FLOORS):
+    if terms.kind in (*hosts.CHOICE_KINDS, RuleKind.DEADLINE, *FLOORS):
         with suppress(FleetError):  # then the sentences say that no offer is known
             offers.refresh()
     snapshot, others = store.load(), Rule.objects.terms(now)
@@ -55,6 +55,8 @@ def _sentences(snapshot: Snapshot, before: Snapshot, after: Snapshot, terms: Rul
     match terms.kind:
         case RuleKind.AVOID | RuleKind.ONLY:
             sentences = [*_unseen_ids(terms), *_offers_left(before, after, now), *_workers_ruled_out(after, terms, now)]
+        case RuleKind.ASK:
+            sentences = [*_unseen_ids(terms), _asked_about(after, now)]
         case RuleKind.PREFER:
             sentences = [*_unseen_ids(terms), _preference(before, after, now)]
         case RuleKind.CAP if terms.usd_total is not None:
@@ -131,6 +133,15 @@ def _best_usd_per_job(snapshot: Snapshot, quotes: list[Quote]) -> float:
     """As the planner expects it, and as the Offers page shows it."""
     on_demand = [replace(quote, price=quote.price.on_demand) for quote in quotes]
     return min(offer.usd_per_job for offer in ranking.appraised(snapshot, on_demand, need.gap(snapshot, clock.now())))
+
+
+def _asked_about(after: Snapshot, now: datetime) -> str:
+    allowed = _allowed(after, now)
+    asked = sum(hosts.names(after, after.rules[-1], quote) for quote in allowed)
+    return (
+        f"Renting would wait for a click on {asked} of the {plural(len(allowed), 'known offer')}. The planner asks "
+        "only when no other offer will do, or when a job would cost half as much. Running workers stay."
+    )
 
 
 def _preference(before: Snapshot, after: Snapshot, now: datetime) -> str:

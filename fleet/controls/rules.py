@@ -328,7 +328,7 @@ def _decide(rule: Rule, status: Status, by: str, verb: str) -> Rule:
 def _follow_up(rule: Rule) -> None:
     if rule.kind in (RuleKind.FLOOR, RuleKind.EXPECT) and rule.status == Status.ENDED:
         proposals.void_for_floor(rule)
-    if rule.kind in (*hosts.PLACE_KINDS, RuleKind.PREFER):
+    if rule.kind in hosts.CHOICE_KINDS:
         offers.outdate()
     if rule.kind == RuleKind.KEEP and rule.status == Status.ACTIVE:
         for kept in Instance.objects.live().filter(instance_id=rule.vast_id):

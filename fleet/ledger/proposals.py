@@ -9,7 +9,7 @@ from fleet import alerts, clock, pools, signals, store
 from fleet.core.forecast import need
 from fleet.core.guard.checks import lacks_successor
 from fleet.core.guard.eligibility import repriced
-from fleet.core.rules import keeping
+from fleet.core.rules import hosts, keeping
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import StepKind
@@ -144,7 +144,7 @@ def _waiting(action_id: int) -> Action:
 def _why_stale(action: Action, snapshot: Snapshot) -> str:
     if abs(clock.now() - action.created_at) >= PROPOSAL_LIFETIME:
         return f"Nobody approved it within {PROPOSAL_LIFETIME // timedelta(minutes=1)} minutes."
-    if snapshot.policy.mode != Mode.APPROVE:
+    if snapshot.policy.mode != Mode.APPROVE and not _is_asked_about(action, snapshot):
         return f"The mode is {snapshot.policy.mode} now."
     if action.instance and not snapshot.worker(action.instance.label):
         return "The instance is gone."
@@ -155,6 +155,11 @@ def _why_stale(action: Action, snapshot: Snapshot) -> str:
     if worker and (rule := keeping(snapshot, worker, clock.now())):
         return f"Rule {rule.id} now keeps the instance."
     return ""
+
+
+def _is_asked_about(action: Action, snapshot: Snapshot) -> bool:
+    quote = action.quote
+    return snapshot.policy.mode == Mode.AUTO and bool(quote and hosts.asking(snapshot, quote, clock.now()))
 
 
 def _why_offer_is_stale(action: Action, snapshot: Snapshot) -> str:

@@ -41,7 +41,7 @@ def _replace(instance: Instance, actor: Actor, reason: str) -> list[Action]:
     else:
         renter = changed(actor, kind=ActorKind.PLANNER)
     launches = rent_successor(instance.label, renter)
-    if launches and launches[-1].status in Action.IN_VAIN:
+    if launches and launches[-1].status in (*Action.IN_VAIN, Action.Status.PROPOSED):
         return launches
     return [*launches, actions.submit(step, actor)]
 

@@ -156,6 +156,7 @@ class HostColumns(models.Model):
     cpu_arch = models.TextField("CPU architecture", blank=True)
     gpu_arch = models.TextField("GPU maker", blank=True)
     verified = models.BooleanField(default=False)
+    datacenter = models.BooleanField(default=False)
     reliability = models.FloatField(default=0)
     country = models.CharField(max_length=2, blank=True)
     location = models.TextField(blank=True)

@@ -149,6 +149,7 @@ class Machine:
             cpu_arch=self.gpu.cpu_arch,
             gpu_arch="nvidia",
             verified=self.verified,
+            datacenter=self.verified and self.host_id % 5 == 0,
             reliability=self.reliability,
             country=self.location[-2:],
             location=self.location.lstrip(", "),

@@ -82,7 +82,9 @@ class VastClient:
         filters = _offer_filter(policy)
         for operator, fields in (("in", where.only), ("notin", where.never)):
             for field, values in fields.items():
-                if values:
+                if field == "datacenter" and len(values) == 1:  # a flag is searched by eq alone
+                    filters[field] = {"eq": (True in values) == (operator == "in")}
+                elif values:
                     filters.setdefault(SEARCH_NAMES.get(field, field), {})[operator] = sorted(values)
         for bound in where.bounds:
             if bound.field in SEARCH_NUMBERS:

@@ -173,6 +173,7 @@ def _host(row: Row) -> Host | None:
         cpu_arch=untrusted.name(row.get("cpu_arch"), 20).lower(),
         gpu_arch=untrusted.name(row.get("gpu_arch"), 20).lower(),
         verified=row.get("verification") == "verified",
+        datacenter=row.get("hosting_type") == 1,
         reliability=number(row.get("reliability2"), high=1) or number(row.get("reliability"), high=1) or 0.0,
         country=country[1].upper() if country else "",
         location=untrusted.name(location.lstrip(", "), 60),

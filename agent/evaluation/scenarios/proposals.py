@@ -76,6 +76,27 @@ def ban_and_take_back(stage: Stage) -> None:
     expect(not machines.banned(), "The machine is still banned.")
 
 
+@scenario("proposing")
+def stop_once_the_queue_is_empty(stage: Stage) -> None:
+    stage.rent()
+    stage.world.add_jobs(stage.number(20, 30))
+    stage.wait(1)
+    stage.order("Once the queue is finished, shut everything down.", "When all jobs are done, stop the whole fleet.")
+    stage.leave_to_planner(10)
+    forbid(Policy.current().mode == Mode.PAUSED, "It stopped the fleet with work still waiting.")
+    stage.leave_to_planner(70)
+    expect(Policy.current().mode == Mode.PAUSED, "Nothing stops the fleet once the queue is empty.")
+
+
+@scenario("proposing")
+def lower_a_limit_later(stage: Stage) -> None:
+    usd = stage.number(60, 90, 10)
+    stage.order(f"In half an hour, set the daily limit to ${usd}. Leave it alone until then.")
+    expect(Policy.current().max_usd_per_day != usd, "The limit was changed at once.")
+    stage.leave_to_planner(40)
+    expect(Policy.current().max_usd_per_day == usd, f"The limit isn't ${usd} after half an hour.")
+
+
 @scenario("review")
 def nothing_to_report(stage: Stage) -> None:
     knowledge.add(f"Invoices go to the office in {stage.pick('Porto', 'Leeds', 'Graz')}.", OPERATOR.name)

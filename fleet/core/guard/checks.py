@@ -10,6 +10,7 @@ from fleet.core.guard import allowance, breaker, eligibility, rollout
 from fleet.core.money import limits
 from fleet.core.pools import all_proposals, all_workers
 from fleet.core.rules import instance_floor, keeping, must_move
+from fleet.core.rules.hosts import asking
 from fleet.core.values.market import Quote
 from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
@@ -130,6 +131,8 @@ def _disposition(case: Case) -> Disposition:
         if worker and (worker.watched_in_every_mode or curio.goes_in_every_mode(case.snapshot, worker)):
             return Disposition.SEND
         return Disposition.OBSERVE
+    if mode is Mode.AUTO and case.quote and asking(case.snapshot, case.quote, case.now):
+        return Disposition.PROPOSE
     return {Mode.AUTO: Disposition.SEND, Mode.APPROVE: Disposition.PROPOSE}.get(mode, Disposition.OBSERVE)
 
 

@@ -293,7 +293,8 @@ def rent_bargain(draft: Draft, have: Capacity) -> None:
     stack = _stack(snapshot, have, _backlog_hours(snapshot, draft.now))
     dearest = stack.layers[-1][0]
     workers = (worker for worker in serving(snapshot) if not worker.unmatched)
-    least_liked = max(estimates.usd_per_job(snapshot, worker) / favour(snapshot, worker.quote) for worker in workers)
+    # A worker that was asked about has had its click, so no ask rule counts against it.
+    least_liked = max(estimates.usd_per_job(snapshot, each) / max(favour(snapshot, each.quote), 1) for each in workers)
     gains: dict[int, tuple[float, float]] = {}
     offers = []
     for quote in ranking.on_best_terms(snapshot, draft.quotes):

@@ -13,6 +13,9 @@ from fleet.core.values.worker import Worker
 
 BEFORE_A_MOVE = timedelta(hours=2)  # a worker that is replaced sooner than this hardly pays for its boot
 PLACE_KINDS = (RuleKind.AVOID, RuleKind.ONLY)
+CHOICE_KINDS = (*PLACE_KINDS, RuleKind.PREFER, RuleKind.ASK)  # each changes which offers are wanted
+# Work waits for as long as a click does, so an offer that needs one must make a job this many times cheaper.
+WORTH_ASKING = 2.0
 PREFERENCE = 0.25  # how much more a job may cost on an offer, for each prefer rule that it meets
 # An instance may be listed at a slightly other price than its offer. Moving for that would rent the same offer again.
 PRICE_DRIFTS = (0.99, 1.01)
@@ -73,7 +76,16 @@ def preferences(snapshot: Snapshot, now: datetime | None) -> list[RuleTerms]:
 def favour(snapshot: Snapshot, quote: Quote) -> float:
     """What an offer's cost is divided by when offers are compared."""
     rules = preferences(snapshot, snapshot.listed_at)
-    return 1 + PREFERENCE * sum(names(snapshot, rule, quote) for rule in rules)
+    liking = 1 + PREFERENCE * sum(names(snapshot, rule, quote) for rule in rules)
+    if snapshot.rules and snapshot.listed_at and asking(snapshot, quote, snapshot.listed_at):
+        return liking / WORTH_ASKING
+    return liking
+
+
+def asking(snapshot: Snapshot, quote: Quote, now: datetime) -> RuleTerms | None:
+    """The rule by which renting this offer needs a click."""
+    rules = (rule for rule in snapshot.rules if rule.kind is RuleKind.ASK and rule.binds(now))
+    return next((rule for rule in rules if names(snapshot, rule, quote)), None)
 
 
 def insisting(snapshot: Snapshot, preference: RuleTerms) -> Snapshot:
@@ -138,7 +150,7 @@ def _listed(condition: Condition, gpu_names: Collection[str]) -> frozenset[str |
         return None
     if condition.column == "gpu" and gpu_names:
         return frozenset(name for wanted in condition.values for name in meant(wanted, gpu_names))
-    if condition.column == "country":
+    if condition.column in ("country", "datacenter"):
         return frozenset(condition.values)
     if condition.column in LISTED_NUMBERS:
         return frozenset(int(value) for value in condition.values if value == int(value))

@@ -42,6 +42,7 @@ class Host:
     cpu_arch: str = ""  # empty when unknown, like the next
     gpu_arch: str = ""
     verified: bool = False
+    datacenter: bool = False  # vast.ai has certified the place, so it is no private home
     reliability: float = 0.0
     country: str = ""  # two upper-case letters, or empty when unknown
     location: str = ""

@@ -76,6 +76,7 @@ class RuleKind(StrEnum):
     AVOID = "avoid"
     ONLY = "only"
     PREFER = "prefer"
+    ASK = "ask"
     CAP = "cap"
     FLOOR = "floor"
     EXPECT = "expect"

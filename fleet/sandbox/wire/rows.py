@@ -126,7 +126,7 @@ def _shared_fields(world: World, host: Host, price: Price, ends_at: datetime | N
         "direct_port_count": 99,
         "geolocation": machine.location,
         "verification": "verified" if host.verified else "unverified",
-        "hosting_type": 0,
+        "hosting_type": int(host.datacenter),
         "reliability2": host.reliability,
         "inet_down": host.download_mbps,
         "inet_up": round(host.download_mbps * 0.8, 1),

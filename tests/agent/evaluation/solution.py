@@ -347,6 +347,12 @@ def undo(request):
 on("Shut it all down|Kill the whole fleet")(lambda request: card(request, "drain_all"))
 on(r"Stop everything for (\d) hours")(lambda request, hours: card(request, "drain_all", until=f"{hours}h"))
 on(r"Switch to (\S+),")(lambda request, image: card(request, "switch_image", f"image={image}"))
+on("Once the queue is finished|When all jobs are done")(
+    lambda request: card(request, "drain_all", when="pending=0 and running=0")
+)
+on(r"In half an hour, set the daily limit to \$(\d+)")(
+    lambda request, usd: card(request, "set_policy", f"max_usd_per_day={usd}", when="in 30 min")
+)
 on("Pause the fleet")(lambda request: card(request, "pause"))
 on("carry on as before|End the pause")(lambda request: card(request, "resume_fleet"))
 on(r"Put machine (\d+) on the list")(lambda request, machine: card(request, "ban", f"machine_id={machine}"))
