@@ -209,9 +209,11 @@ def _demand(current: Status) -> Iterator[Metric]:
 
 def _fleet(current: Status) -> Iterator[Metric]:
     phases = {phase.value: current.fleet.phases.get(phase, 0) for phase in Phase if phase != Phase.GONE}
+    slots = {phase: current.fleet.slots.get(phase, 0) for phase in phases}
     unsettled = {state.value: Action.objects.filter(status=state).count() for state in Action.OPEN}
     yield _gauge("fleet_known", "1 while vast.ai's last listing is fresh.", not current.fleet.stale)
     yield _gauges("instances", "Instances of ours.", "phase", phases if current.fleet.listed_at else {})
+    yield _gauges("slots", "Their places for jobs.", "phase", slots if current.fleet.listed_at else {})
     yield _gauge("instances_limit", "Policy's most instances.", current.fleet.max_instances)
     yield _gauge("last_listing_timestamp_seconds", "When vast.ai last listed them.", _seconds(current.fleet.listed_at))
     yield _gauges("open_actions", "Actions whose outcome isn't known yet.", "status", unsettled)

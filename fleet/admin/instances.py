@@ -168,7 +168,10 @@ class InstanceAdmin(RoleAdmin):
 
     @admin.display(description="hardware", ordering="gpu_name")
     def hardware(self, instance: Instance) -> str:
-        return two_lines(f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}", instance.location)
+        gpus = f"{instance.num_gpus} \N{MULTIPLICATION SIGN} {instance.gpu_name}"
+        if instance.workers_per_gpu > 1:
+            gpus += f", {instance.workers_per_gpu} workers per GPU"
+        return two_lines(gpus, instance.location)
 
     @admin.display(description="$/h", ordering=F("gpu_per_hour") + F("disk_per_hour"))
     def per_hour(self, instance: Instance) -> str:

@@ -14,6 +14,7 @@ from fleet.account import offers
 from fleet.admin import pages
 from fleet.admin.base import RoleAdmin
 from fleet.admin.columns import figure_column, ratio, two_lines, usd_column
+from fleet.core import slots
 from fleet.core.planner import ranking
 from fleet.core.rules.offer_columns import speed_source
 from fleet.core.values.market import QUOTE_LIFETIME
@@ -92,6 +93,23 @@ class HardwareClassAdmin(RoleAdmin):
     of_one_pool = True
     list_display_links = None
 
+    def get_list_display(self, request: HttpRequest) -> list[Any]:
+        record = store.load().trend.slots
+        if not record.measurements:
+            return self.list_display
+
+        @admin.display(description="best workers per GPU")
+        def best_number(row: HardwareClass) -> str:
+            curve = record.curves.get(row.gpu_name)
+            if curve is None:
+                return "not compared yet"
+            if curve.best == 1:
+                return two_lines("1 worker", "more seem to add nothing")
+            gain = curve.gains[curve.best - 1]
+            return two_lines(f"{curve.best} workers, if they fit", f"estimated at {gain:.1f} times the speed of one")
+
+        return ["name", best_number, *RECORD]
+
 
 def _known(machine_id: int) -> Machine | None:
     """A machine has no row until its first launch has an outcome, but its instance already links to it."""
@@ -117,7 +135,10 @@ class OfferAdmin(RoleAdmin):
         quoted_at = FleetState.current().quoted_at
         stale = quoted_at is not None and clock.now() - quoted_at > QUOTE_LIFETIME
         snapshot = store.load()
-        ranked = [(each, speed_source(snapshot, each.quote)) for each in ranking.ranked(snapshot, clock.now())]
+        ranked = [
+            (each, speed_source(snapshot, each.quote), slots.for_launch(snapshot, each.quote.host))
+            for each in ranking.ranked(snapshot, clock.now())
+        ]
         return pages.render(
             request,
             "admin/fleet/offers.html",

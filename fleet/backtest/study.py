@@ -16,12 +16,15 @@ from fleet.core.values.policy import PolicyValues, RuleKind, RuleTerms
 from fleet.core.values.words import plural
 from fleet.errors import FleetError
 from fleet.sandbox.conditions import Conditions
+from fleet.sandbox.jobs import JobShape
 from fleet.sandbox.world import World
 
 MOST_JOBS = 5_000_000
 LONGEST_TAIL_HOURS = 24
 PROVER_RAM_GB = 64  # a filter that asks for less is not a prover's
-MARKET_FIELDS = ("bad_share", "own_gpus", "look_ahead", "evictions_per_hour")  # of Setup
+# Of Setup.
+HOST_FIELDS = ("bad_share", "own_gpus", "look_ahead", "evictions_per_hour")
+MARKET_FIELDS = (*HOST_FIELDS, "gpu_share", "job_vram_gb", "sharing_loss")
 NO_LIMITS: dict[str, Any] = {
     "max_usd_per_hour": 1e6,
     "max_usd_per_day": 1e8,
@@ -79,18 +82,29 @@ class Setup:
     own_gpus: int = 0
     look_ahead: bool = False
     evictions_per_hour: float = Conditions().evictions_per_hour
+    gpu_share: float = JobShape().gpu_share
+    job_vram_gb: float | None = None  # None for what Policy says
+    sharing_loss: float = JobShape().sharing_loss
     weighs_bids: bool = False  # replays Fleetwarden once more, with use_bids the other way
 
     @property
     def has_deadlines(self) -> bool:
         return any(rule.kind is RuleKind.DEADLINE for rule in self.rules.values())
 
+    @property
+    def job(self) -> JobShape:
+        vram_gb = self.job_vram_gb
+        if vram_gb is None:
+            vram_gb = self.policy.vram_per_worker_gb or 0.0
+        return JobShape(gpu_share=self.gpu_share, vram_gb=vram_gb, sharing_loss=self.sharing_loss)
+
     def scenario(self, seed: int) -> Scenario:
         """The workers are what Policy says they are, and the last jobs get their allowed wait too."""
         policy = self.policy
         series = self.trace.series
         conditions = Conditions(
-            **{name: getattr(self, name) for name in MARKET_FIELDS},
+            **{name: getattr(self, name) for name in HOST_FIELDS},
+            job=self.job,
             gpu_jobs_per_hour=policy.expected_jobs_per_hour,
             ram_sets_speed=policy.min_ram_gb >= PROVER_RAM_GB,
             download_gb=policy.download_gb,
@@ -204,6 +218,7 @@ def _mean(results: tuple[Result, ...]) -> Result:
         settings=" | ".join(dict.fromkeys(result.settings for result in results)),
         jobs=round(mean("jobs")),
         unfinished=round(mean("unfinished")),
+        failed=round(mean("failed")),
         on_time=mean("on_time"),
         mean_wait_minutes=mean("mean_wait_minutes"),
         p95_wait_minutes=mean("p95_wait_minutes"),

@@ -79,6 +79,7 @@ class Fleet:
     instances: int
     max_instances: int
     phases: dict[str, int]
+    slots: dict[str, int]  # the places for jobs, by phase
     not_ours: int
     listed_at: datetime | None  # None if the account has never been read, and then all of this is unknown
     error: str
@@ -242,10 +243,14 @@ def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
 
 def _fleet(snapshot: Snapshot, listing: freshness.Source) -> Fleet:
     counts = Counter(worker.phase for worker in snapshot.workers)
+    slots = Counter[str]()
+    for worker in snapshot.workers:
+        slots[worker.phase.value] += worker.slots
     return Fleet(
         instances=len(snapshot.workers),
         max_instances=snapshot.policy.max_instances,
         phases={phase.value: counts[phase] for phase in Phase if counts[phase]},
+        slots=dict(slots),
         not_ours=adoption.foreign().count(),
         listed_at=snapshot.listed_at,
         error=listing.error,

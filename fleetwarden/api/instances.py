@@ -42,6 +42,7 @@ class Instance(InPool):
     vast_status: str = Field(validation_alias="status")
     vast_status_message: str = Field(validation_alias="status_message")
     host: Host
+    workers_per_gpu: int = Field(description="As it was launched.")
     usd_per_hour: float = Field(validation_alias="price.per_hour", description="While it runs, with its disk.")
     usd_per_hour_now: float = Field(description="Its disk alone while it is stopped or outbid, and 0 once it is gone.")
     is_bid: bool = Field(description="Whether it is interruptible. Its `usd_per_hour` is then our bid and the disk.")

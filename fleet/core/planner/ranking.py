@@ -241,7 +241,7 @@ def _full_price(snapshot: Snapshot, bid: Quote, market: float) -> Price:
     host = bid.host
     price = bid.price
     rate = market * evictions.machine_factor(snapshot, host.machine_id)
-    job_hours = estimates.gpus_used(snapshot, host) / estimates.host_rate(snapshot, host)
+    job_hours = estimates.host_slots(snapshot, host) / estimates.host_rate(snapshot, host)
     boot_hours = estimates.boot_minutes(snapshot, host) / 60
     start = estimates.start_usd(snapshot, host, price) * _tries(rate * boot_hours)
     lost = price.per_hour * (_tries(rate * job_hours) - 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.core import estimates
+from fleet.core import estimates, slots
 from fleet.core.values.market import Quote
 from fleet.core.values.snapshot import Snapshot
 
@@ -39,6 +39,8 @@ def _usd_per_job(snapshot: Snapshot, quote: Quote) -> float:
 def speed_source(snapshot: Snapshot, quote: Quote) -> str:
     """What its speed rests on: this machine's own work, that of the same GPU model, or nothing."""
     host = quote.host
+    if slots.gain_is_guessed(snapshot, host.gpu_name, slots.for_launch(snapshot, host)):
+        return "guess"
     if snapshot.machines.get(host.machine_id, estimates.UNTRIED).busy_gpu_hours:
         return "measured"
     if host.gpu_name in snapshot.trend.gpu_rates:

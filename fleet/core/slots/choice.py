@@ -109,6 +109,13 @@ def gain(snapshot: Snapshot, gpu_name: str, workers_per_gpu: int) -> float:
     return curve(snapshot, gpu_name).gains[workers_per_gpu - 1]
 
 
+def gain_is_guessed(snapshot: Snapshot, gpu_name: str, workers_per_gpu: int) -> bool:
+    """Whether a speed at that number would rest on what the GPU model did at one other number."""
+    measurements = snapshot.trend.slots.measurements
+    numbers = {each.workers_per_gpu for each in measurements if each.hardware.gpu_name == gpu_name} or {1}
+    return workers_per_gpu not in numbers and gpu_name not in snapshot.trend.slots.curves
+
+
 def one_worker_hours(snapshot: Snapshot, gpu_name: str, record: TrackRecord) -> float:
     """The GPU hours that its measured jobs would have taken with one worker on each GPU."""
     hours = record.busy_gpu_hours

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from fleet.core.values.policy import MOST_WORKERS_PER_GPU
-from fleet.core.values.slots import ANY_GPU, Curve, Measurement
+from fleet.core.values.slots import ANY_GPU, Curve, Measurement, best_number
 
 NUMBERS = range(1, MOST_WORKERS_PER_GPU + 1)
 # Each with how likely it is beforehand. The guess is cautious, because an overrated worker makes jobs late.
 GPU_SHARES = {1.0: 8, 0.85: 2, 0.7: 2, 0.6: 2, 0.5: 2, 0.4: 2, 0.33: 1.5, 0.25: 1, 0.18: 0.5, 0.12: 0.3, 0.06: 0.2}
 SHARING_LOSSES = {0.01: 2, 0.05: 2, 0.2: 1}
 EVENNESS = (3, 10)  # uneven jobs get in each other's way well before the GPU is full
-WORTH_A_WORKER = 1.03
 MACHINE_SPREAD = 0.15  # of the speeds in a class
 RENTAL_SPREAD = 0.06  # of one machine's speed from one rental to the next
 JOB_SPREAD = 0.5  # of the jobs' lengths
@@ -30,12 +29,6 @@ OWN_WAY = 0.15  # the chance that a GPU model is unlike the others
 class JobKind:
     gains: tuple[float, ...]
     prior: float
-
-    @property
-    def best(self) -> int:
-        """Each worker takes memory and loses a job when the host vanishes, so of equals the fewest win."""
-        enough = max(self.gains) / WORTH_A_WORKER
-        return next(number for number in NUMBERS if self.gains[number - 1] >= enough)
 
 
 def _gain(workers: int, share: float, loss: float, evenness: int) -> float:
@@ -129,7 +122,7 @@ def _curve(weights: Weights) -> Curve:
     log_gains = [0.0 for _ in NUMBERS]
     chances = [0.0 for _ in NUMBERS]
     for weight, kind in zip(weights, KINDS, strict=True):
-        chances[kind.best - 1] += weight
+        chances[best_number(kind.gains) - 1] += weight
         for index, gain in enumerate(kind.gains):
             log_gains[index] += weight * math.log(gain)
     return Curve(

@@ -9,6 +9,7 @@ from fleet.core.values.policy import PolicyValues
 
 WORKERS_VARIABLE = "FLEET_WORKERS_PER_GPU"
 ANY_GPU = ""  # stands for the models that haven't been measured
+WORTH_A_WORKER = 1.03
 SAME_MEMORY = 1.02  # cards of one size report slightly different figures
 
 
@@ -33,6 +34,10 @@ class Curve:
 
     gains: tuple[float, ...]  # its speed with 1, 2, 3… workers, over its speed with one
     chances: tuple[float, ...]  # that each of those numbers is the best
+
+    @property
+    def best(self) -> int:
+        return best_number(self.gains)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,6 +77,12 @@ class SlotRecord:
     aims: dict[str, int] = field(default_factory=dict)  # the number for each model's next launch, room allowing
     version: str = ""  # of the worker that `proven` is about
     proven: dict[str, int] = field(default_factory=dict)  # the highest number that has worked on each model
+
+
+def best_number(gains: tuple[float, ...]) -> int:
+    """Each worker takes memory and loses a job when the host vanishes, so of equals the fewest win."""
+    enough = max(gains) / WORTH_A_WORKER
+    return next(number for number, gain in enumerate(gains, start=1) if gain >= enough)
 
 
 def least_vram_gb(policy: PolicyValues) -> float:

@@ -91,6 +91,26 @@ class Command(terminal.PoolCommand):
             metavar="RATE",
             help="how often one bid is assumed to be evicted (default %(default)s)",
         )
+        replay.add_argument(
+            "--gpu-share",
+            type=terminal.number(0.01, 1),
+            default=study.Setup.gpu_share,
+            metavar="SHARE",
+            help="for how much of its time a job holds the GPU (default %(default)s)",
+        )
+        replay.add_argument(
+            "--job-vram-gb",
+            type=terminal.number(0, 1000),
+            metavar="GB",
+            help="the GPU memory that a job really needs (default vram_per_worker_gb)",
+        )
+        replay.add_argument(
+            "--sharing-loss",
+            type=terminal.number(0, 1),
+            default=study.Setup.sharing_loss,
+            metavar="SHARE",
+            help="how much longer a job takes for each other job on its GPU (default %(default)s)",
+        )
         replay.add_argument("--look-ahead", action="store_true", help="the queue foresees 75 minutes, as Curio's does")
         replay.add_argument(
             "--snark-market",

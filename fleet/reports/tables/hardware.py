@@ -10,7 +10,7 @@ from django.db.models.functions import Coalesce, NullIf
 
 from fleet import clock, store
 from fleet.account import offers
-from fleet.core import estimates
+from fleet.core import estimates, slots
 from fleet.core.planner import ranking
 from fleet.core.rules import offer_columns
 from fleet.core.values.market import Quote
@@ -90,6 +90,7 @@ OFFERS = Table(
     columns=[
         *(_of_quote(name, lambda each: each.ranked.quote) for name in offer_columns.COLUMNS if name != "usd_per_job"),
         Column("usd_per_job", float, lambda each: each.ranked.usd_per_job, beside=["speed"]),
+        Column("workers_per_gpu", float, lambda each: slots.for_launch(each.snapshot, each.ranked.quote.host)),
         Column("rank", float, lambda each: each.rank),
         Column("excluded", str, lambda each: str(each.ranked.excluded or "no")),
     ],
@@ -143,6 +144,8 @@ FLEET = Table(
         Column("jobs_per_hour", float, lambda each: round(estimates.worker_rate(each.snapshot, each.worker))),
         Column("speed", str, _speed),
         Column("usd_per_job", float, _usd_per_job),
+        Column("workers_per_gpu", float, lambda each: each.worker.workers_per_gpu),
+        Column("slots", float, lambda each: estimates.worker_slots(each.snapshot, each.worker)),
         Column("jobs_running", float, lambda each: each.worker.running),
         Column("minutes_since_job", float, lambda each: minutes_since_job(each.worker), round),
         Column("fault", str, lambda each: each.worker.fault or "none"),
@@ -181,6 +184,8 @@ INSTANCES = Table(
         Column("host", float, "host_id"),
         Column("gpu", str, "gpu_name", untrusted.gpu_name),
         Column("gpus", float, "num_gpus"),
+        Column("workers_per_gpu", float, "workers_per_gpu"),
+        Column("slots", float, F("num_gpus") * F("workers_per_gpu")),
         Column("country", str, "country"),
         Column("reliability", float, "reliability"),
         Column("version", str, _or("version", "unknown")),
