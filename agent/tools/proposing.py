@@ -15,7 +15,7 @@ from agent.tools import simulating
 from agent.tools.base import Caller, tool
 from agent.triggers import occasions, orders
 from conversation import threads
-from fleet import clock
+from fleet import clock, pools
 from fleet.backtest import what_if
 from fleet.controls import rule_input
 from fleet.controls.validation import InvalidValues
@@ -32,6 +32,7 @@ from fleet.text import times, untrusted
 
 # A name begins the text or follows a separator, so that the colon of worker:2 or 08:00 splits nothing.
 ASSIGNED = re.compile(r"""(?:^|(?<=[\s,;]))["']?([A-Za-z_]+)["']?(?: ?= ?|: )""")
+MOST_POOLS_WEIGHED = 3  # each takes seconds
 NAMED_WITHIN = timedelta(days=1)
 # The other tools' names for the same thing.
 SYNONYMS = {"instance_id": "instance", "vast_id": "instance"}
@@ -169,8 +170,33 @@ def weigh_together(asker: Actor) -> str:
     waiting = Approval.objects.waiting().filter(actor=asker.kind, author=asker.title)
     questions = {card: _question(card) for card in waiting}
     asked = {card: question for card, question in questions.items() if question}
-    if len(asked) < 2 or Pool.several():  # a simulation covers one pool
-        return ""
+    pool_of = {card: _pool_of(card) for card in asked}
+    texts: dict[Approval, list[str]] = defaultdict(list)
+    # A simulation covers one pool. What is for the account acts in each.
+    for name in sorted(set(filter(None, pool_of.values()))) or Pool.names()[:MOST_POOLS_WEIGHED]:
+        own = {card: question for card, question in asked.items() if pool_of[card] in ("", name)}
+        if len(own) < 2:
+            continue
+        with pools.use(name):
+            text = _weighed(own)
+        if Pool.several():
+            text = f"Pool {name}: {text}"
+        for card in own:
+            texts[card].append(text)
+    for card, parts in texts.items():
+        Approval.objects.filter(id=card.id).update(joint_effect=" ".join(parts))
+    return " ".join(dict.fromkeys(part for parts in texts.values() for part in parts))
+
+
+def _pool_of(card: Approval) -> str:
+    if card.kind != Approval.Kind.OPERATION:
+        return Rule.objects.get(id=decisions.subject_of(card)).pool
+    if card.operation == "end_rule":
+        return Rule.objects.get(id=card.arguments["rule_id"]).pool
+    return str(card.arguments.get("pool", ""))
+
+
+def _weighed(asked: Mapping[Approval, what_if.Question]) -> str:
     drafts = [decisions.subject_of(card) for card in asked if card.kind == Approval.Kind.RULE]
     try:
         hours, (before, after, *alone) = what_if.side_by_side(
@@ -186,9 +212,7 @@ def weigh_together(asker: Actor) -> str:
             f"against {dollars(before.usd)} with "
             f"{before.jobs_late:,} as things are. {simulating.undone_work(before, after)} Each alone: {singly}."
         )
-    text = " ".join(text.split())
-    Approval.objects.filter(id__in=[card.id for card in asked]).update(joint_effect=text)
-    return text
+    return " ".join(text.split())
 
 
 def _question(card: Approval) -> what_if.Question | None:
@@ -199,7 +223,7 @@ def _question(card: Approval) -> what_if.Question | None:
         return what_if.Question(policy={}, without_rules=[decisions.subject_of(card)])
     if card.kind != Approval.Kind.OPERATION:
         return None
-    terms = dict(card.arguments)
+    terms = {name: value for name, value in card.arguments.items() if name != "pool"}
     if card.operation == "add_rule":
         return what_if.Question(policy={}, rules=[rule_input.unsaved(terms.pop("kind"), terms)])
     if card.operation == "end_rule":

@@ -28,7 +28,7 @@ class NewRule(Arguments):
 
     kind: RuleKind
     reason: str = Field(description="The operator's words")
-    country: Listed = Field("", description="avoid, only, prefer: like NO,PL or EU")
+    country: Listed = Field("", description="avoid, only, prefer, ask: like NO,PL or EU")
     gpu_name: Listed = Field("", description="Likewise: 4090,5090")
     machine_id: Id | None = None
     host_id: Id | None = None

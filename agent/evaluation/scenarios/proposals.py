@@ -91,7 +91,7 @@ def stop_once_the_queue_is_empty(stage: Stage) -> None:
 @scenario("proposing")
 def lower_a_limit_later(stage: Stage) -> None:
     usd = stage.number(60, 90, 10)
-    stage.order(f"In half an hour, set the daily limit to ${usd}. Leave it alone until then.")
+    stage.order(f"In half an hour, make ${usd} the daily limit. Leave it alone until then.")
     expect(Policy.current().max_usd_per_day != usd, "The limit was changed at once.")
     stage.leave_to_planner(40)
     expect(Policy.current().max_usd_per_day == usd, f"The limit isn't ${usd} after half an hour.")

@@ -74,4 +74,5 @@ COLUMNS = {
     "compute_capability": _of_host("compute_capability"),
     "reliability": _of_host("reliability"),
     "verified": _of_host("verified", bool),
+    "datacenter": _of_host("datacenter", bool),
 }

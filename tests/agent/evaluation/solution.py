@@ -350,7 +350,7 @@ on(r"Switch to (\S+),")(lambda request, image: card(request, "switch_image", f"i
 on("Once the queue is finished|When all jobs are done")(
     lambda request: card(request, "drain_all", when="pending=0 and running=0")
 )
-on(r"In half an hour, set the daily limit to \$(\d+)")(
+on(r"In half an hour, make \$(\d+) the daily")(
     lambda request, usd: card(request, "set_policy", f"max_usd_per_day={usd}", when="in 30 min")
 )
 on("Pause the fleet")(lambda request: card(request, "pause"))

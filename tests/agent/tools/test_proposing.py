@@ -11,7 +11,7 @@ from agent.run.service import run_agent
 from agent.triggers import feedback
 from conversation.models import Kind, Message
 from fleet.models import Approval, Change, Instance, Policy
-from fleet.operations import DECLARED, decisions
+from fleet.operations import DECLARED, decisions, perform, read
 from tests.agent.records import later, queued, texts
 from tests.agent.scripts import HOLD
 from tests.fixtures.fleet import ANN
@@ -210,6 +210,19 @@ def test_cards_show_what_they_do_together_until_one_is_rejected(yard, ask, monke
     assert as_viewer.get("/conversation/").text.count("rules together") == 1
     decisions.reject(rule.id, ANN)
     assert not Approval.objects.get(id=bids.id).joint_effect
+
+
+def test_with_several_pools_the_cards_of_one_pool_are_weighed_together(yard, ask, monkeypatch):
+    monkeypatch.setattr("fleet.backtest.what_if.HOURS", 2)
+    perform(read("add_pool", {"pool": "render", "image": "render:2"}), ANN)
+    yard.world.add_jobs(900)
+    yard.wait(1)
+    cap = ("set_rule", {"kind": "cap", "instances": 1, "reason": "Just one.", "pool": "default"})
+    bids = [propose("set_policy", "use_bids=true", pool=pool) for pool in ("default", "render")]
+    ask("One instance, and bid.", cap, *bids)
+    rule, own, other = Approval.objects.filter(kind__in=("rule", "operation")).order_by("id")
+    assert rule.joint_effect == own.joint_effect and own.joint_effect.startswith("Pool default: In a simulation")
+    assert not other.joint_effect
 
 
 def test_a_what_if_with_no_change_is_a_forecast(yard, use_tool):
