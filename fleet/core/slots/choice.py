@@ -31,7 +31,7 @@ def for_launch(snapshot: Snapshot, host: Host) -> int:
         return policy.workers_per_gpu
     aims = snapshot.trend.slots.aims
     aim = aims.get(host.gpu_name) or aims.get(ANY_GPU) or policy.workers_per_gpu
-    number = min(aim, room_for(policy, host), *(_below(setback, host) for setback in _setbacks(snapshot)))
+    number = min(aim, room_for(policy, host), *(_below(snapshot, setback, host) for setback in _setbacks(snapshot)))
     trusted = _trusted(snapshot, host)
     if number > trusted and _may_try(snapshot, host):
         return min(number, LONGEST_STRIDE * trusted)
@@ -86,7 +86,7 @@ def _setbacks(snapshot: Snapshot) -> list[Setback]:
     return [each for each in snapshot.notes.setbacks if now and each.holds(snapshot.policy.worker_version, now)]
 
 
-def _below(setback: Setback, host: Host) -> int:
+def _below(snapshot: Snapshot, setback: Setback, host: Host) -> int:
     """The most that this host may run after it. A card of any model fails too if each worker gets no more memory."""
     fewer = setback.workers_per_gpu - 1
     if host.machine_id == setback.machine_id:
@@ -94,7 +94,10 @@ def _below(setback: Setback, host: Host) -> int:
     if setback.hosts_own:
         return MOST_WORKERS_PER_GPU
     roomier = (workers for workers in range(2, MOST_WORKERS_PER_GPU + 1) if setback.has_less_than(host, workers))
-    return max(roomier, default=1)
+    most = max(roomier, default=1)
+    if setback.lacked_memory or host.gpu_name == setback.gpu_name:
+        return most
+    return max(most, proven(snapshot, host.gpu_name))  # or one bad host of a new model would undo all that has worked
 
 
 def curve(snapshot: Snapshot, gpu_name: str) -> Curve:

@@ -51,6 +51,7 @@ class Setback:
     vram_gb: float  # that each of them had
     at: datetime
     until: datetime
+    lacked_memory: bool = False  # or so the jobs' error said
     hosts_own: bool = False  # another host does well with no more memory, so it says nothing about others
 
     def holds(self, version: str, now: datetime) -> bool:

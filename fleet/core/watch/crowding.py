@@ -130,24 +130,25 @@ def _is_machines_own(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
 
 
 def _setback(snapshot: Snapshot, worker: Worker, now: datetime) -> Setback:
-    setback = Setback(
-        machine_id=worker.host.machine_id,
-        gpu_name=worker.host.gpu_name,
-        version=worker.version,
-        workers_per_gpu=worker.workers_per_gpu,
-        vram_gb=worker.host.gpu_ram_gb / worker.workers_per_gpu,
-        at=now,
-        until=now,
-    )
+    lacked_memory = worker.failed_jobs > 0 and _memory_is_short(snapshot)
     length = FIRST_SETBACK
-    if worker.failed_jobs and _memory_is_short(snapshot):
+    if lacked_memory:
         length = MEMORY_SETBACK
     repeats = sum(
         each.until <= now and not each.hosts_own and not each.has_less_than(worker.host, worker.workers_per_gpu)
         for each in snapshot.notes.setbacks
         if each.version == worker.version
     )
-    return replace(setback, until=now + min(length * SETBACK_GROWTH ** min(repeats, 3), LONGEST_SETBACK))
+    return Setback(
+        machine_id=worker.host.machine_id,
+        gpu_name=worker.host.gpu_name,
+        version=worker.version,
+        workers_per_gpu=worker.workers_per_gpu,
+        vram_gb=worker.host.gpu_ram_gb / worker.workers_per_gpu,
+        at=now,
+        until=now + min(length * SETBACK_GROWTH ** min(repeats, 3), LONGEST_SETBACK),
+        lacked_memory=lacked_memory,
+    )
 
 
 def _set_back(snapshot: Snapshot, worker: Worker, now: datetime) -> Snapshot:
@@ -227,7 +228,7 @@ def _setback_concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     if latest:
         text = (
             f"Machine {latest.machine_id} failed with {latest.workers_per_gpu} workers on each GPU, which left each "
-            f"{latest.vram_gb:.1f} GB. Until {latest.until:%d %b %H:%M} UTC, new workers get more memory than that. "
+            f"{latest.vram_gb:.1f} GB. Until {latest.until:%d %b %H:%M} UTC, new workers on such cards get more. "
             "If jobs need more than vram_per_worker_gb says, raise it. Run any failed jobs again."
         )
         yield Concern(kind=AlertKind.WORKERS_PER_GPU, subject="setback", text=text)

@@ -210,6 +210,17 @@ def test_one_failing_host_does_not_lower_a_number_that_others_do_well_with(scene
     assert (number(scene, gpu_ram_gb=16), number(scene, 77, gpu_ram_gb=16)) == (3, 2)
 
 
+@pytest.mark.parametrize(("error", "most"), [(NO_MEMORY, 1), ("RuntimeError: CUDA error: unknown error", 3)])
+def test_a_failure_on_a_large_card_undoes_other_models_numbers_only_if_memory_ran_out(scene, error, most):
+    earlier = start(scene, 3, 150, gpu_ram_gb=16)
+    scene.watch(60)
+    scene.destroy(earlier)
+    scene.says = {"commonest_error": error}
+    start(scene, 3, 0, 240, gpu_name="L40S", gpu_ram_gb=46)
+    scene.watch(3, every=1)
+    assert number(scene, gpu_ram_gb=16) == most
+
+
 def test_jobs_that_fail_everywhere_are_not_put_down_to_the_number(scene):
     shared = [start(scene, 3, 150) for _ in range(3)]
     scene.watch(60)
