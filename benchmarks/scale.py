@@ -1,6 +1,6 @@
-"""Measures a quiet run, a watch, each page, query and process, with the full history and with a tenth of it.
+"""Measures a quiet run, a watch, each page, operation, command and tool, with the full history and with a tenth of it.
 
-The product runs as on a live account, against the sandbox and a scripted model on loopback. It needs Linux.
+The product runs as on a live account, against the sandbox and a scripted model on loopback.
 """
 
 import argparse
@@ -21,9 +21,10 @@ from unittest import mock
 
 from benchmarks import seed
 
-Figures = dict[str, tuple[float, float | None]]  # by name: the figure, and for a time its CPU time
+Figures = dict[str, tuple[float, float]]  # by name: milliseconds on the clock, and of CPU
 
-TARGETS = {"quiet run (ms)": 500, "watch (ms)": 2000, "reading": 2000, "page": 200, "query": 200, "memory": 200}
+VISITS = ("page", "query", "tool", "operation", "command")
+TARGETS = {"quiet run": 500, "watch": 2000, "reading": 2000, "run with": 2000, **dict.fromkeys(VISITS, 200)}
 ROUNDS = 10
 
 
@@ -58,7 +59,7 @@ def measure(folder: Path, database_url: str, requests: int) -> Figures:
         figures = _background(account.world, simulated)
         client, pages = seed.client_and_pages()
         gc.freeze()  # as `serve` does
-        return figures | _pages(client, pages, requests)
+        return figures | _visits(client, pages, folder, requests) | _five_launches()
 
 
 def _background(world: Any, simulated: Any) -> Figures:
@@ -94,27 +95,47 @@ def _background(world: Any, simulated: Any) -> Figures:
     }
 
 
-def _pages(client: Any, pages: dict[str, str], requests: int) -> Figures:
+def _visits(client: Any, pages: dict[str, str], folder: Path, requests: int) -> Figures:
     """They take turns, so that a slow spell of the machine falls on all alike, and none finds its data still warm."""
-    from fleet.sandbox import wire
-    from fleetwarden.access import tokens
-    from tests.scale.fleet import queries
+    from django.db import transaction
 
-    assistant = {"Authorization": f"Bearer {tokens.create('assistant', 'operator', 'ann', for_assistant=True)}"}
+    from fleet.sandbox import wire
+    from tests.scale.uses import Uses
 
     def get(url: str) -> None:
         assert client.get(url).status_code == 200, url
 
-    def ask(body: dict[str, Any]) -> None:
-        result = client.post("/mcp", body, "application/json", headers=assistant).json()["result"]
-        assert not result.get("isError"), result
+    def timed(set_scene: Callable[[], Callable[[], object]]) -> tuple[float, float]:
+        with transaction.atomic():
+            times = stopwatch.time(set_scene())
+            transaction.set_rollback(True)  # so that each round finds the same fleet
+        return times
 
     stopwatch = Stopwatch()
-    visits = {f"page {route}": partial(get, url) for route, url in pages.items()}
-    visits |= {title: partial(ask, body) for title, body in queries().items()}
+    visits = {f"page {route}": partial(partial, get, url) for route, url in pages.items()}
+    visits |= Uses(client, folder).by_title()
     with mock.patch.object(wire, "answer", stopwatch.excluding(wire.answer)):
-        rounds = [{title: stopwatch.time(visit) for title, visit in visits.items()} for _ in range(requests)]
-    return {title: _each(_p95, [times[title] for times in rounds]) for title in visits}
+        rounds = [{title: timed(visit) for title, visit in visits.items()} for _ in range(requests + 1)]
+    return {title: _each(_p95, [times[title] for times in rounds[1:]]) for title in visits}  # the first loads the code
+
+
+def _five_launches() -> Figures:
+    """With no model, so the planner applies its own plan."""
+    from django.test import override_settings
+
+    from agent import tasks
+    from agent.run import service
+    from fleet.controls import policy
+    from fleet.models import Action, Policy
+    from fleet.sandbox import wire
+
+    before = Policy.current()
+    policy.change({"min_instances": before.min_instances + 5, "max_instances": before.max_instances + 5}, "ann")
+    stopwatch = Stopwatch()
+    with override_settings(LLM_MODEL=""), mock.patch.object(wire, "answer", stopwatch.excluding(wire.answer)):
+        times = stopwatch.time(partial(service.run_agent, watch_lasts=10 * tasks.WATCH_LASTS))
+    assert [(action.kind, action.status) for action in Action.objects.all()[:5]] == [("launch", "done")] * 5
+    return {"run with five launches (ms)": times}
 
 
 def _p95(values: list[float]) -> float:
@@ -126,34 +147,37 @@ def _each(summary: Callable[[Any], float], times: list[tuple[float, float]]) -> 
     return summary(wall), summary(cpu)
 
 
-def report(tenth: Figures, full: Figures) -> None:
+def report(tenth: Figures, full: Figures, *, by_cpu: bool) -> None:
     print("| figure | a tenth | full | ratio | CPU, a tenth | CPU, full | target |\n|---|---|---|---|---|---|---|")
-    for name in sorted(full, key=lambda name: -full[name][0] if name.startswith(("page", "query")) else -math.inf):
-        (small, small_cpu), (large, large_cpu) = tenth[name], full[name]
+    missed = 0
+    for name in sorted(full, key=lambda name: -full[name][by_cpu] if name.startswith(VISITS) else -math.inf):
+        small = tenth[name][by_cpu]
+        large = full[name][by_cpu]
         target = next(limit for start, limit in TARGETS.items() if name.startswith(start))
-        cpu = f"{small_cpu:.0f} | {large_cpu:.0f}" if large_cpu else " | "
-        verdict = "met" if large < target and large <= 2 * small else "MISSED"
-        title = re.sub(r"%\((\w+)\)s", r"{\1}", re.sub("^page |^(?=query)", "p95 (ms) ", name))
-        print(f"| {title} | {small:.0f} | {large:.0f} | {large / small:.1f} | {cpu} | {target}: {verdict} |")
+        is_met = large < target and large <= 2 * small
+        missed += not is_met
+        title = re.sub(r"%\((\w+)\)s", r"{\1}", name)
+        print(
+            f"| {title} | {tenth[name][0]:.0f} | {full[name][0]:.0f} | {large / small:.1f} | "
+            f"{tenth[name][1]:.0f} | {full[name][1]:.0f} | {target}: {'met' if is_met else 'MISSED'} |"
+        )
+    print(f"\nOf {len(full)} figures, {len(full) - missed} meet their targets.")
 
 
 def _seed_and_measure(share: float, database_url: str, requests: int, pools: int) -> Figures:
-    """In processes of their own, since Django takes one database, and memory isn't given back."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, database = f"{scratch}/data", f"--database-url={database_url}"
         print(f"Seeding and measuring {share:.0%} of the history.", file=sys.stderr)
-        subprocess.check_output(
-            [sys.executable, "-m", "benchmarks.seed", folder, f"--share={share}", f"--pools={pools}", database]
-        )
-        command = [sys.executable, "-m", "benchmarks.scale", f"--seeded={folder}", f"--requests={requests}", database]
-        return json.loads(subprocess.check_output(command))
+        folder = seed.apart(Path(scratch), share, seed.INSTANCES, pools, database_url)
+        arguments = [f"--seeded={folder}", f"--requests={requests}", f"--database-url={database_url}"]
+        return json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.scale", *arguments]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=20, help="for each page and query (default: 20)")
+    parser.add_argument("--requests", type=int, default=20, help="for each page and use (default: 20)")
     parser.add_argument("--pools", type=int, default=1, help="that share the instances (default: 1)")
     parser.add_argument("--postgres", nargs=2, default=["", ""], metavar="URL", help="two empty databases")
+    parser.add_argument("--cpu", action="store_true", help="judge by CPU time, for a machine that is busy")
     parser.add_argument("--seeded", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--database-url", default="", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -161,7 +185,10 @@ def main() -> None:
         print(json.dumps(measure(options.seeded, options.database_url, options.requests)))
     else:
         sizes = zip((0.1, 1), options.postgres, strict=True)
-        report(*(_seed_and_measure(share, url, options.requests, options.pools) for share, url in sizes))
+        report(
+            *(_seed_and_measure(share, url, options.requests, options.pools) for share, url in sizes),
+            by_cpu=options.cpu,
+        )
 
 
 if __name__ == "__main__":

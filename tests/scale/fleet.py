@@ -36,6 +36,9 @@ VARIANTS = (
     "/api/v1/conversation/messages?kind=feedback",
     "/api/v1/instances?limit=200",
     "/api/v1/instances?phase=gone",
+    "/api/v1/changes?before=100",
+    "/api/v1/approvals?before=100",
+    *(f"/api/v1/tables/{table}" for table in TABLES),
 )
 # Each table of the `query` tool, and its costliest questions.
 QUESTIONS = (
@@ -85,14 +88,3 @@ def pages():
     """An address for each route, and the costliest searches and filters."""
     found = {route: url for route, url in site_map.addresses().items() if not any(map(route.count, NOT_PAGES))}
     return found | {url: url.format(month_ago=clock.now().date() - timedelta(days=30)) for url in VARIANTS}
-
-
-def queries():
-    """By a title, each as the body of a request to /mcp."""
-    month_ago, found = clock.now().date() - timedelta(days=30), {}
-    for question in QUESTIONS:
-        arguments = {name: words.format(month_ago=month_ago) for name, words in question.items()}
-        call = {"name": "query", "arguments": arguments}
-        title = f"query {'; '.join(question.values())}"
-        found[title] = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
-    return found
