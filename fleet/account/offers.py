@@ -1,5 +1,6 @@
 """The offer cache, and the daily budget of search rows that fills it."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -8,13 +9,15 @@ from django.db.models import F
 
 from fleet import clock, pools, store
 from fleet.account import connections, gpus
-from fleet.core.planner import ranking
+from fleet.core.planner import ranking, searching
 from fleet.core.rules import hosts
-from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Quote
+from fleet.core.values.market import QUOTE_LIFETIME, SEARCH_ROWS, Bound, Quote
 from fleet.core.values.snapshot import Snapshot
 from fleet.errors import FleetError
 from fleet.models import FleetState, Offer, Policy, Pool, PoolState
 from fleet.vast.errors import SearchQuotaSpent, VastError
+
+logger = logging.getLogger(__name__)
 
 DAILY_ROWS = ranking.DAILY_ROWS
 LOOK_ROWS = 30
@@ -23,18 +26,18 @@ MOST_PREFERENCES_SEARCHED = 3
 COLUMNS = [field.name for field in Offer._meta.fields if field.name not in ("row", "pool", "id")]
 
 
-def refresh(*, force: bool = False) -> bool:
+def refresh(*, force: bool = False, snapshot: Snapshot | None = None) -> bool:
     """Searches unless the cache is fresh, and says whether it did. Raises FleetError if the search fails."""
     if not force and _is_fresh(FleetState.current().quoted_at):
         return False
-    snapshot = store.load()
+    snapshot = snapshot or store.load()
     now = clock.now()
     rows = ranking.rows_to_ask(DAILY_ROWS - _rows_spent(FleetState.current(), now), now)
     rows = max(rows // _pools_searching(now), 1)
-    quotes = _search(snapshot, rows, keep_for_planner=force)
+    quotes = _search_both_prices(snapshot, rows, keep_for_planner=force)
     confirmed = tuple(rule for rule in snapshot.rules if rule.confirmed)
     if not quotes and confirmed != snapshot.rules:  # an unconfirmed rule yields when work would be late
-        quotes = _search(replace(snapshot, rules=confirmed), min(rows, SEARCH_ROWS), keep_for_planner=force)
+        quotes = _search_both_prices(replace(snapshot, rules=confirmed), min(rows, SEARCH_ROWS), keep_for_planner=force)
     quotes = with_preferred(snapshot, ranking.shortlist(snapshot, quotes))
     with store.locked():
         Offer.objects.current().update(position=None)
@@ -122,13 +125,38 @@ def _pools_searching(now: datetime) -> int:
     return len(names)
 
 
-def _search(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Quote, ...]:
+def _search_both_prices(snapshot: Snapshot, rows: int, *, keep_for_planner: bool) -> tuple[Quote, ...]:
+    policy = snapshot.policy
+    bid_rows = searching.rows_for_bids(policy, rows)
+    cheapest = _search(snapshot, rows - bid_rows, keep_for_planner=keep_for_planner)
+    if not bid_rows:
+        return cheapest
+    seen_up_to = policy.max_offer_usd_per_hour
+    if cheapest:
+        seen_up_to = max(quote.price.per_hour for quote in cheapest)
+    any_price = replace(snapshot, policy=searching.for_bids(policy))
+    try:
+        lowest_bids = _search(any_price, bid_rows, keep_for_planner=keep_for_planner, bids_from_usd=seen_up_to)
+    except FleetError as error:
+        if not cheapest:
+            raise
+        logger.warning("The search for low bids failed, so only the cheapest offers on demand are known. %s", error)
+        return cheapest
+    return searching.joined(policy, cheapest, lowest_bids)
+
+
+def _search(
+    snapshot: Snapshot, rows: int, *, keep_for_planner: bool, bids_from_usd: float | None = None
+) -> tuple[Quote, ...]:
+    """With `bids_from_usd`, it takes the lowest bids of the offers that cost at least that on demand."""
     where = hosts.where(snapshot, clock.now(), gpus.known(hosts.named_gpus(snapshot)))
     if not all(where.only.values()):
         return ()
+    if bids_from_usd is not None:
+        where = replace(where, bounds=(*where.bounds, Bound("usd_per_hour", ">=", bids_from_usd)))
     _spend_rows(rows, keep_for_planner=keep_for_planner)
     try:
-        return connections.vast().search(snapshot.policy, rows, where)
+        return connections.vast().search(snapshot.policy, rows, where, by_bid=bids_from_usd is not None)
     except SearchQuotaSpent as error:
         FleetState.change(search_blocked_until=error.resets_at)
         raise

@@ -213,6 +213,7 @@ class Policy(models.Model):
             "which kills the job in hand, so turn this on only if your queue runs a lost job again.",
         ),
         Group.BIDS,
+        Trait.CHANGES_SEARCH,
     )
 
     usd_earned_per_job = _dollars(

@@ -70,10 +70,12 @@ class VastClient:
         """By vast.ai's clock, once it has answered."""
         return clock.now() - (self.clock_ahead or timedelta())
 
-    def search(self, policy: PolicyValues, limit: int = SEARCH_ROWS, where: Where | None = None) -> tuple[Quote, ...]:
+    def search(
+        self, policy: PolicyValues, limit: int = SEARCH_ROWS, where: Where | None = None, *, by_bid: bool = False
+    ) -> tuple[Quote, ...]:
         """The cheapest offers that vast.ai says pass the filter. It is known to let others through.
 
-        `where` takes the place of Policy's GPU models.
+        `where` takes the place of Policy's GPU models. `by_bid` takes those with the lowest bids.
         """
         named = frozenset(name.replace("_", " ") for name in policy.gpu_names)
         where = where or Where(only={"gpu_name": named} if named else {})
@@ -89,6 +91,8 @@ class VastClient:
         for bound in where.bounds:
             if bound.field in SEARCH_NUMBERS:
                 _tighten(filters, bound)
+        if by_bid:
+            filters["order"] = [["min_bid", "asc"]]
         return self._offers("search offers", filters, policy, min(limit, MAX_SEARCH_ROWS))
 
     def gpu_names(self) -> list[str]:
@@ -269,10 +273,10 @@ class VastClient:
 
     def _offers(self, doing: str, filters: dict[str, Any], policy: PolicyValues, limit: int) -> tuple[Quote, ...]:
         body = {
+            "order": [["dph_total", "asc"]],
             **filters,
             "rentable": {"eq": True},
             "type": "on-demand",  # these rows have the lowest bid too, while those of a bid search have only that
-            "order": [["dph_total", "asc"]],
             "limit": limit,
             "allocated_storage": policy.disk_gb,
         }

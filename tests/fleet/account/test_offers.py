@@ -2,6 +2,7 @@ import pytest
 
 from fleet import store
 from fleet.account import offers
+from fleet.core.planner import searching
 from fleet.errors import FleetError
 from fleet.ledger import planning
 from fleet.models import FleetState
@@ -82,3 +83,42 @@ def test_a_spent_quota_is_not_asked_again_until_it_resets(yard):
     yard.wait(12 * 60, every=12 * 60)
 
     assert planning.make_plan()[1].steps
+
+
+def test_with_bids_on_a_low_bid_is_seen_though_its_offer_is_too_dear_on_demand(yard):
+    most = round(yard.world.search()[0].price.per_hour - 0.002, 3)
+    yard.set(max_offer_usd_per_hour=most)
+    offers.refresh()
+    assert not store.load().quotes
+
+    yard.set(use_bids=True)
+    yard.world.add_jobs(100)
+    yard.wait(2, every=1)
+    rented = [action.instance for action in yard.run_planner() if action.status == "done"]
+
+    assert rented
+    assert all(each.is_bid and each.price.per_hour <= most < each.price.on_demand.per_hour for each in rented)
+
+
+def test_the_lowest_bids_are_seen_from_far_down_the_list_for_no_more_rows(yard, monkeypatch):
+    monkeypatch.setattr(offers.ranking, "rows_to_ask", lambda *_: 10)
+    yard.set(use_bids=True)
+    offers.refresh()
+
+    offered = yard.world.search(limit=9999)
+    lowest = sorted(offered, key=lambda quote: quote.min_bid)[:5]
+    assert any(quote in lowest for quote in offered[10:])
+    kept = [quote.id for quote in store.load().quotes]
+    assert {quote.id for quote in (*lowest, *offered[:5])} <= set(kept)
+    assert (FleetState.current().search_rows, yard.world.rows_searched[1]) == (10, 10)
+    replayed = searching.among(store.load().policy, offered, 10)
+    assert len({quote.id for quote in replayed} ^ set(kept)) <= 2  # the halves overlap by a price
+
+
+def test_the_cheapest_offers_serve_when_the_search_for_bids_is_refused(yard):
+    yard.set(use_bids=True)
+    yard.world.rows_searched = (yard.clock.now().toordinal(), 19_999)
+    offers.refresh()
+
+    assert store.load().quotes
+    assert FleetState.current().search_blocked_until
