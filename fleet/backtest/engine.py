@@ -18,7 +18,7 @@ from fleet.backtest.scenario import Progress, Scenario, unreported
 from fleet.core import guard, planner, pools
 from fleet.core.guard import transitions
 from fleet.core.guard.eligibility import repriced
-from fleet.core.planner import ranking, sharing
+from fleet.core.planner import ranking, searching, sharing
 from fleet.core.planner.ranking import PRICE_TOLERANCE
 from fleet.core.pools import as_sibling
 from fleet.core.rules import schedule
@@ -106,7 +106,7 @@ class Engine:
     def enforce(self) -> None:
         now = self.world.now
         snapshot = self.snapshot
-        for step in enforce.enforce(snapshot, now):
+        for step in enforce.enforce(snapshot, now, planner.wanted_back(snapshot, now)):
             self.carry_out(guard.judge(snapshot, step, ActorKind.WATCH, now), ActorKind.WATCH)
 
     def run(self) -> Plan:
@@ -125,14 +125,15 @@ class Engine:
         snapshot = self.snapshot
         now = self.world.now
         try:
-            offered = self.world.search(snapshot.policy, sys.maxsize)
+            offered = self.world.search(searching.for_bids(snapshot.policy), sys.maxsize)
         except FleetError:
             return
         share = ranking.DAILY_ROWS // (1 + len(snapshot.siblings))
         rows = ranking.rows_to_ask(share - self._rows_searched[now.date()], now)
         self._rows_searched[now.date()] += rows
         allowed = [quote for quote in offered if not (snapshot.rules and ranking.is_ruled_out(snapshot, quote, now))]
-        self.snapshot = replace(snapshot, quotes=ranking.shortlist(snapshot, allowed[:rows]), quoted_at=now)
+        found = searching.among(snapshot.policy, allowed, rows)
+        self.snapshot = replace(snapshot, quotes=ranking.shortlist(snapshot, found), quoted_at=now)
 
     def submit(self, step: Step, actor: ActorKind, *, launches: int = 0) -> Disposition:
         """`launches` counts those that the actor has made in this run."""

@@ -158,6 +158,8 @@ def _release(instance: Instance) -> Outcome:
 def _destroy_unstarted(instance: Instance) -> Outcome | None:
     """One that is loading or outbid can start at any moment, and take a job before the watch gets to it."""
     worker = instance.worker
+    if worker.is_spare:  # it may be wanted again by then, and could finish a job that it took
+        return None
     if worker.is_stopped:
         may_start = worker.price.is_bid
     else:

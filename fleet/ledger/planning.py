@@ -14,10 +14,11 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind, Plan, Step, StepKind
 from fleet.core.values.timeouts import LONGEST_PLAN_PERIOD, plan_period
+from fleet.core.values.worker import Phase
 from fleet.errors import FleetError
 from fleet.ledger import actions
 from fleet.ledger.actors import Actor
-from fleet.models import Action, FleetState, Policy
+from fleet.models import Action, FleetState, Instance, Policy
 from fleet.store import leases
 from fleet.text.redaction import redact
 
@@ -88,7 +89,7 @@ def _plan_for_pool(snapshot: Snapshot, drafted: Sequence[Step]) -> tuple[Snapsho
     trouble = ""
     if planner.wants_search(snapshot, clock.now()):
         try:
-            offers.refresh(force=planner.offers_are_spent(snapshot))
+            offers.refresh(force=planner.offers_are_spent(snapshot), snapshot=snapshot)
             snapshot = with_drafted(store.load(), drafted)
         except FleetError as error:
             trouble = f" The search for offers failed: {error}"
@@ -129,9 +130,26 @@ def plan_and_apply(actor: Actor, agreed: Plan | None = None, *, until: datetime 
 def plan_between_runs() -> None:
     """After a watch. Where jobs may wait only minutes, neither the next run nor a slow model can be waited for."""
     policies = [policy.values for policy in Policy.of_each_pool()]
-    if policies[0].mode in (Mode.AUTO, Mode.APPROVE) and min(map(plan_period, policies)) < LONGEST_PLAN_PERIOD:
+    if policies[0].mode not in (Mode.AUTO, Mode.APPROVE):
+        return
+    if min(map(plan_period, policies)) < LONGEST_PLAN_PERIOD:
         with suppress(Busy):
             plan_and_apply(Actor(kind=ActorKind.PLANNER), until=clock.now() + BETWEEN_RUNS_TIME)
+    elif Instance.objects.filter(phase=Phase.DRAINING).exists() and not _held_steps(policies[0].mode):
+        _take_back()
+
+
+def _take_back() -> None:
+    """A warm worker that the work wants again would otherwise idle, at its full price, until the next run."""
+    until = clock.now() + BETWEEN_RUNS_TIME
+    with leases.held(LEASE, LEASE_DURATION) as lease:
+        if lease is None:
+            return
+        for snapshot in store.load_all(with_offers=False):
+            for step in planner.resumes(snapshot, clock.now()):
+                if clock.now() >= until:
+                    return
+                actions.submit(step, Actor(kind=ActorKind.PLANNER, lease=lease))
 
 
 def hold(plan: Plan, mode: Mode) -> datetime:

@@ -193,7 +193,7 @@ class Release(TakesStep):
     inverse_role = "operator"
     consequence = (
         "It gets no new work, has up to {policy.max_drain_minutes} minutes for the jobs in hand, and is then "
-        "destroyed with its disk. If the work needs it, the planner may resume it or rent another."
+        "destroyed with its disk. If the work needs it, the planner rents another."
     )
 
     def is_open_to_model(self) -> bool:

@@ -8,6 +8,7 @@ from fleet import alerts, clock, pools, store
 from fleet.account import charges, timers
 from fleet.alerts import delivery
 from fleet.controls import rules
+from fleet.core import planner
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
@@ -100,7 +101,11 @@ def _watch(actor: Actor, last_watch: datetime | None) -> None:
 
 
 def _enforce(snapshot: Snapshot, actor: Actor) -> None:
-    steps = enforce.enforce(snapshot, clock.now())
+    wanted_back: Collection[str] = ()
+    if any(worker.is_spare for worker in snapshot.workers):
+        with alerts.contained("Looking for workers to take back"):  # enforcement must not depend on a forecast
+            wanted_back = planner.wanted_back(snapshot, clock.now())
+    steps = enforce.enforce(snapshot, clock.now(), wanted_back)
     if steps:
         under_way = {(action.kind, action.step.label) for action in settlement.open_actions()}
         actions.admit(snapshot, (step for step in steps if (step.kind, step.label) not in under_way), actor)

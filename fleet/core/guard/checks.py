@@ -81,7 +81,7 @@ def judge(
     launch = step.kind is StepKind.LAUNCH
     if launch and actor is not ActorKind.PERSON:
         step = replace(step, purpose=_purpose(snapshot, planned if actor is ActorKind.MODEL else (step,)))
-    if step.kind is StepKind.RELEASE and _may_finish(snapshot, step, actor):
+    if step.kind is StepKind.RELEASE and step.purpose is not Purpose.MAKING_WAY and _may_finish(snapshot, step, actor):
         step = replace(step, purpose=Purpose.SURPLUS)
     case = Case(
         snapshot=snapshot,

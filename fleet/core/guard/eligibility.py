@@ -58,7 +58,7 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     if ban and ban.holds(now):
         return "its machine is banned"
     if worker.tally.replaced:
-        return "it was replaced"
+        return "it was replaced, or released to make way"
     if is_unwanted_bid(snapshot, worker):
         return BIDS_ARE_OFF
     rule = avoiding(snapshot, worker.quote, now)
@@ -68,6 +68,8 @@ def unwelcome(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
         return "a rule forbids launches"
     if snapshot.rollout and not snapshot.rollout.halted and worker.version != snapshot.rollout.version:
         return "a rollout is replacing its version"
+    if not worker.tally.may_finish:
+        return "a person, a fault or a limit released it"
     return ""
 
 

@@ -36,11 +36,12 @@ def with_step(snapshot: Snapshot, step: Step, now: datetime, *, label: str = "")
 def _stepped(worker: Worker, step: Step, now: datetime) -> Worker:
     if step.kind is not StepKind.RELEASE:
         return with_intent(step.kind, worker, now)
-    may_finish = step.purpose is Purpose.SURPLUS
+    may_finish = step.purpose in (Purpose.SURPLUS, Purpose.MAKING_WAY)
     if worker.tally.may_finish and not may_finish:
         # This release allows max_drain_minutes from now, like any other, and no more.
         worker = entered(worker, Phase.DRAINING, now)
-    return with_tally(released(worker, now), may_finish=may_finish, replaced=worker.tally.replaced or step.replaces)
+    for_good = worker.tally.replaced or step.replaces or step.purpose is Purpose.MAKING_WAY
+    return with_tally(released(worker, now), may_finish=may_finish, replaced=for_good)
 
 
 def with_intent(kind: StepKind, worker: Worker, now: datetime) -> Worker:
@@ -109,7 +110,7 @@ def resumed(worker: Worker, now: datetime) -> Worker:
         phase = Phase.WARMING
     else:
         phase = Phase.LOADING
-    return with_tally(entered(worker, phase, now), drained=False, replaced=False)
+    return with_tally(entered(worker, phase, now), drained=False, replaced=False, jobs_at_resume=worker.jobs)
 
 
 def condemned(worker: Worker, now: datetime) -> Worker:

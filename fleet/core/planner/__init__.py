@@ -9,6 +9,7 @@ from fleet.core.planner.planning import (
     wants_offers,
     wants_search,
 )
+from fleet.core.planner.warm import resumes, wanted_back
 
 __all__ = [
     "HOLD",
@@ -16,6 +17,8 @@ __all__ = [
     "offers_are_stale",
     "overdue",
     "plan",
+    "resumes",
+    "wanted_back",
     "wants_offers",
     "wants_search",
 ]

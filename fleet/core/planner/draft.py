@@ -101,7 +101,11 @@ class Draft:
         self._add(Step(kind=StepKind.RESUME, reason=reason, label=worker.label, rule_id=rule_id))
 
     def release(self, worker: Worker, reason: str) -> None:
+        """As surplus. It is taken back if work comes before it is destroyed."""
         self._add(Step(kind=StepKind.RELEASE, reason=reason, label=worker.label))
+
+    def release_for_good(self, worker: Worker, reason: str) -> None:
+        self._add(Step(kind=StepKind.RELEASE, reason=reason, label=worker.label, purpose=Purpose.MAKING_WAY))
 
     def _add(self, step: Step) -> None:
         rejected = allowance.rejection(self.snapshot, step)

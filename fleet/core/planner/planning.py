@@ -69,6 +69,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     elif not resizing.outgoing(snapshot, now):
         _improve(draft, gap)
         _follow_rollout(draft, gap)
+    if not draft.steps:
+        resizing.take_back_for_strays(draft)
     resizing.move_work(draft)
     reason = f"{_situation(snapshot, gap.capacity, now)} {_decision(draft, gap)}"
     return Plan(steps=tuple(draft.steps), reason=reason, blocked=_blocked(draft, gap), limited_by=draft.limited_by)
@@ -108,7 +110,7 @@ def _give_room(draft: Draft) -> None:
     proposed = {step.label for step in draft.snapshot.proposals}
     for worker, reason in sharing.owed(draft.snapshot, draft.now):
         if worker.label not in proposed:
-            draft.release(worker, reason)
+            draft.release_for_good(worker, reason)
     draft.refusal = None
 
 
@@ -142,7 +144,7 @@ def _follow_rollout(draft: Draft, gap: need.Gap) -> None:
         if offer:
             draft.launch(offer, move.reason, move.purpose)
     elif worker := draft.snapshot.worker(move.label):
-        draft.release(worker, move.reason)
+        draft.release_for_good(worker, move.reason)
 
 
 def _blocked(draft: Draft, gap: need.Gap) -> str:

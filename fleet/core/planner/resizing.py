@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import accumulate
 
-from fleet.core import estimates, rules
+from fleet.core import curio, estimates, rules
 from fleet.core.forecast import need, periods, sizing
 from fleet.core.forecast.capacity import Capacity, capacity, serving
 from fleet.core.forecast.spells import Spells, jobs_saved_per_hour, spells_above
@@ -53,6 +53,22 @@ def close_gap(draft: Draft, gap: need.Gap) -> None:
             return
         draft.launch(offer, shortage(draft.snapshot, gap), rule_id=gap.rule_id)
         gap = need.gap(draft.snapshot, draft.now)
+
+
+def take_back_for_strays(draft: Draft) -> None:
+    """Jobs too few to be worth a boot yet would need one in the end, where a warm worker can do them now."""
+    snapshot = curio.without_market_jobs(draft.snapshot)
+    demand = snapshot.known_demand(draft.now)
+    if demand is None or not demand.pending or not any(worker.is_spare for worker in snapshot.workers):
+        return
+    if snapshot.trend.doubt or capacity(snapshot, draft.now).planned:
+        return
+    for worker in reversed(estimates.worst_first(snapshot)):
+        # A job that no worker is given would otherwise bring the same one back for ever.
+        came_back_in_vain = worker.tally.jobs_at_resume == worker.jobs
+        if worker.ready_at and not came_back_in_vain and draft.may_resume(worker):
+            draft.resume(worker, f"Jobs wait, and no other worker would take them. {worker.title} is still warm.")
+            return
 
 
 def shortage(snapshot: Snapshot, gap: need.Gap) -> str:
@@ -214,7 +230,7 @@ def move_work(draft: Draft) -> None:
         booting = capacity(draft.snapshot, now).booting or draft.snapshot.proposals
         rest = Draft(need.without(draft.snapshot, worker), now)
         if not booting and only_a_swap_fits(draft.snapshot, worker, now) and rest.first_admissible(offers):
-            draft.release(
+            draft.release_for_good(
                 worker, f"{_why_moved(draft, worker)} The limits leave no room for its successor until it has gone."
             )
         return
@@ -222,7 +238,7 @@ def move_work(draft: Draft) -> None:
     successors_boot = any(worker.ready_at is None and worker not in leaving for worker in serving(draft.snapshot))
     for worker in leaving:
         if not (successors_boot or draft.snapshot.proposals) or _ready_without(draft, worker):
-            draft.release(worker, f"{_why_moved(draft, worker)} The other workers can do its work.")
+            draft.release_for_good(worker, f"{_why_moved(draft, worker)} The other workers can do its work.")
 
 
 def _ready_without(draft: Draft, worker: Worker) -> bool:

@@ -33,6 +33,7 @@ class Purpose(StrEnum):
     REPLACEMENT = "replacement"  # takes over from an old worker once the canary has passed
     TRIAL = "trial"  # a person's "try one worker"
     SURPLUS = "surplus"  # of a release that only saves money, and so can wait for the job in hand
+    MAKING_WAY = "making_way"  # of a release for a rollout, a rule or another pool. It can wait too, but is for good.
 
 
 class Launch(StrEnum):
@@ -152,7 +153,8 @@ class Tally:
     last_job: int = 0  # how many jobs it will have ended, once those that it held at its release are over
     held_job_at: datetime | None = None  # when it was last seen with a job in hand, since its release
     missed_cordon: bool = False  # it has joined the queue since its release, or the queue has dropped its cordon
-    replaced: bool = False  # it was released for a successor, so no run takes it back
+    replaced: bool = False  # it was released for a successor or to make way, so no run takes it back
+    jobs_at_resume: int | None = None  # how many it had done when it was last taken back
     condemned: bool = False  # a destroy has been sent
 
 
@@ -190,6 +192,7 @@ class TallyChanges(TypedDict, total=False):
     held_job_at: datetime | None
     missed_cordon: bool
     replaced: bool
+    jobs_at_resume: int | None
     condemned: bool
 
 
@@ -296,6 +299,11 @@ class Worker:
             and not (self.tally.condemned or self.is_stopped)
             and not ended
         )
+
+    @property
+    def is_spare(self) -> bool:
+        """It was released only because the work didn't need it, so a run may take it back."""
+        return self.resumable and self.tally.may_finish and not self.tally.replaced
 
     @property
     def has_left_queue(self) -> bool:

@@ -1,6 +1,6 @@
 """Drains that outlast max_drain_minutes, and workers that drain although nobody asked them to."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
 from fleet.core.values.alert_kinds import AlertKind, Concern, Severity
@@ -17,6 +17,8 @@ LONG_OVERTIME = timedelta(minutes=15)
 CRITICAL_OVERTIME = timedelta(hours=6)
 UNASKED_CORDON_MINUTES = 2  # a resume takes a moment to show
 UNCORDON_EVERY = timedelta(minutes=4)
+SECOND_THOUGHTS = timedelta(seconds=45)  # one that is still loading gets as long as a cordon takes to settle
+LONGEST_SPARED = timedelta(minutes=15)  # or a resume that nobody approves would leave it billing for nothing
 
 
 def wants_overtime(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
@@ -28,6 +30,16 @@ def wants_overtime(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
     if worker.fault or is_offline or tally.output.keeps_failing or not is_overdue(worker, snapshot.policy, now):
         return False
     return _holds_a_job(snapshot, worker, now) and _takes_no_more(worker)
+
+
+def is_spared(worker: Worker, wanted_back: Collection[str], now: datetime) -> bool:
+    """Whether a drain that has ended waits for a run to take the worker back."""
+    if not worker.is_spare or worker.running:
+        return False
+    if timedelta(0) <= now - worker.phase_since < SECOND_THOUGHTS:
+        return True
+    idle_since = max(worker.phase_since, worker.idle_since or worker.phase_since)
+    return worker.label in wanted_back and abs(now - idle_since) < LONGEST_SPARED
 
 
 def uncordons(snapshot: Snapshot, now: datetime) -> Iterator[Step]:

@@ -1,6 +1,6 @@
 """The watch's own steps: ending drains, removing sick workers, and keeping to the limits."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from fleet.core import curio
@@ -17,15 +17,15 @@ from fleet.core.watch import drains, outbid, shedding
 from fleet.core.watch.faults import DESCRIPTIONS
 
 
-def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
-    """At most one step for each worker."""
+def enforce(snapshot: Snapshot, now: datetime, wanted_back: Collection[str] = ()) -> tuple[Step, ...]:
+    """At most one step for each worker. `wanted_back` has the labels of those that a run is about to resume."""
     observing = snapshot.policy.mode is Mode.OBSERVE
     steps: dict[str, Step] = {}
     overtime = shedding.overtime(snapshot, now)
     for worker in snapshot.workers:
         if observing and not (worker.watched_in_every_mode or curio.goes_in_every_mode(snapshot, worker)):
             continue
-        step = _due(snapshot, worker, overtime, now)
+        step = _due(snapshot, worker, overtime, wanted_back, now)
         if step:
             steps[worker.label] = step
     for cut in shedding.cuts(snapshot, now):
@@ -38,14 +38,16 @@ def enforce(snapshot: Snapshot, now: datetime) -> tuple[Step, ...]:
     return tuple(steps.values())
 
 
-def _due(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
+def _due(
+    snapshot: Snapshot, worker: Worker, overtime: dict[str, str], wanted_back: Collection[str], now: datetime
+) -> Step | None:
     if worker.in_doubt:
         return None
     if not worker.unmatched and curio.endangers(snapshot, worker):
         reason = "It could erase the sector index of the Curio cluster, so it gets no time to drain."
         return Step(kind=StepKind.DESTROY, label=worker.label, reason=reason)
     if worker.phase is Phase.DRAINING:
-        return _end_of_drain(snapshot, worker, overtime, now)
+        return _end_of_drain(snapshot, worker, overtime, drains.is_spared(worker, wanted_back, now), now)
     if worker.unmatched or keeping(snapshot, worker, now):
         return None
     reason = _why_removed(snapshot, worker, now)
@@ -69,16 +71,18 @@ def _why_removed(snapshot: Snapshot, worker: Worker, now: datetime) -> str:
     return ""
 
 
-def _end_of_drain(snapshot: Snapshot, worker: Worker, overtime: dict[str, str], now: datetime) -> Step | None:
+def _end_of_drain(
+    snapshot: Snapshot, worker: Worker, overtime: dict[str, str], is_spared: bool, now: datetime
+) -> Step | None:
     breach = overtime.get(worker.label)
     total = totals.running_out(snapshot, now)
     if worker.tally.condemned:
         reason = "The last attempt to destroy it was not confirmed."
-    elif worker.tally.drained:
+    elif worker.tally.drained and not is_spared:
         reason = "It has drained, and holds no more jobs."
     elif breach:
         reason = f"Its job has outlasted max_drain_minutes, and the limits leave no room for it to go on. {breach}"
-    elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime:
+    elif is_overdue(worker, snapshot.policy, now) and worker.label not in overtime and not is_spared:
         reason = f"Its {snapshot.policy.max_drain_minutes} min to finish its jobs are over (max_drain_minutes)."
     elif total:
         reason = f"{total.standing}, and the rest can't pay for its drain."

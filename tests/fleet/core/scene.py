@@ -41,6 +41,10 @@ def launch_of(quote, purpose=Purpose.WORK):
     return Step(kind=StepKind.LAUNCH, reason="test", quote=quote, purpose=purpose)
 
 
+def released_as_surplus(worker, now):
+    return transitions.with_tally(transitions.released(worker, now), may_finish=True)
+
+
 def step_on(kind, label):
     return Step(kind=kind, reason="test", label=label)
 

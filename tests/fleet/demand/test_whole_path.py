@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from agent import tasks
 from agent.run.service import run_agent
 from fleet import pools
 from fleet.controls import policy
@@ -117,6 +118,29 @@ def test_the_fleet_grows_and_shrinks_and_every_job_ends_exactly_once(application
     assert len({process for _, process, _ in application.journal("ended")}) == len(market.creates) == 2
     assert set(Instance.objects.values_list("phase", "fault")) == {("gone", "")}
     assert sum(Instance.objects.values_list("jobs", flat=True)) == len(jobs)
+
+
+@pytest.mark.parametrize("application", ["rq", "celery", "celery on rabbitmq"], indirect=True)
+def test_a_released_worker_goes_back_to_work_when_jobs_come_half_a_minute_later(application, market, monkeypatch):
+    monkeypatch.setattr("fleet.demand.celery.on_rabbitmq.RabbitBroker.quiet_seconds", 0.3)
+    worker = {"image": "speech:1", "environment": "\n".join(map("=".join, application.variables.items()))}
+    limits = {"mode": "auto", "max_usd_per_day": 300, "max_gpus_per_instance": 1, "min_instances": 1}
+    policy.change({**policy.PRESETS[application.preset], **worker, **limits, "max_wait_minutes": 120}, "ann")
+    market.until(Instance.objects.filter(phase="working").exists)
+    policy.change({"min_instances": 0}, "ann")
+    market.until(Instance.objects.filter(phase="draining").exists, minutes=10)
+    eventually(lambda: application.listed(Instance.objects.get().name, cordoned=True))
+
+    market.clock.advance(seconds=30)
+    jobs = [f"job-{number:02}" for number in range(10)]
+    application.add_held(*jobs)
+    for _ in range(2):
+        market.clock.advance(seconds=40)
+        tasks.watch_scheduled()
+    application.let_go(*jobs)
+
+    eventually(lambda: application.jobs("ended") == jobs)
+    assert (Instance.objects.get().phase, len(market.creates)) == ("working", 1)
 
 
 @pytest.mark.parametrize("application", ["rq"], indirect=True)

@@ -10,7 +10,7 @@ from fleet.core.values.records import Ban, Rollout
 from fleet.core.values.steps import ActorKind, Disposition, Step, StepKind
 from fleet.core.values.worker import Fault, Purpose
 from tests.fleet.core.guard.test_health import halted_scene
-from tests.fleet.core.scene import Scene, launch_of, offer, step_on
+from tests.fleet.core.scene import Scene, launch_of, offer, released_as_surplus, step_on
 
 PLANNER, MODEL, WATCH, PERSON = ActorKind
 LAUNCH = launch_of(offer())
@@ -173,7 +173,7 @@ def test_a_sick_or_condemned_worker_is_not_resumed():
 
 def test_a_run_does_not_resume_what_a_rollout_released():
     scene, [label] = swamped(1.0)
-    scene.apply(transitions.released, label)
+    scene.apply(released_as_surplus, label)
     assert not scene.judge(step_on(StepKind.RESUME, label)).refusal
     scene.change(rollout=Rollout(version="new", started_at=scene.now))
     assert "rollout" in scene.judge(step_on(StepKind.RESUME, label)).refusal
@@ -196,7 +196,7 @@ def test_a_start_keeps_to_the_limits():
 
 def test_the_model_does_not_rent_while_a_draining_worker_could_be_resumed():
     scene, [label] = swamped(1.0)
-    scene.apply(transitions.released, label)
+    scene.apply(released_as_surplus, label)
     assert "resumes a draining worker" in scene.judge(LAUNCH, MODEL).refusal
 
 

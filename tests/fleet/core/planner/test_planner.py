@@ -4,14 +4,13 @@ from datetime import timedelta
 import pytest
 
 from fleet.core.forecast import need
-from fleet.core.guard import transitions
 from fleet.core.values.demand import QueueWorker
 from fleet.core.values.policy import RuleKind
 from fleet.core.values.records import Attempt, LaunchHealth, Rollout
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Fault, Purpose
 from tests.fleet.core.desk import Desk
-from tests.fleet.core.scene import launch_of, offer, step_on
+from tests.fleet.core.scene import launch_of, offer, released_as_surplus, step_on
 
 LAUNCH, RELEASE, RESUME = StepKind.LAUNCH, StepKind.RELEASE, StepKind.RESUME
 
@@ -229,7 +228,7 @@ def test_a_release_that_waits_for_approval_is_not_planned_again():
 def test_a_draining_worker_is_resumed_before_renting():
     desk = Desk()
     desk.working(usd=0.9)
-    desk.carry_out(step_on(RELEASE, "fw-1"))
+    desk.put(released_as_surplus(desk.snapshot.worker("fw-1"), desk.now))
     desk.read(pending=150)
     assert desk.steps() == [(RESUME, "fw-1"), (LAUNCH, 900)]
 
@@ -237,7 +236,7 @@ def test_a_draining_worker_is_resumed_before_renting():
 def test_a_worker_drained_for_a_fault_is_not_resumed():
     desk = Desk()
     label = desk.working()
-    desk.put(transitions.released(desk.snapshot.worker(label), desk.now), fault=Fault.TOO_SLOW)
+    desk.put(released_as_surplus(desk.snapshot.worker(label), desk.now), fault=Fault.TOO_SLOW)
     desk.read(pending=20)
     assert desk.kinds() == [LAUNCH]
 

@@ -4,7 +4,7 @@ from fleet.core.guard import transitions
 from fleet.core.values.policy import Mode
 from fleet.core.values.steps import ActorKind, StepKind
 from tests.fleet.core.desk import Desk
-from tests.fleet.core.scene import Scene, step_on, warming
+from tests.fleet.core.scene import Scene, released_as_surplus, step_on, warming
 
 
 def test_a_drain_ends_when_the_work_in_hand_is_done():
@@ -133,6 +133,6 @@ def test_a_list_that_loses_everybody_ends_no_drain():
 def test_a_draining_worker_is_taken_back_only_where_the_queue_can(resumable):
     desk = Desk()
     label = desk.working()
-    desk.put(transitions.released(desk.snapshot.worker(label), desk.now))
+    desk.put(released_as_surplus(desk.snapshot.worker(label), desk.now))
     desk.read(pending=300, oldest_pending_seconds=1800, resumable=resumable)
     assert (StepKind.RESUME in desk.kinds()) == resumable
