@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plays your application and the rented hosts, for the rehearsal in docs/rehearsal.md.
 
-  rehearsal.py jobs 200   puts 200 jobs into the RQ queue "rehearsal"; each sleeps for 20 seconds
+  rehearsal.py jobs 200   puts 200 jobs into the RQ queue "rehearsal", or into --queue; each sleeps for 20 seconds
   rehearsal.py hosts      keeps a real RQ worker on this machine for each running instance of `./run sandbox`
 
 It needs the package rq.
@@ -31,8 +31,8 @@ PASSED_ON = ("FLEET_WORKER_NAME", "FLEET_QUEUES")
 POLL_SECONDS = 2
 
 
-def add_jobs(count: int, seconds: float, redis_url: str) -> None:
-    queue = rq.Queue("rehearsal", connection=redis.Redis.from_url(redis_url), serializer=JSONSerializer)
+def add_jobs(count: int, seconds: float, name: str, redis_url: str) -> None:
+    queue = rq.Queue(name, connection=redis.Redis.from_url(redis_url), serializer=JSONSerializer)
     queue.enqueue_many([rq.Queue.prepare_data("time.sleep", (seconds,)) for _ in range(count)])
     print(f"{len(queue)} jobs are waiting.")
 
@@ -84,11 +84,12 @@ def main() -> None:
     jobs = roles.add_parser("jobs")
     jobs.add_argument("count", type=int)
     jobs.add_argument("--seconds", type=float, default=20, help="how long a job takes (default %(default)s)")
+    jobs.add_argument("--queue", default="rehearsal", help="default %(default)s")
     roles.add_parser("hosts").add_argument("--port", type=int, default=8100, help="the market's (default %(default)s)")
     given = parser.parse_args()
     try:
         if given.role == "jobs":
-            add_jobs(given.count, given.seconds, given.redis)
+            add_jobs(given.count, given.seconds, given.queue, given.redis)
         else:
             play_hosts(given.port, given.redis)
     except redis.RedisError as error:

@@ -13,6 +13,7 @@ from django.utils import timezone
 from django_htmx.http import HttpResponseClientRedirect
 
 from fleet import pools, roles
+from fleet.backtest.traces.table import MOST_BYTES
 from fleet.models import Policy, Pool
 
 Handler = Callable[[HttpRequest], HttpResponseBase]
@@ -32,6 +33,7 @@ CONTENT_SECURITY_POLICY = "; ".join(
 
 
 POOL_PAGES = re.compile(rf"/pools/({pools.NAME})(/admin/.*|/conversation/.*)")
+UPLOAD_PAGE = "/admin/backtest/"
 ZONE_COOKIE = "zone"  # site.js sets it
 
 
@@ -50,6 +52,8 @@ def refuse_unfit_requests(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         length = request.META.get("CONTENT_LENGTH") or ""
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if request.path_info.endswith(UPLOAD_PAGE):
+            limit += MOST_BYTES
         if str(length).isdecimal() and int(length) > limit:
             return _refusal(413, f"The request is larger than the limit of {limit:,} bytes.")
         if "%00" in request.get_full_path():

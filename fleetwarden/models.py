@@ -1,7 +1,12 @@
+from datetime import timedelta
+
 from django.conf import settings
 from django.db import models
 
+from fleet import clock
 from fleet.roles import ROLES
+
+LONGEST_SILENCE = timedelta(seconds=20)  # of a backtest, which reports every second
 
 
 class Installation(models.Model):
@@ -68,3 +73,64 @@ class CheckResult(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class BacktestQuerySet(models.QuerySet["Backtest"]):
+    def running(self) -> "BacktestQuerySet":
+        return self.filter(state=Backtest.State.RUNNING)
+
+    def silent(self) -> "BacktestQuerySet":
+        now = clock.now()
+        return self.running().exclude(seen_at__range=(now - LONGEST_SILENCE, now + LONGEST_SILENCE))
+
+    def without_reports(self) -> "BacktestQuerySet":
+        return self.defer("report", "data")
+
+
+class Backtest(models.Model):
+    """One that was started on the site."""
+
+    class State(models.TextChoices):
+        RUNNING = "running"
+        DONE = "done"
+        FAILED = "failed"
+        STOPPED = "stopped"
+        INTERRUPTED = "interrupted"
+
+    pool = models.TextField()
+    author = models.TextField()
+    order = models.JSONField(help_text="The form's values.")
+    state = models.CharField(max_length=12, choices=State, default=State.RUNNING)
+    started_at = models.DateTimeField()
+    seen_at = models.DateTimeField(help_text="When its process last reported.")
+    progress = models.FloatField(default=0)
+    demand = models.TextField(blank=True, help_text="What is replayed, and how it was read.")
+    warning = models.TextField(blank=True)
+    outcome = models.TextField(blank=True, help_text="The verdict, or why there is none.")
+    report = models.TextField(blank=True, help_text="As HTML.")
+    data = models.TextField(blank=True, help_text="As JSON.")
+
+    objects = BacktestQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(fields=["state"], condition=models.Q(state="running"), name="one_running_backtest")
+        ]
+
+    def __str__(self) -> str:
+        return f"Backtest {self.pk}"
+
+    @property
+    def is_running(self) -> bool:
+        """A server that is killed can't say so, and leaves the state as it was."""
+        return self.state == self.State.RUNNING and abs(clock.now() - self.seen_at) <= LONGEST_SILENCE
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.state in (self.State.RUNNING, self.State.INTERRUPTED) and not self.is_running
+
+    @property
+    def percent(self) -> int:
+        """Never 100: a replay that was late is followed by one without limits."""
+        return min(int(self.progress * 100), 99)

@@ -44,6 +44,7 @@ MENU = {
         ("Knowledge", "admin:agent_knowledgeentry_changelist"),
         ("Wake-ups", "admin:agent_wakeup_changelist"),
         ("Going live", "admin:going_live"),
+        ("Backtest", "admin:backtest"),
         ("Users", "admin:auth_user_changelist"),
         ("Lockouts", "admin:axes_accessattempt_changelist"),
         ("API tokens", "admin:fleetwarden_apitoken_changelist"),
@@ -53,7 +54,7 @@ MENU = {
 FILED_UNDER = {"/admin/conversation/": "Conversation"}
 # These say at their top when what they show is stale. The dashboard does so in its own way.
 OF_READINGS = {"Alerts", "Instances", "Machines", "Hardware", "Actions", "Costs"}
-FOR_OPERATORS = {"Going live"}
+FOR_OPERATORS = {"Going live", "Backtest"}
 FOR_ADMINS = {"Users", "Lockouts", "API tokens"}
 
 View = Callable[..., HttpResponse]

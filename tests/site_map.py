@@ -68,6 +68,7 @@ def _ids():
         "alerts": _newest(Alert.objects),
         "proposals": _newest(Approval.objects.filter(operation="set_policy")),
         "approvals": newest["approval"],
+        "backtest": newest["backtest"] or 1,
         "wakeups": newest["wakeup"],
         "knowledge": _newest(KnowledgeEntry.objects),
         "offer": Offer.objects.current().values_list("id", flat=True).first(),

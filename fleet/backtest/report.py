@@ -128,6 +128,9 @@ def caveats(setup: Setup) -> list[str]:
         else f"The market's seed is {seeds}.",
         "The fixed fleet is sized with hindsight. The lower bound knows the future and pays for no boot or idle time.",
     ]
+    coarse = setup.trace.too_coarse_for(setup.policy.max_wait_minutes)
+    if coarse:
+        notes.insert(0, coarse)
     if setup.weighs_bids or setup.policy.use_bids:
         notes.append(
             f"The figures for bids assume {setup.evictions_per_hour:g} evictions an hour for each bid. "
@@ -212,9 +215,8 @@ def _figures(result: Result, without: str = "") -> dict[str, Any]:
     return {name: value for name, value in figures.items() if name != without}
 
 
-def as_html(study: Study) -> str:
-    from plotly.offline import get_plotlyjs
-
+def as_html(study: Study, *, script_url: str = "") -> str:
+    """It stands alone, unless it is to fetch plotly and its own script from `script_url`."""
     setup = study.setup
     ours = study.ours
     policy = {name: f"{getattr(setup.policy, name):g}" for name in POLICY_SHOWN}
@@ -222,6 +224,7 @@ def as_html(study: Study) -> str:
     context = {
         "demand": describe(setup),
         "source": setup.trace.source,
+        "warning": setup.trace.too_coarse_for(setup.policy.max_wait_minutes),
         "verdict": verdict(study),
         "bids": on_bids(study),
         "evictions_per_hour": f"{setup.evictions_per_hour:g}",
@@ -232,8 +235,12 @@ def as_html(study: Study) -> str:
         "policy": [(name, value, name in setup.changes) for name, value in policy.items()],
         "seed": setup.seeds[0],
         "contenders": [_chart_data(result, study) for result in study.results],
-        "plotly": get_plotlyjs(),
+        "script_url": script_url,
     }
+    if not script_url:
+        from plotly.offline import get_plotlyjs
+
+        context["plotly"] = get_plotlyjs()
     return render_to_string("backtest/report.html", context)
 
 

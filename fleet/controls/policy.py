@@ -11,7 +11,7 @@ from django.db import models, transaction
 
 from fleet import alerts, clock, pools, signals, store
 from fleet.account import connections, gpus, offers, timers
-from fleet.controls import validation
+from fleet.controls import plausibility, validation
 from fleet.controls.presets import PRESETS as PRESETS
 from fleet.core.values.policy import Mode
 from fleet.core.values.records import LaunchHealth
@@ -218,7 +218,7 @@ def way_back(health: LaunchHealth) -> dict[str, Any] | None:
 
 
 def doubts(values: Mapping[str, Any]) -> dict[str, str]:
-    """What to ask a person first, since it may be a slip: each limit that these values remove or raise tenfold."""
+    """What to ask a person first, since it may be a slip: a limit removed or raised tenfold, or an odd value."""
     gpus.known(_new_gpu_names(Policy.current(), values))
     before, after, questions = Policy.current(), Policy.current(), {}
     assign(after, values)
@@ -229,7 +229,8 @@ def doubts(values: Mapping[str, Any]) -> dict[str, str]:
             questions[name] = f"Remove the {title}? It is {shown(name, old)} now."
         elif old is not None and usual and new >= DOUBTFUL_RISE * usual:
             questions[name] = f"Raise the {title} from {shown(name, old)} to {shown(name, new)}?"
-    return questions
+    changed = {name for name in values if getattr(before, name) != getattr(after, name)}
+    return {name: doubt for name, doubt in plausibility.doubts(after).items() if name in changed} | questions
 
 
 def bid_warning(policy: Policy) -> str:

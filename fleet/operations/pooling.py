@@ -1,14 +1,16 @@
 """Operations that add and archive pools."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from django.db import transaction
 from pydantic import ConfigDict, Field
 
-from fleet.controls import pools
+from fleet.controls import plausibility, policy, pools
+from fleet.errors import FleetError
 from fleet.ledger.actors import Actor
-from fleet.models import Change
+from fleet.models import Change, Policy
 from fleet.models.policy import SECRET_FIELDS
 from fleet.operations.base import Operation, Outcome
 
@@ -34,7 +36,7 @@ class AddPool(OnPool):
     name = "add_pool"
     button = "Add pool"
 
-    image: str = Field(default="", description="The worker's Docker image. The rest is set on the pool's Policy page.")
+    image: str = Field(default="", description="The worker's Docker image. It can wait while the mode is observe.")
 
     @classmethod
     def form_defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,6 +58,12 @@ class AddPool(OnPool):
         if shown:
             text += f" It has {', '.join(shown)}."
         return f"{text} {pools.missing_queue(name)}".strip()
+
+    def questions(self) -> list[str]:
+        tried = Policy()
+        with suppress(FleetError):  # adding it says what is wrong
+            policy.assign(tried, self.values)
+        return list(plausibility.doubts(tried).values())
 
     def run(self, actor: Actor) -> Outcome:
         pool = pools.add(self.pool, self.values, actor)

@@ -1,7 +1,7 @@
 """NAME=value, in a `.env` file, in Policy's environment and on the command line."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from io import StringIO
 
 from dotenv.parser import Binding, parse_stream
@@ -41,6 +41,12 @@ def read(text: str, *, skip_bad: bool = False) -> dict[str, str]:
 def written(values: Mapping[str, str]) -> str:
     """Text that `read` gives back as these values."""
     return "\n".join(f"{name}={_quoted(value)}" for name, value in values.items())
+
+
+def without(text: str, names: Collection[str]) -> str:
+    """The other lines as they were typed, comments too."""
+    kept = (binding for binding in parse_stream(StringIO(text)) if binding.key not in names)
+    return "".join(binding.original.string for binding in kept).strip()
 
 
 def _quoted(value: str) -> str:

@@ -16,7 +16,8 @@ from fleet.links import in_pool, url_of
 from fleet.models import Action, Approval, Policy
 from fleet.reports.figures import Figures
 from fleet.reports.status import status
-from fleetwarden.dashboard import charts, checklist, summary
+from fleetwarden.dashboard import charts, summary
+from fleetwarden.going_live import checklist
 
 ACTIONS_SHOWN = 5
 ALERTS_SHOWN = 8

@@ -2,165 +2,105 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
-from django.conf import settings
 from django.db import DatabaseError
-from django.utils.crypto import salted_hmac
 
 from fleet import clock, pools
 from fleet.errors import FleetError
 from fleet.models import Policy, Pool
-from fleet.models.policy import SHARING_FIELDS
 from fleet.text.redaction import redact
 from fleetwarden import database
-from fleetwarden.doctor import curio, local, model, queue, services
-from fleetwarden.doctor.finding import Finding, Grade, failure, skipped
+from fleetwarden.doctor.checks import CHECKS as CHECKS
+from fleetwarden.doctor.checks import Check
+from fleetwarden.doctor.finding import Finding, Grade, failure
 from fleetwarden.models import CheckResult
 
-QUEUE = ("DEMAND_URL", "DEMAND_QUERY")
-UNREAD = ("mode", *SHARING_FIELDS)
-VAST = ("VAST_API_KEY", "VAST_URL")
-MODEL = ("LLM_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    run: Callable[[], Finding]
-    fix: str = ""  # for a FleetError that doesn't name its own
-    needs: str = ""  # an earlier check
-    reads: tuple[str, ...] = ()  # settings; a result is outdated once one of them changes
-    reads_policy: bool = False
-    test: Callable[[], Finding] | None = None  # sends a real message, without which it hasn't passed
-
-    @property
-    def is_for_each_pool(self) -> bool:
-        return self.reads_policy or self.reads == QUEUE
-
-    @property
-    def full_name(self) -> str:
-        """In the current pool. Its result is kept under this."""
-        if self.is_for_each_pool and pools.current() != pools.DEFAULT:
-            return f"{self.name} ({pools.current()})"
-        return self.name
-
-    def basis(self, policy: Policy) -> str:
-        """A digest of all that its result depends on. It is keyed, because some of that is secret."""
-        values = [getattr(settings, name) for name in self.reads]
-        if self.is_for_each_pool and pools.current() != pools.DEFAULT:
-            values += [pools.demand_url(), pools.demand_query()]
-        if self.reads_policy:
-            values += [getattr(policy, field.name) for field in policy._meta.fields if field.name not in UNREAD]
-        return salted_hmac("doctor", repr(values)).hexdigest()
-
-
-CHECKS = (
-    Check("Settings", local.settings_and_files),
-    Check("Site", local.site, reads=("PUBLIC_URL",)),
-    Check("Database", local.database_state),
-    Check("Runs", local.runs, needs="Database"),
-    Check("Worker", local.worker, needs="Database", reads_policy=True),
-    Check("Limits", local.limits, needs="Database"),
-    Check("vast.ai key", services.vast_key, services.KEY_FIX, needs="Database", reads=VAST),
-    Check("Credit", services.credit, "Give the key the permission user_read.", needs="vast.ai key", reads=VAST),
-    Check(
-        "Timers",
-        services.timers,
-        "Try a key with more permissions, but never billing_write.",
-        needs="vast.ai key",
-        reads=VAST,
-    ),
-    Check(
-        "Offers",
-        services.offer_yield,
-        "Give the key the permission misc, or try later.",
-        needs="vast.ai key",
-        reads=VAST,
-        reads_policy=True,
-    ),
-    Check("Demand", queue.demand, "Check DEMAND_URL against docs/demand.md.", needs="Database", reads=QUEUE),
-    Check("Curio", curio.safety, needs="Demand", reads=QUEUE, reads_policy=True),
-    Check("Prover", curio.prover, needs="Demand", reads=QUEUE, reads_policy=True),
-    Check("Broker", queue.broker, needs="Database", reads=QUEUE, reads_policy=True),
-    Check("Start script", queue.start_script, needs="Database", reads=(*QUEUE, "PUBLIC_URL"), reads_policy=True),
-    Check("Serializer", queue.serializer, needs="Demand", reads=QUEUE, reads_policy=True),
-    Check("Bids", queue.bids, needs="Database", reads=QUEUE, reads_policy=True),
-    Check("Model", model.tool_call, model.MODEL_FIX, reads=MODEL),
-    Check("Context", model.context_size, "Check the model's server and its log.", needs="Model", reads=MODEL),
-    Check(
-        "Alerts",
-        partial(services.alert_urls, send=False),
-        reads=("ALERT_URLS",),
-        test=partial(services.alert_urls, send=True),
-    ),
-    Check(
-        "Heartbeat",
-        partial(services.heartbeat, send=False),
-        reads=("HEARTBEAT_URL",),
-        test=partial(services.heartbeat, send=True),
-    ),
-    Check("Trial", local.trial, needs="Database", reads_policy=True),
-)
+CHECKS_BY_NAME = {check.name: check for check in CHECKS}
+BLOCKED = "wait"  # kept in place of `skip` for a check that couldn't run, so that nothing is ticked over it
 
 
 def examine(*, send_alert: bool, only: Collection[str] = ()) -> Iterator[tuple[str, Finding]]:
     """Yields each check's name and finding as soon as it is known, and keeps it for the checklist.
 
-    A full examination repeats the checks of the worker, the offers and the queue for each further pool.
+    `only` names checks, which bring along those that they need. A pool's checks are repeated for each pool, unless
+    one is chosen.
     """
+    wanted = [check for check in CHECKS if not only or check.name in _with_needs(only)]
     blocked_by: dict[str, str] = {}
-    yield from _examine(blocked_by, send_alert, only)
-    if only or "Database" in blocked_by:
+    yield from _examine(wanted, blocked_by, send_alert)
+    repeated = [check for check in wanted if check.for_each_pool]
+    if pools.chosen() or "Database" in blocked_by or not repeated:
         return
-    repeated = [check.name for check in CHECKS if check.is_for_each_pool]
     for name in Pool.names()[1:]:
-        of_account = {check: cause for check, cause in blocked_by.items() if check not in repeated}
+        of_account = {check: cause for check, cause in blocked_by.items() if not CHECKS_BY_NAME[check].for_each_pool}
         with pools.use(name):
-            findings = list(_examine(of_account, send_alert, repeated))
+            findings = list(_examine(repeated, of_account, send_alert))
         yield from findings
 
 
-def _examine(blocked_by: dict[str, str], send_alert: bool, only: Collection[str]) -> Iterator[tuple[str, Finding]]:
-    unkept: list[tuple[Check, Finding]] = []
-    can_keep = bool(only)  # otherwise not before the database has passed, since doctor must work without one
-    for check in CHECKS:
-        if only and check.name not in only:
-            continue
+def result_now(check: Check) -> CheckResult:
+    """Of a check that is instant. It isn't kept."""
+    return _result(check, _finding(check, check.run))
+
+
+def _with_needs(names: Collection[str]) -> set[str]:
+    needs = {CHECKS_BY_NAME[name].needs for name in names} - {""}
+    if needs:
+        return {*names, *_with_needs(needs)}
+    return set(names)
+
+
+def _examine(checks: list[Check], blocked_by: dict[str, str], send_alert: bool) -> Iterator[tuple[str, Finding]]:
+    for check in checks:
+        basis = _basis(check)  # first, so that a change made while it runs outdates the result
         cause = blocked_by.get(check.needs)
         if cause:
-            finding = skipped(f"Fix the {cause} check first.")
+            finding = Finding(Grade.SKIPPED, f"Fix the {cause} check first.", is_blocked=True)
             blocked_by[check.name] = cause
+        elif check.test and send_alert:
+            finding = _finding(check, check.test)
         else:
-            finding = _finding(check, send_alert)
-            finding = replace(finding, text=pools.in_own_terms(finding.text), fix=pools.in_own_terms(finding.fix))
+            finding = _finding(check, check.run)
         if finding.grade == Grade.FAILURE:
             blocked_by[check.name] = check.full_name
         is_untested = check.test and not send_alert and finding.grade == Grade.OK
-        if not is_untested:
-            unkept.append((check, finding))
-        if check.name == "Database":
-            can_keep = finding.grade == Grade.OK
-        while can_keep and unkept:
-            _keep(*unkept.pop())
+        if basis and not is_untested and "Database" not in blocked_by:
+            with suppress(DatabaseError):  # a full disk is among the things that doctor is run for
+                _result(check, finding, basis).save()
         yield check.full_name, finding
 
 
-def _finding(check: Check, send_alert: bool) -> Finding:
+def _basis(check: Check) -> str:
+    """Empty for a result that isn't kept. doctor must also work without a database."""
+    if check.is_instant:
+        return ""
+    if not check.reads_database:
+        return check.basis(Policy())
     try:
-        if check.test and send_alert:
-            return check.test()
-        return check.run()
+        return check.basis(Policy.current())
+    except DatabaseError:
+        return ""
+
+
+def _finding(check: Check, run: Callable[[], Finding]) -> Finding:
+    try:
+        finding = run()
     except FleetError as error:
-        return failure(str(error), check.fix)
+        finding = failure(str(error), check.fix)
     except DatabaseError as error:
-        return failure(database.describe_failure(error), "")
+        finding = failure(database.describe_failure(error), CHECKS_BY_NAME["Database"].fix)
+    if finding.fix:
+        finding = replace(finding, lines=check.missing_lines())
+    return replace(finding, text=pools.in_own_terms(finding.text), fix=pools.in_own_terms(finding.fix))
 
 
-def _keep(check: Check, finding: Finding) -> None:
-    result = {"grade": finding.grade, "text": redact(finding.text), "fix": finding.fix, "checked_at": clock.now()}
-    with suppress(DatabaseError):  # a full disk is among the things that doctor is run for
-        CheckResult.objects.update_or_create(
-            name=check.full_name, defaults=result | {"basis": check.basis(Policy.current())}
-        )
+def _result(check: Check, finding: Finding, basis: str = "") -> CheckResult:
+    return CheckResult(
+        name=check.full_name,
+        grade=BLOCKED if finding.is_blocked else finding.grade,
+        text=redact(finding.text),
+        fix=finding.fix,
+        checked_at=clock.now(),
+        basis=basis,
+    )

@@ -15,7 +15,7 @@ from fleet.demand.source import Advice
 from fleet.models import Policy
 from fleet.models.policy import CURIO_SIZES
 from fleet.workers import launch
-from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
+from fleetwarden.doctor.finding import Finding, command, failure, ok, skipped, warning
 
 PARAMETERS_GB = 144
 SPARE_DISK_GB = 25  # for the image, and what a proof writes
@@ -70,7 +70,7 @@ def _sizes(policy: Policy) -> Iterator[Advice]:
         replaces = " A new disk size replaces the running workers, a few at a time." * ("disk_gb" in short)
         yield Advice(
             f"A prover downloads about {PARAMETERS_GB} GB of proving parameters, but {has}.",
-            f"Run `{settings.PROGRAM} policy {wanted}`.{replaces}",
+            f"Set these in the worker's description, or run {command(f'policy {wanted}')}.{replaces}",
         )
 
 
@@ -97,5 +97,5 @@ def _rate(policy: Policy, demand: Demand) -> Iterator[Advice]:
         outcome = "it rents regardless" if selling.has_a_price(policy.values) else "the fleet doesn't grow for that"
         yield Advice(
             f"The cluster sells proofs, but the planner can't tell whether that pays, so {outcome}.",
-            f"Run `{settings.PROGRAM} policy usd_per_fil=PRICE`." if unrated else "Grant what the Demand check names.",
+            "Set usd_per_fil in Policy." if unrated else "Grant what the Demand check names.",
         )

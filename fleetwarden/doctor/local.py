@@ -4,21 +4,31 @@ import difflib
 
 from django.conf import settings
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
-from fleet.controls import policy
+from fleet.controls import plausibility, policy
+from fleet.core.values.words import dollars
+from fleet.core.values.worker import Phase
 from fleet.models import Instance, Policy
 from fleet.models.state import configured_kind
 from fleetwarden import database, monitoring
 from fleetwarden.config import data_dir, env_file, variables
-from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
+from fleetwarden.doctor.finding import Finding, command, failure, ok, skipped, warning
 
 SIMILAR = 0.8
 
 
 def settings_and_files() -> Finding:
     file = settings.ENV_FILE
-    written = env_file.read(file)
+    try:
+        written = env_file.read(file)
+    except ImproperlyConfigured as error:
+        return failure(str(error), "Correct that, or the server won't start again.")
+    edited = env_file.edited_since_load(file)
+    if edited:
+        text = f"{file} has changed since the server started: {', '.join(edited)}."
+        return warning(text, "Restart the server. Until then it uses the old values.")
     for name in sorted(written.keys() - variables.NAMES - settings.POOL_QUEUES.keys()):
         meant = difflib.get_close_matches(name.upper(), variables.NAMES, n=1, cutoff=SIMILAR)
         if meant:
@@ -65,27 +75,39 @@ def runs() -> Finding:
 def worker() -> Finding:
     current = Policy.current()
     if not current.can_launch:
-        fix = f"Run `{settings.PROGRAM} policy image=NAME`. docs/workers.md says what a worker must do."
+        fix = f"Describe the worker, or run {command('policy image=NAME')}."
         return warning("Policy names no image or template, so nothing can be rented.", fix)
-    return ok(f"Instances start from {current.image or 'the template ' + current.template_hash}.")
+    doubts = plausibility.doubts(current)
+    if doubts:
+        return warning(" ".join(doubts.values()), f"Correct {', '.join(doubts)} in the worker's description.")
+    source = current.image or f"the template {current.template_hash}"
+    return ok(f"Instances start from {source}. Only a trial shows that it can be pulled.")
 
 
 def limits() -> Finding:
     if settings.SANDBOX:
         return skipped("The sandbox spends nothing, and its limits don't carry over to a live account.")
     current = Policy.current()
+    day = dollars(current.max_usd_per_day)
     if not policy.daily_limit_is_chosen():
-        text = f"Nobody has chosen a daily limit, so it is still ${current.max_usd_per_day:,.0f}."
-        return warning(text, f"Set it in Policy, or run `{settings.PROGRAM} policy max_usd_per_day=DOLLARS`.")
-    return ok("A person has chosen the daily limit.")
+        fix = f"Set the limits, or run `{settings.PROGRAM} policy max_usd_per_day=DOLLARS`."
+        return warning(f"Nobody has chosen a daily limit, so it is still {day}.", fix)
+    return ok(f"The fleet may cost {day} a day and {dollars(current.max_usd_per_hour)} an hour.")
 
 
 def trial() -> Finding:
     if settings.SANDBOX:
         return skipped("The sandbox's workers are simulated, so they prove nothing about yours.")
-    version = Policy.current().worker_version
-    worked = Instance.objects.filter(version=version, jobs__gt=0, fault="").order_by("-id").first()
-    if worked is None:
-        fix = f"Press Try one worker on the dashboard, or run `{settings.PROGRAM} do try_one_worker`."
-        return warning("No worker has finished a job with the present settings.", fix)
-    return ok(f"{worked} has finished a job with the present settings.")
+    rented = Instance.objects.in_pool().filter(version=Policy.current().worker_version)
+    worked = rented.filter(jobs__gt=0, fault="").first()
+    if worked:
+        return ok(f"{worked} has finished a job with the present settings.")
+    latest = rented.first()
+    try_one = f"Press Try one worker, or run {command('do try_one_worker')}."
+    if latest and latest.fault:
+        text = f"{latest} failed with the present settings: {latest.fault.replace('_', ' ')}."
+        return failure(text, f"Its page under Instances has the log. Correct the cause. {try_one}")
+    if latest and latest.phase not in (Phase.GONE, Phase.DRAINING):
+        text = f"{latest} is {latest.phase}, and hasn't finished a job yet."
+        return warning(text, "Make sure that a job waits in the queue, and give the worker time to start.")
+    return warning("No worker has finished a job with the present settings.", try_one)

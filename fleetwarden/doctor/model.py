@@ -61,10 +61,7 @@ def context_size() -> Finding:
         return skipped(NO_MODEL)
     cap = _context_tokens()
     sent = cap - ROOM_FOR_THE_REST
-    fix = (
-        f"Give the server a context of {cap + MAX_REPLY_TOKENS:,} tokens or more, "
-        f"or send it less with `{settings.PROGRAM} policy context_tokens=N`."
-    )
+    fix = f"Give the server a context of {cap + MAX_REPLY_TOKENS:,} tokens or more, or lower context_tokens in Policy."
     try:
         counted = _ask(model, f"{FILLER * sent}\n\nIgnore the filler above, and answer OK.", []).prompt_tokens
     except ContextOverflow as error:

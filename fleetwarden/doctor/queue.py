@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from django.conf import settings
 
@@ -10,11 +11,13 @@ from fleet.account import connections
 from fleet.controls.policy import bid_warning
 from fleet.controls.presets import PRESETS
 from fleet.core.guard import allowance
+from fleet.core.values.words import plural
 from fleet.demand import rq_serializers, urls
 from fleet.demand.source import Advice, Advising, DemandError
 from fleet.models import Policy, policy_checks
 from fleet.workers import flaws, launch
-from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
+from fleet.workers import tunnel as tunnels
+from fleetwarden.doctor.finding import Finding, command, failure, ok, skipped, warning
 
 # Each kind of DEMAND_URL that has a preset of the same name, and the variable that gives its workers their broker.
 BROKER_VARIABLES = {"rq": "RQ_REDIS_URL", "celery": "CELERY_BROKER_URL"}
@@ -30,16 +33,30 @@ def demand() -> Finding:
     reading = source.read()
     queue = "The queue" if pools.demand_url() else "The simulated queue"
     running = "an unknown number" if reading.running is None else reading.running
-    workers = "doesn't list its workers" if reading.workers is None else f"lists {len(reading.workers)} workers"
-    text = f"{queue} has {reading.pending} jobs pending and {running} running, and {workers}."
+    workers = "doesn't list its workers"
+    if reading.workers is not None:
+        workers = f"lists {plural(len(reading.workers), 'worker')}"
+    text = f"{queue} has {plural(reading.pending, 'job')} pending and {running} running, and {workers}."
     return _finding(source.advice() if isinstance(source, Advising) else [], text, always=True)
 
 
 def broker() -> Finding:
+    return broker_of(Policy.current())
+
+
+def broker_of(policy: Policy) -> Finding:
     if urls.scheme(pools.demand_url()).rpartition("+")[2] not in urls.PORTS:
         return skipped("DEMAND_URL names no Redis and no RabbitMQ.")
-    ours, name = urls.broker(pools.demand_url()), BROKER_VARIABLES.get(_kind(), "")
-    if not (url := Policy.current().variables.get(name)):
+    ours = urls.broker(pools.demand_url())
+    named = (name for name, value in policy.variables.items() if urls.scheme(value) in urls.PORTS)
+    name = BROKER_VARIABLES.get(_kind()) or next(named, "")
+    url = policy.variables.get(name)
+    if not url and flaws.is_private(ours.host):
+        if "TUNNEL_FORWARDS" in policy.variables:
+            return ok("The broker is private, and the workers have a tunnel.")
+        text = "The broker has a private address, which a rented host can't reach."
+        return warning(text, "Set up a tunnel, or give the workers a public address with TLS.")
+    if not url:
         return _finding(list(_exposure(ours, "DEMAND_URL")), f"Fleetwarden reaches the broker {WELL_GUARDED}.")
     try:
         theirs = urls.broker(url)
@@ -47,20 +64,42 @@ def broker() -> Finding:
         theirs = None
     if theirs is None or "+" in urls.scheme(url):
         return warning(f"{name} in Policy isn't a broker's URL.", "Write it like rediss://:PASSWORD@HOST:6379/0.")
+    advice: list[Advice] = []
     # What this server says to a broker in its own network crosses no stranger's.
-    advice = [] if flaws.is_private(ours.host) else list(_exposure(ours, "DEMAND_URL"))
-    tunnelled = _is_forwarded(theirs)
-    if not tunnelled:
-        advice += [*_exposure(theirs, name), *_out_of_reach(theirs, name)]
-    advice += _other_database(ours, theirs, name)
-    return _finding(advice, f"Workers reach the broker {'through the tunnel' if tunnelled else WELL_GUARDED}.")
+    if not flaws.is_private(ours.host):
+        advice += _exposure(ours, "DEMAND_URL")
+    if _is_forwarded(theirs, policy):
+        way = "through the tunnel"
+    else:
+        way = WELL_GUARDED
+        advice += _out_of_reach(theirs, name, policy) or _exposure(theirs, name)
+    advice += [*_other_database(ours, theirs, name), *_no_login(ours, theirs, name)]
+    return _finding(advice, f"Workers are set to reach the broker {way}.")
+
+
+def tunnel() -> Finding:
+    policy = Policy.current()
+    if "TUNNEL_TARGET" not in policy.variables:
+        return skipped("The workers have no tunnel.")
+    if not policy.variables.keys() >= set(flaws.TUNNEL):
+        return skipped("This tunnel forwards no port, or the image sets a part of it. Only a trial can test it.")
+    stored = tunnels.Tunnel.of(policy.variables)
+    host = stored.target.host
+    try:
+        stored.open_once()
+    except tunnels.Unreachable as error:
+        return warning(str(error), "Check the address. If only outsiders can reach it, a trial will test it.")
+    if flaws.is_private(host) and not flaws.is_private(urlsplit(settings.VAST_URL).hostname or ""):
+        text = f"The tunnel opens from here, but a rented host can't reach {host}."
+        return warning(text, "Set it up again, with the SSH server's public address.")
+    return ok(f"The workers' key opens {', '.join(each.destination for each in stored.forwards)} through {host}.")
 
 
 def start_script() -> Finding:
     policy = Policy.current()
     snapshot = store.load()
     if bound := allowance.by_settings(snapshot):
-        return failure(bound.refusal, "docs/workers.md says what each preset needs.")
+        return failure(bound.refusal, "Correct that in the worker's description.")
     if snapshot.worker_flaws:
         return warning(" ".join(snapshot.worker_flaws), "Put that right when you next change the worker's settings.")
     if policy.start_script:
@@ -69,7 +108,7 @@ def start_script() -> Finding:
         return _preset_script(policy, preset)
     if _kind() in BROKER_VARIABLES and not policy.template_hash:
         text = "Policy has no start script, so the image must start a worker under its FLEET_WORKER_NAME."
-        return warning(text, f"Run `{settings.PROGRAM} policy --preset {_kind()}`.")
+        return warning(text, f"Describe the worker, or run {command(f'policy --preset {_kind()}')}.")
     return skipped("Policy has no start script, so the image or the template starts the worker.")
 
 
@@ -110,7 +149,7 @@ def bids() -> Finding:
 def _preset_script(policy: Policy, preset: str) -> Finding:
     if PRESETS[preset].get("launch_type", policy.launch_type) != policy.launch_type:
         text = f"With launch_type={policy.launch_type}, the script may not start in the image's working folder."
-        return warning(text, f"Run `{settings.PROGRAM} policy launch_type=args`, unless your jobs don't need it.")
+        return warning(text, "Set launch_type=args in Policy, unless your jobs don't need it.")
     return ok(f"Workers get the script of the {preset} preset, and every variable that it needs.")
 
 
@@ -146,12 +185,20 @@ def _leaves_the_check_to_celery(broker: urls.Broker) -> bool:
     return broker.is_redis and "ssl_cert_reqs" not in broker.options
 
 
-def _out_of_reach(broker: urls.Broker, name: str) -> Iterator[Advice]:
-    if flaws.is_private(broker.host):
-        yield Advice(
-            f"{name} names an address that a rented host can't reach without a tunnel.",
-            f"Set one up with `{settings.PROGRAM} tunnel`, or give the broker's public address.",
-        )
+def _out_of_reach(broker: urls.Broker, name: str, policy: Policy) -> list[Advice]:
+    if not flaws.is_private(broker.host):
+        return []
+    forwards = policy.variables.get("TUNNEL_FORWARDS", "").split()
+    if forwards:
+        port = forwards[0].partition(":")[0]
+        return [Advice(f"{name} doesn't lead into the tunnel.", f"Write 127.0.0.1:{port} as its host and port.")]
+    text = f"{name} names an address that a rented host can't reach without a tunnel."
+    return [Advice(text, "Set up a tunnel, or give the broker's public address.")]
+
+
+def _no_login(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[Advice]:
+    if theirs.password == "PASSWORD" or (ours.password and not theirs.password):
+        yield Advice(f"{name} lacks the broker's password.", "Write the workers' password before its @.")
 
 
 def _other_database(ours: urls.Broker, theirs: urls.Broker, name: str) -> Iterator[Advice]:
@@ -166,8 +213,8 @@ def _database(broker: urls.Broker) -> tuple[bool, str]:
     return broker.is_redis, broker.path.strip("/") or ("0" if broker.is_redis else "/")
 
 
-def _is_forwarded(broker: urls.Broker) -> bool:
-    forwards = Policy.current().variables.get("TUNNEL_FORWARDS", "").split()
+def _is_forwarded(broker: urls.Broker, policy: Policy) -> bool:
+    forwards = policy.variables.get("TUNNEL_FORWARDS", "").split()
     return broker.host in ("127.0.0.1", "localhost") and any(each.startswith(f"{broker.port}:") for each in forwards)
 
 

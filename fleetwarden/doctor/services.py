@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 from django.conf import settings
 
@@ -22,7 +23,7 @@ def vast_key() -> Finding:
     if settings.SANDBOX:
         account = "VAST_API_KEY isn't set, so this is the sandbox's account"
     else:
-        account = "The key works"
+        account = f"The key works at {urlsplit(settings.VAST_URL).hostname}"
     return ok(f"{account}. Instances on it: {len(rentals)}.")
 
 
@@ -30,7 +31,7 @@ def timers() -> Finding:
     hours = Policy.current().max_unattended_hours
     if hours is None:
         text = "max_unattended_hours is empty, so the workers would go on billing if this server died."
-        return warning(text, f"Run `{settings.PROGRAM} policy max_unattended_hours=3`.")
+        return warning(text, "Set max_unattended_hours to 3 in the limits.")
     connections.vast().timers()
     return ok(f"The key can read timers, which end a dead server's workers within {hours} hours.")
 
@@ -43,7 +44,10 @@ def credit() -> Finding:
     if usd <= 0:
         return failure(f"The account has no credit (${usd:,.2f}).", fix)
     if usd < day:
-        return warning(f"The credit of ${usd:,.2f} is less than Policy allows for one day (${day:,.2f}).", fix)
+        return warning(
+            f"The credit of ${usd:,.2f} is less than Policy allows for one day (${day:,.2f}).",
+            "Add credit, or lower the limits.",
+        )
     return ok(f"The account has ${usd:,.2f} of credit.")
 
 
@@ -52,6 +56,8 @@ def offer_yield() -> Finding:
     ranked = offers.ranked()
     fit = [offer for offer in ranked if not offer.excluded]
     text = f"{len(fit)} of the {len(ranked)} offers that the search found may be rented."
+    if not ranked:
+        text = "No offer passes the offer filter."
     if fit:
         text += f" The best is {fit[0].quote.host.gpu_name} at ${fit[0].quote.price.per_hour:.2f}/h."
     if len(fit) >= FEW_OFFERS:
@@ -61,7 +67,7 @@ def offer_yield() -> Finding:
         commonest, count = Counter(reason.kind for reason in reasons).most_common(1)[0]
         example = next(reason for reason in reasons if reason.kind is commonest)
         text += f" {count} are excluded for a reason like this: {example}."
-    fix = f"Loosen the offer filter or raise max_offer_usd_per_hour: `{settings.PROGRAM} policy` shows them."
+    fix = "Loosen the offer filter in the worker's description, or raise max_offer_usd_per_hour."
     if fit:
         return warning(text, fix)
     return failure(text, fix)

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from waitress.server import create_server
 
+from fleet.backtest.traces.table import MOST_BYTES
 from fleet.errors import FleetError
 
 THREADS = 8
@@ -45,7 +46,7 @@ class WebServer:
             trusted_proxy=proxy,
             trusted_proxy_headers="x-forwarded-for x-forwarded-proto",
             # A body that is somewhat too large is read, so that its sender gets to see our refusal.
-            max_request_body_size=8 * settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
+            max_request_body_size=MOST_BYTES + 4 * settings.DATA_UPLOAD_MAX_MEMORY_SIZE,
         )
         # Otherwise a full collection walks all the loaded code, and doubles the time of the page that it falls on.
         gc.collect()

@@ -4,8 +4,6 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from fleet import pools
-from fleet.demand import urls
 from fleet.management import terminal
 from fleet.workers import tunnel
 
@@ -46,8 +44,7 @@ class Command(terminal.PoolCommand):
 
 
 def _broker() -> str:
-    if urls.scheme(pools.demand_url()).rpartition("+")[2] not in urls.PORTS:
+    address = tunnel.broker_address()
+    if not address:
         raise CommandError("DEMAND_URL names no Redis and no RabbitMQ. Say what workers must reach, with --forward.")
-    broker = urls.broker(pools.demand_url())
-    host = f"[{broker.host}]" if ":" in broker.host else broker.host
-    return f"{host}:{broker.port}"
+    return address

@@ -26,6 +26,8 @@ class Command(BaseCommand):
             self.stdout.write(f"{grade}  {name:{NAME_WIDTH}} {redact(finding.text)}")
             if finding.fix:
                 self.stdout.write(f"      {'':{NAME_WIDTH}} Fix: {finding.fix}")
+            for line in finding.lines:
+                self.stdout.write(f"      {'':{NAME_WIDTH}} In .env: {line}")
             self.stdout.flush()
             if finding.grade == Grade.FAILURE:
                 failed.append(name)

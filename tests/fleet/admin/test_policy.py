@@ -5,6 +5,7 @@ import pytest
 from fleet.controls import policy
 from fleet.models import Policy, PolicyChange
 from fleet.models.policy import GROUPS
+from tests.fixtures.forms import Boxes, send
 from tests.fixtures.pages import press, text_of
 
 URL = "/admin/fleet/policy/"
@@ -78,11 +79,18 @@ def test_only_admins_see_secrets_or_save(as_operator, as_admin):
     assert as_operator.post(URL, filled(as_admin.get(URL)) | {"max_instances": "99"}).status_code == 403
 
 
-def test_a_preset_shows_its_changes_first(as_admin):
-    assert "min_ram_gb: 240 → 16" in text_of(as_admin.get(f"{URL}preset/generic/"))
-    assert Policy.current().min_ram_gb == 240
-    assert "start a rollout" in press(as_admin, f"{URL}preset/generic/")
-    assert Policy.current().min_ram_gb == 16
+def test_choosing_a_preset_keeps_unsaved_edits_and_saves_nothing(as_admin):
+    switched = send(as_admin, as_admin.get(URL), preset="rq", max_usd_per_day="40", min_vram_gb="24")
+    text = text_of(switched)
+    assert "Nothing is saved yet. With this preset: Least RAM (GB) 16" in text and "is kept: Least VRAM (GB)" in text
+    assert not PolicyChange.objects.exists()
+    assert not {"task_types", "usd_per_fil"} & {
+        box.name for _, boxes in switched.context["form"].groups() for box in boxes
+    }
+
+    assert "start a rollout" in text_of(send(as_admin, switched))
+    saved = Policy.current()
+    assert (saved.preset, saved.min_ram_gb, saved.min_vram_gb, saved.max_usd_per_day) == ("rq", 16, 24, 40)
 
 
 def test_numbers_are_read_as_typed(as_admin):
@@ -130,12 +138,11 @@ def test_a_limit_is_removed_or_raised_tenfold_only_after_a_yes_to_that_very_chan
     assert PolicyChange.objects.first().changes.keys() == edit.keys()
 
 
-def test_a_preset_warns_before_it_replaces_a_script_and_then_says_what_it_lacks(client_as, db):
-    client = client_as("admin")
-    Policy.current()
-    Policy.objects.update(start_script="prove")
-    assert "replaces your start_script" in client.get("/admin/fleet/policy/preset/rq/").text
-    assert "replaces your start_script" not in client.get("/admin/fleet/policy/preset/curio/").text
+def test_a_preset_warns_before_it_replaces_a_script_and_then_says_what_it_lacks(as_admin):
+    policy.change({"start_script": "prove"}, "ann")
+    switched = send(as_admin, as_admin.get(URL), preset="rq")
+    assert "your own start script removed" in text_of(switched)
+    assert Boxes(send(as_admin, switched, preset="curio")).values["start_script"] == "prove"
 
-    assert "needs RQ_REDIS_URL" in client.post("/admin/fleet/policy/preset/rq/", follow=True).text
+    assert "needs RQ_REDIS_URL" in text_of(send(as_admin, switched))
     assert (Policy.current().preset, Policy.current().start_script) == ("rq", "")

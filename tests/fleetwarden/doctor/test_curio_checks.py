@@ -54,4 +54,4 @@ def test_long_values_and_a_missing_rate_are_named(cluster):
     finding = checks.prover()
 
     assert "256 characters: TUNNEL_KEY." in finding.text and "kkk" not in finding.text
-    assert "usd_per_fil=PRICE" in finding.fix
+    assert "Set usd_per_fil" in finding.fix

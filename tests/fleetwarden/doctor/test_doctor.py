@@ -41,7 +41,7 @@ def test_a_sound_setup_passes_every_documented_check_and_rents_nothing(examine, 
     assert (graded(findings, "FAIL"), graded(findings, "warn"), graded(findings, "skip")) == (
         [],
         ["Runs"],
-        ["Site", "Limits", "Curio", "Prover", "Broker", "Start script", "Serializer", "Bids", "Trial"],
+        ["Site", "Limits", "Curio", "Prover", "Broker", "Tunnel", "Start script", "Serializer", "Bids", "Trial"],
     )
     assert not Action.objects.exists()
     assert not loopback.asked

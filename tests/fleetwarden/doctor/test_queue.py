@@ -27,7 +27,9 @@ def test_a_queue_that_was_never_seen_is_a_warning(settings, redis_url, redis_cli
         (f"rq+{PUBLIC}", PUBLIC.removesuffix("/0"), []),
         ("celery+redis://127.0.0.1", PUBLIC, ["CELERY_BROKER_URL doesn't check"]),
         ("celery+redis://127.0.0.1", f"{PUBLIC}?ssl_cert_reqs=required", []),
-        (HOME, "", ["DEMAND_URL has no password", "DEMAND_URL doesn't use TLS"]),
+        (HOME, "", ["has a private address"]),
+        ("rq+redis://queue.example.com", "", ["DEMAND_URL has no password", "DEMAND_URL doesn't use TLS"]),
+        ("redis://127.0.0.1/0?list=jobs", PUBLIC, []),
         ("celery+amqps://guest:guest@mq.example.com", "", ["DEMAND_URL has no password"]),
         (f"{PUBLIC}?list=jobs&ssl_cert_reqs=none", "", ["doesn't check the broker's certificate"]),
         (f"rq+{PUBLIC}".replace("rediss", "redis"), PUBLIC, ["DEMAND_URL doesn't use TLS"]),
@@ -52,7 +54,7 @@ def test_the_broker_is_judged_by_its_urls_alone(settings, ours, theirs, warnings
 def test_a_broker_behind_the_tunnel_needs_neither_tls_nor_a_public_address(settings):
     settings.DEMAND_URL = HOME
     policy.change({"environment": "RQ_REDIS_URL=redis://127.0.0.1:6380/0\nTUNNEL_FORWARDS=6380:redis:6379"}, "ann")
-    assert queue.broker().text == "Workers reach the broker through the tunnel."
+    assert queue.broker().text == "Workers are set to reach the broker through the tunnel."
 
 
 def test_what_the_start_script_lacks_is_named(settings):

@@ -21,11 +21,12 @@ PAGES = ["/admin/", "/admin/costs/", *(f"/admin/fleet/{name}/" for name in LISTS
 FOR_OPERATORS = [
     *(f"do/{name}/" for name, kind in DECLARED.items() if kind.role == "operator"),
     *("fleet/instance/1/vast-logs/", "fleet/offer/refresh/", "fleet/approval/decide/", "fleet/rule/add/"),
+    *("going-live/", "backtest/", "backtest/1/stop/"),
 ]
 FOR_ADMINS = [
     *(f"do/{name}/" for name, kind in DECLARED.items() if kind.role == "admin"),
     "fleet/policy/",
-    "fleet/policy/preset/curio/",
+    *("going-live/limits/", "going-live/worker/", "going-live/tunnel/"),
     "auth/user/",
     "auth/user/add/",
 ]
