@@ -36,12 +36,16 @@ def get_demand(caller: Caller, given: Arguments) -> str:
     current = status()
     now = clock.now()
     wait = figure(current.capacity.wait_minutes, "{:.0f} min")
+    allowed = f"{current.capacity.max_wait_minutes} min are allowed"
+    if current.capacity.has_deadline:
+        allowed = "the jobs have a deadline"
     return "\n".join(
         [
             status_text.one_line(status_text.demand_line(current)),
             status_text.jobs_line(current),
             status_text.capacity_line(current),
-            f"The longest expected wait is {wait}, and {current.capacity.max_wait_minutes} min are allowed.",
+            f"The longest expected wait is {wait}, and {allowed}.",
+            *([current.backlog.text] if current.backlog else []),
             *filter(None, (_earlier(now, hours) for hours in HOURS_AGO)),
         ]
     )

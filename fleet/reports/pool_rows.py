@@ -11,6 +11,8 @@ from fleet.core.forecast.need import Timeliness
 from fleet.core.money import limits
 from fleet.core.values import spend
 from fleet.core.values.snapshot import Snapshot
+from fleet.reports import backlog
+from fleet.reports.backlog import Backlog
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class PoolRow:
     unused_reserve_usd_per_hour: float
     last_day_usd: float
     month_usd: float
+    backlog: Backlog | None = None
 
 
 def of(snapshots: Sequence[Snapshot]) -> list[PoolRow]:
@@ -45,6 +48,7 @@ def _row(snapshot: Snapshot, now: datetime, *, archived: bool) -> PoolRow:
     demand = snapshot.known_demand(now)
     policy = snapshot.policy
     usd_per_hour = limits.usd_per_hour(snapshot)
+    pending = backlog.of(snapshot, now)
     return PoolRow(
         name=snapshot.pool,
         archived=archived,
@@ -52,7 +56,8 @@ def _row(snapshot: Snapshot, now: datetime, *, archived: bool) -> PoolRow:
         reserved_share=policy.reserved_share,
         pending=demand.pending if demand else None,
         running=demand.running if demand else None,
-        timeliness=_timeliness(snapshot, now),
+        timeliness=backlog.timeliness(_timeliness(snapshot, now), pending),
+        backlog=pending,
         jobs_failing=snapshot.trend.outcomes.failing is not None,
         instances=len(snapshot.workers),
         usd_per_hour=usd_per_hour,

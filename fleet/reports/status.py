@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from operator import not_
 from typing import Annotated
@@ -23,7 +23,8 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Alert, Approval, FleetState
-from fleet.reports import freshness, mode_effect, outcomes, pool_rows
+from fleet.reports import backlog, freshness, mode_effect, outcomes, pool_rows
+from fleet.reports.backlog import Backlog
 from fleet.reports.figures import Day, Figures
 from fleet.reports.pool_rows import PoolRow
 from fleet.store import costs
@@ -66,12 +67,14 @@ class Capacity:
     max_wait_minutes: int
     late: bool
     timeliness: Timeliness = Timeliness.UNKNOWN
+    has_deadline: bool = False  # the pending jobs go by a deadline rule, and not by max_wait_minutes
 
     @property
     def rest_can_queue(self) -> bool:
         """The need is above the capacity, but the jobs that pile up have time to wait."""
         planned = self.ready + self.booting + self.proposed + self.own
-        return self.timeliness is Timeliness.ON_TIME and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
+        may_wait = self.timeliness is Timeliness.ON_TIME and not self.has_deadline
+        return may_wait and planned < (self.need or 0.0) * (1 - need.TOLERANCE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +157,7 @@ class Status:
     today: Day | None = None  # in UTC
     yesterday: Day | None = None
     bids: Bids | None = None
+    backlog: Backlog | None = None
     # Only with several pools. Demand, jobs, capacity and bids are then this pool's; fleet and spend are the account's.
     pool: Annotated[str, Field(exclude_if=not_)] = ""
     pools: Annotated[list[PoolRow], Field(exclude_if=not_)] = field(default_factory=list)
@@ -173,6 +177,7 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
     fresh = freshness.of(state)
     days = Figures(now.date() - timedelta(days=1), now.date())
     waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
+    pending = next((row.backlog for row in rows if row.name == snapshot.pool), None) or backlog.of(snapshot, now)
     return Status(
         sandbox=settings.SANDBOX,
         mode=snapshot.policy.mode,
@@ -180,7 +185,8 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
         stale=fresh.watch.stale,
         demand=_queue(snapshot.known_demand(now), snapshot, state),
         jobs=_jobs(snapshot, now),
-        capacity=_capacity(snapshot, now),
+        capacity=_capacity(snapshot, pending, now),
+        backlog=pending,
         fleet=_fleet(account, fresh.listing),
         spend=_money(account, _recent(snapshot, state), fresh.credit, now),
         approvals_waiting=waiting.total(),
@@ -221,13 +227,14 @@ def _jobs(snapshot: Snapshot, now: datetime) -> Jobs:
     )
 
 
-def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
+def _capacity(snapshot: Snapshot, pending: Backlog | None, now: datetime) -> Capacity:
     try:
         outlook = need.outlook(snapshot, now)
     except Exception:  # the page with Pause and Drain everything must open whatever else fails
         logger.exception("The capacity can't be worked out.")
         nothing = dict.fromkeys(("ready", "booting", "proposed", "own"), 0.0)
         outlook = need.Outlook(need=None, wait_minutes=None, timeliness=Timeliness.UNKNOWN, **nothing)
+    outlook = replace(outlook, timeliness=backlog.timeliness(outlook.timeliness, pending))
     return Capacity(
         need=outlook.need,
         ready=outlook.ready,
@@ -238,6 +245,7 @@ def _capacity(snapshot: Snapshot, now: datetime) -> Capacity:
         max_wait_minutes=curio.allowed_wait_minutes(snapshot, snapshot.known_demand(now)),
         late=outlook.late,
         timeliness=outlook.timeliness,
+        has_deadline=outlook.deadline is not None,
     )
 
 

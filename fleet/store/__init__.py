@@ -13,6 +13,7 @@ from fleet.store.snapshots import (
     retire,
     save,
     save_worker,
+    with_offers,
 )
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "retire",
     "save",
     "save_worker",
+    "with_offers",
 ]

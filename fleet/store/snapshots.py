@@ -78,6 +78,13 @@ def load_all(*, also_machines: Iterable[int] = (), with_offers: bool = True) -> 
     return list(core_pools.joined([*snapshots, *archived.values()])[: len(snapshots)])
 
 
+def with_offers(snapshot: Snapshot) -> Snapshot:
+    """For a report that turns out to need them."""
+    if snapshot.quotes:
+        return snapshot
+    return _with_market(snapshot, (), with_offers=True)
+
+
 def load_account() -> Snapshot:
     """The workers and the spend of all pools as one, with no offers or records. It can't be saved."""
     in_use, archived = _without_markets()
