@@ -29,6 +29,7 @@ class Run(models.Model):
         RUNNING = "running", "still running"
         QUIET = "quiet", "nothing to do"
         BLOCKED = "blocked", "it wants to rent, and can't"
+        BLIND = "blind", "it can't read vast.ai or a queue"
         WAITING = "waiting", "the same plan still waits"
         PLANNER = "planner", "the planner acted alone"
         APPLIED = "applied", "the model applied the plan"
@@ -40,7 +41,7 @@ class Run(models.Model):
         ABANDONED = "abandoned", "abandoned"
 
     # These write no message and call no model.
-    SILENT = (Ending.QUIET, Ending.BLOCKED, Ending.WAITING)
+    SILENT = (Ending.QUIET, Ending.BLOCKED, Ending.BLIND, Ending.WAITING)
     CARRIED_OUT = (Ending.APPLIED, Ending.PLANNER, Ending.FALLBACK)
 
     started_at = models.DateTimeField(db_index=True)
@@ -75,6 +76,8 @@ class Run(models.Model):
             return str(self.Ending.QUIET.label)
         if not self.plan and self.ending == self.Ending.FALLBACK:
             return "the model failed"
+        if self.mode == Mode.OBSERVE and self.ending == self.Ending.WAITING:
+            return "the same plan is already recorded"
         fate = FATES_OF_A_PLAN.get(self.mode)
         if fate and self.ending == self.Ending.PLANNER:
             return f"the plan {fate}"

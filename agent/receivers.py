@@ -57,7 +57,8 @@ def note_rule(rule: Rule, text: str, **_: object) -> None:
 @receiver(signals.policy_changed)
 def note_policy(change: PolicyChange, **_: object) -> None:
     changes = (f"{name} from {_value(old)} to {_value(new)}" for name, (old, new) in change.changes.items())
-    _note(f"Policy was changed by {change.author}: {'; '.join(changes)}.")
+    where = change.pool and f", in pool {change.pool}"
+    _note(f"Policy was changed by {change.author}{where}: {'; '.join(changes)}.")
 
 
 @receiver(signals.approval_decided)

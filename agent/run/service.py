@@ -169,7 +169,7 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
                 turn.run.trigger = Run.Trigger.REVIEW
                 turn.review = review.agenda()
             if not turn.review:
-                return _idle_ending(turn.plan)
+                return _idle_ending(turn.snapshot, turn.plan)
     turn.observe()
     if model is None:
         _stand_in(turn, why_none, turn.plan)
@@ -177,10 +177,14 @@ def _decide(turn: Turn, force: bool, unread: news.News) -> Ending:
     return _ask(turn, model)
 
 
-def _idle_ending(plan: Plan) -> Ending:
+def _idle_ending(snapshot: Snapshot, plan: Plan) -> Ending:
     if plan.blocked or plan.limited_by:
         return Ending.BLOCKED
-    return Ending.QUIET
+    now = clock.now()
+    snapshots = store.load_all(with_offers=False) if snapshot.siblings else [snapshot]
+    if all(each.fleet_is_known(now) and each.known_demand(now) is not None for each in snapshots):
+        return Ending.QUIET
+    return Ending.BLIND
 
 
 def _model_to_ask(*, is_wanted: bool) -> tuple[ChatModel | None, str]:

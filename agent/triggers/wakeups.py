@@ -38,11 +38,17 @@ def unsaved(when: str, about: str = "", *, with_digest: bool = False, then: str 
     """Raises FleetError."""
     now = clock.now()
     about = " ".join(redact(about).split())
+    problem = ""
     if len(about) > MAX_ABOUT_CHARS:
-        raise FleetError(f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}.")
-    new = occasions.read(when, Policy.current().time_zone, now)
-    if not (about or with_digest or then):
-        raise FleetError("Say what the wake-up is about, or ask for the digest.")
+        problem = f"A wake-up's subject can have {MAX_ABOUT_CHARS} characters, and this one has {len(about):,}."
+    elif not (about or with_digest or then):
+        problem = "Say what the wake-up is about, or ask for the digest."
+    try:
+        new = occasions.read(when, Policy.current().time_zone, now)
+    except FleetError as error:
+        raise FleetError(f"{error} {problem}".strip()) from None
+    if problem:
+        raise FleetError(problem)
     new.about = about
     new.pool = pools.chosen()
     new.digest = with_digest

@@ -15,17 +15,18 @@ from fleet.alerts import delivery
 from fleet.controls import effects, policy, rule_input, rule_problems, rules
 from fleet.controls.validation import InvalidValues
 from fleet.core.guard import allowance
-from fleet.core.values.policy import RuleKind
+from fleet.core.values.policy import Mode, RuleKind
 from fleet.core.values.steps import ActorKind
 from fleet.errors import FleetError, NotFound, Refused
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
-from fleet.models import Alert, Approval, Change, Policy, Rule
+from fleet.models import Alert, Approval, Change, Instance, Policy, Rule
 from fleet.models.policy import POOL_FIELDS, SECRET_FIELDS, WORKER_FIELDS
 from fleet.operations.base import Id, Operation, Outcome
 from fleet.text import times
 from fleet.workers import flaws
 
+LIMITS = ("max_instances", "max_usd_per_hour", "max_usd_per_day", "max_usd_per_month", "max_offer_usd_per_hour")
 LONGEST_SNOOZE = timedelta(days=7)
 
 
@@ -123,6 +124,12 @@ def _consequences(fields: dict[str, Any], after: Policy) -> str:
             sentences.append(bound.refusal)
     if _ends_the_timers(fields, after):
         sentences.append("Without timers, the workers go on billing if this server dies.")
+    if (
+        after.mode == Mode.OBSERVE
+        and not fields.keys().isdisjoint(LIMITS)
+        and Instance.objects.live().managed().exists()
+    ):
+        sentences.append("In observe mode a fleet that is over a limit gets an alert, and nothing is released.")
     if "use_bids" in fields:
         sentences.append(policy.bid_warning(after))
     return " ".join(sentences).strip()

@@ -10,7 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from fleet import clock, store
 from fleet.controls import operations, policy
 from fleet.core.values.policy import Mode
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import dollars, launches_in, plural
 from fleet.errors import FleetError, Refused
 from fleet.ledger import billing
 from fleet.ledger.actors import Actor
@@ -249,7 +249,8 @@ class StartRollout(Operation):
         )
 
     def run(self, actor: Actor) -> Outcome:
-        return Outcome(f"The rollout has started. Workers to replace: {operations.start_rollout(actor)}.")
+        started = f"The rollout has started. Workers to replace: {operations.start_rollout(actor)}."
+        return Outcome(started, launches_in(Mode(Policy.current().mode)))
 
     @classmethod
     def inverse(cls, change: Change) -> Operation:

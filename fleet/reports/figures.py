@@ -73,6 +73,13 @@ class Results(Spending):
     bids_saved_usd: float = 0.0  # an estimate: the discount, less the boots that evictions wasted
 
     @property
+    def usd_outside_profit(self) -> float:
+        """The cost of the pools and days whose revenue is unknown, which no profit is reckoned on."""
+        if self.revenue_usd is None or self.profit_usd is None:
+            return 0.0
+        return round(float(self.usd) - (self.revenue_usd - self.profit_usd), 2)
+
+    @property
     def outcomes(self) -> Outcomes:
         return Outcomes(
             done=self.jobs_done, failed=self.jobs_failed, lost=self.jobs_lost, run_again=self.jobs_run_again

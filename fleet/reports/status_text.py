@@ -47,7 +47,7 @@ def pool_line(row: PoolRow) -> str:
     if row.archived:
         return f"Pool {row.name} (archived): {spent}."
     parts = [
-        f"{figure(row.pending)} pending",
+        "backlog unknown" if row.pending is None else f"{row.pending} pending",
         plural(row.instances, "instance"),
         f"{dollars(row.usd_per_hour)}/h",
         spent,
@@ -156,7 +156,7 @@ def spend_line(status: Status) -> str:
 
 def _runway(spend: Money) -> str:
     hours = spend.runway_hours or 0.0
-    days = hours / 24
+    days = hours // 24
     if days > 365:
         span = "over a year"
     else:
@@ -199,6 +199,8 @@ def day_line(title: str, day: Day) -> str:
         sentences.append(
             f"Revenue {dollars(day.revenue_usd)}, {'loss' if profit < 0 else 'profit'} {dollars(abs(profit))}."
         )
+    if day.usd_outside_profit > 0:
+        sentences.append(f"That leaves out {dollars(day.usd_outside_profit)} for pools whose revenue is unknown.")
     return " ".join(sentences)
 
 

@@ -272,3 +272,42 @@ def test_one_of_everything_is_never_a_plural(yard, as_admin, mode):
 
     said = [command("status"), *Message.objects.values_list("text", flat=True), *(read(as_admin, url) for url in urls)]
     assert [text[slip.start() - 30 : slip.end()] for text in said for slip in SLIPS.finditer(text)] == []
+
+
+@pytest.mark.parametrize("fault", [ApiFault.VAST_DOWN, ApiFault.DEMAND_DOWN])
+def test_a_run_that_cant_see_doesnt_say_that_there_is_nothing_to_do(yard, as_viewer, fault):
+    assert service.run_agent().ending == "quiet"
+    yard.world.inject(fault)
+    yard.wait(20, every=10)
+    assert service.run_agent().ending == "blind" and "nothing to do" not in read(as_viewer)
+
+
+def test_a_profit_says_which_cost_it_leaves_out(two, as_viewer):  # noqa: F811
+    two.set(usd_earned_per_job="0.02")
+    worker_in(two, "default")
+    add_jobs(two, "default", 50)
+    two.wait(30, every=15)
+    assert "Margin per job" in read(as_viewer) and "leaves out" not in read(as_viewer)
+
+    worker_in(two, "render")
+    two.wait(30, every=15)
+    cost = status().pools[1].last_day_usd
+    for text in (read(as_viewer), read(as_viewer, "/admin/costs/"), command("status")):
+        assert f"leaves out ${cost:.2f}" in text
+
+
+def test_the_conversation_names_the_pool_whose_policy_changed(two):  # noqa: F811
+    do("set_policy", pool="render", max_wait_minutes=7)
+    assert "by ann, in pool render: max_wait_minutes from" in notes()
+
+
+def test_a_rollout_and_a_lower_limit_say_what_observe_mode_makes_of_them(yard):
+    yard.worker()
+    yard.set(mode="observe", image="new:2")
+    assert "The mode is observe, so nothing is rented for it" in str(do("start_rollout"))
+    assert "nothing is released" in str(do("set_policy", max_usd_per_hour="0.05"))
+
+
+def test_both_faults_of_a_wake_up_show_at_once(yard, as_operator):
+    page = press(as_operator, "/admin/do/add_wake_up/", when="soonish")
+    assert "soonish" in page and "Say what the wake-up is about" in page

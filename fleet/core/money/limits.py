@@ -18,7 +18,7 @@ from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, slots_of_day, spent_this_month, spent_today
 from fleet.core.values.steps import Refusal
 from fleet.core.values.timeouts import expected_warmup_minutes
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import dollars, places_to_tell_apart, plural
 from fleet.core.values.worker import ACTIVE, HALTED, Worker
 
 ROUNDING = 1e-9
@@ -177,17 +177,18 @@ def _hourly(new: _Addition) -> Refusal | None:
     room = most - sum(map(reserved_usd, new.others))
     if new.per_hour <= room + ROUNDING:
         return None
-    left = f"{dollars(max(room, 0))}/h is left of {dollars(most)}/h ({source})"
+    places = places_to_tell_apart(new.per_hour, room)
+    left = f"{dollars(max(room, 0), places)}/h is left of {dollars(most)}/h ({source})"
     if any(worker.phase in HALTED and worker.price.is_bid for worker in new.others):
         left += ". Bids that aren't running count in full, because they may start again by themselves"
-    return Refusal(f"The instance would cost {_spoken_price(new)}, and only {left}.", source)
+    return Refusal(f"The instance would cost {_spoken_price(new, places)}, and only {left}.", source)
 
 
-def _spoken_price(new: _Addition) -> str:
+def _spoken_price(new: _Addition, places: int = 2) -> str:
     traffic = new.per_hour - new.price.per_hour
     if traffic >= CENT:
-        return f"{dollars(new.per_hour)}/h ({dollars(traffic)} of it for traffic)"
-    return f"{dollars(new.per_hour)}/h"
+        return f"{dollars(new.per_hour, places)}/h ({dollars(traffic, places)} of it for traffic)"
+    return f"{dollars(new.per_hour, places)}/h"
 
 
 def _after_cutback(new: _Addition) -> Refusal | None:

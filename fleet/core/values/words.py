@@ -32,6 +32,11 @@ def dollars(amount: float | Decimal | None, places: int = 2) -> str:
     return f"{sign}${abs(amount):,.{places}f}"
 
 
+def places_to_tell_apart(one: float, other: float) -> int:
+    """So that no sentence says that $0.23 is more than $0.23."""
+    return next((places for places in (2, 3) if dollars(one, places) != dollars(other, places)), 4)
+
+
 def rule_named(rule_id: int | None, kind: str = "") -> str:
     """One whose effect is being worked out has no number yet."""
     if not rule_id:
@@ -48,3 +53,12 @@ def held_back_by(mode: Mode, *, launches_wait: bool) -> str:
     if mode is Mode.APPROVE and launches_wait:
         return "The mode is approve, so launches wait for a click under Approvals."
     return ""
+
+
+def launches_in(mode: Mode) -> str:
+    """For beside a promise of workers: what the mode makes of it. Empty in auto."""
+    if mode is Mode.APPROVE:
+        return "The mode is approve, so each launch waits for a click."
+    if mode is Mode.AUTO:
+        return ""
+    return f"The mode is {mode}, so nothing is rented for it until that changes."

@@ -20,7 +20,7 @@ from fleet.core.values.records import Cutback, Limit
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import month_end, spent_today
 from fleet.core.values.steps import StepKind
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import dollars, places_to_tell_apart, plural
 from fleet.core.values.worker import ACTIVE, BOOTING, HALTED, Phase, Worker
 from fleet.core.watch import drains
 from fleet.core.watch.account_shedding import AccountShedder
@@ -316,17 +316,18 @@ class _Shedder:
         rate = sum(map(reserved_usd, self._staying()))
         if rate <= most + ROUNDING:
             return ""
-        billed = dollars(usd_per_hour(self._snapshot))
+        places = places_to_tell_apart(rate, most)
+        billed = dollars(usd_per_hour(self._snapshot), places)
         limit = f"the limit is {dollars(most)}/h ({source})"
-        if billed == dollars(rate):
+        if billed == dollars(rate, places):
             return f"The fleet costs {billed}/h, and {limit}."
-        return f"The fleet costs {billed}/h now. It counts as {self._counted_rate()}, and {limit}."
+        return f"The fleet costs {billed}/h now. It counts as {self._counted_rate(places)}, and {limit}."
 
-    def _counted_rate(self) -> str:
+    def _counted_rate(self, places: int = 2) -> str:
         """With the reason wherever it isn't the bill that the dashboard shows."""
         staying = self._staying()
-        rate = dollars(sum(map(reserved_usd, staying)))
-        if rate == dollars(usd_per_hour(self._snapshot)):
+        rate = dollars(sum(map(reserved_usd, staying)), places)
+        if rate == dollars(usd_per_hour(self._snapshot), places):
             return f"{rate}/h"
         above_bill = [worker for worker in staying if reserved_usd(worker) > hourly_usd(worker)]
         differences = {

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import dollars, places_to_tell_apart, plural
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,8 @@ def test_the_noun_follows_the_count_as_it_is_written(count, written):
 )
 def test_only_nothing_is_written_as_nothing(amount, places, written):
     assert dollars(amount, places) == written
+
+
+@pytest.mark.parametrize(("one", "other", "places"), [(0.25, 0.23, 2), (0.233, 0.229, 3), (0.6003, 0.6, 4)])
+def test_two_sums_that_are_compared_look_different(one, other, places):
+    assert places_to_tell_apart(one, other) == places
