@@ -53,6 +53,8 @@ def verdict(study: Study) -> str:
     if not ours.jobs:
         return f"Fleetwarden finished no job. {_why_late(study)} {_named(rivals, ours, 'On time')}".strip()
     started = f"Fleetwarden started {percent(ours.on_time)} of the jobs within {plural(wait, 'minute')}"
+    if study.setup.has_deadlines:
+        started = f"Fleetwarden was on time with {percent(ours.on_time)} of the jobs, by their deadlines or their wait"
     if ours.on_time < ON_TIME:
         others = _named(rivals, ours, "On time") or f"No alternative reached {ON_TIME:.0%} either."
         return " ".join(filter(None, (f"{started}, short of {ON_TIME:.0%}.", _why_late(study), others)))

@@ -9,6 +9,7 @@ from fleet.account import charges, timers
 from fleet.alerts import delivery
 from fleet.controls import rules
 from fleet.core import planner
+from fleet.core.planner import completion_text
 from fleet.core.values.alert_kinds import AlertKind, Concern
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.steps import ActorKind
@@ -143,6 +144,7 @@ def _raise_alerts(snapshots: Sequence[Snapshot]) -> None:
     """An outage is announced even if the fleet can't be judged. What a failed source had raised stays open."""
     sources: dict[str, tuple[Collection[AlertKind], Callable[[Snapshot], Iterable[Concern]]]] = {
         "Checking the fleet for alerts": (concerns.KINDS, lambda snapshot: concerns.concerns(snapshot, clock.now())),
+        "Forecasting the backlog": (completion_text.KINDS, lambda each: completion_text.concerns(each, clock.now())),
         "Checking the services": (service_concerns.KINDS, service_concerns.concerns),
     }
     holding: list[Concern] = []
