@@ -191,7 +191,7 @@ def to_keep(snapshot: Snapshot, demand: Demand, now: datetime) -> float:
     """The ready capacity worth paying for. It is above what launches aim at, so that the two never alternate."""
     trend = snapshot.trend
     scale = estimates.time_scale(snapshot)
-    rate = trend.arrivals_per_hour or 0.0
+    rate = recurring.unbroken_rate(trend)
     rate += min(snapshot.tuning.keep_swings * scale * trend.swing(), snapshot.tuning.most_kept_share * rate)
     wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share - evictions.wait_in_hand(snapshot)
     due = deadlines(snapshot, demand, now, wait=wait)

@@ -24,6 +24,14 @@ def steady_rate(trend: Trend, hours: float = 0.0) -> float:
     return min(trend.arrivals_per_hour or 0.0, usual * SLOTS_PER_HOUR)
 
 
+def unbroken_rate(trend: Trend) -> float:
+    """The arrivals to keep workers for. The mean of a burst fades for hours after its last job has come."""
+    rate = trend.arrivals_per_hour or 0.0
+    if len(trend.history) > STREAM_SLOTS and not any(trend.history[-STREAM_SLOTS:]):
+        return 0.0
+    return rate
+
+
 def flowing_rate(snapshot: Snapshot, now: datetime) -> float:
     """The arrivals to rent ahead for. A lone burst counts only while its jobs still come, which the backlog shows."""
     trend = snapshot.trend
