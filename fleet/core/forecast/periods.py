@@ -44,8 +44,11 @@ def to_remember(snapshot: Snapshot, now: datetime) -> tuple[Period, ...]:
 
 
 def deadlines(snapshot: Snapshot, now: datetime) -> list[Period]:
-    """The earliest end first."""
-    return sorted((period for period in known(snapshot, now) if period.jobs is None), key=lambda each: each.ends_at)
+    """The earliest end first. Writing a new one for the backlog lets it off those that it has already missed."""
+    found = [period for period in known(snapshot, now) if period.jobs is None]
+    fresh_starts = [period.starts_at for period in found if period.takes_backlog and period.starts_at <= now]
+    binding = (period for period in found if all(start < period.ends_at for start in fresh_starts))
+    return sorted(binding, key=lambda period: period.ends_at)
 
 
 def covering(periods: Iterable[Period], arrived_at: float) -> Period | None:

@@ -104,6 +104,8 @@ def test_jobs_that_missed_a_deadline_stay_late_once_its_rule_is_gone():
     desk.read(40, pending=500)
     assert desk.outlook().timeliness is Timeliness.LATE
     assert missing(desk) > 300
+    desk.change(rules=(rule(since=0.6, until=10, number=2),))
+    assert due_hours(desk) == [(9.3, 500)]
 
 
 def test_a_deadline_that_is_ended_early_gives_the_jobs_their_wait_back():
