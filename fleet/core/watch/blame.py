@@ -6,6 +6,7 @@ alone for some hours, and its record stays clean.
 
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from fleet.core.guard import rollout
 from fleet.core.guard.breaker import after_failure, after_success, owner
@@ -224,4 +225,5 @@ def _witnesses(fault: Fault, peers: list[Worker]) -> tuple[tuple[str, int], ...]
 
 def _counted(record: TrackRecord | None, counts: dict[str, float]) -> TrackRecord:
     record = record or TrackRecord()
-    return replace(record, **{name: max(getattr(record, name) + count, 0) for name, count in counts.items()})
+    totals: dict[str, Any] = {name: max(getattr(record, name) + count, 0) for name, count in counts.items()}
+    return replace(record, **totals)

@@ -65,7 +65,7 @@ class Examination:
         """A fault stands until it can be judged again, and clears if the worker recovers before it is removed."""
         if worker.phase not in ACTIVE or not seen or worker.fault is Fault.CROWDED:
             return worker.fault
-        fault = worker.fault
+        fault: Fault | None = worker.fault
         if sight.can_judge_workers:
             fault = _status_fault(worker) or _boot_fault(worker, sight) or self._work_fault(worker)
         if fault is None and _contract_is_ending(worker, sight):
