@@ -121,7 +121,7 @@ def _waits(status: Status) -> str:
     if capacity.has_deadline and capacity.timeliness is Timeliness.LATE:
         return f"The oldest job has waited {minutes((demand.oldest_pending_seconds or 0) / 60)}, and is overdue."
     if capacity.has_deadline and capacity.wait_minutes is not None:
-        return "The waiting jobs have a deadline, so they may queue until then."
+        return "The waiting jobs have a deadline."
     if capacity.timeliness is Timeliness.LATE:
         waited = minutes((demand.oldest_pending_seconds or 0) / 60)
         return f"The oldest job has waited {waited}. Only {minutes(capacity.max_wait_minutes)} is allowed."

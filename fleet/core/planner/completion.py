@@ -84,6 +84,9 @@ class _Course:
         self.snapshot = snapshot
         self.now = now
         self.gap = need.gap(snapshot, now)
+        # A worker whose contract ends leaves its place and its money to a successor.
+        lasting = tuple(replace(source, end=math.inf) for source in self.gap.capacity.changing)
+        self.have = replace(self.gap.capacity, changing=lasting)
         self.jobs = sum(jobs for _, jobs in sizing.cohorts(snapshot, demand, now))
         self.allowed = sizing.allowed(snapshot, demand, now)
         self.planned = sizing.deadlines(snapshot, demand, now, wait=sizing.planned_wait(snapshot, demand))
@@ -159,7 +162,7 @@ class _Course:
         return counts[max(bisect_left(counts, True, lo=1, key=is_too_many) - 1, 0)]
 
     def _capacity(self, count: int) -> Capacity:
-        have = self.gap.capacity
+        have = self.have
         if count < 0:
             kept = 1 + count / len(self.fleet)
             changing = (replace(each, rate=each.rate * kept, at_once=each.at_once * kept) for each in have.changing)
@@ -180,7 +183,7 @@ class _Course:
 
     def _usd(self, count: int, hours: float) -> float:
         if count > 0 and self.hire:
-            worked = self._capacity(count).jobs_by(hours) - self.gap.capacity.jobs_by(hours)
+            worked = self._capacity(count).jobs_by(hours) - self.have.jobs_by(hours)
             rent = min(worked, self.jobs) / self.hire.jobs_per_hour * self.hire.usd_per_hour
             return self.fleet_usd_per_hour * hours + count * self.hire.start_usd + rent
         return (self.fleet_usd_per_hour + self.extra(count).usd_per_hour) * hours

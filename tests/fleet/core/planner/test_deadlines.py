@@ -198,6 +198,13 @@ def test_the_forecast_of_a_measured_fleet_is_plain_arithmetic():
     assert found.usd == pytest.approx(10, abs=0.1) and not found.late_jobs and not alerts(desk)
 
 
+def test_a_full_fleet_is_taken_to_replace_a_worker_whose_contract_ends():
+    desk = Desk(max_wait_minutes=600, max_instances=2)
+    desk.working(2, ends_at=START + 3 * HOUR)
+    desk.read(pending=1000, oldest_pending_seconds=0)
+    assert forecast(desk).done_at < START + 9 * HOUR and not alerts(desk)
+
+
 def test_an_empty_or_unread_queue_has_no_forecast():
     assert forecast(desk_with(0)) is None and forecast(Desk()) is None
 
