@@ -22,7 +22,7 @@ FOUND_OUT = [("", "find it out")]
 FIRST = ("days", *orders.POLICY_BOXES)
 FOLDS = {
     "How to read the file": ("dates", "time_column", "count_column", "values", "missing_as_zero"),
-    "More to try": ("jobs_per_hour", "peers", "no_rules", "changes"),
+    "More to try": ("jobs_per_hour", "gpu_share", "peers", "no_rules", "changes"),
 }
 
 
@@ -71,6 +71,13 @@ class BacktestForm(Form):
         min_value=0.01,
         max_value=1e6,
         help_text="To this many jobs an hour on average.",
+    )
+    gpu_share = forms.FloatField(
+        label="A job's share of GPU time (--gpu-share)",
+        required=False,
+        min_value=0.01,
+        max_value=1,
+        help_text="Below 1, several workers on a GPU get more done. Empty means that a job holds it all the time.",
     )
     peers = forms.BooleanField(
         label="Compare with other autoscalers (--peers)", required=False, help_text="This takes several times as long."

@@ -19,6 +19,7 @@ from fleet.text import untrusted
 Order = Mapping[str, Any]  # the form's values by their names, with `file` as the path under `uploads()`
 
 POLICY_BOXES = ("max_wait_minutes", "expected_jobs_per_hour")
+CONDITIONS = ("peers", "gpu_share")
 LONGEST_NAME = 60
 
 
@@ -35,7 +36,7 @@ def request_of(order: Order) -> Request:
         jobs_per_hour=order["jobs_per_hour"],
         changes=changes_of(order),
         no_rules=order["no_rules"],
-        conditions={"peers": order["peers"]},
+        conditions={name: order[name] for name in CONDITIONS if order.get(name)},
         **file,
     )
 

@@ -91,7 +91,7 @@ STEPS = (
         "queue",
         "Connect your queue",
         "Fleetwarden reads it to see how much work waits. Each further queue gets a pool of its own.",
-        ("Demand", "Curio"),
+        ("Demand",),
         trouble=_queue_trouble,
     ),
     Step(
@@ -112,7 +112,7 @@ STEPS = (
         "worker",
         "Describe your worker",
         "Name its image, and say how it reaches your queue. A private broker needs a tunnel.",
-        ("Worker", "Start script", "Broker", "Tunnel", "Serializer", "Prover", "Bids", "Offers"),
+        ("Worker", "Start script", "Broker", "Tunnel", "Serializer", "Curio", "Prover", "Bids", "Offers"),
         needs_account=True,
     ),
     Step(
@@ -151,6 +151,7 @@ class Row:
     result: CheckResult | None  # None unless it has run with the present settings
     outdated_at: datetime | None  # when it last ran, with other settings
     lines: tuple[str, ...]  # that .env lacks
+    is_simulated: bool  # it looks at the sandbox's account
 
     @property
     def grade(self) -> str:
@@ -163,6 +164,8 @@ class Row:
         # The sandbox answers in place of what isn't set, which must not look like a pass.
         if self.lines and self.grade not in (Grade.WARNING, Grade.FAILURE):
             return ("not set", "")
+        if self.is_simulated and self.grade == Grade.OK:
+            return ("simulated", "")
         return BADGES.get(self.grade, ("not checked", ""))
 
     @property
@@ -287,7 +290,7 @@ def run(*steps: Step) -> None:
 
 def _part(step: Step, policy: Policy, stored: Mapping[str, CheckResult], is_named: bool) -> Part:
     with pools.use(policy.pool):
-        rows = [_row(check, policy, stored) for check in step.checks]
+        rows = [_row(step, check, policy, stored) for check in step.checks]
         first = rows[0].result
         trouble = ""
         if step.trouble and first and first.grade == Grade.OK:
@@ -295,11 +298,13 @@ def _part(step: Step, policy: Policy, stored: Mapping[str, CheckResult], is_name
     return Part(step, policy.pool if is_named and step.for_each_pool else "", rows, trouble)
 
 
-def _row(check: Check, policy: Policy, stored: Mapping[str, CheckResult]) -> Row:
-    lines = check.missing_lines()
-    if check.is_instant:
-        return Row(check.name, doctor.result_now(check), None, lines)
+def _row(step: Step, check: Check, policy: Policy, stored: Mapping[str, CheckResult]) -> Row:
     result = stored.get(check.full_name)
-    if result and result.basis != check.basis(policy):
-        return Row(check.name, None, result.checked_at, lines)
-    return Row(check.name, result, None, lines)
+    outdated_at = None
+    if check.is_instant:
+        result = doctor.result_now(check)
+    elif result and result.basis != check.basis(policy):
+        outdated_at = result.checked_at
+        result = None
+    is_simulated = settings.SANDBOX and (step.needs_account or "VAST_API_KEY" in check.variables)
+    return Row(check.name, result, outdated_at, check.missing_lines(), is_simulated)

@@ -29,6 +29,7 @@ def page(request: HttpRequest) -> HttpResponseBase:
             checklist=items,
             unfinished=unfinished,
             program=settings.PROGRAM,
+            awaited_pools=_awaited_pools(),
         )
     if "step" not in request.GET:
         checklist.run(*STEPS)
@@ -38,6 +39,13 @@ def page(request: HttpRequest) -> HttpResponseBase:
         raise Http404
     checklist.run(step)
     return redirect(step.url)
+
+
+def _awaited_pools() -> list[str]:
+    """Those that .env names a queue for, and that nobody has added."""
+    known = {pools.variable("DEMAND_URL", name) for name in Pool.all_names()}
+    unread = (name for name in settings.POOL_QUEUES if name.startswith("DEMAND_URL_") and name not in known)
+    return sorted(name.removeprefix("DEMAND_URL_").lower() for name in unread)
 
 
 def limits(request: HttpRequest) -> HttpResponseBase:

@@ -97,9 +97,10 @@ def test_a_file_can_be_used_again_and_goes_with_its_last_backtest(unattended, as
     monkeypatch.setattr(running, "KEPT", 1)
     pools.add("render", {}, "ann")
     first = run(source="file", file=upload(counts(5)))
-    again = run(f"/pools/render{URL}?like={first.pk}", max_wait_minutes="1 h")
+    again = run(f"/pools/render{URL}?like={first.pk}", max_wait_minutes="1 h", gpu_share="40%")
     request = orders.request_of(again.order)
-    assert (again.pool, request.setup().policy.max_wait_minutes) == ("render", 60)
+    setup = request.setup()
+    assert (again.pool, setup.policy.max_wait_minutes, setup.gpu_share) == ("render", 60, 0.4)
     run(source="shape")
     assert not request.csv.exists() and Backtest.objects.count() == 1
 

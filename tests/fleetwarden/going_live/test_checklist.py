@@ -47,7 +47,7 @@ def test_the_sandbox_ticks_nothing_of_the_live_account_and_shows_the_lines_to_ad
     page = press(as_operator, PAGE)
     for name in ("VAST_API_KEY", "DEMAND_URL", "ALERT_URLS", "HEARTBEAT_URL", "LLM_MODEL", "PUBLIC_URL"):
         assert f"{name}=" in page
-    assert "not set vast.ai key" in page and "a new password" in page
+    assert "not set vast.ai key" in page and "simulated Credit" in page and "a new password" in page
     assert ticked(as_operator) <= {"server"}
 
 
@@ -86,6 +86,7 @@ def test_a_tick_shows_its_age_and_goes_when_its_subject_fails(live_yard, as_oper
         ({"max_usd_per_day": 20}, {"Credit"}),
         ({"max_unattended_hours": 5}, {"Timers"}),
         ({"context_tokens": 20_000}, {"Context"}),
+        ({"preset": "generic"}, {"Start script", "Broker", "Serializer", "Curio", "Prover", "Bids"}),
         ({"min_vram_gb": 24}, {"Offers"}),
         ({"image": "other:2"}, {"Start script", "Broker", "Serializer", "Prover"}),
     ],
@@ -94,6 +95,7 @@ def test_a_change_outdates_just_the_checks_that_read_it(live_yard, change, check
     checklist.run(*checklist.STEPS)
     live_yard.set(**change)
     assert outdated() == checks
+    assert checklist.items()[1].done
 
 
 def test_a_new_rule_outdates_the_offers(live_yard):
@@ -134,6 +136,13 @@ def test_each_pool_has_its_own_checks_lines_and_commands(live_yard, as_operator,
     settings.POOL_QUEUES = {"DEMAND_URL_RENDER": f"{settings.DEMAND_URL}?for=render"}
     press(as_operator, f"{PAGE}?step=queue")
     assert "queue" in ticked(as_operator)
+
+
+def test_a_queue_without_its_pool_is_pointed_out(live_yard, as_admin, settings):
+    settings.POOL_QUEUES = {"DEMAND_URL_RENDER": f"{settings.DEMAND_URL}?for=render", "DEMAND_QUERY_RENDER": "-"}
+    assert 'href="/admin/do/add_pool/?pool=render"' in as_admin.get(PAGE).text
+    press(as_admin, "/admin/do/add_pool/?pool=render")
+    assert "Nothing reads the queue" not in as_admin.get(PAGE).text and Policy.of_each_pool()[1].pool == "render"
 
 
 def test_a_trial_ticks_its_own_pool_as_soon_as_a_job_is_done(live_yard, as_operator):
