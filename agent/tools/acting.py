@@ -102,6 +102,8 @@ def replace_instance(caller: Caller, given: Release) -> Result:
     last = actions[-1]
     if len(actions) == 1 and last.kind == StepKind.RELEASE and last.status == Action.Status.REFUSED:
         return _result_or_card(caller, last, instances.Release(instance=str(given.instance_id), reason=reason))
+    if last.kind == StepKind.LAUNCH and last.status == Action.Status.PROPOSED:
+        return _result(actions, f"Its successor waits for a click, so {str(instance).lower()} stays for now.")
     if last.kind == StepKind.LAUNCH:
         return _result(actions, f"No successor could be rented, so {str(instance).lower()} stays.")
     if len(actions) > 1 or last.status in (*Action.IN_VAIN, Action.Status.OBSERVED):

@@ -149,7 +149,8 @@ class Engine:
         return verdict.disposition
 
     def carry_out(self, verdict: Verdict, actor: ActorKind) -> None:
-        if verdict.disposition is not Disposition.SEND:
+        # What an ask rule holds for a click is taken to get it, or a simulation would show a fleet that never grows.
+        if verdict.disposition not in (Disposition.SEND, Disposition.PROPOSE):
             return
         step = verdict.step
         now = self.world.now

@@ -22,10 +22,8 @@ MOST_POOLS = 3
 
 def of(mode: Mode, snapshots: Sequence[Snapshot] = ()) -> str:
     """Empty if the mode holds nothing back. It searches for no offers. The snapshots are those of all pools."""
-    if mode is Mode.AUTO:
-        return ""
     snapshots = snapshots or store.load_all(with_offers=False)
-    if mode is Mode.APPROVE:
+    if mode in (Mode.AUTO, Mode.APPROVE):
         launches_wait = any(step.kind is StepKind.LAUNCH for each in snapshots for step in each.proposals)
         return held_back_by(mode, launches_wait=launches_wait)
     wishes = in_auto(snapshots)

@@ -52,6 +52,8 @@ def held_back_by(mode: Mode, *, launches_wait: bool) -> str:
         return "The fleet is paused, so nothing is rented for the work until an admin resumes it."
     if mode is Mode.APPROVE and launches_wait:
         return "The mode is approve, so launches wait for a click under Approvals."
+    if launches_wait:
+        return "A rule asks before these offers are rented, so launches wait for a click under Approvals."
     return ""
 
 

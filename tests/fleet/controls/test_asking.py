@@ -1,7 +1,9 @@
 """A rule that asks before some offers are rented, and one that wants a datacenter."""
 
+from fleet.backtest import what_if
 from fleet.models import Action, Approval, Instance
 from fleet.operations import decisions, perform, read
+from fleet.reports.status import status
 from tests.fixtures.fleet import ANN
 
 
@@ -48,3 +50,20 @@ def test_only_datacenters_are_searched_for_and_rented(yard):
     yard.wait(5)
     assert {instance.host_id % 5 for instance in Instance.objects.all()} == {0}
     assert all(instance.datacenter for instance in Instance.objects.all())
+
+
+def test_the_status_says_what_launches_wait_for_and_a_new_setting_leaves_them_waiting(yard):
+    add("ask", "usd_per_hour>0.01")
+    yard.world.add_jobs(200)
+    yard.wait(1)
+    yard.run_planner()
+    yard.set(max_usd_per_day=123)
+    assert Approval.objects.waiting().exists() and "A rule asks before" in status().mode_effect
+
+
+def test_a_simulation_takes_the_click_as_given(yard):
+    add("ask", "usd_per_hour>0.01")
+    yard.world.add_jobs(50)
+    yard.wait(1)
+    _, (outcome,) = what_if.side_by_side([what_if.Question(policy={})], [])
+    assert outcome.usd > 0
