@@ -18,7 +18,8 @@ def _active_ids(chosen: QuerySet[WakeUp]) -> list[int]:
 @admin.register(WakeUp)
 class WakeUpAdmin(RoleAdmin):
     intro = (
-        "A wake-up sends a message, here and to ALERT_URLS, at a time, on a schedule, or when a figure crosses a value."
+        "A wake-up sends a message, here and to ALERT_URLS, at a time, on a schedule, or when figures meet your "
+        "conditions. It can also do an operation then."
     )
     when_empty = (
         "Add one for a daily digest, which needs no model, or ask the agent to tell you when something happens."
@@ -40,4 +41,6 @@ class WakeUpAdmin(RoleAdmin):
 
     @admin.display(description="when")
     def what(self, wake_up: WakeUp) -> str:
+        if wake_up.then and (wake_up.about or wake_up.digest):
+            return two_lines(wake_up.when, f"Do {wake_up.then}. {wake_up.subject}")
         return two_lines(wake_up.when, wake_up.subject)

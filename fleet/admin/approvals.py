@@ -15,7 +15,7 @@ from fleet.admin import base, pages
 from fleet.admin.base import ID, RoleAdmin
 from fleet.admin.columns import time_column, two_lines
 from fleet.errors import FleetError
-from fleet.links import link
+from fleet.links import link, operation_url
 from fleet.models import Action, Approval, Change
 from fleet.operations import Outcome, decisions
 from fleet.templatetags.display import badge, when
@@ -110,6 +110,18 @@ class ChangeAdmin(RoleAdmin):
         if change.until:
             text = format_html("{} It is to be taken back at {}.", text, when(change.until))
         return format_html('<div class="prose">{}</div>', text)
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        if request.user.has_perm(roles.OPERATE):
+            return [*self.list_display, "take_back"]
+        return self.list_display
+
+    @admin.display(description="")
+    def take_back(self, change: Change) -> str:
+        declared = operations.DECLARED.get(change.operation)
+        if not (declared and declared.inverse_role) or "undone_by" in change.details:
+            return ""
+        return format_html('<a href="{}">Take&nbsp;back</a>', operation_url("take_back", change_id=change.id))
 
     @admin.display(description="why")
     def why(self, change: Change) -> str:
