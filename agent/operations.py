@@ -10,6 +10,7 @@ from agent.models import MAX_ABOUT_CHARS, MAX_NOTE_CHARS, KnowledgeEntry, NoteCh
 from agent.triggers import feedback, figures, occasions, orders, queueing, wakeups
 from fleet import pools, store
 from fleet.alerts import delivery
+from fleet.errors import FleetError
 from fleet.ledger import changes
 from fleet.ledger.actors import Actor
 from fleet.models import Approval, Change, FleetState
@@ -177,13 +178,20 @@ class AddWakeUp(Operation):
 
     def needed_role(self) -> str:
         if self.then:
-            return orders.role_for(self.then, self.until)
+            with pools.use(self.pool):
+                return orders.role_for(self.then, self.until)
         return self.role
 
     def does_later(self) -> list[Operation]:
         if self.then:
-            return [orders.operation_of(self.then)]
+            with pools.use(self.pool):
+                return [orders.operation_of(self.then)]
         return []
+
+    def pinned(self) -> "AddWakeUp":
+        """With dates. A card that says 15:20 and is accepted at 15:30 must not come to mean tomorrow."""
+        new = self.unsaved()
+        return self.model_copy(update={"when": new.when, "then": new.then, "until": new.until})
 
     def questions(self) -> list[str]:
         return [question for operation in self.does_later() for question in operation.questions()]
@@ -226,12 +234,14 @@ class AddWakeUp(Operation):
         return not self.then
 
 
-def _role_of(wake_up_id: int) -> str:
+def _role_of(then: str, until: str = "") -> str:
     """An operator must not call off an admin's lowering of a limit, nor bring back a raise."""
-    wake_up = wakeups.find(wake_up_id)
-    if wake_up.then:
-        return orders.role_for(wake_up.then, "")
-    return "operator"
+    if not then:
+        return "operator"
+    try:
+        return orders.role_for(then, until)
+    except FleetError:  # its pool is archived, say, and somebody must still be able to cancel it
+        return "admin"
 
 
 class CancelWakeUp(Operation):
@@ -247,10 +257,10 @@ class CancelWakeUp(Operation):
         return f"Cancel wake-up {self.wake_up_id}"
 
     def needed_role(self) -> str:
-        return _role_of(self.wake_up_id)
+        return _role_of(wakeups.find(self.wake_up_id).then)
 
     def describe(self) -> str:
-        return f"This message is no longer sent: {wakeups.line(wakeups.find(self.wake_up_id))}."
+        return f"This no longer comes: {wakeups.line(wakeups.find(self.wake_up_id))}."
 
     def run(self, actor: Actor) -> Outcome:
         with store.locked():
@@ -281,10 +291,11 @@ class RestoreWakeUp(Operation):
         return f"Set wake-up {self.wake_up_id} again"
 
     def needed_role(self) -> str:
-        return _role_of(self.wake_up_id)
+        wake_up = wakeups.find(self.wake_up_id)
+        return _role_of(wake_up.then, wake_up.until)
 
     def describe(self) -> str:
-        return f"This message is sent again when it is due: {wakeups.line(wakeups.find(self.wake_up_id))}."
+        return f"This comes again when it is due: {wakeups.line(wakeups.find(self.wake_up_id))}."
 
     def run(self, actor: Actor) -> Outcome:
         with store.locked():

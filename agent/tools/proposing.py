@@ -152,6 +152,8 @@ def _usage(kind: type[Operation]) -> str:
 
 def _put_on_card(caller: Caller, operation: Operation, until: str = "") -> Result:
     now = clock.now()
+    if isinstance(operation, AddWakeUp):
+        operation = operation.pinned()
     outcome = decisions.put_on_card(
         operation,
         caller.actor(ActorKind.MODEL, caller.feedback_behind(operation.reason)),

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from fleet import store
+from fleet import clock, store
+from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 from fleet.errors import FleetError, NotFound
 from fleet.reports.status import Status
@@ -20,8 +21,8 @@ FIGURES: dict[str, Callable[[Status], float | None]] = {
     "failed": lambda now: now.jobs.last_day.failed,
     "failed_last_hour": lambda now: now.jobs.last_hour.failed,
     "lost": lambda now: now.jobs.last_day.lost,
-    "instances": lambda now: None if now.fleet.error else now.fleet.instances,
-    "working": lambda now: None if now.fleet.error else now.fleet.phases.get("working", 0),
+    "instances": lambda now: now.fleet.instances,
+    "working": lambda now: now.fleet.phases.get("working", 0),
     "usd_per_hour": lambda now: now.spend.usd_per_hour,
     "usd_today": lambda now: now.today.usd if now.today else None,
     "usd_per_day": lambda now: now.spend.last_day_usd,
@@ -38,6 +39,9 @@ OF_AN_INSTANCE: dict[str, Callable[[Worker], float | None]] = {
     "usd_per_hour": lambda worker: worker.price.per_hour,
 }
 OF_THE_QUEUE = ("pending", "running", "oldest_minutes", "minutes_since_job", "jobs")
+OF_ENDED_JOBS = ("failed", "failed_last_hour", "lost")
+OF_THE_LISTING = ("instances", "working")
+OF_THE_CREDIT = ("credit_usd", "runway_hours")
 FALL_WITH_THE_WORK = ("pending", "running", "oldest_minutes", "instances", "working")
 COUNTS = ("pending", "running", "jobs", "failed", "failed_last_hour", "lost", "instances", "working")
 SYNONYMS = {"backlog": "pending", "queue": "pending", "credit": "credit_usd", "runway": "runway_hours"}
@@ -50,7 +54,7 @@ CAVEATS = {
 
 # The number, with any unit, runs up to the word that begins the next part.
 CONDITION = re.compile(
-    r"\b(?:the )?(?P<figure>(?!is\b)[a-z_]+)(?: of (?:instance )?(?P<instance>\d{1,18}))?"
+    r"\b(?:the )?(?P<figure>(?!is\b)[a-z_]+)(?: of (?:instance )?(?P<instance>[1-9]\d{0,17}))?"
     r"(?: is)?(?P<comparison> ?(?:<=|>=|==|<|>|=)| (?:under|below|over|above)\b) ?"
     r"(?P<number>.+?)(?=,? (?:and|or|for|at|on|in|by|after|from|until|before|daily|every)\b|[,;] |$)"
 )
@@ -63,7 +67,10 @@ class Condition(NamedTuple):
     instance_id: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.comparison} {written(self.value)}"
+        number = written(self.value)
+        if float(number) != self.value:  # an export is read again, and 0.125 must not come back as 0.12
+            number = f"{self.value:.9f}".rstrip("0")
+        return f"{self.subject} {self.comparison} {number}"
 
     @property
     def subject(self) -> str:
@@ -79,10 +86,18 @@ class Condition(NamedTuple):
         """None is unknown, which meets no condition. Raises NotFound if its instance is gone."""
         if current.stale:
             return None
-        if self.figure == "minutes_since_job" and current.demand.pending is None:
-            return None  # jobs may have ended that we couldn't count
+        needs_the_queue = self.figure in (*OF_THE_QUEUE, *OF_ENDED_JOBS)
         if self.instance_id:
-            return OF_AN_INSTANCE[self.figure](worker_of(self.instance_id))
+            worker, its_pool = worker_and_pool(self.instance_id)
+            if needs_the_queue and its_pool.known_demand(clock.now()) is None:
+                return None
+            return OF_AN_INSTANCE[self.figure](worker)
+        if needs_the_queue and current.demand.pending is None:
+            return None
+        if self.figure in OF_THE_LISTING and (current.fleet.error or current.fleet.stale):
+            return None
+        if self.figure in OF_THE_CREDIT and current.spend.credit_stale:
+            return None
         return FIGURES[self.figure](current)
 
     def is_met_by(self, reading: float | None) -> bool:
@@ -108,9 +123,14 @@ def condition(found: re.Match[str]) -> Condition:
 
 
 def worker_of(instance_id: int) -> Worker:
-    for worker in store.load_account().workers:
-        if worker.instance_id == instance_id:
-            return worker
+    return worker_and_pool(instance_id)[0]
+
+
+def worker_and_pool(instance_id: int) -> tuple[Worker, Snapshot]:
+    for snapshot in store.load_all(with_offers=False):
+        for worker in snapshot.workers:
+            if worker.instance_id == instance_id:
+                return worker, snapshot
     raise NotFound(f"We have no instance {instance_id} now.")
 
 

@@ -1,6 +1,7 @@
 """When a wake-up is due, read from a few words: a time or a schedule, conditions on figures, or both."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -22,6 +23,7 @@ INTERVAL = re.compile(r"hourly|(?:every|each) (\d{1,2})? ?h(?:(?:ou)?rs?)?")
 TAKEN_OUT = "\0"
 LASTING = re.compile(rf"{TAKEN_OUT} for (?:at least )?((?:{times.LENGTH.pattern})\b)")
 CONNECTED = re.compile(rf"(?:(?:\b(?:and|if|when|once)|[,;]) ?){{0,3}}{TAKEN_OUT}(?:[,;]| and\b)?")
+EITHER = re.compile(rf"{TAKEN_OUT},? or\b|\bor (?:if |when |once )?{TAKEN_OUT}")
 END = re.compile(r"\b(?:until|before) ")
 START = re.compile(r"(?:after|from) ")
 
@@ -29,7 +31,7 @@ START = re.compile(r"(?:after|from) ")
 def read(text: str, zone: str, now: datetime) -> WakeUp:
     """An unsaved wake-up. Times are in `zone`, unless they end in another. Raises FleetError."""
     conditions, lasting, rest = parts(text)
-    start, *ends = (each.strip(" ,;") for each in END.split(rest, maxsplit=1))
+    start, *ends = _start_and_end(rest)
     if conditions and not start:
         wake_up = WakeUp(zone=zone)
     elif conditions and START.match(start):
@@ -51,6 +53,13 @@ def read(text: str, zone: str, now: datetime) -> WakeUp:
     return wake_up
 
 
+def is_over(text: str, zone: str, now: datetime) -> bool:
+    """Whether its one time, or its end, has passed."""
+    with suppress(FleetError):
+        return times.moment(_start_and_end(parts(text)[2])[-1], zone, now) < now
+    return False
+
+
 def parts(text: str) -> tuple[list[Condition], timedelta | None, str]:
     """The conditions, for how long they must hold, and the other words."""
     if len(text) > MAX_CHARS:
@@ -60,13 +69,15 @@ def parts(text: str) -> tuple[list[Condition], timedelta | None, str]:
     if len(conditions) > MOST_CONDITIONS:
         raise FleetError(f"A wake-up can have {MOST_CONDITIONS} conditions.")
     words = figures.CONDITION.sub(TAKEN_OUT, words)
-    if re.search(f"{TAKEN_OUT}.* or {TAKEN_OUT}", words):
+    if EITHER.search(LASTING.sub(TAKEN_OUT, words)):
         raise FleetError("All conditions of a wake-up must hold together. For one or the other, set two wake-ups.")
     if re.search(rf"\b(?:until|before|unless) {TAKEN_OUT}", words):
         raise FleetError("Write each condition as what must be true when the wake-up comes, like if pending > 100.")
-    lasting = LASTING.search(words)
+    lengths = {times.length_of(found[1]) for found in LASTING.finditer(words)}
+    if len(lengths) > 1:
+        raise FleetError("All conditions of a wake-up must last equally long, so give one length.")
     rest = " ".join(CONNECTED.sub(" ", LASTING.sub(TAKEN_OUT, words)).split())
-    return conditions, lasting and times.length_of(lasting[1]), rest
+    return conditions, next(iter(lengths), None), rest
 
 
 def conditions_of(wake_up: WakeUp) -> list[Condition]:
@@ -83,6 +94,10 @@ def following(wake_up: WakeUp, now: datetime) -> datetime:
 
 def times_a_day(wake_up: WakeUp) -> int:
     return len(wake_up.times) or 1
+
+
+def _start_and_end(words: str) -> list[str]:
+    return [each.strip(" ,;") for each in END.split(words, maxsplit=1)]
 
 
 def _timed(text: str, zone: str, now: datetime) -> WakeUp:
@@ -103,6 +118,8 @@ def _timed(text: str, zone: str, now: datetime) -> WakeUp:
 
 
 def _watching_from(text: str, zone: str, now: datetime) -> WakeUp:
+    if is_over(text, zone, now):
+        return WakeUp(zone=zone)
     start = _timed(text, zone, now)
     if start.repeats:
         raise FleetError("A wake-up waits for its figures once. To read them each day, write daily 18:00 if.")
@@ -135,7 +152,10 @@ def _on_days(weekly: times.Weekly, zone: str, now: datetime) -> WakeUp:
 def _once(moment: datetime, zone: str, now: datetime) -> WakeUp:
     if not now < moment <= now + LATEST:
         local = now.astimezone(ZoneInfo(zone))
-        raise FleetError(f"A wake-up must be within the coming year. It is now {local:%Y-%m-%dT%H:%M} in {zone}.")
+        problem = f"A wake-up must be within the coming year. It is now {local:%Y-%m-%dT%H:%M} in {zone}."
+        if moment <= now:
+            raise FleetError(f"That time has passed. {problem}")
+        raise FleetError(problem)
     words = f"on {moment.astimezone(ZoneInfo(zone)):%a %Y-%m-%d at %H:%M} {zone}"
     return WakeUp(when=words, next_at=moment.astimezone(UTC), zone=zone)
 

@@ -108,8 +108,11 @@ def skip_past() -> list[WakeUp]:
     """After a restore, which has forgotten what was sent since the backup. Returns those that are dropped for good."""
     now = clock.now()
     WakeUp.objects.untold().update(news="", owes_operation=False)
-    # A figure that is past its value must come back and cross it again.
-    WakeUp.objects.active().filter(waits=True).update(armed=False, crossed_at=None)
+    # A figure that is past its value must come back and cross it again, unless a stop or a change's end waits for it.
+    for wake_up in WakeUp.objects.active().filter(waits=True):
+        wake_up.armed = orders.only_stops(wake_up) or orders.takes_back(wake_up)
+        wake_up.crossed_at = None
+        wake_up.save()
     dropped = []
     for wake_up in WakeUp.objects.active().filter(next_at__lte=now).order_by("id"):
         _has_come(wake_up, now)
@@ -161,10 +164,10 @@ def check() -> None:
         current = status()
         with store.locked():
             woken = [each for each in WakeUp.objects.active().filter(news="") if _wakes_in_its_pool(each, current)]
-        for wake_up in WakeUp.objects.filter(owes_operation=True).order_by(
-            "id"
-        ):  # not just `woken`, in case we died after the lock
-            _act(wake_up)
+        # Not just `woken`, in case we died after the lock.
+        for wake_up in WakeUp.objects.filter(owes_operation=True).order_by("id"):
+            with alerts.contained(f"The operation of {str(wake_up).lower()}", atomic=False):
+                _act(wake_up)
         if settings.LLM_MODEL and Policy.current().mode != Mode.PAUSED:
             recent = (clock.now() - WAIT_FOR_MODEL, clock.now() + WAIT_FOR_MODEL)
             unanswered = WakeUp.objects.untold().exclude(woke_at__range=recent)
@@ -220,10 +223,13 @@ def _check_room(new: WakeUp) -> None:
 
 
 def _wakes_in_its_pool(wake_up: WakeUp, current: Status) -> bool:
-    if not wake_up.pool:
-        return _wakes(wake_up, current)
-    with pools.use(wake_up.pool):
-        return _wakes(wake_up, status())
+    """One that fails must not keep the others from coming."""
+    with alerts.contained(f"Checking {str(wake_up).lower()}"):
+        if not wake_up.pool:
+            return _wakes(wake_up, current)
+        with pools.use(wake_up.pool):
+            return _wakes(wake_up, status())
+    return False
 
 
 def _wakes(wake_up: WakeUp, current: Status) -> bool:
@@ -234,7 +240,11 @@ def _wakes(wake_up: WakeUp, current: Status) -> bool:
     try:
         readings = _readings(wake_up, current)
     except NotFound as error:
-        wake_up.news = f"{line(wake_up)}\n{error} So the wake-up has ended, and nothing was done."
+        wake_up.news = f"{line(wake_up)}\n{error}"
+        if orders.takes_back(wake_up):
+            wake_up.owes_operation = True  # its figure can never come now, and the change was only for a while
+        else:
+            wake_up.news += " So the wake-up has ended, and nothing was done."
         wake_up.status = WakeUp.Status.DONE
         wake_up.next_at = None
     else:

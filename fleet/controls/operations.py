@@ -79,6 +79,7 @@ def drain_all(by: str | Actor) -> list[Action]:
     return _sent(admitted, actor)
 
 
+@unrecorded.releasing_all_on_failure()
 def destroy_all(actor: Actor) -> list[Action]:
     """As `drain_all`, with no time for the jobs in hand."""
     reason = f"{actor.title} asked to destroy everything and pause. {actor.reason}".strip()

@@ -22,6 +22,7 @@ from fleet.ledger import billing, proposals
 from fleet.ledger import changes as log
 from fleet.ledger.actors import Actor, person
 from fleet.models import Change, FleetState, Policy, PolicyChange, Pool, policy_checks
+from fleet.models.change import Interface
 from fleet.models.policy import (
     ACCOUNT_FIELDS,
     HIDDEN,
@@ -76,7 +77,7 @@ def _change(
         if policy.mode == Mode.AUTO != before["mode"] and "max_usd_per_day" not in changed:
             _check_daily_limit_is_chosen()
         if not changed:
-            _log_restated(values, actor)
+            _log_restated(values, actor, logged_as)
             return None
         _check_beside_other_pools(policy, changed)
         policy.save()
@@ -89,7 +90,7 @@ def _change(
             transaction.on_commit(timers.tend)
         if "download_gb" in changed and policy.pool == pools.DEFAULT:
             transaction.on_commit(partial(sandbox.set_download, policy.download_gb))
-        if policy.mode != Mode.APPROVE:
+        if "mode" in changed and policy.mode != Mode.APPROVE:
             proposals.void(f"The mode is {policy.mode} now.")
         changes = {name: [shown(name, before[name]), shown(name, getattr(policy, name))] for name in changed}
         pool = policy.pool if POOL_FIELDS.intersection(changed) and Pool.several() else ""
@@ -155,7 +156,7 @@ def _operation(changes: Mapping[str, list[str]]) -> str:
     return "resume_fleet" if old == Mode.PAUSED else "set_mode"
 
 
-def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
+def _log_restated(values: Mapping[str, Any], actor: Actor, logged_as: str) -> None:
     """Whoever pauses during a timed pause means it to last, so this cancels the inverse of that change."""
     current = Policy.current()
     timed = Change.objects.filter(subject="policy", until__isnull=False)
@@ -169,6 +170,9 @@ def _log_restated(values: Mapping[str, Any], actor: Actor) -> None:
         kept = ", ".join(f"{name} at {value}" for name, value in before.items())
         text = f"Kept {kept}, and cancelled its earlier end."
         log.record(actor, "set_policy", "policy", text, pool=pools.chosen(), before=before)
+    elif logged_as in ("pause", "drain_all", "destroy_all") and actor.interface != Interface.AUTOMATIC:
+        # An emergency stop of a fleet that is paused already must still call off a resume that was set earlier.
+        log.record(actor, "set_policy", "policy", "Kept the fleet paused.", before={"mode": Mode.PAUSED.value})
 
 
 def _set_checked(policy: Policy, cleaned: Mapping[str, Any], seen: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ def after_restore() -> None:
     now = clock.now()
     with store.locked():
         proposals.void("The database was restored from a backup.")
-        policy.change({"mode": Mode.PAUSED}, "restore")
+        policy.change({"mode": Mode.PAUSED}, "restore", logged_as="pause")
         unsettled = Action.objects.filter(status__in=Action.OPEN)
         unsettled.filter(kind=StepKind.LAUNCH).update(attempts=1)
         unsettled.update(

@@ -70,8 +70,10 @@ class TakeBack(Operation):
         return f"Take back change {self.change_id}"
 
     def needed_role(self) -> str:
-        declared = DECLARED.get(self._change().operation, TakeBack)
-        return roles.highest(self.role, declared.inverse_role or self.role)
+        inverse = _inverse(self._change())
+        if inverse is None:
+            return self.role
+        return roles.highest(self.role, inverse.role, inverse.needed_role())
 
     def describe(self) -> str:
         change = self._change()
@@ -80,6 +82,15 @@ class TakeBack(Operation):
 
     def run(self, actor: Actor) -> Outcome:
         return take_back([self._change()], [], actor)
+
+    def end(self, actor: Actor) -> Outcome:
+        """For a wake-up. A temporary change ends as if its time were up."""
+        change = self._change()
+        left = changes.left_to_end(change)
+        if not (change.until and left):
+            return perform(self, actor, confirmed=True)
+        Change.objects.filter(id=change.id).update(until=None)
+        return _ended(left, actor)
 
     def _change(self) -> Change:
         change = Change.objects.filter(id=self.change_id).first()
@@ -141,12 +152,16 @@ def inverse_of(change: Change, ignoring: Collection[int] = ()) -> Operation:
     later = changes.overtaken_by(change, ignoring)
     if later:
         raise FleetError(f"{later.author} has changed it since: {later}")
-    declared = DECLARED.get(change.operation)
-    with pools.use(change.pool):
-        inverse = declared.inverse(change) if declared else None
+    inverse = _inverse(change)
     if inverse is None:
         raise FleetError("It can't be taken back.")
     return inverse
+
+
+def _inverse(change: Change) -> Operation | None:
+    declared = DECLARED.get(change.operation)
+    with pools.use(change.pool):
+        return declared.inverse(change) if declared else None
 
 
 def end_timed_changes() -> None:
@@ -161,14 +176,18 @@ def end_timed_changes() -> None:
 
 def _end(change: Change) -> None:
     reason = f"The time that was set for change {change.id} is up."
-    actor = Actor(kind=ActorKind.PERSON, name=change.author, via=Interface.AUTOMATIC, reason=reason, undoes=True)
+    actor = Actor(kind=ActorKind.PERSON, name=change.author, via=Interface.AUTOMATIC, reason=reason)
     try:
-        outcome = perform(inverse_of(change, changes.undone_since(change)), actor, confirmed=True)
+        outcome = _ended(change, actor)
     except FleetError as error:
         text = f"This change was to be taken back now, and couldn't be: {change} {error}"
         alerts.raise_alert(Concern(kind=AlertKind.NOT_TAKEN_BACK, subject=f"change {change.id}", text=text))
     else:
         alerts.tell(signals.change_ended, Change, text=f"The time for this change is up: {change} {outcome}")
+
+
+def _ended(change: Change, actor: Actor) -> Outcome:
+    return perform(inverse_of(change, changes.undone_since(change)), replace(actor, undoes=True), confirmed=True)
 
 
 def _made_by(actor: Actor) -> list[int]:

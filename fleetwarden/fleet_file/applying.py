@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from agent.models import WakeUp
 from agent.operations import AddWakeUp, CancelWakeUp
+from agent.triggers import occasions
 from fleet import clock, operations, pools, store
 from fleet.account import gpus
 from fleet.controls import effects, policy, rule_input, rules
@@ -23,7 +24,7 @@ from fleet.ledger.actors import Actor, new_request_id
 from fleet.models import Change, Policy, Pool, Rule
 from fleet.models.change import Interface
 from fleet.models.policy import ACCOUNT_FIELDS, SECRET_FIELDS
-from fleet.text import assignments, times
+from fleet.text import assignments
 from fleet.text.values import did_you_mean, listed
 from fleetwarden.fleet_file.reading import BadFile, Block, FleetFile, Text, Unset
 
@@ -182,14 +183,18 @@ class _Work:
         exported = active.filter(**same).first()
         if exported:
             return exported.id
-        if _is_past(wish.when):
+        if wish.then and WakeUp.objects.filter(status=WakeUp.Status.DONE, **same).exists():
+            self.difference.consequences.append(f"This wake-up has had its one time, so it is left out: {wish.when}.")
+            return 0
+        if occasions.is_over(wish.when, Policy.current().time_zone, clock.now()):
             self.difference.consequences.append(f"This wake-up's time has passed, so it is left out: {wish.when}.")
             return 0
         known = set(active.values_list("id", flat=True))
         wake_up: WakeUp = operations.perform(wish, self.actor).row
         if wake_up.id not in known:
             self._mark(AddWakeUp.name, typed=typed)
-            self._note(f"Set a wake-up: {typed['when']}.")
+            then = wake_up.then and f", which then does {wake_up.then}"
+            self._note(f"Set a wake-up: {typed['when']}{then}.")
         return wake_up.id
 
     def _mark(self, operation: str, **details: Any) -> None:
@@ -304,13 +309,6 @@ def _effect_today(block: Block) -> str:
         rules.complete(rule)
         return effects.describe(rule)
     return ""
-
-
-def _is_past(when: str) -> bool:
-    with suppress(FleetError):
-        words, zone = times.in_zone(when, Policy.current().time_zone)
-        return times.moment(words, zone, clock.now()) <= clock.now()
-    return False
 
 
 def _consequences() -> Iterator[str]:

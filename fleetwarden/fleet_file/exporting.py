@@ -5,6 +5,7 @@ from typing import Any
 import yaml
 
 from agent.models import WakeUp
+from agent.triggers import orders
 from fleet import clock, pools
 from fleet.controls import policy, rule_input
 from fleet.models import Policy, Pool, Rule
@@ -35,7 +36,8 @@ def export() -> str:
         "policy": _fields(pools.DEFAULT, [name for name in policy.FIELDS if name != "mode"]),
         "pools": {name: _fields(name, list(POOL_FIELDS)) for name in others},
         "rules": [_rule(rule) for rule in in_force if not rule.unconfirmed],
-        "wakeups": [_wake_up(wake_up) for wake_up in wake_ups],
+        # In another installation's log, a change's number means another change.
+        "wakeups": [_wake_up(wake_up) for wake_up in wake_ups if not orders.takes_back(wake_up)],
     }
     written = {name: section for name, section in sections.items() if section}
     return HEADING + yaml.dump(written, Dumper=_TextDumper, sort_keys=False, allow_unicode=True, width=120)

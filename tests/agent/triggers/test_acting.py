@@ -10,6 +10,7 @@ from agent.triggers import wakeups
 from fleet.errors import FleetError
 from fleet.models import Alert, Approval, Change, Instance, Policy
 from fleet.operations import decisions, perform, read
+from fleet.sandbox.faults import ApiFault
 from tests.fixtures.fleet import ANN
 
 
@@ -85,3 +86,21 @@ def test_destroy_all_waits_for_no_job_and_leaves_other_peoples_instances(yard):
 
     assert Policy.current().mode == "paused"
     assert [instance.instance_id for instance in Instance.objects.live()] == [theirs]
+
+
+@pytest.mark.parametrize("fault", [ApiFault.CREATE_502, ApiFault.VAST_DOWN])
+def test_destroy_all_is_seen_through_with_a_launch_in_doubt_or_vast_down(yard, fault):
+    yard.worker()
+    yard.world.add_jobs(200)
+    if fault is ApiFault.VAST_DOWN:
+        yard.world.inject(fault)
+    else:
+        yard.world.inject(fault, times=1)
+        yard.rent()
+
+    for _ in range(2):
+        assert "bill" in perform(read("destroy_all", {}), ANN).warning
+    yard.world.clear(fault)
+    yard.wait(10)
+
+    assert not Instance.objects.live().exists() and not yard.world.instances
