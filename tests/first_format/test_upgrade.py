@@ -14,8 +14,9 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.forms import model_to_dict
 
+from agent.models import WakeUp
 from agent.run import service
-from agent.triggers import feedback
+from agent.triggers import feedback, occasions
 from conversation import search
 from conversation.models import Message
 from fleet import clock as fleet_clock
@@ -296,3 +297,24 @@ def test_its_costs_are_the_same_once_their_days_are_closed(first, upgraded):
     assert costs.by_day(days[0], days[-1]) == before
     total = costs.totals(days[0], days[-1])
     assert (float(total.working), total.jobs) == (pytest.approx(working), jobs)
+
+
+@pytest.fixture
+def waits_for_a_figure(first):
+    first.execute(
+        """INSERT INTO agent_wakeup ("when", about, digest, author, created_at, status, cancelled_by, cron, zone,
+        figure, comparison, value, armed, news)
+        VALUES ('when pending < 100', 'Nearly done', 0, 'ann', '2026-03-01 12:00:00',
+        'active', '', '', '', 'pending', '<', 100, 0, '')"""
+    )
+    first.commit()
+
+
+@pytest.mark.parametrize("first", [second_release.DATABASE], indirect=True, ids=["2"])
+def test_its_wake_ups_mean_what_they_meant(waits_for_a_figure, upgraded):
+    figure, digest = WakeUp.objects.active()
+    for stored in (figure, digest):
+        fresh = occasions.read(stored.when, "UTC", stored.created_at)
+        for name in ("conditions", "waits", "days", "times", "next_at"):
+            assert getattr(stored, name) == getattr(fresh, name)
+    assert figure.waits and not figure.armed and digest.repeats
