@@ -15,11 +15,11 @@ from fleet.core.planner import completion, completion_text, ranking, resizing
 from fleet.core.planner.draft import Draft
 from fleet.core.rules import bounds, hosts, schedule
 from fleet.core.values.market import Quote
-from fleet.core.values.policy import RuleKind, RuleTerms
+from fleet.core.values.policy import Mode, RuleKind, RuleTerms
 from fleet.core.values.records import LaunchHealth, WatchNotes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.spend import Spend, spent_today
-from fleet.core.values.words import dollars, plural, rule_named
+from fleet.core.values.words import dollars, launches_in, plural, rule_named
 from fleet.core.values.worker import Phase
 from fleet.core.watch import shedding
 from fleet.errors import FleetError
@@ -47,6 +47,8 @@ def describe(rule: Rule) -> str:
     before = replace(snapshot, rules=_as_if_now(others, start, now))
     after = replace(before, rules=(*before.rules, _from_now(first, now)))
     sentences = _sentences(snapshot, before, after, first, now)
+    if terms.kind in (RuleKind.DEADLINE, *FLOORS) or terms.replaces:
+        sentences += filter(None, [launches_in(snapshot.policy.mode)])
     return " ".join([*sentences, *list(_conflicts(snapshot, terms, others, start, now))[:MOST_CONFLICTS]])
 
 
@@ -70,11 +72,39 @@ def _sentences(snapshot: Snapshot, before: Snapshot, after: Snapshot, terms: Rul
         case RuleKind.KEEP:
             sentences = [*_keep(snapshot, terms, now)]
         case RuleKind.NO_LAUNCHES:
-            pending = (
-                f", and {plural(snapshot.demand.pending, 'job is', 'jobs are')} pending" if snapshot.demand else ""
-            )
-            sentences = [f"The fleet stays at {resizing.instances(len(snapshot.workers))} or fewer{pending}."]
+            sentences = [_no_launches(snapshot, terms, now)]
     return sentences
+
+
+def _covered(snapshot: Snapshot, rule: RuleTerms) -> Snapshot:
+    """For counting workers and money: a rule that names no pool is about all of them."""
+    if rule.pool:
+        return snapshot
+    return store.as_account(snapshot)
+
+
+def _no_launches(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> str:
+    stays = f"The fleet stays at {plural(len(_covered(snapshot, rule).workers), 'instance')} or fewer"
+    demand = snapshot.known_demand(now)
+    if demand is None or (snapshot.siblings and not rule.pool):
+        return f"{stays}."
+    return f"{stays}, and {plural(demand.pending, 'job is', 'jobs are')} pending."
+
+
+def _releases(after: Snapshot, now: datetime) -> str:
+    """What the newest rule, a cap, would release. Empty if nothing."""
+    cap = after.rules[-1]
+    capped = [after]
+    if after.siblings and not cap.pool:
+        others = (each for each in store.load_all(with_offers=False) if each.pool != after.pool)
+        capped = store.joined([after, *(replace(each, rules=(*each.rules, cap)) for each in others)])
+    count = sum(len(shedding.cuts(each, now)) for each in capped)
+    if not count:
+        return ""
+    text = f"The cap would release {count}, starting with the worst value."
+    if after.policy.mode is Mode.OBSERVE:
+        return f"{text} In observe mode it only raises an alert."
+    return text
 
 
 def _as_if_now(rules: tuple[RuleTerms, ...], at: datetime, now: datetime) -> tuple[RuleTerms, ...]:
@@ -170,10 +200,9 @@ def _total(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
     )
     if total.spent >= limits.CENT:
         yield f"{dollars(total.spent)} has been spent since its start."
-    yield f"The fleet has {resizing.instances(len(before.workers))} at {dollars(limits.usd_per_hour(before))}/h."
-    cuts = len(shedding.cuts(after, now))
-    if cuts:
-        yield f"The cap would release {cuts}, starting with the worst value."
+    before = _covered(before, after.rules[-1])
+    fleet = f"The fleet has {resizing.instances(len(before.workers))} at {dollars(limits.usd_per_hour(before))}/h."
+    yield f"{fleet} {_releases(after, now)}".strip()
     to_end = limits.usd_per_hour(before) * before.policy.max_drain_minutes / 60
     if to_end > total.left:
         yield (
@@ -188,9 +217,8 @@ def _total(before: Snapshot, after: Snapshot, now: datetime) -> Iterator[str]:
 
 
 def _workers_ruled_out(snapshot: Snapshot, rule: RuleTerms, now: datetime) -> Iterator[str]:
-    workers = [
-        w for w in snapshot.workers if w.phase is not Phase.DRAINING and hosts.rules_out(snapshot, rule, w.quote)
-    ]
+    staying = (worker for worker in _covered(snapshot, rule).workers if worker.phase is not Phase.DRAINING)
+    workers = [worker for worker in staying if hosts.rules_out(snapshot, rule, worker.quote)]
     named = ", ".join(str(worker.instance_id or worker.label) for worker in workers[:5])
     if len(workers) > 5:
         named += f" and {len(workers) - 5} more"
@@ -210,10 +238,10 @@ def _cap(before: Snapshot, after: Snapshot, rule: RuleTerms, now: datetime) -> I
     if getattr(rule, subject) >= most:
         yield f"It changes nothing for now, since the limit is already {most:g} ({source})."
         return
+    before = _covered(before, rule)
     fleet = f"The fleet has {resizing.instances(len(before.workers))} at {dollars(limits.usd_per_hour(before))}/h"
     spent = f", and has spent {dollars(spent_today(before.spend, now))} in 24 hours" if subject == "usd_per_day" else ""
-    cuts = len(shedding.cuts(after, now))
-    effect = f"The cap would release {cuts}, starting with the worst value." if cuts else "That fits under the cap."
+    effect = _releases(after, now) or "That fits under the cap."
     yield f"{fleet}{spent}. {effect}"
 
 

@@ -9,6 +9,7 @@ from django.conf import settings
 from fleet import clock
 from fleet.account import connections, offers
 from fleet.alerts import delivery
+from fleet.core.values.words import dollars, plural
 from fleet.models import Policy
 from fleetwarden.doctor.finding import Finding, failure, ok, skipped, warning
 
@@ -33,7 +34,7 @@ def timers() -> Finding:
         text = "max_unattended_hours is empty, so the workers would go on billing if this server died."
         return warning(text, "Set max_unattended_hours to 3 in the limits.")
     connections.vast().timers()
-    return ok(f"The key can read timers, which end a dead server's workers within {hours} hours.")
+    return ok(f"The key can read timers, which end a dead server's workers within {plural(hours, 'hour')}.")
 
 
 def credit() -> Finding:
@@ -42,13 +43,13 @@ def credit() -> Finding:
     day = min(policy.max_usd_per_day, 24 * policy.max_usd_per_hour)
     fix = "Add credit in vast.ai's console."
     if usd <= 0:
-        return failure(f"The account has no credit (${usd:,.2f}).", fix)
+        return failure(f"The account has no credit ({dollars(usd)}).", fix)
     if usd < day:
         return warning(
-            f"The credit of ${usd:,.2f} is less than Policy allows for one day (${day:,.2f}).",
+            f"The credit of {dollars(usd)} is less than Policy allows for one day ({dollars(day)}).",
             "Add credit, or lower the limits.",
         )
-    return ok(f"The account has ${usd:,.2f} of credit.")
+    return ok(f"The account has {dollars(usd)} of credit.")
 
 
 def offer_yield() -> Finding:
@@ -59,7 +60,7 @@ def offer_yield() -> Finding:
     if not ranked:
         text = "No offer passes the offer filter."
     if fit:
-        text += f" The best is {fit[0].quote.host.gpu_name} at ${fit[0].quote.price.per_hour:.2f}/h."
+        text += f" The best is {fit[0].quote.host.gpu_name} at {dollars(fit[0].quote.price.per_hour)}/h."
     if len(fit) >= FEW_OFFERS:
         return ok(text)
     reasons = [offer.excluded for offer in ranked if offer.excluded]

@@ -311,3 +311,30 @@ def test_a_rollout_and_a_lower_limit_say_what_observe_mode_makes_of_them(yard):
 def test_both_faults_of_a_wake_up_show_at_once(yard, as_operator):
     page = press(as_operator, "/admin/do/add_wake_up/", when="soonish")
     assert "soonish" in page and "Say what the wake-up is about" in page
+
+
+def test_a_rule_for_all_pools_counts_the_workers_of_all_and_releases_what_it_said(two):  # noqa: F811
+    workers = [worker_in(two, name) for name in ("default", "render", "render")]
+    assert "excludes 1 instance" in str(do("add_rule", kind="avoid", machine_id=workers[1].machine_id))
+    assert "stays at 3 instances" in str(do("add_rule", kind="no_launches", ends_at="1h"))
+    assert "fleet has 2 instances" in str(do("add_rule", kind="cap", instances=5, pool="render"))
+
+    said = str(do("add_rule", kind="cap", instances=1))
+    two.wait(1)
+    assert "The fleet has 3 instances" in said and "would release 2," in said
+    assert Action.objects.filter(kind=StepKind.RELEASE).count() == 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "terms", "caveat"),
+    [
+        ("observe", {"kind": "floor", "instances": 3}, "The mode is observe, so nothing is rented for it"),
+        ("paused", {"kind": "expect", "jobs": 900}, "The mode is paused, so nothing is rented for it"),
+        ("approve", {"kind": "floor", "instances": 3}, "each launch waits for a click"),
+        ("observe", {"kind": "cap", "instances": 0}, "In observe mode it only raises an alert"),
+    ],
+)
+def test_a_rules_effect_says_what_the_mode_makes_of_it(yard, mode, terms, caveat):
+    yard.worker()
+    yard.set(mode=mode)
+    assert caveat in str(do("add_rule", **terms))
