@@ -25,13 +25,16 @@
       });
     });
 
-  // So do those of a table that is too wide for any screen. Its edge would otherwise cut $0.0049 to $0.00.
+  // A table that is too wide is tightened, or else becomes cards too. Its edge would cut $0.0049 to $0.00.
   const fitTables = () => {
     labelCells();
     document.querySelectorAll("#result_list, table.cards").forEach((table) => {
       const frame = table.parentElement;
       table.classList.toggle("stacked", innerWidth <= PHONE_WIDTH);
-      if (frame.scrollWidth > frame.clientWidth + 1) table.classList.add("stacked");
+      table.classList.remove("tight");
+      for (const remedy of ["tight", "stacked"]) {
+        if (frame.scrollWidth > frame.clientWidth + 1) table.classList.add(remedy);
+      }
     });
   };
   fitTables();

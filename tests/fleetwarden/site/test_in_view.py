@@ -49,6 +49,7 @@ def test_no_table_cuts_a_figure_with_bids_and_profit(page_as, yard):
         for path in ("", "costs/", "fleet/offer/", "fleet/instance/"):
             page.goto(f"/admin/{path}")
             assert page.evaluate(CUT_TABLES) == 0, (width, path)
+            assert width < 1280 or path == "costs/" or page.locator(".stacked").count() == 0, path
             if not path:
                 expect(page.locator("#days")).to_contain_text("$0.0049")
 
