@@ -70,7 +70,7 @@ class Run(models.Model):
     def __str__(self) -> str:
         return f"Run {self.id}"
 
-    def get_ending_display(self) -> str:
+    def get_ending_display(self) -> str:  # type: ignore[no-redef]
         """The words for a plan that was carried out are true only in auto mode, and only if there was a plan."""
         if not self.plan and self.ending == self.Ending.PLANNER:
             return str(self.Ending.QUIET.label)

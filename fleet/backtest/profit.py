@@ -10,6 +10,7 @@ from fleet.backtest.peers import Fixed
 from fleet.backtest.result import Result
 from fleet.backtest.scenario import Scenario
 from fleet.backtest.study import Setup
+from fleet.core.values.words import dollars
 from fleet.errors import FleetError
 from fleet.sandbox.snark_market import SnarkTerms
 from fleet.sandbox.world import World
@@ -85,8 +86,8 @@ def _as_text(contenders: Sequence[Sequence[Takings]]) -> str:
     lines = [f"{'':18}{'revenue':>11}{'cost':>11}{'profit':>11}{'paid proofs':>13}{'challenges':>12}{'launches':>10}"]
     for runs in contenders:
         figures = ((r.revenue_usd, r.result.usd, r.profit_usd, r.paid, r.challenges, r.result.launches) for r in runs)
-        *dollars, paid, challenges, launches = map(fmean, zip(*figures, strict=True))
-        money = "".join(f"{'-' * (usd < 0)}{dollars(abs(usd))}".rjust(11) for usd in dollars)
+        *sums, paid, challenges, launches = map(fmean, zip(*figures, strict=True))
+        money = "".join(dollars(usd).rjust(11) for usd in sums)
         sizes = " | ".join(dict.fromkeys(run.result.settings for run in runs))
         lines.append(
             f"{runs[0].result.name:18}{money}{paid:13,.0f}{challenges:12,.0f}{launches:10,.0f}  {sizes}".rstrip()

@@ -97,8 +97,8 @@ def _unfit(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion | None:
         phrase = f"{dollars(quote.price.per_hour)}/h, over max_offer_usd_per_hour ({dollars(most)})"
         return Exclusion(phrase, ExclusionKind.PRICE)
     if quote.price.dearest_per_tb > policy.max_usd_per_tb + ROUNDING:
-        most = dollars(policy.max_usd_per_tb)
-        phrase = f"{dollars(quote.price.dearest_per_tb)} a TB of traffic, over max_usd_per_tb ({most})"
+        most = policy.max_usd_per_tb
+        phrase = f"{dollars(quote.price.dearest_per_tb)} a TB of traffic, over max_usd_per_tb ({dollars(most)})"
         return Exclusion(phrase, ExclusionKind.TRAFFIC)
     return _unavailable(snapshot, quote, now)
 

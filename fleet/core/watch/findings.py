@@ -194,8 +194,8 @@ def _work(snapshot: Snapshot, worker: Worker) -> Iterator[str]:
     own = faults.pace(worker)
     if own:
         cost = dollars(own.usd_per_job, 4)
-        rate = f"{own.jobs_per_gpu_hour:.0f} jobs/h per GPU"
-        yield f"With work waiting it does {rate}, at {cost} a job without its boot and idling."
+        speed = f"{own.jobs_per_gpu_hour:.0f} jobs/h per GPU"
+        yield f"With work waiting it does {speed}, at {cost} a job without its boot and idling."
         usual = faults.Examination(snapshot).usual_pace(worker)
         if usual:
             yield f"The fleet typically does {usual.jobs_per_gpu_hour:.0f}, at {dollars(usual.usd_per_job, 4)}."
