@@ -274,8 +274,10 @@ def shortlist(snapshot: Snapshot, quotes: Sequence[Quote]) -> tuple[Quote, ...]:
     snapshot = replace(snapshot, machines={})  # The records of machines that we have no offer from aren't loaded.
     stay = least_stay_hours(snapshot)
     wanted = estimates.usable_rate(snapshot, math.inf)
-    if snapshot.trend.doubt and snapshot.demand:  # a batch that has just come isn't learned yet, but needs large offers
-        wanted = max(wanted, snapshot.demand.pending * 60 / snapshot.policy.max_wait_minutes)
+    policy = snapshot.policy
+    if snapshot.trend.doubt and snapshot.demand:
+        # A batch that has just come isn't learned yet. If places are scarce, small offers would take them all.
+        wanted = max(wanted, snapshot.demand.pending * 60 / policy.max_wait_minutes / max(policy.max_instances, 1))
 
     def order(quote: Quote) -> tuple[bool, float]:
         """vast.ai can't search by every condition of a rule."""

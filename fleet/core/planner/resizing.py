@@ -128,11 +128,15 @@ def _leaves_gap(draft: Draft, worker: Worker) -> bool:
     gap = need.gap(need.without(snapshot, worker), draft.now)
     if gap.jobs_per_hour or gap.instances:
         return True
-    if snapshot.demand is None or not snapshot.tuning.tail_hours:
+    tuning = snapshot.tuning
+    if snapshot.demand is None or not tuning.tail_hours:
         return False
-    wait = snapshot.policy.max_wait_minutes / 60 * snapshot.tuning.keep_wait_share
-    miss = sizing.deadlines(snapshot, snapshot.demand, draft.now, wait=wait).first_miss(gap.capacity)
-    return miss is not None and miss < snapshot.tuning.tail_hours * estimates.time_scale(snapshot)
+    wait = snapshot.policy.max_wait_minutes / 60 * tuning.keep_wait_share
+    due = sizing.deadlines(snapshot, snapshot.demand, draft.now, wait=wait)
+    late = due.missed(gap.capacity, tuning.tail_hours * estimates.time_scale(snapshot))
+    if gap.deadline:
+        return late > 0.5
+    return late > max(tuning.tail_share * snapshot.trend.late.weight, 0.5)
 
 
 def _worth_keeping(snapshot: Snapshot, worker: Worker, rate: float, others: float) -> bool:

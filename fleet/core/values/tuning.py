@@ -86,6 +86,7 @@ class Tuning:
 
     # What to release.
     tail_hours: float = 0.25  # scaled; jobs that are due this soon keep the workers that can still start them in time
+    tail_share: float = 0.0025  # of all recent work: fewer such jobs aren't worth keeping the dearest workers for
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it
     # Smaller workers wait behind a worse one that is too large to spare. After this long, they go first.
     out_of_order_after: timedelta = timedelta(hours=1)
