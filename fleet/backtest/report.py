@@ -12,6 +12,7 @@ from django.template.loader import render_to_string
 from fleet.backtest.result import LOWER_BOUND, ON_TIME, Result
 from fleet.backtest.study import MARKET_FIELDS, Setup, Study
 from fleet.core.values.words import dollars, plural
+from fleet.sandbox.jobs import JobShape
 
 COLUMNS = (
     *("$ per 1,000 jobs", "vs ours", "on time", "p95 wait", "total $"),
@@ -47,6 +48,14 @@ def describe(setup: Setup) -> str:
 
 
 def verdict(study: Study) -> str:
+    failed = study.ours.failed
+    if failed and study.setup.job.vram_gb:
+        failures = f"Fleetwarden's workers failed {plural(failed, 'time')}, for want of memory or on bad hosts."
+        return f"{_on_cost_and_time(study)} {failures}"
+    return _on_cost_and_time(study)
+
+
+def _on_cost_and_time(study: Study) -> str:
     ours = study.ours
     rivals = study.rivals_on_time
     wait = study.setup.policy.max_wait_minutes
@@ -140,6 +149,11 @@ def caveats(setup: Setup) -> list[str]:
         )
     if setup.weighs_bids and not setup.policy.use_bids:
         notes.append("Here the lower bound rents only on demand, so bids can beat it.")
+    if setup.policy.workers_per_gpu > 1 or setup.policy.vram_per_worker_gb or setup.job != JobShape():
+        notes.append(
+            f"{setup.job.description} Try other figures with --gpu-share, --job-vram-gb and --sharing-loss. "
+            f"The other fleets run {plural(setup.policy.workers_per_gpu, 'worker')} on each GPU."
+        )
     if setup.rules:
         notes.append(
             f"Your rules apply: {'; '.join(setup.rules)}. The alternatives obey only those on where to rent, "

@@ -9,6 +9,7 @@ from fleet.core.slots.choice import (
     may_share,
     one_worker_hours,
     proven,
+    room_for,
 )
 from fleet.core.slots.measuring import is_measured, learned
 
@@ -23,4 +24,5 @@ __all__ = [
     "may_share",
     "one_worker_hours",
     "proven",
+    "room_for",
 ]

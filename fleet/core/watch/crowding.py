@@ -217,6 +217,7 @@ def with_gpu_use(before: Snapshot, after: Snapshot, rentals: Mapping[int, Rental
 def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     if slots.is_searching(snapshot):
         yield from _setback_concerns(snapshot, now)
+        yield from _no_room(snapshot)
     elif slots.may_share(snapshot):
         yield from _suggestions(snapshot)
 
@@ -232,6 +233,22 @@ def _setback_concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
             "If jobs need more than vram_per_worker_gb says, raise it. Run any failed jobs again."
         )
         yield Concern(kind=AlertKind.WORKERS_PER_GPU, subject="setback", text=text)
+
+
+def _no_room(snapshot: Snapshot) -> Iterator[Concern]:
+    """A filter that was meant for a prover would otherwise stop the search without a word."""
+    policy = snapshot.policy
+    hosts = [worker.host for worker in snapshot.workers if worker.phase is Phase.WORKING]
+    unfiltered = replace(policy, min_ram_gb=0, min_cpu_cores=0)
+    is_full = all(slots.room_for(policy, host) <= policy.workers_per_gpu for host in hosts)
+    could_hold_more = any(slots.room_for(unfiltered, host) > policy.workers_per_gpu for host in hosts)
+    if snapshot.notes.gpu_use.mostly_idle and is_full and could_hold_more:
+        text = (
+            "The GPUs of busy workers are mostly idle, but their hosts have no room for more workers, going by "
+            f"min_ram_gb ({policy.min_ram_gb:g}) and min_cpu_cores ({policy.min_cpu_cores:g}). "
+            "Lower those if your jobs need less."
+        )
+        yield Concern(kind=AlertKind.WORKERS_PER_GPU, severity=Severity.INFO, subject="room", text=text)
 
 
 def _suggestions(snapshot: Snapshot) -> Iterator[Concern]:

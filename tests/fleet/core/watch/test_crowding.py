@@ -280,3 +280,11 @@ def test_the_field_is_suggested_when_busy_workers_leave_their_gpus_mostly_idle(u
     assert bool(alert) == suggested
     if suggested:
         assert alert.severity is Severity.INFO and "40%" in alert.text and "vram_per_worker_gb" in alert.text
+
+
+def test_a_filter_that_leaves_the_search_no_room_is_named():
+    scene = Scene(vram_per_worker_gb=5)
+    (label,) = scene.working(1.0)
+    scene.show(label, gpu_use=0.4)
+    scene.watch(90)
+    assert number(scene) == 1 and "min_ram_gb (240)" in scene.alerts()[AlertKind.WORKERS_PER_GPU].text
