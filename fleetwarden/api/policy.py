@@ -104,7 +104,7 @@ class PolicyProposal(Schema):
     old: str
     value: str
     reason: str
-    warning: str = Field(description="Set when it removes a limit or raises one tenfold.")
+    warning: str = Field(description="Set when it may be a slip, such as a limit raised tenfold.")
     status: ProposalStatus
     outcome: str
     asked_at: datetime

@@ -33,7 +33,7 @@ class Reason(Body):
 
 
 NO_REASON = Reason(reason="")
-CONFIRM: Any = Query(False, description="Says yes to removing a limit, or raising one tenfold.")  # type: ignore[type-arg]
+CONFIRM: Any = Query(False, description="Says yes to what may be a slip, such as removing a limit.")  # type: ignore[type-arg]
 
 
 class InPool(Schema):

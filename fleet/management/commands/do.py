@@ -18,9 +18,7 @@ class Command(terminal.PoolCommand):
         parser.add_argument("name", nargs="?", metavar="OPERATION")
         parser.add_argument("given", nargs="*", metavar="NAME=VALUE", help="the first argument needs no name")
         parser.add_argument("--check", action="store_true", help="only say what it would do")
-        parser.add_argument(
-            "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
-        )
+        parser.add_argument("--yes", action="store_true", help="don't ask about what may be a slip")
         parser.add_argument(
             "--sandbox", action="store_true", help="for drain_all and destroy_all: say that you mean the sandbox"
         )

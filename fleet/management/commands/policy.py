@@ -17,9 +17,7 @@ class Command(terminal.PoolCommand):
             choices=policy.PRESETS,
             help="first choose this kind of worker, with its offer filter and sizes",
         )
-        parser.add_argument(
-            "--yes", action="store_true", help="don't ask before removing a limit or raising it tenfold"
-        )
+        parser.add_argument("--yes", action="store_true", help="don't ask about what may be a slip")
 
     def handle(self, *args: Any, assignments: list[str], preset: str | None, **options: Any) -> None:
         values = {**(policy.PRESETS[preset] if preset else {}), **policy.parse(assignments)}
