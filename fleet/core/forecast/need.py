@@ -118,7 +118,8 @@ def gap(snapshot: Snapshot, now: datetime) -> Gap:
     demand = snapshot.known_demand(now)
     boot = estimates.typical_boot_minutes(snapshot) / 60
     least = floor(snapshot, now, boot * snapshot.tuning.floor_lead)
-    if demand is None:
+    # What was released for idling would otherwise be rented again at once, for the jobs that are expected.
+    if demand is None or (snapshot.policy.max_idle_minutes and not demand.pending):
         return Gap(capacity=have, floor=least, for_work=0.0, first_miss=None)
     short, due = sizing.shortfall(snapshot, demand, have, now)
     room = sizing.room(snapshot, demand, have)

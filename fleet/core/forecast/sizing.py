@@ -220,7 +220,7 @@ def reserve(snapshot: Snapshot, demand: Demand, boots_ahead: float, now: datetim
     boot = estimates.typical_boot_minutes(snapshot) / 60
     beyond = (boot - snapshot.policy.max_wait_minutes / 60) / estimates.time_scale(snapshot)
     exposure = beyond / tuning.exposure_hours + tuning.exposure_at_boot
-    if exposure <= 0 or curio.hides_its_backlog(demand):
+    if exposure <= 0 or curio.hides_its_backlog(demand) or snapshot.policy.max_idle_minutes:
         return 0.0
     if periods.deadline_for(snapshot, now.timestamp() + boot * boots_ahead * 3600, now):
         return 0.0

@@ -124,7 +124,9 @@ def _improve(draft: Draft, gap: need.Gap) -> None:
     if selling.is_selling(demand):
         selling.adjust(draft)
     else:
-        resizing.release_surplus(draft, demand, gap.capacity)
+        resizing.release_idle(draft, demand)
+        if not draft.steps:
+            resizing.release_surplus(draft, demand, gap.capacity)
     just_searched = snapshot.quoted_at is not None and abs(now - snapshot.quoted_at) < QUOTE_LIFETIME
     if (
         not draft.steps

@@ -7,7 +7,7 @@ and rents a bargain in place of dearer workers.
 import math
 from bisect import bisect_right, insort
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import accumulate
 
 from fleet.core import curio, estimates, rules
@@ -120,6 +120,22 @@ def release_surplus(draft: Draft, demand: Demand, have: Capacity) -> None:
             ready = left
             planned -= rate
             instances -= 1
+
+
+def release_idle(draft: Draft, demand: Demand) -> None:
+    """Where Policy has a longest idling, it holds whatever work is expected. Floors and keep rules still win."""
+    minutes = draft.snapshot.policy.max_idle_minutes
+    if not minutes or demand.pending:
+        return
+    lead = estimates.typical_boot_minutes(draft.snapshot) / 60 * draft.snapshot.tuning.floor_keep_lead
+    floor = need.floor(draft.snapshot, draft.now, lead)
+    for worker in release_candidates(draft):
+        since = draft.snapshot.notes.empty_since if worker.running is None else worker.idle_since
+        if not worker.ready_at or since is None or draft.now - max(since, worker.ready_at) < timedelta(minutes=minutes):
+            continue
+        left = capacity(need.without(draft.snapshot, worker), draft.now)
+        if left.instances >= floor.instances and left.planned >= floor.jobs_per_hour:
+            draft.release(worker, f"{worker.title} has had no job for {plural(minutes, 'minute')} (max_idle_minutes).")
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:

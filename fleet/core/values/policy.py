@@ -34,6 +34,7 @@ class PolicyValues:
     max_instances: int = 30
     max_launches_per_run: int = 5
     max_blind_minutes: int = 180
+    max_idle_minutes: int | None = None
     use_bids: bool = False
     time_zone: str = "UTC"
     usd_earned_per_job: float | None = None

@@ -53,7 +53,10 @@ def _changes(asked: Asked) -> Found:
     changes = Change.objects.order_by("-at", "-id")
     if not asked.on("actor", "by", "via", "operation"):
         changes = changes.exclude(actor=ActorKind.PLANNER)  # or they would bury the one setting that a person changed
+    if asked.equal("operation") and not asked.on("day", "time"):
+        return Found(records=changes)  # whoever asks who last changed Policy doesn't know when that was
     found = stored.lately(changes, "at", asked, USUAL_DAYS)
+    found.hints.append("A condition like operation=set_policy gives all of its history.")
     found.hints.append("The planner's launches and releases are in table actions.")
     return found
 
