@@ -98,5 +98,6 @@ def raise_alert(caller: Caller, given: Call) -> Result:
             f"{MAX_OPEN_ALERTS} of your alerts are open and unanswered. Put this one in your reply instead."
         )
     alert = alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, text=text, severity=given.severity, subject=subject))
-    result = "The alert is open." if alert.count == 1 else "That alert was already open."
-    return Result(f"{result} {delivery.where_heard()}", {"alerts": [alert.id]})
+    if alert.count > 1:
+        return Result("That alert was already open.", {"alerts": [alert.id]})
+    return Result(f"The alert is open. {delivery.where_heard()}", {"alerts": [alert.id]})
