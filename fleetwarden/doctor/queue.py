@@ -12,7 +12,7 @@ from fleet.controls.policy import bid_warning
 from fleet.controls.presets import PRESETS
 from fleet.core.guard import allowance
 from fleet.core.values.words import plural
-from fleet.demand import rq_serializers, urls
+from fleet.demand import urls
 from fleet.demand.source import Advice, Advising, DemandError
 from fleet.models import Policy, policy_checks
 from fleet.workers import flaws, launch
@@ -116,6 +116,8 @@ def serializer() -> Finding:
     chosen = flaws.rq_serializer(Policy.current())
     if _kind() != "rq" or chosen not in flaws.SERIALIZERS:
         return skipped("Only RQ's serializers json and pickle are checked.")
+    from fleet.demand import rq_serializers  # it loads Redis's driver
+
     found = rq_serializers.of_waiting_jobs(pools.demand_url())
     for other in found.keys() - {chosen}:
         return failure(

@@ -5,16 +5,24 @@ asks, and also when the parent is killed.
 """
 
 import gc
+import logging
+import multiprocessing
 import os
 import select
 import signal
 import subprocess
 import sys
+import threading
+import time
+import uuid
 from contextlib import suppress
 from importlib import import_module
+from multiprocessing.synchronize import Event
 
 import django
 from django.conf import settings
+
+logger = logging.getLogger("fleetwarden.serving.cluster")  # this module is also run as __main__
 
 # A task that is cut off after this is like one cut off by a crash: the ledger settles what it was doing.
 GRACE_SECONDS = 15
@@ -52,19 +60,26 @@ def _run() -> None:
     gc.disable()  # or it would leave gaps in the shared pages, which a worker copies as it fills them
     django.setup()
     from django.db import connections
-    from django_q.cluster import Cluster
+    from django_q.cluster import Sentinel
     from django_q.scheduler import scheduler
 
     scheduler()  # the cluster's own first tick is 30 s away
     connections.close_all()
     _share_code()
-    cluster = Cluster()
-    cluster.start()
-    while cluster.sentinel.is_alive() and not select.select([sys.stdin], [], [], 1)[0]:
-        pass
-    signal.signal(signal.SIGALRM, _kill_group)
-    signal.alarm(GRACE_SECONDS)
-    cluster.stop()
+    stop = multiprocessing.Event()
+    threading.Thread(target=_stop_with_parent, args=[stop], daemon=True).start()
+    try:
+        Sentinel(stop, multiprocessing.Event(), uuid.uuid4())  # `Cluster` would run it in one more process
+    except Exception:
+        logger.exception("The task runner has failed.")
+    finally:
+        _kill_group()
+
+
+def _stop_with_parent(stop: Event) -> None:
+    select.select([sys.stdin], [], [])  # a read would hold a lock on it, which each forked worker then waits for
+    stop.set()
+    time.sleep(GRACE_SECONDS)
     _kill_group()
 
 
@@ -78,7 +93,7 @@ def _share_code() -> None:
     gc.enable()
 
 
-def _kill_group(*_: object) -> None:
+def _kill_group() -> None:
     """Workers go on taking tasks after their sentinel has died."""
     os.killpg(os.getpid(), signal.SIGKILL)
 

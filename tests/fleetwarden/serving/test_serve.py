@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,11 @@ import requests
 from fleet.models import FleetState
 from fleetwarden.serving.supervisor import FROZEN_AFTER_SECONDS, Supervisor
 from tests.fixtures.installation import ROOT, eventually, group_members, only_on_postgres, only_on_sqlite
+from tests.fixtures.model import FakeModel
 from tests.fixtures.postgres import free_port
 from tests.fleetwarden.backups.test_backups import connected
 
-CLUSTER_PROCESSES = 8  # the leader, the sentinel, four workers, the pusher and the monitor
+CLUSTER_PROCESSES = 7  # the sentinel, four workers, the pusher and the monitor
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +65,28 @@ def test_a_first_start_sets_up_serves_and_runs_until_ctrl_c(new_installation):
     assert again.cluster() is None
     again.process.terminate()
     assert again.process.wait(30) == 0
+
+
+@only_on_sqlite
+def test_the_watch_goes_on_in_fresh_workers_while_a_run_waits_for_the_model(installation):
+    may_answer = threading.Event()
+    with FakeModel() as model:
+        model.script = lambda body: may_answer.wait() and "All is well."
+        variables = {"LLM_MODEL": "slow", "OPENAI_BASE_URL": model.url}
+        installation.output("feedback", "All well?", **variables)
+        server = installation.serve("--cluster-only", **variables).await_greeting()
+        cluster = whole_cluster(server)
+        eventually(
+            lambda: model.requests and not count(installation, "fleet_lease WHERE name = 'watch' AND token <> ''")
+        )
+        before = set(group_members(cluster))
+        samples = count(installation, "fleet_sample")
+
+        installation.output("shell", "-c", "from django_q.tasks import async_task; async_task('fleet.watch.watch')")
+        eventually(lambda: count(installation, "fleet_sample") > samples)
+        eventually(lambda: set(group_members(cluster)) - before)
+        assert count(installation, "agent_run WHERE ending = 'running'") == 1
+        may_answer.set()
 
 
 @only_on_postgres
