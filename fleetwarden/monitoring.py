@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import datetime, timedelta
 
 from django.db import Error as DatabaseError
@@ -23,8 +23,9 @@ from fleet.core.values.policy import Mode
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Phase
 from fleet.models import Action, FleetState, Policy, PolicyChange
+from fleet.reports.backlog import Backlog
 from fleet.reports.pool_rows import PoolRow
-from fleet.reports.status import Status, status
+from fleet.reports.status import Status, Work, status, work
 from fleetwarden.access.bearer import may_view
 from fleetwarden.api import errors
 
@@ -124,23 +125,24 @@ class FleetCollector(Collector):
         current = status(snapshots[0], snapshots)
         for part in (_agent, _fleet, _money):
             yield from part(current)
+        states = FleetState.of_each_pool()
         if not current.pools:
-            yield from _of_pool(snapshots[0], current)
+            yield from _of_pool(snapshots[0], states[pools.DEFAULT], current.backlog)
             return
         families: dict[str, Metric] = {}
         for snapshot, row in zip(snapshots, current.pools, strict=False):
             with pools.use(snapshot.pool):
-                own = status(replace(snapshot, siblings=()))
-                _add_labelled(families, snapshot.pool, (*_of_pool(snapshot, own), *_share(row)))
+                own = _of_pool(snapshot, states[snapshot.pool], row.backlog)
+                _add_labelled(families, snapshot.pool, (*own, *_share(row)))
         yield from families.values()
 
 
-def _of_pool(snapshot: Snapshot, current: Status) -> Iterator[Metric]:
+def _of_pool(snapshot: Snapshot, state: FleetState, pending: Backlog | None) -> Iterator[Metric]:
     """These get a `pool` label once there are several."""
-    state = FleetState.current()
+    current = work(snapshot, state, pending)
     yield _outcomes(snapshot.trend.outcomes.totals)
     for part in (_demand, _bids, _days):
-        yield from part(current)
+        yield from part(current, snapshot)
     yield CounterMetricFamily("fleetwarden_spent_usd", "Spent on rentals.", float(state.total_usd))
     yield CounterMetricFamily("fleetwarden_jobs_completed", "Finished by rented workers.", state.total_jobs)
 
@@ -186,7 +188,7 @@ def _agent(current: Status) -> Iterator[Metric]:
     yield _gauges("waiting_approvals", "What waits for a person.", "kind", waiting)
 
 
-def _demand(current: Status) -> Iterator[Metric]:
+def _demand(current: Work, snapshot: Snapshot) -> Iterator[Metric]:
     queue = current.demand
     capacity = current.capacity
     known = current.demand.pending is not None
@@ -201,7 +203,7 @@ def _demand(current: Status) -> Iterator[Metric]:
     yield _gauge("queue_oldest_pending_seconds", "The longest wait so far.", queue.oldest_pending_seconds)
     yield _gauge("expected_wait_seconds", "How long a job is expected to wait.", wait)
     yield _gauge("work_late", "1 while jobs wait longer than Policy allows.", capacity.late if known else None)
-    yield _gauge("jobs_failing", "1 while a high share of jobs fails.", current.jobs.failing)
+    yield _gauge("jobs_failing", "1 while a high share of jobs fails.", snapshot.trend.outcomes.failing is not None)
     yield _gauge("arrivals_jobs_per_hour", "The rate at which jobs arrive.", queue.arrivals_per_hour)
     yield _gauge("need_jobs_per_hour", "The capacity that the work needs.", capacity.need)
     yield _gauges("capacity_jobs_per_hour", "The capacity that there is.", "state", rates)
@@ -238,20 +240,18 @@ def _money(current: Status) -> Iterator[Metric]:
     yield _gauge("month_forecast_usd", "At the last day's pace.", money.month_forecast_usd if read else None)
 
 
-def _bids(current: Status) -> Iterator[Metric]:
+def _bids(current: Work, snapshot: Snapshot) -> Iterator[Metric]:
     bids = current.bids
-    if not bids:
-        return
     yield _gauge("bids_enabled", "1 while Policy's use_bids is on.", bids.enabled)
-    yield _gauge("bid_instances", "Instances that we hold by bid.", bids.instances if current.fleet.listed_at else None)
+    yield _gauge("bid_instances", "Instances that we hold by bid.", bids.instances if snapshot.listed_at else None)
     yield _gauge("expected_evictions_per_hour", "The best estimate for one bid.", bids.evictions_per_hour)
     yield _gauge("bids_saved_usd", "An estimate of what bidding has saved, after its evictions.", bids.saved_usd)
     yield CounterMetricFamily("fleetwarden_evictions", "How often a bid has lost its GPUs.", bids.evictions)
     yield CounterMetricFamily("fleetwarden_bid_seconds", "For which bids have held their GPUs.", bids.hours * 3600)
 
 
-def _days(current: Status) -> Iterator[Metric]:
-    days = {"today": current.today, "yesterday": current.yesterday} if current.fleet.listed_at else {}
+def _days(current: Work, snapshot: Snapshot) -> Iterator[Metric]:
+    days = {"today": current.today, "yesterday": current.yesterday} if snapshot.listed_at else {}
     for name, (figure, text) in BY_DAY.items():
         yield _gauges(name, f"{text} By UTC day.", "day", {label: getattr(day, figure) for label, day in days.items()})
 

@@ -8,7 +8,7 @@ from django.utils.regex_helper import normalize
 
 from agent.models import KnowledgeEntry
 from conversation.models import Message, Request, Thread
-from fleet.models import Action, Alert, Approval, Instance, Offer, Rule
+from fleet.models import Action, Alert, Approval, Instance, Machine, Offer, Rule
 from fleet.operations import DECLARED
 
 PARAMETER = re.compile(r"([^/]*)/%\((?:pk|id|object_id|before)\)s")
@@ -65,6 +65,7 @@ def _ids():
         **dict.fromkeys(("run", "runs"), run),
         **dict.fromkeys(("thread", "threads"), thread),
         **dict.fromkeys(("messages", "before"), _newest(Message.objects)),
+        "machine": Machine.objects.values_list("id", flat=True).last(),
         "alerts": _newest(Alert.objects),
         "proposals": _newest(Approval.objects.filter(operation="set_policy")),
         "approvals": newest["approval"],

@@ -138,9 +138,7 @@ def _note(charges: dict[Instance, Decimal], counted: dict[str, Worker]) -> None:
         instance.charge_difference = difference
         changed.append(instance)
     costs.book_differences(found)
-    Instance.objects.bulk_create(
-        changed, update_conflicts=True, unique_fields=["id"], update_fields=["charged_usd", "charge_difference"]
-    )
+    columns.update(changed, ["charged_usd", "charge_difference"])
 
 
 def _reserved(worker: Worker, download_gb: float) -> Decimal:

@@ -1,7 +1,7 @@
 """Between the core's frozen values and database columns of the same names."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -94,6 +94,25 @@ def rows(chosen: models.QuerySet[Any]) -> list[Row]:
                 if row[name] is not None:
                     row[name] = convert(row[name])
     return found
+
+
+def update(changed: Sequence[models.Model], names: Sequence[str]) -> None:
+    """Like `bulk_update`, whose statement takes far longer to build than to run. The rows are of one model."""
+    if not (changed and names):
+        return
+    meta = changed[0]._meta
+    written = [field for field in meta.concrete_fields if field.name in names]
+    with connection.cursor() as cursor:
+        database = cursor.db
+        quote = database.ops.quote_name
+        assignments = ", ".join(f"{quote(str(field.column))} = %s" for field in written)
+        cursor.executemany(
+            f"UPDATE {quote(meta.db_table)} SET {assignments} WHERE {quote(str(meta.pk.column))} = %s",
+            [
+                [*(field.get_db_prep_save(getattr(row, field.attname), database) for field in written), row.pk]
+                for row in changed
+            ],
+        )
 
 
 def _use_compiled_loaders(cursor: Any) -> None:

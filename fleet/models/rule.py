@@ -222,6 +222,12 @@ class Rule(models.Model):
     def local(self, at: datetime) -> str:
         return f"{at.astimezone(ZoneInfo(self.zone or 'UTC')):%Y-%m-%d %H:%M} {self.zone or 'UTC'}"
 
+    def holds_in(self, pool: str) -> bool:
+        """As `RuleQuerySet.in_pool` chooses."""
+        if self.pool:
+            return self.pool == pool
+        return pool == pools.DEFAULT or self.kind not in FOR_ONE_POOL
+
     @property
     def terms(self) -> RuleTerms | None:
         """What binds planner and guard. Of the drafts, only an avoid rule does, and only for a day."""

@@ -13,7 +13,7 @@ from fleet import clock, pools
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import STALE_AFTER
-from fleet.models import Earning, FleetState, Instance, Policy, Pool, columns
+from fleet.models import Earning, FleetState, Instance, Policy, Pool, PoolState, columns
 from fleet.models.history import COST_CATEGORIES, BidDay, QueueDay
 from fleet.reports import earnings
 from fleet.reports.earnings import Earnings
@@ -172,7 +172,7 @@ class Figures:
     @cached_property
     def _first_watched_at(self) -> datetime | None:
         if pools.current() != pools.DEFAULT:
-            return FleetState.current().first_watched_at
+            return PoolState.objects.values_list("first_watched_at", flat=True).get(pool_id=pools.current())
         return FleetState.objects.values_list("first_watched_at", flat=True).first()
 
     @cached_property

@@ -163,6 +163,34 @@ class Status:
     pools: Annotated[list[PoolRow], Field(exclude_if=not_)] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """The parts of a Status that are one pool's own."""
+
+    demand: Queue
+    capacity: Capacity
+    bids: Bids
+    today: Day
+    yesterday: Day
+
+
+def work(snapshot: Snapshot, state: FleetState, pending: Backlog | None) -> Work:
+    now = clock.now()
+    days = Figures(now.date() - timedelta(days=1), now.date())
+    return Work(
+        demand=_queue(snapshot.known_demand(now), snapshot, state),
+        capacity=_capacity(snapshot, pending, now),
+        bids=_bids(snapshot, now),
+        today=days.day(days.last),
+        yesterday=days.day(days.first),
+    )
+
+
+def money() -> Money:
+    """The account's, for a caller that needs nothing else of a Status."""
+    return _money(store.load_account(), freshness.of(FleetState.current()).credit, clock.now())
+
+
 def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = ()) -> Status:
     """The snapshots are for callers that have loaded them already."""
     now = clock.now()
@@ -175,29 +203,29 @@ def status(snapshot: Snapshot | None = None, of_all_pools: Sequence[Snapshot] = 
     if snapshot.siblings:
         rows = pool_rows.of(of_all_pools or store.load_all(with_offers=False))
     fresh = freshness.of(state)
-    days = Figures(now.date() - timedelta(days=1), now.date())
     waiting = Counter(Approval.objects.waiting().values_list("kind", flat=True))
     pending = next((row.backlog for row in rows if row.name == snapshot.pool), None) or backlog.of(snapshot, now)
+    own = work(snapshot, state, pending)
     return Status(
         sandbox=settings.SANDBOX,
         mode=snapshot.policy.mode,
         watched_at=state.watched_at,
         stale=fresh.watch.stale,
-        demand=_queue(snapshot.known_demand(now), snapshot, state),
+        demand=own.demand,
         jobs=_jobs(snapshot, now),
-        capacity=_capacity(snapshot, pending, now),
+        capacity=own.capacity,
         backlog=pending,
         fleet=_fleet(account, fresh.listing),
-        spend=_money(account, _recent(snapshot, state), fresh.credit, now),
+        spend=_money(account, fresh.credit, now),
         approvals_waiting=waiting.total(),
         proposals_waiting=waiting[Approval.Kind.STEP],
         policy_proposals_waiting=Approval.objects.waiting().filter(operation="set_policy").count() if waiting else 0,
         rules_waiting=waiting[Approval.Kind.RULE] + waiting[Approval.Kind.RULE_ENDING],
         alerts=[_open_alert(alert) for alert in Alert.objects.open().worst_first()],
         mode_effect=mode_effect.of(snapshot.policy.mode, of_all_pools if snapshot.siblings else [snapshot]),
-        today=days.day(days.last),
-        yesterday=days.day(days.first),
-        bids=_bids(snapshot, now),
+        today=own.today,
+        yesterday=own.yesterday,
+        bids=own.bids,
         pool=snapshot.pool if len(rows) > 1 else "",
         pools=rows if len(rows) > 1 else [],
     )
@@ -266,20 +294,8 @@ def _fleet(snapshot: Snapshot, listing: freshness.Source) -> Fleet:
     )
 
 
-def _recent(snapshot: Snapshot, state: FleetState) -> tuple[float, int]:
-    """The dollars and the jobs of all pools in the last 24 hours."""
-    usd, jobs = costs.recent(timedelta(days=1), state)
-    states = FleetState.of_each_pool() if snapshot.siblings else {}
-    for sibling in snapshot.siblings:
-        with pools.use(sibling.pool):
-            its_usd, its_jobs = costs.recent(timedelta(days=1), states[sibling.pool])
-        usd += its_usd
-        jobs += its_jobs
-    return usd, jobs
-
-
-def _money(snapshot: Snapshot, recent: tuple[float, int], credit: freshness.Source, now: datetime) -> Money:
-    usd, jobs = recent
+def _money(snapshot: Snapshot, credit: freshness.Source, now: datetime) -> Money:
+    usd, jobs = costs.recent(timedelta(days=1))
     return Money(
         usd_per_hour=limits.usd_per_hour(snapshot),
         max_usd_per_hour=snapshot.policy.max_usd_per_hour,

@@ -128,8 +128,11 @@ def fleet_line(status: Status) -> str:
 
 
 def spend_line(status: Status) -> str:
-    spend = status.spend
-    if status.fleet.listed_at is None:
+    return money_line(status.spend, is_known=status.fleet.listed_at is not None)
+
+
+def money_line(spend: Money, *, is_known: bool) -> str:
+    if not is_known:
         limits = f"{dollars(spend.max_usd_per_hour)}/h and {dollars(spend.max_usd_per_day)} a day"
         return f"Spend: unknown. The limits are {limits}."
     if spend.max_usd_per_month is None:

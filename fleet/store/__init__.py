@@ -13,6 +13,7 @@ from fleet.store.snapshots import (
     retire,
     save,
     save_worker,
+    with_new_offers,
     with_offers,
 )
 
@@ -29,5 +30,6 @@ __all__ = [
     "retire",
     "save",
     "save_worker",
+    "with_new_offers",
     "with_offers",
 ]

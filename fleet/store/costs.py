@@ -16,7 +16,7 @@ from fleet import clock, pools
 from fleet.core.values.records import BidRecord
 from fleet.core.values.snapshot import Update
 from fleet.core.values.worker import HALTED, Phase
-from fleet.models import CostEntry, FleetState, Instance, Sample, columns
+from fleet.models import CostEntry, FleetState, Instance, PoolState, Sample, columns
 from fleet.models.history import COST_CATEGORIES, BidDay, CostDay
 
 SUMMED = (*COST_CATEGORIES, "jobs", "failed_jobs", "charge_difference")
@@ -108,12 +108,19 @@ def reopen(first: date) -> None:
     CostDay.objects.filter(day__gte=first).delete()
 
 
-def recent(span: timedelta, state: FleetState) -> tuple[float, int]:
-    """Dollars spent and jobs finished by rented workers, over as much of the span as has been sampled."""
-    first = Sample.objects.filter(at__gte=clock.now() - span).first()
-    if not first:
-        return 0.0, 0
-    return float(state.total_usd - first.total_usd), state.total_jobs - first.total_jobs
+def recent(span: timedelta) -> tuple[float, int]:
+    """Dollars spent and jobs finished by all pools' rented workers, over as much of the span as has been sampled."""
+    running_totals = ("total_usd", "total_jobs")
+    latest = [(pools.DEFAULT, *row) for row in FleetState.objects.values_list(*running_totals)]
+    latest += PoolState.objects.values_list("pool_id", *running_totals)
+    usd = Decimal(0)
+    jobs = 0
+    for pool, total_usd, total_jobs in latest:
+        first = Sample.of_all_pools.filter(pool=pool, at__gte=clock.now() - span).values_list(*running_totals).first()
+        if first:
+            usd += total_usd - first[0]
+            jobs += total_jobs - first[1]
+    return float(usd), jobs
 
 
 def book_differences(found: Mapping[Instance, Decimal]) -> None:

@@ -1,7 +1,8 @@
 """Track records and bans of machines and hardware classes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from django.db.models import F, FloatField, QuerySet
 from django.db.models.functions import Cast
@@ -11,6 +12,7 @@ from fleet.core.values.market import Hardware, Host
 from fleet.core.values.records import Ban, TrackRecord
 from fleet.core.values.snapshot import Snapshot
 from fleet.models import HardwareClass, Machine, Pool, columns
+from fleet.models.market import MachineQuerySet
 
 RECORD_COLUMNS = list(columns.field_names(TrackRecord))
 DESCRIPTION_COLUMNS = list(Machine.description(Host(machine_id=0)))
@@ -19,15 +21,29 @@ ENOUGH_JOBS = 20
 USD_PER_JOB = Cast("spent_usd", FloatField()) / F("jobs")
 
 
-def load(machine_ids: Collection[int], now: datetime) -> tuple[dict[int, TrackRecord], dict[int, Ban]]:
-    rows = columns.rows(Machine.objects.filter(id__in=columns.among(machine_ids)) | Machine.objects.banned(now))
-    bans = {row["id"]: Ban(reason=row["ban_reason"], until=row["banned_until"]) for row in rows if row["ban_reason"]}
-    records = {row["id"]: columns.from_json(TrackRecord, row) for row in rows}
-    return records, {machine_id: ban for machine_id, ban in bans.items() if ban.holds(now)}
+class Known(NamedTuple):
+    """What one pool has learned, under the names that a snapshot has for it."""
+
+    machines: dict[int, TrackRecord]
+    bans: dict[int, Ban]
+    classes: dict[Hardware, TrackRecord]
 
 
-def load_classes() -> dict[Hardware, TrackRecord]:
-    return {row.hardware: row.record for row in HardwareClass.objects.all()}
+def load(machine_ids: Mapping[str, Collection[int]], now: datetime) -> dict[str, Known]:
+    """For each of these pools: the records of its listed and its banned machines, and those of all its classes."""
+    known = {name: Known({}, {}, {}) for name in machine_ids}
+    of_pools = MachineQuerySet(Machine).filter(pool__in=known)
+    listed = of_pools.filter(id__in=columns.among(set().union(*machine_ids.values())))
+    for row in columns.rows((listed | of_pools.banned(now)).order_by("id")):
+        ban = Ban(reason=row["ban_reason"], until=row["banned_until"])
+        is_banned = bool(ban.reason) and ban.holds(now)
+        if is_banned:
+            known[row["pool"]].bans[row["id"]] = ban
+        if is_banned or row["id"] in machine_ids[row["pool"]]:
+            known[row["pool"]].machines[row["id"]] = columns.from_json(TrackRecord, row)
+    for hardware_class in HardwareClass.of_all_pools.filter(pool__in=known):
+        known[hardware_class.pool].classes[hardware_class.hardware] = hardware_class.record
+    return known
 
 
 def save(before: Snapshot, after: Snapshot, hosts: Iterable[Host]) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.db import connection, transaction
@@ -65,16 +65,15 @@ def load(*, also_machines: Iterable[int] = ()) -> Snapshot:
     """The current pool's, with its siblings."""
     in_use, archived = _without_markets()
     siblings = archived | in_use
-    own = _with_market(siblings.pop(pools.current()), also_machines, with_offers=True)
+    (own,) = _with_markets([siblings.pop(pools.current())], also_machines, with_offers=True)
     return replace(own, siblings=tuple(siblings.values()), **_of_account())
 
 
 def load_all(*, also_machines: Iterable[int] = (), with_offers: bool = True) -> list[Snapshot]:
     """Of the pools in use, `default` first. A report needs no offers, which take long to read."""
-    machine_ids = list(also_machines)
     in_use, archived = _without_markets()
     of_account = _of_account()
-    snapshots = [replace(_with_market(each, machine_ids, with_offers), **of_account) for each in in_use.values()]
+    snapshots = [replace(each, **of_account) for each in _with_markets(in_use.values(), also_machines, with_offers)]
     return list(core_pools.joined([*snapshots, *archived.values()])[: len(snapshots)])
 
 
@@ -82,7 +81,14 @@ def with_offers(snapshot: Snapshot) -> Snapshot:
     """For a report that turns out to need them."""
     if snapshot.quotes:
         return snapshot
-    return _with_market(snapshot, (), with_offers=True)
+    return _with_markets([snapshot], (), with_offers=True)[0]
+
+
+def with_new_offers(snapshot: Snapshot) -> Snapshot:
+    """After a search. It spares reading the whole fleet again."""
+    with pools.use(snapshot.pool):
+        searched = replace(snapshot, quoted_at=FleetState.current().quoted_at)
+    return _with_markets([searched], (), with_offers=True)[0]
 
 
 def load_account() -> Snapshot:
@@ -90,7 +96,7 @@ def load_account() -> Snapshot:
     in_use, archived = _without_markets()
     siblings = archived | in_use
     first = siblings.pop(pools.DEFAULT)
-    return as_account(replace(first, siblings=tuple(siblings.values())))
+    return as_account(replace(first, siblings=tuple(siblings.values()), others_usd_per_hour=_others_usd_per_hour()))
 
 
 def as_account(snapshot: Snapshot) -> Snapshot:
@@ -106,15 +112,21 @@ def joined(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     return list(core_pools.joined([*snapshots, *others])[: len(snapshots)])
 
 
-def _with_market(snapshot: Snapshot, also_machines: Iterable[int], with_offers: bool) -> Snapshot:
+def _with_markets(snapshots: Collection[Snapshot], also_machines: Iterable[int], with_offers: bool) -> list[Snapshot]:
     """Adds what a pool needs for its own decisions, and its siblings don't."""
-    with pools.use(snapshot.pool):
-        quotes = Offer.objects.quotes() if with_offers else ()
-        machine_ids = {*also_machines, *(worker.host.machine_id for worker in snapshot.workers)}
-        machine_ids.update(quote.host.machine_id for quote in quotes)
-        machine_ids.update(suspect.machine_id for suspect in snapshot.notes.suspects)
-        records, bans = machines.load(machine_ids, clock.now())
-        return replace(snapshot, quotes=quotes, machines=records, bans=bans, classes=machines.load_classes())
+    also_machines = set(also_machines)
+    quotes = {}
+    machine_ids = {}
+    for snapshot in snapshots:
+        with pools.use(snapshot.pool):
+            quotes[snapshot.pool] = Offer.objects.quotes() if with_offers else ()
+        machine_ids[snapshot.pool] = also_machines.union(
+            (worker.host.machine_id for worker in snapshot.workers),
+            (quote.host.machine_id for quote in quotes[snapshot.pool]),
+            (suspect.machine_id for suspect in snapshot.notes.suspects),
+        )
+    known = machines.load(machine_ids, clock.now())
+    return [replace(each, quotes=quotes[each.pool], **known[each.pool]._asdict()) for each in snapshots]
 
 
 def _of_account() -> dict[str, Any]:
@@ -134,12 +146,14 @@ def _without_markets() -> tuple[dict[str, Snapshot], dict[str, Snapshot]]:
     asked = (Action.objects.filter(status=Action.Status.PROPOSED) | rejected_lately()).prefetch_related("instance")
     with pools.use(pools.DEFAULT):
         first = Policy.current()
+    lead = states[pools.DEFAULT].clock_lead
+    standing = list(Rule.objects.standing(clock.now() - lead).order_by("id"))
     snapshots = {}
     for policy in (first, *map(first.in_pool, rows)):
         name = policy.pool
         with pools.use(name):
             own = [action for action in asked if action.pool == name]
-            snapshots[name] = _without_market(policy, states[name], workers[name], own)
+            snapshots[name] = _without_market(policy, states[name], workers[name], own, _rules(standing, name, lead))
     archived = {row.name: _archived(snapshots.pop(row.name)) for row in rows if row.archived_at}
     return snapshots, archived
 
@@ -150,14 +164,15 @@ def _archived(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, policy=policy, label_prefix="", rules=(), notes=replace(snapshot.notes, want=None))
 
 
-def _without_market(policy: Policy, state: FleetState, workers: list[Worker], asked: list[Action]) -> Snapshot:
-    now = clock.now()
+def _without_market(
+    policy: Policy, state: FleetState, workers: list[Worker], asked: list[Action], rules: tuple[RuleTerms, ...]
+) -> Snapshot:
     return Snapshot(
         pool=policy.pool,
         policy=policy.values,
         worker_flaws=flaws.of(policy),
         label_prefix=pools.label_prefix(state.label_prefix),
-        rules=_rules(now, state.clock_lead),
+        rules=rules,
         workers=tuple(workers),
         proposals=tuple(action.step for action in reversed(asked) if action.status == Action.Status.PROPOSED),
         rejections=tuple(action.step for action in asked if action.status == Action.Status.REJECTED),
@@ -234,9 +249,11 @@ def rejected_lately() -> QuerySet[Action]:
     return Action.objects.filter(status=Action.Status.REJECTED, updated_at__gt=clock.now() - REJECTION_STANDS)
 
 
-def _rules(now: datetime, lead: timedelta) -> tuple[RuleTerms, ...]:
+def _rules(standing: list[Rule], pool: str, lead: timedelta) -> tuple[RuleTerms, ...]:
     """People give real times, so a clock that is ahead must not end a rule."""
-    rules = schedule.expanded(Rule.objects.terms(now - lead), now - lead, now - lead)
+    real_now = clock.now() - lead
+    terms = (rule.terms for rule in standing if rule.holds_in(pool))
+    rules = schedule.expanded(tuple(filter(None, terms)), real_now, real_now)
     if not lead:
         return rules
     return tuple(replace(r, starts_at=r.starts_at + lead, ends_at=r.ends_at and r.ends_at + lead) for r in rules)
@@ -270,6 +287,7 @@ def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Inst
     ids = dict(Instance.objects.filter(label__in=[after.label for _, after in changes]).values_list("label", "id"))
     rows = {}
     changed = []
+    changed_columns: set[str] = set()
     for before, after in changes:
         row = rows[after.label] = Instance(id=ids.get(after.label), label=after.label)
         if after == before:
@@ -279,6 +297,14 @@ def _save_workers(changes: list[tuple[Worker | None, Worker]]) -> dict[str, Inst
             row.save()
         else:
             changed.append(row)
-    Instance.objects.bulk_create(changed, update_conflicts=True, unique_fields=["id"], update_fields=WORKER_COLUMNS)
+            changed_columns.update(_columns_that_differ(before, after))
+    columns.update(changed, [name for name in WORKER_COLUMNS if name in changed_columns])
     history.record((rows[after.label], before, after) for before, after in changes if after != before)
     return rows
+
+
+def _columns_that_differ(before: Worker | None, after: Worker) -> list[str]:
+    """Most watches change a few counters, and writing every column of a large fleet takes five times as long."""
+    if before is None or (before.host, before.price, before.adopted) != (after.host, after.price, after.adopted):
+        return WORKER_COLUMNS
+    return [name for name in columns.field_names(Worker) if getattr(before, name) != getattr(after, name)]

@@ -314,10 +314,9 @@ def _effect_today(block: Block) -> str:
 def _consequences() -> Iterator[str]:
     """What the fleet would do next under the new settings."""
     now = clock.now()
-    for name in Pool.names():
-        with pools.use(name):
-            snapshot = store.load()
-        where = f"Pool {name}: " if Pool.several() else ""
+    snapshots = store.load_all(with_offers=False)
+    for snapshot in snapshots:
+        where = f"Pool {snapshot.pool}: " if len(snapshots) > 1 else ""
         wanted = Rollout(version=snapshot.policy.worker_version, started_at=now)
         outdated = len(rollout.old_workers(snapshot, wanted))
         if outdated:

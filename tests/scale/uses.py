@@ -7,7 +7,7 @@ from functools import partial
 from django.core.management import CommandError, call_command
 
 from fleet import clock
-from fleet.models import Approval, Change, Instance
+from fleet.models import Approval, Instance
 from fleetwarden.access import tokens
 from fleetwarden.management.commands.apply import DIFFERS
 from tests.scale.fleet import QUESTIONS
@@ -44,7 +44,11 @@ class Uses:
             yield f"query {'; '.join(question.values())}", partial(self._tool, "query", **arguments)
         for name in LOOKING_TOOLS:
             yield f"tool {name}", partial(self._tool, name)
-        for action, arguments in (("ban", "machine_id=17"), ("drain_all", ""), ("set_policy", "min_reliability=0.97")):
+        for action, arguments in (
+            ("ban", "machine_id=17"),
+            ("drain_all", ""),
+            ("set_policy", "max_usd_per_day=200000"),
+        ):
             yield f"tool propose {action}", partial(self._propose, action, arguments)
         month = f"day>{self._month_ago}"
         yield "tool show a chart", partial(self._tool, "show", what="chart", table="costs", where=month, columns="usd")
@@ -70,7 +74,7 @@ class Uses:
 
     def _undo(self):
         self._post("operations/ban", machine_id=17)
-        return partial(self._post, "operations/undo", change_id=Change.objects.latest("id").id)
+        return partial(self._post, "operations/undo")
 
     def _apply(self, flag):
         self._post("operations/set_policy", min_reliability="0.97")

@@ -54,12 +54,13 @@ def _of_quote(name: str, quote: Callable[[Any], Quote]) -> Column:
 
 def _offers(asked: Asked) -> Found:
     notes = []
+    snapshot = store.load()
     try:
-        offers.refresh()
-        _search_for(asked)
+        offers.refresh(snapshot=snapshot)
+        _search_for(asked, snapshot)
     except FleetError as error:
         notes.append(f"The search failed, so these offers may be old, and others may be missing. {error}")
-    snapshot = store.load()
+    snapshot = store.with_new_offers(snapshot)
     ranked = ranking.ranked(snapshot, clock.now())
     records = [Offered(snapshot, each, rank) for rank, each in enumerate(ranked, 1)]
     notes.append("Only the cheapest offers that pass Policy's hardware filter were read, so others may match.")
@@ -74,11 +75,10 @@ def _offers(asked: Asked) -> Found:
     )
 
 
-def _search_for(asked: Asked) -> None:
+def _search_for(asked: Asked, snapshot: Snapshot) -> None:
     """The cache holds only the cheapest of all."""
     searchable = tuple(each for each in asked.on(*SEARCHABLE) if each.comparison != "~")
     if searchable:
-        snapshot = store.load()
         only = RuleTerms(kind=RuleKind.ONLY, starts_at=clock.now(), conditions=searchable)
         # Somebody who asks what an H100 costs wants its price, also if Policy wouldn't pay it.
         policy = replace(snapshot.policy, gpu_names=(), max_offer_usd_per_hour=ANY_USD_PER_HOUR)

@@ -15,7 +15,7 @@ from fleet.models import CostEntry, FleetState, Instance
 from fleet.models.history import COST_CATEGORIES
 from fleet.reports import status_text
 from fleet.reports.figures import Figures, Results
-from fleet.reports.status import status
+from fleet.reports.status import money
 from fleet.reports.table import Asked, Column, Found, Row, Table, sums, with_usd_per_job
 from fleet.reports.tables import stored
 from fleet.text import untrusted
@@ -127,7 +127,8 @@ def _notes_on(figures: Figures) -> Iterator[str]:
         f"From {figures.first} to {figures.last} the fleet cost {dollars(whole.usd)}."
     )
     yield str(figures.earned) or "Earnings are unknown: Policy has no usd_earned_per_job."
-    yield f"Now: {status_text.one_line(status_text.spend_line(status()))}"
+    spend = status_text.money_line(money(), is_known=FleetState.current().listed_at is not None)
+    yield f"Now: {status_text.one_line(spend)}"
     if figures.by_pool:
         yield f"By pool: {', '.join(f'{each.pool} {dollars(each.usd)}' for each in figures.by_pool)}."
     if whole.bid_hours:
