@@ -41,6 +41,7 @@ UNITS: dict[str, tuple[str, dict[str, str]]] = {
     "_gb": ("GB", {"gb?": "1", "tb": "1000"}),
     "mbps": ("Mbit/s", {"mbps|mbit(?:/s)?": "1", "gbps|gbit(?:/s)?": "1000"}),
     "reliability": ("a share from 0 to 1", {"%": "0.01"}),
+    "share": ("a share from 0 to 1", {"%": "0.01"}),
 }
 
 

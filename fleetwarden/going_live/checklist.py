@@ -90,7 +90,7 @@ STEPS = (
     Step(
         "queue",
         "Connect your queue",
-        "Fleetwarden reads it to see how much work waits. Each further queue gets a pool of its own.",
+        "Fleetwarden reads it to see how much work waits.",
         ("Demand",),
         trouble=_queue_trouble,
     ),
@@ -104,7 +104,7 @@ STEPS = (
     Step(
         "limits",
         "Set your limits",
-        "Choose the most dollars a day. Nothing may pass that, in all pools together.",
+        "Choose the most dollars a day. Nothing is rented that would pass that.",
         ("Limits", "Credit"),
         needs_account=True,
     ),
