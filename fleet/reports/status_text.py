@@ -8,6 +8,7 @@ from fleet import clock, pools
 from fleet.core.forecast.need import Timeliness
 from fleet.core.values.demand import Outcomes
 from fleet.core.values.words import dollars, plural
+from fleet.reports.backlog import Backlog
 from fleet.reports.figures import Day
 from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Bids, Capacity, Money, Status
@@ -36,6 +37,7 @@ def _figures(status: Status) -> list[str]:
         demand_line(status),
         jobs_line(status),
         capacity_line(status),
+        backlog_line(status.backlog),
         fleet_line(status),
         spend_line(status),
         *bids,
@@ -56,7 +58,7 @@ def pool_line(row: PoolRow) -> str:
         parts.append(f"priority {row.priority}")
     if row.reserved_share:
         parts.append(f"{row.reserved_share:.0%} reserved")
-    return f"Pool {row.name}: {', '.join(parts)}. {pool_headline(row)}."
+    return f"Pool {row.name}: {', '.join(parts)}. {pool_headline(row)}. {backlog_line(row.backlog)}".strip()
 
 
 def pool_headline(row: PoolRow) -> str:
@@ -97,6 +99,12 @@ def capacity_line(status: Status) -> str:
     parts = [f"need {figure(capacity.need)}", f"ready {capacity.ready:.0f}", f"booting {capacity.booting:.0f}"]
     parts += [f"{name} {rate:.0f}" for name, rate in (("proposed", capacity.proposed), ("own", capacity.own)) if rate]
     return f"Capacity (jobs/h): {', '.join(parts)}. {_prospect(capacity)}".strip()
+
+
+def backlog_line(backlog: Backlog | None) -> str:
+    if backlog is None:
+        return ""
+    return backlog.text
 
 
 def _prospect(capacity: Capacity) -> str:
