@@ -56,6 +56,8 @@ def get_fleet(caller: Caller, given: Arguments) -> str:
     """Our instances, the sick first."""
     current = status()
     summary = status_text.one_line(status_text.fleet_line(current))
+    if current.fleet.listed_at and not (current.fleet.not_ours or current.fleet.stale):
+        summary += f" At {current.fleet.listed_at:%H:%M} UTC vast.ai listed no other instance on the account."
     if current.bids and current.bids.in_use:
         summary += f" {status_text.bids_line(current.bids)}"
     workers = query.run(hardware.FLEET, columns="*")

@@ -82,7 +82,10 @@ def _search_for(asked: Asked, snapshot: Snapshot) -> None:
         only = RuleTerms(kind=RuleKind.ONLY, starts_at=clock.now(), conditions=searchable)
         # Somebody who asks what an H100 costs wants its price, also if Policy wouldn't pay it.
         policy = replace(snapshot.policy, gpu_names=(), max_offer_usd_per_hour=ANY_USD_PER_HOUR)
-        offers.look_for(replace(snapshot, policy=policy, rules=(only,)))
+        if not offers.look_for(replace(snapshot, policy=policy, rules=(only,))):
+            # The column `excluded` then says which of Policy's filters is in the way.
+            policy = replace(policy, min_ram_gb=0, min_cpu_cores=0, min_cuda=0, verified_only=False)
+            offers.look_for(replace(snapshot, policy=policy, rules=(only,)))
 
 
 OFFERS = Table(
@@ -188,6 +191,9 @@ INSTANCES = Table(
         Column("slots", float, F("num_gpus") * F("workers_per_gpu")),
         Column("country", str, "country"),
         Column("reliability", float, "reliability"),
+        Column("vram_gb", float, "gpu_ram_gb"),
+        Column("ram_gb", float, "cpu_ram_gb"),
+        Column("cores", float, "cpu_cores"),
         Column("version", str, _or("version", "unknown")),
         *stored.moment("requested_at"),
         Column("phase", str, "phase"),
