@@ -86,7 +86,9 @@ def test_every_interface_gives_the_same_forecast(backlog, as_viewer, api, use_to
     assert "should be done by" in text and "deadline rule" in text
     assert text in command("status") and text in text_of(as_viewer.get("/admin/"))
     assert api.get("/status")["backlog"]["text"] == text
-    assert text in use_tool("get_demand").text and f"As it is: {text}" in use_tool("what_if", hours=1).text
+    assert text in use_tool("get_demand").text
+    text = status().backlog.text  # that run has applied its plan
+    assert f"As it is: {text}" in use_tool("what_if", hours=1).text
 
 
 def test_what_if_tries_a_deadline(backlog, use_tool):  # noqa: F811
