@@ -104,7 +104,7 @@ def prospect(wake_up: WakeUp) -> str:
     """What its operation will do. Raises FleetError if that can never be done."""
     operation = operation_of(wake_up.then)
     try:
-        effect = f"As things are now: {operation.full_title()}. {operation.describe()}"
+        effect = f"If it were done now: {operation.full_title()}. {operation.describe()}"
     except (InvalidValues, NotFound):
         raise
     except FleetError as error:
@@ -112,6 +112,8 @@ def prospect(wake_up: WakeUp) -> str:
     sentences = [f"With no further click, {wake_up.then} is done {wake_up.when}.", effect]
     if wake_up.until:
         sentences.append(f"It is taken back at this time or figure: {wake_up.until}.")
+        if not _ends(wake_up.until)[0]:
+            sentences.append("If that never comes, it is taken back after a year.")
     if Pool.several() and (wake_up.conditions or _ends(wake_up.until)[1]):
         sentences.append(f"Figures of the queue and of jobs are those of pool {wake_up.pool or pools.DEFAULT} alone.")
     return " ".join([*sentences, "You get a message."])

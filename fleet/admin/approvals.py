@@ -108,7 +108,7 @@ class ChangeAdmin(RoleAdmin):
         if change.status != Action.Status.DONE:
             text = format_html("{} {}", text, badge(change.status))
         if change.until:
-            text = format_html("{} It is to be taken back at {}.", text, when(change.until))
+            text = format_html("{} It is to be taken back at {}, if not before.", text, when(change.until))
         return format_html('<div class="prose">{}</div>', text)
 
     def get_list_display(self, request: HttpRequest) -> Any:

@@ -9,6 +9,7 @@ from agent.models import WakeUp
 from agent.triggers import occasions, orders, wakeups
 from fleet.clock import now
 from fleet.errors import FleetError, Forbidden
+from fleet.links import operation_url, url_of
 from fleet.models import Action, Alert, Approval, Change, Instance, Policy, Rule
 from fleet.operations import decisions, perform, read
 from fleet.sandbox.faults import ApiFault
@@ -405,3 +406,17 @@ def test_an_export_that_is_applied_later_does_nothing_twice(yard):
     WakeUp.objects.all().delete()  # as in another installation
     apply()
     assert [each.when for each in WakeUp.objects.all()] == ["when pending > 500", "when pending = 0"]
+
+
+def test_the_site_leads_to_destroy_all_and_take_back_and_says_what_a_wake_up_will_do(yard, client_as):
+    def page(name, role="operator"):
+        return client_as(role).get(url_of(name)).text
+
+    yard.rent()
+    do("add_wake_up", when="in 1 h", about="The batch", then="drain_all")
+    do("pause")
+    take_back = operation_url("take_back", change_id=Change.objects.first().id)
+    assert operation_url("destroy_all") in page("admin:index")
+    assert take_back in page("admin:fleet_change_changelist")
+    assert take_back not in page("admin:fleet_change_changelist", "viewer")
+    assert "drain_all" in page("admin:agent_wakeup_changelist") and "<code>drain_all" in page("conversation:thread")
