@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.db.models import QuerySet
 
 from agent.models import WakeUp
@@ -128,6 +129,7 @@ def carry_out(wake_up: WakeUp) -> tuple[str, list[WakeUp]]:
         with pools.use(""):
             operation = operation_of(wake_up.then)
             _check_not_overruled(wake_up, operation)
+            _check_author_still_may(wake_up, operation)
         until = _end_time(operation, ends, condition)
     except FleetError as error:
         return f"This was not done: {wake_up.then}. {error}", []
@@ -149,6 +151,13 @@ def carry_out(wake_up: WakeUp) -> tuple[str, list[WakeUp]]:
     _retire_needless_takers_back()
     last = _own_end(operation, until)
     return outcome, [_taking_back(wake_up, change, condition, last) for change in temporary]
+
+
+def _check_author_still_may(wake_up: WakeUp, operation: Operation) -> None:
+    """A stop, and the end of a temporary change, are done whoever asked for them."""
+    user = User.objects.filter(username=wake_up.author).first()
+    if user and not (only_stops(wake_up) or isinstance(operation, TakeBack)):
+        replace(person(wake_up.author), role=roles.of(user)).require(operation.needed_role())
 
 
 def _perform(operation: Operation, actor: Actor) -> Outcome:

@@ -170,7 +170,7 @@ def _asked_about(after: Snapshot, now: datetime) -> str:
     asked = sum(hosts.names(after, after.rules[-1], quote) for quote in allowed)
     return (
         f"Renting would wait for a click on {asked} of the {plural(len(allowed), 'known offer')}. The planner asks "
-        "only when no other offer will do, or when a job would cost half as much. Running workers stay."
+        "only when no other offer will do. Running workers stay."
     )
 
 

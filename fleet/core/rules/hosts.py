@@ -14,8 +14,8 @@ from fleet.core.values.worker import Worker
 BEFORE_A_MOVE = timedelta(hours=2)  # a worker that is replaced sooner than this hardly pays for its boot
 PLACE_KINDS = (RuleKind.AVOID, RuleKind.ONLY)
 CHOICE_KINDS = (*PLACE_KINDS, RuleKind.PREFER, RuleKind.ASK)  # each changes which offers are wanted
-# Work waits for as long as a click does, so an offer that needs one must make a job this many times cheaper.
-WORTH_ASKING = 2.0
+# Work waits for as long as a click does, so an offer that needs one comes after every other.
+WORTH_ASKING = 1000.0
 PREFERENCE = 0.25  # how much more a job may cost on an offer, for each prefer rule that it meets
 # An instance may be listed at a slightly other price than its offer. Moving for that would rent the same offer again.
 PRICE_DRIFTS = (0.99, 1.01)

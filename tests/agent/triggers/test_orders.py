@@ -173,6 +173,15 @@ def test_a_resume_that_was_set_earlier_doesnt_end_a_later_emergency_stop(yard):
     assert Policy.current().mode == "paused" and "ann has changed mode since" in news()
 
 
+def test_the_orders_of_a_user_who_has_been_locked_out_are_dropped_unless_they_stop_the_fleet(yard, django_user_model):
+    order("in 10 min", "set_policy max_usd_per_day=300")
+    order("in 10 min", "pause")
+    django_user_model.objects.create_user("ann", is_superuser=True, is_active=False)
+    wait(yard, 15)
+    assert Policy.current().mode == "paused" and Policy.current().max_usd_per_day != 300
+    assert "needs the admin role" in news()
+
+
 def test_a_scheduled_pause_is_ended_by_a_scheduled_resume(yard):
     order("in 10 min", "pause")
     order("in 30 min", "resume_fleet")
