@@ -106,7 +106,7 @@ class User:
         self._site = server.url
         self._model = model
         self._urls = [server.url + url for url in pages.values()]
-        self._headers = {"Authorization": client.defaults["HTTP_AUTHORIZATION"]}
+        self._headers = {"Authorization": client.defaults["HTTP_AUTHORIZATION"], "Connection": "close"}
         self._cookies = {"sessionid": client.cookies["sessionid"].value}
 
     def use(self, visitors: int, *, diagnoses: int = 0) -> None:

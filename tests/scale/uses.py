@@ -65,7 +65,7 @@ class Uses:
             "add_rule": {"kind": "avoid", "where": "usd_per_gpu_hour>0.9"},
             "ban": {"machine_id": 17},
             "release": {"instance": self._instance},
-            "add_wake_up": {"when": "pending < 1"},
+            "add_wake_up": {"when": "pending < 1", "about": "The queue is empty."},
         }
 
     def _decide(self, verb):
