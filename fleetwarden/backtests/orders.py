@@ -64,7 +64,7 @@ def uploads() -> Path:
     return Path(settings.DATA_DIR) / "uploads"
 
 
-def keep(upload: UploadedFile) -> str:
+def keep(upload: "UploadedFile[bytes]") -> str:
     """Returns its path under `uploads()`. It keeps its name, which the report quotes."""
     digest = hashlib.sha256()
     for chunk in upload.chunks():

@@ -26,7 +26,7 @@ DIED = "Its process ended early. The server's log may say why. If memory ran out
 ONE_AT_A_TIME = "Another backtest is running, and only one runs at a time. Wait for it, or stop it."
 
 
-def start(order: orders.Order, upload: UploadedFile | None, author: str) -> Backtest:
+def start(order: orders.Order, upload: "UploadedFile[bytes] | None", author: str) -> Backtest:
     """In the current pool. Raises FleetError."""
     Backtest.objects.silent().update(state=Backtest.State.INTERRUPTED)
     if Backtest.objects.running().exists():

@@ -11,7 +11,7 @@ from fleet.admin import pages
 from fleet.errors import FleetError
 from fleet.links import in_pool
 from fleet.models import Pool
-from fleetwarden.backtests import running
+from fleetwarden.backtests import orders, running
 from fleetwarden.backtests.form import TOO_LARGE, BacktestForm
 from fleetwarden.models import Backtest
 
@@ -21,7 +21,7 @@ STOP_POLLING = 286  # to htmx
 def start(request: HttpRequest) -> HttpResponseBase:
     """`?like=7` starts from that backtest's values and file."""
     backtests = list(Backtest.objects.without_reports())
-    earlier = next((each.order for each in backtests if str(each.pk) == request.GET.get("like")), {})
+    earlier: orders.Order = next((each.order for each in backtests if str(each.pk) == request.GET.get("like")), {})
     form = BacktestForm(request, earlier)
     if form.is_valid():
         try:
