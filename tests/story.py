@@ -110,4 +110,9 @@ class Story:
         policy.change({"mode": "approve", "max_instances": 5}, "admin")
         self.world.add_jobs(900, waited_minutes=30)
         feedback.send("Do we need more?", "operator")
-        self.run(call("recall", query="Norway"), call("apply_plan", reason="Work is late."), "Yes. Please approve.")
+        self.run(
+            call("recall", query="Norway"),
+            call("show", what="table", table="instances"),
+            call("apply_plan", reason="Work is late."),
+            "Yes. Please approve.",
+        )

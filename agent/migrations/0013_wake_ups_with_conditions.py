@@ -1,14 +1,16 @@
+from typing import Any
+
 from django.db import migrations, models
 
 
-def gather_conditions(apps, schema_editor):
+def gather_conditions(apps: Any, schema_editor: Any) -> None:
     for wake_up in apps.get_model("agent", "WakeUp").objects.using(schema_editor.connection.alias).exclude(figure=""):
         wake_up.conditions = [[wake_up.figure, wake_up.comparison, wake_up.value or 0, None]]
         wake_up.waits = True
         wake_up.save()
 
 
-def keep_first_condition(apps, schema_editor):
+def keep_first_condition(apps: Any, schema_editor: Any) -> None:
     for wake_up in apps.get_model("agent", "WakeUp").objects.using(schema_editor.connection.alias).filter(waits=True):
         wake_up.figure, wake_up.comparison, wake_up.value, _ = wake_up.conditions[0]
         wake_up.save()

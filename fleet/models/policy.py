@@ -84,14 +84,10 @@ def _dollars(
 
 
 def _whole(
-    name: str, default: int | None, low: int, high: int, help_text: str, *marks: Mark
-) -> "models.IntegerField[Any, Any]":
+    name: str, default: int, low: int, high: int, help_text: str, *marks: Mark
+) -> "models.IntegerField[int, int]":
     limits = [MinValueValidator(low), MaxValueValidator(high)]
-    optional = default is None
-    field: models.IntegerField[Any, Any] = models.IntegerField(
-        name, default=default, null=optional, blank=optional, validators=limits, help_text=help_text
-    )
-    return _declared(field, *marks)
+    return _declared(models.IntegerField(name, default=default, validators=limits, help_text=help_text), *marks)
 
 
 def _number(
@@ -298,13 +294,16 @@ class Policy(models.Model):
         "How long a released worker has for the jobs in hand. One that the planner released may take longer.",
         Group.WORK,
     )
-    max_idle_minutes = _whole(
-        "longest idling (minutes)",
-        None,
-        1,
-        10_080,
-        "A worker that has had no job for this long is released, and none is kept in reserve. The next jobs may then "
-        "wait for a boot. Empty lets the planner choose what costs least.",
+    max_idle_minutes = _declared(
+        models.IntegerField(
+            "longest idling (minutes)",
+            default=None,
+            null=True,
+            blank=True,
+            validators=[MinValueValidator(1), MaxValueValidator(10_080)],
+            help_text="A worker that has had no job for this long is released, and none is kept in reserve. The next "
+            "jobs may then wait for a boot. Empty lets the planner choose what costs least.",
+        ),
         Group.WORK,
     )
     retry_lost_jobs = _declared(

@@ -48,6 +48,8 @@ def test_a_viewer_reads_everything_and_changes_nothing(as_viewer, writer):
     for name, address in every_address(writer.thread, writer.observe()):
         if name in ("thread", "older", "updates", "export", "message", "search"):
             assert as_viewer.get(address).status_code == 200
+        elif name == "table":  # tests/agent/tools/test_show.py downloads one as a viewer
+            assert as_viewer.get(address).status_code == 404
         else:
             assert as_viewer.post(address, {"text": "hello"}).status_code == 403
 
