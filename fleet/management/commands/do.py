@@ -1,4 +1,6 @@
+import re
 from argparse import ArgumentParser
+from collections.abc import Sequence
 from typing import Any
 
 from django.conf import settings
@@ -28,7 +30,7 @@ class Command(terminal.PoolCommand):
             self.stdout.write("\n".join(_line(kind) for kind in operations.DECLARED.values()))
             return
         names = operations.find(name).argument_names()
-        if given and names and "=" not in given[0]:
+        if given and names and not _is_named(given[0], names):
             given = [f"{names[0]}={given[0]}", *given[1:]]
         arguments = policy.parse(given)
         if pools.chosen():
@@ -46,6 +48,12 @@ class Command(terminal.PoolCommand):
             raise CommandError(ONLY_THE_SANDBOX)
         else:
             terminal.report(self, terminal.perform(operation, ask=not yes))
+
+
+def _is_named(word: str, names: Sequence[str]) -> bool:
+    """A value may hold an equals sign too, as the condition `pending = 0` does."""
+    name, sign, _ = word.partition("=")
+    return bool(sign) and (name.strip() in names or bool(re.fullmatch(r"[\w-]+", name)))
 
 
 def _line(kind: type[operations.Operation]) -> str:

@@ -241,3 +241,9 @@ def test_a_snoozed_alert_is_silent_until_its_time_unless_it_gets_worse(yard, api
     alerts.raise_alert(Concern(kind=AlertKind.FROM_MODEL, subject="other", text="Worse.", severity="critical"))
     yard.wait(1)
     assert "Worse." in loopback.asked[-1].json["message"]
+
+
+@pytest.mark.parametrize("word", ["pending = 0 and running = 0", "pending >= 500", "when=pending = 0"])
+def test_the_first_argument_of_a_command_may_hold_an_equals_sign(yard, word):
+    call_command("do", "add_wake_up", word, "then=drain_all", "until=08:00", stdout=(said := io.StringIO()))
+    assert "Wake-up" in said.getvalue() and "pending" in said.getvalue()
