@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fleet import clock, store
+from fleet.core.values.demand import Outcomes
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.worker import Worker
 from fleet.errors import FleetError, NotFound
@@ -20,6 +21,7 @@ FIGURES: dict[str, Callable[[Status], float | None]] = {
     "minutes_since_job": lambda now: _least(map(minutes_since_job, store.load().workers)),
     "failed": lambda now: now.jobs.last_day.failed,
     "failed_last_hour": lambda now: now.jobs.last_hour.failed,
+    "failed_percent": lambda now: _failed_percent(now.jobs.last_hour),
     "lost": lambda now: now.jobs.last_day.lost,
     "instances": lambda now: now.fleet.instances,
     "working": lambda now: now.fleet.phases.get("working", 0),
@@ -47,7 +49,9 @@ COUNTS = ("pending", "running", "jobs", "failed", "failed_last_hour", "lost", "i
 SYNONYMS = {"backlog": "pending", "queue": "pending", "credit": "credit_usd", "runway": "runway_hours"}
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 IN_WORDS = {"under": "<", "below": "<", "over": ">", "above": ">", "==": "="}
+LEAST_FOR_A_SHARE = 20
 CAVEATS = {
+    "failed_percent": f"failed_percent is of the last hour, once {LEAST_FOR_A_SHARE} jobs have ended in it.",
     "usd_per_day": "usd_per_day is the spend of the last 24 hours, as for the daily limit, not of the calendar day.",
     "usd_today": "usd_today starts at midnight UTC.",
 }
@@ -114,7 +118,7 @@ def condition(found: re.Match[str]) -> Condition:
     if not found["instance"] and name not in FIGURES:
         raise FleetError(f"There is no figure {name}. The figures are {', '.join(FIGURES)}.")
     places = 0 if name in COUNTS else None  # so that 1,200 jobs can't be 1.2
-    value = float(numbers.read(re.sub(r" ?jobs?$", "", found["number"]), name, places=places))
+    value = float(numbers.read(re.sub(r" ?(?:jobs?|%)$", "", found["number"]), name, places=places))
     if comparison == "<" and value <= 0 and name != "credit_usd":
         raise FleetError(f"{name} is never under {written(value)}. To wait for zero, write {name} = 0.")
     if found["instance"]:
@@ -140,6 +144,13 @@ def written(figure: float | None) -> str:
     if 0 < abs(figure) < 0.1:
         return f"{figure:.6f}".rstrip("0")
     return f"{figure:.2f}".removesuffix(".00")
+
+
+def _failed_percent(ended: Outcomes) -> float | None:
+    """Unknown below a number of jobs, or the first one to fail would be 100%."""
+    if ended.done is None or ended.failed is None or ended.done + ended.failed < LEAST_FOR_A_SHARE:
+        return None
+    return 100 * ended.failed / (ended.done + ended.failed)
 
 
 def _least(readings: Iterable[float | None]) -> float | None:

@@ -146,6 +146,20 @@ class Instance(columns.HostColumns):
         return None
 
     @property
+    def gpu_use(self) -> float | None:
+        return self._gpu_reading("gpu_use")
+
+    @property
+    def gpu_celsius(self) -> float | None:
+        return self._gpu_reading("gpu_celsius")
+
+    def _gpu_reading(self, name: str) -> float | None:
+        if self.phase == Phase.GONE:
+            return None
+        reading: float | None = self.tally.get(name)
+        return reading
+
+    @property
     def ssh_command(self) -> str:
         if not (self.ssh_host and self.ssh_port) or self.phase == Phase.GONE:
             return ""

@@ -579,6 +579,16 @@ class Policy(models.Model):
         Group.FILTER,
         Trait.CHANGES_SEARCH,
     )
+    max_instances_per_host = _declared(
+        models.IntegerField(
+            "most instances per host",
+            null=True,
+            blank=True,
+            validators=[MinValueValidator(1), MaxValueValidator(1000)],
+            help_text="So that one owner's outage takes only so many. Running ones stay. Empty allows any number.",
+        ),
+        Group.FILTER,
+    )
     verified_only = _declared(
         models.BooleanField(
             "verified hosts only",

@@ -93,6 +93,7 @@ def rental(row: Row) -> Rental | None:
         ssh_port=whole(row.get("ssh_port"), high=65_535),
         is_bid=row.get("is_bid") is True,
         gpu_use=_gpu_use(row),
+        gpu_celsius=number(row.get("gpu_temp"), high=150) or None,  # an instance that isn't running has 0
     )
 
 

@@ -111,6 +111,9 @@ def _unavailable(snapshot: Snapshot, quote: Quote, now: datetime) -> Exclusion |
     for worker in all_workers(snapshot):
         if worker.host.machine_id == host.machine_id and share_gpus(worker.host, host):
             return Exclusion(f"shares GPUs with our {worker.title.lower()}", ExclusionKind.OURS)
+    most = snapshot.policy.max_instances_per_host
+    if most and host.host_id and sum(each.host.host_id == host.host_id for each in snapshot.workers) >= most:
+        return Exclusion(f"we have {plural(most, 'instance')} with its host (max_instances_per_host)")
     if quote.ends_at and quote.ends_at < now + shortest_stay(snapshot, host) + contract_margin(snapshot.policy):
         return Exclusion("its contract ends too soon", ExclusionKind.CONTRACT)
     return None

@@ -154,6 +154,7 @@ class Rental:
     ssh_port: int | None = None
     is_bid: bool = False
     gpu_use: float | None = field(default=None, compare=False)  # the share of its GPUs' time, a minute or two ago
+    gpu_celsius: float | None = field(default=None, compare=False)
     outbid: bool = field(default=False, compare=False)  # there is evidence that its stop was an eviction
 
 

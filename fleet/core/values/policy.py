@@ -69,6 +69,7 @@ class PolicyValues:
     gpu_arch: str = "nvidia"
     min_reliability: float = 0.9
     max_gpus_per_instance: int | None = None
+    max_instances_per_host: int | None = None
     verified_only: bool = True
     gpu_names: tuple[str, ...] = ()  # empty allows any
 

@@ -134,6 +134,8 @@ class Tally:
     status_minutes: float = 0.0  # how long it has been seen in its present status
     excused_minutes: float = 0.0  # time in this phase that doesn't count against its deadline
     output: Output = Output()
+    gpu_use: float | None = None  # as the last listing showed them
+    gpu_celsius: float | None = None
     strain: float = 0.0  # the evidence that its jobs fail because too many share a GPU
 
     name_unknown: bool = False  # adopted under a name that the queue hasn't confirmed

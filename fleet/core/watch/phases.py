@@ -101,6 +101,8 @@ def _accrued(worker: Worker, rental: Rental | None, made: Progress, sight: Sight
         spent_usd=worker.spent_usd + cost.usd,
         tally=replace(
             tally,
+            gpu_use=rental.gpu_use if rental else None,
+            gpu_celsius=rental.gpu_celsius if rental else None,
             accrued_until=until,
             download_due=tally.download_due and not downloaded,
             booting_usd=accrual.booting_today(worker, now) + cost.booting,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import F, OuterRef, Q, Subquery, TextField, Value
@@ -196,7 +196,15 @@ INSTANCES = Table(
         Column("cores", float, "cpu_cores"),
         Column("version", str, _or("version", "unknown")),
         *stored.moment("requested_at"),
+        Column("ready_at", datetime, "ready_at"),
+        Column("ended_at", datetime, stored.either(Q(phase=Phase.GONE), F("phase_since"), None)),
+        Column("contract_ends_at", datetime, "ends_at"),
         Column("phase", str, "phase"),
+        Column("ssh", str, lambda instance: instance.ssh_command or "none"),
+        Column("worker", str, _or("name", "unknown")),
+        Column("gpu_use", float, lambda instance: instance.gpu_use),
+        Column("gpu_celsius", float, lambda instance: instance.gpu_celsius, round),
+        Column("purpose", str, "purpose"),
         Column("rental", str, stored.either(Q(on_demand_per_hour=None), Value("on-demand"), Value("bid"))),
         Column("fault", str, _or("fault", "none")),
         Column("reason", str, _or(LAUNCH_REASON, "It was adopted, or found.")),

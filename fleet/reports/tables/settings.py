@@ -43,6 +43,11 @@ def _policy(asked: Asked) -> Found:
     return Found(records=[(name, value) for name, value in values.items() if name not in SECRET_FIELDS])
 
 
+def _default(setting: tuple[str, str]) -> str:
+    name = setting[0]
+    return policy.shown(name, policy.FIELDS[name].get_default()) or "empty"
+
+
 def _meaning(setting: tuple[str, str]) -> str:
     field = policy.FIELDS[setting[0]]
     return f"{field.verbose_name}. {field.help_text}"
@@ -53,6 +58,7 @@ POLICY = Table(
     columns=[
         Column("field", str, itemgetter(0)),
         Column("value", str, lambda setting: setting[1] or "empty"),
+        Column("default", str, _default),
         Column("meaning", str, _meaning),
     ],
     shown="field value",

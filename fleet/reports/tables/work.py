@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from operator import attrgetter
 from statistics import fmean
+from typing import Any
 
-from django.db.models import CharField, F, Min
+from django.db.models import CharField, F, Min, OuterRef, Subquery
 from django.db.models.functions import Cast, ExtractHour, Substr
 from django.utils import timezone
 
@@ -34,8 +35,15 @@ def _readings(asked: Asked) -> Found:
     lasting = Sample.objects.filter(lasting=True, at__gte=start, at__lt=end).order_by()
     firsts = lasting.values(hour=UTC_HOUR).annotate(first=Min("id")).values("first")
     found.records = Sample.objects.filter(id__in=firsts).order_by("-at")
-    found.notes.append("Each row is the first reading of an hour.")
+    found.notes.append("Each row is the first reading of an hour, with the jobs of the hour that followed.")
     return found
+
+
+def _in_the_hour(total: str) -> Any:
+    """Unknown for the hour that isn't over, and where the next reading is missing."""
+    an_hour_on = (OuterRef("at") + timedelta(minutes=53), OuterRef("at") + timedelta(minutes=67))
+    later = Sample.of_all_pools.filter(pool=OuterRef("pool"), lasting=True, at__range=an_hour_on)
+    return Subquery(later.order_by("at").values(total)[:1]) - F(total)
 
 
 DEMAND = Table(
@@ -47,8 +55,10 @@ DEMAND = Table(
         *(Column(name, float, name, round) for name in ("pending", "arrivals_per_hour", "need", "ready", "booting")),
         Column("instances", float, "instances"),
         Column("usd_per_hour", float, "usd_per_hour"),
+        Column("jobs_done", float, _in_the_hour("total_done")),
+        Column("jobs_failed", float, _in_the_hour("total_failed")),
     ],
-    shown="time pending oldest_minutes arrivals_per_hour need ready instances usd_per_hour",
+    shown="time pending oldest_minutes arrivals_per_hour jobs_done need ready instances usd_per_hour",
     read=_readings,
     figures=[
         *(Figure(f"mean_{name}", MEAN, name) for name in ("arrivals_per_hour", "instances", "usd_per_hour")),

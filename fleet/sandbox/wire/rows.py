@@ -67,6 +67,7 @@ def instance(world: World, instance: Instance) -> Json:
         "next_state": wanted,
         "status_msg": rental.status_message or None,
         "gpu_totalram": round(rental.host.gpu_ram_gb * 1000) * rental.host.num_gpus,
+        "gpu_temp": 40 + 35 * (rental.gpu_use or 0),
         "gpu_util": rental.gpu_use and 100 * rental.gpu_use,
         "disk_space": instance.disk_gb,
         "disk_usage": -1,
