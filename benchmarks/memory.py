@@ -24,6 +24,7 @@ TARGET_MB = 300
 VISITORS = 8
 SAMPLE_EVERY_SECONDS = 0.2
 RESTING_SECONDS = 45
+PATIENCE = {"LLM_CALL_SECONDS": "600", "LLM_RUN_SECONDS": "900"}  # the model answers only after the last page
 
 
 class Sample(NamedTuple):
@@ -84,7 +85,7 @@ def _size(pid: int) -> Size:
 
 def measure(folder: Path, database_url: str, rounds: int) -> None:
     seed.set_up(folder, database_url)
-    with seed.live_account() as account, _serving(folder, account.variables) as server:
+    with seed.live_account() as account, _serving(folder, account.variables | PATIENCE) as server:
         user = User(server, account.model)
         gauge = Gauge(server)
         rows = {

@@ -108,7 +108,7 @@ def _count(charged: dict[Instance, list[Charge]]) -> dict[str, Worker]:
             gone[row.pool].append(row.worker)
     machine_ids = [row.machine_id for row in charged if row.phase == Phase.GONE]
     snapshots = {each.pool: each for each in store.load_all(also_machines=machine_ids, with_offers=False)}
-    counted = {}
+    counted: dict[str, Worker] = {}
     for name, its_gone in gone.items():
         with pools.use(name):
             live = snapshots.get(name) or store.load(also_machines=machine_ids)  # an archived pool is billed late too
