@@ -1,7 +1,9 @@
 """When the watch can't be recorded, the limits are still enforced and people are still told."""
 
 import logging
+import mmap
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -18,9 +20,11 @@ from fleet.models import Alert
 
 logger = logging.getLogger(__name__)
 
-# Its time says when people were last told. A full disk still takes an empty file; elsewhere each process keeps its own.
+# Its time says when people were last told. A full disk still takes an empty file.
 MARK = "storage-failing"
-_told_at: dict[Path, float] = {}
+# A read-only disk doesn't. Each task runs in a fresh fork, so the time is also kept in memory that all forks share.
+TOLD = struct.Struct("qd")  # the hash of the mark's path, and the time
+_told = mmap.mmap(-1, TOLD.size)
 
 
 @contextmanager
@@ -46,7 +50,7 @@ def note_recovery() -> None:
         text = "The database works again. Releases made while it was failing are in the log, not in the ledger."
         alerts.raise_alert(Concern(kind=AlertKind.STORAGE_FAILING, text=text))
         alerts.resolve(AlertKind.STORAGE_FAILING)
-        _told_at.clear()
+        TOLD.pack_into(_told, 0, 0, 0.0)
         _mark().unlink(missing_ok=True)
 
 
@@ -64,16 +68,20 @@ def _tell(text: str) -> None:
     if last is not None and timedelta(seconds=abs(now - last)) < delivery.REMIND_EVERY:
         return
     if delivery.send_unrecorded(Alert(kind=AlertKind.STORAGE_FAILING, severity=Severity.CRITICAL, text=text)):
-        _told_at[_mark()] = now
+        TOLD.pack_into(_told, 0, hash(_mark()), now)
         with suppress(OSError):
             _mark().touch(mode=0o600)
             os.utime(_mark(), (now, now))
 
 
 def _last_told() -> float | None:
+    times: list[float] = []
+    mark, at = TOLD.unpack(_told)
+    if mark == hash(_mark()):
+        times.append(at)
     with suppress(OSError):
-        return max(_mark().stat().st_mtime, _told_at.get(_mark(), 0))
-    return _told_at.get(_mark())
+        times.append(_mark().stat().st_mtime)
+    return max(times, default=None)
 
 
 def _mark() -> Path:

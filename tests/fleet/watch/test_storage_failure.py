@@ -1,5 +1,6 @@
 """The database takes no writes, as on a full disk."""
 
+import multiprocessing
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -68,7 +69,7 @@ def test_a_shed_goes_on_without_losing_a_job_and_people_are_told_once_an_hour(ya
     yard.set(max_instances=1)
     with no_writes():
         fail_for(yard, 30)
-        storage_failure._told_at.clear()  # as for another process
+        storage_failure._told[:] = bytes(storage_failure.TOLD.size)  # as for another process
         fail_for(yard, 30)
         assert (len(billing()), yard.world.books.jobs_lost) == (2, 0)
         assert storage_alerts(loopback) == ["Fleetwarden, critical: Storage failing"]
@@ -77,6 +78,17 @@ def test_a_shed_goes_on_without_losing_a_job_and_people_are_told_once_an_hour(ya
     assert Instance.objects.live().managed().count() == 1
     assert Alert.objects.get(kind="storage_failing").resolved_at
     assert "since resolved" in storage_alerts(loopback)[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_tasks_in_fresh_forks_tell_people_once_although_the_disk_takes_no_mark(settings, tmp_path, loopback):
+    settings.DATA_DIR = tmp_path / "unmounted"
+    earlier_task = multiprocessing.get_context("fork").Process(target=storage_failure._tell, args=["It has gone."])
+    earlier_task.start()
+    earlier_task.join()
+    settings.ALERT_URLS = [loopback.url.replace("http", "json")]
+    storage_failure._tell("It has gone.")
+    assert earlier_task.exitcode == 0 and not loopback.asked
 
 
 def test_spend_that_is_never_booked_still_counts_against_the_day(yard):
