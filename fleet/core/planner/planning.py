@@ -90,7 +90,10 @@ def overdue(snapshot: Snapshot, plan: Plan, now: datetime) -> str:
         if step.label in owed:
             return owed[step.label]
     released = (snapshot.worker(step.label) for step in plan.steps if step.kind is StepKind.RELEASE)
-    idle = [worker for worker in released if worker and _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
+    leaving = [worker for worker in released if worker]
+    if any(resizing.has_idled_too_long(snapshot, worker, now) for worker in leaving):
+        return f"A worker has had no job for {snapshot.policy.max_idle_minutes} min (max_idle_minutes)."
+    idle = [worker for worker in leaving if _idle_for(snapshot, worker, now) >= LONGEST_IDLE]
     if idle:
         usd = sum(worker.price.per_hour for worker in idle)
         return f"{resizing.instances(len(idle))}, at {dollars(usd)}/h, went unneeded for an hour."

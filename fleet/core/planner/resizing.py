@@ -130,12 +130,19 @@ def release_idle(draft: Draft, demand: Demand) -> None:
     lead = estimates.typical_boot_minutes(draft.snapshot) / 60 * draft.snapshot.tuning.floor_keep_lead
     floor = need.floor(draft.snapshot, draft.now, lead)
     for worker in release_candidates(draft):
-        since = draft.snapshot.notes.empty_since if worker.running is None else worker.idle_since
-        if not worker.ready_at or since is None or draft.now - max(since, worker.ready_at) < timedelta(minutes=minutes):
+        if not has_idled_too_long(draft.snapshot, worker, draft.now):
             continue
         left = capacity(need.without(draft.snapshot, worker), draft.now)
         if left.instances >= floor.instances and left.planned >= floor.jobs_per_hour:
             draft.release(worker, f"{worker.title} has had no job for {plural(minutes, 'minute')} (max_idle_minutes).")
+
+
+def has_idled_too_long(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
+    minutes = snapshot.policy.max_idle_minutes
+    since = snapshot.idle_since(worker)
+    if not (minutes and since and worker.ready_at):
+        return False
+    return now - max(since, worker.ready_at) >= timedelta(minutes=minutes)
 
 
 def _leaves_gap(draft: Draft, worker: Worker) -> bool:

@@ -56,6 +56,12 @@ class Snapshot:
     def worker(self, label: str) -> Worker | None:
         return next((worker for worker in self.workers if worker.label == label), None)
 
+    def idle_since(self, worker: Worker) -> datetime | None:
+        """Where the queue doesn't say what a worker holds, it is idle while the whole queue is empty."""
+        if worker.running is None:
+            return self.notes.empty_since
+        return worker.idle_since
+
     def known_demand(self, now: datetime) -> Demand | None:
         if _fresh(self.demand_at, now):
             return self.demand

@@ -90,11 +90,13 @@ def _with_reading(
         blind_since = None
     else:
         blind_since = min(before.notes.blind_since or now, now)
-    empty = reading.demand is not None and reading.demand.pending == 0 and not reading.demand.running
-    if empty:
-        empty_since = min(before.notes.empty_since or now, now)
-    else:
+    demand = reading.demand
+    if demand is None or demand.pending or demand.running:
         empty_since = None
+    elif before.demand and demand.completed != before.demand.completed:  # short jobs come and go between two readings
+        empty_since = now
+    else:
+        empty_since = min(before.notes.empty_since or now, now)
     return replace(
         snapshot,
         workers=workers,
