@@ -272,15 +272,10 @@ def _timeliness(snapshot: Snapshot, demand: Demand, have: Capacity, wait: float 
 
 def _oldest_is_late(snapshot: Snapshot, demand: Demand, now: datetime) -> bool:
     """A deadline that has passed needs no age from the queue."""
-    age = demand.oldest_pending_seconds
-    if age is None:
-        arrived_at = min((at for at, _ in cohorts(snapshot, demand, now)), default=now.timestamp())
-    else:
-        arrived_at = now.timestamp() - age
-    deadline = periods.deadline_for(snapshot, arrived_at, now)
+    deadline = sizing.deadline_of_oldest(snapshot, demand, now)
     if deadline and not demand.market_pending:
         return now >= deadline.ends_at
-    return (age or 0) / 60 > curio.allowed_wait_minutes(snapshot, demand)
+    return (demand.oldest_pending_seconds or 0) / 60 > curio.allowed_wait_minutes(snapshot, demand)
 
 
 def _will_be_late(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime) -> bool:

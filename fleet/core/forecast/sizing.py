@@ -1,6 +1,7 @@
 """How many jobs must have started by when, and what that asks of a launch. Times are hours, and rates jobs an hour."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -22,7 +23,10 @@ class Deadlines:
     points: tuple[tuple[float, float], ...]  # (hours, jobs due by then), in order
 
     def first_miss(self, capacity: Capacity) -> float | None:
-        return next((hours for hours, due in self.points if due > capacity.jobs_by(hours) + 0.5), None)
+        return next(self.misses(capacity), None)
+
+    def misses(self, capacity: Capacity) -> Iterator[float]:
+        return (hours for hours, due in self.points if due > capacity.jobs_by(hours) + 0.5)
 
     def missed(self, capacity: Capacity, until: float) -> float:
         """How many of the jobs due by `until` will start late."""
@@ -56,12 +60,33 @@ def cohorts(snapshot: Snapshot, demand: Demand, now: datetime) -> Cohorts:
 
 
 def deadline_in_hand(snapshot: Snapshot, demand: Demand, now: datetime) -> Period | None:
-    """The one that the pending jobs fall under. Of several, the first that hasn't passed."""
+    """The one that the pending jobs fall under."""
     ruled = periods.deadlines(snapshot, now)
     if not ruled or not demand.pending:
         return None
     covering = {periods.covering(ruled, at) for at, _ in cohorts(snapshot, demand, now)}
-    return min(filter(None, covering), key=lambda each: (each.ends_at <= now, each.ends_at), default=None)
+    return _most_pressing(filter(None, covering), now)
+
+
+def deadline_of_oldest(snapshot: Snapshot, demand: Demand, now: datetime) -> Period | None:
+    age = demand.oldest_pending_seconds
+    if age is None:
+        arrived_at = min((at for at, _ in cohorts(snapshot, demand, now)), default=now.timestamp())
+    else:
+        arrived_at = now.timestamp() - age
+    return periods.deadline_for(snapshot, arrived_at, now)
+
+
+def deadline_missed(snapshot: Snapshot, due: Deadlines, capacity: Capacity, now: datetime) -> Period | None:
+    """`due` is what `allowed` gave. The late jobs may be under another deadline than the rest, or under none."""
+    misses = set(due.misses(capacity))
+    ruled = periods.deadlines(snapshot, now)
+    return _most_pressing((each for each in ruled if periods.hours_to_start(snapshot, each, now) in misses), now)
+
+
+def _most_pressing(ruled: Iterable[Period], now: datetime) -> Period | None:
+    """The first that hasn't passed, if there is one."""
+    return min(ruled, key=lambda each: (each.ends_at <= now, each.ends_at), default=None)
 
 
 def deadlines(

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from fleet.core.money import budget, totals
 from fleet.core.money.room import HOUR, Extra, Ledger, Load
 from fleet.core.values.records import Limit
 from fleet.core.values.snapshot import Snapshot
+from fleet.core.values.words import rule_named
 
 ROUNDS = 40  # the other pools' reserves grow with a limit, so its value is found by approaching it
 
@@ -73,6 +75,19 @@ class Headroom:
                     reserves={snapshot.pool: 0.0},
                     margin=budget.LAUNCH_SHARE * total.free_by(hours) / total.usd,
                 )
+
+
+def all_raises(snapshot: Snapshot, extra: Extra, hours: float, now: datetime) -> tuple[Raise, ...]:
+    """The lowest limit of a kind hides the next, so those that are found are lifted until no other is in the way."""
+    found: dict[str, Raise] = {}
+    while True:
+        new = {each.limit: each for each in Headroom(snapshot, now).raises(extra, hours) if each.limit not in found}
+        if not new:
+            return tuple(found.values())
+        found |= new
+        fields: dict[str, Any] = {name: each.needed for name, each in new.items() if hasattr(snapshot.policy, name)}
+        rules = tuple(rule for rule in snapshot.rules if rule_named(rule.id, "cap") not in new)
+        snapshot = replace(snapshot, policy=replace(snapshot.policy, **fields), rules=rules)
 
 
 def _needed(load: Load) -> float:

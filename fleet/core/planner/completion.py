@@ -16,6 +16,7 @@ from fleet.core.forecast import need, sizing
 from fleet.core.forecast.capacity import Capacity, Source, serving
 from fleet.core.guard import allowance
 from fleet.core.guard.eligibility import exclusion, share_gpus
+from fleet.core.money import headroom
 from fleet.core.money.accrual import reserved_usd
 from fleet.core.money.headroom import Headroom, Raise, rounded_up
 from fleet.core.money.room import HOUR, Extra
@@ -41,6 +42,7 @@ class Completion:
     usd: float | None
     deadline: Period | None
     late_jobs: int  # none, while they are within the error of the estimates
+    missed: Period | None = None  # by the late jobs
     late_without_limits: int = 0
     raises: tuple[Raise, ...] = ()  # that together would save the other late jobs
     obstacle: str = ""  # what keeps out every launch, if it is no limit that could be raised
@@ -55,6 +57,7 @@ class Hire:
     boot_hours: float
     start_usd: float
     download_usd: float
+    usd_per_job: float  # on the dearest of them
 
 
 def of(snapshot: Snapshot, now: datetime) -> Completion | None:
@@ -71,9 +74,12 @@ def of(snapshot: Snapshot, now: datetime) -> Completion | None:
             rules = tuple(rule for rule in snapshot.rules if not (_is_ceiling(rule) and _ends_by(rule, lifted_at)))
             later = _Course(replace(snapshot, rules=rules), demand, now, (lifted_at - now) / HOUR).completion()
             if not later.late_jobs or (later.done_at and not found.done_at):
-                found = replace(found, done_at=later.done_at, usd=later.usd, late_jobs=later.late_jobs)
+                found = replace(found, done_at=later.done_at, usd=later.usd)
+                found = replace(found, late_jobs=later.late_jobs, missed=later.missed)
     if found.late_jobs and course.hire:
         return _with_remedy(found, snapshot, demand, now)
+    if found.late_jobs and snapshot.policy.max_usd_per_job:
+        return _with_dearer_jobs(found, snapshot, demand, now)
     return replace(found, late_without_limits=found.late_jobs)
 
 
@@ -115,6 +121,7 @@ class _Course:
             usd=usd,
             deadline=self.gap.deadline,
             late_jobs=self.late(count),
+            missed=sizing.deadline_missed(self.snapshot, self.allowed, self._capacity(count), self.now),
             obstacle=obstacle,
         )
 
@@ -150,10 +157,10 @@ class _Course:
         return Extra(count=count, usd_per_hour=self.fleet_usd_per_hour * count / max(len(self.fleet), 1))
 
     def _affordable(self, wanted: int) -> int:
-        headroom = Headroom(self.snapshot, self.now)
+        room = Headroom(self.snapshot, self.now)
 
         def is_too_many(count: int) -> bool:
-            return not headroom.fits(self.extra(count), self.hours(count) or WEEK_HOURS)
+            return not room.fits(self.extra(count), self.hours(count) or WEEK_HOURS)
 
         if not is_too_many(wanted):
             return wanted
@@ -220,8 +227,20 @@ def _with_remedy(found: Completion, snapshot: Snapshot, demand: Demand, now: dat
     hours = course.hours(count) or WEEK_HOURS
     present = len(course.fleet)
     spare = math.ceil((present + count) * SPARE) - present
-    raises[:0] = Headroom(snapshot, now).raises(course.extra(spare), hours)
+    raises[:0] = headroom.all_raises(snapshot, course.extra(spare), hours, now)
     return replace(found, late_without_limits=anyway, raises=tuple(raises))
+
+
+def _with_dearer_jobs(found: Completion, snapshot: Snapshot, demand: Demand, now: datetime) -> Completion:
+    """Where max_usd_per_job may be what leaves no offer."""
+    unpriced = replace(snapshot, policy=replace(snapshot.policy, max_usd_per_job=None))
+    hire = _Course(unpriced, demand, now).hire
+    found = _with_remedy(found, unpriced, demand, now)
+    if hire is None or found.late_without_limits == found.late_jobs:
+        return found
+    needed = float(f"{SPARE * hire.usd_per_job:.2g}")
+    dearer = Raise(limit="max_usd_per_job", value=snapshot.policy.max_usd_per_job or 0.0, needed=needed, is_money=True)
+    return replace(found, raises=(dearer, *found.raises))
 
 
 def _hire(snapshot: Snapshot, gap: need.Gap, now: datetime) -> Hire | None:
@@ -243,6 +262,7 @@ def _hire(snapshot: Snapshot, gap: need.Gap, now: datetime) -> Hire | None:
         boot_hours=statistics.fmean(offer.boot_minutes for offer in offers) / 60,
         start_usd=statistics.fmean(estimates.start_usd(snapshot, quote.host, quote.price) for quote in quotes),
         download_usd=snapshot.policy.download_gb * statistics.fmean(quote.price.download_per_gb for quote in quotes),
+        usd_per_job=max(offer.usd_per_job for offer in offers),
     )
 
 

@@ -31,12 +31,12 @@ def concerns(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     found = completion.of(snapshot, now)
     if found is None or snapshot.trend.doubt:
         return
-    is_ahead = found.deadline is not None and now < found.deadline.ends_at
+    can_be_saved = found.missed is not None and now < found.missed.ends_at
     is_judged = bool(snapshot.quoted_at or snapshot.workers)  # the first watch comes before the first search
-    if found.late_jobs and (found.raises or (is_ahead and is_judged)):
+    if found.late_jobs and (found.raises or (can_be_saved and is_judged)):
         text = " ".join([*_lateness(snapshot, found, now), _when(snapshot, found)])
         yield Concern(kind=AlertKind.WORK_LATE, subject=SUBJECT, pool=snapshot.pool, text=text)
-    elif found.deadline and is_ahead and _mode_makes_late(snapshot, now):
+    elif found.deadline and now < found.deadline.ends_at and _mode_makes_late(snapshot, now):
         due = f"{plural(found.jobs, 'job is', 'jobs are')} due {periods.by_deadline(snapshot, found.deadline)}."
         text = f"{due} {held_back_by(snapshot.policy.mode, launches_wait=False)}"
         yield Concern(kind=AlertKind.WORK_LATE, subject=SUBJECT, pool=snapshot.pool, text=text)
@@ -64,12 +64,12 @@ def _when(snapshot: Snapshot, found: Completion) -> str:
 
 def _lateness(snapshot: Snapshot, found: Completion, now: datetime) -> list[str]:
     late = plural(found.late_jobs, "job")
-    if found.deadline is None:
+    if found.missed is None:
         sentences = [f"About {late} won't start within {plural(snapshot.policy.max_wait_minutes, 'minute')}."]
-    elif now < found.deadline.ends_at:
-        sentences = [f"About {late} won't be done {periods.by_deadline(snapshot, found.deadline)}."]
+    elif now < found.missed.ends_at:
+        sentences = [f"About {late} won't be done {periods.by_deadline(snapshot, found.missed)}."]
     else:
-        sentences = [f"The work was due {periods.by_deadline(snapshot, found.deadline)}."]
+        sentences = [f"The work was due {periods.by_deadline(snapshot, found.missed)}."]
     values = " and ".join(map(_raised, found.raises))
     if values and found.late_without_limits:
         sentences.append(f"With {values}, only about {found.late_without_limits:,} would be late.")
@@ -83,6 +83,8 @@ def _lateness(snapshot: Snapshot, found: Completion, now: datetime) -> list[str]
 
 
 def _raised(higher: Raise) -> str:
+    if higher.is_money and not higher.needed.is_integer():
+        return f"{higher.limit} at {dollars(higher.needed, 4)} (now {dollars(higher.value, 4)})"
     if higher.is_money:
         return f"{higher.limit} at {dollars(higher.needed, 0)} (now {dollars(higher.value)})"
     return f"{higher.limit} at {higher.needed:.0f} (now {higher.value:.0f})"

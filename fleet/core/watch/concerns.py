@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fleet.core import curio
-from fleet.core.forecast import backlog, need, periods
+from fleet.core.forecast import backlog, need, periods, sizing
 from fleet.core.forecast.need import Timeliness
 from fleet.core.guard import allowance
 from fleet.core.guard.breaker import FAILURES_TO_HALT
@@ -91,9 +91,10 @@ def _late_work(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
     cause = held_back_by(snapshot.policy.mode, launches_wait=outlook.proposed > 0)
     most = curio.allowed_wait_minutes(snapshot, demand)
     minutes = (demand.oldest_pending_seconds or 0) / 60
-    if timeliness is Timeliness.LATE and outlook.deadline and outlook.deadline.ends_at <= now:
+    missed = sizing.deadline_of_oldest(snapshot, demand, now)
+    if timeliness is Timeliness.LATE and missed and missed.ends_at <= now:
         pending = plural(demand.pending, "job is", "jobs are")
-        text = f"{pending} pending, and the work was due {periods.by_deadline(snapshot, outlook.deadline)}. {cause}"
+        text = f"{pending} pending, and the work was due {periods.by_deadline(snapshot, missed)}. {cause}"
         yield Concern(kind=AlertKind.WORK_LATE, severity=Severity.CRITICAL, text=text.strip())
     elif timeliness is Timeliness.LATE:
         yield Concern(
@@ -245,10 +246,9 @@ def _idle_workers(snapshot: Snapshot, now: datetime) -> Iterator[Concern]:
 
 
 def _has_long_been_idle(snapshot: Snapshot, worker: Worker, now: datetime) -> bool:
-    """Where the queue doesn't say what a worker holds, it is idle while the whole queue is empty."""
     if worker.phase is not Phase.WORKING or worker.unmatched:
         return False
-    since = snapshot.notes.empty_since if worker.running is None else worker.idle_since
+    since = snapshot.idle_since(worker)
     return since is not None and now - max(since, worker.phase_since) >= IDLE_WARNS_AFTER
 
 

@@ -17,6 +17,7 @@ from fleet.core.planner import completion, completion_text
 from fleet.core.rules import schedule
 from fleet.core.values.policy import Mode, PolicyValues, Repeat, RuleKind, RuleTerms
 from fleet.core.values.steps import StepKind
+from fleet.core.watch.concerns import concerns
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.world import World
 from tests.conftest import START
@@ -233,6 +234,40 @@ def test_a_ceiling_is_in_the_way_only_if_it_lasts(ceiling):
     assert not alerts(desk_with(2000, rule(until=20), ceiling(until=2, number=4)))
     [text] = alerts(desk_with(2000, rule(until=20), ceiling(until=30, number=4)))
     assert "ule 4" in text
+
+
+@pytest.mark.parametrize(("in_policy", "in_cap"), [(5, 2), (2, 5)])
+def test_a_limit_that_a_lower_one_hides_is_named_too(in_policy, in_cap):
+    cap = rule(RuleKind.CAP, until=9, number=4, instances=in_cap)
+    desk = desk_with(5000, rule(until=8), cap, max_instances=in_policy)
+    assert {higher.limit for higher in forecast(desk).raises} == {"max_instances", "cap rule 4"}
+
+
+@pytest.mark.parametrize("rules", [(), (rule(until=8),)], ids=["wait", "deadline"])
+def test_a_price_for_a_job_that_no_offer_meets_is_named(rules):
+    desk = desk_with(5000, *rules, max_wait_minutes=480, max_usd_per_job=0.001)
+    [higher] = forecast(desk).raises
+    [text] = alerts(desk)
+    assert f"max_usd_per_job at ${higher.needed:.4f} (now $0.0010)" in text
+    raised = desk_with(5000, *rules, max_wait_minutes=480, max_usd_per_job=higher.needed)
+    assert not alerts(raised) and StepKind.LAUNCH in raised.kinds()
+
+
+def test_jobs_that_missed_one_deadline_are_not_said_to_miss_the_next():
+    desk = desk_with(100, rule(until=0.5), rule(since=0.5, until=24.5, number=2, takes_backlog=False))
+    desk.read(40, pending=100, oldest_pending_seconds=40 * 60)
+    desk.read(15, pending=110, oldest_pending_seconds=55 * 60)
+    [late] = [each.text for each in concerns(desk.snapshot, desk.now) if each.kind == "work_late"]
+    described = completion_text.described(desk.snapshot, forecast(desk), desk.now)
+    assert "(deadline rule 1)" in late and "(deadline rule 1)" in described and not alerts(desk)
+
+
+def test_jobs_that_outwait_their_wait_are_not_said_to_miss_a_later_deadline():
+    desk = desk_with(100, rule(since=0.5, until=10, takes_backlog=False), max_wait_minutes=60)
+    desk.read(40, pending=100, oldest_pending_seconds=40 * 60)
+    desk.read(15, pending=110, oldest_pending_seconds=55 * 60)
+    assert "won't start within 60 minutes" in completion_text.described(desk.snapshot, forecast(desk), desk.now)
+    assert not alerts(desk)
 
 
 def test_too_few_launches_a_run_are_named():
