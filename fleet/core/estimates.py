@@ -226,10 +226,10 @@ def job_traffic(snapshot: Snapshot) -> JobTraffic:
     return UNMEASURED
 
 
-def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price) -> float:
+def traffic_per_hour(snapshot: Snapshot, host: Host, price: Price, workers_per_gpu: int | None = None) -> float:
     """What the traffic of its jobs would cost while it has work."""
     per_job = job_traffic(snapshot).usd_per_job(price)
-    return per_job and per_job * host_rate(snapshot, host)
+    return per_job and per_job * host_rate(snapshot, host, workers_per_gpu)
 
 
 def usable_rate(snapshot: Snapshot, rate: float) -> float:

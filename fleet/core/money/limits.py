@@ -34,13 +34,14 @@ class _Addition:
     price: Price
     download_usd: float
     boots: bool = True
+    workers_per_gpu: int | None = None  # None for as many as a launch would get
     stay: timedelta  # its warm-up, an hour's work and its drain
     now: datetime
 
     @property
     def per_hour(self) -> float:
         """With the traffic of its jobs."""
-        return self.price.per_hour + traffic_per_hour(self.snapshot, self.host, self.price)
+        return self.price.per_hour + traffic_per_hour(self.snapshot, self.host, self.price, self.workers_per_gpu)
 
 
 def usd_per_hour(snapshot: Snapshot) -> float:
@@ -120,6 +121,7 @@ def return_refusal(snapshot: Snapshot, worker: Worker, now: datetime) -> Refusal
             price=worker.price,
             download_usd=download_usd,
             boots=False,
+            workers_per_gpu=worker.workers_per_gpu,
             stay=shortest_stay(snapshot, worker.host),
             now=now,
         )
@@ -157,7 +159,7 @@ def _job_price(new: _Addition) -> Refusal | None:
     most = new.snapshot.policy.max_usd_per_job
     if most is None:
         return None
-    rate = host_rate(new.snapshot, new.host)
+    rate = host_rate(new.snapshot, new.host, new.workers_per_gpu)
     if new.boots:
         start = start_usd(new.snapshot, new.host, new.price)
     else:

@@ -8,11 +8,14 @@ import pytest
 from fleet.core import estimates, slots
 from fleet.core.forecast.capacity import capacity
 from fleet.core.guard import eligibility, transitions
+from fleet.core.money import limits
 from fleet.core.values.alert_kinds import AlertKind, Severity
 from fleet.core.values.curio import Cluster
 from fleet.core.values.market import RentalStatus
+from fleet.core.values.spend import Flow, JobTraffic
 from fleet.core.values.steps import StepKind
 from fleet.core.values.worker import Fault
+from tests.fleet.core.desk import Desk
 from tests.fleet.core.scene import Scene, launch_of, offer
 
 SMALL_JOBS = {"min_ram_gb": 16, "min_vram_gb": 8, "min_cpu_cores": 4, "max_usd_per_day": 5000}
@@ -288,3 +291,12 @@ def test_a_filter_that_leaves_the_search_no_room_is_named():
     scene.show(label, gpu_use=0.4)
     scene.watch(90)
     assert number(scene) == 1 and "min_ram_gb (240)" in scene.alerts()[AlertKind.WORKERS_PER_GPU].text
+
+
+@pytest.mark.parametrize(("workers_per_gpu", "fits"), [(1, True), (4, False)])
+def test_a_worker_comes_back_only_if_the_traffic_of_its_own_slots_fits(workers_per_gpu, fits):
+    desk = Desk(max_usd_per_hour=1.0)
+    label = desk.working(per_gb=0.01)
+    desk.put(label, workers_per_gpu=workers_per_gpu)
+    desk.change(trend=replace(desk.snapshot.trend, traffic=JobTraffic(down=Flow(gb=10_000, jobs=10_000))))
+    assert (limits.return_refusal(desk.snapshot, desk.snapshot.worker(label), desk.now) is None) is fits
