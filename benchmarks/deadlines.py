@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from benchmarks.planner import POLICY, verdict
+from benchmarks.planner import POLICY, Row, scenarios_of, verdict
 from fleet.backtest.engine import Engine
+from fleet.backtest.engine import replay as replay_trace
 from fleet.backtest.result import Recorder
 from fleet.backtest.scenario import Scenario
 from fleet.core.forecast import need
@@ -34,6 +35,7 @@ CORRECTIONS = {
     "margin": {"deadline_margin": 0.0},
     "known-stay": {"backlog_stay": 0.0},
     "last-jobs": {"tail_hours": 0.0},
+    "yesterday": {"yesterday_share": 0.0},
     "lone-burst": {"burst_share": 0.0},
 }
 
@@ -155,6 +157,17 @@ def near_deadlines(seeds: Sequence[int], tuning: Tuning) -> None:
         measured(f"{BURST_JOBS} jobs, due in {hours} h, a wait of {wait} min", batch, seeds)
 
 
+def streams(seeds: Sequence[int], tuning: Tuning) -> None:
+    """Jobs keep coming up to each of four deadlines, which end at different times of the day."""
+    for trace in ("taxi", "load-balancer"):
+        (scenario,) = scenarios_of(trace, "usual", seeds[:1])
+        start = scenario.new_world().start
+        ends = [start + hours * HOUR for hours in (34, 52, 68, 87)]
+        rules = [RuleTerms(id=1, kind=RuleKind.DEADLINE, starts_at=end - 10 * HOUR, ends_at=end) for end in ends]
+        result = replay_trace(replace(scenario, hours=92, rules=tuple(rules), tuning=tuning))
+        print(Row.of([result]).line(f"{trace}, with deadlines"), flush=True)
+
+
 def waste(seeds: Sequence[int], tuning: Tuning) -> None:
     for title, announced in (("unannounced", False), ("announced", True)):
         policy = replace(POLICY, max_wait_minutes=45)
@@ -169,7 +182,7 @@ def waste(seeds: Sequence[int], tuning: Tuning) -> None:
 
 
 def main() -> None:
-    parts = ("large", "small", "near", "waste")
+    parts = ("large", "small", "near", "streams", "waste")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100, help="how many")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
@@ -182,6 +195,7 @@ def main() -> None:
         "large": partial(deadlines, 20_000),
         "small": partial(deadlines, 2_000),
         "near": near_deadlines,
+        "streams": streams,
         "waste": waste,
     }
     for part in options.only:

@@ -24,6 +24,15 @@ def steady_rate(trend: Trend, hours: float = 0.0) -> float:
     return min(trend.arrivals_per_hour or 0.0, usual * SLOTS_PER_HOUR)
 
 
+def usual_rate(trend: Trend, hours: float) -> float:
+    """What the coming hours brought yesterday. A deadline at noon must allow for the morning's rise."""
+    day = 24 * SLOTS_PER_HOUR
+    if len(trend.history) < day:
+        return 0.0
+    count = min(max(round(hours * SLOTS_PER_HOUR), LEAST_STEADY_SLOTS), day)
+    return statistics.median(trend.history[-day:][:count]) * SLOTS_PER_HOUR  # the median leaves out a batch
+
+
 def unbroken_rate(trend: Trend) -> float:
     """The arrivals to keep workers for. The mean of a burst fades for hours after its last job has come."""
     rate = trend.arrivals_per_hour or 0.0

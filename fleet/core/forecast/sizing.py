@@ -195,6 +195,8 @@ def shortfall(snapshot: Snapshot, demand: Demand, have: Capacity, now: datetime)
         last_arrival = (deadline.ends_at - now - 2 * periods.EDGE) / periods.HOUR
         ahead = max(min(max(left, boot + window), last_arrival), 0.0)
         rate = min(rate, recurring.steady_rate(trend, ahead))
+        if demand.pending or demand.running:
+            rate = max(rate, tuning.yesterday_share * recurring.usual_rate(trend, ahead))
     due = deadlines(snapshot, demand, now, wait=wait, rate=rate, ahead=ahead)
     return due.shortfall(have, boot, window), due
 

@@ -85,6 +85,7 @@ class Tuning:
     launches_per_search: int = 15
 
     # What to release.
+    yesterday_share: float = 1.0  # of the same hours' arrivals, which a deadline allows for
     tail_hours: float = 0.25  # scaled; jobs that are due this soon keep the workers that can still start them in time
     tail_share: float = 0.0025  # of all recent work: fewer such jobs aren't worth keeping the dearest workers for
     sliver: float = 0.15  # of a worker: a need for less than this doesn't keep it

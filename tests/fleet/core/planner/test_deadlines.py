@@ -17,6 +17,7 @@ from fleet.core.planner import completion, completion_text
 from fleet.core.rules import schedule
 from fleet.core.values.policy import Mode, PolicyValues, Repeat, RuleKind, RuleTerms
 from fleet.core.values.steps import StepKind
+from fleet.core.values.trend import SLOTS_PER_HOUR
 from fleet.core.watch.concerns import concerns
 from fleet.sandbox.arrivals import Shape
 from fleet.sandbox.world import World
@@ -324,3 +325,15 @@ def test_a_backtest_judges_a_stream_by_its_nightly_deadline():
     nightly = RuleTerms(id=1, kind=RuleKind.DEADLINE, starts_at=START, repeat=repeat)
     result = engine.replay(Scenario(partial(World, 1, START, arrivals=Shape("steady", 200)), 30, POLICY, (nightly,)))
     assert result.on_time >= 0.99
+
+
+def test_a_deadline_allows_for_what_the_same_hours_brought_yesterday_but_not_for_a_batch():
+    def missing_after(yesterday):
+        desk = desk_with(300, rule(until=3))
+        history = (*yesterday, *[0.0] * (24 * SLOTS_PER_HOUR - len(yesterday)))
+        desk.change(trend=replace(desk.snapshot.trend, history=history))
+        return missing(desk)
+
+    quiet = missing_after([])
+    assert missing_after([100.0] * 3 * SLOTS_PER_HOUR) > 2 * quiet > 0
+    assert missing_after([5000.0]) == quiet
