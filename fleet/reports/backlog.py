@@ -42,7 +42,7 @@ def of(snapshot: Snapshot, now: datetime) -> Backlog | None:
         jobs=found.jobs,
         done_at=found.done_at,
         usd=found.usd,
-        due_at=found.deadline and found.deadline.ends_at,
+        due_at=found.deadline.ends_at if found.deadline else None,
         late_jobs=found.late_jobs,
         raises=list(found.raises),
         text=completion_text.described(snapshot, found, now),

@@ -261,7 +261,7 @@ def _capacity(snapshot: Snapshot, pending: Backlog | None, now: datetime) -> Cap
     except Exception:  # the page with Pause and Drain everything must open whatever else fails
         logger.exception("The capacity can't be worked out.")
         nothing = dict.fromkeys(("ready", "booting", "proposed", "own"), 0.0)
-        outlook = need.Outlook(need=None, wait_minutes=None, timeliness=Timeliness.UNKNOWN, **nothing)
+        outlook = need.Outlook(need=None, wait_minutes=None, timeliness=Timeliness.UNKNOWN, deadline=None, **nothing)
     outlook = replace(outlook, timeliness=backlog.timeliness(outlook.timeliness, pending))
     return Capacity(
         need=outlook.need,
