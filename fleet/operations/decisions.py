@@ -29,6 +29,7 @@ LIFETIME = timedelta(hours=24)
 MAX_WAITING = 10
 # These name somebody's code, which the rented hosts would run with our secrets.
 NAMES_CODE = ("image", "template_hash")
+VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d[\w.-]*", re.ASCII)
 IMAGE_NAME = re.compile(r"\w(?:[\w./:@-]*\w)?", re.ASCII)
 
 
@@ -192,11 +193,14 @@ def _check_names_its_pool(operation: Operation) -> None:
 
 
 def _check_is_named(operation: Operation, operators_words: str) -> None:
-    """An operator who writes worker:2 means it in the registry of the present image."""
-    named = set(IMAGE_NAME.findall(operators_words))
-    registry = Policy.current().image.rpartition("/")[0]
-    if registry:
-        named |= {f"{registry}/{name}" for name in named}
+    """An operator who writes worker:2 means it in the present image's registry, and v1.8 as a tag of that image."""
+    written = set(IMAGE_NAME.findall(operators_words))
+    present = Policy.current().image
+    registry, slash, name = present.rpartition("/")
+    named = written | {f"{registry}{slash}{each}" for each in written}
+    if present:
+        repository = f"{registry}{slash}{re.split('[:@]', name)[0]}"
+        named |= {f"{repository}:{each}" for each in written if VERSION.fullmatch(each)}
     for field in NAMES_CODE:
         value = str(operation.arguments.get(field) or "").strip()
         if value and value not in named:

@@ -120,6 +120,9 @@ def test_a_mistake_is_named_and_makes_no_card(ask, made, correction):
         ("Switch to worker:21.", "worker:2", False),
         ("Switch to example.com/team/worker:2.", "worker:2", False),
         ("Use the newest image.", "worker:2", False),
+        ("Use the newest image.", "example.com/team/worker:newest", False),
+        ("Roll over to v1.8.", "example.com/team/worker:v1.8", True),
+        ("Roll over to v1.8.", "example.com/team/miner:v1.8", False),
         ("", "worker:2", False),
     ],
 )
