@@ -3,6 +3,7 @@
 from django.dispatch import Signal
 
 alert_raised = Signal()  # alert: opened, or grown more severe
+alerts_tested = Signal()  # problems: the addresses that a test message didn't reach, in sentences
 proposal_closed = Signal()  # action: approved, rejected or expired
 rule_decided = Signal()  # rule, text: what a person or the clock did to it
 policy_changed = Signal()  # change

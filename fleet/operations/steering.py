@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from fleet import alerts, clock, pools, store
+from fleet import alerts, clock, pools, signals, store
 from fleet.account import timers
 from fleet.alerts import delivery
 from fleet.controls import effects, policy, rule_input, rule_problems, rules
@@ -114,7 +114,7 @@ def _ends_the_timers(fields: dict[str, Any], after: Policy) -> bool:
 
 def _consequences(fields: dict[str, Any], after: Policy) -> str:
     sentences = []
-    if not fields.keys().isdisjoint(WORKER_FIELDS):
+    if not fields.keys().isdisjoint(WORKER_FIELDS) and Instance.objects.live().managed().in_pool().exists():
         sentences.append("Running workers keep their old settings until you start a rollout.")
     if "preset" in fields and after.preset and after.start_script:
         sentences.append("Your own start_script runs in place of the preset's. Clear it to use the preset's.")
@@ -267,6 +267,7 @@ class SendTestAlert(Operation):
     def run(self, actor: Actor) -> Outcome:
         self._check_there_is_an_address()
         problems = delivery.check_addresses(test_from=actor.title)
+        alerts.tell(signals.alerts_tested, SendTestAlert, problems=problems)
         if problems:
             raise Refused(" ".join([*problems, "Check ALERT_URLS."]))
         return Outcome("The test reached each address.")

@@ -11,6 +11,7 @@ from fleet.errors import FleetError
 from fleet.models import Policy, Pool
 from fleet.text.redaction import redact
 from fleetwarden import database
+from fleetwarden.doctor import services
 from fleetwarden.doctor.checks import CHECKS as CHECKS
 from fleetwarden.doctor.checks import Check
 from fleetwarden.doctor.finding import Finding, Grade, failure
@@ -42,6 +43,12 @@ def examine(*, send_alert: bool, only: Collection[str] = ()) -> Iterator[tuple[s
 def result_now(check: Check) -> CheckResult:
     """Of a check that is instant. It isn't kept."""
     return _result(check, _finding(check, check.run))
+
+
+def keep_alert_test(problems: list[str]) -> None:
+    """A test that was sent from elsewhere counts as the check."""
+    check = CHECKS_BY_NAME["Alerts"]
+    _result(check, services.tested_alerts(problems), _basis(check)).save()
 
 
 def _with_needs(names: Collection[str]) -> set[str]:

@@ -78,11 +78,17 @@ def alert_urls(*, send: bool) -> Finding:
     if not settings.ALERT_URLS:
         return _unset("ALERT_URLS isn't set, so alerts show on the site only.", "Set ALERT_URLS to an Apprise URL.")
     problems = delivery.check_addresses(test_from="the checks for going live" if send else "")
+    if send or problems:
+        return tested_alerts(problems)
+    return ok("Apprise understands each address. --send-alert tries them.")
+
+
+def tested_alerts(problems: list[str]) -> Finding:
     if problems:
         return failure(
             " ".join(problems), "Check ALERT_URLS against Apprise's list. A plain webhook is json://host/path."
         )
-    return ok("A test reached each address." if send else "Apprise understands each address. --send-alert tries them.")
+    return ok("A test reached each address.")
 
 
 def heartbeat(*, send: bool) -> Finding:

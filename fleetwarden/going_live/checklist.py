@@ -1,7 +1,7 @@
 """The steps to a live fleet. Only `doctor`'s checks tick them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from django.conf import settings
@@ -40,7 +40,7 @@ def _account_trouble(since: datetime) -> str:
 
 def _failing(error: str, state: FleetState, since: datetime) -> str:
     if error and state.watched_at and state.watched_at >= since:
-        return f"The watch has failed to read it since. {error}"
+        return f"It has failed since the last check. {error}"
     return ""
 
 
@@ -152,6 +152,7 @@ class Row:
     outdated_at: datetime | None  # when it last ran, with other settings
     lines: tuple[str, ...]  # that .env lacks
     is_simulated: bool  # it looks at the sandbox's account
+    has_failed_since: bool = False  # in use
 
     @property
     def grade(self) -> str:
@@ -161,6 +162,8 @@ class Row:
 
     @property
     def badge(self) -> tuple[str, str]:
+        if self.has_failed_since:
+            return ("failed since", "bad")
         # The sandbox answers in place of what isn't set, which must not look like a pass.
         if self.lines and self.grade not in (Grade.WARNING, Grade.FAILURE):
             return ("not set", "")
@@ -293,8 +296,9 @@ def _part(step: Step, policy: Policy, stored: Mapping[str, CheckResult], is_name
         rows = [_row(step, check, policy, stored) for check in step.checks]
         first = rows[0].result
         trouble = ""
-        if step.trouble and first and first.grade == Grade.OK:
+        if step.trouble and first and not rows[0].lines and first.grade in (Grade.OK, Grade.WARNING):
             trouble = pools.in_own_terms(step.trouble(first.checked_at))
+            rows[0] = replace(rows[0], has_failed_since=bool(trouble))
     return Part(step, policy.pool if is_named and step.for_each_pool else "", rows, trouble)
 
 

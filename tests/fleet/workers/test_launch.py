@@ -57,5 +57,5 @@ def test_the_command_chooses_the_script_and_says_what_stands_in_its_way(db, argu
     call_command("policy", *arguments, stdout=StringIO(), stderr=said)
 
     assert launch.start_script(Policy.current()) == script
-    further = said.getvalue().partition("until you start a rollout.")[2].strip()
+    further = said.getvalue().strip()
     assert warning in further and bool(warning) == bool(further)

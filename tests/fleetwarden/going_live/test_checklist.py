@@ -12,8 +12,10 @@ from fleet.operations import perform, read
 from fleet.sandbox.faults import ApiFault
 from fleetwarden import doctor
 from fleetwarden.config import env_file
+from fleetwarden.doctor.finding import Grade
 from fleetwarden.doctor.model import NUMBER
 from fleetwarden.going_live import checklist
+from fleetwarden.models import CheckResult
 from tests.fixtures.fleet import ANN
 from tests.fixtures.forms import Boxes, send
 from tests.fixtures.loopback import reply
@@ -179,3 +181,28 @@ def test_the_dashboard_drops_the_list_once_a_live_fleet_acts(live_yard, as_viewe
     assert as_viewer.get("/admin/").context["checklist"]
     live_yard.set(mode="approve")
     assert not as_viewer.get("/admin/").context["checklist"]
+
+
+def test_a_test_alert_from_elsewhere_gives_and_takes_the_tick(live_yard, as_operator, reachable):
+    perform(read("test_alerts", {}), ANN)
+    assert "alerts" not in ticked(as_operator), "the heartbeat is still unchecked"
+    assert "passed Alerts A test reached each address." in text_of(as_operator.get(PAGE))
+
+    press(as_operator, f"{PAGE}?step=alerts")
+    assert "alerts" in ticked(as_operator)
+    reachable.script = [reply({}, 500)]
+    press(as_operator, "/admin/do/test_alerts/")
+    assert "alerts" not in ticked(as_operator)
+    reachable.script = [reply({})]
+    perform(read("test_alerts", {}), ANN)
+    assert "alerts" in ticked(as_operator)
+
+
+@pytest.mark.parametrize("grade", [Grade.OK, Grade.WARNING])
+def test_an_old_result_gives_way_to_a_failure_in_use(live_yard, as_operator, grade):
+    press(as_operator, f"{PAGE}?step=queue")
+    CheckResult.objects.filter(name="Demand").update(grade=grade)
+    live_yard.world.inject(ApiFault.DEMAND_DOWN)
+    live_yard.wait(1)
+    page = text_of(as_operator.get(PAGE))
+    assert "Connect your queue needs a fix" in page and "failed since Demand" in page
