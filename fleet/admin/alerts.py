@@ -34,7 +34,7 @@ def _open_ids(chosen: QuerySet[Alert]) -> list[int]:
 @admin.register(Alert)
 class AlertAdmin(RoleAdmin):
     intro = "An alert resolves itself when its cause ends. Acknowledging one stops its reminders."
-    when_empty = "Nothing has gone wrong yet. Set ALERT_URLS, so that alerts reach you when something does."
+    when_empty = "Nothing has gone wrong yet. The page Going live tests whether alerts would reach you."
     page_template = "admin/fleet/alert.html"
     by_pool = True
     list_display = [

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from fleet import clock, links
-from fleet.core.values.words import dollars, plural
+from fleet.core.values.words import NOISE, dollars, plural
 
 register = template.Library()
 register.simple_tag(links.link, name="link")
@@ -19,6 +19,7 @@ register.simple_tag(links.operation_url, name="operation_url")
 Number = float | Decimal | None
 DASH = "\N{EN DASH}"
 NEARLY_FULL = 85
+LEAST_SUM = 0.0001  # dollars. A bill is below it for a minute, but the cost of one job may always be.
 TONES = {
     "good": ("working", "done", "active", "auto", "resolved", "accepted"),
     "busy": ("requested", "loading", "warming", "sending", "approve", "observe", "observed", "info"),
@@ -53,6 +54,8 @@ def simulated() -> str:
 def usd(amount: Number, places: int = 2) -> str:
     if amount is None:
         return DASH
+    if places <= 2 and NOISE <= amount < LEAST_SUM:
+        return f"<{dollars(LEAST_SUM, 4)}"
     return dollars(amount, places).replace("-", "\N{MINUS SIGN}")
 
 

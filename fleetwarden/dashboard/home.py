@@ -52,6 +52,7 @@ def _context(span: str) -> dict[str, Any]:
     now = clock.now()
     snapshots = store.load_all(with_offers=False)
     snapshot = next(each for each in snapshots if each.pool == pools.current())
+    shown = [each for each in snapshots if pools.chosen() in ("", each.pool)]
     state = status(snapshot, snapshots)
     # The approvals that this alert is about have their own cards.
     alerts = [alert for alert in state.alerts if alert.kind != AlertKind.APPROVAL_WAITING]
@@ -78,7 +79,7 @@ def _context(span: str) -> dict[str, Any]:
         "more_alerts": len(alerts[ALERTS_SHOWN:]),
         "halt": breaker.halt_reason(snapshot, now),
         "versions": summary.versions(snapshot, now),
-        "trial": next((worker for worker in snapshot.workers if worker.on_trial), None),
+        "trials": [worker for each in shown for worker in each.workers if worker.on_trial],
         "span": span,
         "spans": charts.SPANS,
         "actions": Action.objects.select_related("instance")[:ACTIONS_SHOWN],

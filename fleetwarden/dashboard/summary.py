@@ -13,7 +13,8 @@ from fleet.core.values.records import Rollout
 from fleet.core.values.snapshot import Snapshot
 from fleet.core.values.words import held_back_by
 from fleet.ledger import billing
-from fleet.models import Action, FleetState
+from fleet.models import Action, FleetState, Policy
+from fleet.reports import freshness
 from fleet.reports.pool_rows import PoolRow
 from fleet.reports.status import Status
 from fleet.reports.status_text import HEADLINES, outcome_counts, pool_headline
@@ -51,6 +52,8 @@ def verdict(status: Status) -> Verdict:
     if status.stale:
         silence = duration(clock.now() - status.watched_at)
         return Verdict("bad", "These figures are stale", f"No watch has run for {silence}. Instances go on billing.")
+    if status.fleet.listed_at is None and _account_is_listed():
+        return Verdict("busy", "Waiting for this pool's first watch", "It comes within a minute.")
     if status.fleet.listed_at is None:
         return Verdict("bad", "The vast.ai account has never been read", "What runs and bills there is unknown.")
     if status.pools and not pools.chosen():
@@ -65,10 +68,17 @@ def verdict(status: Status) -> Verdict:
     return _with_cause(Verdict(tone, HEADLINES[timeliness], _waits(status)), status, timeliness)
 
 
+def _account_is_listed() -> bool:
+    with pools.use(pools.DEFAULT):
+        return not freshness.of(FleetState.current()).listing.stale
+
+
 def _with_cause(verdict: Verdict, status: Status, timeliness: Timeliness) -> Verdict:
     if timeliness in (Timeliness.ON_TIME, Timeliness.UNKNOWN):
         return verdict
     cause = held_back_by(status.mode, launches_wait=status.capacity.proposed > 0)
+    if cause and not Policy.current().can_launch:
+        cause = "Nothing can be rented until the worker is described, under Going live."
     return replace(verdict, detail=f"{verdict.detail} {cause}".strip())
 
 
@@ -87,8 +97,16 @@ def _of_all_pools(rows: list[PoolRow]) -> Verdict:
     worst = min(verdicts, key=lambda verdict: ("bad", "warn", "good").index(verdict.tone))
     names = [verdict.detail for verdict in verdicts if verdict.headline == worst.headline]
     if len(names) == len(verdicts):
-        return Verdict(worst.tone, worst.headline, "In every pool.")
-    return Verdict(worst.tone, worst.headline, f"In {', '.join(names)}.")
+        where = "In every pool."
+    elif len(names) == 1:
+        where = f"In the pool {names[0]}."
+    else:
+        where = f"In the pools {', '.join(names)}."
+    unread = [row.name for row in rows if row.name in names and row.pending is None]
+    if unread:
+        with pools.use(unread[0]):
+            where += f" {pools.in_own_terms(freshness.of(FleetState.current()).queue.error)}"
+    return Verdict(worst.tone, worst.headline, where.strip())
 
 
 def steps_of(run_id: int) -> str:

@@ -1,14 +1,19 @@
 from datetime import timedelta
 
+import pytest
 from django_q.models import OrmQ
 
 from agent import tasks
 from agent.run import service
+from fleet.controls import pools
 from fleet.core.values.records import LaunchHealth
 from fleet.models import FleetState, Instance, Policy, columns
+from fleet.operations import perform, read
 from fleet.reports import status_text
 from fleet.reports.status import status
 from fleet.sandbox.faults import ApiFault
+from fleet.templatetags.display import usd
+from tests.fixtures.fleet import ANN
 from tests.fixtures.pages import press, text_of
 
 
@@ -113,3 +118,60 @@ def test_a_launch_halt_is_shown_with_its_next_probe(yard, as_viewer):
     halted = LaunchHealth(halted_at=now, failed_version=version, next_probe_at=now + timedelta(minutes=30))
     FleetState.change(health=columns.to_json(halted))
     assert "The next test launch is due" in dashboard(as_viewer)
+
+
+def test_without_a_worker_it_does_not_blame_the_mode(yard, as_viewer):
+    yard.set(mode="observe")
+    yard.world.add_jobs(500)
+    yard.wait(1)
+    assert "To rent, switch to approve or auto." in dashboard(as_viewer)
+    yard.set(image="")
+    page = dashboard(as_viewer)
+    assert "until the worker is described" in page and "To rent, switch" not in page
+
+
+def test_the_view_of_all_pools_says_why_demand_is_unknown(yard, as_viewer):
+    pools.add("render", {"image": Policy.current().image}, "ann")
+    yard.world.inject(ApiFault.DEMAND_DOWN)
+    yard.wait(1)
+    error = status().demand.error
+    assert error and f"Demand is unknown In every pool. {error}" in dashboard(as_viewer)
+
+
+def test_the_view_of_all_pools_shows_the_trial_of_each(yard, as_operator):
+    pools.add("render", {"image": Policy.current().image}, "ann")
+    yard.wait(1)
+    press(as_operator, "/pools/default/admin/do/try_one_worker/")
+    press(as_operator, "/pools/render/admin/do/try_one_worker/")
+    assert text_of(as_operator.get("/pools/render/admin/")).count("On trial") == 1
+    assert dashboard(as_operator).count("On trial") == 2
+
+
+def test_a_new_pool_waits_for_its_first_watch(yard, as_viewer):
+    pools.add("render", {"image": Policy.current().image}, "ann")
+    assert "Waiting for this pool's first watch" in text_of(as_viewer.get("/pools/render/admin/"))
+    yard.wait(1)
+    assert "Work is on time" in text_of(as_viewer.get("/pools/render/admin/"))
+
+
+def test_only_running_workers_are_said_to_keep_old_settings(yard):
+    assert "rollout" not in perform(read("set_policy", {"image": "speech:2"}), ANN).warning
+    yard.worker()
+    assert "rollout" in perform(read("set_policy", {"image": "speech:3"}), ANN).warning
+
+
+def test_the_first_seconds_of_a_bill_are_not_spelt_out():
+    assert [usd(amount) for amount in (0, 0.0000063, 0.0049)] == ["$0.00", "<$0.0001", "$0.0049"]
+    assert usd(0.00003, 4) == "$0.000030"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_capacity_stays_in_its_tile_while_workers_boot(yard, page_as):
+    yard.world.add_jobs(2000)
+    service.run_agent()
+    page = page_as("viewer", "/admin/")
+    tile = page.locator(".tile", has_text="booting, for a need of")
+    for width in (375, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert tile.evaluate("tile => tile.scrollWidth <= tile.clientWidth")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
