@@ -73,6 +73,7 @@ def test_under_cron_the_first_run_after_an_upgrade_backs_up_migrates_and_watches
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("DELETE FROM django_migrations WHERE app = 'fleetwarden' AND name >= '0004'")
         database.execute("DROP TABLE fleetwarden_checkresult")
+        database.execute("DROP TABLE fleetwarden_backtest")
 
     sqlite_installation.output("run_agent")
 

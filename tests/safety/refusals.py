@@ -37,8 +37,8 @@ def noted_in(met):
 
         return (check_all,)
 
-    def enforcing(snapshot, now, enforce=enforce.enforce):
-        steps = enforce(snapshot, now)
+    def enforcing(*arguments, enforce=enforce.enforce):
+        steps = enforce(*arguments)
         met.update(f"{SHED} {setting[0]}" for step in steps if (setting := SETTING.search(step.reason)))
         return steps
 

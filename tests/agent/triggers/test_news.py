@@ -21,7 +21,7 @@ CRITICAL = Concern(kind=AlertKind.ROLLOUT_HALTED, severity=Severity.CRITICAL, te
 
 def test_a_new_alert_is_put_to_the_model_once(yard, model):
     yard.world.inject(ApiFault.DEMAND_DOWN)
-    assert [later(yard).ending for _ in range(3)] == [Ending.QUIET, Ending.ANSWERED, Ending.QUIET]
+    assert [later(yard).ending for _ in range(3)] == [Ending.BLIND, Ending.ANSWERED, Ending.BLIND]
     assert "New alert (warning): Demand has been unknown" in texts(Kind.OBSERVATION)[0]
     assert Alert.objects.get().observed_at
 
