@@ -79,7 +79,8 @@ def test_only_admins_see_secrets_or_save(as_operator, as_admin):
     assert as_operator.post(URL, filled(as_admin.get(URL)) | {"max_instances": "99"}).status_code == 403
 
 
-def test_choosing_a_preset_keeps_unsaved_edits_and_saves_nothing(as_admin):
+def test_choosing_a_preset_keeps_unsaved_edits_and_saves_nothing(yard, as_admin):
+    yard.worker()
     switched = send(as_admin, as_admin.get(URL), preset="rq", max_usd_per_day="40", min_vram_gb="24")
     text = text_of(switched)
     assert "Nothing is saved yet. With this preset: Least RAM (GB) 16" in text and "is kept: Least VRAM (GB)" in text
