@@ -150,7 +150,8 @@ class Engine:
 
     def carry_out(self, verdict: Verdict, actor: ActorKind) -> None:
         # What an ask rule holds for a click is taken to get it, or a simulation would show a fleet that never grows.
-        if verdict.disposition not in (Disposition.SEND, Disposition.PROPOSE):
+        is_asked_about = verdict.disposition is Disposition.PROPOSE and self.snapshot.policy.mode is Mode.AUTO
+        if verdict.disposition is not Disposition.SEND and not is_asked_about:
             return
         step = verdict.step
         now = self.world.now

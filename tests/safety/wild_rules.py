@@ -47,11 +47,11 @@ def _repeat(dice, now):
 
 def _subject(dice, world, kind):
     rented = world.ours()
-    if kind in (RuleKind.AVOID, RuleKind.ONLY, RuleKind.PREFER):
+    if kind in (RuleKind.AVOID, RuleKind.ONLY, RuleKind.PREFER, RuleKind.ASK):
         hosts = [quote.host for quote in world.search(limit=12)] + [world.rental_of(each).host for each in rented]
         many, one = dice.choice(list(SINGULARS.items()))
         named = dice.choices(hosts, k=2 if kind is RuleKind.AVOID else 6)
-        replaces = dice.random() < 0.5 and kind is not RuleKind.PREFER
+        replaces = dice.random() < 0.5 and kind in (RuleKind.AVOID, RuleKind.ONLY)
         return {many: tuple(sorted({getattr(host, one) for host in named})), "replaces": replaces}
     day = round(max(world.billed(world.time - 24 * 3600), 1) * dice.uniform(0.9, 2), 2)
     choices = {
