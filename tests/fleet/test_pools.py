@@ -401,7 +401,7 @@ def test_commands_name_the_pool(two):
 
     assert "image=render:2\n" in command("policy", "--pool", "render")
     assert {"preset=rq", "priority=2"} <= set(command("policy", "--pool", "third").splitlines())
-    assert "Pool third: unknown pending" in command("status")
+    assert "Pool third: backlog unknown" in command("status")
     assert "In render: Demand: 0 pending" in command("status", "--pool", "render")
 
 
