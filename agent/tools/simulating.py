@@ -114,7 +114,9 @@ def _remarks(answer: simulation.Answer) -> Iterator[str]:
     undone = undone_work(answer.without, answer.changed)
     if undone:
         yield undone
-    arrivals = "as in the last 24 hours" if answer.repeats_yesterday else "at their present rate"
+    arrivals = "as in the last 24 hours"
+    if not answer.repeats_yesterday:
+        arrivals = f"at {answer.arrivals_per_hour:,.0f} an hour, which leaves out what looks like one batch"
     yield f"The simulation assumes that jobs arrive {arrivals}, that today's offers stay, and that no host fails."
     yield "It also assumes auto mode, and that the credit never runs out."
     if answer.evictions_per_hour is not None:

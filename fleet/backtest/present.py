@@ -45,7 +45,7 @@ class Present:
         self.started = self.late = self.longest_wait = 0.0
         self.queue = deque([at, jobs] for at, jobs in sizing.cohorts(snapshot, demand, now))
         self._snapshot = snapshot
-        self._present_rate = recurring.seen_rate(snapshot)
+        self.present_rate = recurring.seen_rate(snapshot)
         self._completed = demand.completed or 0
         self._own = need.gap(snapshot, now).capacity.own
         self._own_names = [
@@ -186,7 +186,7 @@ class Present:
     def _arrivals_per_hour(self) -> float:
         trend = self._snapshot.trend
         if not self.repeats_yesterday:
-            return self._present_rate
+            return self.present_rate
         slots = int(self.now.timestamp() / 3600 * SLOTS_PER_HOUR) - int(self._start.timestamp() / 3600 * SLOTS_PER_HOUR)
         return trend.history[-DAY_SLOTS - 1 + slots % DAY_SLOTS] * SLOTS_PER_HOUR
 

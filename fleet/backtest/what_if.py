@@ -67,6 +67,7 @@ class Answer:
     hours: float
     cut_short: bool
     repeats_yesterday: bool
+    arrivals_per_hour: float  # otherwise
     credit: float | None
     without: Outcome
     changed: Outcome
@@ -102,6 +103,7 @@ def ask(question: Question) -> Answer:
         hours=(at - now) / timedelta(hours=1),
         cut_short=at < now + timedelta(hours=hours),
         repeats_yesterday=trials[0].world.repeats_yesterday,
+        arrivals_per_hour=trials[0].world.present_rate,
         credit=snapshot.credit,
         without=without,
         changed=other,

@@ -7,6 +7,7 @@ import pytest
 from django.core.management import call_command
 from django.urls import reverse
 
+from fleet.account import offers
 from fleet.backtest import what_if
 from fleet.controls import operations
 from fleet.core.values.steps import StepKind
@@ -100,6 +101,7 @@ def test_a_confirmed_bid_is_not_rented_on_demand_when_bids_were_turned_off_meanw
     yard.set(use_bids=True)
     quote = yard.best_offer()
     yard.set(use_bids=False)
+    offers.refresh()
     said = press(as_operator, f"/admin/do/rent/?offer_id={quote.id}&bid=true")
     assert "bids are off" in said
     assert not yard.world.instances
@@ -108,8 +110,9 @@ def test_a_confirmed_bid_is_not_rented_on_demand_when_bids_were_turned_off_meanw
 def test_what_if_tries_bids_with_their_evictions(db, make_world, clock):
     yard = Yard(make_world(Shape("steady", 200)), clock)
     yard.set(max_wait_minutes=360)
-    yard.wait(30, every=10)
+    yard.wait(60, every=10)  # less could be one batch
     answer = what_if.ask(what_if.Question(policy={"use_bids": "true"}))
+    assert answer.arrivals_per_hour == pytest.approx(200, rel=0.25)
     assert answer.evictions_per_hour == 0.1
     assert answer.without.evictions == 0 < answer.changed.evictions
     assert answer.changed.usd / answer.changed.jobs_started < answer.without.usd / answer.without.jobs_started

@@ -29,6 +29,7 @@ def test_a_spike_is_shown_as_read_then_ignored_reported_and_forgotten(yard, lie)
     lie()
     yard.wait(1)
     yard.run_planner()
+    yard.wait(1)  # for which a released worker could still be taken back
     assert store.load().workers == () and yard.world.instances == {}
     assert "pending jobs went from 0 to 1,000,000,000" in yard.alerts()[AlertKind.ODD_READING].text
     assert store.load().trend.arrivals_per_hour == 0
