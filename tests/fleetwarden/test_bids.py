@@ -110,7 +110,7 @@ def test_a_confirmed_bid_is_not_rented_on_demand_when_bids_were_turned_off_meanw
 def test_what_if_tries_bids_with_their_evictions(db, make_world, clock):
     yard = Yard(make_world(Shape("steady", 200)), clock)
     yard.set(max_wait_minutes=360)
-    yard.wait(60, every=10)  # less could be one batch
+    yard.wait(30, every=10)
     answer = what_if.ask(what_if.Question(policy={"use_bids": "true"}))
     assert answer.arrivals_per_hour == pytest.approx(200, rel=0.25)
     assert answer.evictions_per_hour == 0.1

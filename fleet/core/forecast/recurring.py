@@ -55,7 +55,17 @@ def flowing_rate(snapshot: Snapshot, now: datetime) -> float:
 def seen_rate(snapshot: Snapshot) -> float:
     """The arrivals to simulate. The backlog of a first reading is left out, as nobody saw it arrive."""
     seen = sum(snapshot.trend.history[-SLOTS_IN_RATE:]) / (FLOW_SECONDS * time_scale(snapshot) / 3600)
-    return min(recurring(snapshot).arrivals_per_hour or 0.0, seen)
+    return min(max(recurring(snapshot).arrivals_per_hour or 0.0, _unceasing_rate(snapshot)), seen)
+
+
+def _unceasing_rate(snapshot: Snapshot) -> float:
+    """The least at which jobs came in each of the last spans. A young history can't tell that from a batch."""
+    trend = snapshot.trend
+    if trend.last is None:
+        return 0.0
+    ends = (trend.last.at.timestamp() - back * FLOW_SECONDS for back in range(STREAM_SLOTS))
+    fewest = min(sum(jobs for at, jobs in trend.cohorts if end - FLOW_SECONDS < at <= end) for end in ends)
+    return min(fewest / FLOW_SECONDS * 3600, trend.arrivals_per_hour or 0.0)
 
 
 def recurring(snapshot: Snapshot) -> Trend:
