@@ -6,7 +6,7 @@ from functools import reduce
 from operator import add, attrgetter
 from typing import Any
 
-from django.db.models import CharField, F, Sum
+from django.db.models import CharField, F, OuterRef, Subquery, Sum
 from django.db.models.functions import Cast, Substr
 
 from fleet import clock, store
@@ -195,6 +195,7 @@ def _notes_on_charges() -> Iterator[str]:
 
 
 OURS_THEN = F("charged_usd") - F("charge_difference")
+OWN_COSTS = CostEntry.objects.filter(instance=OuterRef("pk")).order_by().values("instance")
 COMPARED = ("counted_usd", "charged_usd", "difference_usd")
 CHARGES = Table(
     about="What vast.ai has charged for each instance, beside our count. The largest difference comes first.",
@@ -209,7 +210,7 @@ CHARGES = Table(
         Column("charged_usd", float, "charged_usd", beside=COMPARED),
         Column("difference_usd", float, F("charged_usd") - OURS_THEN, beside=COMPARED),
         Column("usd", float, "spent_usd"),
-        Column("traffic", float, lambda each: each.costs.aggregate(usd=Sum("traffic"))["usd"]),
+        Column("traffic", float, Subquery(OWN_COSTS.annotate(usd=Sum("traffic")).values("usd"))),
         Column("usd_per_tb", float, lambda each: each.price.dearest_per_tb),
     ],
     shown="instance gpu owner phase counted_usd charged_usd difference_usd traffic usd_per_tb",

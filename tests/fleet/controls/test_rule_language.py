@@ -187,7 +187,8 @@ def test_the_command_adds_a_rule_and_says_its_effect(yard):
 
 def test_a_rollout_gets_its_canary_although_the_work_wants_all_the_room(yard):
     old = [yard.worker(), yard.worker()]
-    yard.set(max_instances=4, image="example/prover:2")
+    # A slow GPU model would rightly halt the rollout.
+    yard.set(max_instances=4, image="example/prover:2", gpu_names="RTX 3090, RTX 5090")
     yard.world.add_jobs(3000)
     operations.start_rollout()
     live(yard, 240)
