@@ -312,8 +312,9 @@ def waits_for_a_figure(first):
 
 @pytest.mark.parametrize("first", [second_release.DATABASE], indirect=True, ids=["2"])
 def test_its_wake_ups_mean_what_they_meant(waits_for_a_figure, upgraded):
-    figure, digest = WakeUp.objects.active()
-    for stored in (figure, digest):
+    figure = WakeUp.objects.active().get(about="Nearly done")
+    digest = WakeUp.objects.active().get(when__startswith="daily", digest=True)
+    for stored in WakeUp.objects.active():
         fresh = occasions.read(stored.when, "UTC", stored.created_at)
         for name in ("conditions", "waits", "days", "times", "next_at"):
             assert getattr(stored, name) == getattr(fresh, name)
