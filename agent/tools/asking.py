@@ -54,9 +54,16 @@ def query(caller: Caller, given: Question) -> str:
     remarks = [*notes, *fitting(hints, QUERY_TOKENS // 2 - estimate("\n".join(notes)))]  # a hint may be left out unsaid
     if not answer.rows:
         return "\n".join(["No row matches.", *remarks])
+    if len(answer.rows) == answer.total:
+        whole = [DATA, row(answer.columns), *(row(cells(each, table.most_chars)) for each in answer.rows)]
+        for ending in (remarks, notes):  # a hint is worth less than the last rows
+            text = "\n".join([*whole, *ending])
+            if estimate(text) <= QUERY_TOKENS:
+                return text
     room = QUERY_TOKENS - estimate("\n".join([DATA, *remarks])) - 20
     lines = table_lines(answer, room, table.most_chars)
-    if len(lines) <= answer.total and "reason" in answer.columns and not given.columns:
+    rows_shown = len(lines) - 2  # without the header, and the line on what is left out
+    if rows_shown < len(answer.rows) and "reason" in answer.columns and not given.columns:
         lines = table_lines(answer, room, SHORT_CELL_CHARS)  # or a few long reasons would hide most of a night
     return "\n".join([DATA, *lines, *remarks])
 

@@ -42,6 +42,15 @@ def test_the_hours_jobs_add_up_and_the_open_hour_is_unknown(yard):
     assert open_hour is None and sum(closed) == 70 and all(closed)
 
 
+def test_reasons_are_shortened_only_where_they_would_hide_rows(yard, use_tool):
+    yard.set(max_launches_per_run=12)
+    yard.world.add_jobs(3000)
+    yard.wait(1)
+    yard.run_planner()
+    assert "ready in" in use_tool("query", table="actions", limit=1).text
+    assert use_tool("query", table="actions").text.count("|launch|") >= 9
+
+
 def test_a_setting_has_its_default(yard):
     yard.set(max_wait_minutes=7)
     assert rows("policy", where="field=max_wait_minutes", columns="value, default")[0]["default"] == "120"

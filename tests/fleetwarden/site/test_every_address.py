@@ -22,7 +22,7 @@ FOR_VIEWERS = re.compile(
     r"""/admin/(charts/|costs/|jsi18n/|password_change/(done/)?)?
     | /admin/(fleet|agent|conversation)/\w+/(%\(object_id\)s/(change|history)/)?
     | /admin/fleet/action/export/ | /admin/agent/run/%\(pk\)s/requests/.*
-    | /conversation/(search/|messages/.*|threads/.*)?
+    | /conversation/(search/|messages/.*|threads/.*|exhibit/.*)?
     | /api/v1/(docs|openapi.json) | /healthz""",
     re.VERBOSE,
 )
