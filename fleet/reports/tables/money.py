@@ -210,7 +210,7 @@ CHARGES = Table(
         Column("charged_usd", float, "charged_usd", beside=COMPARED),
         Column("difference_usd", float, F("charged_usd") - OURS_THEN, beside=COMPARED),
         Column("usd", float, "spent_usd"),
-        Column("traffic", float, Subquery(OWN_COSTS.annotate(usd=Sum("traffic")).values("usd"))),
+        Column("traffic", float, Subquery(OWN_COSTS.annotate(moved=Sum("traffic")).values("moved"))),
         Column("usd_per_tb", float, lambda each: each.price.dearest_per_tb),
     ],
     shown="instance gpu owner phase counted_usd charged_usd difference_usd traffic usd_per_tb",

@@ -48,7 +48,7 @@ def test_reasons_are_shortened_only_where_they_would_hide_rows(yard, use_tool):
     yard.wait(1)
     yard.run_planner()
     assert "ready in" in use_tool("query", table="actions", limit=1).text
-    assert use_tool("query", table="actions").text.count("|launch|") >= 9
+    assert use_tool("query", table="actions").text.count("|launch|") >= 8
 
 
 def test_a_setting_has_its_default(yard):

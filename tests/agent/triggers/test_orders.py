@@ -364,9 +364,10 @@ def test_a_figure_that_cant_be_read_meets_no_condition(yard, fault, condition):
 
 def test_a_broken_wake_up_keeps_no_other_from_coming(yard):
     order("in 5 min", "pause")
-    WakeUp.objects.filter(id=order("pending > 5", "pause").id).update(conditions=[["forgotten", ">", 1, None]])
+    broken = order("pending > 5", "pause")
+    WakeUp.objects.filter(id=broken.id).update(conditions=[["forgotten", ">", 1, None]])
     wait(yard, 5)
-    assert Policy.current().mode == "paused" and Alert.objects.filter(subject="Checking wake-up 2").exists()
+    assert Policy.current().mode == "paused" and Alert.objects.filter(subject=f"Checking wake-up {broken.id}").exists()
 
 
 def test_a_wake_up_of_an_archived_pool_can_be_cancelled(yard):
