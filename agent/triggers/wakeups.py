@@ -25,6 +25,7 @@ from fleet.text.redaction import redact
 
 MOST_ACTIVE = 10
 MOST_A_DAY = 48
+IDENTIFYING = ("when", "about", "digest", "then", "until", "pool")  # two that agree in these are the same wake-up
 CUT_SHORT = "… The conversation has the rest."
 ALERTS = (AlertKind.WAKE_UP, AlertKind.DIGEST)
 # Long enough for a run under way to end and for the next to answer.
@@ -65,7 +66,7 @@ def add(when: str, about: str, author: str, *, with_digest: bool = False, then: 
     new = unsaved(when, about, with_digest=with_digest, then=then, until=until)
     new.author = author
     with store.locked():
-        same = {name: getattr(new, name) for name in ("when", "about", "digest", "then", "until", "pool")}
+        same = {name: getattr(new, name) for name in IDENTIFYING}
         twin = WakeUp.objects.active().filter(**same).first()
         if twin:
             return twin

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from agent.models import WakeUp
 from agent.operations import AddWakeUp, CancelWakeUp
-from agent.triggers import occasions
+from agent.triggers import occasions, wakeups
 from fleet import clock, operations, pools, store
 from fleet.account import gpus
 from fleet.controls import effects, policy, rule_input, rules
@@ -179,7 +179,7 @@ class _Work:
         wish = operations.read(AddWakeUp.name, typed)
         assert isinstance(wish, AddWakeUp)
         active = WakeUp.objects.active()
-        same = {name: getattr(wish, name) for name in ("when", "about", "digest", "then", "until", "pool")}
+        same = {name: getattr(wish, name) for name in wakeups.IDENTIFYING}
         exported = active.filter(**same).first()
         if exported:
             return exported.id
